@@ -1,0 +1,126 @@
+"""Versioned files that are either whole or absent."""
+
+import hashlib
+import json
+import os
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from filelock import FileLock
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save_file
+
+from czsl import paths
+from czsl.errors import CzslError, first_line
+
+FORMAT_VERSION = 1
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yield a name to write to, which replaces `path` only if the block finishes."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        yield partial
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic(path) as partial:
+        partial.write_text(text, encoding="utf-8", newline="")
+
+
+def write_json(path: Path, content: Mapping[str, Any], indent: int | None = 2) -> None:
+    versioned = {"format_version": FORMAT_VERSION, **content}
+    write_text(path, json.dumps(versioned, indent=indent, allow_nan=False) + "\n")
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    with _reading(path):
+        return parse_json(path.read_bytes(), path)
+
+
+def parse_json(text: str | bytes, origin: Path | str) -> dict[str, Any]:
+    """The content of a versioned JSON document, without its version."""
+    content = json.loads(text)
+    version = content.pop("format_version", None) if isinstance(content, dict) else None
+    if type(version) is not int or version < 1:
+        raise CzslError(f"{origin} has no format_version, so czsl did not write it.")
+    if version > FORMAT_VERSION:
+        raise CzslError(
+            f"{origin} has format version {version}, and this czsl reads up to "
+            f"{FORMAT_VERSION}. Upgrade czsl."
+        )
+    return content
+
+
+def write_arrays(path: Path, arrays: Mapping[str, Any], **facts: Any) -> None:
+    """Store NumPy arrays or CPU tensors, with JSON facts about them."""
+    # One key, because safetensors writes several in an order that changes from run to run.
+    header = {"czsl": json.dumps({"format_version": FORMAT_VERSION, **facts})}
+    with atomic(path) as partial:
+        save_file({k: np.asarray(v, order="C") for k, v in arrays.items()}, partial, header)
+        partial.chmod(path.parent.stat().st_mode & 0o666)  # safetensors writes private files
+
+
+def read_facts(path: Path) -> dict[str, Any]:
+    with _reading(path), safe_open(path, "numpy") as file:
+        return parse_json((file.metadata() or {}).get("czsl", "{}"), path)
+
+
+def read_arrays(path: Path, *names: str, framework: str = "numpy") -> dict[str, Any]:
+    """The named arrays, or all. With `framework="pt"` they are tensors mapped from the file."""
+    read_facts(path)
+    with _reading(path), safe_open(path, framework) as file:
+        return {name: file.get_tensor(name) for name in names or file.keys()}
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except FileNotFoundError:
+        raise CzslError(f"{path} is missing. `dvc repro` makes it.") from None
+    except (json.JSONDecodeError, UnicodeDecodeError, SafetensorError) as error:
+        raise CzslError(
+            f"{path} is damaged ({first_line(error)}). Copy or make it again."
+        ) from None
+
+
+def fingerprint(*parts: Any) -> str:
+    """A short hash of JSON values and of the contents of the files among them."""
+    digest = hashlib.sha256()
+    for part in parts:
+        if isinstance(part, Path):
+            with _reading(part), part.open("rb") as file:
+                digest.update(hashlib.file_digest(file, "sha256").digest())
+        else:
+            digest.update(json.dumps(part, sort_keys=True).encode())
+    return digest.hexdigest()[:16]
+
+
+def source_files(*parts: str) -> list[Path]:
+    """The code in some folders or files of this package, for a fingerprint."""
+    places = [Path(__file__).parent / part for part in parts]
+    return [file for p in places for file in (sorted(p.glob("*.py")) if p.is_dir() else [p])]
+
+
+@contextmanager
+def resumable(job: str, *inputs: Any) -> Iterator[Path]:
+    """A folder that survives a failure, and that only a job with the same inputs finds again."""
+    folder = paths.scratch() / f"{job}-{fingerprint(*inputs)}"
+    if int(os.environ.get("RANK", "0")) > 0:  # under torchrun, the first process owns the folder
+        yield folder
+        return
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(f"{folder}.lock"):
+        folder.mkdir(exist_ok=True)
+        yield folder
+        shutil.rmtree(folder)

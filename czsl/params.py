@@ -1,0 +1,203 @@
+"""params.yaml as typed models. Each method's own block is defined in the method's file."""
+
+import pkgutil
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, StrictBool, field_validator
+
+from czsl import paths
+from czsl.errors import CzslError
+from czsl.schema import (
+    Auto,
+    Block,
+    Count,
+    Dropout,
+    Number,
+    Positive,
+    Seed,
+    read_yaml,
+    validate,
+)
+
+Precision = Literal["auto", "float32", "bfloat16"]
+SplitShare = Annotated[Number, Field(gt=0, lt=0.5)]
+
+
+class Features(Block):
+    image_size: Auto | Annotated[Count, Field(ge=16, le=2048)] = "auto"
+
+
+class Prompts(Block):
+    dropout: Dropout = 0.3
+
+
+class Adapters(Block):
+    blocks: Literal["all"] | Count = "all"
+    width: Count = 64
+    dropout: Dropout = 0.1
+    scale: Positive = 0.1
+    augment: StrictBool = True
+
+
+class Evaluation(Block):
+    filter: StrictBool = True
+    top_k: Count = 5
+    adapt: StrictBool = False
+
+
+class Report(Block):
+    compare: str | None = None
+
+
+class Compute(Block):
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    precision: Precision = "auto"
+    deterministic: StrictBool = False
+    processes: Count = 1
+    workers: Auto | Annotated[int, Field(strict=True, ge=0)] = "auto"
+    batch_size: Auto | Count = "auto"
+    checkpointing: StrictBool = False
+    compile: Literal["never", "auto", "always"] = "never"
+    cuda_graphs: StrictBool = False
+
+
+class Clustering(Block):
+    """The part of the `cofad` block that the clusters stage reads."""
+
+    eta: Auto | Count = "auto"
+    fuzziness: Annotated[Number, Field(gt=1)] = 2.0
+    feasibility: StrictBool = True
+
+
+class Splitting(Block):
+    seed: Seed = 0
+    unseen: SplitShare = 0.15
+    held_out: SplitShare = 0.12
+    skip_unreadable: StrictBool = False
+
+
+class Counts(Block):
+    attributes: Count
+    objects: Count
+    train_pairs: Count
+    val_pairs: tuple[Count, Count]
+    test_pairs: tuple[Count, Count]
+    images: tuple[Count, Count, Count]
+
+
+class Drawing(Block):
+    seed: Seed = 0
+    images_per_pair: Count = 20
+
+
+class Downloads(Block):
+    folder: str | None = None
+    urls: dict[Literal["images", "splits"], list[str]]
+
+
+class Preset(Block):
+    backbone: str = "clip-vit-l-14"
+    image_size: Auto | Count = "auto"
+    eta: Count = 4
+    lr: Positive = 5e-4
+    batch_size: Count = 32
+
+
+class Shapes(Preset):
+    source: Drawing = Drawing()
+    split: Splitting = Splitting()
+
+
+class Benchmark(Preset):
+    source: Downloads
+    split: Counts
+
+
+class Custom(Preset):
+    source: str = "data/custom"
+    split: Splitting = Splitting()
+
+
+class Datasets(Block):
+    shapes: Shapes
+    ut_zappos: Benchmark = Field(alias="ut-zappos")
+    mit_states: Benchmark = Field(alias="mit-states")
+    cgqa: Benchmark
+    custom: Custom
+
+
+class Tuned(Block):
+    """Values tuned on one backbone, which take the place of the data set's."""
+
+    lr: Auto | Positive = "auto"
+    batch_size: Auto | Count = "auto"
+
+
+class Params(Block):
+    format_version: Literal[1] = 1
+    dataset: Literal["shapes", "ut-zappos", "mit-states", "cgqa", "custom"]
+    backbone: str = "auto"
+    tuning: Literal["heads", "prompts", "adapters"] = "heads"
+    methods: list[str] = Field(min_length=1)
+    seed: Seed = 0
+    features: Features = Features()
+    prompts: Prompts = Prompts()
+    adapters: Adapters = Adapters()
+    evaluation: Evaluation = Evaluation()
+    report: Report = Report()
+    compute: Compute = Compute()
+    backbones: dict[str, Tuned] = Field(default_factory=dict)
+    datasets: Datasets
+
+    @field_validator("methods")
+    @classmethod
+    def _known(cls, methods: list[str]) -> list[str]:
+        if not set(methods) <= set(method_names()) or len(set(methods)) < len(methods):
+            raise ValueError(f"should list, once each, some of: {', '.join(method_names())}")
+        return methods
+
+    @property
+    def preset(self) -> Shapes | Benchmark | Custom:
+        return getattr(self.datasets, self.dataset.replace("-", "_"))
+
+    @property
+    def backbone_name(self) -> str:
+        return self.preset.backbone if self.backbone == "auto" else self.backbone
+
+    @property
+    def image_size(self) -> int | None:
+        """None is the backbone's own size. A preset's size goes with the preset's backbone."""
+        size = self.features.image_size
+        if size == "auto" and self.backbone_name == self.preset.backbone:
+            size = self.preset.image_size
+        return None if size == "auto" else size
+
+
+def method_names() -> list[str]:
+    """The files in czsl/methods, found without importing them."""
+    folder = Path(__file__).parent / "methods"
+    return sorted(module.name for module in pkgutil.iter_modules([str(folder)]))
+
+
+def load(path: Path = paths.PARAMS) -> Params:
+    """Everything but the methods' blocks."""
+    general = {key: value for key, value in _read(path).items() if key not in method_names()}
+    return validate(Params, general, path)
+
+
+def method_block(method: str, path: Path = paths.PARAMS) -> dict[str, Any]:
+    """A method's block, not yet validated."""
+    block = _read(path).get(method) or {}
+    if not isinstance(block, dict):
+        raise CzslError(f"{method} in {path} is {block!r}, but should be a block of keys.")
+    return block
+
+
+def _read(path: Path) -> dict[str, Any]:
+    if not path.is_file():
+        raise CzslError(f"There is no {path} here. Change to the project's root folder.")
+    content = read_yaml(path)
+    if not isinstance(content, dict):
+        raise CzslError(f"{path} should hold keys and values, such as `dataset: shapes`.")
+    return content

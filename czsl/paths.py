@@ -1,0 +1,38 @@
+"""Where the pipeline keeps things. dvc.yaml declares the same paths."""
+
+import os
+from pathlib import Path
+
+PARAMS = Path("params.yaml")
+SOURCE = Path("data/source.json")
+MANIFEST = Path("data/split/manifest.json")
+VOCABULARY = Path("data/split/vocabulary.json")
+THUMBNAILS = Path("data/split/thumbnails.json")
+IMAGE_FEATURES = Path("data/features/images.safetensors")
+TEXT_FEATURES = Path("data/features/text.safetensors")
+ALIGNMENT = Path("data/features/alignment.safetensors")
+FEASIBILITY = Path("data/graph/feasibility.safetensors")
+INPUTS = Path("data/inputs")
+CLUSTERS = INPUTS / "cofad/clusters.safetensors"
+SCORING = Path("data/scoring")
+CHECKPOINTS = Path("data/checkpoints")
+MODELS = Path("data/models")
+RESULTS = Path("data/results")
+REPORT = Path("data/report/index.html")
+METRICS = Path("metrics")
+PLOTS = Path("plots")
+
+
+def project_root() -> Path:
+    """The user's checkout, also from the temporary copy in which a queued experiment runs."""
+    return Path(os.environ.get("DVC_ROOT", "."))
+
+
+def store() -> Path:
+    """Archives and images of the built-in data sets. Shared by experiments and unknown to DVC."""
+    return Path(os.environ.get("CZSL_STORE") or project_root() / "data/store")
+
+
+def scratch() -> Path:
+    """Unfinished work. DVC deletes a stage's outputs before it starts, so this lies outside."""
+    return project_root() / "data/scratch"

@@ -1,0 +1,141 @@
+"""The device, precision and processes that a stage runs with."""
+
+import logging
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import distributed
+
+from czsl.errors import CzslError
+from czsl.params import Compute
+
+
+@dataclass(frozen=True)
+class Runtime:
+    compute: Compute
+    device: torch.device
+    rank: int = 0
+    world: int = 1  # number of processes
+
+    @property
+    def on_gpu(self) -> bool:
+        return self.device.type == "cuda"
+
+    @property
+    def bfloat16(self) -> bool:
+        """Older GPUs get float32, since float16 overflows at CLIP's logit scale."""
+        if self.compute.precision != "auto":
+            return self.compute.precision == "bfloat16"
+        return self.on_gpu and torch.cuda.is_bf16_supported(including_emulation=False)
+
+    @property
+    def precision(self) -> str:
+        return "bfloat16" if self.bfloat16 else "float32"
+
+    @property
+    def batch_size(self) -> int:
+        size = self.compute.batch_size
+        return (128 if self.on_gpu else 16) if size == "auto" else size
+
+    @property
+    def workers(self) -> int:
+        if self.compute.workers != "auto":
+            return self.compute.workers
+        local = int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
+        return min(16, (os.cpu_count() or 1) // local) if self.on_gpu else 0
+
+    def autocast(self) -> torch.autocast:
+        """For the towers alone. Heads, losses and scores stay in float32."""
+        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.bfloat16)
+
+    def describe(self) -> dict[str, Any]:
+        """For provenance."""
+        gpu = (
+            {"peak_gpu_gib": round(torch.cuda.max_memory_allocated() / 2**30, 2)}
+            if self.on_gpu
+            else {}
+        )
+        device = (
+            torch.cuda.get_device_name()
+            if self.on_gpu
+            else f"CPU, {torch.get_num_threads()} threads"
+        )
+        return {
+            "device": device,
+            "precision": self.precision,
+            "torch": str(torch.__version__),
+            **gpu,
+        }
+
+    def barrier(self) -> None:
+        if self.world > 1:
+            distributed.barrier()
+
+    def gather(self, value: Any) -> list[Any]:
+        """Every process's value, in the order of rank."""
+        values = [value] * self.world
+        if self.world > 1:
+            distributed.all_gather_object(values, value)
+        return values
+
+
+def local(compute: Compute) -> Runtime:
+    """The runtime of a single process."""
+    if compute.device == "cuda" and not torch.cuda.is_available():
+        raise CzslError("compute.device is cuda, but torch finds no GPU. Set it to auto or cpu.")
+    if compute.device == "cpu" or not torch.cuda.is_available():
+        return Runtime(compute, torch.device("cpu"))
+    index = int(os.environ.get("LOCAL_RANK", "0"))
+    if index >= torch.cuda.device_count():
+        raise CzslError(f"There are {torch.cuda.device_count()} GPUs. Lower compute.processes.")
+    torch.cuda.set_device(index)
+    if compute.deterministic:
+        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+        torch.use_deterministic_algorithms(True)
+    return Runtime(compute, torch.device("cuda", index))
+
+
+@contextmanager
+def parallel(compute: Compute, stage: str) -> Iterator[Runtime]:
+    """The runtime of one of `compute.processes` processes that run the module `stage` together."""
+    if "WORLD_SIZE" not in os.environ:
+        if compute.processes > 1:
+            sys.exit(_torchrun(compute.processes, stage))
+        yield local(compute)
+        return
+    runtime = local(compute)
+    distributed.init_process_group("nccl" if runtime.on_gpu else "gloo")
+    yield Runtime(compute, runtime.device, distributed.get_rank(), distributed.get_world_size())
+    distributed.barrier()
+    distributed.destroy_process_group()
+
+
+def _torchrun(processes: int, stage: str) -> int:
+    from torch.distributed import run
+    from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
+
+    logging.getLogger("torch.distributed.elastic").setLevel(logging.CRITICAL)
+    os.environ.setdefault("OMP_NUM_THREADS", str(max(1, torch.get_num_threads() // processes)))
+    rendezvous = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    try:
+        run.main([*rendezvous, f"--nproc-per-node={processes}", "--module", stage, *sys.argv[1:]])
+    except ChildFailedError:
+        return 1  # the process that failed has said why
+    return 0
+
+
+@contextmanager
+def memory_advice(remedy: str) -> Iterator[None]:
+    try:
+        yield
+    except (RuntimeError, MemoryError) as error:
+        if isinstance(error, torch.OutOfMemoryError | MemoryError) or "allocate memory" in str(
+            error
+        ):
+            raise CzslError(f"Out of memory. {remedy}") from None
+        raise

@@ -1,0 +1,81 @@
+"""Attributes, objects and their pairs.
+
+Shapes throughout: A attributes, O objects, P pairs, N images, B images in a batch, d the width
+of the text space. A list of pairs is [P, 2]: attribute index, object index.
+"""
+
+import unicodedata
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from czsl.artifacts import read_json, write_json
+
+SPLITS = ("train", "val", "test")
+WORLDS = ("closed", "open")
+PREFIX = "a photo of"
+
+
+def words(name: str) -> str:
+    """A name as it stands in a prompt: `Faux.Leather` is "faux leather"."""
+    spaced = unicodedata.normalize("NFC", name).replace(".", " ").replace("_", " ")
+    return " ".join(spaced.lower().split())
+
+
+def prompt(*names: str) -> str:
+    return " ".join([PREFIX, *map(words, names)])
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    attributes: list[str]
+    objects: list[str]
+    pairs: dict[str, np.ndarray]  # each split's pairs, sorted
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.attributes), len(self.objects)
+
+    @property
+    def seen(self) -> np.ndarray:
+        return self.pairs["train"]
+
+    def index(self, pairs: Any) -> Any:
+        """Each pair's position among all A×O, for an array or a tensor."""
+        return pairs[..., 0] * len(self.objects) + pairs[..., 1]
+
+    def pairs_at(self, index: np.ndarray) -> np.ndarray:
+        return np.stack(np.divmod(index, len(self.objects)), axis=-1)
+
+    def grid(self, *splits: str) -> np.ndarray:
+        """[A, O]: whether any of the splits lists the pair."""
+        grid = np.zeros(self.shape, dtype=bool)
+        for split in splits:
+            grid[tuple(self.pairs[split].T)] = True
+        return grid
+
+    def unseen(self, *splits: str) -> np.ndarray:
+        """The splits' pairs that training lacks; with no split, all that it lacks."""
+        listed = self.grid(*splits) if splits else True
+        return np.argwhere(listed & ~self.grid("train"))
+
+    def names(self, pair: Any) -> tuple[str, str]:
+        return self.attributes[pair[0]], self.objects[pair[1]]
+
+    def to_json(self) -> dict[str, Any]:
+        pairs = {split: pairs.tolist() for split, pairs in self.pairs.items()}
+        return {"attributes": self.attributes, "objects": self.objects, "pairs": pairs}
+
+    @classmethod
+    def from_json(cls, content: dict[str, Any]) -> Self:
+        pairs = {s: np.array(content["pairs"][s], dtype=np.int64).reshape(-1, 2) for s in SPLITS}
+        return cls(content["attributes"], content["objects"], pairs)
+
+    def write(self, path: Path) -> None:
+        write_json(path, self.to_json(), indent=None)
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        return cls.from_json(read_json(path))
