@@ -1,0 +1,150 @@
+"""Getting an archive once, and unpacking it safely."""
+
+import hashlib
+import shutil
+import tarfile
+import time
+import zipfile
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import IO
+
+from filelock import FileLock
+from huggingface_hub.file_download import http_get
+from tqdm import tqdm
+
+from czsl import paths
+from czsl.errors import CzslError, bullets, first_line, warn
+from czsl.images import is_clutter
+
+ATTEMPTS = 3  # at an address whose server answers that it is busy or broken
+DAMAGE = (zipfile.BadZipFile, tarfile.TarError, EOFError, zlib.error)
+
+
+@dataclass(frozen=True)
+class Archive:
+    file: str
+    size: int  # bytes in one known download; no checksums are published
+    inside: str  # the folder of the archive that is wanted
+    target: str  # where that goes in the field's layout
+
+
+def fetch(archive: Archive, urls: list[str], key: str) -> Path:
+    """The archive in the store, downloaded if it is not there. `key` is the param with the URLs."""
+    path = paths.store() / "archives" / archive.file
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(f"{path}.lock"):
+        if path.exists():
+            if fault := _fault(path):
+                raise CzslError(
+                    f"{path} is {fault}. Replace it, or delete it to download it again."
+                )
+        else:
+            _download_any(urls, path, key)
+    if path.stat().st_size != archive.size:
+        warn(
+            f"{archive.file} has {path.stat().st_size:,} bytes; a known copy has {archive.size:,}."
+        )
+    return path
+
+
+def _download_any(urls: list[str], path: Path, key: str) -> None:
+    def partial_of(url: str) -> Path:  # one for each address: two mirrors may differ
+        return path.with_name(f"{path.name}.{hashlib.sha256(url.encode()).hexdigest()[:8]}.part")
+
+    failures = []
+    for url in urls:
+        if failure := _download(url, partial_of(url), path.name):
+            failures.append(f"{url}: {failure}")
+        else:
+            partial_of(url).replace(path)
+            for other in urls:
+                partial_of(other).unlink(missing_ok=True)
+            return
+    raise CzslError(
+        f"{path.name} could not be downloaded:{bullets(failures or ['no URL is listed'])}\n"
+        f"Put a copy at {path.resolve()}, or add a URL to {key}."
+    )
+
+
+def _download(url: str, partial: Path, name: str) -> str | None:
+    """Continue a download. Returns what went wrong, if anything did."""
+    for attempt in range(1, ATTEMPTS + 1):
+        if partial.exists() and not _fault(partial):
+            break
+        try:
+            with partial.open("ab", buffering=0) as file:
+                http_get(url, file, resume_size=file.tell(), displayed_filename=name)
+            break
+        except Exception as error:  # the client's exception types change between releases
+            status = getattr(getattr(error, "response", None), "status_code", 0)
+            if status == 416:  # what is on disk is no start of the server's file
+                partial.unlink()
+            if attempt == ATTEMPTS or not (status == 416 or status >= 500):
+                return f"HTTP {status}" if status else first_line(error)
+            time.sleep(attempt)
+    if fault := _fault(partial):
+        partial.unlink()
+        return f"what arrived is {fault}"
+    return None
+
+
+def _fault(path: Path) -> str | None:
+    with path.open("rb") as file:
+        start = file.read(512)
+    if start.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"<"):
+        return "an HTML page, not an archive"
+    if not start.startswith((b"PK", b"\x1f\x8b")):
+        return "not a zip or tar.gz archive"
+    try:
+        if start.startswith(b"PK"):
+            zipfile.ZipFile(path).close()
+        else:
+            with tarfile.open(path) as tar:
+                tar.getmembers()
+    except DAMAGE:
+        return "cut off or damaged"
+    return None
+
+
+def unpack(path: Path, archive: Archive, folder: Path) -> None:
+    found = False
+    try:
+        for name, file in tqdm(_members(path), f"unpacking {path.name}", unit=" files", delay=1):
+            member = PurePosixPath(name.replace("\\", "/"))
+            if file is None or member.is_absolute() or ".." in member.parts:
+                raise CzslError(
+                    f"{path} is refused: its member {name!r} is a link or leaves its folder. "
+                    "Delete it and get the archive from another source."
+                )
+            if member.is_relative_to(archive.inside) and not any(map(is_clutter, member.parts)):
+                target = folder / archive.target / member.relative_to(archive.inside)
+                target.parent.mkdir(parents=True, exist_ok=True)
+                with target.open("wb") as copy:
+                    shutil.copyfileobj(file, copy)
+                found = True
+    except DAMAGE as error:
+        raise CzslError(
+            f"{path} is damaged ({first_line(error)}). Delete it to download it again."
+        ) from None
+    if not found:
+        raise CzslError(
+            f"{path} has no folder {archive.inside}/, so it is another archive. Replace it."
+        )
+
+
+def _members(path: Path) -> Iterator[tuple[str, IO[bytes] | None]]:
+    """Each file's name and content. A link or device has no content."""
+    if zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as zipped:
+            for info in zipped.infolist():
+                if not info.is_dir():
+                    with zipped.open(info) as file:
+                        yield info.filename, file
+    else:
+        with tarfile.open(path) as tar:
+            for member in tar:
+                if not member.isdir():
+                    yield member.name, tar.extractfile(member) if member.isfile() else None

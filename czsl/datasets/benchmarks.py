@@ -1,0 +1,117 @@
+"""UT-Zappos, MIT-States and C-GQA, brought into the field's layout and checked."""
+
+import hashlib
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock
+
+from czsl import paths
+from czsl.datasets import archives, field
+from czsl.datasets.archives import Archive
+from czsl.datasets.listing import Listing
+from czsl.datasets.location import Location
+from czsl.errors import CzslError, bullets, warn
+from czsl.params import Counts, Downloads
+from czsl.vocabulary import SPLITS
+
+
+@dataclass(frozen=True)
+class Source:
+    archives: dict[str, Archive]  # by the key of their URLs
+    terms: str
+    list_hashes: tuple[str, ...] = ()  # how the SHA-256 of each split's pair list starts
+
+
+def _splits(inside: str) -> Archive:
+    return Archive("compositional_split_natural.tar.gz", 2_266_497, inside, ".")
+
+
+SOURCES = {
+    "ut-zappos": Source(
+        {
+            "images": Archive("ut-zap50k-images.zip", 305_323_328, "ut-zap50k-images", "images"),
+            "splits": _splits("ut-zap50k"),
+        },
+        "UT-Zappos50K (Yu and Grauman; split by Purushwalkam et al.) is for non-commercial use.",
+        ("f0d134c668661180", "26370ddbe6a0eb49", "435668fa870685f1"),
+    ),
+    "mit-states": Source(
+        {
+            "images": Archive(
+                "release_dataset.zip", 807_745_643, "release_dataset/images", "images"
+            ),
+            "splits": _splits("mit-states"),
+        },
+        "MIT-States (Isola, Lim and Adelson; split by Purushwalkam et al.) holds images from the "
+        "web, whose rights stay with their owners. Check its authors' terms before you use it.",
+    ),
+    "cgqa": Source(
+        {"images": Archive("cgqa.zip", 1_516_318_903, "cgqa", ".")},
+        "C-GQA (Naeem et al.) is made from GQA, whose terms apply. Check them before you use it.",
+        ("b389a853f116f73f", "298d9669a2b38902", "b5203bcc4125458c"),
+    ),
+}
+OLDER_CGQA = (453, 870)
+
+
+def fetch(name: str, downloads: Downloads) -> Location:
+    source, store = SOURCES[name], paths.store()
+    store.mkdir(parents=True, exist_ok=True)
+    with FileLock(store / f"{name}.lock"):
+        if not (terms := store / f"{name}-terms.txt").exists():
+            warn(source.terms)
+            terms.write_text(source.terms + "\n", encoding="utf-8")
+        location = Location(downloads.folder or name, in_store=not downloads.folder)
+        if location.in_store and not (store / name).exists():
+            partial = store / f".{name}.partial"
+            shutil.rmtree(partial, ignore_errors=True)
+            urls = {str(key): urls for key, urls in downloads.urls.items()}
+            for key, archive in source.archives.items():
+                path = archives.fetch(
+                    archive, urls.get(key, []), f"datasets.{name}.source.urls.{key}"
+                )
+                archives.unpack(path, archive, partial)
+            partial.rename(store / name)
+    if not (location.folder() / field.METADATA).is_file():
+        raise CzslError(
+            f"{location.folder()} has no {field.METADATA}, so it is not {name} in the field's "
+            "layout. Complete the folder, or use another."
+        )
+    return location
+
+
+def read(name: str, folder: Path, expected: Counts) -> Listing:
+    listing = field.read(folder)
+    found = count(listing)
+    if name == "cgqa" and (found["attributes"], found["objects"]) == OLDER_CGQA:
+        raise CzslError(
+            f"{folder} is the older C-GQA release (453 attributes, 870 objects), whose results "
+            "compare with no current table. Remove it and its archive, and get the release with "
+            "413 attributes and 674 objects."
+        )
+    if wrong := [f"{k}: {found[k]}, not {v}" for k, v in expected if found[k] != v]:
+        raise CzslError(
+            f"{folder} does not have the counts in datasets.{name}.split:{bullets(wrong)}\n"
+            "Get the official release, or use this folder as datasets.custom.source."
+        )
+    for split, known in zip(SPLITS, SOURCES[name].list_hashes, strict=False):
+        path = folder / field.LISTS / f"{split}_pairs.txt"
+        if not hashlib.sha256(path.read_bytes()).hexdigest().startswith(known):
+            warn(f"{path} has the expected counts, but differs from the known official file.")
+    return listing
+
+
+def count(listing: Listing) -> dict[str, int | tuple[int, ...]]:
+    """The figures that papers publish, under the keys of `Counts`."""
+    assert listing.pairs is not None
+    train, val, test = (set(listing.pairs[split]) for split in SPLITS)
+    return {
+        "attributes": len({attribute for attribute, _ in train | val | test}),
+        "objects": len({obj for _, obj in train | val | test}),
+        "train_pairs": len(train),
+        "val_pairs": (len(val & train), len(val - train)),
+        "test_pairs": (len(test & train), len(test - train)),
+        "images": tuple(sum(row.split == split for row in listing.rows) for split in SPLITS),
+    }

@@ -1,0 +1,179 @@
+"""From a listing to a manifest: every check that needs no model."""
+
+import hashlib
+import itertools
+import os
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+from tqdm import tqdm
+
+from czsl.artifacts import fingerprint
+from czsl.datasets import splitting
+from czsl.datasets.listing import Listing, Row
+from czsl.datasets.manifest import Manifest, Split
+from czsl.errors import CzslError, bullets, warn
+from czsl.images import open_image
+from czsl.params import Splitting
+from czsl.vocabulary import SPLITS, Vocabulary, words
+
+MAX_PRIMITIVES = 10_000
+MAX_PAIRS = 2_000_000
+
+
+class _Content(NamedTuple):
+    file: str  # hash of the bytes, the same on every machine
+    pixels: bytes  # hash of the picture, the same for a copy with other metadata
+
+
+def build(
+    dataset: str, folder: Path, listing: Listing, params: Splitting, official: bool = False
+) -> Manifest:
+    """An `official` split is kept as published: its spellings, and images that it repeats."""
+    if not listing.rows:
+        raise CzslError(f"{folder} lists no labelled images.")
+    _check_size(listing)
+    contents = _inspect(folder, listing.rows, params.skip_unreadable)
+    rows = sorted(row for row in listing.rows if row.image in contents)
+    listed = [pair for pairs in (listing.pairs or {}).values() for pair in pairs]
+    pairs = [(row.attribute, row.object) for row in rows] + listed
+    attributes, attribute_index = _primitives([a for a, _ in pairs], merge=not official)
+    objects, object_index = _primitives([o for _, o in pairs], merge=not official)
+
+    def indices(named: Iterable[tuple[str, str]]) -> np.ndarray:
+        found = [(attribute_index[a], object_index[o]) for a, o in named]
+        return np.array(found, dtype=np.int64).reshape(-1, 2)
+
+    labels = indices(pairs[: len(rows)])
+    pictures = [contents[row.image].pixels for row in rows]
+    if rows[0].split:
+        assigned = np.array([SPLITS.index(row.split) for row in rows])
+    else:
+        assigned = splitting.generate(labels, _groups(rows, pictures), params)
+
+    repeated = _divided(rows, assigned, pictures)
+    if repeated and not official:
+        raise CzslError(
+            "The same picture is in more than one split, which would inflate the results. "
+            f"Keep each in one:{bullets(repeated)}"
+        )
+    if divided := _divided(rows, assigned, [row.group for row in rows]):
+        raise CzslError(
+            f"These groups are in more than one split. Keep each in one:{bullets(divided)}"
+        )
+
+    splits, split_pairs = {}, {}
+    for index, name in enumerate(SPLITS):
+        chosen = np.flatnonzero(assigned == index)
+        paths = [rows[i].image for i in chosen]
+        splits[name] = Split(paths, [contents[path].file for path in paths], labels[chosen])
+        also = indices(listing.pairs[name] if listing.pairs else [])
+        split_pairs[name] = np.unique(np.concatenate([labels[chosen], also]), axis=0)
+    vocabulary = Vocabulary(attributes, objects, split_pairs)
+    manifest = Manifest(dataset, vocabulary, splits, len(listing.rows) - len(rows), len(repeated))
+    _check_splits(manifest)
+    if repeated:
+        warn(f"{len(repeated):,} pictures are in more than one split. The official split is kept.")
+    if untrained := manifest.untrained():
+        warn(f"No training image shows these, so only names describe them: {', '.join(untrained)}")
+    return manifest
+
+
+def _check_size(listing: Listing) -> None:
+    a = len(set(map(words, {row.attribute for row in listing.rows})))
+    o = len(set(map(words, {row.object for row in listing.rows})))
+    if max(a, o) > MAX_PRIMITIVES or a * o > MAX_PAIRS:
+        raise CzslError(
+            f"{a:,} attributes × {o:,} objects is past the limit of {MAX_PRIMITIVES:,} of either "
+            f"and {MAX_PAIRS:,} pairs. Is a column of identifiers taken for labels?"
+        )
+
+
+def _primitives(names: list[str], merge: bool) -> tuple[list[str], dict[str, int]]:
+    """Sorted names, and each spelling's index. The commonest spelling of a prompt names it."""
+    spellings = defaultdict(list)
+    for name, _ in sorted(Counter(names).items(), key=lambda item: (-item[1], item[0])):
+        if not words(name):
+            raise CzslError(f"The label {name!r} has no word in it. Rename it.")
+        spellings[words(name) if merge else name].append(name)
+    ordered = [spellings[key] for key in sorted(spellings)]
+    index = {name: i for i, same in enumerate(ordered) for name in same}
+    return [" ".join(same[0].split()) for same in ordered], index
+
+
+def _inspect(folder: Path, rows: list[Row], skip: bool) -> dict[str, _Content]:
+    """Decode every image once, so that none can fail in the middle of a long run."""
+
+    def inspect(image: str) -> _Content | str:
+        try:
+            picture = open_image(folder / image)
+        except CzslError as error:
+            return str(error)
+        pixels = hashlib.sha256(repr(picture.size).encode() + picture.tobytes()).digest()
+        return _Content(fingerprint(folder / image), pixels)
+
+    def inspect_all(paths: list[str]) -> Iterator[_Content | str]:
+        chunks = (paths[start : start + 64] for start in range(0, len(paths), 64))
+        with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
+            yield from itertools.chain.from_iterable(
+                pool.map(lambda chunk: [inspect(path) for path in chunk], chunks)
+            )
+
+    paths = sorted({row.image for row in rows})
+    results = tqdm(inspect_all(paths), "checking", len(paths), unit="image", delay=1)
+    outcomes = dict(zip(paths, results, strict=True))
+    failures = [outcome for outcome in outcomes.values() if isinstance(outcome, str)]
+    summary = f"{len(failures):,} of {len(paths):,} images are missing or unreadable"
+    if failures and (not skip or len(failures) == len(paths)):
+        raise CzslError(
+            f"{summary}:{bullets(failures)}\nMend them. In your own data, "
+            "datasets.custom.split.skip_unreadable=true leaves them out, "
+            "as does `czsl check --skip-unreadable`."
+        )
+    if failures:
+        warn(f"{summary}, and are left out:{bullets(failures)}")
+    return {path: found for path, found in outcomes.items() if isinstance(found, _Content)}
+
+
+def _groups(rows: list[Row], pictures: list[bytes]) -> np.ndarray:
+    """[N]: a number shared by rows that have a group or a picture in common."""
+    first: dict[object, int] = {}
+    links = [
+        (i, first.setdefault(key, i))
+        for i, row in enumerate(rows)
+        for key in (pictures[i], row.group)
+        if key
+    ]
+    graph = coo_array((np.ones(len(links)), tuple(np.array(links).T)), (len(rows), len(rows)))
+    return connected_components(graph, directed=False)[1]
+
+
+def _divided(rows: list[Row], assigned: np.ndarray, keys: list[str] | list[bytes]) -> list[str]:
+    """A line for each key whose rows are in several splits."""
+    first: dict[str | bytes, int] = {}
+    lines = {}
+    for i, key in enumerate(keys):
+        if key and assigned[j := first.setdefault(key, i)] != assigned[i]:
+            lines[key] = " and ".join(f"{rows[k].image} ({SPLITS[assigned[k]]})" for k in (j, i))
+    return list(lines.values())
+
+
+def _check_splits(manifest: Manifest) -> None:
+    lacks = ["train has fewer than two images"] if len(manifest.splits["train"].images) < 2 else []
+    for name in SPLITS[1:]:
+        seen = manifest.is_seen(name)
+        if not seen.any():
+            lacks.append(f"{name} has no seen images: none shows a pair that is in training")
+        if seen.all():
+            lacks.append(f"{name} has no unseen images: none shows a pair that training lacks")
+    if lacks:
+        raise CzslError(
+            f"The split cannot be evaluated:{bullets(lacks)}\n"
+            "Mend it, or remove it (the split column or folders) to have one generated."
+        )

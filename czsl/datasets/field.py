@@ -1,0 +1,110 @@
+"""The folder layout that other CZSL code uses: pair lists, a .t7 file and images/."""
+
+import pickle
+import shutil
+from collections import defaultdict
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from tqdm import tqdm
+
+from czsl import images
+from czsl.datasets.listing import Listing, Row, check_length
+from czsl.datasets.manifest import Manifest
+from czsl.errors import CzslError
+from czsl.vocabulary import SPLITS
+
+METADATA = "metadata_compositional-split-natural.t7"
+LISTS = "compositional-split-natural"
+
+
+def read(folder: Path) -> Listing:
+    """Rows go to the split in their `set`. Going by pair would put training images in test."""
+    pairs = {split: _pairs(folder / LISTS / f"{split}_pairs.txt") for split in SPLITS}
+    listed = set().union(*pairs.values())
+    by_path, by_name = defaultdict(list), defaultdict(list)
+    for path in images.walk(folder / "images"):
+        relative = path.relative_to(folder).as_posix()
+        by_path[relative.replace(" ", "_")].append(relative)
+        by_name[path.name].append(relative)
+
+    rows = []
+    for entry in _metadata(folder / METADATA):
+        if (
+            entry["set"] in SPLITS
+            and entry["attr"] != "NA"
+            and (entry["attr"], entry["obj"]) in listed
+        ):
+            image = f"images/{entry['image']}"
+            # MIT-States' folders have a space for the metadata's underscore. UT-Zappos' brand
+            # folders are spelt in several ways, but its file names are unique.
+            matches = by_path.get(image.replace(" ", "_"), [])
+            if not matches and "_image" in entry:
+                matches = by_name.get(PurePosixPath(entry["_image"]).name, [])
+            image = matches[0] if len(matches) == 1 else image
+            rows.append(Row(image, entry["attr"], entry["obj"], entry["set"]))
+    return Listing(rows, pairs)
+
+
+def _pairs(path: Path) -> list[tuple[str, str]]:
+    if not path.is_file():
+        raise CzslError(f"{path} is missing. The field's layout has a pair list for each split.")
+    pairs = []
+    for number, line in enumerate(path.read_text("utf-8-sig", "replace").splitlines(), 1):
+        match line.split():
+            case [attribute, obj]:
+                pairs.append((attribute, obj))
+            case [_, *_]:
+                raise CzslError(
+                    f"{path}, line {number}: {line!r} should be an attribute and an object."
+                )
+    return pairs
+
+
+def _metadata(path: Path) -> list[dict[str, Any]]:
+    import torch  # slow to import, and no other source needs it
+
+    try:
+        entries = torch.load(path, weights_only=True)
+    except (pickle.UnpicklingError, RuntimeError, EOFError, KeyError, IndexError):
+        raise CzslError(
+            f"{path} is damaged, or holds more than plain data and is unsafe to load. "
+            "Get a new copy."
+        ) from None
+    keys = {"image", "attr", "obj", "set"}
+    if not isinstance(entries, list) or not all(
+        isinstance(e, dict) and keys <= e.keys() for e in entries
+    ):
+        raise CzslError(f"{path} should be a list of dicts with image, attr, obj and set.")
+    check_length(len(entries))
+    return entries
+
+
+def export(manifest: Manifest, source: Path, target: Path) -> None:
+    """Copy a split into a new folder. Spaces in names become underscores, as the lists need."""
+    import torch
+
+    if target.exists() and (not target.is_dir() or any(target.iterdir())):
+        raise CzslError(f"{target} exists and is not an empty folder. Choose another.")
+    if target.resolve().is_relative_to(source.resolve()):
+        raise CzslError(f"{target} is inside the data set's folder. Choose a place outside it.")
+
+    def names(pair: Any) -> list[str]:
+        return ["_".join(name.split()) for name in manifest.vocabulary.names(pair)]
+
+    (target / LISTS).mkdir(parents=True)
+    nested = all(i.startswith("images/") for s in manifest.splits.values() for i in s.images)
+    entries = []
+    for name, split in manifest.splits.items():
+        lines = "".join(" ".join(names(pair)) + "\n" for pair in manifest.vocabulary.pairs[name])
+        (target / LISTS / f"{name}_pairs.txt").write_text(lines, encoding="utf-8")
+        for image, label in zip(
+            tqdm(split.images, desc=name, unit="image"), split.labels, strict=True
+        ):
+            relative = image.removeprefix("images/") if nested else image
+            copy = target / "images" / relative
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(source / image, copy)
+            attribute, obj = names(label)
+            entries.append({"image": relative, "attr": attribute, "obj": obj, "set": name})
+    torch.save(entries, target / METADATA)  # last: without it the folder is not a data set

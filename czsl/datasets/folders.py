@@ -1,0 +1,44 @@
+"""Images sorted into one folder a pair: `red shoe/`, `red_shoe/` or `red/shoe/`."""
+
+import re
+from pathlib import Path
+
+from czsl import images
+from czsl.datasets.listing import SPLIT_NAMES, Listing, Row, check_length
+from czsl.errors import CzslError, bullets
+
+LAYOUTS = (
+    "a table (labels.csv, labels.tsv or labels.xlsx), one sub-folder a pair (`red shoe/` or "
+    "`red/shoe/`), or the field's layout"
+)
+
+
+def read(folder: Path) -> Listing:
+    files: dict[tuple[str, ...], list[str]] = {}
+    for count, path in enumerate(images.walk(folder), 1):
+        check_length(count)
+        relative = path.relative_to(folder)
+        files.setdefault(relative.parts[:-1], []).append(relative.as_posix())
+    if not files:
+        raise CzslError(f"{folder} has no images. It should hold {LAYOUTS}.")
+
+    # One folder around everything, such as images/, is no attribute.
+    start = int(len({parts[:1] for parts in files}) == 1)
+    has_splits = all(parts[start:] and parts[start].lower() in SPLIT_NAMES for parts in files)
+    rows, unclear = [], []
+    for parts, paths in files.items():
+        names = parts[start + has_splits :]
+        if len(names) == 1:
+            names = tuple(re.split(r"[\s_]+", names[0].strip()))
+        # `red shoe/side/` beside `red shoe/` could be a pair or a sub-folder of one.
+        if len(names) != 2 or (parts[:-1] and parts[:-1] in files):
+            unclear.append(paths[0])
+        else:
+            split = SPLIT_NAMES[parts[start].lower()] if has_splits else ""
+            rows += [Row(path, names[0].strip(), names[1].strip(), split) for path in paths]
+    if unclear:
+        raise CzslError(
+            f"{folder} should hold {LAYOUTS}. A name of several words needs two levels, as in "
+            f"`navy blue/shoe/`. These do not tell attribute from object:{bullets(unclear[:50])}"
+        )
+    return Listing(rows)

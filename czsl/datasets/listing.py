@@ -1,0 +1,33 @@
+"""What every source yields: labelled image paths that have not been checked yet."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from czsl.errors import CzslError
+
+MAX_ROWS = 2_000_000
+SPLIT_NAMES = {
+    **dict.fromkeys(["train", "training"], "train"),
+    **dict.fromkeys(["val", "valid", "validation", "dev"], "val"),
+    **dict.fromkeys(["test", "testing"], "test"),
+}
+
+
+class Row(NamedTuple):
+    image: str  # relative to the folder, with forward slashes
+    attribute: str
+    object: str
+    split: str = ""  # empty: to be generated
+    group: str = ""
+
+
+@dataclass(frozen=True)
+class Listing:
+    rows: list[Row]
+    # The field's layout lists each split's pairs, and some of them may have no image.
+    pairs: dict[str, list[tuple[str, str]]] | None = None
+
+
+def check_length(rows: int) -> None:
+    if rows > MAX_ROWS:
+        raise CzslError(f"The data set has more than the limit of {MAX_ROWS:,} rows. Use a sample.")

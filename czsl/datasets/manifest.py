@@ -1,0 +1,80 @@
+"""The checked list of a data set's images, which every later stage reads."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from czsl.artifacts import fingerprint, read_json, write_json
+from czsl.vocabulary import SPLITS, Vocabulary
+
+
+@dataclass(frozen=True)
+class Split:
+    images: list[str]  # relative to the data set's folder
+    hashes: list[str]  # of the files
+    labels: np.ndarray  # [N, 2]
+
+
+@dataclass(frozen=True)
+class Manifest:
+    dataset: str
+    vocabulary: Vocabulary
+    splits: dict[str, Split]
+    skipped: int = 0  # unreadable images left out on request
+    repeated: int = 0  # images in more than one split, which only a benchmark may have
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Changes with any image, label or split, and not with the folder's place."""
+        content = [(split.hashes, split.labels.tolist()) for split in self.splits.values()]
+        return fingerprint(self.vocabulary.to_json(), content)
+
+    def is_seen(self, split: str) -> np.ndarray:
+        """[N]: whether an image's pair is a training pair."""
+        return self.vocabulary.grid("train")[tuple(self.splits[split].labels.T)]
+
+    def untrained(self) -> list[str]:
+        """The primitives that have no training image."""
+        names = {"attribute": self.vocabulary.attributes, "object": self.vocabulary.objects}
+        return [
+            f"{kind} {names[kind][index]!r}"
+            for kind, used in zip(names, self.splits["train"].labels.T, strict=True)
+            for index in np.setdiff1d(np.arange(len(names[kind])), used)
+        ]
+
+    def counts(self) -> dict[str, Any]:
+        vocabulary = self.vocabulary
+        return {
+            "attributes": len(vocabulary.attributes),
+            "objects": len(vocabulary.objects),
+            "seen_pairs": len(vocabulary.seen),
+            "unseen_pairs": {name: len(vocabulary.unseen(name)) for name in SPLITS[1:]},
+            "images": {name: len(split.images) for name, split in self.splits.items()},
+            "unseen_images": {name: int((~self.is_seen(name)).sum()) for name in SPLITS[1:]},
+            "skipped_images": self.skipped,
+            "repeated_images": self.repeated,
+        }
+
+    def write(self, path: Path) -> None:
+        splits = {
+            name: {"images": split.images, "hashes": split.hashes, "labels": split.labels.tolist()}
+            for name, split in self.splits.items()
+        }
+        content = {"dataset": self.dataset, "skipped": self.skipped, "repeated": self.repeated}
+        write_json(
+            path, {**content, "vocabulary": self.vocabulary.to_json(), "splits": splits}, None
+        )
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        content = read_json(path)
+        splits = {
+            name: Split(split["images"], split["hashes"], np.array(split["labels"], dtype=np.int64))
+            for name, split in content.pop("splits").items()
+        }
+        return cls(
+            vocabulary=Vocabulary.from_json(content.pop("vocabulary")), splits=splits, **content
+        )

@@ -1,0 +1,1 @@
+"""The stages of dvc.yaml, each run as `python -m stages.<name> [method]`."""

@@ -1,0 +1,21 @@
+"""Put the data set's images on disk, and record where."""
+
+from czsl import errors, params, paths
+from czsl.datasets import benchmarks, shapes
+from czsl.datasets.location import Location
+
+
+def main() -> None:
+    p = params.load()
+    match p.preset:
+        case params.Shapes(source=drawing):
+            location = shapes.generate(drawing)
+        case params.Benchmark(source=downloads):
+            location = benchmarks.fetch(p.dataset, downloads)
+        case params.Custom(source=folder):
+            location = Location(folder, in_store=False)
+    location.write(paths.SOURCE)
+
+
+if __name__ == "__main__":
+    errors.run(main)
