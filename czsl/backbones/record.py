@@ -1,0 +1,24 @@
+"""What cached features and models record about the backbone that made them."""
+
+from czsl.errors import CzslError
+from czsl.schema import Block
+
+STALE_FEATURES = (
+    "Restore the weights, or compute the features again: "
+    "`dvc repro --force --single-item image_features text_features`."
+)
+
+
+class Record(Block):
+    name: str
+    weights: str  # hash
+    image_size: int
+    logit_scale: float
+    fitted_map: bool  # the towers share no space, so one is fitted: that is not zero-shot
+
+    def expect(self, weights: str, remedy: str) -> None:
+        if weights != self.weights:
+            raise CzslError(
+                f"The weights of {self.name} have changed: their hash was {self.weights} and is "
+                f"now {weights}. {remedy}"
+            )

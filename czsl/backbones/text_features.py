@@ -1,0 +1,88 @@
+"""Frozen, unit-length text features of primitives and pairs."""
+
+import itertools
+from collections.abc import Callable
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+from tqdm import tqdm
+
+from czsl.backbones.text import Prompts, TextTower
+from czsl.runtime import Runtime
+from czsl.vocabulary import PREFIX, Vocabulary, prompt, words
+
+
+def in_chunks(encode: Callable[[slice], Tensor], count: int, runtime: Runtime) -> Tensor:
+    """Unit-length [count, d] from `encode`, which is given one slice at a time."""
+    size = 8192 if runtime.on_gpu or torch.is_grad_enabled() else 1024
+
+    def unit(start: int) -> Tensor:
+        with runtime.autocast():
+            features = encode(slice(start, start + size))
+        return F.normalize(features.float(), dim=1)
+
+    first = unit(0)
+    if count <= size:
+        return first
+    result = first.new_empty(count, first.shape[1])  # joining a list would need twice the memory
+    result[:size] = first
+    for start in tqdm(range(size, count, size), "prompts", unit="chunk", delay=2, leave=False):
+        result[start : start + size] = unit(start)
+    return result
+
+
+class Spelling:
+    """The word pieces of every primitive's name, from which pair prompts are put together."""
+
+    def __init__(self, tower: TextTower, vocabulary: Vocabulary) -> None:
+        self.prefix = tower.pieces(PREFIX)
+        self.attributes = [tower.pieces(words(name), PREFIX) for name in vocabulary.attributes]
+        self.objects = [tower.pieces(words(name), PREFIX) for name in vocabulary.objects]
+        sides = (self.attributes, self.objects)
+        self._lengths = [torch.tensor([len(name) for name in side]) for side in sides]
+        self._padded = [pad_sequence(side, batch_first=True) for side in sides]
+        tower.check_length(prompt(*vocabulary.names([int(n.argmax()) for n in self._lengths])))
+
+    def encode(self, encode: Callable[[Prompts], Tensor], prefix: Tensor, pairs: Tensor) -> Tensor:
+        """[P, d], from one call of `encode` for each combination of the two names' lengths."""
+        pairs = pairs.cpu()
+        first, second = (self._lengths[side][pairs[:, side]] for side in range(2))
+        features, order = [], []
+        for m, n in itertools.product(first.unique().tolist(), second.unique().tolist()):
+            if len(rows := ((first == m) & (second == n)).nonzero()[:, 0]):
+                attributes, attribute_of = pairs[rows, 0].unique(return_inverse=True)
+                middles, endings = (
+                    self._padded[0][attributes, :m],
+                    self._padded[1][pairs[rows, 1], :n],
+                )
+                features.append(
+                    encode(Prompts(prefix, middles, attribute_of.to(prefix.device), endings))
+                )
+                order.append(rows)
+        return torch.cat(features).index_select(0, torch.cat(order).argsort().to(prefix.device))
+
+
+@torch.no_grad()
+def primitives(tower: TextTower, vocabulary: Vocabulary, runtime: Runtime) -> dict[str, Tensor]:
+    """[A+O, d] each: the features of the primitives' `prompts` and of their bare `words`."""
+
+    def encode(texts: list[str]) -> Tensor:
+        return in_chunks(lambda chunk: tower.encode(texts[chunk]), len(texts), runtime)
+
+    names = vocabulary.attributes + vocabulary.objects
+    return {"prompts": encode(list(map(prompt, names))), "words": encode(list(map(words, names)))}
+
+
+@torch.no_grad()
+def pairs(tower: TextTower, vocabulary: Vocabulary, wanted: Tensor, runtime: Runtime) -> Tensor:
+    """[P, d]: the features of "a photo of <attribute> <object>"."""
+    spelling = Spelling(tower, vocabulary)
+
+    def encode(chunk: slice) -> Tensor:
+        if tower.shares_prefixes:
+            return spelling.encode(tower.encode_prompts, spelling.prefix, wanted[chunk])
+        return tower.encode([prompt(*vocabulary.names(pair)) for pair in wanted[chunk].tolist()])
+
+    return in_chunks(encode, len(wanted), runtime)

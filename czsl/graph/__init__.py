@@ -1,0 +1,1 @@
+"""The graph of primitives: feasibility and fuzzy spectral clusters."""

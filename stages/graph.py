@@ -1,0 +1,18 @@
+"""Score every pair's feasibility, for the open-world filter and for CoFAD's graph."""
+
+import numpy as np
+
+from czsl import artifacts, errors, paths
+from czsl.graph.feasibility import feasibility
+from czsl.vocabulary import Vocabulary
+
+
+def main() -> None:
+    vocabulary = Vocabulary.read(paths.VOCABULARY)
+    prompts = artifacts.read_arrays(paths.TEXT_FEATURES, "prompts")["prompts"]
+    scores = feasibility(vocabulary.grid("train"), *np.split(prompts, [len(vocabulary.attributes)]))
+    artifacts.write_arrays(paths.FEASIBILITY, {"feasibility": scores})
+
+
+if __name__ == "__main__":
+    errors.run(main)

@@ -1,0 +1,26 @@
+"""Encode the prompts of every primitive and of all A×O pairs with the frozen text tower."""
+
+import numpy as np
+import torch
+
+from czsl import artifacts, errors, params, paths, runtime
+from czsl.backbones import loading, text_features
+from czsl.vocabulary import Vocabulary
+
+
+def main() -> None:
+    p = params.load()
+    vocabulary, run = Vocabulary.read(paths.VOCABULARY), runtime.local(p.compute)
+    backbone = loading.load(p.backbone_name)
+    tower = backbone.text.to(run.device)
+    pairs = torch.from_numpy(np.argwhere(np.ones(vocabulary.shape)))
+    features = {
+        "pairs": text_features.pairs(tower, vocabulary, pairs, run),
+        **text_features.primitives(tower, vocabulary, run),
+    }
+    on_cpu = {name: tensor.cpu() for name, tensor in features.items()}
+    artifacts.write_arrays(paths.TEXT_FEATURES, on_cpu, weights=backbone.record.weights)
+
+
+if __name__ == "__main__":
+    errors.run(main)

@@ -1,0 +1,85 @@
+import os
+import shutil
+
+os.environ.setdefault("OMP_NUM_THREADS", "1")  # the tests run side by side, a core each
+os.environ.pop("CZSL_STORE", None)
+
+import pytest
+import toy
+from filelock import FileLock
+from hypothesis import settings
+from project import FEATURES, ROOT, Project
+
+from czsl.params import method_names
+
+settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session")
+def once(tmp_path_factory):
+    """Build a folder once for all of the test processes."""
+    base = tmp_path_factory.getbasetemp()
+    base = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+
+    def build(name, make):
+        with FileLock(base / f"{name}.lock"):
+            if not (base / f"{name}.done").exists():
+                shutil.rmtree(base / name, ignore_errors=True)
+                make(base / name)
+                (base / f"{name}.done").touch()
+        return base / name
+
+    return build
+
+
+@pytest.fixture(scope="session")
+def photos(once):
+    return once("photos", toy.write_photos)
+
+
+@pytest.fixture
+def own_photos(photos, tmp_path):
+    return shutil.copytree(photos, tmp_path / "photos")
+
+
+@pytest.fixture(scope="session")
+def tiny_clip(once):
+    return f"local-dir:{once('clip', lambda folder: toy.write_clip(folder, steps=250))}"
+
+
+@pytest.fixture(scope="session")
+def toy_params(photos, tiny_clip):
+    import yaml
+
+    blocks = yaml.safe_load((ROOT / "params.yaml").read_text())
+    return {
+        "dataset": "custom",
+        "datasets.custom.source": str(photos),
+        "datasets.custom.lr": 0.003,
+        "backbone": tiny_clip,
+        "methods": ["baseline", "cofad", "dpjl"],
+        "compute.device": "cpu",
+        **{f"{m}.train.epochs": 3 for m in method_names() if "train" in blocks[m]},
+    }
+
+
+@pytest.fixture(scope="session")
+def prepared(once, toy_params):
+    return Project(
+        once("prepared", lambda folder: Project(folder).set(toy_params).stages(*FEATURES))
+    )
+
+
+@pytest.fixture
+def project(prepared, tmp_path):
+    """A project with the toy photos' features on the tiny CLIP, ready to train."""
+    return prepared.copy(tmp_path / "project")
+
+
+@pytest.fixture
+def shared_data():
+    folder = ROOT.parent / "shared/data"
+    if not folder.is_dir():
+        pytest.skip("needs third-party data in ../shared/data")
+    return folder

@@ -1,0 +1,114 @@
+"""A project folder, whose stages run in this process or through the real DVC."""
+
+import contextlib
+import importlib
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import yaml
+
+from czsl.artifacts import read_arrays
+
+ROOT = Path(__file__).parent.parent
+FEATURES = ("download", "split", "text_features", "graph", "clusters", "image_features", "align")
+PIPELINE = (
+    "czsl",
+    "stages",
+    "dvc.yaml",
+    ".dvcignore",
+    ".gitignore",
+    ".dvc/config",
+    ".dvc/.gitignore",
+    "data/custom",
+)
+
+
+def environment(**extra):
+    who = {
+        f"GIT_{role}_{key}": "test" for role in ("AUTHOR", "COMMITTER") for key in ("NAME", "EMAIL")
+    }
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    clean = {k: v for k, v in os.environ.items() if k != "PYTHONDONTWRITEBYTECODE"}
+    return {**clean, **who, "PATH": path, "DVC_NO_ANALYTICS": "1", **extra}
+
+
+def run(*command, cwd=None, ok=True, **env):
+    """The command's output. It must succeed, or else fail with no traceback."""
+    done = subprocess.run(
+        list(map(str, command)), cwd=cwd, env=environment(**env), text=True, capture_output=True
+    )
+    output = done.stdout + done.stderr
+    assert (done.returncode == 0) == ok, output
+    assert "Traceback" not in output, output
+    return done.stdout if ok else output
+
+
+def stages_run(output):
+    return set(re.findall(r"Running stage '(.*?)'", output))
+
+
+class Project:
+    def __init__(self, folder):
+        self.folder = folder
+        folder.mkdir(parents=True, exist_ok=True)
+        if not (folder / "params.yaml").exists():
+            shutil.copy(ROOT / "params.yaml", folder)
+
+    def __truediv__(self, path):
+        return self.folder / path
+
+    def copy(self, folder):
+        shutil.copytree(self.folder, folder)
+        return Project(folder)
+
+    def set(self, values):
+        params = yaml.safe_load((self / "params.yaml").read_text())
+        for path, value in values.items():
+            *parents, key = path.split(".")
+            block = params
+            for parent in parents:
+                block = block[parent]
+            block[key] = value
+        (self / "params.yaml").write_text(yaml.safe_dump(params))
+        return self
+
+    def stages(self, *stages):
+        with contextlib.chdir(self.folder):
+            for stage in stages:
+                name, *method = stage.split()
+                importlib.import_module(f"stages.{name}").main(*method)
+        return self
+
+    def fit(self, *methods):
+        return self.stages(
+            *(f"{s} {m}" for m in methods for s in ("settings", "train", "evaluate"))
+        )
+
+    def json(self, path):
+        return json.loads((self / path).read_text())
+
+    def metrics(self, method):
+        return self.json(f"metrics/{method}.json")
+
+    def weights(self, method):
+        return read_arrays(self / f"data/checkpoints/{method}/weights.safetensors", framework="pt")
+
+    def run(self, *command, **options):
+        return run(*command, cwd=self.folder, **options)
+
+    def with_dvc(self):
+        for name in PIPELINE:
+            (self / name).parent.mkdir(exist_ok=True)
+            (shutil.copytree if (ROOT / name).is_dir() else shutil.copy)(ROOT / name, self / name)
+        self.run("git", "init", "--quiet")
+        return self.commit()
+
+    def commit(self):
+        self.run("git", "add", "--all")
+        self.run("git", "commit", "--quiet", "--allow-empty", "--message", "test")
+        return self

@@ -1,0 +1,142 @@
+"""Toy photos and toy backbones, all made of the real libraries' parts."""
+
+import itertools
+import json
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from PIL import Image, ImageDraw
+from safetensors.torch import save_file
+
+COLOURS = {
+    "red": (220, 40, 40),
+    "green": (40, 190, 60),
+    "blue": (50, 70, 220),
+    "yellow": (220, 210, 50),
+}
+SHAPES = ("ball", "bar", "pole", "frame")
+PAIRS = list(itertools.product(COLOURS, SHAPES))
+UNSEEN = {
+    ("red", "ball"): "val",
+    ("green", "bar"): "val",
+    ("blue", "pole"): "test",
+    ("yellow", "frame"): "test",
+}
+
+
+def draw(colour, shape, rng):
+    image = Image.new("RGB", (32, 32), (110, 110, 110))
+    x, y = rng.integers(12, 21, 2).tolist()
+    pen, paint = (
+        ImageDraw.Draw(image),
+        tuple((COLOURS[colour] + rng.integers(-80, 80, 3)).clip(0, 255).tolist()),
+    )
+    if shape == "ball":
+        pen.ellipse((x - 7, y - 7, x + 7, y + 7), paint)
+    elif shape == "frame":
+        pen.rectangle((x - 11, y - 11, x + 11, y + 11), outline=paint, width=3)
+    else:
+        w, h = (12, 2) if shape == "bar" else (2, 12)
+        pen.rectangle((x - w, y - h, x + w, y + h), paint)
+    return Image.fromarray(
+        (np.asarray(image) + rng.normal(0, 8, (32, 32, 3))).clip(0, 255).astype("uint8")
+    )
+
+
+def write_photos(folder):
+    (folder / "images").mkdir(parents=True)
+    rng, lines = np.random.default_rng(0), ["image,attribute,object,split"]
+    for pair in PAIRS:
+        splits = [UNSEEN[pair]] * 16 if pair in UNSEEN else ["train"] * 8 + ["val", "test"] * 4
+        for split in splits:
+            name = f"images/{len(lines):03}.png"
+            draw(*pair, rng).save(folder / name)
+            lines.append(",".join([name, *pair, split]))
+    (folder / "labels.csv").write_text("\n".join(lines) + "\n")
+
+
+def write_clip(folder, text=None, vision=None, steps=0, seed=0, **options):
+    """An open_clip `local-dir:` checkpoint, trained for some steps on toy photos."""
+    import open_clip
+
+    config = {
+        "embed_dim": 32,
+        "vision_cfg": {
+            "image_size": 32,
+            "layers": 4,
+            "width": 32,
+            "head_width": 16,
+            "patch_size": 8,
+            **(vision or {}),
+        },
+        "text_cfg": {"context_length": 16, "width": 32, "heads": 2, "layers": 2, **(text or {})},
+        **options,
+    }
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "open_clip_config.json").write_text(json.dumps({"model_cfg": config}))
+    (folder / "open_clip_model.safetensors").unlink(missing_ok=True)
+    torch.manual_seed(seed)
+    name = f"local-dir:{folder}"
+    model, _, preprocess = open_clip.create_model_and_transforms(name)
+    if steps:
+        rng = np.random.default_rng(1)
+        images = torch.stack([preprocess(draw(*pair, rng)) for pair in PAIRS * 60])
+        texts = open_clip.get_tokenizer(name)([f"a photo of {a} {o}" for a, o in PAIRS])
+        optimizer = torch.optim.Adam(model.parameters(), 1e-3, fused=True)
+        for _ in range(steps):
+            batch = torch.randint(len(images), (32,))
+            cosines = model.encode_image(images[batch], True) @ model.encode_text(texts, True).T
+            optimizer.zero_grad()
+            F.cross_entropy(model.logit_scale.exp() * cosines, batch % len(PAIRS)).backward()
+            optimizer.step()
+    save_file(model.state_dict(), folder / "open_clip_model.safetensors")
+    return name
+
+
+def write_towers(folder, kind="dinov2"):
+    """Hugging Face towers, whose weights are a formula and so the same in every release."""
+    import transformers as hf
+
+    size = {"hidden_size": 16, "num_attention_heads": 2, "num_hidden_layers": 4}
+    image = {
+        "dinov2": lambda: hf.Dinov2Model(hf.Dinov2Config(**size, image_size=32, patch_size=8)),
+        "vit": lambda: hf.ViTModel(
+            hf.ViTConfig(**size, intermediate_size=32, image_size=32, patch_size=8),
+            add_pooling_layer=False,
+        ),
+        "resnet": lambda: hf.ResNetModel(
+            hf.ResNetConfig(embedding_size=8, hidden_sizes=[8, 16], depths=[1, 1])
+        ),
+    }[kind]()
+    words = [
+        "[PAD]",
+        "[UNK]",
+        "[CLS]",
+        "[SEP]",
+        "[MASK]",
+        "a",
+        "photo",
+        "of",
+        "the",
+        "and",
+        *COLOURS,
+        *SHAPES,
+    ]
+    text = hf.BertModel(
+        hf.BertConfig(
+            **size, intermediate_size=32, vocab_size=len(words), max_position_embeddings=16
+        )
+    )
+    for model in (image, text):
+        for weight in model.parameters():
+            if weight.ndim > 1:
+                values = np.random.RandomState(weight.numel()).normal(0, 0.2, weight.shape)
+                weight.data = torch.tensor(values, dtype=torch.float32)
+    image.save_pretrained(folder / "image")
+    hf.ViTImageProcessor(size={"height": 32, "width": 32}).save_pretrained(folder / "image")
+    text.save_pretrained(folder / "text")
+    hf.BertTokenizer(vocab={word: i for i, word in enumerate(words)}).save_pretrained(
+        folder / "text"
+    )
+    return f"towers:{folder / 'image'}+{folder / 'text'}"
