@@ -1,0 +1,1 @@
+"""The field's metrics, computed from a stream of scores."""

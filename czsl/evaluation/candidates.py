@@ -1,0 +1,107 @@
+"""A world's candidates, ordered so that one pass over the scores serves every filter threshold."""
+
+import itertools
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from czsl.evaluation.maxima import first_max
+from czsl.evaluation.metrics import Result, Summary, measure
+from czsl.vocabulary import Vocabulary
+
+THRESHOLDS = 49
+
+
+@dataclass(frozen=True)
+class Candidates:
+    """The seen pairs, then the unseen ones in tiers of rising feasibility.
+
+    Filter level t keeps the columns from `starts[t]` on. Level 0 is no filter.
+    """
+
+    vocabulary: Vocabulary
+    pairs: np.ndarray  # [P, 2]
+    starts: list[int]
+    thresholds: list[float | None]
+
+    @property
+    def seen_count(self) -> int:
+        return self.starts[0]
+
+    def summarise(self, batches: Iterable[Tensor]) -> list[Summary]:
+        """One summary a level, from batches of scores [B, P]. Pairs are indices among all A×O."""
+        spans = list(itertools.pairwise([0, *self.starts, len(self.pairs)]))
+        maxima = [_maxima(scores, spans) for scores in batches]
+        score, column = (torch.cat(part, 1).cpu().numpy() for part in zip(*maxima, strict=True))
+        pair = self.vocabulary.index(self.pairs)[column]
+        for tier in range(len(spans) - 2, 0, -1):  # each tier takes in the best of those above
+            tied = (score[tier + 1] == score[tier]) & (pair[tier + 1] < pair[tier])
+            pair[tier] = np.where(
+                (score[tier + 1] > score[tier]) | tied, pair[tier + 1], pair[tier]
+            )
+            score[tier] = np.maximum(score[tier], score[tier + 1])
+        return [Summary(score[0], pair[0], *best) for best in zip(score[1:], pair[1:], strict=True)]
+
+    def measure(self, summaries: list[Summary], labels: np.ndarray) -> list[Result]:
+        """For `labels` [N, 2]."""
+        seen = self.vocabulary.grid("train").ravel()
+        pairs = self.vocabulary.pairs_at(np.arange(len(seen)))
+        return [
+            measure(summary, self.vocabulary.index(labels), pairs, seen) for summary in summaries
+        ]
+
+    def top_k(self, scores: Tensor, level: int, bias: float, k: int) -> tuple[Tensor, Tensor]:
+        """[B, k] each: the best scores after the filter and the bias, and their columns."""
+        values, columns = [], []
+        for start, stop, shift in (
+            (0, self.seen_count, 0),
+            (self.starts[level], len(self.pairs), bias),
+        ):
+            best = scores[:, start:stop].topk(min(k, stop - start))
+            values.append(best.values.double() + shift)
+            columns.append(best.indices + start)
+        ordered, order = torch.cat(values, 1).sort(dim=1, descending=True, stable=True)
+        return ordered[:, :k], torch.cat(columns, 1).gather(1, order[:, :k])
+
+
+def _maxima(scores: Tensor, spans: list[tuple[int, int]]) -> tuple[Tensor, Tensor]:
+    """[spans, B] each: the best score in each span of columns, and its column."""
+    values = scores.new_full((len(spans), len(scores)), -torch.inf)
+    columns = torch.zeros_like(values, dtype=torch.long)
+    for index, (start, stop) in enumerate(spans):
+        if stop > start:
+            values[index], place = first_max(scores[:, start:stop])
+            columns[index] = start + place
+    return values, columns
+
+
+def given(vocabulary: Vocabulary, grid: np.ndarray) -> Candidates:
+    """The pairs marked in `grid` [A, O], with no filter."""
+    seen = vocabulary.grid("train")
+    pairs = np.concatenate([np.argwhere(grid & seen), np.argwhere(grid & ~seen)])
+    return Candidates(vocabulary, pairs, [int((grid & seen).sum())], [None])
+
+
+def closed_world(vocabulary: Vocabulary, split: str) -> Candidates:
+    return given(vocabulary, vocabulary.grid("train", split))
+
+
+def open_world(
+    vocabulary: Vocabulary, feasibility: np.ndarray, thresholds: list[float]
+) -> Candidates:
+    """All A×O pairs. Level t drops the unseen pairs under `thresholds[t - 1]`."""
+    unseen = vocabulary.unseen()
+    tiers = np.searchsorted(thresholds, feasibility[tuple(unseen.T)], side="right")
+    order = np.argsort(tiers, kind="stable")
+    starts = len(vocabulary.seen) + np.searchsorted(tiers[order], np.arange(len(thresholds) + 1))
+    pairs = np.concatenate([vocabulary.seen, unseen[order]])
+    return Candidates(vocabulary, pairs, starts.tolist(), [None, *thresholds])
+
+
+def even_thresholds(vocabulary: Vocabulary, feasibility: np.ndarray) -> list[float]:
+    """Evenly spaced between the least and the most feasible unseen pair."""
+    values = feasibility[~vocabulary.grid("train")]
+    return np.linspace(float(values.min()), float(values.max()), THRESHOLDS + 2)[1:-1].tolist()

@@ -1,0 +1,88 @@
+"""The public evaluator: any model's scores, a batch at a time."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from czsl.errors import CzslError
+from czsl.evaluation.maxima import first_max
+from czsl.evaluation.metrics import Summary, measure
+
+CPU_ELEMENTS = 2**21  # scores copied at once: few enough to stay in the processor's cache
+GPU_ELEMENTS = 2**26
+
+
+def _numpy(values: Any) -> np.ndarray:
+    return np.array(values.detach().cpu().numpy() if isinstance(values, Tensor) else values)
+
+
+class Evaluator:
+    """The field's seen-unseen metrics. It keeps four numbers an image, and never the scores.
+
+    `pairs` [P, 2] holds each candidate's attribute and object index, and `seen` [P] says which
+    candidates are training pairs.
+    """
+
+    def __init__(self, pairs: Any, seen: Any) -> None:
+        self._pairs, seen = _numpy(pairs), _numpy(seen)
+        if self._pairs.ndim != 2 or self._pairs.shape[1] != 2:
+            raise CzslError(f"pairs has the shape {self._pairs.shape}, but should be [pairs, 2].")
+        if seen.shape != (len(self._pairs),) or not np.isin(seen, (0, 1)).all():
+            raise CzslError(f"seen should be {len(self._pairs)} booleans, one for each pair.")
+        self._seen = seen.astype(bool)
+        if self._seen.all() or not self._seen.any():
+            raise CzslError("seen should mark some of the pairs as seen and some as unseen.")
+        self._seen_columns = torch.from_numpy(np.flatnonzero(self._seen))
+        self._batches: list[list[np.ndarray]] = []
+
+    def update(self, scores: Any, labels: Any) -> None:
+        """Add `scores` [B, P] and `labels` [B], indices into `pairs`. NumPy or torch."""
+        scores, labels, count = self._tensor(scores), _numpy(labels), len(self._pairs)
+        if scores.ndim != 2 or scores.shape[1] != count:
+            raise CzslError(
+                f"scores has the shape {tuple(scores.shape)}, but should be [images, {count}]."
+            )
+        if labels.shape != (len(scores),):
+            raise CzslError(f"labels has the shape {labels.shape}, but should be [{len(scores)}].")
+        if not len(labels):
+            return
+        if labels.dtype.kind not in "iu" or labels.min() < 0 or labels.max() >= count:
+            raise CzslError(f"labels should be integer indices into pairs, from 0 to {count - 1}.")
+
+        columns = self._seen_columns.to(scores.device)
+        rows = max(1, (CPU_ELEMENTS if scores.device.type == "cpu" else GPU_ELEMENTS) // count)
+        buffer = scores.new_empty(min(rows, len(scores)), count)
+        seen_scores, unseen = [], []
+        for chunk in scores.split(rows):
+            copy = buffer[: len(chunk)].copy_(chunk)
+            seen_scores.append(copy.gather(1, columns.expand(len(chunk), -1)))
+            unseen.append(first_max(copy.scatter_(1, columns.expand(len(chunk), -1), -torch.inf)))
+        seen_score, seen_place = first_max(torch.cat(seen_scores))
+        unseen_score, unseen_pair = map(torch.cat, zip(*unseen, strict=True))
+        if seen_score.isnan().any() or unseen_score.isnan().any():
+            raise CzslError("A score is NaN. Use -inf to rule a candidate out.")
+        best = (seen_score.double(), columns[seen_place], unseen_score.double(), unseen_pair)
+        self._batches.append([*map(_numpy, best), labels.astype(np.int64)])
+
+    def compute(self) -> dict[str, float]:
+        """`seen`, `unseen`, `hm`, `auc`, `auc_exact`, `attr_acc` and `obj_acc`, in percent."""
+        if not self._batches:
+            raise CzslError("There are no images to evaluate.")
+        *best, labels = map(np.concatenate, zip(*self._batches, strict=True))
+        return measure(Summary(*best), labels, self._pairs, self._seen).metrics
+
+    @staticmethod
+    def _tensor(scores: Any) -> Tensor:
+        if not isinstance(scores, Tensor):
+            scores = np.asarray(scores)
+            if scores.dtype.kind not in "fiub":
+                raise CzslError(f"scores should be real numbers, not {scores.dtype}.")
+            native = np.ascontiguousarray(scores, scores.dtype.newbyteorder("="))
+            with warnings.catch_warnings(
+                action="ignore"
+            ):  # of read-only arrays; nothing is written
+                scores = torch.from_numpy(native)
+        return scores.detach() if scores.is_floating_point() else scores.double()

@@ -1,0 +1,57 @@
+"""The whole evaluation of one model: both worlds, val and test, with choices made on val."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from czsl.evaluation.candidates import Candidates, closed_world
+from czsl.evaluation.metrics import Result
+
+# Given candidates and a split's name, the split's scores in batches [B, P].
+Scores = Callable[[Candidates, str], Iterator[Tensor]]
+
+
+@dataclass(frozen=True)
+class World:
+    val: Result  # its bias is the one that predictions use
+    test: Result
+    threshold: float | None
+    top_pairs: np.ndarray  # [N, k] for the test images, as indices among all A×O
+    top_scores: np.ndarray  # [N, k]
+
+
+def evaluate(
+    scores: Scores, everything: Candidates, labels: dict[str, np.ndarray], top_k: int
+) -> dict[str, World]:
+    """`everything` is the open world, with the filter's thresholds to choose from."""
+    closed = [closed_world(everything.vocabulary, split) for split in ("val", "test")]
+    return {
+        "closed": _world(scores, closed[0], closed[1], labels, top_k),
+        "open": _world(scores, everything, everything, labels, top_k),
+    }
+
+
+def _world(
+    scores: Scores, val: Candidates, test: Candidates, labels: dict[str, np.ndarray], top_k: int
+) -> World:
+    results = val.measure(val.summarise(scores(val, "val")), labels["val"])
+    level = int(np.argmax([result.metrics["auc"] for result in results]))  # ties: the mildest
+    best = []
+
+    def ranked() -> Iterator[Tensor]:
+        for batch in scores(test, "test"):
+            best.append(test.top_k(batch, level, results[level].bias, top_k))
+            yield batch
+
+    [result] = test.measure([test.summarise(ranked())[level]], labels["test"])
+    values, columns = (torch.cat(part).cpu().numpy() for part in zip(*best, strict=True))
+    return World(
+        results[level],
+        result,
+        val.thresholds[level],
+        test.vocabulary.index(test.pairs)[columns],
+        values,
+    )
