@@ -1,0 +1,100 @@
+"""CoFAD: Contextual Feature Expansion with Superordinate Concept for CZSL.
+
+The graph and its clusters (Eqs. 3-11) are in czsl/graph, and arrive here as inputs.
+"""
+
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from pydantic import StrictBool
+from torch import Tensor, nn
+
+from czsl.layers.decomposition import Disentangler
+from czsl.layers.similarity import pair_product, pair_sum
+from czsl.methods import Images, Labels, Method, MethodParams, Scorer, Task, Text, Training
+from czsl.params import Clustering
+from czsl.schema import Dropout, Weight
+
+
+class CoFADParams(MethodParams, Clustering):
+    clusters: StrictBool = True
+    pair_loss: Literal["full", "masking", "discard"] = "full"
+    attribute_weight: Weight = 1.0
+    object_weight: Weight = 1.0
+    pair_weight: Weight = 1.0
+    dropout: Dropout = 0.5
+    scoring: Literal["paper", "log"] = "paper"
+    train: Training = Training()
+
+    selection: ClassVar[dict[str, Any]] = {"scoring": "log"}
+
+
+class CoFAD(Method):
+    Params = CoFADParams
+    branches = ("attributes", "objects")
+
+    def __init__(self, params: CoFADParams, task: Task) -> None:
+        super().__init__(params, task)
+        self.log_scores = params.scoring == "log"
+        self.attribute_disentangler = Disentangler(task.dim, params.dropout)  # Eq. 2
+        self.object_disentangler = Disentangler(task.dim, params.dropout)
+        if params.clusters:
+            memberships = task.inputs["memberships"]  # [A+O, η]
+            members = F.one_hot(task.inputs["assignment"], memberships.shape[1]).T.float()
+            self.memberships = nn.Buffer(memberships, persistent=False)
+            self.members = nn.Buffer(members, persistent=False)  # [η, A+O]
+            self.adjustment = nn.Linear(2 * task.dim, task.dim)
+        pairs = task.vocabulary.seen  # first in both cases, so that a label indexes them
+        if params.pair_loss == "masking":
+            pairs = np.concatenate([pairs, task.vocabulary.unseen("val", "test")])
+        self.loss_pairs = nn.Buffer(torch.from_numpy(pairs), persistent=False)
+
+    def labels(self, text: Text) -> tuple[Tensor, Tensor]:
+        """Section 4.3: the adjusted label features, [A, d] and [O, d]."""
+        if not self.params.clusters:
+            return text["attributes"], text["objects"]
+        features = torch.cat([text["attributes"], text["objects"]])
+        centroids = (
+            self.members @ features / self.members.sum(1, keepdim=True).clamp(min=1)
+        )  # Eq. 12
+        superordinate = self.memberships @ centroids  # Eq. 13
+        adjusted = self.adjustment(torch.cat([features, superordinate], dim=1))
+        return adjusted[: len(text["attributes"])], adjusted[len(text["attributes"]) :]
+
+    def logits(self, images: Images, attributes: Tensor, objects: Tensor) -> tuple[Tensor, Tensor]:
+        """Eq. 14, times the logit scale: [B, A] and [B, O]."""
+        return (
+            self.scale * self.attribute_disentangler.similarity(images.embedding, attributes),
+            self.scale * self.object_disentangler.similarity(images.embedding, objects),
+        )
+
+    def forward(self, images: Images, text: Text, labels: Labels) -> dict[str, Tensor]:
+        """Eqs. 15-16."""
+        a, o = self.logits(images, *self.labels(text))
+        loss_a, loss_o = F.cross_entropy(a, labels.attribute), F.cross_entropy(o, labels.object)
+        if self.params.pair_loss == "full":
+            loss_c = loss_a + loss_o  # a softmax over all A×O sums factorises
+        else:
+            loss_c = F.cross_entropy(pair_sum(a, o, self.loss_pairs), labels.pair)
+        return {
+            "attribute": self.params.attribute_weight * loss_a,
+            "object": self.params.object_weight * loss_o,
+            "pair": self.params.pair_weight * loss_c,
+        }
+
+    def scorer(self, text: Text, pairs: Tensor) -> Scorer:
+        attributes, objects = self.labels(text)
+
+        def score(images: Images) -> Tensor:
+            a, o = self.logits(images, attributes, objects)
+            if self.params.scoring == "log":
+                return pair_sum(a.log_softmax(1), o.log_softmax(1), pairs)
+            composed = pair_sum(a, o, pairs).softmax(1)
+            return composed + pair_product(a.softmax(1), o.softmax(1), pairs)  # Eq. 17
+
+        return score
+
+
+METHOD = CoFAD

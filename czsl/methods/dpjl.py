@@ -1,0 +1,146 @@
+"""DPJL: Dual-Modal Prototype Joint Learning for Compositional Zero-Shot Learning."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, ClassVar, Literal, NamedTuple, Self
+
+import torch
+import torch.nn.functional as F
+from pydantic import model_validator
+from torch import Tensor, nn
+
+from czsl.errors import CzslError
+from czsl.layers.composition import Composition
+from czsl.layers.decomposition import CrossAttention, Disentangler
+from czsl.layers.similarity import cosine_to_unit, pair_sum
+from czsl.methods import Images, Labels, Method, MethodParams, Scorer, Task, Text, Training
+from czsl.schema import Count, Dropout, Share, Weight
+
+Decomposition = Literal["attention", "mlp"]
+
+
+class DPJLParams(MethodParams):
+    prototypes: Literal["both", "text", "visual"] = "both"
+    text_decomposition: Decomposition = "attention"
+    visual_decomposition: Decomposition = "mlp"
+    attention_heads: Count = 16
+    kl_weight: Weight = 1.0
+    dropout: Dropout = 0.5
+    alpha: Share | Literal["unweighted"] = 0.5
+    scoring: Literal["paper", "released", "log"] = "paper"
+    train: Training = Training()
+
+    selection: ClassVar[dict[str, Any]] = {"alpha": 0.5, "scoring": "log"}
+
+    @model_validator(mode="after")
+    def _mixable(self) -> Self:
+        if self.alpha == "unweighted" and self.scoring == "paper":
+            raise ValueError(
+                "has alpha unweighted, which adds logits: set scoring to released or log"
+            )
+        return self
+
+
+class Logits(NamedTuple):
+    attribute: Tensor  # [B, A]
+    object: Tensor  # [B, O]
+    pair: Tensor  # [B, P]
+
+
+class Prototypes(NamedTuple):
+    attributes: Tensor  # [A, d]
+    objects: Tensor  # [O, d]
+    pair_cosines: Callable[[Tensor], Tensor]  # [B, d] → [B, P]
+
+
+class Side(nn.Module):
+    """The three branches of one modality: Eqs. 7-9 for text, Eqs. 19-22 for vision."""
+
+    def __init__(self, kind: Decomposition, params: DPJLParams, task: Task) -> None:
+        super().__init__()
+        if kind == "attention" and task.dim % params.attention_heads:
+            raise CzslError(f"dpjl.attention_heads should divide {task.dim}, the backbone's width.")
+        self.scale = task.logit_scale
+        self.attribute, self.object = (
+            CrossAttention(task.dim, params.attention_heads)
+            if kind == "attention"
+            else Disentangler(task.dim, params.dropout)
+            for _ in range(2)
+        )
+
+    def forward(self, images: Tensor, prototypes: Prototypes) -> Logits:
+        return Logits(
+            self.scale * self.attribute.similarity(images, prototypes.attributes),
+            self.scale * self.object.similarity(images, prototypes.objects),
+            self.scale * prototypes.pair_cosines(images),
+        )
+
+
+class DPJL(Method):
+    Params = DPJLParams
+
+    def __init__(self, params: DPJLParams, task: Task) -> None:
+        super().__init__(params, task)
+        self.log_scores = params.scoring != "paper"
+        self.seen = nn.Buffer(torch.from_numpy(task.vocabulary.seen), persistent=False)
+        self.sides = nn.ModuleDict()
+        if params.prototypes != "visual":
+            self.branches = ("attributes", "objects", "pairs")
+            self.sides["text"] = Side(params.text_decomposition, params, task)
+        if params.prototypes != "text":
+            attributes, objects = task.words.split(list(task.vocabulary.shape))  # Eq. 17
+            self.visual_attributes = nn.Parameter(attributes.clone())  # Eq. 15
+            self.visual_objects = nn.Parameter(objects.clone())  # Eq. 16
+            self.composition = Composition(task.dim)  # Eq. 18
+            self.sides["visual"] = Side(params.visual_decomposition, params, task)
+
+    def prototypes(self, side: str, text: Text, pairs: Tensor) -> Prototypes:
+        if side == "text":  # Eqs. 1-2
+            cosines = partial(cosine_to_unit, prototypes=text["pairs"])
+            return Prototypes(text["attributes"], text["objects"], cosines)
+        primitives = self.visual_attributes, self.visual_objects
+        return Prototypes(*primitives, self.composition.cosines(*primitives, pairs))
+
+    def forward(self, images: Images, text: Text, labels: Labels) -> dict[str, Tensor]:
+        """Eq. 28: Eqs. 10-13 and 23-26, and Eq. 27."""
+        logits = {
+            name: side(images.embedding, self.prototypes(name, text, self.seen))
+            for name, side in self.sides.items()
+        }
+        losses = {
+            f"{name}_{branch}": F.cross_entropy(getattr(side, branch), getattr(labels, branch))
+            for name, side in logits.items()
+            for branch in Logits._fields
+        }
+        if len(logits) == 2:
+            p_t, p_v = (logits[name].pair.log_softmax(1) for name in ("text", "visual"))
+            losses["kl"] = self.params.kl_weight * (p_t.exp() * (p_t - p_v)).sum(1).mean()
+        return losses
+
+    def scorer(self, text: Text, pairs: Tensor) -> Scorer:
+        alpha, scoring = self.params.alpha, self.params.scoring
+        alone = alpha == "unweighted" or len(self.sides) == 1
+        weights = dict.fromkeys(self.sides, 1.0) if alone else {"text": alpha, "visual": 1 - alpha}
+        prototypes = {
+            name: self.prototypes(name, text, pairs) for name in self.sides if weights[name]
+        }
+
+        def score(images: Images) -> Tensor:
+            sides = []
+            for name in prototypes:
+                logits = self.sides[name](images.embedding, prototypes[name])
+                # Eqs. 30-32 mix probabilities; the other rules mix logits.
+                sides.append(
+                    [weights[name] * (x.softmax(1) if scoring == "paper" else x) for x in logits]
+                )
+            a, o, c = (sum(rest, first) for first, *rest in zip(*sides, strict=True))
+            if scoring == "released":
+                a, o = a.softmax(1), o.softmax(1)
+            elif scoring == "log":
+                a, o = a.log_softmax(1), o.log_softmax(1)
+            return c + pair_sum(a, o, pairs)  # Eq. 33
+
+        return score
+
+
+METHOD = DPJL

@@ -1,0 +1,56 @@
+"""Text prototypes from frozen features: as they are, or with the residuals of `heads` tuning."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+CHUNK = 16_384
+
+
+@dataclass(frozen=True)
+class FrozenText:
+    """Unit-length features, on the device."""
+
+    prompts: Tensor  # [A+O, d]
+    words: Tensor  # [A+O, d]
+    pairs: Callable[[Tensor], Tensor]  # [P, 2] → a new tensor [P, d]
+
+
+class CachedText(nn.Module):
+    def __init__(
+        self, frozen: FrozenText, sizes: tuple[int, int], branches: tuple[str, ...], learn: bool
+    ) -> None:
+        super().__init__()
+        self.frozen, self.sizes, self.branches = frozen, list(sizes), branches
+        attributes, objects = frozen.prompts.split(self.sizes)
+        self.primitives = {"attributes": attributes, "objects": objects}
+        # A pair's residual is a term for its attribute plus one for its object.
+        like = {**self.primitives, "pairs": frozen.prompts}
+        self.residuals = nn.ParameterDict({b: torch.zeros_like(like[b]) for b in branches if learn})
+
+    def forward(self, pairs: Tensor) -> dict[str, Tensor]:
+        return {
+            b: self._pairs(pairs) if b == "pairs" else self._primitives(b) for b in self.branches
+        }
+
+    def _primitives(self, branch: str) -> Tensor:
+        return F.normalize(self.primitives[branch] + self.residuals.get(branch, 0), dim=1)
+
+    def _pairs(self, pairs: Tensor) -> Tensor:
+        features = self.frozen.pairs(pairs)
+        if "pairs" not in self.residuals:
+            return features
+        a, o = self.residuals["pairs"].split(self.sizes)
+
+        def shifted(rows: slice) -> Tensor:
+            terms = a.index_select(0, pairs[rows, 0]) + o.index_select(0, pairs[rows, 1])
+            return F.normalize(features[rows] + terms, dim=1)
+
+        if torch.is_grad_enabled():
+            return shifted(slice(None))
+        for start in range(0, len(pairs), CHUNK):  # in place: the open world is near a gigabyte
+            features[start : start + CHUNK] = shifted(slice(start, start + CHUNK))
+        return features

@@ -1,0 +1,46 @@
+"""How far a run has come, in a form that survives a kill."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from czsl.artifacts import read_arrays, read_facts, write_arrays
+
+
+@dataclass
+class Progress:
+    epoch: int = 0  # whole epochs done
+    step: int = 0  # steps done in the next
+    losses: dict[str, float] = field(default_factory=dict)  # summed over those steps
+    curve: list[dict[str, Any]] = field(default_factory=list)  # one entry an epoch
+    best: dict[str, Tensor] = field(default_factory=dict)  # weights of the best epoch
+
+    def save(self, path: Path, network: nn.Module, optimizer: torch.optim.Optimizer) -> None:
+        groups = {
+            "network": network.state_dict(),
+            "best": self.best,
+            **optimizer.state_dict()["state"],
+        }
+        arrays = {
+            f"{g}/{name}": t.cpu() for g, group in groups.items() for name, t in group.items()
+        }
+        write_arrays(
+            path, arrays, epoch=self.epoch, step=self.step, losses=self.losses, curve=self.curve
+        )
+
+    @classmethod
+    def restore(
+        cls, path: Path, network: nn.Module, optimizer: torch.optim.Optimizer
+    ) -> "Progress":
+        groups: dict[str, dict[str, Tensor]] = {}
+        for key, tensor in read_arrays(path, framework="pt").items():
+            group, name = key.split("/")
+            groups.setdefault(group, {})[name] = tensor.clone()
+        network.load_state_dict(groups.pop("network"))
+        best = groups.pop("best", {})
+        state = {int(index): group for index, group in groups.items()}
+        optimizer.load_state_dict({**optimizer.state_dict(), "state": state})
+        return cls(**read_facts(path), best=best)

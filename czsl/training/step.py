@@ -1,0 +1,85 @@
+"""One optimiser step: micro-batches, processes and, on request, a CUDA graph."""
+
+from collections.abc import Iterable
+from contextlib import nullcontext
+
+import torch
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from czsl.training.network import Network
+
+WARM_UP = 3  # eager steps before a capture
+
+Part = tuple[Tensor, Tensor]  # a micro-batch's inputs and labels
+
+
+class Step:
+    def __init__(self, network: Network, lr: float, weight_decay: float) -> None:
+        self.runtime = runtime = network.runtime
+        self.model: nn.Module = network
+        if runtime.world > 1:
+            # The loop shares BatchNorm's statistics itself, since processes may differ in their
+            # number of micro-batches.
+            self.model = DistributedDataParallel(network, broadcast_buffers=False)
+        self.graphed = runtime.compute.cuda_graphs and runtime.on_gpu and not network.adapters
+        self.optimizer = torch.optim.Adam(
+            network.parameters(),
+            lr=torch.tensor(lr, device=runtime.device) if self.graphed else lr,
+            weight_decay=weight_decay,
+            fused=True,
+            capturable=self.graphed,
+        )
+        self.names: list[str] = []  # of the losses
+        self._eager_steps = 0
+        self._graph: tuple[torch.cuda.CUDAGraph, Part, Tensor] | None = None
+
+    def set_lr(self, lr: float) -> None:
+        group = self.optimizer.param_groups[0]
+        group["lr"] = group["lr"].fill_(lr) if self.graphed else lr
+
+    def __call__(self, parts: Iterable[Part], count: int, size: int) -> Tensor:
+        """Learn from `count` micro-batches of a batch of `size` images over all processes.
+
+        Returns this process's share of the losses, on the device. Nothing here waits for a GPU.
+        """
+        if self.graphed and count == 1:
+            return self._replay(next(iter(parts)))
+        return self._eager(parts, count, size)
+
+    def _eager(self, parts: Iterable[Part], count: int, size: int) -> Tensor:
+        self.optimizer.zero_grad()
+        shares = []
+        for index, (inputs, labels) in enumerate(parts, 1):
+            wait = isinstance(self.model, DistributedDataParallel) and index < count
+            with self.model.no_sync() if wait else nullcontext():  # type: ignore[operator]
+                losses = self.model(inputs, labels)
+                share = torch.stack(list(losses.values())) * (len(labels) / size)
+                (share.sum() * self.runtime.world).backward()  # the processes' mean is taken
+            shares.append(share.detach())
+            self.names = list(losses)
+        self.optimizer.step()
+        return sum(shares[1:], shares[0])
+
+    def _replay(self, part: Part) -> Tensor:
+        size = len(part[1])
+        if self._eager_steps < WARM_UP:  # on a stream of its own, as a capture requires
+            self._eager_steps += 1
+            torch.cuda.synchronize()
+            with torch.cuda.stream(torch.cuda.Stream()):
+                losses = self._eager([part], 1, size)
+            torch.cuda.synchronize()
+            return losses
+        if self._graph is None:
+            graph, slots = torch.cuda.CUDAGraph(), (part[0].clone(), part[1].clone())
+            self.optimizer.zero_grad()
+            with torch.cuda.graph(graph):
+                losses = self._eager([slots], 1, size)
+            self._graph = graph, slots, losses
+        graph, slots, losses = self._graph
+        if size != len(slots[1]):
+            return self._eager([part], 1, size)
+        for slot, value in zip(slots, part, strict=True):
+            slot.copy_(value)
+        graph.replay()
+        return losses.clone()

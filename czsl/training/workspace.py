@@ -1,0 +1,47 @@
+"""The earlier stages' outputs, read for training or evaluation."""
+
+from functools import cache
+
+from torch import Tensor
+
+from czsl import paths
+from czsl.artifacts import read_arrays, read_facts
+from czsl.backbones import acceleration, loading
+from czsl.backbones.record import STALE_FEATURES, Record
+from czsl.runtime import Runtime
+from czsl.training.cached_text import FrozenText
+from czsl.training.network import Fixed
+from czsl.training.settings import TrainingSettings
+from czsl.vocabulary import Vocabulary
+
+
+def read_fixed(settings: TrainingSettings, vocabulary: Vocabulary, runtime: Runtime) -> Fixed:
+    record = Record(**read_facts(paths.ALIGNMENT)["backbone"])
+    backbone = load_backbone(record, runtime, STALE_FEATURES) if settings.runs_towers else None
+    inputs: dict[str, Tensor] = {}
+    for path in sorted((paths.INPUTS / settings.method).glob("*.safetensors")):
+        inputs |= read_arrays(path, framework="pt")
+
+    mapped = read_arrays(paths.TEXT_FEATURES, framework="pt")
+
+    @cache  # not every method reads the pairs, which can be near a gigabyte
+    def text(name: str) -> Tensor:
+        return mapped[name].to(runtime.device)
+
+    frozen = FrozenText(
+        text("prompts"),
+        text("words"),
+        lambda pairs: text("pairs").index_select(0, vocabulary.index(pairs)),
+    )
+    return Fixed(
+        vocabulary, record, read_arrays(paths.ALIGNMENT, framework="pt"), inputs, frozen, backbone
+    )
+
+
+def load_backbone(record: Record, runtime: Runtime, remedy: str) -> loading.Backbone:
+    """The backbone of the record, on the device. `remedy` is said if its weights have changed."""
+    backbone = loading.load(record.name, record.image_size)
+    record.expect(backbone.record.weights, remedy)
+    acceleration.place(backbone.image, runtime)
+    backbone.text.to(runtime.device)
+    return backbone

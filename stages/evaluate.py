@@ -1,0 +1,72 @@
+"""Evaluate one method in both worlds, and write its metrics, results and model."""
+
+import time
+
+from czsl import artifacts, errors, params, paths, runtime
+from czsl.datasets.manifest import Manifest
+from czsl.evaluation import candidates, protocol, results
+from czsl.prediction.saved import Description, Saved
+from czsl.training import workspace
+from czsl.training.network import Network
+from czsl.training.settings import ScoringSettings, TrainingSettings
+
+
+def main(method: str) -> None:
+    started, run = time.monotonic(), runtime.local(params.load().compute)
+    settings = TrainingSettings.read(paths.INPUTS / method / "settings.json")
+    scoring = ScoringSettings.read(paths.SCORING / f"{method}.json")
+    manifest, checkpoint = Manifest.read(paths.MANIFEST), paths.CHECKPOINTS / method
+    vocabulary = manifest.vocabulary
+    fixed = workspace.read_fixed(settings, vocabulary, run)
+    network = Network(settings, fixed, run, scoring.params)
+    weights = artifacts.read_arrays(checkpoint / "weights.safetensors", framework="pt")
+    network.load_state_dict(weights)
+
+    cache = checkpoint / "features.safetensors" if settings.adapters else paths.IMAGE_FEATURES
+    features = artifacts.read_arrays(cache, "val", "test", framework="pt")
+    graph = artifacts.read_arrays(paths.FEASIBILITY, framework="pt")
+    feasibility = graph["feasibility"].numpy()
+    thresholds = (
+        candidates.even_thresholds(vocabulary, feasibility) if scoring.evaluation.filter else []
+    )
+    everything = candidates.open_world(vocabulary, feasibility, thresholds)
+    labels = {split: manifest.splits[split].labels for split in features}
+    with runtime.memory_advice("Set compute.device to cpu, or use fewer attributes and objects."):
+        scores = network.world_scores(everything, features)
+        worlds = protocol.evaluate(scores, everything, labels, scoring.evaluation.top_k)
+
+    description = Description(
+        dataset=manifest.dataset,
+        dataset_fingerprint=manifest.fingerprint,
+        backbone=fixed.record,
+        settings=settings,
+        scoring=scoring.params,
+        threshold=worlds["open"].threshold,
+        bias={name: world.val.bias for name, world in worlds.items()},
+        vocabulary=vocabulary.to_json(),
+    )
+    groups = {"alignment": fixed.alignment, "inputs": fixed.inputs, "graph": graph}
+    Saved(description, weights, groups).write(paths.MODELS / method)
+
+    folder, training = paths.RESULTS / method, artifacts.read_json(checkpoint / "training.json")
+    results.write_predictions(
+        folder, worlds, vocabulary, manifest.splits["test"].images, labels["test"]
+    )
+    artifacts.write_json(
+        folder / "cost.json",
+        {**training["cost"], "evaluate_seconds": round(time.monotonic() - started, 1)},
+    )
+    record = {
+        **description.model_dump(exclude={"vocabulary"}),
+        "evaluation": scoring.evaluation.model_dump(),
+        "counts": manifest.counts(),
+        "metrics": results.by_split(worlds, "metrics"),
+        "curves": results.by_split(worlds, "curve"),
+        "training": training["curve"],
+    }
+    artifacts.write_json(folder / "results.json", record)
+    results.write_metrics(paths.METRICS / f"{method}.json", results.headline(worlds))
+
+
+if __name__ == "__main__":
+    errors.run_for_method(main)

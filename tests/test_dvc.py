@@ -1,0 +1,134 @@
+"""The pipeline through the real DVC, on the tiny CLIP."""
+
+import json
+import shutil
+
+import pytest
+from project import Project, stages_run
+
+METHODS = ("baseline", "cofad", "dpjl")
+
+
+def of(method):
+    return {f"{stage}@{method}" for stage in ("settings", "train", "evaluate")}
+
+
+@pytest.fixture(scope="module")
+def finished(once, toy_params):
+    def build(folder):
+        project = Project(folder).set(toy_params).with_dvc()
+        project.run("dvc", "repro")
+        project.commit()
+
+    return Project(once("finished", build))
+
+
+@pytest.fixture
+def project(finished, tmp_path):
+    return finished.copy(tmp_path / "project")
+
+
+def experiment(project, *settings, **options):
+    return project.run("dvc", "exp", "run", *(f"-S{setting}" for setting in settings), **options)
+
+
+def test_repro_gives_metrics_and_then_has_nothing_to_do(project):
+    for method in METHODS:
+        layout = {
+            split: {world: list(m) for world, m in worlds.items()}
+            for split, worlds in project.metrics(method).items()
+        }
+        figures = ["seen", "unseen", "hm", "auc"]
+        assert layout == {split: {"closed": figures, "open": figures} for split in ("val", "test")}
+    # By chance, one of four unseen candidates would be right.
+    assert project.metrics("baseline")["test"]["open"]["unseen"] > 75
+    assert project.metrics("baseline")["test"]["open"]["seen"] > 50
+    assert stages_run(project.run("dvc", "repro")) == set()
+
+
+def test_eta_reruns_cofad_alone_and_shows_in_the_diffs(project):
+    assert stages_run(experiment(project, "cofad.eta=2")) == of("cofad") | {"clusters", "report"}
+    assert list(json.loads(project.run("dvc", "metrics", "diff", "--json"))) == [
+        "metrics/cofad.json"
+    ]
+    [plot] = json.loads(project.run("dvc", "plots", "diff", "--json"))["data"]["plots/closed.csv"]
+    drawn = {(row["rev"], row["method"]) for row in plot["content"]["data"]["values"]}
+    assert drawn == {(rev, method) for rev in ("HEAD", "workspace") for method in METHODS}
+    project.run("dvc", "plots", "show")
+    assert "Open world, test split" in (project / "dvc_plots/index.html").read_text()
+
+
+def test_alpha_reruns_dpjls_evaluation_alone(project):
+    assert stages_run(experiment(project, "dpjl.alpha=0.3")) == {
+        "settings@dpjl",
+        "evaluate@dpjl",
+        "report",
+    }
+
+
+def test_a_seed_reruns_neither_split_nor_features(project):
+    ran = stages_run(experiment(project, "seed=1", "methods=[cofad]"))
+    assert ran == of("cofad") | {"clusters", "report"}
+    assert "dpjl" not in (project / "plots/open.csv").read_text()
+
+
+def test_editing_a_method_reruns_it_alone(project):
+    with (project / "czsl/methods/dpjl.py").open("a") as file:
+        file.write("# edited\n")
+    assert stages_run(project.run("dvc", "repro")) == of("dpjl") | {"report"}
+
+
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [
+        ("cofad.eta=abc", "cofad.eta is 'abc'"),
+        ("dataset=zappos", "dataset is 'zappos'"),
+        ("methods=[cofda]", "czsl/methods/cofda.py"),
+    ],
+)
+def test_a_bad_value_stops_the_run_before_any_heavy_work(project, setting, message):
+    output = experiment(project, setting, "datasets.custom.split.seed=1", ok=False)
+    assert message in output
+    assert all(stage.startswith("settings@") for stage in stages_run(output))
+
+
+@pytest.mark.slow
+def test_a_queued_experiment_reuses_the_features(project):
+    before = (project / "params.yaml").read_text()
+    project.run("dvc", "exp", "run", "--queue", "--name", "two", "-S", "cofad.eta=2")
+    project.run("dvc", "exp", "run", "--run-all")
+    assert stages_run(project.run("dvc", "queue", "logs", "two")) == of("cofad") | {
+        "clusters",
+        "report",
+    }
+    assert "metrics/cofad.json" in project.run("dvc", "metrics", "diff", "HEAD", "two")
+    assert (project / "params.yaml").read_text() == before
+
+
+@pytest.mark.slow
+def test_a_failed_stage_is_not_taken_for_finished(project):
+    for _ in range(2):
+        output = experiment(project, "cofad.attribute_weight=1e300", ok=False)
+        assert "The loss of cofad is not finite" in output
+        assert not (project / "data/checkpoints/cofad").exists()
+
+
+@pytest.mark.slow
+def test_changing_the_photos_reruns_the_pipeline(project, own_photos):
+    experiment(project, f"datasets.custom.source={own_photos}", "methods=[baseline]")
+    shutil.move(own_photos / "images/001.png", own_photos / "moved.png")
+    assert "001.png: no such file" in project.run("dvc", "repro", ok=False)
+    shutil.copy(own_photos / "images/002.png", own_photos / "images/001.png")
+    ran = stages_run(project.run("dvc", "repro"))
+    assert {"split", "image_features", "evaluate@baseline"} <= ran and "text_features" not in ran
+
+
+@pytest.mark.slow
+def test_results_are_shared_through_a_remote(project, tmp_path):
+    project.run("dvc", "remote", "add", "--default", "shared", tmp_path / "remote")
+    project.commit().run("dvc", "push")
+    project.run("git", "clone", "--quiet", ".", tmp_path / "clone")
+    clone = Project(tmp_path / "clone")
+    clone.run("dvc", "pull")
+    assert stages_run(clone.run("dvc", "repro")) == set()
+    assert clone.json("data/models/dpjl/model.json") == project.json("data/models/dpjl/model.json")

@@ -1,0 +1,212 @@
+"""Each method against its paper's equations, written out for one image at a time."""
+
+import itertools
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+
+from czsl import methods
+from czsl.methods import Images, Labels, Task
+from czsl.vocabulary import Vocabulary
+
+A, O, D, SCALE = 3, 4, 16, 7.0  # noqa: E741
+SEEN = [(0, 0), (0, 1), (1, 1), (1, 2), (2, 0), (2, 3)]
+VAL, TEST = [(0, 0), (0, 2)], [(1, 1), (2, 2)]
+ALL = list(itertools.product(range(A), range(O)))
+CANDIDATES = [*SEEN, (0, 2), (1, 3)]
+LABELS = [(0, 1), (2, 3), (1, 1)]
+ASSIGNMENT = [0, 1, 0, 1, 1, 0, 1]
+
+
+@pytest.fixture(autouse=True)
+def exact():
+    torch.manual_seed(0)
+    torch.set_default_dtype(torch.float64)
+    yield
+    torch.set_default_dtype(torch.float32)
+
+
+class Case:
+    def __init__(self, name, **params):
+        pairs = {"train": np.array(SEEN), "val": np.array(VAL), "test": np.array(TEST)}
+        self.inputs = {
+            "memberships": torch.rand(A + O, 2).softmax(1),
+            "assignment": torch.tensor(ASSIGNMENT),
+        }
+        self.words = torch.randn(A + O, D)
+        task = Task(Vocabulary(list("abc"), list("wxyz"), pairs), SCALE, self.words, 5, self.inputs)
+        method = methods.get(name)
+        self.method = method(method.Params(**params), task).double().eval()
+        for module in self.method.modules():
+            if isinstance(module, torch.nn.BatchNorm1d):
+                module.running_mean.normal_(0, 0.1), module.running_var.uniform_(0.5, 2)
+        self.images = Images(torch.randn(len(LABELS), D), torch.randn(len(LABELS), 5))
+        self.a, self.o, self.c = (
+            F.normalize(torch.randn(*n, D), dim=-1) for n in [(A,), (O,), (A, O)]
+        )
+
+    def text(self, pairs):
+        return {
+            "attributes": self.a,
+            "objects": self.o,
+            "pairs": torch.stack([self.c[p] for p in pairs]),
+        }
+
+    def losses(self):
+        labels = Labels(*torch.tensor([(*pair, SEEN.index(pair)) for pair in LABELS]).T)
+        return {k: v.item() for k, v in self.method(self.images, self.text(SEEN), labels).items()}
+
+    def scores(self):
+        return self.method.scorer(self.text(CANDIDATES), torch.tensor(CANDIDATES))(self.images)
+
+
+def cos(x, y):
+    return x @ y / (x.norm() * y.norm())
+
+
+def softmax(values):
+    values = torch.stack(list(values))
+    return values.exp() / values.exp().sum()
+
+
+def nll(logits, index):
+    return -softmax(logits)[index].log().item() / len(LABELS)
+
+
+def mlp(module, f):
+    linear, norm = module[0], module[1]
+    x = (linear.weight @ f - norm.running_mean) / (norm.running_var + norm.eps).sqrt()
+    return (x * norm.weight + norm.bias).clamp(min=0)
+
+
+def cofad_logits(case, f):
+    method, x = case.method, [*case.a, *case.o]
+    if method.params.clusters:
+        centroids = [
+            torch.stack([x[i] for i in range(A + O) if ASSIGNMENT[i] == k]).mean(0)
+            for k in range(2)
+        ]
+        above = [sum(u[k] * centroids[k] for k in range(2)) for u in case.inputs["memberships"]]
+        x = [method.adjustment(torch.cat(both)) for both in zip(x, above, strict=True)]
+    return (
+        [SCALE * cos(mlp(method.attribute_disentangler, f), label) for label in x[:A]],
+        [SCALE * cos(mlp(method.object_disentangler, f), label) for label in x[A:]],
+    )
+
+
+@pytest.mark.parametrize("clusters", [True, False])
+@pytest.mark.parametrize(
+    ("rule", "pairs"), [("full", ALL), ("masking", sorted({*SEEN, *VAL, *TEST})), ("discard", SEEN)]
+)
+def test_cofad_losses(rule, pairs, clusters):
+    case = Case(
+        "cofad",
+        pair_loss=rule,
+        clusters=clusters,
+        attribute_weight=2,
+        object_weight=3,
+        pair_weight=5,
+    )
+    expected = dict.fromkeys(["attribute", "object", "pair"], 0)
+    for f, label in zip(case.images.embedding, LABELS, strict=True):
+        a, o = cofad_logits(case, f)
+        expected["attribute"] += 2 * nll(a, label[0])
+        expected["object"] += 3 * nll(o, label[1])
+        expected["pair"] += 5 * nll([a[i] + o[j] for i, j in pairs], pairs.index(label))
+    assert case.losses() == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("rule", ["paper", "log"])
+def test_cofad_scores(rule):
+    case = Case("cofad", scoring=rule)
+    for f, found in zip(case.images.embedding, case.scores(), strict=True):
+        a, o = cofad_logits(case, f)
+        product = torch.stack([softmax(a)[i] * softmax(o)[j] for i, j in CANDIDATES])
+        paper = softmax(a[i] + o[j] for i, j in CANDIDATES) + product
+        torch.testing.assert_close(found, paper if rule == "paper" else product.log())
+
+
+def decomposed(module, kind, f, prototypes):
+    if kind == "mlp":
+        return [SCALE * cos(mlp(module, f), t) for t in prototypes]
+    outputs, scores = [], []
+    for wq, wk, wv in zip(
+        *(w.chunk(4) for w in module.attention.in_proj_weight.chunk(3)), strict=True
+    ):
+        scores.append(softmax((wq @ f) @ (wk @ t) / (D / 4) ** 0.5 for t in prototypes))
+        outputs.append(sum(s * (wv @ t) for s, t in zip(scores[-1], prototypes, strict=True)))
+    o = module.attention.out_proj.weight @ torch.cat(outputs)
+    feature = f + module.ffn(module.norm(f + o))
+    return [SCALE * (cos(feature, t) + s) for t, s in zip(prototypes, sum(scores) / 4, strict=True)]
+
+
+def dpjl_logits(case, side, f, pairs):
+    method = case.method
+    if side == "text":
+        a, o, c = case.a, case.o, [case.c[pair] for pair in pairs]
+    else:
+        a, o = case.words[:A], case.words[A:]
+        c = [method.composition(torch.cat([a[i], o[j]])) for i, j in pairs]
+    kind, modules = getattr(method.params, f"{side}_decomposition"), method.sides[side]
+    return (
+        decomposed(modules.attribute, kind, f, a),
+        decomposed(modules.object, kind, f, o),
+        [SCALE * cos(f, t) for t in c],
+    )
+
+
+@pytest.mark.parametrize("prototypes", ["both", "text", "visual"])
+@pytest.mark.parametrize(
+    ("text", "visual"), list(itertools.product(["attention", "mlp"], repeat=2))
+)
+def test_dpjl_losses(text, visual, prototypes):
+    case = Case(
+        "dpjl",
+        attention_heads=4,
+        prototypes=prototypes,
+        text_decomposition=text,
+        visual_decomposition=visual,
+    )
+    terms = []
+    for f, label in zip(case.images.embedding, LABELS, strict=True):
+        p = {}
+        for side in ["text", "visual"] if prototypes == "both" else [prototypes]:
+            a, o, c = dpjl_logits(case, side, f, SEEN)
+            terms += [(f"{side}_attribute", nll(a, label[0])), (f"{side}_object", nll(o, label[1]))]
+            terms.append((f"{side}_pair", nll(c, SEEN.index(label))))
+            p[side] = softmax(c)
+        if prototypes == "both":
+            terms.append(
+                ("kl", (p["text"] * (p["text"] / p["visual"]).log()).sum().item() / len(LABELS))
+            )
+    assert case.losses() == pytest.approx(
+        {k: sum(v for name, v in terms if name == k) for k, _ in terms}
+    )
+
+
+@pytest.mark.parametrize(
+    ("rule", "alpha"),
+    [*itertools.product(["paper", "released", "log"], [0, 0.3, 1]), ("released", "unweighted")],
+)
+def test_dpjl_scores(rule, alpha):
+    case = Case("dpjl", attention_heads=4, scoring=rule, alpha=alpha)
+    w_t, w_v = (1, 1) if alpha == "unweighted" else (alpha, 1 - alpha)
+    inner = softmax if rule == "paper" else torch.stack
+    outer = {"paper": lambda x: x, "released": softmax, "log": lambda x: softmax(x).log()}[rule]
+    for f, found in zip(case.images.embedding, case.scores(), strict=True):
+        sides = zip(
+            *(dpjl_logits(case, side, f, CANDIDATES) for side in ("text", "visual")), strict=True
+        )
+        a, o, c = (w_t * inner(t) + w_v * inner(v) for t, v in sides)
+        expected = [c[k] + outer(a)[i] + outer(o)[j] for k, (i, j) in enumerate(CANDIDATES)]
+        torch.testing.assert_close(found, torch.stack(expected))
+
+
+def test_the_baseline_is_the_nearest_pair_prompt():
+    case = Case("baseline")
+    expected = [
+        [SCALE * cos(f, case.c[pair]) for pair in CANDIDATES] for f in case.images.embedding
+    ]
+    torch.testing.assert_close(case.scores(), torch.tensor(expected))

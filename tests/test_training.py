@@ -1,0 +1,151 @@
+import contextlib
+import dataclasses
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+import toy
+from hypothesis import given
+from hypothesis import strategies as st
+from project import FEATURES, Project
+
+from czsl import paths, runtime
+from czsl.artifacts import read_arrays
+from czsl.datasets.manifest import Manifest
+from czsl.errors import CzslError
+from czsl.params import Compute
+from czsl.training import data, loop, workspace
+from czsl.training.network import Network
+from czsl.training.settings import TrainingSettings
+from czsl.training.step import Step
+
+CPU = runtime.local(Compute(device="cpu"))
+
+
+def network_of(project, method, run=CPU):
+    """The method's network, and a batch for it."""
+    project.stages(f"settings {method}")
+    with contextlib.chdir(project.folder):
+        settings = TrainingSettings.read(paths.INPUTS / method / "settings.json")
+        manifest = Manifest.read(paths.MANIFEST)
+        network = Network(settings, workspace.read_fixed(settings, manifest.vocabulary, run), run)
+        inputs = read_arrays(paths.IMAGE_FEATURES, framework="pt")["train"][::8]
+    if settings.adapters:
+        inputs = torch.randint(256, (len(inputs), 3, 32, 32), dtype=torch.uint8)
+    labels = data.training_labels(manifest.vocabulary, manifest.splits["train"].labels)[::8]
+    return network, (inputs.to(run.device), labels.to(run.device))
+
+
+def same(first, second):
+    return first.keys() == second.keys() and all(torch.equal(first[k], second[k]) for k in first)
+
+
+@pytest.mark.parametrize("tuning", ["heads", "prompts", "adapters"])
+@pytest.mark.parametrize(
+    ("method", "changes"),
+    [
+        ("cofad", {}),
+        ("cofad", {"cofad.clusters": False, "cofad.pair_loss": "masking"}),
+        ("dpjl", {}),
+        ("dpjl", {"dpjl.prototypes": "text", "dpjl.text_decomposition": "mlp"}),
+        ("dpjl", {"dpjl.prototypes": "visual", "dpjl.visual_decomposition": "attention"}),
+    ],
+)
+def test_all_that_is_trainable_learns_and_nothing_else_changes(project, method, changes, tuning):
+    network, batch = network_of(project.set({**changes, "tuning": tuning}), method)
+    backbone, trained = network.fixed.backbone, set(network.parameters())
+    towers = [*backbone.image.parameters(), *backbone.text.parameters()] if backbone else []
+    frozen = {p: p.clone() for p in towers if p not in trained}
+    step = Step(network.train(), 0.01, 0)
+    for _ in range(2):  # an adapter's first layer has no gradient until its second leaves zero
+        step([batch], 1, len(batch[1]))
+    assert [
+        n for n, p in network.named_parameters() if p.grad is None or p.grad.abs().max() < 1e-6
+    ] == []
+    assert all(p.grad is None and torch.equal(p, before) for p, before in frozen.items())
+    assert bool(frozen) == (tuning != "heads")
+
+
+@pytest.mark.parametrize("method", ["cofad", "dpjl"])
+def test_a_step_never_reads_a_value_back_from_the_device(project, method):
+    """Tensors on the meta device hold no values, so any synchronisation raises."""
+    network, batch = network_of(
+        project, method, dataclasses.replace(CPU, device=torch.device("meta"))
+    )
+    step = Step(network, 0.01, 0)
+    step.optimizer = torch.optim.Adam(network.parameters())  # the fused one has no meta kernel
+    assert step([batch], 1, len(batch[1])).is_meta
+
+
+def test_the_same_params_give_the_same_bytes_and_another_seed_does_not(project, tmp_path):
+    twin, other = project.copy(tmp_path / "twin"), project.copy(tmp_path / "other").set({"seed": 1})
+    for each in (project, twin, other):
+        each.fit("dpjl")
+    for file in (
+        "metrics/dpjl.json",
+        "data/models/dpjl/weights.safetensors",
+        "data/models/dpjl/model.json",
+    ):
+        assert (project / file).read_bytes() == (twin / file).read_bytes()
+    assert not same(project.weights("dpjl"), other.weights("dpjl"))
+
+
+def test_test_images_change_neither_weights_nor_choices(toy_params, own_photos, tmp_path):
+    params = {
+        **toy_params,
+        "backbone": toy.write_towers(tmp_path),
+        "datasets.custom.source": str(own_photos),
+    }
+    before = Project(tmp_path / "before").set(params).stages(*FEATURES).fit("cofad", "dpjl")
+    rng, table = np.random.default_rng(5), pd.read_csv(own_photos / "labels.csv")
+    for image in table.image[table.split == "test"]:
+        toy.draw("red", "bar", rng).save(own_photos / image)
+    table.drop(table.index[table.split == "test"][:3]).to_csv(
+        own_photos / "labels.csv", index=False
+    )
+    after = Project(tmp_path / "after").set(params).stages(*FEATURES).fit("cofad", "dpjl")
+    for method in ("cofad", "dpjl"):
+        assert same(before.weights(method), after.weights(method))
+        old, new = (p.json(f"data/models/{method}/model.json") for p in (before, after))
+        assert (old["threshold"], old["bias"]) == (new["threshold"], new["bias"])
+        assert before.metrics(method)["val"] == after.metrics(method)["val"]
+        assert before.metrics(method)["test"] != after.metrics(method)["test"]
+
+
+def test_the_best_epoch_is_kept(project):
+    project.set({"cofad.train.epochs": 12, "cofad.train.lr": 0.05, "cofad.scoring": "log"}).fit(
+        "cofad"
+    )
+    aucs = [
+        entry["val_auc"] for entry in project.json("data/results/cofad/results.json")["training"]
+    ]
+    assert max(aucs) > aucs[-1]
+    assert project.metrics("cofad")["val"]["closed"]["auc"] == round(max(aucs), 2)
+
+
+def test_the_filter_can_be_turned_off(project):
+    filtered = project.fit("cofad").metrics("cofad")["val"]["open"]["auc"]
+    assert project.json("data/models/cofad/model.json")["threshold"] is not None
+    project.set({"evaluation.filter": False}).fit("cofad")
+    assert project.json("data/models/cofad/model.json")["threshold"] is None
+    assert project.metrics("cofad")["val"]["open"]["auc"] < filtered
+
+
+def test_a_loss_that_is_not_finite_stops_the_run(project):
+    with pytest.raises(CzslError, match=r"not finite in epoch 1\. Lower cofad\.train\.lr"):
+        project.set({"cofad.attribute_weight": 1e300}).fit("cofad")
+    assert not (project / "data/checkpoints").exists()
+
+
+@given(st.integers(6, 90), st.integers(6, 40), st.integers(2, 40), st.integers(1, 3))
+def test_an_epoch_has_each_image_once_and_no_batch_of_one(count, batch, micro, world):
+    train = {"batch_size": batch, "micro_batch": micro}
+    plans = [
+        loop.plan(torch.arange(count), train, dataclasses.replace(CPU, rank=r, world=world))
+        for r in range(world)
+    ]
+    parts = [part for plan in plans for _, own in plan for part in own]
+    assert sorted(torch.cat(parts).tolist()) == list(range(count))
+    assert all(2 <= len(part) <= max(micro, 3) for part in parts)
+    assert len({tuple(size for size, _ in plan) for plan in plans}) == 1
