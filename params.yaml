@@ -56,8 +56,27 @@ dpjl:  # dual-modal prototype joint learning
     batch_size: auto  # images a step, over all processes; auto: as for lr
     micro_batch: auto  # images in memory at once, in each process; auto: the whole batch
 
+coop:  # a yardstick: a learned prefix alone, whatever `tuning` is
+  train:  # Adam
+    epochs: 20  # the one with the best validation AUC is kept
+    lr: auto  # learning rate; auto: the backbone's, else the data set's
+    halve_every: 3  # epochs between halvings of the learning rate
+    weight_decay: 0.00001  # L2 penalty
+    batch_size: auto  # images a step, over all processes; auto: as for lr
+    micro_batch: auto  # images in memory at once, in each process; auto: the whole batch
+
+csp:  # a yardstick: learned primitive tokens alone, whatever `tuning` is
+  train:  # Adam
+    epochs: 20  # the one with the best validation AUC is kept
+    lr: auto  # learning rate; auto: the backbone's, else the data set's
+    halve_every: 3  # epochs between halvings of the learning rate
+    weight_decay: 0.00001  # L2 penalty
+    batch_size: auto  # images a step, over all processes; auto: as for lr
+    micro_batch: auto  # images in memory at once, in each process; auto: the whole batch
+
 evaluation:  # for every method
   filter: true  # drop infeasible pairs from the open world, at a threshold chosen on validation
+  filter_may_drop: 0.0  # share of val's unseen pairs that a threshold may remove; 1: no bound, as in the field
   top_k: 5  # predictions kept for each test image
   adapt: false  # also score with a pair prior estimated on the unlabelled images (transductive)
 

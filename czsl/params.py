@@ -16,6 +16,7 @@ from czsl.schema import (
     Number,
     Positive,
     Seed,
+    Share,
     read_yaml,
     validate,
 )
@@ -42,6 +43,7 @@ class Adapters(Block):
 
 class Evaluation(Block):
     filter: StrictBool = True
+    filter_may_drop: Share = 0.0
     top_k: Count = 5
     adapt: StrictBool = False
 

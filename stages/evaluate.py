@@ -26,14 +26,14 @@ def main(method: str) -> None:
     features = artifacts.read_arrays(cache, "val", "test", framework="pt")
     graph = artifacts.read_arrays(paths.FEASIBILITY, framework="pt")
     feasibility = graph["feasibility"].numpy()
-    thresholds = (
-        candidates.even_thresholds(vocabulary, feasibility) if scoring.evaluation.filter else []
-    )
+    options, thresholds = scoring.evaluation, []
+    if options.filter:
+        thresholds = candidates.even_thresholds(vocabulary, feasibility, options.filter_may_drop)
     everything = candidates.open_world(vocabulary, feasibility, thresholds)
     labels = {split: manifest.splits[split].labels for split in features}
     with runtime.memory_advice("Set compute.device to cpu, or use fewer attributes and objects."):
         scores = network.world_scores(everything, features)
-        worlds = protocol.evaluate(scores, everything, labels, scoring.evaluation.top_k)
+        worlds = protocol.evaluate(scores, everything, labels, options.top_k)
 
     description = Description(
         dataset=manifest.dataset,
@@ -58,7 +58,7 @@ def main(method: str) -> None:
     )
     record = {
         **description.model_dump(exclude={"vocabulary"}),
-        "evaluation": scoring.evaluation.model_dump(),
+        "evaluation": options.model_dump(),
         "counts": manifest.counts(),
         "metrics": results.by_split(worlds, "metrics"),
         "curves": results.by_split(worlds, "curve"),

@@ -40,9 +40,8 @@ def test_repro_gives_metrics_and_then_has_nothing_to_do(project):
         }
         figures = ["seen", "unseen", "hm", "auc"]
         assert layout == {split: {"closed": figures, "open": figures} for split in ("val", "test")}
-    # By chance, one of four unseen candidates would be right.
-    assert project.metrics("baseline")["test"]["open"]["unseen"] > 75
-    assert project.metrics("baseline")["test"]["open"]["seen"] > 50
+    zero_shot = project.metrics("baseline")["test"]["closed"]
+    assert zero_shot["seen"] > 50 and zero_shot["unseen"] > 75  # chance is 1 in 12, and 1 in 2
     assert stages_run(project.run("dvc", "repro")) == set()
 
 

@@ -128,3 +128,13 @@ def test_scores_are_left_as_they_were():
     scores = torch.eye(2, requires_grad=True)
     czsl.Evaluator([[0, 0], [0, 1]], [True, False]).update(scores, [0, 1])
     assert torch.equal(scores, torch.eye(2))
+
+
+@pytest.mark.parametrize(("may_drop", "highest"), [(0, 0.5), (0.5, 0.6), (1, 0.9)])
+def test_thresholds_stop_where_too_many_val_pairs_would_go(may_drop, highest):
+    pairs = {"train": np.array([(0, 0)]), "val": np.array([(0, 0), (1, 0), (1, 1), (1, 2)])}
+    feasibility = np.array([[1, 0.1, 0.95], [0.5, 0.6, 0.9]])
+    found = candidates.even_thresholds(
+        Vocabulary(["a", "b"], list("xyz"), pairs), feasibility, may_drop
+    )
+    assert found == pytest.approx([0.1 + (highest - 0.1) * i / 49 for i in range(1, 50)])

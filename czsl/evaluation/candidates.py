@@ -101,7 +101,14 @@ def open_world(
     return Candidates(vocabulary, pairs, starts.tolist(), [None, *thresholds])
 
 
-def even_thresholds(vocabulary: Vocabulary, feasibility: np.ndarray) -> list[float]:
-    """Evenly spaced between the least and the most feasible unseen pair."""
-    values = feasibility[~vocabulary.grid("train")]
-    return np.linspace(float(values.min()), float(values.max()), THRESHOLDS + 2)[1:-1].tolist()
+def even_thresholds(
+    vocabulary: Vocabulary, feasibility: np.ndarray, may_drop: float
+) -> list[float]:
+    """From the least feasible pair up to where the share `may_drop` of val's unseen pairs would go.
+
+    Without that bound, a val split of a few dozen unseen pairs picks a threshold that suits
+    those pairs by luck and removes true pairs from any other split.
+    """
+    lowest = feasibility[tuple(vocabulary.unseen().T)].min()
+    highest = np.quantile(feasibility[tuple(vocabulary.unseen("val").T)], may_drop, method="lower")
+    return np.linspace(float(lowest), float(highest), THRESHOLDS + 1)[1:].tolist()
