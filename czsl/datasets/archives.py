@@ -100,7 +100,10 @@ def _fault(path: Path) -> str | None:
         return "not a zip or tar.gz archive"
     try:
         if start.startswith(b"PK"):
-            zipfile.ZipFile(path).close()
+            with zipfile.ZipFile(path) as zipped:
+                # In a cut-off file, the index found can be that of a zip inside it, such as a .t7.
+                if min((info.header_offset for info in zipped.infolist()), default=0) > 0:
+                    raise zipfile.BadZipFile
         else:
             with tarfile.open(path) as tar:
                 tar.getmembers()

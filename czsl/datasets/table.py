@@ -38,6 +38,8 @@ COLUMNS = {
 }
 REQUIRED = ("image", "attribute", "object")
 HEADER_WITHIN = 50  # rows
+# A later line of a cell names an image: a note may have several lines, but this was a row.
+SWALLOWED_ROW = re.compile(rf"[\r\n].*({'|'.join(map(re.escape, images.SUFFIXES))})\b", re.I)
 INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u2060\u200e\u200f\u00ad\x1a"))
 
 Lines = Iterator[tuple[int, list[str]]]  # line number, cells
@@ -130,7 +132,7 @@ def _rows(table: Path, header: list[str], lines: Lines) -> list[Row]:
             )
         elif empty := [name for name in REQUIRED if not getattr(row, name)]:
             problems.append(f"line {number}: no {' and no '.join(empty)}")
-        elif any("\n" in getattr(row, name) or "\r" in getattr(row, name) for name in REQUIRED):
+        elif re.search("[\r\n]", "".join(row)) or any(map(SWALLOWED_ROW.search, cells)):
             problems.append(f"line {number}: a line break inside a cell; is a quote left open?")
         elif row.split and row.split.lower() not in SPLIT_NAMES:
             problems.append(f"line {number}: the split is {row.split!r}; use train, val or test")

@@ -1,0 +1,263 @@
+"""The three benchmarks' downloads, against a loopback server. No test reaches a real host."""
+
+import csv
+import io
+import os
+import shutil
+import subprocess
+import sys
+import time
+import zipfile
+from pathlib import Path
+
+import pytest
+import torch
+import toy
+from mirror import Mirror, archives, picture, split_files, tarred, zipped
+from project import ROOT, Project, environment
+
+from czsl.datasets import benchmarks, field
+from czsl.datasets.manifest import Manifest
+from czsl.errors import CzslError
+from czsl.params import load
+
+
+@pytest.fixture
+def mirror():
+    with Mirror() as server:
+        yield server
+        server.released.set()
+        server.shutdown()
+
+
+def entry(attr, obj, split, name, original=None):
+    row = {"image": f"{attr}_{obj}/{name}", "attr": attr, "obj": obj, "set": split}
+    return {**row, "_image": original or f"Shoes/Flat/L.A.M.B/{name}"}
+
+
+def toy_rows(dataset):
+    places = [
+        (p, s)
+        for p in toy.PAIRS
+        for s in ([toy.UNSEEN[p]] if p in toy.UNSEEN else ["train", "val", "test"])
+    ]
+    places += [(toy.PAIRS[1], "NA"), (("NA", "ball"), "train")]
+    rows = [entry(*pair, split, f"{i}_a%2C+b.jpg") for i, (pair, split) in enumerate(places)]
+    return [
+        {k: v for k, v in row.items() if k != "_image" or dataset == "ut-zappos"} for row in rows
+    ]
+
+
+TOY_COUNTS = {
+    "attributes": 4,
+    "objects": 4,
+    "train_pairs": 12,
+    "val_pairs": [12, 2],
+    "test_pairs": [12, 2],
+    "images": [12, 14, 14],
+}
+
+
+def counts_of(rows):
+    train, val, test = (
+        [(r["attr"], r["obj"]) for r in rows if r["set"] == s] for s in ("train", "val", "test")
+    )
+    return {
+        "attributes": len({a for a, _ in train + val + test}),
+        "objects": len({o for _, o in train + val + test}),
+        "train_pairs": len(set(train)),
+        "val_pairs": [len(set(val) & set(train)), len(set(val) - set(train))],
+        "test_pairs": [len(set(test) & set(train)), len(set(test) - set(train))],
+        "images": [len(train), len(val), len(test)],
+    }
+
+
+def project_for(dataset, mirror, folder, rows=None, counts=TOY_COUNTS):
+    mirror.files |= archives(dataset, rows or toy_rows(dataset))
+    urls = {key: [mirror.url(key)] for key in benchmarks.SOURCES[dataset].archives}
+    changes = {"dataset": dataset, f"datasets.{dataset}.source.urls": urls}
+    return Project(folder).set(changes | ({f"datasets.{dataset}.split": counts} if counts else {}))
+
+
+def enlarge(mirror):
+    """To several of the downloader's chunks."""
+    file = io.BytesIO(mirror.files["images"])
+    with zipfile.ZipFile(file, "a") as archive:
+        archive.writestr("padding", bytes(30 * 2**20))
+    mirror.files["images"] = file.getvalue()
+
+
+def manifest(project):
+    return Manifest.read(project.stages("download", "split") / "data/split/manifest.json")
+
+
+@pytest.mark.parametrize("dataset", benchmarks.SOURCES)
+def test_downloaded_once_with_its_terms_and_split_by_set(dataset, mirror, tmp_path, capsys):
+    project = project_for(dataset, mirror, tmp_path)
+    assert manifest(project).counts()["images"] == {"train": 12, "val": 14, "test": 14}
+    manifest(project)
+    assert len(mirror.requests) == len(mirror.files)
+    assert capsys.readouterr().err.count(benchmarks.SOURCES[dataset].terms) == 1
+    assert load(project / "params.yaml").backbone_name == "clip-vit-l-14"
+
+
+def test_every_failure_is_named_and_a_copy_put_by_hand_is_used(mirror, tmp_path):
+    project = project_for("cgqa", mirror, tmp_path)
+    mirror.files |= {
+        "page": b"\n<!DOCTYPE html><p>Quota exceeded",
+        "short": mirror.files["images"][:-99],
+    }
+    project.set(
+        {
+            "datasets.cgqa.source.urls.images": [
+                mirror.url(name) for name in ("gone", "page", "short")
+            ]
+        }
+    )
+    with pytest.raises(CzslError) as failure:
+        project.stages("download")
+    copy = project / "data/store/archives/cgqa.zip"
+    for part in (
+        "gone: HTTP 404",
+        "page: what arrived is an HTML page",
+        "short: what arrived is cut off",
+        f"Put a copy at {copy}",
+    ):
+        assert part in str(failure.value)
+    copy.write_bytes(mirror.files["images"])
+    mirror.requests.clear()
+    assert len(manifest(project).vocabulary.seen) == 12 and not mirror.requests
+
+
+@pytest.mark.parametrize("faults", [[503], ["drop"], ["drop", "no ranges"]], ids=str)
+def test_the_next_url_is_tried_and_retried(faults, mirror, tmp_path):
+    project = project_for("cgqa", mirror, tmp_path)
+    project.set({"datasets.cgqa.source.urls.images": [mirror.url("gone"), mirror.url("images")]})
+    enlarge(mirror)
+    mirror.faults["images"] = list(faults)
+    project.stages("download")
+    assert (project / "data/store/archives/cgqa.zip").read_bytes() == mirror.files["images"]
+    assert len(mirror.requests) == 3
+    assert (mirror.requests[-1][1] > 0) == ("drop" in faults)
+
+
+def test_a_killed_download_resumes_and_gives_the_same_manifest(mirror, tmp_path):
+    whole, killed = (project_for("cgqa", mirror, tmp_path / name) for name in ("whole", "killed"))
+    enlarge(mirror)
+    expected = manifest(whole).fingerprint
+    mirror.faults["images"] = ["stall"]
+    command = [sys.executable, "-m", "stages.download"]
+    with subprocess.Popen(
+        command, cwd=killed.folder, env=environment(PYTHONPATH=str(ROOT))
+    ) as process:
+        while not any(part.stat().st_size for part in killed.folder.rglob("*.part")):
+            assert process.poll() is None
+            time.sleep(0.02)
+        process.kill()
+    assert not (killed / "data/source.json").exists()
+    assert manifest(killed).fingerprint == expected
+    assert mirror.requests[-1][1] > 0
+
+
+def test_an_unpacked_copy_needs_no_network_and_may_repeat_images(mirror, tmp_path):
+    first = project_for("mit-states", mirror, tmp_path / "first")
+    splits = manifest(first).splits
+    own = shutil.move(first / "data/store/mit-states", tmp_path / "own")
+    shutil.copy(own / splits["train"].images[0], own / splits["test"].images[0])
+    for folder in (own / "images").iterdir():  # as other code's scripts rename them
+        folder.rename(folder.with_name(folder.name.replace(" ", "_")))
+    mirror.requests.clear()
+    second = project_for("mit-states", mirror, tmp_path / "second")
+    found = manifest(second.set({"datasets.mit-states.source.folder": str(own)})).counts()
+    assert (found["repeated_images"], found["images"]["test"], mirror.requests) == (1, 14, [])
+
+
+def test_other_counts_and_the_older_cgqa_are_refused(mirror, tmp_path):
+    with pytest.raises(CzslError, match="attributes: 4, not 413"):
+        manifest(project_for("cgqa", mirror, tmp_path / "a", counts=None))
+    rows = [entry(f"a{i % 453}", f"o{i}", "train", f"{i}.jpg") for i in range(870)]
+    with pytest.raises(CzslError, match="older C-GQA release"):
+        manifest(project_for("cgqa", mirror, tmp_path / "b", rows, counts=None))
+
+
+@pytest.mark.parametrize("pack", [zipped, tarred])
+def test_a_member_that_leaves_its_folder_is_refused(pack, mirror, tmp_path):
+    project = project_for("cgqa", mirror, tmp_path / "project")
+    mirror.files["images"] = pack({"cgqa/images/a.jpg": picture(0), "cgqa/../../outside.txt": b""})
+    with pytest.raises(CzslError, match="leaves its folder"):
+        project.stages("download")
+    assert not list(tmp_path.rglob("outside.txt")) and not (project / "data/store/cgqa").exists()
+
+
+def test_metadata_that_would_run_code_is_refused(tmp_path):
+    class Payload:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "ran"),)
+
+    for name, content in split_files(toy_rows("cgqa")).items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_bytes(content)
+    torch.save([Payload()], tmp_path / field.METADATA)
+    with pytest.raises(CzslError, match="unsafe to load"):
+        field.read(tmp_path)
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.slow
+def test_queued_experiments_share_one_download_that_dvc_never_copies(mirror, tmp_path):
+    project = project_for("cgqa", mirror, tmp_path).with_dvc()
+    project.run("dvc", "exp", "run", "split", "--queue")
+    project.run("dvc", "exp", "run", "--run-all")
+    assert (project / "data/store/cgqa").is_dir()
+    project.run("dvc", "repro", "--force", "split")
+    assert len(mirror.requests) == 1
+    assert len([file for file in (project / ".dvc/cache/files").rglob("*") if file.is_file()]) == 4
+
+
+def test_ut_zappos_real_names(shared_data, mirror, tmp_path, capsys):
+    lists = shared_data / "ut-zappos" / field.LISTS
+    awkward = [
+        Path(*Path(line).parts[1:-1])
+        for line in (shared_data / "ut-zappos/awkward-paths.txt").read_text().splitlines()
+    ]
+    pairs = [
+        (*line.split(), s)
+        for s in ("train", "val", "test")
+        for line in (lists / f"{s}_pairs.txt").read_text().splitlines()
+    ]
+    rows = [
+        entry(*pair, f"{i}.3.jpg", f"{awkward[i % len(awkward)]}/{i}.3.jpg")
+        for i, pair in enumerate(pairs)
+    ]
+    project = project_for("ut-zappos", mirror, tmp_path, rows, counts=None)
+    official = {f"{field.LISTS}/{file.name}": file.read_bytes() for file in lists.iterdir()}
+    mirror.files["splits"] = tarred(
+        {f"ut-zap50k/{k}": v for k, v in (split_files(rows) | official).items()}
+    )
+    assert manifest(
+        project.set({"datasets.ut-zappos.split.images": [83, 30, 36]})
+    ).vocabulary.shape == (16, 12)
+    assert "differs from the known" not in capsys.readouterr().err
+
+
+@pytest.mark.slow
+def test_mit_states_real_rows(shared_data, mirror, tmp_path):
+    rows = list(
+        csv.DictReader((shared_data / "mit-states/train_test_images.csv").read_text().splitlines())
+    )
+    seen = (shared_data / "mit-states/train_pairs.txt").read_text().splitlines()[:300]
+    unseen = (shared_data / "mit-states/val_unseen_pairs.txt").read_text().splitlines()
+    rows += [entry(*(seen + unseen)[i % 600].split(), "val", f"val{i}.jpg") for i in range(10_420)]
+    found = manifest(project_for("mit-states", mirror, tmp_path, rows, counts=None)).counts()
+    assert found["images"] == {"train": 30_338, "val": 10_420, "test": 12_995}
+
+
+@pytest.mark.slow
+def test_cgqa_at_its_full_row_count(shared_data, mirror, tmp_path):
+    rows = torch.load(shared_data / "cgqa/metadata_open_vocab_cgqa.t7", weights_only=True)
+    found = manifest(project_for("cgqa", mirror, tmp_path, rows, counts_of(rows))).counts()
+    assert (found["attributes"], found["objects"], sum(found["images"].values())) == (
+        413,
+        674,
+        39_298,
+    )
