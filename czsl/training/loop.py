@@ -23,7 +23,8 @@ from czsl.training.step import Step
 # Steps in a leg. Each leg is seeded afresh, so a run can resume after any, and only at its end
 # does the host wait for the device.
 LEG = 50
-SAVE_EVERY = 2.0  # seconds at the least; and saving takes at most a twentieth of the time
+SAVE_EVERY = 2.0  # seconds between saves, at the least
+SAVE_PAUSES = 20  # and this many times what the last save took
 
 
 def fit(
@@ -81,7 +82,7 @@ def fit(
                     bar.set_postfix(val_auc=f"{progress.curve[-1]['val_auc']:.2f}", refresh=False)
                 if runtime.rank == 0 and (now := time.monotonic()) >= next_save:
                     progress.save(state, network, step.optimizer)
-                    next_save = now + max(SAVE_EVERY, 20 * (time.monotonic() - now))
+                    next_save = now + max(SAVE_EVERY, SAVE_PAUSES * (time.monotonic() - now))
     network.load_state_dict(progress.best)
     return progress.curve
 

@@ -1,0 +1,219 @@
+"""Soft prompts and adapters."""
+
+import pytest
+import torch
+import toy
+from test_backbones import CPU, close
+from test_training import network_of
+
+from czsl import runtime
+from czsl.backbones import acceleration, adapters, loading, text_features
+from czsl.backbones.causal import CausalTower, SharedPrefixTower
+from czsl.backbones.prompts import SoftPrompts
+from czsl.backbones.text import Prompts, TextTower
+from czsl.errors import CzslError
+from czsl.params import Adapters, Compute
+from czsl.training.step import Step
+from czsl.vocabulary import Vocabulary
+
+WORDS = Vocabulary(["red", "green", "blue"], ["ball", "bar"], {})
+PAIRS = torch.tensor([(2, 1), (0, 0), (2, 0), (1, 1)])
+BRANCHES = ("attributes", "objects", "pairs")
+TIMM = {"timm_model_name": "test_vit", "timm_pool": "token", "image_size": 160}
+BACKBONES = {
+    "clip": toy.write_clip,
+    "not causal": lambda f: toy.write_clip(f, text={"no_causal_mask": True, "pool_type": "last"}),
+    "other blocks": lambda f: toy.write_clip(f, text={"qk_norm": True}, vision={"qk_norm": True}),
+    "timm": lambda f: toy.write_clip(f, vision=TIMM),
+    "dinov2": toy.write_towers,
+    "vit": lambda f: toy.write_towers(f, "vit"),
+}
+
+
+@pytest.fixture(params=BACKBONES)
+def backbone(request, tmp_path):
+    return loading.load(BACKBONES[request.param](tmp_path))
+
+
+def test_untrained_prompts_give_the_backbones_own_features(backbone):
+    found = SoftPrompts(backbone.text, WORDS, CPU, BRANCHES, dropout=0.3).eval()(PAIRS)
+    sentences = [
+        "red",
+        "green",
+        "blue",
+        "ball",
+        "bar",
+        "blue bar",
+        "red ball",
+        "blue ball",
+        "green bar",
+    ]
+    expected = backbone.text.encode([f"a photo of {sentence}" for sentence in sentences])
+    close(torch.cat(list(found.values())), expected / expected.norm(dim=1, keepdim=True))
+
+
+def test_a_token_starts_as_the_mean_of_its_pieces_and_coop_keeps_them_all(tiny_clip):
+    tower, names = (
+        loading.load(tiny_clip).text,
+        Vocabulary(["red", "Blue.Green", "a b c"], ["ball", "x y"], {}),
+    )
+    tokens = SoftPrompts(tower, names, CPU, BRANCHES, 0).tokens
+    close(tokens[1], (tower.pieces("blue") + tower.pieces("green"))[0] / 2)
+    coop = SoftPrompts(tower, names, CPU, ("pairs",), 0, learn_tokens=False)
+    close(coop(PAIRS)["pairs"], text_features.pairs(tower, names, PAIRS, CPU))
+
+
+@pytest.mark.parametrize("lengths", [(3, 1, 1), (3, 0, 1), (1, 3, 2)])
+def test_the_causal_short_cuts_are_exact_forward_and_backward(tiny_clip, lengths):
+    tower, middle_of = loading.load(tiny_clip).text.double(), torch.tensor([2, 0, 0, 1, 2])
+    assert type(tower) is SharedPrefixTower
+    shapes = [(lengths[0], 32), (3, lengths[1], 32), (5, lengths[2], 32)]
+    prefix, middles, endings = parts = [
+        torch.randn(shape).double().requires_grad_() for shape in shapes
+    ]
+    full = TextTower(tower.model, tower.embedding, tower.tokenize, tower.model.encode_text)
+    prompts, outcomes = Prompts(prefix, middles, middle_of, endings), []
+    for features in (
+        full.encode_prompts(prompts),
+        CausalTower.encode_prompts(tower, prompts),
+        tower.encode_prompts(prompts),
+    ):
+        outcomes.append([features, *torch.autograd.grad(features.sin().sum(), parts)])
+    torch.testing.assert_close(outcomes[1], outcomes[0])
+    torch.testing.assert_close(outcomes[2], outcomes[0])
+
+
+def test_chunks_change_nothing():
+    features = torch.randn(2500, 4)
+    with torch.no_grad():
+        close(
+            text_features.in_chunks(features.__getitem__, 2500, CPU),
+            features / features.norm(dim=1, keepdim=True),
+        )
+
+
+def some_pixels(tower):
+    return torch.randint(256, (2, 3, tower.size, tower.size), dtype=torch.uint8)
+
+
+@pytest.mark.parametrize("blocks", ["all", 1])
+def test_adapters_start_at_the_frozen_features_with_no_gradient_work_below(backbone, blocks):
+    tower, recorded = backbone.image, []
+    pixels = some_pixels(tower)
+    frozen = tower(pixels)
+    adapters.insert(tower, Adapters(blocks=blocks), "toy")
+    for block in tower.blocks:
+        block.register_forward_hook(lambda _b, _i, output: recorded.append(output.requires_grad))
+    close(tower(pixels), frozen)
+    assert recorded == [blocks == "all"] * (len(recorded) - 1) + [True]
+
+
+def test_a_bottleneck_is_in_parallel_and_reads_before_the_norm(tiny_clip):
+    tower = loading.load(tiny_clip).image
+    block, x = tower.blocks[-1], torch.randn(2, 5, 32)
+    [(first, second)] = adapters.insert(tower, Adapters(blocks=1), "toy").eval()
+    for bottleneck in (first, second):
+        torch.nn.init.normal_(bottleneck.up.weight)
+    y = x + block.attention(block.ln_1(x)) + 0.1 * first.up(first.down(x).relu())
+    close(
+        tower.blocks[-1](x), y + block.mlp(block.ln_2(y)) + 0.1 * second.up(second.down(y).relu())
+    )
+
+
+def test_towers_that_cannot_take_adapters_are_refused_by_name(tiny_clip, tmp_path):
+    resnet = loading.load(toy.write_towers(tmp_path, "resnet"))
+    with pytest.raises(CzslError, match=r"my-resnet \(ResNetStage\) cannot take adapters"):
+        adapters.insert(resnet.image, Adapters(), "my-resnet")
+    with pytest.raises(CzslError, match=r"adapters\.blocks is 9, but toy has 4"):
+        adapters.insert(loading.load(tiny_clip).image, Adapters(blocks=9), "toy")
+
+
+def gradients(project, method, micro_batches=1, **compute):
+    network, (inputs, labels) = network_of(
+        project, method, runtime.local(Compute(device="cpu", **compute))
+    )
+    for bottlenecks in network.adapters:
+        for bottleneck in bottlenecks:
+            torch.nn.init.normal_(bottleneck.up.weight, std=0.1)
+    network.accelerate(1)
+    parts = zip(inputs.tensor_split(micro_batches), labels.tensor_split(micro_batches), strict=True)
+    Step(network, 0.01, 0)(parts, micro_batches, len(labels))
+    return torch.cat([parameter.grad.flatten() for parameter in network.parameters()])
+
+
+NO_CHANCE = {
+    "tuning": "adapters",
+    "prompts.dropout": 0,
+    "adapters.dropout": 0,
+    "dpjl.visual_decomposition": "attention",
+}
+
+
+def test_checkpointing_changes_nothing_even_with_dropout(project):
+    project.set({"tuning": "adapters"})
+    close(gradients(project, "dpjl", checkpointing=True), gradients(project, "dpjl"))
+
+
+def test_micro_batches_add_up_to_the_batch(project):
+    close(gradients(project.set(NO_CHANCE), "dpjl", micro_batches=5), gradients(project, "dpjl"))
+
+
+def test_bfloat16_is_close_to_float32(project):
+    half, full = (
+        gradients(project.set(NO_CHANCE), "dpjl", precision=p) for p in ("bfloat16", "float32")
+    )
+    assert torch.cosine_similarity(half, full, dim=0) > 0.99 and not torch.equal(half, full)
+
+
+def test_casting_weights_once_equals_autocast(backbone):
+    run, pixels = (
+        runtime.local(Compute(device="cpu", precision="bfloat16")),
+        some_pixels(backbone.image),
+    )
+    with run.autocast():
+        expected = backbone.image(pixels)
+        acceleration.place(backbone.image, run)
+        torch.testing.assert_close(backbone.image(pixels), expected)
+
+
+@pytest.mark.slow
+def test_compiled_blocks_equal_eager_ones(project):
+    project.set({**NO_CHANCE, "adapters.blocks": 2})
+    torch._dynamo.utils.counters.clear()
+    compiled = gradients(project, "dpjl", compile="always", checkpointing=True)
+    assert torch._dynamo.utils.counters["stats"]["unique_graphs"] > 0
+    torch.testing.assert_close(compiled, gradients(project, "dpjl"), atol=1e-4, rtol=1e-3)
+
+
+def test_running_out_of_memory_names_the_parameter(project, monkeypatch):
+    monkeypatch.setattr(
+        adapters.Bottleneck, "forward", lambda *_: torch.empty(2**60, dtype=torch.uint8)
+    )
+    with pytest.raises(CzslError, match=r"Out of memory\. Lower cofad\.train\.micro_batch"):
+        project.set({"tuning": "adapters"}).fit("cofad")
+
+
+@pytest.mark.parametrize(
+    ("method", "mode", "learned"),
+    [("coop", "prefix", "text.prefixes.pairs"), ("csp", "tokens", "text.tokens")],
+)
+def test_a_yardstick_learns_one_thing_whatever_the_tuning(project, method, mode, learned):
+    project.set({"tuning": "adapters"}).fit(method)
+    result = project.json(f"data/results/{method}/results.json")
+    assert (result["settings"]["tuning"], list(project.weights(method))) == (mode, [learned])
+    start, _ = network_of(project, method)
+    assert not torch.equal(start.state_dict()[learned], project.weights(method)[learned])
+
+
+def test_the_model_holds_only_what_was_trained_and_pairs_are_encoded_once(project, monkeypatch):
+    project.set({"tuning": "adapters", "adapters.blocks": 1}).stages("settings dpjl", "train dpjl")
+    names = [name for name in project.weights("dpjl") if not name.startswith("method.")]
+    assert len(names) == 1 + 3 + 8  # tokens, three prefixes, and two bottlenecks' two layers
+    counts, encode = [], SharedPrefixTower.encode_prompts
+    monkeypatch.setattr(
+        SharedPrefixTower,
+        "encode_prompts",
+        lambda self, p: counts.append(len(p.endings)) or encode(self, p),
+    )
+    project.stages("evaluate dpjl")
+    assert counts == [4, 4, 16]
