@@ -1,0 +1,34 @@
+"""`czsl.load`, and the model that it returns."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from PIL import Image
+
+from czsl.prediction.predictor import Named, Picture, Prediction, Predictor
+from czsl.prediction.saved import Saved
+
+
+class Model:
+    def __init__(self, predictor: Predictor) -> None:
+        self._predictor = predictor
+
+    def predict(
+        self,
+        images: Picture | Iterable[Picture],
+        top_k: int = 5,
+        pairs: Iterable[Named] | None = None,
+    ) -> list[list[Prediction]]:
+        """For each path or PIL image, its best `top_k` compositions.
+
+        The candidates are all pairs that pass the open-world filter. With `pairs`, they are
+        those pairs alone, as in a closed world.
+        """
+        images = [images] if isinstance(images, str | os.PathLike | Image.Image) else images
+        return [found for _, found in self._predictor.predict(images, top_k, pairs, None)]
+
+
+def load(model_dir: str | os.PathLike[str]) -> Model:
+    """Open a folder such as data/models/cofad, and the backbone that it names."""
+    return Model(Predictor(Saved.read(Path(model_dir))))

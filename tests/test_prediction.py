@@ -1,0 +1,125 @@
+import json
+import shutil
+
+import pandas as pd
+import pytest
+import torch
+import toy
+from PIL import Image
+from project import ROOT, Project, run
+
+import czsl
+from czsl.errors import CzslError
+
+FORMAT_1 = ROOT / "tests/fixtures/format-1"
+
+
+@pytest.fixture(scope="module")
+def model_dir(prepared, once):
+    def build(folder):
+        prepared.copy(folder).set({"cofad.scoring": "log", "cofad.train.epochs": 12}).fit("cofad")
+
+    return once("cofad", build) / "data/models/cofad"
+
+
+@pytest.mark.parametrize(
+    ("method", "tuning"),
+    [("baseline", "heads"), ("coop", "heads"), ("csp", "heads")]
+    + [
+        (method, tuning)
+        for method in ("cofad", "dpjl")
+        for tuning in ("heads", "prompts", "adapters")
+    ],
+)
+def test_a_copied_model_agrees_with_the_evaluation(project, photos, method, tuning, tmp_path):
+    project.set({"tuning": tuning}).fit(method)
+    table = pd.read_csv(project / f"data/results/{method}/predictions.csv")
+    shutil.copytree(project / f"data/models/{method}", tmp_path / "elsewhere")
+    shutil.rmtree(project.folder)
+    model = czsl.load(tmp_path / "elsewhere")
+    closed = [pair for pair in toy.PAIRS if toy.UNSEEN.get(pair) != "val"]
+    for world, pairs in (("open", None), ("closed", closed)):
+        expected = table[table.world == world]
+        found = model.predict([photos / image for image in expected.image.unique()], pairs=pairs)
+        assert [p.score for best in found for p in best] == pytest.approx(
+            list(expected.score), abs=1e-3
+        )
+        first = expected[expected["rank"] == 1]
+        assert [best[0][:2] for best in found] == list(
+            zip(first.predicted_attribute, first.predicted_object, strict=True)
+        )
+
+
+def test_paths_pictures_and_given_pairs(model_dir, photos):
+    state, model = torch.get_rng_state(), czsl.load(str(model_dir))
+    path = photos / "images/020.png"
+    with Image.open(path) as picture:
+        assert model.predict(picture.convert("RGBA"), 2) == model.predict([str(path)], top_k=2)
+    [found] = model.predict(path, pairs=["Red_Ball", ("green", "bar")])
+    assert sorted((p.attribute, p.object, p.seen) for p in found) == [
+        ("green", "bar", False),
+        ("red", "ball", False),
+    ]
+    assert model.predict([]) == []
+    with pytest.raises(CzslError, match="for example: red ball"):
+        model.predict(path, pairs=["red bal"])
+    with pytest.raises(CzslError, match="no such file"):
+        model.predict(["missing.png"])
+    assert torch.equal(state, torch.get_rng_state())
+
+
+def test_predict_reports_a_bad_file_and_keeps_the_rest(model_dir, own_photos):
+    (own_photos / "images/007.png").write_text("broken")
+    output = run("czsl", "predict", model_dir, own_photos, "--json", "--top-k", "1", ok=False)
+    found, end = json.JSONDecoder().raw_decode(output)
+    assert len(found) == 255 and list(found[0]["predictions"][0]) == [
+        "attribute",
+        "object",
+        "score",
+        "seen",
+    ]
+    assert "007.png: not an image" in output[end:]
+
+
+def test_search_finds_the_composition(model_dir, photos):
+    found = json.loads(
+        run("czsl", "search", model_dir, "green pole", photos, "--json", "--top-k", "40")
+    )
+    predicted = czsl.load(model_dir).predict([hit["image"] for hit in found], 1)
+    assert [best[0][:2] == ("green", "pole") for best in predicted] == [
+        hit["score"] > 0 for hit in found
+    ]
+    truth = pd.read_csv(photos / "labels.csv").query("attribute == 'green' and object == 'pole'")
+    hits = {hit["image"] for hit in found[:16]} & {str(photos / image) for image in truth.image}
+    assert len(hits) >= 8  # of its 16 photos among 256; chance finds one
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ('"format_version": 1', '"format_version": 2', r"format version 2.*Upgrade czsl"),
+        ('"weights": "', '"weights": "0', r"weights of .* have changed"),
+        ('"bias"', "", "is damaged"),
+    ],
+)
+def test_a_model_that_cannot_be_trusted_is_refused(model_dir, old, new, message, tmp_path):
+    path = shutil.copytree(model_dir, tmp_path / "model") / "model.json"
+    path.write_text(path.read_text().replace(old, new))
+    with pytest.raises(CzslError, match=message):
+        czsl.load(path.parent)
+
+
+@pytest.mark.parametrize("name", sorted(folder.name for folder in FORMAT_1.glob("models/*")))
+def test_format_1_models_still_load_and_predict_the_same(name, tmp_path, monkeypatch):
+    """Never make these fixtures again: they stand for what users have stored."""
+    monkeypatch.chdir(tmp_path)
+    toy.write_towers(tmp_path / "towers")
+    [found] = czsl.load(FORMAT_1 / "models" / name).predict(FORMAT_1 / "photo.png", top_k=3)
+    expected = json.loads((FORMAT_1 / "predictions.json").read_text())[name]
+    assert [list(p) for p in found] == [pytest.approx(p, abs=0.02) for p in expected]
+
+
+def test_format_1_params_manifest_and_features_still_train(tmp_path):
+    project = Project(shutil.copytree(FORMAT_1 / "project", tmp_path / "project"))
+    project.stages("align", "graph", "clusters").fit("baseline", "cofad")
+    assert project.metrics("baseline") == json.loads((FORMAT_1 / "baseline.json").read_text())
