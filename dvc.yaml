@@ -321,22 +321,31 @@ stages:
     cmd: python -m stages.report
     params:
     - methods
+    - report
     deps:
     - data/results
     - data/split/vocabulary.json
     - data/inputs/cofad/clusters.safetensors
+    - data/split/thumbnails.json
     - stages/report.py
     - czsl/report/__init__.py
+    - czsl/report/examples.py
     - czsl/report/figures.py
+    - czsl/report/page.html.j2
+    - czsl/report/page.py
     - czsl/report/plots.py
+    - czsl/report/published.csv
     - czsl/__init__.py
     - czsl/artifacts.py
     - czsl/errors.py
+    - czsl/experiments.py
     - czsl/params.py
     - czsl/paths.py
     - czsl/schema.py
     - czsl/spreadsheets.py
     - czsl/vocabulary.py
+    outs:
+    - data/report
     plots:
     - plots/closed.csv:
         cache: false

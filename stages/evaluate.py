@@ -50,7 +50,12 @@ def main(method: str) -> None:
 
     folder, training = paths.RESULTS / method, artifacts.read_json(checkpoint / "training.json")
     results.write_predictions(
-        folder, worlds, vocabulary, manifest.splits["test"].images, labels["test"]
+        folder,
+        worlds,
+        vocabulary,
+        manifest.splits["test"].images,
+        labels["test"],
+        manifest.fingerprint,
     )
     artifacts.write_json(
         folder / "cost.json",

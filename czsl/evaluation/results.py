@@ -42,12 +42,15 @@ def write_predictions(
     vocabulary: Vocabulary,
     images: list[str],
     labels: np.ndarray,
+    fingerprint: str,
 ) -> None:
     """The test images' top-k predictions, and the accuracy on each pair."""
     truth = vocabulary.index(labels)
     ranks = {name: world.top_pairs.tolist() for name, world in worlds.items()}
     write_json(
-        folder / "predictions.json", {"images": images, "labels": truth.tolist(), **ranks}, None
+        folder / "predictions.json",
+        {"dataset_fingerprint": fingerprint, "images": images, "labels": truth.tolist(), **ranks},
+        None,
     )
 
     def named(index: np.ndarray, prefix: str = "") -> dict[str, np.ndarray]:
