@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -16,6 +16,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
+ModelDir = Annotated[Path, typer.Argument(help="A model folder, such as data/models/cofad.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
@@ -65,6 +66,95 @@ def export(folder: Annotated[Path, typer.Argument(help="A new or empty folder.")
     from czsl.datasets.manifest import Manifest
 
     field.export(Manifest.read(paths.MANIFEST), Location.read(paths.SOURCE).folder(), folder)
+
+
+@app.command()
+def predict(
+    model_dir: ModelDir,
+    images: Annotated[list[Path], typer.Argument(help="Image files, or folders of them.")],
+    top_k: Annotated[int, typer.Option(min=1, help="Compositions for each image.")] = 5,
+    pair: Annotated[
+        list[str] | None,
+        typer.Option(help='A candidate, such as "red shoe". Repeat it. Default: all.'),
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Print each image's most likely compositions."""
+    from czsl.prediction import commands
+
+    commands.predict(model_dir, images, top_k, pair or None, as_json)
+
+
+@app.command()
+def search(
+    model_dir: ModelDir,
+    composition: Annotated[str, typer.Argument(help='An attribute and an object: "red shoes".')],
+    folder: Annotated[Path, typer.Argument(help="Searched with its sub-folders.")],
+    top_k: Annotated[int, typer.Option(min=1, help="Images to list.")] = 10,
+    as_json: Json = False,
+) -> None:
+    """List the images that best show a composition. A score above 0 means it is their top one."""
+    from czsl.prediction import commands
+
+    commands.search(model_dir, composition, folder, top_k, as_json)
+
+
+@app.command()
+def study(
+    name: Annotated[
+        str,
+        typer.Argument(
+            help="A YAML file, or one of seeds, eta, scoring, cofad-table3, dpjl-table3 "
+            "and dpjl-table4."
+        ),
+    ],
+    settings: Annotated[
+        list[str] | None,
+        typer.Option("--set-param", "-S", help="KEY=VALUE for every experiment, as in DVC."),
+    ] = None,
+) -> None:
+    """Run a set of experiments, over several seeds, in DVC's queue."""
+    from czsl.studies import running
+
+    running.run(name, settings or [])
+
+
+@app.command()
+def table(
+    name: Annotated[
+        str | None, typer.Argument(help="A study. Default: every experiment on the current commit.")
+    ] = None,
+    style: Annotated[Literal["markdown", "latex", "csv"], typer.Option("--format")] = "markdown",
+    split: Literal["val", "test"] = "test",
+    diff: Annotated[
+        tuple[int, int] | None,
+        typer.Option(
+            metavar="ROW ROW", help="Print the first row minus the second, paired by seed."
+        ),
+    ] = None,
+) -> None:
+    """Print experiments' mean ± standard deviation over seeds."""
+    from czsl import experiments
+    from czsl.report import tables
+    from czsl.studies import definition
+
+    chosen = definition.load(name) if name else None
+    rows = tables.group(experiments.results(chosen.owns if chosen else lambda _: True))
+    shown = (
+        tables.difference(rows, *diff, split)
+        if diff
+        else tables.summary(rows, split, chosen.choose if chosen else None)
+    )
+    print(tables.render(shown, style), end="")
+
+
+@app.command()
+def init(folder: Annotated[Path, typer.Argument(help="Where the project is to be.")]) -> None:
+    """Copy this pipeline into a new git and DVC project. No file is ever overwritten."""
+    from czsl import scaffold
+
+    scaffold.create(folder)
+    print(f"The project is in {folder}. Change to it and run `dvc repro`.")
 
 
 def main() -> None:

@@ -131,3 +131,24 @@ def test_results_are_shared_through_a_remote(project, tmp_path):
     clone.run("dvc", "pull")
     assert stages_run(clone.run("dvc", "repro")) == set()
     assert clone.json("data/models/dpjl/model.json") == project.json("data/models/dpjl/model.json")
+
+
+@pytest.mark.slow
+def test_a_study_its_table_and_a_comparison_in_the_report(project):
+    study = "seeds: [0, 1]\nparams: {methods: [cofad]}\n"
+    study += "variants: {full: {}, plain: {cofad: {clusters: false}}}\n"
+    (project / "mine.yaml").write_text(study)
+    before = (project / "params.yaml").read_text()
+    printed = project.run("czsl", "study", "mine.yaml", "-S", "cofad.train.epochs=2")
+    assert "clusters=false" in printed and "seeds: 2" in printed and "±" in printed
+    assert (project / "params.yaml").read_text() == before
+    assert project.run("czsl", "table", "mine.yaml") == printed
+    assert "95% low" in project.run("czsl", "table", "--diff", "1", "2", "--format", "csv")
+    names = project.run("dvc", "exp", "list", "--name-only").split()
+    assert not any(
+        "image_features" in stages_run(project.run("dvc", "queue", "logs", name)) for name in names
+    )
+    assert project.run("czsl", "study", "mine.yaml", "-S", "cofad.train.epochs=2") == printed
+    assert project.run("dvc", "exp", "list", "--name-only").split() == names
+    assert stages_run(experiment(project, f"report.compare={names[0]}")) == {"report"}
+    assert f"cofad in {names[0]} disagree" in (project / "data/report/index.html").read_text()

@@ -1,0 +1,203 @@
+"""Results over seeds, as Markdown, LaTeX or CSV."""
+
+import json
+import re
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from czsl.errors import CzslError
+from czsl.evaluation.metrics import HEADLINE
+from czsl.spreadsheets import to_csv
+from czsl.vocabulary import WORLDS
+
+FIGURES = [(world, key) for world in WORLDS for key in HEADLINE]
+TITLES = {"seen": "S", "unseen": "U", "hm": "HM", "auc": "AUC"}
+LATEX = {
+    **{sign: f"\\{sign}" for sign in "&%$#_{}"},
+    **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"},
+    **{"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "*": "{*}"},
+    **{"±": r"$\pm$", "−": "$-$"},
+}
+
+
+class Spread(NamedTuple):
+    mean: float
+    std: float | None  # None for one seed
+
+    def __str__(self) -> str:
+        return f"{self.mean:.1f}" if self.std is None else f"{self.mean:.1f} ± {self.std:.1f}"
+
+
+@dataclass(frozen=True)
+class Row:
+    """Results that differ in nothing but their seed."""
+
+    setting: dict[str, str]  # data set, backbone, tuning and method
+    params: dict[str, Any]
+    by_seed: dict[int, dict[str, Any]]
+
+    def values(
+        self, split: str, world: str, key: str, seeds: list[int] | None = None
+    ) -> np.ndarray:
+        return np.array([self.by_seed[seed][split][world][key] for seed in seeds or self.by_seed])
+
+
+def group(results: list[dict[str, Any]]) -> list[Row]:
+    """From results.json files. Of two with the same settings and seed, the later counts."""
+    rows: dict[str, Row] = {}
+    for result in results:
+        settings, backbone = dict(result["settings"]), result["backbone"]
+        seed, method = settings.pop("seed"), settings.pop("method")
+        setting = {
+            "data": f"{result['dataset']} ({result['dataset_fingerprint'][:6]})",
+            "backbone": f"{backbone['name']}, {backbone['image_size']} px",
+            "tuning": settings.pop("tuning") + (", fitted map" if backbone["fitted_map"] else ""),
+        }
+        evaluation = {k: v for k, v in result["evaluation"].items() if k not in ("top_k", "adapt")}
+        nested = {**settings.pop("params"), **result["scoring"], **settings, **evaluation}
+        params = {**pd.json_normalize(nested).to_dict("records")[0], "weights": backbone["weights"]}
+        kinds = {method: result["metrics"], f"{method} (transductive)": result.get("transductive")}
+        for name, metrics in kinds.items():
+            if metrics:
+                row = Row({**setting, "method": name}, params, {})
+                key = json.dumps(
+                    [row.setting, params, result["dataset_fingerprint"]], sort_keys=True
+                )
+                rows.setdefault(key, row).by_seed[seed] = metrics
+    return sorted(rows.values(), key=lambda row: list(row.setting.values()))
+
+
+def _variant(row: Row, rows: list[Row]) -> str:
+    """The params that tell a row from the others of its setting."""
+    peers = [other.params for other in rows if other.setting == row.setting]
+    differing = (
+        key for key, value in row.params.items() if any(peer.get(key) != value for peer in peers)
+    )
+    return " ".join(f"{key}={json.dumps(row.params[key])}" for key in differing).replace('"', "")
+
+
+def summary(rows: list[Row], split: str, choose: str | None) -> list[dict[str, Any]]:
+    """With `choose`, such as "open.hm", each setting's best row on validation is marked."""
+    table = []
+    for number, row in enumerate(rows, 1):
+        line: dict[str, Any] = {"row": number, **row.setting, "variant": _variant(row, rows)}
+        line |= {"split": split, "seeds": len(row.by_seed)}
+        for world, key in FIGURES:
+            values = row.values(split, world, key)
+            line[f"{world} {TITLES[key]}"] = Spread(
+                values.mean(), values.std(ddof=1) if len(values) > 1 else None
+            )
+        if choose:
+            world, key = choose.split(".")
+            peers = [other for other in rows if other.setting == row.setting]
+            best = max(peers, key=lambda other: other.values("val", world, key).mean())
+            line[f"val {world} {TITLES[key]}"] = round(row.values("val", world, key).mean(), 2)
+            line["chosen"] = "yes" if best is row else ""
+        table.append(line)
+    return table
+
+
+def difference(rows: list[Row], first: int, second: int, split: str) -> list[dict[str, Any]]:
+    """One row minus another over the seeds that both have, with Student's 95% interval."""
+    from scipy import stats  # slow to import
+
+    if not (1 <= first <= len(rows) and 1 <= second <= len(rows)):
+        raise CzslError(
+            f"The table has the rows 1 to {len(rows)}. Print it without --diff to see them."
+        )
+    a, b = rows[first - 1], rows[second - 1]
+    if a.setting["data"] != b.setting["data"]:
+        raise CzslError(
+            f"Rows {first} and {second} are of different data sets, so they do not pair."
+        )
+    seeds = sorted(a.by_seed.keys() & b.by_seed.keys())
+    if len(seeds) < 2:
+        raise CzslError(
+            f"An interval needs two seeds that rows {first} and {second} share. Run more."
+        )
+    shared = {key: value for key, value in a.setting.items() if b.setting[key] == value}
+    names = (
+        " ".join(
+            [*(v for k, v in row.setting.items() if k not in shared), _variant(row, rows)]
+        ).strip()
+        for row in (a, b)
+    )
+    heading = {
+        **shared,
+        "difference": " − ".join(f"({name})" for name in names),
+        "split": split,
+        "seeds": len(seeds),
+    }
+    table = []
+    for world, key in FIGURES:
+        gaps = a.values(split, world, key, seeds) - b.values(split, world, key, seeds)
+        reach = stats.t.ppf(0.975, len(seeds) - 1) * stats.sem(gaps)
+        figures = {
+            "mean": gaps.mean(),
+            "95% low": gaps.mean() - reach,
+            "95% high": gaps.mean() + reach,
+        }
+        table.append(
+            {
+                **heading,
+                "metric": f"{world} {TITLES[key]}",
+                **{k: round(float(v), 2) for k, v in figures.items()},
+            }
+        )
+    return table
+
+
+def render(table: list[dict[str, Any]], style: str) -> str:
+    if style == "csv":
+        return to_csv(pd.DataFrame(map(_spread_out, table)))
+    # What every line has in common goes into a caption.
+    constant = ("data", "backbone", "tuning", "method", "variant", "difference", "split", "seeds")
+    common = {
+        k: v for k, v in table[0].items() if k in constant and all(line[k] == v for line in table)
+    }
+    caption = "; ".join(f"{key}: {value}" for key, value in common.items() if value != "")
+    columns = [key for key in table[0] if key not in common]
+    cells = [[caption], columns, *([str(line[key]) for key in columns] for line in table)]
+    if style == "latex":
+        [caption], *lines = (
+            [cell.translate(str.maketrans(LATEX)) for cell in line] for line in cells
+        )
+        head, *body = (" & ".join(line) + r" \\" for line in lines)
+        start = [
+            r"\begin{table}",
+            rf"\caption{{{caption}}}",
+            rf"\begin{{tabular}}{{{'l' * len(columns)}}}",
+        ]
+        return "\n".join(
+            [
+                *start,
+                r"\hline",
+                head,
+                r"\hline",
+                *body,
+                r"\hline",
+                r"\end{tabular}",
+                r"\end{table}",
+                "",
+            ]
+        )
+    [caption], titles, *rest = (
+        [re.sub(r"[\\`*<>|\[\]$~&]|(?<!\w)_|_(?!\w)", r"\\\g<0>", cell) for cell in line]
+        for line in cells
+    )
+    lines = [titles, ["---"] * len(titles), *rest]
+    return f"{caption}\n\n" + "".join(f"| {' | '.join(line)} |\n" for line in lines)
+
+
+def _spread_out(line: dict[str, Any]) -> dict[str, Any]:
+    cells = {}
+    for key, value in line.items():
+        if isinstance(value, Spread):
+            cells[f"{key} mean"] = round(value.mean, 2)
+            cells[f"{key} std"] = None if value.std is None else round(value.std, 2)
+        else:
+            cells[key] = value
+    return cells

@@ -1,0 +1,96 @@
+"""A study's experiments, through DVC's own queue."""
+
+import json
+import shutil
+import subprocess
+import sys
+import tempfile
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from czsl import artifacts, experiments, params, paths
+from czsl.errors import CzslError, bullets
+from czsl.report import tables
+from czsl.studies import definition
+from czsl.training import settings
+
+
+def run(name: str, extra: list[str]) -> None:
+    """Run those of the experiments that have not been run on this code, data and params."""
+    study = definition.load(name)
+    params.load()
+    with experiments.repository() as repo:
+        planned, done = plan(study, extra), experiments.finished(repo)
+        todo = {name: planned[name] for name in planned if name not in done}
+        waiting = {entry.name for entry in repo.experiments.celery_queue.iter_queued()}
+        for experiment, overrides in todo.items():
+            if experiment not in waiting:
+                repo.experiments.run(queue=True, name=experiment, params=overrides)
+    print(f"{len(todo)} of {len(planned)} experiments to run.", file=sys.stderr)
+    if todo:
+        subprocess.run(
+            [sys.executable, "-m", "dvc", "exp", "run", "--run-all"], stdout=sys.stderr, check=False
+        )
+    with experiments.repository() as repo:
+        done = experiments.finished(repo)
+    if failed := [experiment for experiment in planned if experiment not in done]:
+        raise CzslError(
+            f"These experiments failed; `dvc queue logs NAME` says why:{bullets(failed)}"
+        )
+    rows = tables.group(experiments.results(planned.__contains__))
+    print(tables.render(tables.summary(rows, "test", study.choose), "markdown"), end="")
+
+
+def plan(study: definition.Study, extra: list[str]) -> dict[str, list[str]]:
+    """Each experiment's name and its overrides, all validated before any is queued."""
+    code = [
+        *sorted(Path("czsl").rglob("*.py")),
+        *sorted(Path("stages").glob("*.py")),
+        Path("dvc.yaml"),
+    ]
+    planned, state = {}, artifacts.fingerprint(*code)
+    for seed in study.seeds:
+        for variant, own in study.variants.items():
+            overrides = [*_overrides(study.params), *extra, *_overrides({**own, "seed": seed})]
+            resolved = _validated(overrides)
+            planned[study.experiment(variant, seed, artifacts.fingerprint(resolved, state))] = (
+                overrides
+            )
+    return planned
+
+
+def _overrides(values: dict[str, Any], prefix: str = "") -> list[str]:
+    """KEY=VALUE in the syntax of `dvc exp run -S`, from dotted or nested keys."""
+    overrides = []
+    for key, value in values.items():
+        if isinstance(value, dict):
+            overrides += _overrides(value, f"{prefix}{key}.")
+        else:
+            overrides.append(f"{prefix}{key}={json.dumps(value, ensure_ascii=False, default=str)}")
+    return overrides
+
+
+def _validated(overrides: list[str]) -> tuple[str, str]:
+    """params.yaml as the experiment will have it, and the state of the user's photos."""
+    from dvc.utils.hydra import apply_overrides
+
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(shutil.copy(paths.PARAMS, folder))
+        try:
+            apply_overrides(path, overrides)
+            general = params.load(path)
+            for method in general.methods:
+                settings.resolve(general, method, params.method_block(method, path))
+        except Exception as error:  # DVC wraps the errors of Hydra, which name the key
+            cause = str(error.__cause__ or error).replace(str(path), str(paths.PARAMS))
+            raise CzslError(f"With {' '.join(overrides)}: {cause}") from None
+        return path.read_text(encoding="utf-8"), _listing(general.datasets.custom.source)
+
+
+@cache
+def _listing(folder: str) -> str:
+    files = sorted(Path(folder).rglob("*"))
+    return artifacts.fingerprint(
+        [(str(f), f.lstat().st_size, f.lstat().st_mtime_ns) for f in files]
+    )

@@ -1,0 +1,50 @@
+"""czsl installed outside the checkout, and the project that `czsl init` makes from it."""
+
+import shutil
+import sys
+import sysconfig
+
+import pytest
+import yaml
+from project import ROOT, Project, environment, run, stages_run
+
+
+def test_init_never_overwrites(tmp_path):
+    (tmp_path / "params.yaml").write_text("mine")
+    assert "params.yaml" in run("czsl", "init", tmp_path, ok=False)
+    assert [(file.name, file.read_text()) for file in tmp_path.iterdir()] == [
+        ("params.yaml", "mine")
+    ]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("route", ["wheel", "git"])
+def test_an_installed_package_makes_a_working_project(route, toy_params, tmp_path):
+    source = Project(tmp_path / "source").with_dvc()
+    for name in ("pyproject.toml", "README.md"):
+        shutil.copy(ROOT / name, source.folder)
+    requirement = f"git+{source.commit().folder.as_uri()}"
+    if route == "wheel":
+        source.run(sys.executable, "-m", "build")
+        [requirement] = (source / "dist").glob("*.whl")
+
+    # A new environment that borrows this one's libraries, but not its czsl.
+    run(sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv")
+    python, [site] = tmp_path / "venv/bin/python", tmp_path.glob("venv/lib/*/site-packages")
+    run(sys.executable, "-m", "pip", "--python", python, "install", "--no-deps", requirement)
+    assert sorted(path.name.split("-")[0] for path in site.iterdir()) == ["czsl", "czsl"]
+    (site / "libraries.pth").write_text(sysconfig.get_path("purelib"))
+    shutil.rmtree(source.folder)
+
+    path = {"PATH": f"{python.parent}:{environment()['PATH']}"}
+    run(python.with_name("czsl"), "init", tmp_path / "my project", cwd=tmp_path, **path)
+    project = Project(tmp_path / "my project")
+    assert project.run("git", "status", "--porcelain") == ""
+    assert yaml.safe_load((project / "dvc.yaml").read_text()) == yaml.safe_load(
+        (ROOT / "dvc.yaml").read_text()
+    )
+    assert not (project / "czsl/_project").exists()
+    project.set({**toy_params, "methods": ["cofad"]}).run("dvc", "repro", **path)
+    output = project.commit().run("dvc", "exp", "run", "-S", "cofad.eta=2", **path)
+    assert "train@cofad" in stages_run(output)
+    assert "metrics/cofad.json" in project.run("dvc", "metrics", "diff", **path)

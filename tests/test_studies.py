@@ -1,0 +1,102 @@
+import csv
+import shutil
+
+import pytest
+from project import Project
+
+from czsl.errors import CzslError
+from czsl.report import tables
+from czsl.studies import definition, running
+
+
+def result(seed, auc, dataset="shapes", backbone="b", tuning="heads", **params):
+    figures = {"seen": 1, "unseen": 2, "hm": 100 - auc, "auc": auc}
+    return {
+        "dataset": "custom",
+        "dataset_fingerprint": dataset,
+        "backbone": {"name": backbone, "image_size": 32, "fitted_map": False, "weights": "w"},
+        "settings": {
+            "method": "cofad",
+            "seed": seed,
+            "tuning": tuning,
+            "params": {"eta": 4, **params},
+        },
+        "scoring": {},
+        "evaluation": {},
+        "metrics": {split: {"closed": figures, "open": figures} for split in ("val", "test")},
+    }
+
+
+def as_csv(table):
+    return list(csv.DictReader(tables.render(table, "csv").splitlines()))
+
+
+def test_only_seeds_are_averaged():
+    others = [
+        result(3, 50, dataset="x"),
+        result(4, 50, backbone="x"),
+        result(5, 50, tuning="x"),
+        result(6, 50, eta=8),
+    ]
+    rows = as_csv(
+        tables.summary(
+            tables.group([result(0, 9), result(0, 10), result(1, 12), result(2, 17), *others]),
+            "test",
+            None,
+        )
+    )
+    assert [(r["seeds"], r["closed AUC mean"], r["closed AUC std"]) for r in rows] == [
+        ("3", "13.0", "3.61")
+    ] + [("1", "50.0", "")] * 4
+    assert [row["variant"] for row in rows[:2]] == ["eta=4", "eta=8"]
+
+
+def test_the_difference_is_paired_by_seed():
+    first = [result(seed, auc) for seed, auc in [(0, 11), (1, 32), (2, 53), (3, 99)]]
+    rows = tables.group(
+        first + [result(seed, auc, eta=8) for seed, auc in [(2, 50), (1, 30), (0, 10)]]
+    )
+    auc = tables.difference(rows, 1, 2, "test")[3]
+    # Differences 1, 2, 3: mean 2, standard error 1/√3, and t(0.975, 2) = 4.303.
+    assert (auc["seeds"], auc["mean"], auc["95% low"], auc["95% high"]) == (3, 2, -0.48, 4.48)
+    with pytest.raises(CzslError, match="two seeds"):
+        tables.difference(tables.group([result(0, 1), result(0, 1, eta=8)]), 1, 2, "test")
+
+
+def test_the_choice_is_made_on_validation():
+    better_on_test = result(0, 20, eta=8)
+    better_on_test["metrics"]["test"] = result(0, 0)["metrics"]["test"]
+    table = tables.summary(tables.group([better_on_test, result(0, 10)]), "test", "open.hm")
+    assert [row["chosen"] for row in table] == ["", "yes"]
+
+
+def test_names_stay_text():
+    table = tables.summary(
+        tables.group([result(0, 1, backbone=name) for name in ("=1+1", "50%_off|$5 <b>")]),
+        "test",
+        None,
+    )
+    assert r"50\%\_off\textbar{}\$5 \textless{}b\textgreater{}" in tables.render(table, "latex")
+    assert r"50%\_off\|\$5 \<b\>" in tables.render(table, "markdown")
+    assert as_csv(table)[1]["backbone"].startswith("'=1+1")
+
+
+@pytest.mark.parametrize(
+    "path", sorted(definition.BUILT_IN.glob("*.yaml")), ids=lambda path: path.stem
+)
+def test_a_built_in_study_is_valid_and_can_be_copied(path, tmp_path, monkeypatch):
+    monkeypatch.chdir(Project(tmp_path).folder)
+    (tmp_path / "dvc.yaml").touch()
+    study = definition.load(path.stem)
+    assert definition.load(str(shutil.copy(path, tmp_path))) == study
+    assert len(running.plan(study, [])) == len(study.seeds) * len(study.variants)
+
+
+@pytest.mark.parametrize(
+    ("setting", "message"), [("cofad.etta=2", "etta"), ("cofad.fuzziness=1", "greater than 1")]
+)
+def test_a_bad_setting_stops_a_study_before_it_is_queued(setting, message, tmp_path, monkeypatch):
+    monkeypatch.chdir(Project(tmp_path).folder)
+    (tmp_path / "dvc.yaml").touch()
+    with pytest.raises(CzslError, match=message):
+        running.plan(definition.load("eta"), [setting])
