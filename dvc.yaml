@@ -286,6 +286,7 @@ stages:
       - czsl/datasets/__init__.py
       - czsl/datasets/manifest.py
       - czsl/evaluation/__init__.py
+      - czsl/evaluation/adaptation.py
       - czsl/evaluation/candidates.py
       - czsl/evaluation/maxima.py
       - czsl/evaluation/metrics.py

@@ -2,7 +2,7 @@ format_version: 1  # of this file
 dataset: shapes  # shapes | ut-zappos | mit-states | cgqa | custom
 backbone: auto  # auto (the data set's) | clip-vit-l-14 | clip-vit-b-32 | dinov2-minilm | see docs/backbones.md
 tuning: heads  # heads (cached features) | prompts | adapters (the papers' setting)
-methods: [baseline, cofad, dpjl]  # which files of czsl/methods to run
+methods: [baseline, cofad, dpjl, fusion]  # which files of czsl/methods to run
 seed: 0  # of training and clustering; the split has its own
 
 features:  # the cached image features
@@ -56,6 +56,23 @@ dpjl:  # dual-modal prototype joint learning
     batch_size: auto  # images a step, over all processes; auto: as for lr
     micro_batch: auto  # images in memory at once, in each process; auto: the whole batch
 
+fusion:  # the mean of unlike experts: for the best result rather than a reproduction
+  experts: [words, layers, gaussian]  # see docs/fusion.md
+  hidden: 512  # width of the `layers` expert
+  dropout: 0.5  # in the `words` and `layers` experts
+  noise: 0.4  # how much of another image's features the `layers` expert is shown in training
+  shrinkage: 0.5  # added to the diagonal of the `gaussian` expert's covariance
+  train:  # Adam
+    epochs: 12  # the one with the best validation AUC is kept
+    lr: 0.0005  # learning rate; auto: the backbone's, else the data set's
+    halve_every: 3  # epochs between halvings of the learning rate
+    weight_decay: 0.00001  # L2 penalty
+    batch_size: 64  # images a step, over all processes; auto: as for lr
+    micro_batch: auto  # images in memory at once, in each process; auto: the whole batch
+
+probe:  # a yardstick: two logistic regressions on the frozen features
+  c: 0.01  # inverse strength of the L2 penalty
+
 coop:  # a yardstick: a learned prefix alone, whatever `tuning` is
   train:  # Adam
     epochs: 20  # the one with the best validation AUC is kept
@@ -78,7 +95,7 @@ evaluation:  # for every method
   filter: true  # drop infeasible pairs from the open world, at a threshold chosen on validation
   filter_may_drop: 0.0  # share of val's unseen pairs that a threshold may remove; 1: no bound, as in the field
   top_k: 5  # predictions kept for each test image
-  adapt: false  # also score with a pair prior estimated on the unlabelled images (transductive)
+  adapt: false  # also report the open world with a pair prior estimated on unlabelled images (transductive)
 
 report:  # data/report/index.html
   compare: null  # name of a second experiment, whose predictions the gallery sets against these
@@ -95,7 +112,7 @@ compute:  # how the work is run
   cuda_graphs: false  # replay steps on cached features as one CUDA graph; not yet run on a GPU
 
 backbones:  # values tuned on one backbone, which take the place of the data set's
-  dinov2-minilm:  # chosen on the validation split of a fashion catalogue
+  dinov2-minilm:  # small features, and so larger batches than the papers'
     lr: 0.0005  # learning rate
     batch_size: 64  # images a step
 

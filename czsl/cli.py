@@ -104,8 +104,8 @@ def study(
     name: Annotated[
         str,
         typer.Argument(
-            help="A YAML file, or one of seeds, eta, scoring, cofad-table3, dpjl-table3 "
-            "and dpjl-table4."
+            help="A YAML file, or one of seeds, eta, scoring, cofad-table3, dpjl-table3, "
+            "dpjl-table4 and fusion."
         ),
     ],
     settings: Annotated[

@@ -8,14 +8,17 @@ from czsl.datasets.manifest import Manifest
 
 
 def main() -> None:
-    record = Record(**read_facts(paths.IMAGE_FEATURES)["backbone"])
+    facts = read_facts(paths.IMAGE_FEATURES)
+    record = Record(**facts["backbone"])
     record.expect(read_facts(paths.TEXT_FEATURES)["weights"], STALE_FEATURES)
     targets = None
     if record.fitted_map:
         manifest = Manifest.read(paths.MANIFEST)
         labels = manifest.vocabulary.index(manifest.splits["train"].labels)
         targets = read_arrays(paths.TEXT_FEATURES, "pairs")["pairs"][labels]
-    arrays = alignment.fit(read_arrays(paths.IMAGE_FEATURES, "train")["train"], targets)
+    arrays = alignment.fit(
+        read_arrays(paths.IMAGE_FEATURES, "train")["train"], targets, facts["mapped_width"]
+    )
     write_arrays(paths.ALIGNMENT, arrays, backbone=record.model_dump())
 
 

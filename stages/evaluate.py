@@ -4,7 +4,7 @@ import time
 
 from czsl import artifacts, errors, params, paths, runtime
 from czsl.datasets.manifest import Manifest
-from czsl.evaluation import candidates, protocol, results
+from czsl.evaluation import adaptation, candidates, protocol, results
 from czsl.prediction.saved import Description, Saved
 from czsl.training import workspace
 from czsl.training.network import Network
@@ -34,6 +34,11 @@ def main(method: str) -> None:
     with runtime.memory_advice("Set compute.device to cpu, or use fewer attributes and objects."):
         scores = network.world_scores(everything, features)
         worlds = protocol.evaluate(scores, everything, labels, options.top_k)
+        # Kept apart from the figures above, the predictions and the model, which stay inductive.
+        transductive = None
+        if options.adapt:
+            scores = adaptation.adapted(scores, everything, network.method.log_scores)
+            transductive = protocol.evaluate(scores, everything, labels, 1)
 
     description = Description(
         dataset=manifest.dataset,
@@ -69,8 +74,12 @@ def main(method: str) -> None:
         "curves": results.by_split(worlds, "curve"),
         "training": training["curve"],
     }
+    headline = results.headline(worlds)
+    if transductive:
+        record["transductive"] = results.by_split(transductive, "metrics")
+        headline["transductive"] = results.headline(transductive)
     artifacts.write_json(folder / "results.json", record)
-    results.write_metrics(paths.METRICS / f"{method}.json", results.headline(worlds))
+    results.write_metrics(paths.METRICS / f"{method}.json", headline)
 
 
 if __name__ == "__main__":

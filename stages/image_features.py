@@ -12,9 +12,13 @@ def main() -> None:
     files = {name: [folder / i for i in split.images] for name, split in manifest.splits.items()}
     with runtime.parallel(p.compute, "stages.image_features") as run:
         backbone = loading.load(p.backbone_name, p.image_size)
+        facts = {
+            "backbone": backbone.record.model_dump(),
+            "precision": run.precision,
+            "mapped_width": backbone.image.mapped_width(),
+        }
         acceleration.place(backbone.image, run)
         acceleration.accelerate(backbone.image, run, sum(map(len, files.values())))
-        facts = {"backbone": backbone.record.model_dump(), "precision": run.precision}
         code = artifacts.source_files("backbones", "images.py")
         with artifacts.resumable("image_features", manifest.fingerprint, facts, *code) as scratch:
             features = image_features.extract(backbone.image, files, run, scratch)

@@ -84,7 +84,9 @@ def test_towers_features(tmp_path):
         image / 127.5 - 1, output_hidden_states=True
     )
     patches = [states[:, 1:].mean(1) for states in output.hidden_states[1:]]
-    close(backbone.image(image), torch.cat([output.last_hidden_state[:, 0], *patches], 1))
+    tokens = [states[:, 0] for states in output.hidden_states[1:]]
+    close(backbone.image(image), torch.cat([output.last_hidden_state[:, 0], *patches, *tokens], 1))
+    assert backbone.image.mapped_width() == 5 * 16
     ids = transformers.AutoTokenizer.from_pretrained(tmp_path / "text")("red", return_tensors="pt")
     expected = transformers.AutoModel.from_pretrained(tmp_path / "text")(
         **ids
@@ -104,7 +106,7 @@ def test_the_map_is_a_ridge_regression_with_an_intercept():
     rng = np.random.default_rng(0)
     x, y = rng.normal(3, 2, (50, 6)), rng.normal(1, 1, (50, 4))
     z = (x - x.mean(0)) / x.std(0)
-    found = alignment.fit(x, y)
+    found = alignment.fit(np.hstack([x, y]), y, 6)
     assert (
         pytest.approx(np.linalg.solve(z.T @ z + 1000 * np.eye(6), z.T @ y), abs=1e-6)
         == found["weight"].T

@@ -45,13 +45,24 @@ class ImageTower(nn.Module):
         return []
 
     def forward(self, pixels: Tensor) -> Tensor:
-        """uint8 [B, 3, H, W] → [B, D]: the embedding, then four spaced blocks' mean patches."""
-        blocks, pooled = self.blocks, []
+        """uint8 [B, 3, H, W] → [B, D]: the embedding, the mean patches, then the class tokens."""
+        return torch.cat(self._parts(pixels), dim=1)
+
+    def mapped_width(self) -> int:
+        """How many of the D columns the map into the text space reads: all but the class tokens."""
+        blank = self.mean.new_zeros(1, 3, self.size, self.size)
+        return self._parts(blank)[0].shape[1]
+
+    def _parts(self, pixels: Tensor) -> list[Tensor]:
+        """The embedding with four evenly spaced blocks' mean patches; then their class tokens."""
+        blocks, patches, class_tokens = self.blocks, [], []
 
         def pool(_block: nn.Module, _inputs: Any, output: Any) -> None:
             x = output[0] if isinstance(output, tuple) else output
-            patches = x[:, self.special_tokens :] if x.ndim == 3 else x.flatten(2).mT
-            pooled.append(patches.mean(1, dtype=torch.float32))
+            tokens = x[:, self.special_tokens :] if x.ndim == 3 else x.flatten(2).mT
+            patches.append(tokens.mean(1, dtype=torch.float32))
+            if x.ndim == 3 and self.special_tokens:
+                class_tokens.append(x[:, 0].float())
 
         depths = {len(blocks) * (i + 1) // POOLED_BLOCKS for i in range(POOLED_BLOCKS)} - {0}
         hooks = [blocks[depth - 1].register_forward_hook(pool) for depth in sorted(depths)]
@@ -60,4 +71,4 @@ class ImageTower(nn.Module):
         finally:
             for hook in hooks:
                 hook.remove()
-        return torch.cat([embedding.float(), *pooled], dim=1)
+        return [torch.cat([embedding.float(), *patches], dim=1), *class_tokens]

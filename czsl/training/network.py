@@ -82,9 +82,8 @@ class Network(nn.Module):
                 inputs = self.fixed.backbone.image(inputs)
         layers = (inputs - self.alignment["mean"]) / self.alignment["std"]
         if "weight" in self.alignment:
-            return Images(
-                F.linear(layers, self.alignment["weight"], self.alignment["bias"]), layers
-            )
+            weight, bias = self.alignment["weight"], self.alignment["bias"]
+            return Images(F.linear(layers[:, : weight.shape[1]], weight, bias), layers)
         return Images(inputs[:, : self.fixed.text.words.shape[1]], layers)
 
     def forward(self, inputs: Tensor, labels: Tensor) -> dict[str, Tensor]:

@@ -1,0 +1,49 @@
+"""Two logistic regressions on the frozen features: the yardstick that a method has to beat."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from czsl.layers.similarity import pair_sum
+from czsl.methods import Images, Labels, Method, MethodParams, Scorer, Task, Text
+from czsl.schema import Positive
+
+NEVER = -1e4  # the logit of a primitive with no training image
+
+
+class ProbeParams(MethodParams):
+    c: Positive = 0.01
+
+
+class Probe(Method):
+    Params = ProbeParams
+    mode = "frozen"
+
+    def __init__(self, params: ProbeParams, task: Task) -> None:
+        super().__init__(params, task)
+        self.sizes = list(task.vocabulary.shape)
+        self.weight = nn.Buffer(torch.zeros(sum(self.sizes), task.layers_dim))
+        self.bias = nn.Buffer(torch.full((sum(self.sizes),), NEVER))
+
+    def prepare(self, images: Images, labels: Labels) -> None:
+        from sklearn.linear_model import LogisticRegression  # slow to import
+
+        features = images.layers.cpu().numpy()
+        for start, targets in ((0, labels.attribute), (self.sizes[0], labels.object)):
+            rows = start + targets.unique()
+            self.bias[rows] = 0
+            if len(rows) > 1:
+                fit = LogisticRegression(C=self.params.c, max_iter=500).fit(features, targets.cpu())
+                rows = rows[-len(fit.coef_) :]  # of two classes, the first has the logit 0
+                self.weight[rows] = torch.tensor(fit.coef_).to(self.weight)
+                self.bias[rows] = torch.tensor(fit.intercept_).to(self.bias)
+
+    def scorer(self, text: Text, pairs: Tensor) -> Scorer:
+        def score(images: Images) -> Tensor:
+            a, o = F.linear(images.layers, self.weight, self.bias).split(self.sizes, dim=1)
+            return pair_sum(a.log_softmax(1), o.log_softmax(1), pairs)
+
+        return score
+
+
+METHOD = Probe

@@ -1,0 +1,10 @@
+# Fusion beside the papers' methods at their best and the probe, and without each of its parts.
+seeds: [0, 1, 2]
+params: {methods: [fusion], cofad.scoring: log, dpjl.scoring: log}
+variants:
+  all: {methods: [probe, cofad, dpjl, fusion]}
+  released: {methods: [dpjl], dpjl.scoring: released}
+  no-words: {fusion.experts: [layers, gaussian]}
+  no-layers: {fusion.experts: [words, gaussian]}
+  no-gaussian: {fusion.experts: [words, layers]}
+  no-noise: {fusion.noise: 0}
