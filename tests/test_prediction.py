@@ -24,10 +24,10 @@ def model_dir(prepared, once):
 
 @pytest.mark.parametrize(
     ("method", "tuning"),
-    [("baseline", "heads"), ("coop", "heads"), ("csp", "heads")]
+    [("baseline", "heads"), ("coop", "heads"), ("csp", "heads"), ("probe", "heads")]
     + [
         (method, tuning)
-        for method in ("cofad", "dpjl")
+        for method in ("cofad", "dpjl", "fusion")
         for tuning in ("heads", "prompts", "adapters")
     ],
 )

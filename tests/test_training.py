@@ -21,6 +21,7 @@ from czsl.training.settings import TrainingSettings
 from czsl.training.step import Step
 
 CPU = runtime.local(Compute(device="cpu"))
+TRAINED = ("cofad", "dpjl", "fusion", "probe")
 
 
 def network_of(project, method, run=CPU):
@@ -48,6 +49,7 @@ def same(first, second):
         ("cofad", {}),
         ("cofad", {"cofad.clusters": False, "cofad.pair_loss": "masking"}),
         ("dpjl", {}),
+        ("fusion", {}),
         ("dpjl", {"dpjl.prototypes": "text", "dpjl.text_decomposition": "mlp"}),
         ("dpjl", {"dpjl.prototypes": "visual", "dpjl.visual_decomposition": "attention"}),
     ],
@@ -67,7 +69,7 @@ def test_all_that_is_trainable_learns_and_nothing_else_changes(project, method, 
     assert bool(frozen) == (tuning != "heads")
 
 
-@pytest.mark.parametrize("method", ["cofad", "dpjl"])
+@pytest.mark.parametrize("method", ["cofad", "dpjl", "fusion"])
 def test_a_step_never_reads_a_value_back_from_the_device(project, method):
     """Tensors on the meta device hold no values, so any synchronisation raises."""
     network, batch = network_of(
@@ -97,15 +99,15 @@ def test_test_images_change_neither_weights_nor_choices(toy_params, own_photos, 
         "backbone": toy.write_towers(tmp_path),
         "datasets.custom.source": str(own_photos),
     }
-    before = Project(tmp_path / "before").set(params).stages(*FEATURES).fit("cofad", "dpjl")
+    before = Project(tmp_path / "before").set(params).stages(*FEATURES).fit(*TRAINED)
     rng, table = np.random.default_rng(5), pd.read_csv(own_photos / "labels.csv")
     for image in table.image[table.split == "test"]:
         toy.draw("red", "bar", rng).save(own_photos / image)
     table.drop(table.index[table.split == "test"][:3]).to_csv(
         own_photos / "labels.csv", index=False
     )
-    after = Project(tmp_path / "after").set(params).stages(*FEATURES).fit("cofad", "dpjl")
-    for method in ("cofad", "dpjl"):
+    after = Project(tmp_path / "after").set(params).stages(*FEATURES).fit(*TRAINED)
+    for method in TRAINED:
         assert same(before.weights(method), after.weights(method))
         old, new = (p.json(f"data/models/{method}/model.json") for p in (before, after))
         assert (old["threshold"], old["bias"]) == (new["threshold"], new["bias"])

@@ -1,0 +1,60 @@
+"""Feature extraction from JPEG files, and the check of a large data set."""
+
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+
+from benchmarks import synthetic
+from benchmarks.synthetic import Size
+from benchmarks.timing import Timing, measure, show
+from czsl.backbones import acceleration, image_features
+from czsl.datasets import checks, custom
+from czsl.params import Splitting
+from czsl.runtime import Runtime
+
+
+def extraction(size: Size, run: Runtime) -> None:
+    tower, rng = synthetic.backbone(size.extraction_towers, run).image, np.random.default_rng(0)
+    acceleration.accelerate(tower, run, size.jpegs)
+    ready = torch.randn(run.batch_size, 3, tower.size, tower.size, device=run.device)
+
+    def bare() -> None:
+        with torch.no_grad(), run.autocast():
+            for _ in range(size.jpegs // run.batch_size):
+                tower.embed(ready)
+
+    with tempfile.TemporaryDirectory() as folder:
+        files = [Path(folder, f"{i}.jpg") for i in range(size.jpegs)]
+        for file in files:
+            Image.fromarray(rng.integers(256, size=(48, 64, 3), dtype=np.uint8)).resize(
+                (500, 375)
+            ).save(file, quality=90)
+
+        def extract() -> None:
+            image_features.extract(tower, {"train": files}, run, Path(tempfile.mkdtemp(dir=folder)))
+
+        product = measure(extract, run, 3)
+    rate = size.jpegs / product.seconds
+    case = f"{size.extraction_towers} features of {size.jpegs:,} JPEGs ({rate:,.0f} a second)"
+    show(case, product, "bare model", measure(bare, run, 3))
+
+
+def check(size: Size, run: Runtime) -> None:
+    """With one-pixel images, so that the time is that of the rows."""
+    with tempfile.TemporaryDirectory() as name:
+        folder, lines = Path(name), ["image,attribute,object"]
+
+        def timed(rows: int) -> Timing:
+            for i in range(len(lines) - 1, rows):
+                (folder / f"{i}.ppm").write_bytes(b"P6 1 1 255 " + i.to_bytes(3))
+                lines.append(f"{i}.ppm,a{i % 101},o{i % 97}")
+            (folder / "labels.csv").write_text("\n".join(lines))
+            return measure(
+                lambda: checks.build("custom", folder, custom.read(folder), Splitting()), run, 1, 0
+            )
+
+        tenth = timed(40_000)
+        show("`czsl check`, 400,000 rows", timed(400_000), "40,000 rows", tenth)

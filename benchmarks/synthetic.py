@@ -1,0 +1,125 @@
+"""Random weights and inputs at the benchmarks' real sizes."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import open_clip
+import torch
+import torch.nn.functional as F
+from open_clip.transform import image_transform
+from torch import Tensor
+
+from czsl import params
+from czsl.backbones import acceleration, clip, loading
+from czsl.backbones.causal import CausalTower
+from czsl.backbones.record import Record
+from czsl.runtime import Runtime
+from czsl.training import data, settings
+from czsl.training.cached_text import FrozenText
+from czsl.training.network import Fixed, Network
+from czsl.vocabulary import Vocabulary
+
+PARAMS = params.load(Path(__file__).parent.parent / "params.yaml")
+DATASETS = ("ut-zappos", "mit-states", "cgqa")
+DIM = 768
+TOWERS: dict[str, dict[str, Any]] = {
+    "ViT-L/14": open_clip.get_model_config("ViT-L-14-quickgelu"),
+    "ViT-B/32": open_clip.get_model_config("ViT-B-32-quickgelu"),
+    "small": {
+        "embed_dim": DIM,
+        "quick_gelu": True,
+        "vision_cfg": {"image_size": 112, "patch_size": 14, "width": 256, "layers": 4},
+        "text_cfg": {"width": 384, "heads": 6, "layers": 4},
+    },
+}
+
+
+@dataclass(frozen=True)
+class Size:
+    towers: str
+    extraction_towers: str
+    test_images: int
+    jpegs: int
+    repeats: int
+
+
+SIZES = {
+    "full": Size("ViT-L/14", "ViT-L/14", 5098, 16_384, 10),
+    "small": Size("small", "ViT-B/32", 512, 96, 3),
+}
+
+
+def vocabulary(dataset: str, times: int = 1) -> Vocabulary:
+    """With the published counts, or with `times` as many attributes, objects and pairs."""
+    counts = getattr(PARAMS.datasets, dataset.replace("-", "_")).split
+    a, o, seen = (times * n for n in (counts.attributes, counts.objects, counts.train_pairs))
+    val, test = counts.val_pairs[1], counts.test_pairs[1]
+    chosen = np.random.default_rng(0).choice(a * o, seen + val + test, replace=False)
+    parts = np.split(chosen, [seen, seen + val])
+    parts[1:] = [np.concatenate([parts[0][: len(part)], part]) for part in parts[1:]]
+    pairs = [np.stack(np.divmod(np.sort(part), o), 1) for part in parts]
+    names = [f"a{i}" for i in range(a)], [f"o{i}" for i in range(o)]
+    return Vocabulary(*names, dict(zip(("train", "val", "test"), pairs, strict=True)))
+
+
+def labels(names: Vocabulary, split: str, count: int) -> np.ndarray:
+    return np.random.default_rng(0).choice(names.pairs[split], count)
+
+
+def backbone(towers: str, run: Runtime, dense: bool = False) -> loading.Backbone:
+    torch.manual_seed(0)
+    model, tokenizer = open_clip.CLIP(**TOWERS[towers]), open_clip.SimpleTokenizer()
+    image, text, scale = clip.wrap(
+        model, image_transform(model.visual.image_size, False), tokenizer
+    )
+    frozen = loading.freeze(
+        towers, image, CausalTower(model, tokenizer) if dense else text, scale, False
+    )
+    acceleration.place(frozen.image, run)
+    frozen.text.to(run.device)
+    return frozen
+
+
+def network(
+    method: str, tuning: str, names: Vocabulary, towers: str, run: Runtime, dense: bool = False
+) -> tuple[Network, settings.TrainingSettings]:
+    """As the train stage builds it."""
+    block = {"train": {"epochs": 1, "batch_size": 64}}
+    chosen, _ = settings.resolve(PARAMS.model_copy(update={"tuning": tuning}), method, block)
+    primitives, width = sum(names.shape), DIM + 8 * TOWERS[towers]["vision_cfg"]["width"]
+
+    def unit(count: int) -> Tensor:
+        return F.normalize(torch.randn(count, DIM, device=run.device), dim=1)
+
+    reads_pairs = method == "dpjl" and tuning == "heads"
+    pairs = torch.empty(
+        names.shape[0] * names.shape[1] if reads_pairs else 0, DIM, device=run.device
+    ).normal_(0, DIM**-0.5)
+    fixed = Fixed(
+        names,
+        Record(name=towers, weights="random", image_size=224, logit_scale=100, fitted_map=False),
+        {"mean": torch.zeros(width), "std": torch.ones(width)},
+        {
+            "memberships": torch.rand(primitives, 8).softmax(1),
+            "assignment": torch.arange(primitives) % 8,
+        },
+        FrozenText(
+            unit(primitives), unit(primitives), lambda p: pairs.index_select(0, names.index(p))
+        ),
+        backbone(towers, run, dense) if chosen.runs_towers else None,
+    )
+    return Network(chosen, fixed, run, {}), chosen
+
+
+def features(model: Network, count: int) -> Tensor:
+    return torch.randn(count, len(model.alignment["mean"]), device=model.runtime.device)
+
+
+def batch(model: Network, count: int) -> tuple[Tensor, Tensor]:
+    names, device, inputs = model.fixed.vocabulary, model.runtime.device, features(model, count)
+    if model.adapters and model.fixed.backbone:
+        size = model.fixed.backbone.image.size
+        inputs = torch.randint(256, (count, 3, size, size), dtype=torch.uint8, device=device)
+    return inputs, data.training_labels(names, labels(names, "train", count)).to(device)

@@ -1,0 +1,52 @@
+"""Print one Markdown table. Each group runs in a process of its own, so peaks do not mix."""
+
+import argparse
+import multiprocessing
+
+import torch
+
+from benchmarks import evaluation, images, synthetic, timing, training
+from czsl import runtime
+from czsl.params import Compute
+
+GROUPS = {
+    group.__name__: group
+    for group in (
+        training.steps,
+        training.prompts,
+        training.scaling,
+        evaluation.evaluator,
+        evaluation.open_world,
+        images.extraction,
+        images.check,
+    )
+}
+
+
+def run_group(name: str, size: str, compute: Compute) -> None:
+    GROUPS[name](synthetic.SIZES[size], runtime.local(compute))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=GROUPS, default=list(GROUPS))
+    parser.add_argument(
+        "--size", choices=synthetic.SIZES, default="full" if torch.cuda.is_available() else "small"
+    )
+    parser.add_argument("--compile", action="store_true", help="as compute.compile=always")
+    parser.add_argument("--cuda-graphs", action="store_true", help="as compute.cuda_graphs=true")
+    options = parser.parse_args()
+    compute = Compute(
+        compile="always" if options.compile else "never", cuda_graphs=options.cuda_graphs
+    )
+    print(
+        f"{runtime.local(compute).describe()}, size {options.size}\n\n{timing.HEADER}", flush=True
+    )
+    for name in options.only:
+        process = multiprocessing.get_context("spawn").Process(
+            target=run_group, args=(name, options.size, compute)
+        )
+        process.start()
+        process.join()
+        if process.exitcode:
+            raise SystemExit(f"The group {name} failed.")

@@ -1,0 +1,133 @@
+"""Fusion, the probe and test-time adaptation."""
+
+import itertools
+
+import numpy as np
+import pytest
+import torch
+from scipy.stats import multivariate_normal
+from sklearn.linear_model import LogisticRegression
+from test_equations import CANDIDATES, LABELS, SCALE, SEEN, A, Case, cos, exact, mlp, nll, softmax  # noqa: F401
+
+from czsl.errors import CzslError
+from czsl.evaluation import adaptation, candidates
+from czsl.layers.gaussian import AdditiveGaussian
+from czsl.methods import Images, Labels
+from czsl.vocabulary import Vocabulary
+
+
+def sample(count, pairs, width=5, noise=1.0):
+    labels = torch.tensor(pairs)[torch.arange(count) % len(pairs)][torch.randperm(count)]
+    effects = torch.randn(7, width, generator=torch.Generator().manual_seed(1))
+    return effects[labels[:, 0]] + effects[A + labels[:, 1]] + noise * torch.randn(
+        count, width
+    ), labels
+
+
+def test_the_gaussian_is_a_gaussian_with_additive_means():
+    (x, labels), gaussian = sample(60, SEEN), AdditiveGaussian((3, 4), 5)
+    gaussian.solve(x, labels, 0.3)
+    design = np.hstack([np.eye(3)[labels[:, 0]], np.eye(4)[labels[:, 1]]])
+    effects = np.linalg.solve(design.T @ design + np.eye(7), design.T @ x.numpy())
+    residuals = x.numpy() - design @ effects
+    covariance = residuals.T @ residuals / 60 + 0.3 * np.eye(5)
+    expected = np.stack(
+        [
+            multivariate_normal(effects[a] + effects[A + o], covariance).logpdf(x)
+            for a, o in CANDIDATES
+        ],
+        1,
+    )
+    torch.testing.assert_close(
+        gaussian(x, torch.tensor(CANDIDATES)).log_softmax(1), torch.tensor(expected).log_softmax(1)
+    )
+
+
+def test_the_gaussian_knows_unseen_pairs_and_is_cooled_where_it_overfits():
+    gaussian, everything = (
+        AdditiveGaussian((3, 4), 200),
+        torch.tensor(list(itertools.product(range(3), range(4)))),
+    )
+    gaussian.fit(*sample(300, SEEN, 200), 0.5)
+    x, labels = sample(50, [(0, 2), (1, 3)], 200)
+    assert torch.equal(everything[gaussian(x, everything).argmax(1)], labels)
+    noisy = sample(300, SEEN, 200, noise=12)
+    gaussian.fit(*noisy, 0.5)
+    cooled = gaussian.weight.norm()
+    gaussian.solve(*noisy, 0.5)
+    assert cooled < 0.3 * gaussian.weight.norm()
+
+
+def test_fusions_losses_and_scores():
+    case = Case("fusion", hidden=6)
+    method, expected = case.method, dict.fromkeys(["words", "layers", "gaussian"], 0)
+    method.gaussian.solve(*sample(60, SEEN), 0.5)
+    for f, x, label, found in zip(*case.images, LABELS, case.scores(), strict=True):
+        a = [SCALE * cos(mlp(method.attribute, f), t) for t in case.a]
+        o = [SCALE * cos(mlp(method.object, f), t) for t in case.o]
+        logits = method.perceptron(x[None])[0]
+        experts = [
+            [a[i] + o[j] for i, j in CANDIDATES],
+            [logits[i] + logits[A + j] for i, j in CANDIDATES],
+            list(method.gaussian(x[None], torch.tensor(CANDIDATES))[0]),
+        ]
+        torch.testing.assert_close(
+            found, softmax(sum(votes) / 3 for votes in zip(*experts, strict=True)).log()
+        )
+        layers, gaussian = (expert[: len(SEEN)] for expert in experts[1:])
+        expected["words"] += nll(a, label[0]) + nll(o, label[1])
+        expected["layers"] += 0.9 * nll(layers, SEEN.index(label)) + 0.1 * np.mean(
+            [nll(layers, k) for k in range(len(SEEN))]
+        )
+        expected["gaussian"] += nll(gaussian, SEEN.index(label))
+    assert case.losses() == pytest.approx(expected)
+
+
+def test_an_expert_list_with_nothing_to_train_is_refused(project):
+    with pytest.raises(CzslError, match="words or layers"):
+        project.set({"fusion.experts": ["gaussian"]}).stages("settings fusion")
+
+
+@pytest.mark.parametrize(
+    "pairs", [SEEN, [(0, 1), (2, 1), (2, 3), (0, 0)]], ids=["all", "some untrained"]
+)
+def test_the_probe_is_two_logistic_regressions(pairs):
+    case, (x, labels) = Case("probe"), sample(60, pairs)
+    case.method.prepare(Images(x, x), Labels(*labels.T, None))
+    a, o = (LogisticRegression(C=0.01).fit(x, side) for side in labels.T)
+    p_a, p_o = (
+        dict(zip(fit.classes_, fit.predict_proba(case.images.layers).T, strict=True))
+        for fit in (a, o)
+    )
+    expected = np.stack([p_a.get(i, np.zeros(3)) * p_o.get(j, 0) for i, j in CANDIDATES], 1)
+    assert case.scores().exp().numpy() == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("log_scores", [True, False])
+def test_adaptation_favours_the_unseen_pair_that_other_images_show(log_scores):
+    names = Vocabulary(["a"], list("xyz"), {"train": np.array([(0, 0)])})
+    world = candidates.open_world(names, np.ones((1, 3)), [])
+    scores = torch.tensor([[0.1, 0.88, 0.02]] * 20 + [[0.1, 0.4, 0.5]])
+    stream = adaptation.adapted(
+        lambda *_: iter((scores.log() if log_scores else scores).split(8)), world, log_scores
+    )
+    adapted = torch.cat(list(stream(world, "test")))
+    assert adapted[-1].argmax() == 1
+    torch.testing.assert_close(adapted[:, 0], scores[:, 0].log())
+
+
+def test_adapted_figures_are_marked_and_change_no_other(project):
+    plain = project.set({"methods": ["cofad"]}).fit("cofad").metrics("cofad")
+    model = project.json("data/models/cofad/model.json")
+    both = (
+        project.set({"evaluation.adapt": True})
+        .stages("settings cofad", "evaluate cofad", "report")
+        .metrics("cofad")
+    )
+    adapted = both.pop("transductive")
+    assert (both, project.json("data/models/cofad/model.json")) == (plain, model)
+    assert (
+        adapted["test"]["closed"] == plain["test"]["closed"]
+        and adapted["test"]["open"] != plain["test"]["open"]
+    )
+    assert "cofad (transductive)" in (project / "data/report/index.html").read_text()

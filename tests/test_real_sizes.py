@@ -1,0 +1,59 @@
+"""Real backbones, real sizes, and the default run as a new user has it."""
+
+import json
+
+import pytest
+from project import ROOT, Project, stages_run
+
+from benchmarks import synthetic
+from czsl import runtime
+from czsl.params import Compute
+from czsl.training.step import Step
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.mark.parametrize("tuning", ["heads", "prompts", "adapters"])
+@pytest.mark.parametrize("method", ["cofad", "dpjl"])
+def test_a_step_at_the_size_of_vit_l_14(method, tuning):
+    names, cpu = synthetic.vocabulary("ut-zappos"), runtime.local(Compute(device="cpu"))
+    network, _ = synthetic.network(method, tuning, names, "ViT-L/14", cpu)
+    losses = Step(network.train(), 5e-4, 1e-5)([synthetic.batch(network, 2)], 1, 2)
+    assert losses.isfinite().all() and all(p.grad.isfinite().all() for p in network.parameters())
+    assert len(network.adapters or []) == (24 if tuning == "adapters" else 0)
+
+
+@pytest.mark.parametrize("backbone", ["tiny CLIP", "dinov2-minilm"])
+def test_every_tuning_mode_through_dvc(backbone, toy_params, tmp_path):
+    changes = {"methods": ["cofad", "dpjl"], "cofad.train.epochs": 1, "dpjl.train.epochs": 1}
+    if backbone != "tiny CLIP":
+        changes |= {"backbone": backbone, "features.image_size": 28}
+    project = Project(tmp_path).set(toy_params | changes).with_dvc()
+    for tuning in ("heads", "prompts", "adapters"):
+        ran = stages_run(project.run("dvc", "exp", "run", "-S", f"tuning={tuning}"))
+        assert ("image_features" in ran) == (tuning == "heads")
+        for method in changes["methods"]:
+            assert (
+                project.json(f"data/results/{method}/results.json")["settings"]["tuning"] == tuning
+            )
+            assert any(name.startswith("adapters.") for name in project.weights(method)) == (
+                tuning == "adapters"
+            )
+
+
+def test_the_default_run_gives_the_committed_metrics(tmp_path):
+    """Within what another processor's rounding can do to a training run."""
+    project = Project(tmp_path).with_dvc()
+    project.run("dvc", "repro")
+    for path in (ROOT / "metrics").glob("*.json"):
+        committed = json.loads(path.read_text())["test"]["closed"]["auc"]
+        assert project.metrics(path.stem)["test"]["closed"]["auc"] == pytest.approx(
+            committed, abs=3
+        )
+        assert 10 < committed < 90
+    assert {path.stem for path in (project / "metrics").iterdir()} == {
+        "baseline",
+        "cofad",
+        "dpjl",
+        "fusion",
+    }
