@@ -60,7 +60,7 @@ fusion:  # the mean of unlike experts: for the best result rather than a reprodu
   experts: [words, layers, gaussian]  # see docs/fusion.md
   hidden: 512  # width of the `layers` expert
   dropout: 0.5  # in the `words` and `layers` experts
-  noise: 0.4  # how much of another image's features the `layers` expert is shown in training
+  noise: 0.4  # how much of another image's features those two are shown in training
   shrinkage: 0.5  # added to the diagonal of the `gaussian` expert's covariance
   train:  # Adam
     epochs: 12  # the one with the best validation AUC is kept

@@ -54,7 +54,7 @@ def read(repo: Any, rev: str, file: str) -> dict[str, dict[str, Any]]:
 
 def results(wanted: Callable[[str], bool]) -> list[dict[str, Any]]:
     """Every method's results.json, in each experiment whose name is wanted."""
-    found = []
+    found: list[dict[str, Any]] = []
     with repository() as repo:
         for name in filter(wanted, finished(repo)):
             try:

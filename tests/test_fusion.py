@@ -1,4 +1,4 @@
-"""Fusion, the probe and test-time adaptation."""
+"""Fusion and the probe."""
 
 import itertools
 
@@ -10,10 +10,8 @@ from sklearn.linear_model import LogisticRegression
 from test_equations import CANDIDATES, LABELS, SCALE, SEEN, A, Case, cos, exact, mlp, nll, softmax  # noqa: F401
 
 from czsl.errors import CzslError
-from czsl.evaluation import adaptation, candidates
 from czsl.layers.gaussian import AdditiveGaussian
 from czsl.methods import Images, Labels
-from czsl.vocabulary import Vocabulary
 
 
 def sample(count, pairs, width=5, noise=1.0):
@@ -63,8 +61,8 @@ def test_fusions_losses_and_scores():
     method, expected = case.method, dict.fromkeys(["words", "layers", "gaussian"], 0)
     method.gaussian.solve(*sample(60, SEEN), 0.5)
     for f, x, label, found in zip(*case.images, LABELS, case.scores(), strict=True):
-        a = [SCALE * cos(mlp(method.attribute, f), t) for t in case.a]
-        o = [SCALE * cos(mlp(method.object, f), t) for t in case.o]
+        a = [SCALE * cos(mlp(method.attribute, f), method.adjustment(t)) for t in case.a]
+        o = [SCALE * cos(mlp(method.object, f), method.adjustment(t)) for t in case.o]
         logits = method.perceptron(x[None])[0]
         experts = [
             [a[i] + o[j] for i, j in CANDIDATES],
@@ -101,33 +99,3 @@ def test_the_probe_is_two_logistic_regressions(pairs):
     )
     expected = np.stack([p_a.get(i, np.zeros(3)) * p_o.get(j, 0) for i, j in CANDIDATES], 1)
     assert case.scores().exp().numpy() == pytest.approx(expected)
-
-
-@pytest.mark.parametrize("log_scores", [True, False])
-def test_adaptation_favours_the_unseen_pair_that_other_images_show(log_scores):
-    names = Vocabulary(["a"], list("xyz"), {"train": np.array([(0, 0)])})
-    world = candidates.open_world(names, np.ones((1, 3)), [])
-    scores = torch.tensor([[0.1, 0.88, 0.02]] * 20 + [[0.1, 0.4, 0.5]])
-    stream = adaptation.adapted(
-        lambda *_: iter((scores.log() if log_scores else scores).split(8)), world, log_scores
-    )
-    adapted = torch.cat(list(stream(world, "test")))
-    assert adapted[-1].argmax() == 1
-    torch.testing.assert_close(adapted[:, 0], scores[:, 0].log())
-
-
-def test_adapted_figures_are_marked_and_change_no_other(project):
-    plain = project.set({"methods": ["cofad"]}).fit("cofad").metrics("cofad")
-    model = project.json("data/models/cofad/model.json")
-    both = (
-        project.set({"evaluation.adapt": True})
-        .stages("settings cofad", "evaluate cofad", "report")
-        .metrics("cofad")
-    )
-    adapted = both.pop("transductive")
-    assert (both, project.json("data/models/cofad/model.json")) == (plain, model)
-    assert (
-        adapted["test"]["closed"] == plain["test"]["closed"]
-        and adapted["test"]["open"] != plain["test"]["open"]
-    )
-    assert "cofad (transductive)" in (project / "data/report/index.html").read_text()

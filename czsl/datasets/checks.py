@@ -156,7 +156,7 @@ def _groups(rows: list[Row], pictures: list[bytes]) -> np.ndarray:
 
 def _divided(rows: list[Row], assigned: np.ndarray, keys: list[str] | list[bytes]) -> list[str]:
     """A line for each key whose rows are in several splits."""
-    first: dict[str | bytes, int] = {}
+    first: dict[object, int] = {}
     lines = {}
     for i, key in enumerate(keys):
         if key and assigned[j := first.setdefault(key, i)] != assigned[i]:

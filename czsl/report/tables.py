@@ -193,7 +193,7 @@ def render(table: list[dict[str, Any]], style: str) -> str:
 
 
 def _spread_out(line: dict[str, Any]) -> dict[str, Any]:
-    cells = {}
+    cells: dict[str, Any] = {}
     for key, value in line.items():
         if isinstance(value, Spread):
             cells[f"{key} mean"] = round(value.mean, 2)
