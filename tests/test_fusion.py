@@ -61,8 +61,8 @@ def test_fusions_losses_and_scores():
     method, expected = case.method, dict.fromkeys(["words", "layers", "gaussian"], 0)
     method.gaussian.solve(*sample(60, SEEN), 0.5)
     for f, x, label, found in zip(*case.images, LABELS, case.scores(), strict=True):
-        a = [SCALE * cos(mlp(method.attribute, f), method.adjustment(t)) for t in case.a]
-        o = [SCALE * cos(mlp(method.object, f), method.adjustment(t)) for t in case.o]
+        a = [SCALE * cos(mlp(method.attribute, f), t) for t in case.a]
+        o = [SCALE * cos(mlp(method.object, f), t) for t in case.o]
         logits = method.perceptron(x[None])[0]
         experts = [
             [a[i] + o[j] for i, j in CANDIDATES],

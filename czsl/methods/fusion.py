@@ -48,7 +48,6 @@ class Fusion(Method):
             self.branches = ("attributes", "objects")
             self.attribute = Disentangler(task.dim, params.dropout)
             self.object = Disentangler(task.dim, params.dropout)
-            self.adjustment = nn.Linear(task.dim, task.dim)
         if "layers" in params.experts:
             self.perceptron = nn.Sequential(
                 nn.Linear(task.layers_dim, params.hidden, bias=False),
@@ -64,18 +63,11 @@ class Fusion(Method):
         if "gaussian" in self.params.experts:
             self.gaussian.fit(images.layers, self.seen[labels.pair], self.params.shrinkage)
 
-    def noisy(self, features: Tensor) -> Tensor:
-        """In training, a share of another image: noise with the data's own covariance."""
-        if not self.training:
-            return features
-        return features + self.params.noise * (features - features.mean(0)).roll(1, dims=0)
-
     def words(self, images: Images, text: Text) -> tuple[Tensor, Tensor]:
-        """CoFAD's factorised logits, its labels adjusted without clusters: [B, A] and [B, O]."""
-        embedding = self.noisy(images.embedding)
+        """CoFAD's factorised logits, without its clusters: [B, A] and [B, O]."""
         return (
-            self.scale * self.attribute.similarity(embedding, self.adjustment(text["attributes"])),
-            self.scale * self.object.similarity(embedding, self.adjustment(text["objects"])),
+            self.scale * self.attribute.similarity(images.embedding, text["attributes"]),
+            self.scale * self.object.similarity(images.embedding, text["objects"]),
         )
 
     def logits(self, expert: Expert, images: Images, text: Text, pairs: Tensor) -> Tensor:
@@ -84,7 +76,10 @@ class Fusion(Method):
             case "words":
                 return pair_sum(*self.words(images, text), pairs)
             case "layers":
-                a, o = self.perceptron(self.noisy(images.layers)).split(self.sizes, dim=1)
+                layers = images.layers
+                if self.training:  # another image is noise with the data's own covariance
+                    layers = layers + self.params.noise * layers.roll(1, dims=0)
+                a, o = self.perceptron(layers).split(self.sizes, dim=1)
                 return pair_sum(a, o, pairs)
             case "gaussian":
                 return self.gaussian(images.layers, pairs)
