@@ -6,17 +6,26 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 from czsl.errors import CzslError, first_line
 
 MAX_PIXELS = 150_000_000
 MAX_ASPECT = 500
-# HEIC and camera RAW are listed, though Pillow cannot read them, so that they are reported.
+# Some that Pillow cannot read, such as HEIC and camera RAW, are listed so that they are reported.
 SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".avif"}
-    | {".ppm", ".pgm", ".heic", ".heif", ".dng", ".cr2", ".nef", ".arw"}
+    | {".ppm", ".pgm", ".heic", ".heif", ".dng", ".cr2", ".cr3", ".jp2", ".jxl", ".nef", ".arw"}
 )
+UPRIGHT = {  # by EXIF orientation
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # MAX_PIXELS decides
 
@@ -28,8 +37,12 @@ def is_clutter(name: str) -> bool:
 
 def walk(folder: Path) -> Iterator[Path]:
     """The image files under a folder, in a fixed order, following each link once."""
+
+    def fail(error: OSError) -> None:
+        raise error
+
     visited = set()
-    for parent, folders, files in os.walk(folder, followlinks=True):
+    for parent, folders, files in os.walk(folder, onerror=fail, followlinks=True):
         real = os.path.realpath(parent)
         folders[:] = [] if real in visited else sorted(f for f in folders if not is_clutter(f))
         for name in [] if real in visited else sorted(files):
@@ -48,7 +61,7 @@ def open_image(path: Path) -> Image.Image:
         reason = "not an image that can be read (use JPEG, PNG or WebP)"
     except Image.DecompressionBombError:
         reason = f"more than the limit of {MAX_PIXELS:,} pixels"
-    except (OSError, ValueError, SyntaxError, EOFError) as error:
+    except Exception as error:  # each of Pillow's decoders has its own way to fail
         reason = first_line(error)
     raise CzslError(f"{path}: {reason}")
 
@@ -58,7 +71,12 @@ def to_rgb(image: Image.Image) -> Image.Image:
         raise CzslError(f"more than the limit of {MAX_PIXELS:,} pixels")
     if max(image.size) > MAX_ASPECT * min(image.size):
         raise CzslError(f"one side is more than {MAX_ASPECT} times the other")
-    image = ImageOps.exif_transpose(image)
+    if image.mode == "F":
+        raise CzslError("floating-point pixels have no fixed range (save it with 8 or 16 bits)")
+    image.load()  # which turns a TIFF upright, and removes its tag
+    # Not ImageOps.exif_transpose, which also rewrites the EXIF and fails on one malformed field.
+    if (turn := UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))) is not None:
+        image = image.transpose(turn)
     if image.mode.startswith("I"):  # Pillow's own conversion clips 16 bits instead of scaling
         image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
     if image.has_transparency_data:

@@ -83,7 +83,7 @@ def enlarge(mirror):
     """To several of the downloader's chunks."""
     file = io.BytesIO(mirror.files["images"])
     with zipfile.ZipFile(file, "a") as archive:
-        archive.writestr("padding", bytes(30 * 2**20))
+        archive.writestr("padding", bytes(2**20))
     mirror.files["images"] = file.getvalue()
 
 
@@ -104,13 +104,14 @@ def test_downloaded_once_with_its_terms_and_split_by_set(dataset, mirror, tmp_pa
 def test_every_failure_is_named_and_a_copy_put_by_hand_is_used(mirror, tmp_path):
     project = project_for("cgqa", mirror, tmp_path)
     mirror.files |= {
+        "other": zipped({"other/a.jpg": b""}),
         "page": b"\n<!DOCTYPE html><p>Quota exceeded",
         "short": mirror.files["images"][:-99],
     }
     project.set(
         {
             "datasets.cgqa.source.urls.images": [
-                mirror.url(name) for name in ("gone", "page", "short")
+                mirror.url(name) for name in ("gone", "page", "short", "other")
             ]
         }
     )
@@ -120,6 +121,7 @@ def test_every_failure_is_named_and_a_copy_put_by_hand_is_used(mirror, tmp_path)
     for part in (
         "gone: HTTP 404",
         "page: what arrived is an HTML page",
+        "other: what arrived is another archive",
         "short: what arrived is cut off",
         f"Put a copy at {copy}",
     ):
@@ -197,6 +199,7 @@ def test_metadata_that_would_run_code_is_refused(tmp_path):
     for name, content in split_files(toy_rows("cgqa")).items():
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_bytes(content)
+    (tmp_path / "images").mkdir()
     torch.save([Payload()], tmp_path / field.METADATA)
     with pytest.raises(CzslError, match="unsafe to load"):
         field.read(tmp_path)

@@ -1,6 +1,8 @@
+import warnings
+
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import ExifTags, Image, ImageOps
 
 from czsl import images
 from czsl.errors import CzslError
@@ -26,13 +28,33 @@ def test_any_mode_becomes_the_colour_that_a_person_sees(name, image, colour, tmp
     assert images.open_image(path).getpixel((0, 0)) == pytest.approx(colour, abs=4)
 
 
-def test_exif_rotation(tmp_path):
-    image, exif = RED.copy(), Image.Exif()
-    image.putpixel((0, 0), (0, 0, 0))
-    exif[0x0112] = 6  # to be turned clockwise
-    image.save(tmp_path / "a.png", exif=exif)
-    upright = images.open_image(tmp_path / "a.png")
-    assert (upright.size, upright.getpixel((1, 0))) == ((2, 4), (0, 0, 0))
+@pytest.mark.parametrize("name", ["a.png", "a.tif", "a.jpg"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_exif_rotation(orientation, name, tmp_path):
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = orientation
+    Image.fromarray(np.arange(0, 240, 10, np.uint8).reshape(2, 4, 3)).save(
+        tmp_path / name, exif=exif
+    )
+    found = images.open_image(tmp_path / name)
+    assert found.size == ((2, 4) if orientation > 4 else (4, 2))
+    with Image.open(tmp_path / name) as stored:
+        assert found.tobytes() == ImageOps.exif_transpose(stored).tobytes()
+
+
+@pytest.mark.parametrize("name", ["a.avif", "a.tif", "a.webp", "a.jpg"])
+def test_damage_anywhere_in_a_file_names_the_file(name, tmp_path):
+    path, failures = tmp_path / name, []
+    RED.save(path)
+    whole = path.read_bytes()
+    for place in range(0, len(whole), 3):
+        path.write_bytes(whole[:place] + b"\x02" + whole[place + 1 :])
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                images.open_image(path)
+        except CzslError as error:
+            failures.append(str(error))
+    assert failures and all(name in failure for failure in failures)
 
 
 def test_clutter_and_link_loops_are_passed_over(tmp_path):

@@ -182,3 +182,25 @@ def test_an_exported_split_reads_back_as_the_fields_layout(tmp_path):
     project.run("czsl", "export", tmp_path / "field")
     assert build(tmp_path / "field").fingerprint == original.fingerprint
     assert "not an empty folder" in project.run("czsl", "export", tmp_path / "field", ok=False)
+
+
+def test_split_folders_beside_others_are_refused(tmp_path):
+    for top in ("train", "val", "eval"):
+        (tmp_path / top / "red shoe").mkdir(parents=True)
+        (tmp_path / top / "red shoe/a.jpg").touch()
+    with pytest.raises(CzslError, match="splits beside eval"):
+        custom.read(tmp_path)
+
+
+def test_repeated_rows_count_once(photos, own_photos):
+    (own_photos / "labels.csv").write_text(2 * (photos / "labels.csv").read_text())
+    assert build(own_photos).counts() == build(photos).counts()
+
+
+def test_links_that_dvc_cannot_follow_are_named(photos, tmp_path, capsys):
+    shutil.copy(photos / "labels.csv", tmp_path)
+    (tmp_path / "images").symlink_to(photos / "images")
+    (tmp_path / "gone.png").symlink_to("nowhere")
+    assert build(tmp_path).fingerprint == build(photos).fingerprint
+    notes = capsys.readouterr().err
+    assert "gone.png is a broken link" in notes and "under the linked folder" in notes

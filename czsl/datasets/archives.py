@@ -1,5 +1,6 @@
 """Getting an archive once, and unpacking it safely."""
 
+import gzip
 import hashlib
 import shutil
 import tarfile
@@ -12,6 +13,7 @@ from pathlib import Path, PurePosixPath
 from typing import IO
 
 from filelock import FileLock
+from huggingface_hub import constants
 from huggingface_hub.file_download import http_get
 from tqdm import tqdm
 
@@ -20,7 +22,10 @@ from czsl.errors import CzslError, bullets, first_line, warn
 from czsl.images import is_clutter
 
 ATTEMPTS = 3  # at an address whose server answers that it is busy or broken
-DAMAGE = (zipfile.BadZipFile, tarfile.TarError, EOFError, zlib.error)
+DAMAGE = (zipfile.BadZipFile, tarfile.TarError, gzip.BadGzipFile, EOFError, zlib.error)
+
+# A chunk that is cut off is lost, and the default of 10 MiB would get nowhere on a poor link.
+constants.DOWNLOAD_CHUNK_SIZE = 2**16
 
 
 @dataclass(frozen=True)
@@ -37,12 +42,12 @@ def fetch(archive: Archive, urls: list[str], key: str) -> Path:
     path.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(f"{path}.lock"):
         if path.exists():
-            if fault := _fault(path):
+            if fault := _fault(path, archive):
                 raise CzslError(
                     f"{path} is {fault}. Replace it, or delete it to download it again."
                 )
         else:
-            _download_any(urls, path, key)
+            _download_any(archive, urls, path, key)
     if path.stat().st_size != archive.size:
         warn(
             f"{archive.file} has {path.stat().st_size:,} bytes; a known copy has {archive.size:,}."
@@ -50,13 +55,13 @@ def fetch(archive: Archive, urls: list[str], key: str) -> Path:
     return path
 
 
-def _download_any(urls: list[str], path: Path, key: str) -> None:
+def _download_any(archive: Archive, urls: list[str], path: Path, key: str) -> None:
     def partial_of(url: str) -> Path:  # one for each address: two mirrors may differ
         return path.with_name(f"{path.name}.{hashlib.sha256(url.encode()).hexdigest()[:8]}.part")
 
     failures = []
     for url in urls:
-        if failure := _download(url, partial_of(url), path.name):
+        if failure := _download(url, partial_of(url), archive):
             failures.append(f"{url}: {failure}")
         else:
             partial_of(url).replace(path)
@@ -69,14 +74,14 @@ def _download_any(urls: list[str], path: Path, key: str) -> None:
     )
 
 
-def _download(url: str, partial: Path, name: str) -> str | None:
+def _download(url: str, partial: Path, archive: Archive) -> str | None:
     """Continue a download. Returns what went wrong, if anything did."""
     for attempt in range(1, ATTEMPTS + 1):
-        if partial.exists() and not _fault(partial):
+        if partial.exists() and not _fault(partial, archive):
             break
         try:
             with partial.open("ab", buffering=0) as file:
-                http_get(url, file, resume_size=file.tell(), displayed_filename=name)
+                http_get(url, file, resume_size=file.tell(), displayed_filename=archive.file)
             break
         except Exception as error:  # the client's exception types change between releases
             status = getattr(getattr(error, "response", None), "status_code", 0)
@@ -85,13 +90,13 @@ def _download(url: str, partial: Path, name: str) -> str | None:
             if attempt == ATTEMPTS or not (status == 416 or status >= 500):
                 return f"HTTP {status}" if status else first_line(error)
             time.sleep(attempt)
-    if fault := _fault(partial):
+    if fault := _fault(partial, archive):
         partial.unlink()
         return f"what arrived is {fault}"
     return None
 
 
-def _fault(path: Path) -> str | None:
+def _fault(path: Path, archive: Archive) -> str | None:
     with path.open("rb") as file:
         start = file.read(512)
     if start.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"<"):
@@ -104,16 +109,19 @@ def _fault(path: Path) -> str | None:
                 # In a cut-off file, the index found can be that of a zip inside it, such as a .t7.
                 if min((info.header_offset for info in zipped.infolist()), default=0) > 0:
                     raise zipfile.BadZipFile
+                names = zipped.namelist()
         else:
-            with tarfile.open(path) as tar:
-                tar.getmembers()
+            with gzip.open(path) as stream, tarfile.open(fileobj=stream) as tar:
+                names = tar.getnames()
+                stream.read()  # the checksum is at the end
     except DAMAGE:
         return "cut off or damaged"
+    if not any(PurePosixPath(name).is_relative_to(archive.inside) for name in names):
+        return f"another archive, with no folder {archive.inside}/"
     return None
 
 
 def unpack(path: Path, archive: Archive, folder: Path) -> None:
-    found = False
     try:
         for name, file in tqdm(_members(path), f"unpacking {path.name}", unit=" files", delay=1):
             member = PurePosixPath(name.replace("\\", "/"))
@@ -127,15 +135,10 @@ def unpack(path: Path, archive: Archive, folder: Path) -> None:
                 target.parent.mkdir(parents=True, exist_ok=True)
                 with target.open("wb") as copy:
                     shutil.copyfileobj(file, copy)
-                found = True
     except DAMAGE as error:
         raise CzslError(
             f"{path} is damaged ({first_line(error)}). Delete it to download it again."
         ) from None
-    if not found:
-        raise CzslError(
-            f"{path} has no folder {archive.inside}/, so it is another archive. Replace it."
-        )
 
 
 def _members(path: Path) -> Iterator[tuple[str, IO[bytes] | None]]:

@@ -73,6 +73,10 @@ def fetch(name: str, downloads: Downloads) -> Location:
                     archive, urls.get(key, []), f"datasets.{name}.source.urls.{key}"
                 )
                 archives.unpack(path, archive, partial)
+            if not (partial / field.METADATA).is_file():
+                raise CzslError(
+                    f"{path} has no {field.METADATA}. Replace it with the official archive."
+                )
             partial.rename(store / name)
     if not (location.folder() / field.METADATA).is_file():
         raise CzslError(

@@ -41,6 +41,9 @@ def build(
     _check_size(listing)
     contents = _inspect(folder, listing.rows, params.skip_unreadable)
     rows = sorted(row for row in listing.rows if row.image in contents)
+    skipped = len(listing.rows) - len(rows)
+    if not official:
+        rows = _without_repeats(rows)
     listed = [pair for pairs in (listing.pairs or {}).values() for pair in pairs]
     pairs = [(row.attribute, row.object) for row in rows] + listed
     attributes, attribute_index = _primitives([a for a, _ in pairs], merge=not official)
@@ -56,6 +59,7 @@ def build(
         assigned = np.array([SPLITS.index(row.split) for row in rows])
     else:
         assigned = splitting.generate(labels, _groups(rows, pictures), params)
+        warn(f"The data has no split of its own, so one is generated from the seed {params.seed}.")
 
     repeated = _divided(rows, assigned, pictures)
     if repeated and not official:
@@ -76,7 +80,7 @@ def build(
         also = indices(listing.pairs[name] if listing.pairs else [])
         split_pairs[name] = np.unique(np.concatenate([labels[chosen], also]), axis=0)
     vocabulary = Vocabulary(attributes, objects, split_pairs)
-    manifest = Manifest(dataset, vocabulary, splits, len(listing.rows) - len(rows), len(repeated))
+    manifest = Manifest(dataset, vocabulary, splits, skipped, len(repeated))
     _check_splits(manifest)
     if repeated:
         warn(f"{len(repeated):,} pictures are in more than one split. The official split is kept.")
@@ -93,6 +97,16 @@ def _check_size(listing: Listing) -> None:
             f"{a:,} attributes × {o:,} objects is past the limit of {MAX_PRIMITIVES:,} of either "
             f"and {MAX_PAIRS:,} pairs. Is a column of identifiers taken for labels?"
         )
+
+
+def _without_repeats(rows: list[Row]) -> list[Row]:
+    unique = {(row.image, words(row.attribute), words(row.object), row.split): row for row in rows}
+    if len(unique) < len(rows):
+        warn(f"{len(rows) - len(unique):,} rows repeat another, and count once.")
+    labels = Counter(image for image, *_ in {key[:3] for key in unique})
+    if several := sorted(image for image, count in labels.items() if count > 1):
+        warn(f"These images have several labels, and count once for each:{bullets(several[:20])}")
+    return list(unique.values())
 
 
 def _primitives(names: list[str], merge: bool) -> tuple[list[str], dict[str, int]]:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from czsl.datasets import field, folders, table
 from czsl.datasets.listing import Listing
-from czsl.errors import CzslError
+from czsl.errors import CzslError, warn
 
 
 def read(folder: Path) -> Listing:
@@ -12,6 +12,7 @@ def read(folder: Path) -> Listing:
         raise CzslError(
             f"{folder} is not a folder. Give the folder that holds the images and labels."
         )
+    _note_links(folder)
     tables = sorted(path for path in folder.iterdir() if path.name.lower() in table.NAMES)
     if len(tables) > 1:
         names = " and ".join(path.name for path in tables)
@@ -21,3 +22,14 @@ def read(folder: Path) -> Listing:
     if (folder / field.METADATA).is_file():
         return field.read(folder)
     return folders.read(folder)
+
+
+def _note_links(folder: Path) -> None:
+    for link in filter(Path.is_symlink, folder.rglob("*")):
+        if not link.exists():
+            warn(f"{link} is a broken link, at which DVC stops. Remove it.")
+        elif link.is_dir() and not link.resolve().is_relative_to(folder.resolve()):
+            warn(
+                f"DVC does not notice changes under the linked folder {link}. After any, run "
+                "`dvc repro --force --single-item split`."
+            )

@@ -1,6 +1,5 @@
 """The folder layout that other CZSL code uses: pair lists, a .t7 file and images/."""
 
-import pickle
 import shutil
 from collections import defaultdict
 from pathlib import Path, PurePosixPath
@@ -23,6 +22,8 @@ def read(folder: Path) -> Listing:
     pairs = {split: _pairs(folder / LISTS / f"{split}_pairs.txt") for split in SPLITS}
     listed = set().union(*pairs.values())
     by_path, by_name = defaultdict(list), defaultdict(list)
+    if not (folder / "images").is_dir():
+        raise CzslError(f"{folder} has no images/ folder, which the field's layout needs.")
     for path in images.walk(folder / "images"):
         relative = path.relative_to(folder).as_posix()
         by_path[relative.replace(" ", "_")].append(relative)
@@ -66,7 +67,7 @@ def _metadata(path: Path) -> list[dict[str, Any]]:
 
     try:
         entries = torch.load(path, weights_only=True)
-    except (pickle.UnpicklingError, RuntimeError, EOFError, KeyError, IndexError):
+    except Exception:  # unpickling junk can raise nearly anything
         raise CzslError(
             f"{path} is damaged, or holds more than plain data and is unsafe to load. "
             "Get a new copy."

@@ -5,12 +5,14 @@ from pathlib import Path
 
 from czsl import images
 from czsl.datasets.listing import SPLIT_NAMES, Listing, Row, check_length
-from czsl.errors import CzslError, bullets
+from czsl.errors import CzslError, bullets, warn
+from czsl.vocabulary import words
 
 LAYOUTS = (
     "a table (labels.csv, labels.tsv or labels.xlsx), one sub-folder a pair (`red shoe/` or "
     "`red/shoe/`), or the field's layout"
 )
+TABLES = (".csv", ".tsv", ".xls", ".xlsx", ".ods")
 
 
 def read(folder: Path) -> Listing:
@@ -24,7 +26,14 @@ def read(folder: Path) -> Listing:
 
     # One folder around everything, such as images/, is no attribute.
     start = int(len({parts[:1] for parts in files}) == 1)
-    has_splits = all(parts[start:] and parts[start].lower() in SPLIT_NAMES for parts in files)
+    tops = {parts[start] for parts in files if parts[start:]}
+    others = sorted(top for top in tops if top.lower() not in SPLIT_NAMES)
+    has_splits = len(others) < len(tops)
+    if has_splits and others:
+        raise CzslError(
+            f"{folder} has folders of splits beside {', '.join(others)}. "
+            "Keep only train, val and test there."
+        )
     rows, unclear = [], []
     for parts, paths in files.items():
         names = parts[start + has_splits :]
@@ -37,8 +46,20 @@ def read(folder: Path) -> Listing:
             split = SPLIT_NAMES[parts[start].lower()] if has_splits else ""
             rows += [Row(path, names[0].strip(), names[1].strip(), split) for path in paths]
     if unclear:
+        tables = [file.name for file in folder.iterdir() if file.suffix.lower() in TABLES]
+        if tables:
+            raise CzslError(
+                f"{folder} should hold {LAYOUTS}. "
+                f"If {min(tables)} has the labels, save it under one of those names."
+            )
         raise CzslError(
             f"{folder} should hold {LAYOUTS}. A name of several words needs two levels, as in "
             f"`navy blue/shoe/`. These do not tell attribute from object:{bullets(unclear[:50])}"
+        )
+    # `red shoe/front/` fits the layout too, but its owner means something else.
+    if any(all(" " in words(row[side]) for row in rows) for side in (1, 2)):
+        warn(
+            f"{rows[0].image} is read as the attribute {rows[0].attribute!r} "
+            f"and the object {rows[0].object!r}."
         )
     return Listing(rows)

@@ -20,9 +20,9 @@ class Location:
             remedy = (
                 "Run `dvc repro --force --single-item download` to get them."
                 if self.in_store
-                else "Set the data set's source in params.yaml to an absolute path."
+                else "Set the data set's source to the absolute path of a folder."
             )
-            raise CzslError(f"There are no images at {folder}. {remedy}")
+            raise CzslError(f"There is no folder of images at {folder}. {remedy}")
         return folder
 
     def write(self, path: Path) -> None:

@@ -6,7 +6,6 @@ import itertools
 import os
 import re
 import unicodedata
-import zipfile
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import cache
@@ -40,6 +39,7 @@ REQUIRED = ("image", "attribute", "object")
 HEADER_WITHIN = 50  # rows
 # A later line of a cell names an image: a note may have several lines, but this was a row.
 SWALLOWED_ROW = re.compile(rf"[\r\n].*({'|'.join(map(re.escape, images.SUFFIXES))})\b", re.I)
+SHEET_ERRORS = {"#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!", "#SPILL!"}
 INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u2060\u200e\u200f\u00ad\x1a"))
 
 Lines = Iterator[tuple[int, list[str]]]  # line number, cells
@@ -52,12 +52,14 @@ def read(table: Path) -> Listing:
         if not found:
             raise CzslError(
                 f"{table} has no header with the columns image, attribute and object in its first "
-                f"{HEADER_WITHIN} rows. Add one, such as `image,attribute,object,split`."
+                f"{HEADER_WITHIN} rows. It needs all three, as in `image,attribute,object,split`."
             )
         if len(found) > 1:
             raise CzslError(f"{table} has labels on {len(found)} sheets. Keep them on one.")
         return Listing(_rows(table, *found[0]))
-    except (csv.Error, UnicodeDecodeError, zipfile.BadZipFile, KeyError) as error:
+    except (CzslError, OSError):
+        raise
+    except Exception as error:  # from csv, zipfile, the XML parser or openpyxl
         raise CzslError(
             f"{table} cannot be read as a table ({first_line(error)}). Check its quotes and that "
             "its extension is right, or save it again as CSV UTF-8."
@@ -67,6 +69,10 @@ def read(table: Path) -> Listing:
 def _delimited(table: Path) -> Iterator[Lines]:
     """The file read with each delimiter. Only the right one yields a header."""
     text, encoding = ftfy.guess_bytes(table.read_bytes())
+    if "\0" in text:
+        raise CzslError(
+            f"{table} is binary, or UTF-16 with no byte-order mark. Save it as CSV UTF-8."
+        )
     if not encoding.startswith("utf"):
         read_as = encoding.removeprefix("sloppy-")
         warn(
@@ -76,7 +82,10 @@ def _delimited(table: Path) -> Iterator[Lines]:
     def lines(delimiter: str) -> Lines:
         file = io.StringIO(text.lstrip("\ufeff"), newline="")
         reader = csv.reader(file, delimiter=delimiter, skipinitialspace=True)
-        return ((reader.line_num, [_clean(cell) for cell in cells]) for cells in reader)
+        start = 1
+        for cells in reader:
+            yield start, [_clean(cell) for cell in cells]
+            start = reader.line_num + 1
 
     return map(lines, ",;\t|")
 
@@ -132,6 +141,8 @@ def _rows(table: Path, header: list[str], lines: Lines) -> list[Row]:
             )
         elif empty := [name for name in REQUIRED if not getattr(row, name)]:
             problems.append(f"line {number}: no {' and no '.join(empty)}")
+        elif errors := SHEET_ERRORS.intersection(row):
+            problems.append(f"line {number}: {min(errors)} is a spreadsheet's error, not a value")
         elif re.search("[\r\n]", "".join(row)) or any(map(SWALLOWED_ROW.search, cells)):
             problems.append(f"line {number}: a line break inside a cell; is a quote left open?")
         elif row.split and row.split.lower() not in SPLIT_NAMES:
@@ -174,7 +185,7 @@ def _locator(folder: Path) -> Callable[[str], str | None]:
             path = os.path.relpath(Path(path).parent.resolve() / Path(path).name, root)
         if path.startswith("../"):
             return None
-        if (folder / path).is_file():
+        if os.path.isfile(folder / path):  # noqa: PTH113, which raises on too long a name
             return path
         matches = on_disk().get(fold(path)) or on_disk().get(fold(f"images/{path}"), [])
         return matches[0] if len(matches) == 1 else path
