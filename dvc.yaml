@@ -1,5 +1,5 @@
-# Each stage lists the params, data and source files that it uses and no others, so that a change
-# reruns only what it must. tests/test_wiring.py checks the source files against the imports.
+# Each stage lists the params, data and source files that it uses, so that a change reruns little
+# else. tests/test_wiring.py checks the source files against the imports.
 # DVC takes ready stages in the order written, so the quick checks come before the slow work.
 stages:
   # DVC cannot give each method its own params further down, so they travel as files.
@@ -152,6 +152,7 @@ stages:
   clusters:
     cmd: python -m stages.clusters
     params:
+    - methods
     - seed
     - cofad.eta
     - cofad.fuzziness

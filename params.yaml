@@ -60,7 +60,7 @@ fusion:  # the mean of unlike experts: for the best result rather than a reprodu
   experts: [words, layers, gaussian]  # see docs/fusion.md
   hidden: 512  # width of the `layers` expert
   dropout: 0.5  # in the `words` and `layers` experts
-  noise: 0.4  # how much of another image's features those two are shown in training
+  noise: 0.4  # how much of another image's features the `layers` expert is shown in training
   shrinkage: 0.5  # added to the diagonal of the `gaussian` expert's covariance
   train:  # Adam
     epochs: 12  # the one with the best validation AUC is kept
@@ -106,7 +106,7 @@ compute:  # how the work is run
   deterministic: false  # repeatable but slower kernels on a GPU; the CPU is always repeatable
   processes: 1  # above 1: feature extraction and adapter training run under torchrun, one a GPU
   workers: auto  # processes that decode images; auto: none on the CPU, up to 16 beside a GPU
-  batch_size: auto  # images encoded at once outside training; auto: 16 on the CPU, 128 on a GPU
+  batch_size: auto  # images, or 64 times as many prompts, encoded at once outside training; auto: 16 on the CPU, 128 on a GPU
   checkpointing: false  # recompute the towers' activations in the backward pass, to save memory
   compile: never  # torch.compile the image blocks: never | auto (long runs on a GPU) | always
   cuda_graphs: false  # replay steps on cached features as one CUDA graph; not yet run on a GPU

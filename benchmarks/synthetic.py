@@ -78,7 +78,7 @@ def backbone(towers: str, run: Runtime, dense: bool = False) -> loading.Backbone
         towers, image, CausalTower(model, tokenizer) if dense else text, scale, False
     )
     acceleration.place(frozen.image, run)
-    frozen.text.to(run.device)
+    acceleration.place(frozen.text, run)
     return frozen
 
 

@@ -1,5 +1,6 @@
 """Training steps, prompts, and how they scale."""
 
+import math
 import tempfile
 from pathlib import Path
 
@@ -33,6 +34,13 @@ def _step(
     return measure(lambda: step([batch], 1, BATCH), run, repeats, warm_up=5 if quick else 1)
 
 
+def _plain_step(method: str, tuning: str, names: Vocabulary, size: Size, run: Runtime) -> Timing:
+    try:
+        return _step(method, tuning, names, size, run, plain=True)
+    except torch.OutOfMemoryError:  # in float32, ViT-L/14 fits few GPUs
+        return Timing(math.nan, math.inf, math.nan)
+
+
 def steps(size: Size, run: Runtime) -> None:
     for dataset in synthetic.DATASETS:
         for tuning in ("heads", "prompts", "adapters"):
@@ -43,7 +51,7 @@ def steps(size: Size, run: Runtime) -> None:
                         f"{method} `{tuning}` step, {dataset}",
                         _step(*case),
                         "plain",
-                        _step(*case, plain=True),
+                        _plain_step(*case),
                     )
 
 

@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from filelock import FileLock
+from filelock import FileLock, Timeout
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
 from czsl import paths
-from czsl.errors import CzslError, first_line
+from czsl.errors import CzslError, first_line, warn
 
 FORMAT_VERSION = 1
 
@@ -120,7 +120,13 @@ def resumable(job: str, *inputs: Any) -> Iterator[Path]:
         yield folder
         return
     folder.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(f"{folder}.lock"):
+    lock = FileLock(f"{folder}.lock")
+    try:
+        held = lock.acquire(timeout=1)
+    except Timeout:
+        warn("Waiting for another run with the same inputs to finish.")
+        held = lock.acquire()
+    with held:
         folder.mkdir(exist_ok=True)
         yield folder
         shutil.rmtree(folder)

@@ -93,7 +93,7 @@ def search(
     top_k: Annotated[int, typer.Option(min=1, help="Images to list.")] = 10,
     as_json: Json = False,
 ) -> None:
-    """List the images that best show a composition. A score above 0 means it is their top one."""
+    """List the images that best show a composition. Above 0, it leads every other candidate."""
     from czsl.prediction import commands
 
     commands.search(model_dir, composition, folder, top_k, as_json)

@@ -3,6 +3,8 @@
 import sys
 from collections.abc import Callable, Iterable
 
+OWN_COPY = "If you added or edited the method, run `python -m czsl` in that project."
+
 
 class CzslError(ValueError):
     """Bad input. The message names the cause and the remedy."""

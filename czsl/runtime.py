@@ -3,6 +3,8 @@
 import logging
 import os
 import sys
+import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -90,7 +92,7 @@ def local(compute: Compute) -> Runtime:
         raise CzslError("compute.device is cuda, but torch finds no GPU. Set it to auto or cpu.")
     if compute.device == "cpu" or not torch.cuda.is_available():
         return Runtime(compute, torch.device("cpu"))
-    index = int(os.environ.get("LOCAL_RANK", "0"))
+    index = int(os.environ.get("LOCAL_RANK", torch.cuda.current_device()))
     if index >= torch.cuda.device_count():
         raise CzslError(f"There are {torch.cuda.device_count()} GPUs. Lower compute.processes.")
     torch.cuda.set_device(index)
@@ -108,11 +110,19 @@ def parallel(compute: Compute, stage: str) -> Iterator[Runtime]:
             sys.exit(_torchrun(compute.processes, stage))
         yield local(compute)
         return
+    threading.Thread(target=_end_with, args=[os.getppid()], daemon=True).start()
     runtime = local(compute)
     distributed.init_process_group("nccl" if runtime.on_gpu else "gloo")
     yield Runtime(compute, runtime.device, distributed.get_rank(), distributed.get_world_size())
     distributed.barrier()
     distributed.destroy_process_group()
+
+
+def _end_with(launcher: int) -> None:
+    """torchrun's workers have sessions of their own, and would outlive its kill."""
+    while os.getppid() == launcher:
+        time.sleep(0.2)
+    os._exit(1)
 
 
 def _torchrun(processes: int, stage: str) -> int:

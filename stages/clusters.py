@@ -17,6 +17,8 @@ def main() -> None:
     if options.feasibility:
         weights = artifacts.read_arrays(paths.FEASIBILITY)["feasibility"]
     eta = p.preset.eta if options.eta == "auto" else options.eta
+    if "cofad" not in p.methods:  # then only the figure shows them, and η must not stop the run
+        eta = min(eta, *weights.shape)
     clusters = cluster(weights, eta, options.fuzziness, p.seed)
     artifacts.write_arrays(paths.CLUSTERS, asdict(clusters), eigen_gap=clusters.eigen_gap)
 

@@ -14,7 +14,8 @@ from czsl.training.settings import TrainingSettings
 def main(method: str) -> None:
     settings = TrainingSettings.read(paths.INPUTS / method / "settings.json")
     compute = params.load().compute.model_copy(update={"processes": settings.processes or 1})
-    with runtime.parallel(compute, "stages.train") as run:
+    advice = "The features do not fit. Set compute.device to cpu, or use a smaller backbone."
+    with runtime.parallel(compute, "stages.train") as run, runtime.memory_advice(advice):
         train(settings, Manifest.read(paths.MANIFEST), run)
 
 

@@ -20,7 +20,11 @@ def test_adaptation_favours_the_unseen_pair_that_other_images_show(log_scores):
 
 
 def test_adapted_figures_are_marked_and_change_no_other(project):
-    plain = project.set({"methods": ["cofad"]}).fit("cofad").metrics("cofad")
+    plain = (
+        project.set({"methods": ["cofad"], "evaluation.filter": False})
+        .fit("cofad")
+        .metrics("cofad")
+    )
     model = project.json("data/models/cofad/model.json")
     both = (
         project.set({"evaluation.adapt": True})

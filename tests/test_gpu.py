@@ -17,7 +17,7 @@ def losses(project, method):
 
 @pytest.mark.parametrize("graphs", [False, True])
 @pytest.mark.parametrize("tuning", ["heads", "prompts", "adapters"])
-@pytest.mark.parametrize("method", ["cofad", "dpjl", "fusion"])
+@pytest.mark.parametrize("method", ["cofad", "dpjl", "fusion", "coop", "csp"])
 def test_training_and_metrics(project, method, tuning, graphs, tmp_path):
     project.set({**NO_DROPOUT, "tuning": tuning, f"{method}.train.lr": 1e-4})
     gpu = project.copy(tmp_path / "gpu").set({**ON_GPU, "compute.cuda_graphs": graphs})

@@ -100,6 +100,7 @@ def test_search_finds_the_composition(model_dir, photos):
         ('"format_version": 1', '"format_version": 2', r"format version 2.*Upgrade czsl"),
         ('"weights": "', '"weights": "0', r"weights of .* have changed"),
         ('"bias"', "", "is damaged"),
+        ('"clusters": true', '"clusters": false', "trained with another czsl/methods/cofad"),
     ],
 )
 def test_a_model_that_cannot_be_trusted_is_refused(model_dir, old, new, message, tmp_path):

@@ -9,6 +9,7 @@ import time
 
 import pytest
 import torch
+from filelock import FileLock
 from project import ROOT, Project, environment
 from test_training import same
 
@@ -163,3 +164,21 @@ def test_both_ranks_end_with_the_same_weights(project):
     project.run("torchrun", *rendezvous, "--nproc-per-node=2", "ranks.py", PYTHONPATH=str(ROOT))
     first, second = (torch.load(project / f"rank{rank}.pt") for rank in range(2))
     assert same(first, second) and same(first, project.weights("cofad"))
+
+
+@pytest.mark.slow
+def test_a_kill_ends_the_workers_too_and_they_resume(project):
+    project.set({"tuning": "adapters", "compute.processes": 2, "cofad.train.epochs": 60})
+    command = sys.executable, "-m", "stages.train", "cofad"
+    kill_once_saved(project.stages("settings cofad"), "train-cofad-*/state", *command)
+    [lock] = project.folder.glob("data/scratch/train-cofad-*.lock")
+    with FileLock(lock):  # free once the first worker has gone
+        assert not (project / "data/checkpoints").exists()
+    done = subprocess.run(
+        command,
+        cwd=project.folder,
+        env=environment(PYTHONPATH=str(ROOT)),
+        capture_output=True,
+        check=True,
+    )
+    assert b"cofad resumes" in done.stderr

@@ -151,3 +151,9 @@ def test_an_epoch_has_each_image_once_and_no_batch_of_one(count, batch, micro, w
     assert sorted(torch.cat(parts).tolist()) == list(range(count))
     assert all(2 <= len(part) <= max(micro, 3) for part in parts)
     assert len({tuple(size for size, _ in plan) for plan in plans}) == 1
+
+
+def test_eta_stops_only_a_run_of_cofad(project):
+    with pytest.raises(CzslError, match="at most 4 clusters"):
+        project.set({"cofad.eta": 5}).stages("clusters")
+    project.set({"methods": ["baseline"]}).stages("clusters")

@@ -171,9 +171,11 @@ def test_casting_weights_once_equals_autocast(backbone):
         some_pixels(backbone.image),
     )
     with run.autocast():
-        expected = backbone.image(pixels)
+        expected = backbone.image(pixels), text_features.pairs(backbone.text, WORDS, PAIRS, run)
         acceleration.place(backbone.image, run)
-        torch.testing.assert_close(backbone.image(pixels), expected)
+        acceleration.place(backbone.text, run)
+        found = backbone.image(pixels), text_features.pairs(backbone.text, WORDS, PAIRS, run)
+    torch.testing.assert_close(found, expected)
 
 
 @pytest.mark.slow

@@ -7,15 +7,17 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 from czsl.backbones.image import ImageTower
+from czsl.backbones.text import TextTower
 from czsl.runtime import Runtime
 
 # Compiling takes about a minute and saves about a fifth, so it needs minutes of work to repay.
 IMAGES_TO_REPAY_COMPILING = 500_000
 
 
-def place(tower: ImageTower, runtime: Runtime) -> None:
+def place(tower: ImageTower | TextTower, runtime: Runtime) -> None:
     """Move a frozen tower to the device, casting once what autocast would cast at every call."""
-    if runtime.bfloat16:
+    # Other text towers would take their weights' type for their residual stream too.
+    if runtime.bfloat16 and (isinstance(tower, ImageTower) or tower.shares_prefixes):
         for module in tower.modules():
             for name, weight in module.named_parameters(recurse=False):
                 if isinstance(module, nn.Linear) or name.startswith("in_proj"):

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable
+from contextlib import nullcontext
 
 import torch
 import torch.nn.functional as F
@@ -10,16 +11,20 @@ from torch.nn.utils.rnn import pad_sequence
 from tqdm import tqdm
 
 from czsl.backbones.text import Prompts, TextTower
-from czsl.runtime import Runtime
+from czsl.runtime import Runtime, memory_advice
 from czsl.vocabulary import PREFIX, Vocabulary, prompt, words
 
 
 def in_chunks(encode: Callable[[slice], Tensor], count: int, runtime: Runtime) -> Tensor:
     """Unit-length [count, d] from `encode`, which is given one slice at a time."""
-    size = 8192 if runtime.on_gpu or torch.is_grad_enabled() else 1024
+    size = 8192 if torch.is_grad_enabled() else 64 * runtime.batch_size
 
     def unit(start: int) -> Tensor:
-        with runtime.autocast():
+        # In training, the loop has its own advice.
+        advice = (
+            nullcontext() if torch.is_grad_enabled() else memory_advice("Lower compute.batch_size.")
+        )
+        with runtime.autocast(), advice:
             features = encode(slice(start, start + size))
         return F.normalize(features.float(), dim=1)
 

@@ -4,6 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from czsl.errors import CzslError
 from czsl.layers.similarity import pair_sum
 
 HELD_OUT = 5  # one training image in so many sets the temperature
@@ -55,4 +56,7 @@ class AdditiveGaussian(nn.Module):
 
 def _solve(gram: Tensor, ridge: float, right: Tensor) -> Tensor:
     gram.diagonal().add_(ridge)
-    return torch.cholesky_solve(right, torch.linalg.cholesky(gram))
+    factor, failed = torch.linalg.cholesky_ex(gram)
+    if failed:
+        raise CzslError("The features' covariance cannot be inverted. Raise fusion.shrinkage.")
+    return torch.cholesky_solve(right, factor)

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor, nn
 
-from czsl.errors import CzslError
+from czsl.errors import OWN_COPY, CzslError
 from czsl.layers.similarity import cosine_to_unit
 from czsl.params import method_names
 from czsl.schema import Auto, Block, Count, Positive, Weight
@@ -93,7 +93,7 @@ class Method(nn.Module):
 def get(name: str) -> type[Method]:
     if name not in method_names():
         raise CzslError(
-            f"There is no method {name!r}. The methods are {', '.join(method_names())}."
+            f"There is no method {name!r}. The methods are {', '.join(method_names())}. {OWN_COPY}"
         )
     return importlib.import_module(f"{__name__}.{name}").METHOD
 

@@ -17,7 +17,7 @@ from torch import Tensor
 
 from czsl import runtime
 from czsl.backbones import pixels, text_features
-from czsl.errors import CzslError
+from czsl.errors import OWN_COPY, CzslError, warn
 from czsl.evaluation import candidates
 from czsl.evaluation.candidates import Candidates
 from czsl.images import open_image, to_rgb
@@ -25,6 +25,7 @@ from czsl.params import Compute
 from czsl.prediction.saved import Saved
 from czsl.training.cached_text import FrozenText
 from czsl.training.network import Fixed, Network
+from czsl.training.settings import method_code
 from czsl.training.workspace import load_backbone
 from czsl.vocabulary import Vocabulary, words
 
@@ -62,7 +63,17 @@ class Predictor:
         )
         with torch.random.fork_rng():
             self._network = Network(description.settings, fixed, run, description.scoring)
-        self._network.load_state_dict(saved.weights)
+        name = description.settings.method
+        try:
+            self._network.load_state_dict(saved.weights)
+        except RuntimeError:
+            raise CzslError(
+                f"The model was trained with another czsl/methods/{name}.py. {OWN_COPY}"
+            ) from None
+        if description.settings.code != method_code(name):
+            warn(
+                f"The model was trained with another version of czsl/methods/{name}.py. {OWN_COPY}"
+            )
         self._tower = backbone.image
         thresholds = [] if description.threshold is None else [description.threshold]
         self._open = candidates.open_world(
@@ -82,7 +93,7 @@ class Predictor:
         world, bias = self._open, self._description.bias["open"]
         if pairs is not None:
             grid = np.zeros(self._vocabulary.shape, dtype=bool)
-            for pair in pairs:
+            for pair in [pairs] if isinstance(pairs, str) else pairs:
                 grid[self._find(pair)] = True
             if not grid.any():
                 raise CzslError("The list of pairs is empty. Name at least one.")
@@ -108,6 +119,8 @@ class Predictor:
         """The images on which the pair leads every other candidate by most, with that lead."""
         world, bias = self._open, self._description.bias["open"]
         column = int(np.flatnonzero((world.pairs == self._find(pair)).all(1))[0])
+        if world.seen_count <= column < world.starts[-1]:
+            warn(f"The open-world filter removes {pair!r}, so `czsl predict` never gives it.")
         shift = 0 if column < world.seen_count else bias
 
         def leads() -> Iterator[tuple[Picture, float]]:
@@ -168,5 +181,9 @@ class Predictor:
                     yield readable, torch.cat(list(score(features)))
 
     def _pixels(self, image: Picture) -> Tensor:
+        if not isinstance(image, str | os.PathLike | Image.Image):
+            raise CzslError(
+                f"An image should be a path or a PIL image, not {type(image).__name__}."
+            )
         opened = to_rgb(image) if isinstance(image, Image.Image) else open_image(Path(image))
         return pixels.to_pixels(opened, self._tower.resize)

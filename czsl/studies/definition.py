@@ -30,6 +30,7 @@ class Study(Block):
 
 def load(name: str) -> Study:
     path = Path(name) if name.endswith((".yaml", ".yml")) else BUILT_IN / f"{name}.yaml"
+    path = path if path.is_file() else Path(f"{name}.yaml")
     if not path.is_file():
         known = ", ".join(sorted(file.stem for file in BUILT_IN.glob("*.yaml")))
         raise CzslError(f"There is no study {name}. Give a YAML file, or one of: {known}.")

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from czsl import artifacts, experiments, params, paths
-from czsl.errors import CzslError, bullets
+from czsl.errors import OWN_COPY, CzslError, bullets
 from czsl.report import tables
 from czsl.studies import definition
 from czsl.training import settings
@@ -19,8 +19,15 @@ from czsl.training import settings
 def run(name: str, extra: list[str]) -> None:
     """Run those of the experiments that have not been run on this code, data and params."""
     study = definition.load(name)
+    if {file.stem for file in Path("czsl/methods").glob("[!_]*.py")} - set(params.method_names()):
+        raise CzslError(f"This project has a method that the installed czsl lacks. {OWN_COPY}")
     params.load()
     with experiments.repository() as repo:
+        untracked = repo.scm.untracked_files()
+        if code := [file for file in untracked if Path(file).parts[0] in ("czsl", "stages")]:
+            raise CzslError(
+                f"Queued experiments see only files that git tracks. `git add`:{bullets(code)}"
+            )
         planned, done = plan(study, extra), experiments.finished(repo)
         todo = {name: planned[name] for name in planned if name not in done}
         waiting = {entry.name for entry in repo.experiments.celery_queue.iter_queued()}

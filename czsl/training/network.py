@@ -62,6 +62,8 @@ class Network(nn.Module):
         )
         self.method = methods.get(settings.method)(settings.method_params(scoring), task)
         self.text = _text_source(settings, fixed, runtime, self.method.branches)
+        # Adapters' micro-batches and the grouping of whole names by length are the host's work.
+        self.capturable = settings.tuning not in ("adapters", "prefix")
         self.adapters = None
         if settings.adapters and fixed.backbone:
             self.adapters = adapters.insert(

@@ -3,7 +3,6 @@
 The division is what lets DVC rerun an evaluation without the training before it.
 """
 
-import inspect
 from pathlib import Path
 from typing import Any, Self
 
@@ -51,6 +50,10 @@ class ScoringSettings(Stored):
     evaluation: Evaluation
 
 
+def method_code(name: str) -> str:
+    return artifacts.fingerprint(*artifacts.source_files(f"methods/{name}.py"))
+
+
 def resolve(
     p: Params, name: str, block: dict[str, Any]
 ) -> tuple[TrainingSettings, ScoringSettings]:
@@ -73,7 +76,7 @@ def resolve(
     scoring = {key: values.pop(key) for key in method.Params.selection}
     training = TrainingSettings(
         method=name,
-        code=artifacts.fingerprint(Path(inspect.getfile(method))),
+        code=method_code(name),
         tuning=tuning,
         seed=p.seed,
         params=values,

@@ -22,7 +22,7 @@ class Step:
             # The loop shares BatchNorm's statistics itself, since processes may differ in their
             # number of micro-batches.
             self.model = DistributedDataParallel(network, broadcast_buffers=False)
-        self.graphed = runtime.compute.cuda_graphs and runtime.on_gpu and not network.adapters
+        self.graphed = runtime.compute.cuda_graphs and runtime.on_gpu and network.capturable
         self.optimizer = torch.optim.Adam(
             network.parameters(),
             lr=torch.tensor(lr, device=runtime.device) if self.graphed else lr,

@@ -43,5 +43,5 @@ def load_backbone(record: Record, runtime: Runtime, remedy: str) -> loading.Back
     backbone = loading.load(record.name, record.image_size)
     record.expect(backbone.record.weights, remedy)
     acceleration.place(backbone.image, runtime)
-    backbone.text.to(runtime.device)
+    acceleration.place(backbone.text, runtime)
     return backbone
