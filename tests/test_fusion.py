@@ -25,6 +25,8 @@ def sample(count, pairs, width=5, noise=1.0):
 def test_the_gaussian_is_a_gaussian_with_additive_means():
     (x, labels), gaussian = sample(60, SEEN), AdditiveGaussian((3, 4), 5)
     gaussian.solve(x, labels, 0.3)
+    found = gaussian(x, torch.tensor(CANDIDATES))
+    x = x / x.square().mean(1, keepdim=True).sqrt()
     design = np.hstack([np.eye(3)[labels[:, 0]], np.eye(4)[labels[:, 1]]])
     effects = np.linalg.solve(design.T @ design + np.eye(7), design.T @ x.numpy())
     residuals = x.numpy() - design @ effects
@@ -36,9 +38,7 @@ def test_the_gaussian_is_a_gaussian_with_additive_means():
         ],
         1,
     )
-    torch.testing.assert_close(
-        gaussian(x, torch.tensor(CANDIDATES)).log_softmax(1), torch.tensor(expected).log_softmax(1)
-    )
+    torch.testing.assert_close(found.log_softmax(1), torch.tensor(expected).log_softmax(1))
 
 
 def test_the_gaussian_knows_unseen_pairs_and_is_cooled_where_it_overfits():
@@ -70,7 +70,7 @@ def test_fusions_losses_and_scores():
             list(method.gaussian(x[None], torch.tensor(CANDIDATES))[0]),
         ]
         torch.testing.assert_close(
-            found, softmax(sum(votes) / 3 for votes in zip(*experts, strict=True)).log()
+            found, softmax((w + p + 2 * g) / 4 for w, p, g in zip(*experts, strict=True)).log()
         )
         layers, gaussian = (expert[: len(SEEN)] for expert in experts[1:])
         expected["words"] += nll(a, label[0]) + nll(o, label[1])

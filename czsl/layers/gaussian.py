@@ -21,7 +21,7 @@ class AdditiveGaussian(nn.Module):
 
     def forward(self, features: Tensor, pairs: Tensor) -> Tensor:
         """[B, D] → [B, P]: log-likelihoods, up to a constant for each image."""
-        a, o = F.linear(features, self.weight).split(self.sizes, dim=1)
+        a, o = F.linear(_on_sphere(features), self.weight).split(self.sizes, dim=1)
         return pair_sum(a, o, pairs) + self.offsets[pairs[:, 0], pairs[:, 1]]
 
     def fit(self, features: Tensor, labels: Tensor, shrinkage: float) -> None:
@@ -41,6 +41,7 @@ class AdditiveGaussian(nn.Module):
         self.offsets.mul_(scale)
 
     def solve(self, features: Tensor, labels: Tensor, shrinkage: float) -> None:
+        features = _on_sphere(features)
         design = torch.cat([F.one_hot(labels[:, i], n) for i, n in enumerate(self.sizes)], 1).to(
             features
         )
@@ -52,6 +53,11 @@ class AdditiveGaussian(nn.Module):
         squares = products.diagonal()
         self.weight.copy_(weight)
         self.offsets.copy_(-(squares[:a, None] + squares[a:]) / 2 - products[:a, a:])
+
+
+def _on_sphere(features: Tensor) -> Tensor:
+    """At the length that standardised features have on average: their tails are not Gaussian."""
+    return F.normalize(features, dim=1) * features.shape[1] ** 0.5
 
 
 def _solve(gram: Tensor, ridge: float, right: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""Fusion: the mean log-score of experts that make unlike mistakes.
+"""Fusion: a weighted mean log-score of experts that make unlike mistakes.
 
 Each expert learns alone, with a loss of its own. Trained through their sum, they would divide
 the work between them, and the mean would lose what it gains from their independence.
@@ -18,6 +18,8 @@ from czsl.methods import Images, Labels, Method, MethodParams, Scorer, Task, Tex
 from czsl.schema import Count, Dropout, Positive, Weight
 
 Expert = Literal["words", "layers", "gaussian"]
+# The Gaussian is calibrated, while the trained experts are too sure of themselves.
+WEIGHTS = {"words": 1, "layers": 1, "gaussian": 2}
 SMOOTHING = 0.1
 
 
@@ -103,12 +105,13 @@ class Fusion(Method):
         return losses
 
     def scorer(self, text: Text, pairs: Tensor) -> Scorer:
+        whole = sum(WEIGHTS[expert] for expert in self.params.experts)
+
         def score(images: Images) -> Tensor:
-            first, *others = self.params.experts
-            total = self.logits(first, images, text, pairs)
-            for expert in others:
-                total += self.logits(expert, images, text, pairs)
-            return (total / len(self.params.experts)).log_softmax(1)
+            total = images.layers.new_zeros(len(images.layers), len(pairs))
+            for expert in self.params.experts:
+                total.add_(self.logits(expert, images, text, pairs), alpha=WEIGHTS[expert] / whole)
+            return total.log_softmax(1)
 
         return score
 
