@@ -37,7 +37,8 @@ def main(method: str) -> None:
         # Kept apart from the figures above, the predictions and the model, which stay inductive.
         transductive = None
         if options.adapt:
-            scores = adaptation.adapted(scores, everything, network.method.log_scores)
+            network.method.use_log_scores()
+            scores = adaptation.adapted(scores, everything)
             transductive = protocol.evaluate(scores, everything, labels, 1)
 
     description = Description(

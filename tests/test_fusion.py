@@ -23,10 +23,10 @@ def sample(count, pairs, width=5, noise=1.0):
 
 
 def test_the_gaussian_is_a_gaussian_with_additive_means():
-    (x, labels), gaussian = sample(60, SEEN), AdditiveGaussian((3, 4), 5)
+    (x, labels), gaussian = sample(60, SEEN), AdditiveGaussian((3, 4), 5, 2)
     gaussian.solve(x, labels, 0.3)
     found = gaussian(x, torch.tensor(CANDIDATES))
-    x = x / x.square().mean(1, keepdim=True).sqrt()
+    x = torch.cat([p / p.square().mean(1, keepdim=True).sqrt() for p in (x[:, :3], x[:, 3:])], 1)
     design = np.hstack([np.eye(3)[labels[:, 0]], np.eye(4)[labels[:, 1]]])
     effects = np.linalg.solve(design.T @ design + np.eye(7), design.T @ x.numpy())
     residuals = x.numpy() - design @ effects
@@ -43,7 +43,7 @@ def test_the_gaussian_is_a_gaussian_with_additive_means():
 
 def test_the_gaussian_knows_unseen_pairs_and_is_cooled_where_it_overfits():
     gaussian, everything = (
-        AdditiveGaussian((3, 4), 200),
+        AdditiveGaussian((3, 4), 200, 1),
         torch.tensor(list(itertools.product(range(3), range(4)))),
     )
     gaussian.fit(*sample(300, SEEN, 200), 0.5)

@@ -15,15 +15,11 @@ FLOOR = 0.05  # so that no pair is ruled out
 STRENGTH = 0.5
 
 
-def adapted(scores: Scores, everything: Candidates, log_scores: bool) -> Scores:
-    """`scores`, with a log prior on the open world's unseen pairs. It is handed no label.
+def adapted(scores: Scores, everything: Candidates) -> Scores:
+    """Log `scores`, with a log prior on the open world's unseen pairs. It is handed no label.
 
     A closed world names the pairs that exist, so its scores stay as they are.
     """
-
-    def logs(split: str) -> Iterator[Tensor]:
-        for batch in scores(everything, split):
-            yield batch if log_scores else batch.clamp(min=torch.finfo(batch.dtype).tiny).log()
 
     def stream(candidates: Candidates, split: str) -> Iterator[Tensor]:
         if candidates is not everything:
@@ -32,10 +28,10 @@ def adapted(scores: Scores, everything: Candidates, log_scores: bool) -> Scores:
         prior = torch.zeros_like(unseen)
         for _ in range(ROUNDS):
             shift, evidence = prior + HEAD_START * unseen, torch.full_like(unseen, FLOOR)
-            for batch in logs(split):
+            for batch in scores(everything, split):
                 # Squared, so that many faint votes count for less than one clear image.
                 evidence += (batch + shift.to(batch)).softmax(1).square().sum(0).cpu()
             prior = STRENGTH * unseen * (evidence / (evidence + HALF_SURE)).log()
-        return (batch + prior.to(batch) for batch in logs(split))
+        return (batch + prior.to(batch) for batch in scores(everything, split))
 
     return stream

@@ -13,15 +13,20 @@ HELD_OUT = 5  # one training image in so many sets the temperature
 class AdditiveGaussian(nn.Module):
     """x ~ N(m_a + m_o, Σ), which gives an unseen pair a mean too. It is fitted in closed form."""
 
-    def __init__(self, shape: tuple[int, int], width: int) -> None:
+    def __init__(self, shape: tuple[int, int], width: int, parts: int) -> None:
         super().__init__()
-        self.sizes = list(shape)
+        self.sizes, self.parts = list(shape), parts
         self.weight = nn.Buffer(torch.zeros(sum(shape), width))  # the rows are Σ⁻¹ m
         self.offsets = nn.Buffer(torch.zeros(shape))  # -½ (m_a + m_o)ᵀ Σ⁻¹ (m_a + m_o)
 
+    def rescale(self, features: Tensor) -> Tensor:
+        """Each of so many equal parts at a mean square of 1: the tails are not Gaussian."""
+        parts = features.tensor_split(self.parts, dim=1)
+        return torch.cat([F.normalize(x, dim=1) * x.shape[1] ** 0.5 for x in parts], dim=1)
+
     def forward(self, features: Tensor, pairs: Tensor) -> Tensor:
         """[B, D] → [B, P]: log-likelihoods, up to a constant for each image."""
-        a, o = F.linear(_on_sphere(features), self.weight).split(self.sizes, dim=1)
+        a, o = F.linear(self.rescale(features), self.weight).split(self.sizes, dim=1)
         return pair_sum(a, o, pairs) + self.offsets[pairs[:, 0], pairs[:, 1]]
 
     def fit(self, features: Tensor, labels: Tensor, shrinkage: float) -> None:
@@ -41,7 +46,7 @@ class AdditiveGaussian(nn.Module):
         self.offsets.mul_(scale)
 
     def solve(self, features: Tensor, labels: Tensor, shrinkage: float) -> None:
-        features = _on_sphere(features)
+        features = self.rescale(features)
         design = torch.cat([F.one_hot(labels[:, i], n) for i, n in enumerate(self.sizes)], 1).to(
             features
         )
@@ -53,11 +58,6 @@ class AdditiveGaussian(nn.Module):
         squares = products.diagonal()
         self.weight.copy_(weight)
         self.offsets.copy_(-(squares[:a, None] + squares[a:]) / 2 - products[:a, a:])
-
-
-def _on_sphere(features: Tensor) -> Tensor:
-    """At the length that standardised features have on average: their tails are not Gaussian."""
-    return F.normalize(features, dim=1) * features.shape[1] ** 0.5
 
 
 def _solve(gram: Tensor, ridge: float, right: Tensor) -> Tensor:

@@ -72,11 +72,15 @@ class Method(nn.Module):
     Params: ClassVar[type[MethodParams]] = MethodParams
     mode: ClassVar[Mode | None] = None  # for a method that is defined by what it tunes
     branches: tuple[str, ...] = ()  # the text prototypes that it is handed
-    log_scores = True  # false where scores are sums of probabilities
 
     def __init__(self, params: Any, task: Task) -> None:
         super().__init__()
         self.params, self.scale = params, task.logit_scale
+
+    def use_log_scores(self) -> None:
+        """Switch to the rule that chose the epoch, to whose scores a log prior can be added."""
+        if rule := self.Params.selection.get("scoring"):
+            self.params = self.params.model_copy(update={"scoring": rule})
 
     def prepare(self, images: Images, labels: Labels) -> None:
         """Fit what has a closed form, on all frozen training features, before any step."""

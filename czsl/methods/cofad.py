@@ -37,7 +37,6 @@ class CoFAD(Method):
 
     def __init__(self, params: CoFADParams, task: Task) -> None:
         super().__init__(params, task)
-        self.log_scores = params.scoring == "log"
         self.attribute_disentangler = Disentangler(task.dim, params.dropout)  # Eq. 2
         self.object_disentangler = Disentangler(task.dim, params.dropout)
         if params.clusters:

@@ -81,7 +81,6 @@ class DPJL(Method):
 
     def __init__(self, params: DPJLParams, task: Task) -> None:
         super().__init__(params, task)
-        self.log_scores = params.scoring != "paper"
         self.seen = nn.Buffer(torch.from_numpy(task.vocabulary.seen), persistent=False)
         self.sides = nn.ModuleDict()
         if params.prototypes != "visual":

@@ -20,6 +20,7 @@ from czsl.schema import Count, Dropout, Positive, Weight
 Expert = Literal["words", "layers", "gaussian"]
 # The Gaussian is calibrated, while the trained experts are too sure of themselves.
 WEIGHTS = {"words": 1, "layers": 1, "gaussian": 2}
+LAYERS = 9  # the embedding, and two vectors from each of four blocks
 SMOOTHING = 0.1
 
 
@@ -59,7 +60,7 @@ class Fusion(Method):
                 nn.Linear(params.hidden, sum(self.sizes)),
             )
         if "gaussian" in params.experts:
-            self.gaussian = AdditiveGaussian(task.vocabulary.shape, task.layers_dim)
+            self.gaussian = AdditiveGaussian(task.vocabulary.shape, task.layers_dim, LAYERS)
 
     def prepare(self, images: Images, labels: Labels) -> None:
         if "gaussian" in self.params.experts:

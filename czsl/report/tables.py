@@ -59,14 +59,14 @@ def group(results: list[dict[str, Any]]) -> list[Row]:
         evaluation = {k: v for k, v in result["evaluation"].items() if k not in ("top_k", "adapt")}
         nested = {**settings.pop("params"), **result["scoring"], **settings, **evaluation}
         params = {**pd.json_normalize(nested).to_dict("records")[0], "weights": backbone["weights"]}
-        kinds = {method: result["metrics"], f"{method} (transductive)": result.get("transductive")}
-        for name, metrics in kinds.items():
-            if metrics:
-                row = Row({**setting, "method": name}, params, {})
-                key = json.dumps(
-                    [row.setting, params, result["dataset_fingerprint"]], sort_keys=True
-                )
-                rows.setdefault(key, row).by_seed[seed] = metrics
+        kinds = [(method, params, result["metrics"])]
+        if "transductive" in result:
+            adapted = {key: "log" if key == "scoring" else value for key, value in params.items()}
+            kinds.append((f"{method} (transductive)", adapted, result["transductive"]))
+        for name, own, metrics in kinds:
+            row = Row({**setting, "method": name}, own, {})
+            key = json.dumps([row.setting, own, result["dataset_fingerprint"]], sort_keys=True)
+            rows.setdefault(key, row).by_seed[seed] = metrics
     return sorted(rows.values(), key=lambda row: list(row.setting.values()))
 
 
