@@ -45,7 +45,7 @@ def steps(size: Size, run: Runtime) -> None:
     for dataset in synthetic.DATASETS:
         for tuning in ("heads", "prompts", "adapters"):
             for method in ("cofad", "dpjl"):
-                if dataset == "cgqa" or tuning == "adapters":
+                if dataset == "cgqa" or (method, tuning) == ("dpjl", "adapters"):
                     case = method, tuning, synthetic.vocabulary(dataset), size, run
                     show(
                         f"{method} `{tuning}` step, {dataset}",

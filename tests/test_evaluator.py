@@ -138,3 +138,12 @@ def test_thresholds_stop_where_too_many_val_pairs_would_go(may_drop, highest):
         Vocabulary(["a", "b"], list("xyz"), pairs), feasibility, may_drop
     )
     assert found == pytest.approx([0.1 + (highest - 0.1) * i / 49 for i in range(1, 50)])
+
+
+def test_first_max_with_caps_over_several_chunks():
+    generator = torch.Generator().manual_seed(0)
+    scores = torch.randn(23, 300_001, generator=generator).round(decimals=1)
+    caps = torch.where(torch.rand(300_001, generator=generator) < 0.5, -torch.inf, torch.inf)
+    torch.testing.assert_close(first_max(scores, caps), tuple(scores.minimum(caps).max(1)))
+    scores[22, 70_000] = torch.nan
+    assert first_max(scores, caps)[0].isnan().tolist() == [False] * 22 + [True]

@@ -11,9 +11,6 @@ from czsl.errors import CzslError
 from czsl.evaluation.maxima import first_max
 from czsl.evaluation.metrics import Summary, measure
 
-CPU_ELEMENTS = 2**21  # scores copied at once: few enough to stay in the processor's cache
-GPU_ELEMENTS = 2**26
-
 
 def _numpy(values: Any) -> np.ndarray:
     return np.array(values.detach().cpu().numpy() if isinstance(values, Tensor) else values)
@@ -36,6 +33,7 @@ class Evaluator:
         if self._seen.all() or not self._seen.any():
             raise CzslError("seen should mark some of the pairs as seen and some as unseen.")
         self._seen_columns = torch.from_numpy(np.flatnonzero(self._seen))
+        self._caps = torch.where(torch.from_numpy(self._seen), -torch.inf, torch.inf)
         self._batches: list[list[np.ndarray]] = []
 
     def update(self, scores: Any, labels: Any) -> None:
@@ -53,15 +51,8 @@ class Evaluator:
             raise CzslError(f"labels should be integer indices into pairs, from 0 to {count - 1}.")
 
         columns = self._seen_columns.to(scores.device)
-        rows = max(1, (CPU_ELEMENTS if scores.device.type == "cpu" else GPU_ELEMENTS) // count)
-        buffer = scores.new_empty(min(rows, len(scores)), count)
-        seen_scores, unseen = [], []
-        for chunk in scores.split(rows):
-            copy = buffer[: len(chunk)].copy_(chunk)
-            seen_scores.append(copy.gather(1, columns.expand(len(chunk), -1)))
-            unseen.append(first_max(copy.scatter_(1, columns.expand(len(chunk), -1), -torch.inf)))
-        seen_score, seen_place = first_max(torch.cat(seen_scores))
-        unseen_score, unseen_pair = map(torch.cat, zip(*unseen, strict=True))
+        seen_score, seen_place = first_max(scores.gather(1, columns.expand(len(scores), -1)))
+        unseen_score, unseen_pair = first_max(scores, self._caps.to(scores))
         if seen_score.isnan().any() or unseen_score.isnan().any():
             raise CzslError("A score is NaN. Use -inf to rule a candidate out.")
         best = (seen_score.double(), columns[seen_place], unseen_score.double(), unseen_pair)
