@@ -71,7 +71,7 @@ fusion:  # the mean of unlike experts: for the best result rather than a reprodu
     micro_batch: auto  # images in memory at once, in each process; auto: the whole batch
 
 probe:  # a yardstick: two logistic regressions on the frozen features
-  c: 0.01  # inverse strength of the L2 penalty
+  c: 0.003  # inverse strength of the L2 penalty
 
 coop:  # a yardstick: a learned prefix alone, whatever `tuning` is
   train:  # Adam

@@ -12,7 +12,7 @@ NEVER = -1e4  # the logit of a primitive with no training image
 
 
 class ProbeParams(MethodParams):
-    c: Positive = 0.01
+    c: Positive = 0.003
 
 
 class Probe(Method):
