@@ -44,7 +44,8 @@ def test_every_tuning_mode_through_dvc(backbone, toy_params, tmp_path):
 def test_the_default_run_gives_the_committed_metrics(tmp_path):
     """Within what another processor's rounding can do to a training run."""
     project = Project(tmp_path).with_dvc()
-    project.run("dvc", "repro")
+    # With the two threads of the committed run, since their number changes the rounding too.
+    project.run("dvc", "repro", OMP_NUM_THREADS="2", OMP_WAIT_POLICY="PASSIVE")
     for path in (ROOT / "metrics").glob("*.json"):
         committed = json.loads(path.read_text())["test"]["closed"]["auc"]
         assert project.metrics(path.stem)["test"]["closed"]["auc"] == pytest.approx(
