@@ -10,7 +10,7 @@ from project import ROOT, run
 import czsl
 from czsl.errors import CzslError
 from czsl.evaluation import candidates, score_file
-from czsl.evaluation.maxima import first_max
+from czsl.evaluation.maxima import SplitMax, first_max
 from czsl.vocabulary import Vocabulary
 
 CASES = ROOT / "tests/fixtures/evaluator"
@@ -140,10 +140,24 @@ def test_thresholds_stop_where_too_many_val_pairs_would_go(may_drop, highest):
     assert found == pytest.approx([0.1 + (highest - 0.1) * i / 49 for i in range(1, 50)])
 
 
-def test_first_max_with_caps_over_several_chunks():
-    generator = torch.Generator().manual_seed(0)
-    scores = torch.randn(23, 300_001, generator=generator).round(decimals=1)
-    caps = torch.where(torch.rand(300_001, generator=generator) < 0.5, -torch.inf, torch.inf)
-    torch.testing.assert_close(first_max(scores, caps), tuple(scores.minimum(caps).max(1)))
-    scores[22, 70_000] = torch.nan
-    assert first_max(scores, caps)[0].isnan().tolist() == [False] * 22 + [True]
+@given(
+    seeds,
+    st.sampled_from([40, 16_384, 16_385, 300_001]),
+    st.sampled_from([0, 1, 4]),
+    st.sampled_from([0, 2, 9]),
+    st.sampled_from([torch.float32, torch.float64, torch.bfloat16]),
+)
+def test_split_max_is_two_masked_maxima(seed, columns, decimals, lead, dtype):
+    generator = torch.Generator().manual_seed(seed)
+    marked = torch.rand(columns, generator=generator) < 0.05
+    marked[:2], marked[-1] = torch.tensor([True, False]), False
+    scores = torch.randn(11, columns, generator=generator).round(decimals=decimals) + lead * marked
+    scores[0, 1:], scores[1, -1], scores[2, -1], scores[3, 0] = -torch.inf, 99, torch.nan, torch.nan
+    scores[4, -1] = scores[4, 1] = 99
+    scores = scores.to(dtype)
+    before = scores.clone()
+    expected = [tuple(scores.masked_fill(mask, -torch.inf).max(1)) for mask in (~marked, marked)]
+    found = SplitMax(marked)(scores)
+    torch.testing.assert_close(
+        [*found, scores], [*expected, before], rtol=0, atol=0, equal_nan=True
+    )

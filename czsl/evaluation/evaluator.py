@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from czsl.errors import CzslError
-from czsl.evaluation.maxima import first_max
+from czsl.evaluation.maxima import SplitMax
 from czsl.evaluation.metrics import Summary, measure
 
 
@@ -32,8 +32,7 @@ class Evaluator:
         self._seen = seen.astype(bool)
         if self._seen.all() or not self._seen.any():
             raise CzslError("seen should mark some of the pairs as seen and some as unseen.")
-        self._seen_columns = torch.from_numpy(np.flatnonzero(self._seen))
-        self._caps = torch.where(torch.from_numpy(self._seen), -torch.inf, torch.inf)
+        self._best = SplitMax(torch.from_numpy(self._seen))
         self._batches: list[list[np.ndarray]] = []
 
     def update(self, scores: Any, labels: Any) -> None:
@@ -50,12 +49,10 @@ class Evaluator:
         if labels.dtype.kind not in "iu" or labels.min() < 0 or labels.max() >= count:
             raise CzslError(f"labels should be integer indices into pairs, from 0 to {count - 1}.")
 
-        columns = self._seen_columns.to(scores.device)
-        seen_score, seen_place = first_max(scores.gather(1, columns.expand(len(scores), -1)))
-        unseen_score, unseen_pair = first_max(scores, self._caps.to(scores))
+        (seen_score, seen_pair), (unseen_score, unseen_pair) = self._best(scores)
         if seen_score.isnan().any() or unseen_score.isnan().any():
             raise CzslError("A score is NaN. Use -inf to rule a candidate out.")
-        best = (seen_score.double(), columns[seen_place], unseen_score.double(), unseen_pair)
+        best = (seen_score.double(), seen_pair, unseen_score.double(), unseen_pair)
         self._batches.append([*map(_numpy, best), labels.astype(np.int64)])
 
     def compute(self) -> dict[str, float]:
