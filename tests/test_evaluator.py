@@ -10,7 +10,7 @@ from project import ROOT, run
 import czsl
 from czsl.errors import CzslError
 from czsl.evaluation import candidates, score_file
-from czsl.evaluation.maxima import SplitMax, first_max
+from czsl.evaluation.maxima import Maxima
 from czsl.vocabulary import Vocabulary
 
 CASES = ROOT / "tests/fixtures/evaluator"
@@ -75,11 +75,12 @@ def test_equals_a_brute_force_sweep(seed, images, decimals, batch):
     assert evaluator.compute() == pytest.approx(brute_force(scores, pairs, seen, labels))
 
 
-@given(seeds, st.sampled_from([5, 1024, 1025, 1536, 3000]))
+@given(seeds, st.sampled_from([5, 3000, 600_000]))
 def test_first_max_is_max(seed, columns):
-    scores = torch.from_numpy(np.random.default_rng(seed).normal(size=(6, columns)).round(1))
+    scores = torch.from_numpy(np.random.default_rng(seed).normal(size=(6, 1 + columns)).round(1))
+    scores = scores[:, seed % 2 :]  # whole rows, or a slice of columns
     scores[0], scores[1, -1] = -torch.inf, 9
-    assert [t.tolist() for t in first_max(scores)] == [
+    assert [t.tolist() for t in Maxima().first(scores)] == [
         scores.amax(1).tolist(),
         scores.numpy().argmax(1).tolist(),
     ]
@@ -142,9 +143,9 @@ def test_thresholds_stop_where_too_many_val_pairs_would_go(may_drop, highest):
 
 @given(
     seeds,
-    st.sampled_from([40, 16_384, 16_385, 300_001]),
+    st.sampled_from([40, 5120, 5121, 300_001]),
     st.sampled_from([0, 1, 4]),
-    st.sampled_from([0, 2, 9]),
+    st.sampled_from([0, 9]),
     st.sampled_from([torch.float32, torch.float64, torch.bfloat16]),
 )
 def test_split_max_is_two_masked_maxima(seed, columns, decimals, lead, dtype):
@@ -157,7 +158,22 @@ def test_split_max_is_two_masked_maxima(seed, columns, decimals, lead, dtype):
     scores = scores.to(dtype)
     before = scores.clone()
     expected = [tuple(scores.masked_fill(mask, -torch.inf).max(1)) for mask in (~marked, marked)]
-    found = SplitMax(marked)(scores)
+    found = Maxima().split(scores, marked, marked.nonzero()[:, 0])
     torch.testing.assert_close(
         [*found, scores], [*expected, before], rtol=0, atol=0, equal_nan=True
     )
+
+
+def test_batches_may_differ_in_type_and_in_inference_mode():
+    pairs = np.argwhere(np.ones((80, 80)))
+    seen, labels = np.arange(6400) % 2 == 0, torch.arange(12)
+    scores = torch.randn(12, 6400, generator=torch.Generator().manual_seed(0))
+    scores[labels, labels] = 4
+    whole, parts = czsl.Evaluator(pairs, seen), czsl.Evaluator(pairs, seen)
+    whole.update(scores, labels)
+    with torch.inference_mode():
+        parts.update(scores[:5].clone(), labels[:5])
+    parts.update(scores[5:8], labels[5:8])
+    parts.update(scores[8:].double(), labels[8:])
+    assert parts.compute() == whole.compute()
+    assert 0 < whole.compute()["auc"] < 100

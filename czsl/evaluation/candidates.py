@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from czsl.evaluation.maxima import first_max
+from czsl.evaluation.maxima import Maxima
 from czsl.evaluation.metrics import Result, Summary, measure
 from czsl.vocabulary import Vocabulary
 
@@ -34,7 +34,8 @@ class Candidates:
     def summarise(self, batches: Iterable[Tensor]) -> list[Summary]:
         """One summary a level, from batches of scores [B, P]. Pairs are indices among all A×O."""
         spans = list(itertools.pairwise([0, *self.starts, len(self.pairs)]))
-        maxima = [_maxima(scores, spans) for scores in batches]
+        search = Maxima()
+        maxima = [_maxima(scores, spans, search) for scores in batches]
         score, column = (torch.cat(part, 1).cpu().numpy() for part in zip(*maxima, strict=True))
         pair = self.vocabulary.index(self.pairs)[column]
         for tier in range(len(spans) - 2, 0, -1):  # each tier takes in the best of those above
@@ -67,13 +68,13 @@ class Candidates:
         return ordered[:, :k], torch.cat(columns, 1).gather(1, order[:, :k])
 
 
-def _maxima(scores: Tensor, spans: list[tuple[int, int]]) -> tuple[Tensor, Tensor]:
+def _maxima(scores: Tensor, spans: list[tuple[int, int]], search: Maxima) -> tuple[Tensor, Tensor]:
     """[spans, B] each: the best score in each span of columns, and its column."""
     values = scores.new_full((len(spans), len(scores)), -torch.inf)
     columns = torch.zeros_like(values, dtype=torch.long)
     for index, (start, stop) in enumerate(spans):
         if stop > start:
-            values[index], place = first_max(scores[:, start:stop])
+            values[index], place = search.first(scores[:, start:stop])
             columns[index] = start + place
     return values, columns
 

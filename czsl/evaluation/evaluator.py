@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from czsl.errors import CzslError
-from czsl.evaluation.maxima import SplitMax
+from czsl.evaluation.maxima import Maxima
 from czsl.evaluation.metrics import Summary, measure
 
 
@@ -32,7 +32,7 @@ class Evaluator:
         self._seen = seen.astype(bool)
         if self._seen.all() or not self._seen.any():
             raise CzslError("seen should mark some of the pairs as seen and some as unseen.")
-        self._best = SplitMax(torch.from_numpy(self._seen))
+        self._seen_columns, self._maxima = torch.from_numpy(np.flatnonzero(self._seen)), Maxima()
         self._batches: list[list[np.ndarray]] = []
 
     def update(self, scores: Any, labels: Any) -> None:
@@ -49,7 +49,8 @@ class Evaluator:
         if labels.dtype.kind not in "iu" or labels.min() < 0 or labels.max() >= count:
             raise CzslError(f"labels should be integer indices into pairs, from 0 to {count - 1}.")
 
-        (seen_score, seen_pair), (unseen_score, unseen_pair) = self._best(scores)
+        seen, unseen = self._maxima.split(scores, torch.from_numpy(self._seen), self._seen_columns)
+        (seen_score, seen_pair), (unseen_score, unseen_pair) = seen, unseen
         if seen_score.isnan().any() or unseen_score.isnan().any():
             raise CzslError("A score is NaN. Use -inf to rule a candidate out.")
         best = (seen_score.double(), seen_pair, unseen_score.double(), unseen_pair)

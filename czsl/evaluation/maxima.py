@@ -1,67 +1,61 @@
 """A row's maximum and its place, at about the speed of reading the row once.
 
-As in `scores.max(1)`, ties go to the lowest index and NaN wins. A GPU needs none of this.
+As in `scores.max(1)`, ties go to the lowest index and NaN wins. On the CPU, torch does not
+vectorise that call, so rows are copied into the processor's cache a few at a time and searched
+there. A GPU needs none of this.
 """
+
+from collections.abc import Iterator
 
 import numpy as np
 import torch
 from torch import Tensor
 
-BLOCK = 512  # columns
-SEARCHED = 8  # blocks of each row
+BLOCK = 1024  # columns
 CACHED = 2_500_000  # scores that stay in the processor's cache between two passes
 
 Best = tuple[Tensor, Tensor]  # [B] each: a score and its column
 
 
-def _cached(scores: Tensor) -> tuple[Tensor, ...]:
-    return scores.split(max(1, CACHED // scores.shape[1]))
+class Maxima:
+    """For a stream of batches. It keeps one buffer, since fresh memory costs more than a copy."""
 
+    def __init__(self) -> None:
+        self._buffer = torch.empty(0)
 
-def first_max(scores: Tensor) -> Best:
-    if scores.device.type != "cpu" or scores.element_size() < 4:
-        values, columns = scores.max(1)
-        return values, columns
-    # NumPy vectorises this and torch does not.
-    places = [rows.contiguous().numpy().argmax(1) for rows in _cached(scores)]
-    columns = torch.from_numpy(np.concatenate(places))
-    return scores.gather(1, columns[:, None])[:, 0], columns
+    def first(self, scores: Tensor) -> Best:
+        if scores.device.type != "cpu" or scores.element_size() < 4:
+            values, columns = scores.max(1)
+            return values, columns
+        chunks = [scores] if scores.is_contiguous() else self._copies(scores)
+        columns = torch.from_numpy(np.concatenate([rows.numpy().argmax(1) for rows in chunks]))
+        return scores.gather(1, columns[:, None])[:, 0], columns
 
+    def split(self, scores: Tensor, marked: Tensor, columns: Tensor) -> tuple[Best, Best]:
+        """The best of the `columns`, which are those that `marked` [P] marks, and of the others."""
+        marked, columns = marked.to(scores.device), columns.to(scores.device)
+        if scores.device.type != "cpu" or scores.shape[1] <= 4 * BLOCK:
+            score, place = self.first(scores.index_select(1, columns))
+            return (score, columns[place]), self.first(scores.masked_fill(marked, -torch.inf))
+        inside, tops = [], []
+        for rows in self._copies(scores):
+            index = columns.expand(len(rows), -1)
+            inside.append(self.first(rows.gather(1, index)))
+            blocks = rows.scatter_(1, index, -torch.inf).unfold(1, BLOCK, BLOCK)
+            tops.append(torch.cat([blocks.amax(2), rows[:, -BLOCK:].amax(1, keepdim=True)], 1))
+        score, place = map(torch.cat, zip(*inside, strict=True))
+        # The others' best block, and then the place in it. The last overlaps the one before.
+        start = (BLOCK * self.first(torch.cat(tops))[1]).clamp_(max=scores.shape[1] - BLOCK)
+        window = scores.unfold(1, BLOCK, 1)[torch.arange(len(scores)), start]
+        other, offset = self.first(
+            window.masked_fill_(marked.unfold(0, BLOCK, 1)[start], -torch.inf)
+        )
+        return (score, columns[place]), (other, start + offset)
 
-class SplitMax:
-    """The best score among the columns that `marked` [P] marks, and the best among the others."""
-
-    def __init__(self, marked: Tensor) -> None:
-        self.marked, self.columns = marked, marked.nonzero()[:, 0]
-
-    def __call__(self, scores: Tensor) -> tuple[Best, Best]:
-        columns = self.columns.to(scores.device)
-        if scores.device.type != "cpu" or scores.shape[1] < 4 * SEARCHED * BLOCK:
-            inside, others = scores.index_select(1, columns), self._masked(scores)
-        else:
-            inside, tops = map(torch.cat, zip(*map(self._read, _cached(scores)), strict=True))
-            others = self._searched(scores, tops)
-        score, place = first_max(inside)
-        return (score, columns[place]), others
-
-    def _masked(self, scores: Tensor) -> Best:
-        return first_max(scores.masked_fill(self.marked.to(scores.device), -torch.inf))
-
-    def _read(self, scores: Tensor) -> tuple[Tensor, Tensor]:
-        """The marked scores, and each block's maximum. The last block overlaps the one before."""
-        blocks = scores[:, :-1].unfold(1, BLOCK, BLOCK).amax(2)
-        tops = torch.cat([blocks, scores[:, -BLOCK:].amax(1, keepdim=True)], 1)
-        return scores.gather(1, self.columns.expand(len(scores), -1)), tops
-
-    def _searched(self, scores: Tensor, tops: Tensor) -> Best:
-        """Mask only the best blocks, and a whole row only where another block could beat them."""
-        bounds, blocks = tops.topk(SEARCHED + 1)
-        starts = (BLOCK * blocks[:, :-1].sort().values).clamp_(max=scores.shape[1] - BLOCK)
-        rows = torch.arange(len(scores))
-        windows = scores.unfold(1, BLOCK, 1)[rows[:, None], starts]  # [B, SEARCHED, BLOCK]
-        windows.masked_fill_(self.marked.unfold(0, BLOCK, 1)[starts], -torch.inf)
-        values, place = first_max(windows.flatten(1))
-        columns = starts[rows, place // BLOCK] + place % BLOCK
-        for row in rows[~(values > bounds[:, -1])].tolist():
-            values[row], columns[row] = self._masked(scores[row, None])
-        return values, columns
+    def _copies(self, scores: Tensor) -> Iterator[Tensor]:
+        """Contiguous copies of some rows at a time. Each overwrites the one before."""
+        for rows in scores.split(max(1, CACHED // scores.shape[1])):
+            if self._buffer.dtype != rows.dtype or len(self._buffer) < rows.numel():
+                with torch.inference_mode(False):  # or only that mode could write to it later
+                    self._buffer = torch.empty(rows.numel(), dtype=rows.dtype, device=rows.device)
+            yield self._buffer[: rows.numel()].view(rows.shape).copy_(rows)
