@@ -14,12 +14,15 @@ def main() -> None:
     backbone = loading.load(p.backbone_name)
     tower = backbone.text.to(run.device)
     pairs = torch.from_numpy(np.argwhere(np.ones(vocabulary.shape)))
-    features = {
-        "pairs": text_features.pairs(tower, vocabulary, pairs, run),
-        **text_features.primitives(tower, vocabulary, run),
-    }
-    on_cpu = {name: tensor.cpu() for name, tensor in features.items()}
-    artifacts.write_arrays(paths.TEXT_FEATURES, on_cpu, weights=backbone.record.weights)
+    weights, code = backbone.record.weights, artifacts.source_files("backbones", "vocabulary.py")
+    inputs = paths.VOCABULARY, p.backbone_name, weights, run.precision, *code
+    with artifacts.resumable("text_features", *inputs) as scratch:
+        features = {
+            "pairs": text_features.pairs(tower, vocabulary, pairs, run, scratch),
+            **text_features.primitives(tower, vocabulary, run),
+        }
+        on_cpu = {name: tensor.cpu() for name, tensor in features.items()}
+        artifacts.write_arrays(paths.TEXT_FEATURES, on_cpu, weights=weights)
 
 
 if __name__ == "__main__":

@@ -15,7 +15,9 @@ from test_training import same
 
 from czsl.artifacts import read_arrays
 from czsl.backbones import image_features
+from czsl.backbones.text_features import Spelling
 from czsl.training import loop
+from czsl.vocabulary import Vocabulary
 
 FEATURES = "data/features/images.safetensors"
 
@@ -101,6 +103,23 @@ def test_killed_feature_extraction_resumes(project, monkeypatch):
     assert 0 < len(redone) < 256
 
 
+def test_killed_text_features_resume(project, monkeypatch):
+    path, names = project / "data/split/vocabulary.json", [f"name {i}" for i in range(60)]
+    known = Vocabulary.read(path)
+    Vocabulary(known.attributes + names, known.objects + names, known.pairs).write(path)
+    features = project.set({"compute.batch_size": 1}) / "data/features/text.safetensors"
+    project.stages("text_features")
+    expected = features.read_bytes()
+    features.unlink()
+    kill_once_saved(project, "text_features-*/[0-9]*", sys.executable, "-m", "stages.text_features")
+    assert not features.exists()
+    redone, encode = [], Spelling.encode
+    monkeypatch.setattr(Spelling, "encode", lambda *a: redone.extend(a[-1]) or encode(*a))
+    project.stages("text_features")
+    assert features.read_bytes() == expected
+    assert 0 < len(redone) < 64 * 64
+
+
 def test_workers_change_nothing(project, tmp_path):
     other = project.set({"tuning": "adapters"}).copy(tmp_path / "other").set({"compute.workers": 2})
     assert same(project.fit("cofad").weights("cofad"), other.fit("cofad").weights("cofad"))
@@ -142,7 +161,9 @@ def test_dvc_repro_with_two_processes_matches_one(toy_params, project, tmp_path)
 
 REPORT_WEIGHTS = """
 import os, torch
+from czsl.backbones.text_features import Spelling
 from czsl.training import loop
+from czsl.vocabulary import Vocabulary
 from stages import train
 
 def fit(network, *arguments, fit=loop.fit):

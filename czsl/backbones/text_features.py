@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Callable
 from contextlib import nullcontext
+from pathlib import Path
 
 import torch
 import torch.nn.functional as F
@@ -10,6 +11,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 from tqdm import tqdm
 
+from czsl.artifacts import read_arrays, write_arrays
 from czsl.backbones.text import Prompts, TextTower
 from czsl.runtime import Runtime, memory_advice
 from czsl.vocabulary import PREFIX, Vocabulary, prompt, words
@@ -81,8 +83,17 @@ def primitives(tower: TextTower, vocabulary: Vocabulary, runtime: Runtime) -> di
 
 
 @torch.no_grad()
-def pairs(tower: TextTower, vocabulary: Vocabulary, wanted: Tensor, runtime: Runtime) -> Tensor:
-    """[P, d]: the features of "a photo of <attribute> <object>"."""
+def pairs(
+    tower: TextTower,
+    vocabulary: Vocabulary,
+    wanted: Tensor,
+    runtime: Runtime,
+    folder: Path | None = None,
+) -> Tensor:
+    """[P, d]: the features of "a photo of <attribute> <object>".
+
+    Each chunk is saved in `folder`, if there is one, and those found there are not redone.
+    """
     spelling = Spelling(tower, vocabulary)
 
     def encode(chunk: slice) -> Tensor:
@@ -90,4 +101,11 @@ def pairs(tower: TextTower, vocabulary: Vocabulary, wanted: Tensor, runtime: Run
             return spelling.encode(tower.encode_prompts, spelling.prefix, wanted[chunk])
         return tower.encode([prompt(*vocabulary.names(pair)) for pair in wanted[chunk].tolist()])
 
-    return in_chunks(encode, len(wanted), runtime)
+    def resume(chunk: slice) -> Tensor:
+        assert folder
+        path = folder / f"{chunk.start}-{chunk.stop}.safetensors"
+        if not path.exists():
+            write_arrays(path, {"features": encode(chunk).float().cpu()})
+        return read_arrays(path, framework="pt")["features"].to(runtime.device)
+
+    return in_chunks(resume if folder else encode, len(wanted), runtime)
