@@ -8,8 +8,8 @@ from czsl.datasets.manifest import Manifest
 
 def main() -> None:
     p = params.load()
-    manifest, folder = Manifest.read(paths.MANIFEST), Location.read(paths.SOURCE).folder()
-    files = {name: [folder / i for i in split.images] for name, split in manifest.splits.items()}
+    manifest = Manifest.read(paths.MANIFEST)
+    files = manifest.files(Location.read(paths.SOURCE).folder())
     with runtime.parallel(p.compute, "stages.image_features") as run:
         backbone = loading.load(p.backbone_name, p.image_size)
         facts = {

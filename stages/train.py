@@ -30,10 +30,7 @@ def train(settings: TrainingSettings, manifest: Manifest, run: runtime.Runtime) 
         network.images(source.features("train")), Labels(*labels.to(run.device).unbind(1))
     )
     if settings.adapters and fixed.backbone:
-        folder = Location.read(paths.SOURCE).folder()
-        files = {
-            name: [folder / i for i in split.images] for name, split in manifest.splits.items()
-        }
+        files = manifest.files(Location.read(paths.SOURCE).folder())
         source = data.Files(files, fixed.backbone.image, settings.adapters.augment, run)
         network.accelerate(len(labels) * settings.params["train"]["epochs"])
 

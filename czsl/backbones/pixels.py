@@ -1,6 +1,7 @@
 """Batches of resized images, decoded beside the model's work."""
 
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import torch
@@ -44,19 +45,22 @@ class _Batches(Dataset):
         return len(self.batches)
 
     def __getitem__(self, index: int) -> Tensor | CzslError:
+        indices = self.batches[index]
         try:
-            return torch.stack([self._image(i) for i in self.batches[index]])
+            # On the CPU, the model's threads would wait for one decoder. A worker has one thread.
+            with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+                images = list(pool.map(lambda i: self.resize(open_image(self.files[i])), indices))
         except CzslError as error:
             return error  # raised in a worker, it would arrive wrapped in a traceback
+        return torch.stack(list(map(pil_to_tensor, map(self._augment, images, indices))))
 
-    def _image(self, index: int) -> Tensor:
-        image = open_image(self.files[index])
+    def _augment(self, image: Image.Image, index: int) -> Image.Image:
         if self.seed is None:
-            return to_pixels(image, self.resize)
+            return image
         # Seeded by image, so that neither the workers nor a resumed run change the result.
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(self.seed + index)
-            return pil_to_tensor(AUGMENT(self.resize(image)))
+            return AUGMENT(image)
 
 
 def load(

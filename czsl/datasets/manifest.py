@@ -32,6 +32,10 @@ class Manifest:
         content = [(split.hashes, split.labels.tolist()) for split in self.splits.values()]
         return fingerprint(self.vocabulary.to_json(), content)
 
+    def files(self, folder: Path) -> dict[str, list[Path]]:
+        """Each split's image files, where the data set is in `folder`."""
+        return {name: [folder / i for i in split.images] for name, split in self.splits.items()}
+
     def is_seen(self, split: str) -> np.ndarray:
         """[N]: whether an image's pair is a training pair."""
         return self.vocabulary.grid("train")[tuple(self.splits[split].labels.T)]
