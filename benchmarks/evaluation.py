@@ -1,5 +1,6 @@
-"""The evaluator, the filter, and open-world C-GQA from cached features."""
+"""The evaluator, the filter, and the open world from cached features."""
 
+import itertools
 from collections.abc import Iterator
 
 import numpy as np
@@ -9,13 +10,12 @@ from torch import Tensor
 import czsl
 from benchmarks import synthetic
 from benchmarks.synthetic import Size
-from benchmarks.timing import measure, show
+from benchmarks.timing import Timing, apart, beside_plain, measure, show
 from czsl.evaluation import candidates
 from czsl.evaluation.metrics import POINTS
 from czsl.runtime import Runtime
 from czsl.vocabulary import Vocabulary
 
-IMAGES = 5098
 BATCH = 64
 
 
@@ -26,60 +26,68 @@ def _open_world(names: Vocabulary) -> candidates.Candidates:
     )
 
 
-def evaluator(size: Size, run: Runtime) -> None:
-    names = synthetic.vocabulary("cgqa")
-    world, labels = _open_world(names), synthetic.labels(names, "test", IMAGES)
+def _evaluations(size: Size, run: Runtime) -> list[Timing]:
+    names, images = synthetic.vocabulary("cgqa"), synthetic.counts("cgqa").images[2]
+    world, labels = _open_world(names), synthetic.labels(names, "test", images)
+    pairs, seen = np.argwhere(np.ones(names.shape)), names.grid("train").ravel()
     # Several batches in turn, so that none is still in the processor's cache.
-    pool = torch.randn(4, BATCH, len(world.pairs), device=run.device)
+    pool = torch.randn(4, BATCH, len(pairs), device=run.device)
 
     def stream() -> Iterator[Tensor]:
-        return (pool[i % 4, : IMAGES - start] for i, start in enumerate(range(0, IMAGES, BATCH)))
+        return (pool[i % 4, : images - start] for i, start in enumerate(range(0, images, BATCH)))
 
     def evaluate() -> None:
-        public = czsl.Evaluator(np.argwhere(np.ones(names.shape)), names.grid("train").ravel())
-        for scores, own in zip(
-            stream(), torch.from_numpy(names.index(labels)).split(BATCH), strict=True
-        ):
-            public.update(scores, own)
+        public = czsl.Evaluator(pairs, seen)
+        own = torch.from_numpy(names.index(labels)).split(BATCH)
+        for batch in zip(stream(), own, strict=True):
+            public.update(*batch)
         public.compute()
 
-    one = measure(evaluate, run, size.repeats)
-    case = "`czsl.Evaluator`, 5,098 × 278,362"
-    show(case, one, "`max()`", measure(lambda: [s.max() for s in stream()], run, size.repeats))
-    show(
-        case, one, "`max(dim=1)`", measure(lambda: [s.max(1) for s in stream()], run, size.repeats)
+    return measure(
+        run,
+        evaluate,
+        lambda: [scores.max() for scores in stream()],
+        lambda: world.measure(world.summarise(stream()), labels),
+        repeats=3 * size.repeats,
     )
-    sweep = measure(lambda: world.measure(world.summarise(stream()), labels), run, size.repeats)
+
+
+def evaluator(size: Size, run: Runtime) -> None:
+    one, maximum, sweep = apart(_evaluations, size, run)
+    show("`czsl.Evaluator`, open-world cgqa", one, "`max()`", maximum)
     show("the filter's 50 thresholds", sweep, "one evaluation", one)
 
 
 def open_world(size: Size, run: Runtime) -> None:
-    for method, tuning in [
-        ("cofad", "heads"),
-        ("fusion", "heads"),
-        ("dpjl", "heads"),
-        ("dpjl", "prompts"),
-    ]:
-        if tuning == "heads" or run.on_gpu:
-            _open_world_case(method, tuning, size, run)
+    for (method, tuning), dataset in itertools.product(
+        [("cofad", "heads"), ("fusion", "heads"), ("dpjl", "heads"), ("dpjl", "prompts")],
+        synthetic.DATASETS,
+    ):
+        if tuning == "heads" or dataset in size.prompted_worlds:
+            images = round(size.test_share * synthetic.counts(dataset).images[2])
+            name = f"{method} `{tuning}`, open-world {dataset}, {images:,} images"
+            beside_plain(name, _test_set, method, tuning, dataset, images, size, run)
 
 
-def _open_world_case(method: str, tuning: str, size: Size, run: Runtime) -> None:
-    names = synthetic.vocabulary("cgqa")
-    world, labels = _open_world(names), synthetic.labels(names, "test", size.test_images)
-    network, _ = synthetic.network(method, tuning, names, size.towers, run)
-    features = synthetic.features(network, size.test_images)
+def _test_set(
+    method: str, tuning: str, dataset: str, images: int, size: Size, run: Runtime, plain: bool
+) -> Timing:
+    names, run = synthetic.vocabulary(dataset), synthetic.plain(run) if plain else run
+    world, labels = _open_world(names), synthetic.labels(names, "test", images)
+    network, _ = synthetic.network(method, tuning, names, size.towers, run, dense=plain)
+    features = synthetic.features(network, images)
 
     def streamed() -> None:
         scores = network.world_scores(world, {"test": features})
         world.measure(world.summarise(scores(world, "test")), labels)
 
-    def plain() -> None:
+    def full_matrix() -> None:
         """All scores at once, and a prediction from them at each bias, for one threshold."""
         matrix = torch.cat(list(network.scorer(world.pairs)(features)))
         unseen = torch.arange(len(world.pairs), device=run.device) >= world.seen_count
         for bias in np.linspace(-1, 1, POINTS + 1):
             (matrix + bias * unseen).argmax(1)
 
-    case = f"{method} `{tuning}`, open-world cgqa, {size.test_images:,} images"
-    show(case, measure(streamed, run, 1, int(run.on_gpu)), "full matrix", measure(plain, run, 1, 0))
+    if plain:
+        return measure(run, full_matrix, repeats=1, warm_up=int(run.on_gpu))[0]
+    return measure(run, streamed, repeats=3, warm_up=int(run.on_gpu))[0]

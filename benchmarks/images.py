@@ -9,14 +9,14 @@ from PIL import Image
 
 from benchmarks import synthetic
 from benchmarks.synthetic import Size
-from benchmarks.timing import Timing, measure, show
+from benchmarks.timing import Timing, apart, measure, show
 from czsl.backbones import acceleration, image_features
 from czsl.datasets import checks, custom
 from czsl.params import Splitting
 from czsl.runtime import Runtime
 
 
-def extraction(size: Size, run: Runtime) -> None:
+def _extraction(size: Size, run: Runtime) -> list[Timing]:
     tower, rng = synthetic.backbone(size.extraction_towers, run).image, np.random.default_rng(0)
     acceleration.accelerate(tower, run, size.jpegs)
     ready = torch.randn(run.batch_size, 3, tower.size, tower.size, device=run.device)
@@ -36,25 +36,31 @@ def extraction(size: Size, run: Runtime) -> None:
         def extract() -> None:
             image_features.extract(tower, {"train": files}, run, Path(tempfile.mkdtemp(dir=folder)))
 
-        product = measure(extract, run, 3)
+        return measure(run, extract, bare, repeats=5)
+
+
+def extraction(size: Size, run: Runtime) -> None:
+    product, bare = apart(_extraction, size, run)
     rate = size.jpegs / product.seconds
     case = f"{size.extraction_towers} features of {size.jpegs:,} JPEGs ({rate:,.0f} a second)"
-    show(case, product, "bare model", measure(bare, run, 3))
+    show(case, product, "bare model", bare)
 
 
-def check(size: Size, run: Runtime) -> None:
+def _check(rows: int, run: Runtime) -> Timing:
     """With one-pixel images, so that the time is that of the rows."""
     with tempfile.TemporaryDirectory() as name:
         folder, lines = Path(name), ["image,attribute,object"]
+        for i in range(rows):
+            (folder / f"{i}.ppm").write_bytes(b"P6 1 1 255 " + i.to_bytes(3))
+            lines.append(f"{i}.ppm,a{i % 41},o{i % 37}")
+        (folder / "labels.csv").write_text("\n".join(lines))
 
-        def timed(rows: int) -> Timing:
-            for i in range(len(lines) - 1, rows):
-                (folder / f"{i}.ppm").write_bytes(b"P6 1 1 255 " + i.to_bytes(3))
-                lines.append(f"{i}.ppm,a{i % 101},o{i % 97}")
-            (folder / "labels.csv").write_text("\n".join(lines))
-            return measure(
-                lambda: checks.build("custom", folder, custom.read(folder), Splitting()), run, 1, 0
-            )
+        def work() -> None:
+            checks.build("custom", folder, custom.read(folder), Splitting())
 
-        tenth = timed(40_000)
-        show("`czsl check`, 400,000 rows", timed(400_000), "40,000 rows", tenth)
+        return measure(run, work, repeats=1, warm_up=0)[0]
+
+
+def check(size: Size, run: Runtime) -> None:
+    whole, tenth = (apart(_check, rows, run) for rows in (size.rows, size.rows // 10))
+    show(f"`czsl check`, {size.rows:,} rows", whole, "a tenth of them", tenth)

@@ -31,7 +31,7 @@ TOWERS: dict[str, dict[str, Any]] = {
         "embed_dim": DIM,
         "quick_gelu": True,
         "vision_cfg": {"image_size": 112, "patch_size": 14, "width": 256, "layers": 4},
-        "text_cfg": {"width": 384, "heads": 6, "layers": 4},
+        "text_cfg": {"width": 128, "heads": 2, "layers": 12},
     },
 }
 
@@ -40,22 +40,34 @@ TOWERS: dict[str, dict[str, Any]] = {
 class Size:
     towers: str
     extraction_towers: str
-    test_images: int
+    prompted_worlds: tuple[str, ...]  # data sets whose open world goes through the text tower
+    test_share: float  # of a data set's test images
+    epoch_batch: int
     jpegs: int
+    rows: int
     repeats: int
 
 
 SIZES = {
-    "full": Size("ViT-L/14", "ViT-L/14", 5098, 16_384, 10),
-    "small": Size("small", "ViT-B/32", 512, 96, 3),
+    "full": Size("ViT-L/14", "ViT-L/14", DATASETS, 1, 64, 16_384, 400_000, 10),
+    "small": Size("small", "ViT-B/32", DATASETS[:2], 0.05, 1024, 64, 50_000, 3),
 }
+
+
+def counts(dataset: str) -> params.Counts:
+    return getattr(PARAMS.datasets, dataset.replace("-", "_")).split
+
+
+def plain(run: Runtime) -> Runtime:
+    """Float32 and eager, on the same device."""
+    return Runtime(params.Compute(precision="float32"), run.device)
 
 
 def vocabulary(dataset: str, times: int = 1) -> Vocabulary:
     """With the published counts, or with `times` as many attributes, objects and pairs."""
-    counts = getattr(PARAMS.datasets, dataset.replace("-", "_")).split
-    a, o, seen = (times * n for n in (counts.attributes, counts.objects, counts.train_pairs))
-    val, test = counts.val_pairs[1], counts.test_pairs[1]
+    real = counts(dataset)
+    a, o, seen = (times * n for n in (real.attributes, real.objects, real.train_pairs))
+    val, test = real.val_pairs[1], real.test_pairs[1]
     chosen = np.random.default_rng(0).choice(a * o, seen + val + test, replace=False)
     parts = np.split(chosen, [seen, seen + val])
     parts[1:] = [np.concatenate([parts[0][: len(part)], part]) for part in parts[1:]]

@@ -1,7 +1,6 @@
-"""Print one Markdown table. Each group runs in a process of its own, so peaks do not mix."""
+"""Print one Markdown table of speed and memory."""
 
 import argparse
-import multiprocessing
 
 import torch
 
@@ -23,10 +22,6 @@ GROUPS = {
 }
 
 
-def run_group(name: str, size: str, compute: Compute) -> None:
-    GROUPS[name](synthetic.SIZES[size], runtime.local(compute))
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("--only", nargs="+", choices=GROUPS, default=list(GROUPS))
@@ -39,14 +34,8 @@ def main() -> None:
     compute = Compute(
         compile="always" if options.compile else "never", cuda_graphs=options.cuda_graphs
     )
-    print(
-        f"{runtime.local(compute).describe()}, size {options.size}\n\n{timing.HEADER}", flush=True
-    )
+    run = runtime.local(compute)
+    machine = ", ".join(f"{key}: {run.describe()[key]}" for key in ("device", "precision", "torch"))
+    print(f"{machine}, size: {options.size}\n\n{timing.HEADER}", flush=True)
     for name in options.only:
-        process = multiprocessing.get_context("spawn").Process(
-            target=run_group, args=(name, options.size, compute)
-        )
-        process.start()
-        process.join()
-        if process.exitcode:
-            raise SystemExit(f"The group {name} failed.")
+        GROUPS[name](synthetic.SIZES[options.size], run)

@@ -1,18 +1,26 @@
 """Medians of wall time, and peak memory."""
 
-import gc
+import multiprocessing
 import re
 import statistics
 import time
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 
 from czsl.runtime import Runtime
 
 STATUS = Path("/proc/self/status")
+HEADER = (
+    "| Case | Median ms | Peak GiB | First call ms | Against | Its ms | Its GiB | Time ratio |\n"
+    + "|---" * 8
+    + "|"
+)
+
+T = TypeVar("T")
 
 
 class Timing(NamedTuple):
@@ -21,48 +29,62 @@ class Timing(NamedTuple):
     first: float  # seconds of the first call, which holds any compiling
 
 
-def measure(work: Callable[[], object], run: Runtime, repeats: int, warm_up: int = 1) -> Timing:
-    gc.collect()
+def apart(case: Callable[..., T], *arguments: Any) -> T:
+    """Run a case in a new process, so that its peak holds no other case's memory."""
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["benchmarks.table"])
+    with ProcessPoolExecutor(1, context) as pool:
+        return pool.submit(case, *arguments).result()
+
+
+def measure(
+    run: Runtime, *works: Callable[[], object], repeats: int, warm_up: int = 1
+) -> list[Timing]:
+    """The works take turns, so that a machine whose speed drifts leaves their ratios alone."""
+    rounds = [[_once(work, run) for work in works] for _ in range(warm_up + repeats)]
+    return [
+        Timing(
+            statistics.median(seconds for seconds, _ in calls[warm_up:]),
+            max(peak for _, peak in calls) / 2**30,
+            calls[0][0],
+        )
+        for calls in zip(*rounds, strict=True)
+    ]
+
+
+def _once(work: Callable[[], object], run: Runtime) -> tuple[float, float]:
+    """Seconds and peak bytes."""
     if run.on_gpu:
+        torch.cuda.synchronize()
         torch.cuda.reset_peak_memory_stats()
     elif STATUS.exists():
         Path("/proc/self/clear_refs").write_text("5")  # resets the peak resident size
-    times = []
-    for _ in range(warm_up + repeats):
-        started = time.perf_counter()
-        work()
-        if run.on_gpu:
-            torch.cuda.synchronize()
-        times.append(time.perf_counter() - started)
-    return Timing(statistics.median(times[warm_up:]), _peak(run) / 2**30, times[0])
-
-
-def _peak(run: Runtime) -> float:
+    started = time.perf_counter()
+    work()
     if run.on_gpu:
-        return torch.cuda.max_memory_allocated()
+        torch.cuda.synchronize()
+        return time.perf_counter() - started, torch.cuda.max_memory_allocated()
+    seconds = time.perf_counter() - started
     found = re.search(r"VmHWM:\s*(\d+)", STATUS.read_text()) if STATUS.exists() else None
-    return 1024 * int(found[1]) if found else float("nan")
+    return seconds, 1024 * int(found[1]) if found else float("nan")
 
 
-HEADER = (
-    "| Case | Median ms | Peak GiB | First call ms | Against | Its ms | Its GiB | Time ratio |\n"
-    + "|---" * 8
-    + "|"
-)
-
-
-def show(case: str, product: Timing, against: str = "", other: Timing | None = None) -> None:
-    cells = [
-        case,
-        f"{1e3 * product.seconds:,.1f}",
-        f"{product.gib:.2f}",
-        f"{1e3 * product.first:,.0f}",
-        against,
-    ]
+def show(case: str, product: Timing, against: str, other: Timing | None) -> None:
+    """`other` is None if it ran out of memory."""
+    own = f"{1e3 * product.seconds:,.1f} | {product.gib:.2f} | {1e3 * product.first:,.0f}"
+    its = "out of memory | |"
     if other:
-        cells += [
-            f"{1e3 * other.seconds:,.1f}",
-            f"{other.gib:.2f}",
-            f"{product.seconds / other.seconds:.2f}",
-        ]
-    print(f"| {' | '.join(cells + [''] * (8 - len(cells)))} |", flush=True)
+        its = (
+            f"{1e3 * other.seconds:,.1f} | {other.gib:.2f} | {product.seconds / other.seconds:.2f}"
+        )
+    print(f"| {case} | {own} | {against} | {its} |", flush=True)
+
+
+def beside_plain(name: str, case: Callable[..., Timing], *arguments: Any) -> None:
+    """Show a case whose last argument says whether to take the plain path."""
+    product = apart(case, *arguments, False)
+    try:
+        plain = apart(case, *arguments, True)
+    except torch.OutOfMemoryError:
+        plain = None
+    show(name, product, "plain", plain)

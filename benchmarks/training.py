@@ -1,94 +1,92 @@
 """Training steps, prompts, and how they scale."""
 
-import math
+import itertools
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
 import torch
 
 from benchmarks import synthetic
 from benchmarks.synthetic import Size
-from benchmarks.timing import Timing, measure, show
-from czsl import runtime
-from czsl.params import Compute
+from benchmarks.timing import Timing, apart, beside_plain, measure, show
 from czsl.runtime import Runtime
 from czsl.training import data, loop
-from czsl.training.step import Step
+from czsl.training.step import WARM_UP, Step
 from czsl.vocabulary import Vocabulary
 
 BATCH = 64
 
 
-def _step(
+def _stepper(
     method: str, tuning: str, names: Vocabulary, size: Size, run: Runtime, plain: bool = False
-) -> Timing:
-    if plain:
-        run = runtime.local(Compute(device=run.compute.device, precision="float32"))
+) -> Callable[[], object]:
     network, _ = synthetic.network(method, tuning, names, size.towers, run, dense=plain)
     network.accelerate(images=0)
     step, batch = Step(network.train(), 5e-4, 1e-5), synthetic.batch(network, BATCH)
     if plain:
         step.optimizer = torch.optim.Adam(network.parameters(), 5e-4, weight_decay=1e-5)
-    quick = tuning == "heads" or run.on_gpu
+    return lambda: step([batch], 1, BATCH)
+
+
+def _step(method: str, tuning: str, dataset: str, size: Size, run: Runtime, plain: bool) -> Timing:
+    run = synthetic.plain(run) if plain else run
+    work = _stepper(method, tuning, synthetic.vocabulary(dataset), size, run, plain)
     repeats = size.repeats * (5 if tuning == "heads" else 1)
-    return measure(lambda: step([batch], 1, BATCH), run, repeats, warm_up=5 if quick else 1)
-
-
-def _plain_step(method: str, tuning: str, names: Vocabulary, size: Size, run: Runtime) -> Timing:
-    try:
-        return _step(method, tuning, names, size, run, plain=True)
-    except torch.OutOfMemoryError:  # in float32, ViT-L/14 fits few GPUs
-        return Timing(math.nan, math.inf, math.nan)
+    return measure(run, work, repeats=repeats, warm_up=WARM_UP + 2 if run.on_gpu else 1)[0]
 
 
 def steps(size: Size, run: Runtime) -> None:
-    for dataset in synthetic.DATASETS:
-        for tuning in ("heads", "prompts", "adapters"):
-            for method in ("cofad", "dpjl"):
-                if dataset == "cgqa" or (method, tuning) == ("dpjl", "adapters"):
-                    case = method, tuning, synthetic.vocabulary(dataset), size, run
-                    show(
-                        f"{method} `{tuning}` step, {dataset}",
-                        _step(*case),
-                        "plain",
-                        _plain_step(*case),
-                    )
+    for tuning, method, dataset in itertools.product(
+        ("heads", "prompts", "adapters"), ("cofad", "dpjl"), synthetic.DATASETS
+    ):
+        name = f"{method} `{tuning}` step, {dataset}"
+        beside_plain(name, _step, method, tuning, dataset, size, run)
+
+
+def _prompts(size: Size, run: Runtime, dense: bool) -> Timing:
+    names = synthetic.vocabulary("cgqa")
+    network, _ = synthetic.network("csp", "prompts", names, size.towers, run, dense)
+    return measure(
+        run, lambda: network.text(network.seen)["pairs"].sum().backward(), repeats=size.repeats
+    )[0]
 
 
 def prompts(size: Size, run: Runtime) -> None:
-    def timed(dense: bool) -> Timing:
-        network, _ = synthetic.network(
-            "csp", "prompts", synthetic.vocabulary("cgqa"), size.towers, run, dense
-        )
-        return measure(
-            lambda: network.text(network.seen)["pairs"].sum().backward(), run, size.repeats
-        )
+    shared, dense = (apart(_prompts, size, run, dense) for dense in (False, True))
+    show("cgqa's seen-pair prompts, forward and backward", shared, "dense", dense)
 
-    show("5,592 pair prompts, forward and backward", timed(False), "dense", timed(True))
+
+def _more_primitives(size: Size, run: Runtime) -> list[Timing]:
+    works = (
+        _stepper("cofad", "heads", synthetic.vocabulary("cgqa", n), size, run) for n in (10, 1)
+    )
+    return measure(run, *works, repeats=3 * size.repeats, warm_up=WARM_UP + 2)
+
+
+def _epoch(times: int, size: Size, run: Runtime) -> Timing:
+    """With its validation, on so many times C-GQA's images."""
+    names = synthetic.vocabulary("cgqa")
+    train, val, _ = (times * count for count in synthetic.counts("cgqa").images)
+    network, settings = synthetic.network("cofad", "heads", names, "small", run)
+    settings.params["train"] |= dict.fromkeys(("batch_size", "micro_batch"), size.epoch_batch)
+    features = {
+        "train": synthetic.features(network, train),
+        "val": synthetic.features(network, val),
+    }
+    source = data.Cached(features, run)
+    labels = data.training_labels(names, synthetic.labels(names, "train", train))
+    val_labels = synthetic.labels(names, "val", val)
+
+    def fit() -> None:
+        with tempfile.TemporaryDirectory() as folder:
+            loop.fit(network, source, labels, val_labels, settings, Path(folder, "state"))
+
+    return measure(run, fit, repeats=size.repeats if times == 1 else 1, warm_up=0)[0]
 
 
 def scaling(size: Size, run: Runtime) -> None:
-    names = synthetic.vocabulary("cgqa")
-    once, tenfold = (
-        _step("cofad", "heads", v, size, run) for v in (names, synthetic.vocabulary("cgqa", 10))
-    )
-    show("cofad step, 10 × A+O (100 × A×O)", tenfold, "cgqa", once)
-
-    def epoch(images: int) -> Timing:
-        network, settings = synthetic.network("cofad", "heads", names, "small", run)
-        source = data.Cached(
-            {
-                "train": synthetic.features(network, images),
-                "val": synthetic.features(network, images // 10),
-            },
-            run,
-        )
-        labels = data.training_labels(names, synthetic.labels(names, "train", images))
-        val_labels = synthetic.labels(names, "val", images // 10)
-        with tempfile.TemporaryDirectory() as folder:
-            state = Path(folder, "state")
-            return measure(
-                lambda: loop.fit(network, source, labels, val_labels, settings, state), run, 1, 0
-            )
-
-    show("cofad epoch, 269,200 images", epoch(269_200), "26,920 images", epoch(26_920))
+    tenfold, once = apart(_more_primitives, size, run)
+    show("cofad step, 10 × cgqa's A+O (100 × A×O)", tenfold, "cgqa", once)
+    tenfold, once = (apart(_epoch, times, size, run) for times in (10, 1))
+    show(f"cofad epoch at batch {size.epoch_batch}, 10 × cgqa's images", tenfold, "cgqa", once)
