@@ -157,3 +157,18 @@ def test_eta_stops_only_a_run_of_cofad(project):
     with pytest.raises(CzslError, match="at most 4 clusters"):
         project.set({"cofad.eta": 5}).stages("clusters")
     project.set({"methods": ["baseline"]}).stages("clusters")
+
+
+@pytest.mark.parametrize(
+    ("method", "batch", "micro", "warns"),
+    [
+        ("cofad", 16, 4, True),
+        ("cofad", 16, 8, False),
+        ("cofad", 4, 4, False),
+        ("csp", 16, 4, False),
+    ],
+)
+def test_few_images_for_batch_norm_are_warned_of(project, capsys, method, batch, micro, warns):
+    train = {"epochs": 1, "batch_size": batch, "micro_batch": micro}
+    project.set({f"{method}.train.{key}": value for key, value in train.items()}).fit(method)
+    assert ("sees only 4 images" in capsys.readouterr().err) == warns

@@ -191,7 +191,9 @@ def test_running_out_of_memory_names_the_parameter(project, monkeypatch):
     monkeypatch.setattr(
         adapters.Bottleneck, "forward", lambda *_: torch.empty(2**60, dtype=torch.uint8)
     )
-    with pytest.raises(CzslError, match=r"Out of memory\. Lower cofad\.train\.micro_batch"):
+    with pytest.raises(
+        CzslError, match=r"Out of memory\..*checkpointing.* lower cofad\.train\.micro_batch"
+    ):
         project.set({"tuning": "adapters"}).fit("cofad")
 
 

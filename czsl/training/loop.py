@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, distributed
+from torch import Tensor, distributed, nn
 from tqdm import tqdm
 
 from czsl.errors import CzslError, warn
@@ -23,6 +23,7 @@ from czsl.training.step import Step
 # Steps in a leg. Each leg is seeded afresh, so a run can resume after any, and only at its end
 # does the host wait for the device.
 LEG = 50
+FEW_IMAGES = 8  # under which BatchNorm's statistics are noise
 SAVE_EVERY = 2.0  # seconds between saves, at the least
 SAVE_PAUSES = 20  # and this many times what the last save took
 
@@ -49,8 +50,9 @@ def fit(
             )
     next_save = time.monotonic() + SAVE_EVERY
     steps = len(plan(torch.arange(len(labels)), train, runtime))
+    _warn_of_few_images(network, train, name)
     done = progress.epoch * steps + progress.step
-    advice = f"Lower {name}.train.micro_batch, or set compute.checkpointing to true."
+    advice = f"Set compute.checkpointing to true, or else lower {name}.train.micro_batch."
 
     with tqdm(
         desc=name,
@@ -110,6 +112,18 @@ def validation_auc(network: Network, source: Source, labels: np.ndarray) -> floa
     candidates = closed_world(network.eval().fixed.vocabulary, "val")
     summaries = candidates.summarise(network.scorer(candidates.pairs)(source.features("val")))
     return candidates.measure(summaries, labels)[0].metrics["auc"]
+
+
+def _warn_of_few_images(network: Network, train: dict[str, Any], method: str) -> None:
+    """Dividing a batch looks harmless, but BatchNorm takes its statistics from each part."""
+    part = min(train["micro_batch"], train["batch_size"] // network.runtime.world)
+    normalises = any(isinstance(module, nn.BatchNorm1d) for module in network.modules())
+    if normalises and part < min(FEW_IMAGES, train["batch_size"]) and network.runtime.rank == 0:
+        warn(
+            f"BatchNorm in {method} sees only {part} images at a time, which costs accuracy. "
+            f"Give each process {FEW_IMAGES} or more, through {method}.train.batch_size and "
+            f"{method}.train.micro_batch. compute.checkpointing saves memory with no such cost."
+        )
 
 
 def _seed(*parts: int) -> int:
