@@ -3,6 +3,7 @@
 import pytest
 import torch
 
+import czsl
 from czsl.artifacts import read_arrays
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -27,6 +28,14 @@ def test_training_and_metrics(project, method, tuning, graphs, tmp_path):
     )
 
 
+@pytest.mark.parametrize("tuning", ["prompts", "adapters"])
+def test_checkpointing_with_graphs(project, tuning, tmp_path):
+    project.set({**NO_DROPOUT, "tuning": tuning, "dpjl.train.lr": 1e-4})
+    options = {"compute.cuda_graphs": True, "compute.checkpointing": True}
+    gpu = project.copy(tmp_path / "gpu").set(ON_GPU | options)
+    assert losses(gpu, "dpjl") == pytest.approx(losses(project, "dpjl"), rel=0.02)
+
+
 def test_features_in_the_default_precision(project, tmp_path):
     gpu = (
         project.copy(tmp_path / "gpu")
@@ -38,3 +47,16 @@ def test_features_in_the_default_precision(project, tmp_path):
         assert all(
             torch.cosine_similarity(found[name], expected[name]).min() > 0.99 for name in expected
         )
+
+
+def test_the_evaluator():
+    pairs = torch.cartesian_prod(torch.arange(80), torch.arange(80))
+    scores = torch.randn(64, 6400, generator=torch.Generator().manual_seed(0))
+    labels = torch.arange(64)
+    scores[labels, labels] = 3.8
+    results = []
+    for device in ("cpu", "cuda"):
+        evaluator = czsl.Evaluator(pairs, torch.arange(6400) % 2 == 0)
+        evaluator.update(scores.to(device), labels.to(device))
+        results.append(evaluator.compute())
+    assert results[0] == results[1]

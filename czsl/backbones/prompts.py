@@ -72,9 +72,6 @@ class SoftPrompts(nn.Module):
         if not (self.runtime.compute.checkpointing and torch.is_grad_enabled()):
             return self.run_tower(prompts)
         parts = (part.split(CHECKPOINTED_PROMPTS) for part in (prompts.middle_of, prompts.endings))
-        return torch.cat(
-            [
-                checkpoint(self.run_tower, Prompts(*prompts[:2], *own), use_reentrant=False)
-                for own in zip(*parts, strict=True)
-            ]
-        )
+        # The frozen tower draws no random numbers, so there is no generator to save.
+        run = partial(checkpoint, self.run_tower, use_reentrant=False, preserve_rng_state=False)
+        return torch.cat([run(Prompts(*prompts[:2], *own)) for own in zip(*parts, strict=True)])

@@ -31,7 +31,7 @@ class Step:
             capturable=self.graphed,
         )
         self.names: list[str] = []  # of the losses
-        self._eager_steps = 0
+        self._eager_steps = self._last_size = 0
         self._graph: tuple[torch.cuda.CUDAGraph, Part, Tensor] | None = None
 
     def set_lr(self, lr: float) -> None:
@@ -63,7 +63,10 @@ class Step:
 
     def _replay(self, part: Part) -> Tensor:
         size = len(part[1])
-        if self._eager_steps < WARM_UP:  # on a stream of its own, as a capture requires
+        # Only the usual size comes twice in a row, so an epoch's last batch is never captured.
+        usual, self._last_size = size == self._last_size, size
+        if self._graph is None and (self._eager_steps < WARM_UP or not usual):
+            # On a stream of its own, as a capture requires.
             self._eager_steps += 1
             torch.cuda.synchronize()
             with torch.cuda.stream(torch.cuda.Stream()):
