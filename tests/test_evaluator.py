@@ -177,3 +177,13 @@ def test_batches_may_differ_in_type_and_in_inference_mode():
     parts.update(scores[8:].double(), labels[8:])
     assert parts.compute() == whole.compute()
     assert 0 < whole.compute()["auc"] < 100
+
+
+def test_reversed_rows_and_long_doubles():
+    pairs, seen = np.argwhere(np.ones((2, 3))), np.arange(6) < 3
+    labels = np.arange(12) % 6
+    scores = np.random.default_rng(0).normal(size=(12, 6)) + 2 * np.eye(6)[labels]
+    evaluator = czsl.Evaluator(pairs, seen)
+    evaluator.update(scores[::-1][:1], labels[-1:])
+    evaluator.update(scores[:-1].astype(np.longdouble), labels[:-1])
+    assert evaluator.compute() == pytest.approx(brute_force(scores, pairs, seen, labels))

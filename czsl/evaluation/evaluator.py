@@ -69,7 +69,9 @@ class Evaluator:
             scores = np.asarray(scores)
             if scores.dtype.kind not in "fiub":
                 raise CzslError(f"scores should be real numbers, not {scores.dtype}.")
-            native = np.ascontiguousarray(scores, scores.dtype.newbyteorder("="))
+            dtype = scores.dtype.newbyteorder("=") if scores.itemsize <= 8 else np.float64
+            # Flat first: one row of a reversed array is contiguous, but keeps a negative stride.
+            native = scores.astype(dtype, copy=False).ravel().reshape(scores.shape)
             with warnings.catch_warnings(
                 action="ignore"
             ):  # of read-only arrays; nothing is written
