@@ -48,8 +48,11 @@ class Runtime:
     def workers(self) -> int:
         if self.compute.workers != "auto":
             return self.compute.workers
-        local = int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
-        return min(16, (os.cpu_count() or 1) // local) if self.on_gpu else 0
+        if not self.on_gpu:
+            return 0
+        import joblib  # its count heeds a container's or a batch job's limits
+
+        return min(16, joblib.cpu_count() // int(os.environ.get("LOCAL_WORLD_SIZE", "1")))
 
     def autocast(self) -> torch.autocast:
         """For the towers alone. Heads, losses and scores stay in float32."""
