@@ -36,7 +36,8 @@ def train(settings: TrainingSettings, manifest: Manifest, run: runtime.Runtime) 
 
     inputs = [
         *sorted((paths.INPUTS / settings.method).glob("[!.]*")),
-        *artifacts.source_files("backbones", "layers", "training", "methods/__init__.py"),
+        *artifacts.source_files("backbones", "evaluation", "layers", "training"),
+        *artifacts.source_files("images.py", "methods/__init__.py"),
         *(manifest.fingerprint, paths.ALIGNMENT, run.world, run.precision),
     ]
     with artifacts.resumable(f"train-{settings.method}", *inputs) as scratch:
