@@ -11,7 +11,7 @@ import czsl
 from benchmarks import synthetic
 from benchmarks.synthetic import Size
 from benchmarks.timing import Timing, apart, beside_plain, measure, show
-from czsl.evaluation import candidates
+from czsl.evaluation import candidates, protocol
 from czsl.evaluation.metrics import POINTS
 from czsl.runtime import Runtime
 from czsl.vocabulary import Vocabulary
@@ -29,6 +29,7 @@ def _open_world(names: Vocabulary) -> candidates.Candidates:
 def _evaluations(size: Size, run: Runtime) -> list[Timing]:
     names, images = synthetic.vocabulary("cgqa"), synthetic.counts("cgqa").images[2]
     world, labels = _open_world(names), synthetic.labels(names, "test", images)
+    unfiltered = candidates.given(names, np.ones(names.shape, dtype=bool))
     pairs, seen = np.argwhere(np.ones(names.shape)), names.grid("train").ravel()
     # Several batches in turn, so that none is still in the processor's cache.
     pool = torch.randn(4, BATCH, len(pairs), device=run.device)
@@ -48,14 +49,15 @@ def _evaluations(size: Size, run: Runtime) -> list[Timing]:
         evaluate,
         lambda: [scores.max() for scores in stream()],
         lambda: world.measure(world.summarise(stream()), labels),
+        lambda: unfiltered.measure(unfiltered.summarise(stream()), labels),
         repeats=3 * size.repeats,
     )
 
 
 def evaluator(size: Size, run: Runtime) -> None:
-    one, maximum, sweep = apart(_evaluations, size, run)
-    show("`czsl.Evaluator`, open-world cgqa", one, "`max()`", maximum)
-    show("the filter's 50 thresholds", sweep, "one evaluation", one)
+    public, maximum, sweep, one = apart(_evaluations, size, run)
+    show("`czsl.Evaluator`, open-world cgqa", public, "`max()`", maximum)
+    show("the filter's 50 thresholds", sweep, "no filter", one)
 
 
 def open_world(size: Size, run: Runtime) -> None:
@@ -79,7 +81,7 @@ def _test_set(
 
     def streamed() -> None:
         scores = network.world_scores(world, {"test": features})
-        world.measure(world.summarise(scores(world, "test")), labels)
+        protocol.rank(scores(world, "test"), world, labels, level=0, bias=0, k=5)
 
     def full_matrix() -> None:
         """All scores at once, and a prediction from them at each bias, for one threshold."""
@@ -88,6 +90,6 @@ def _test_set(
         for bias in np.linspace(-1, 1, POINTS + 1):
             (matrix + bias * unseen).argmax(1)
 
-    if plain:
-        return measure(run, full_matrix, repeats=1, warm_up=int(run.on_gpu))[0]
-    return measure(run, streamed, repeats=3, warm_up=int(run.on_gpu))[0]
+    # A run evaluates once, so on the CPU the cold call is the one that users wait for.
+    work, warm = full_matrix if plain else streamed, int(run.on_gpu)
+    return measure(run, work, repeats=3 if warm else 1, warm_up=warm)[0]

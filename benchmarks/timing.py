@@ -11,7 +11,8 @@ from typing import Any, NamedTuple, TypeVar
 
 import torch
 
-from czsl.runtime import Runtime
+from czsl.errors import CzslError
+from czsl.runtime import Runtime, memory_advice
 
 STATUS = Path("/proc/self/status")
 HEADER = (
@@ -33,7 +34,9 @@ def apart(case: Callable[..., T], *arguments: Any) -> T:
     """Run a case in a new process, so that its peak holds no other case's memory."""
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["benchmarks.table"])
-    with ProcessPoolExecutor(1, context) as pool:
+    # The case must start its own workers as a stage does, and not as it was started itself.
+    usual = multiprocessing.get_start_method(), True
+    with ProcessPoolExecutor(1, context, multiprocessing.set_start_method, usual) as pool:
         return pool.submit(case, *arguments).result()
 
 
@@ -84,7 +87,10 @@ def beside_plain(name: str, case: Callable[..., Timing], *arguments: Any) -> Non
     """Show a case whose last argument says whether to take the plain path."""
     product = apart(case, *arguments, False)
     try:
-        plain = apart(case, *arguments, True)
-    except torch.OutOfMemoryError:
+        with memory_advice(""):
+            plain = apart(case, *arguments, True)
+    except CzslError as error:
+        if not str(error).startswith("Out of memory"):
+            raise
         plain = None
     show(name, product, "plain", plain)

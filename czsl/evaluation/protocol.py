@@ -39,19 +39,28 @@ def _world(
 ) -> World:
     results = val.measure(val.summarise(scores(val, "val")), labels["val"])
     level = int(np.argmax([result.metrics["auc"] for result in results]))  # ties: the mildest
+    result, *top = rank(
+        scores(test, "test"), test, labels["test"], level, results[level].bias, top_k
+    )
+    return World(results[level], result, val.thresholds[level], *top)
+
+
+def rank(
+    batches: Iterator[Tensor],
+    world: Candidates,
+    labels: np.ndarray,
+    level: int,
+    bias: float,
+    k: int,
+) -> tuple[Result, np.ndarray, np.ndarray]:
+    """In one pass, the metrics at a filter level and each image's top pairs and their scores."""
     best = []
 
     def ranked() -> Iterator[Tensor]:
-        for batch in scores(test, "test"):
-            best.append(test.top_k(batch, level, results[level].bias, top_k))
+        for batch in batches:
+            best.append(world.top_k(batch, level, bias, k))
             yield batch
 
-    [result] = test.measure([test.summarise(ranked())[level]], labels["test"])
+    [result] = world.measure([world.summarise(ranked())[level]], labels)
     values, columns = (torch.cat(part).cpu().numpy() for part in zip(*best, strict=True))
-    return World(
-        results[level],
-        result,
-        val.thresholds[level],
-        test.vocabulary.index(test.pairs)[columns],
-        values,
-    )
+    return result, world.vocabulary.index(world.pairs)[columns], values
