@@ -1,6 +1,8 @@
 """Image features of many files, shared among processes."""
 
+import ctypes
 import itertools
+import platform
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -19,6 +21,14 @@ SHARD = 256  # images between two saves, at the least
 
 def _batches(indices: range, size: int) -> list[range]:
     return [indices[start : start + size] for start in range(0, len(indices), size)]
+
+
+def _keep_freed_memory() -> None:
+    """glibc hands a block's activations back to the system, and the next faults them in again."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(-3, 2**25)  # M_MMAP_THRESHOLD, at its maximum
+        mallopt(-1, 2**30)  # M_TRIM_THRESHOLD
 
 
 def _encode(
@@ -47,6 +57,7 @@ def extract(
     tower: ImageTower, splits: dict[str, list[Path]], runtime: Runtime, folder: Path
 ) -> dict[str, Tensor]:
     """[N, D] for each split, in the first process. Shards already in `folder` are not redone."""
+    _keep_freed_memory()
     files = [file for split in splits.values() for file in split]
     shard_size = max(SHARD, 8 * runtime.batch_size)
     # No batch spans two splits, so test images cannot change another image's rounding.
