@@ -2,7 +2,8 @@ PYTHON ?= python3
 VENV ?= .venv
 # DVC runs each stage with the `python` on PATH.
 export PATH := $(abspath $(VENV))/bin:$(PATH)
-BIN := $(abspath $(VENV))/bin
+# Relative, because the shell would split an absolute path at its spaces.
+BIN := $(VENV)/bin
 
 .PHONY: repro install test test-slow lint bench constraints
 

@@ -17,6 +17,20 @@ def test_init_never_overwrites(tmp_path):
     ]
 
 
+def test_make_repro_works_where_the_path_has_a_space(tmp_path):
+    clone = tmp_path / "my clone's folder"
+    (clone / ".venv").mkdir(parents=True)
+    for name in ("Makefile", "pyproject.toml", "constraints.txt"):
+        shutil.copy2(ROOT / name, clone)
+    (clone / ".venv/bin").symlink_to(sysconfig.get_path("scripts"))
+    (clone / ".venv/installed").touch()
+    shutil.copytree(ROOT / ".dvc", clone / ".dvc", ignore=shutil.ignore_patterns("cache", "tmp"))
+    (clone / ".gitignore").write_text(".venv")
+    (clone / "dvc.yaml").write_text("stages: {where: {cmd: command -v python > found}}")
+    run("make", "repro", cwd=clone, MAKEFLAGS="", VENV=".venv")
+    assert (clone / "found").read_text() == f"{clone}/.venv/bin/python\n"
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("route", ["wheel", "git"])
 def test_an_installed_package_makes_a_working_project(route, toy_params, tmp_path):
