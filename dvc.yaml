@@ -34,6 +34,7 @@ stages:
       - czsl/artifacts.py
       - czsl/errors.py
       - czsl/params.py
+      - czsl/parts.py
       - czsl/paths.py
       - czsl/schema.py
       - czsl/vocabulary.py
@@ -114,18 +115,27 @@ stages:
     - data/split/vocabulary.json
     - stages/text_features.py
     - czsl/backbones/__init__.py
+    - czsl/backbones/adapters.py
     - czsl/backbones/causal.py
-    - czsl/backbones/clip.py
+    - czsl/backbones/families
     - czsl/backbones/image.py
+    - czsl/backbones/load_errors.py
     - czsl/backbones/loading.py
+    - czsl/backbones/part_names.py
     - czsl/backbones/record.py
     - czsl/backbones/text.py
     - czsl/backbones/text_features.py
-    - czsl/backbones/towers.py
+    - czsl/layers/__init__.py
+    - czsl/layers/similarity.py
+    - czsl/methods/__init__.py
+    - czsl/training/__init__.py
+    - czsl/training/preflight.py
+    - czsl/training/settings.py
     - czsl/__init__.py
     - czsl/artifacts.py
     - czsl/errors.py
     - czsl/params.py
+    - czsl/parts.py
     - czsl/paths.py
     - czsl/runtime.py
     - czsl/schema.py
@@ -174,6 +184,7 @@ stages:
     outs:
     - data/inputs/cofad/clusters.safetensors
 
+  # Each image's features are kept in data/store, so a rerun encodes only new images.
   image_features:
     cmd: python -m stages.image_features
     params:
@@ -188,23 +199,36 @@ stages:
     - stages/image_features.py
     - czsl/backbones/__init__.py
     - czsl/backbones/acceleration.py
+    - czsl/backbones/adapters.py
     - czsl/backbones/causal.py
-    - czsl/backbones/clip.py
+    - czsl/backbones/encoder.py
+    - czsl/backbones/families
+    - czsl/backbones/feature_file.py
     - czsl/backbones/image.py
     - czsl/backbones/image_features.py
+    - czsl/backbones/load_errors.py
     - czsl/backbones/loading.py
+    - czsl/backbones/part_names.py
     - czsl/backbones/pixels.py
     - czsl/backbones/record.py
+    - czsl/backbones/store.py
     - czsl/backbones/text.py
-    - czsl/backbones/towers.py
+    - czsl/backbones/text_features.py
     - czsl/datasets/__init__.py
     - czsl/datasets/location.py
     - czsl/datasets/manifest.py
+    - czsl/layers/__init__.py
+    - czsl/layers/similarity.py
+    - czsl/methods/__init__.py
+    - czsl/training/__init__.py
+    - czsl/training/preflight.py
+    - czsl/training/settings.py
     - czsl/__init__.py
     - czsl/artifacts.py
     - czsl/errors.py
     - czsl/images.py
     - czsl/params.py
+    - czsl/parts.py
     - czsl/paths.py
     - czsl/runtime.py
     - czsl/schema.py
@@ -221,12 +245,15 @@ stages:
     - stages/align.py
     - czsl/backbones/__init__.py
     - czsl/backbones/alignment.py
+    - czsl/backbones/feature_file.py
+    - czsl/backbones/part_names.py
     - czsl/backbones/record.py
     - czsl/datasets/__init__.py
     - czsl/datasets/manifest.py
     - czsl/__init__.py
     - czsl/artifacts.py
     - czsl/errors.py
+    - czsl/images.py
     - czsl/paths.py
     - czsl/schema.py
     - czsl/vocabulary.py
@@ -262,6 +289,7 @@ stages:
       - czsl/errors.py
       - czsl/images.py
       - czsl/params.py
+      - czsl/parts.py
       - czsl/paths.py
       - czsl/runtime.py
       - czsl/schema.py
@@ -277,6 +305,7 @@ stages:
       - data/inputs/${item}
       - data/scoring/${item}.json
       - data/checkpoints/${item}
+      - data/source.json
       - data/split/manifest.json
       - data/features/images.safetensors
       - data/features/text.safetensors
@@ -285,6 +314,7 @@ stages:
       - stages/evaluate.py
       - czsl/backbones
       - czsl/datasets/__init__.py
+      - czsl/datasets/location.py
       - czsl/datasets/manifest.py
       - czsl/evaluation/__init__.py
       - czsl/evaluation/adaptation.py
@@ -299,14 +329,18 @@ stages:
       - czsl/prediction/__init__.py
       - czsl/prediction/saved.py
       - czsl/training/__init__.py
+      - czsl/training/aligned.py
       - czsl/training/cached_text.py
+      - czsl/training/data.py
       - czsl/training/network.py
       - czsl/training/settings.py
       - czsl/training/workspace.py
       - czsl/__init__.py
       - czsl/artifacts.py
       - czsl/errors.py
+      - czsl/images.py
       - czsl/params.py
+      - czsl/parts.py
       - czsl/paths.py
       - czsl/runtime.py
       - czsl/schema.py

@@ -1,6 +1,6 @@
 format_version: 1  # of this file
 dataset: shapes  # shapes | ut-zappos | mit-states | cgqa | custom
-backbone: auto  # auto (the data set's) | clip-vit-l-14 | clip-vit-b-32 | dinov2-minilm | see docs/backbones.md
+backbone: auto  # auto (the data set's) | siglip-b-16 | clip-vit-l-14 | clip-vit-b-32 | dinov2-minilm | see docs/backbones.md
 tuning: heads  # heads (cached features) | prompts | adapters (the papers' setting)
 methods: [baseline, cofad, dpjl, fusion]  # which files of czsl/methods to run
 seed: 0  # of training and clustering; the split has its own
@@ -131,7 +131,7 @@ datasets:  # one preset a data set
       unseen: 0.15  # share of the pairs that is unseen in val, and again in test
       held_out: 0.12  # share of the seen pairs' images that goes to val, and again to test
   custom:  # your own photos: docs/own-data.md
-    backbone: clip-vit-l-14  # what `backbone: auto` means
+    backbone: siglip-b-16  # what `backbone: auto` means
     image_size: auto  # pixels a side, on this preset's backbone
     eta: 4  # what `cofad.eta: auto` means
     lr: 0.0005  # what `lr: auto` means

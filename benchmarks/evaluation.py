@@ -14,6 +14,7 @@ from benchmarks.timing import Timing, apart, beside_plain, measure, show
 from czsl.evaluation import candidates, protocol
 from czsl.evaluation.metrics import POINTS
 from czsl.runtime import Runtime
+from czsl.training import data
 from czsl.vocabulary import Vocabulary
 
 BATCH = 64
@@ -80,12 +81,12 @@ def _test_set(
     features = synthetic.features(network, images)
 
     def streamed() -> None:
-        scores = network.world_scores(world, {"test": features})
+        scores = network.world_scores(world, data.Cached({"test": features}, run))
         protocol.rank(scores(world, "test"), world, labels, level=0, bias=0, k=5)
 
     def full_matrix() -> None:
         """All scores at once, and a prediction from them at each bias, for one threshold."""
-        matrix = torch.cat(list(network.scorer(world.pairs)(features)))
+        matrix = torch.cat(list(network.scorer(world.pairs)([features])))
         unseen = torch.arange(len(world.pairs), device=run.device) >= world.seen_count
         for bias in np.linspace(-1, 1, POINTS + 1):
             (matrix + bias * unseen).argmax(1)

@@ -1,6 +1,7 @@
 """Feature extraction from JPEG files, and the check of a large data set."""
 
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,14 +11,20 @@ from PIL import Image
 from benchmarks import synthetic
 from benchmarks.synthetic import Size
 from benchmarks.timing import Timing, apart, measure, show
+from czsl.artifacts import fingerprint
 from czsl.backbones import acceleration, image_features
+from czsl.backbones.encoder import Encoder
 from czsl.datasets import checks, custom
+from czsl.images import ImageFile
 from czsl.params import Splitting
 from czsl.runtime import Runtime
 
+REPEATS = 5
+
 
 def _extraction(size: Size, run: Runtime) -> list[Timing]:
-    tower, rng = synthetic.backbone(size.extraction_towers, run).image, np.random.default_rng(0)
+    backbone, rng = synthetic.backbone(size.extraction_towers, run), np.random.default_rng(0)
+    tower = backbone.image
     acceleration.accelerate(tower, run, size.jpegs)
     ready = torch.randn(run.batch_size, 3, tower.size, tower.size, device=run.device)
 
@@ -33,10 +40,15 @@ def _extraction(size: Size, run: Runtime) -> list[Timing]:
                 (500, 375)
             ).save(file, quality=90)
 
-        def extract() -> None:
-            image_features.extract(tower, {"train": files}, run, Path(tempfile.mkdtemp(dir=folder)))
+        splits = {"train": [ImageFile(file, fingerprint(file)) for file in files]}
+        # Each run starts from an empty store. The tower is compiled already, if it is to be.
+        eager = replace(run, compute=run.compute.model_copy(update={"compile": "never"}))
+        empty = [Encoder(backbone, eager, Path(folder, f"store {i}")) for i in range(REPEATS + 1)]
 
-        return measure(run, extract, bare, repeats=5)
+        def extract() -> None:
+            image_features.extract(empty.pop(), splits, Path(folder, "features"))
+
+        return measure(run, extract, bare, repeats=REPEATS, warm_up=1)
 
 
 def extraction(size: Size, run: Runtime) -> None:

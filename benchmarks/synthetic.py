@@ -12,9 +12,12 @@ from open_clip.transform import image_transform
 from torch import Tensor
 
 from czsl import params
-from czsl.backbones import acceleration, clip, loading
-from czsl.backbones.causal import CausalTower
+from czsl.backbones import acceleration, loading
+from czsl.backbones.families import openclip
+from czsl.backbones.part_names import CLASS_TOKEN, MEAN_PATCH, OUTPUT, PIXELS
 from czsl.backbones.record import Record
+from czsl.backbones.text import TextTower
+from czsl.parts import Parts
 from czsl.runtime import Runtime
 from czsl.training import data, settings
 from czsl.training.cached_text import FrozenText
@@ -83,12 +86,11 @@ def labels(names: Vocabulary, split: str, count: int) -> np.ndarray:
 def backbone(towers: str, run: Runtime, dense: bool = False) -> loading.Backbone:
     torch.manual_seed(0)
     model, tokenizer = open_clip.CLIP(**TOWERS[towers]), open_clip.SimpleTokenizer()
-    image, text, scale = clip.wrap(
-        model, image_transform(model.visual.image_size, False), tokenizer
-    )
-    frozen = loading.freeze(
-        towers, image, CausalTower(model, tokenizer) if dense else text, scale, False
-    )
+    pair = openclip.wrap(model, image_transform(model.visual.image_size, False), tokenizer)
+    if dense:
+        text = pair.text
+        pair = pair._replace(text=TextTower(model, text.embedding, text.tokenize, text.encode_ids))
+    frozen = loading.freeze(towers, pair)
     acceleration.place(frozen.image, run)
     acceleration.place(frozen.text, run)
     return frozen
@@ -100,7 +102,8 @@ def network(
     """As the train stage builds it."""
     block = {"train": {"epochs": 1, "batch_size": 64}}
     chosen, _ = settings.resolve(PARAMS.model_copy(update={"tuning": tuning}), method, block)
-    primitives, width = sum(names.shape), DIM + 8 * TOWERS[towers]["vision_cfg"]["width"]
+    primitives, width = sum(names.shape), TOWERS[towers]["vision_cfg"]["width"]
+    parts = {OUTPUT: DIM} | {f"{n}_{i}": width for n in (MEAN_PATCH, CLASS_TOKEN) for i in range(4)}
 
     def unit(count: int) -> Tensor:
         return F.normalize(torch.randn(count, DIM, device=run.device), dim=1)
@@ -111,8 +114,16 @@ def network(
     ).normal_(0, DIM**-0.5)
     fixed = Fixed(
         names,
-        Record(name=towers, weights="random", image_size=224, logit_scale=100, fitted_map=False),
-        {"mean": torch.zeros(width), "std": torch.ones(width)},
+        Record(
+            name=towers,
+            weights="random",
+            image_size=224,
+            logit_scale=100,
+            fitted_map=False,
+            parts=parts,
+        ),
+        {f"mean/{name}": torch.zeros(w) for name, w in parts.items()}
+        | {f"std/{name}": torch.ones(w) for name, w in parts.items()},
         {
             "memberships": torch.rand(primitives, 8).softmax(1),
             "assignment": torch.arange(primitives) % 8,
@@ -125,13 +136,18 @@ def network(
     return Network(chosen, fixed, run, {}), chosen
 
 
-def features(model: Network, count: int) -> Tensor:
-    return torch.randn(count, len(model.alignment["mean"]), device=model.runtime.device)
+def features(model: Network, count: int) -> Parts:
+    """The parts that the model reads."""
+    widths, device = model.alignment.widths, model.runtime.device
+    return Parts(
+        (n, torch.randn(count, widths[n], device=device)) for n in model.alignment.reads or widths
+    )
 
 
-def batch(model: Network, count: int) -> tuple[Tensor, Tensor]:
+def batch(model: Network, count: int) -> tuple[Parts, Tensor]:
     names, device, inputs = model.fixed.vocabulary, model.runtime.device, features(model, count)
     if model.adapters and model.fixed.backbone:
         size = model.fixed.backbone.image.size
-        inputs = torch.randint(256, (count, 3, size, size), dtype=torch.uint8, device=device)
+        pixels = torch.randint(256, (count, 3, size, size), dtype=torch.uint8, device=device)
+        inputs = Parts({PIXELS: pixels})
     return inputs, data.training_labels(names, labels(names, "train", count)).to(device)

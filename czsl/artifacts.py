@@ -17,7 +17,7 @@ from safetensors.numpy import save_file
 from czsl import paths
 from czsl.errors import CzslError, first_line, warn
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 @contextmanager
@@ -61,12 +61,19 @@ def parse_json(text: str | bytes, origin: Path | str) -> dict[str, Any]:
     return content
 
 
+def metadata(**facts: Any) -> dict[str, str]:
+    """One key, because safetensors writes several in an order that changes from run to run."""
+    return {"czsl": json.dumps({"format_version": FORMAT_VERSION, **facts})}
+
+
 def write_arrays(path: Path, arrays: Mapping[str, Any], **facts: Any) -> None:
     """Store NumPy arrays or CPU tensors, with JSON facts about them."""
-    # One key, because safetensors writes several in an order that changes from run to run.
-    header = {"czsl": json.dumps({"format_version": FORMAT_VERSION, **facts})}
+    contiguous = {name: np.asarray(array, order="C") for name, array in arrays.items()}
     with atomic(path) as partial:
-        save_file({k: np.asarray(v, order="C") for k, v in arrays.items()}, partial, header)
+        try:
+            save_file(contiguous, partial, metadata(**facts))
+        except SafetensorError as error:  # which is how it reports a full disk
+            raise OSError(f"{path} cannot be written: {first_line(error)}") from None
         partial.chmod(path.parent.stat().st_mode & 0o666)  # safetensors writes private files
 
 
@@ -95,12 +102,14 @@ def _reading(path: Path) -> Iterator[None]:
 
 
 def fingerprint(*parts: Any) -> str:
-    """A short hash of JSON values and of the contents of the files among them."""
+    """A short hash of JSON values, bytes and files. A file has the hash of its bytes."""
     digest = hashlib.sha256()
     for part in parts:
         if isinstance(part, Path):
             with _reading(part), part.open("rb") as file:
                 digest.update(hashlib.file_digest(file, "sha256").digest())
+        elif isinstance(part, bytes):
+            digest.update(hashlib.sha256(part).digest())
         else:
             digest.update(json.dumps(part, sort_keys=True).encode())
     return digest.hexdigest()[:16]
@@ -109,24 +118,34 @@ def fingerprint(*parts: Any) -> str:
 def source_files(*parts: str) -> list[Path]:
     """The code in some folders or files of this package, for a fingerprint."""
     places = [Path(__file__).parent / part for part in parts]
-    return [file for p in places for file in (sorted(p.glob("*.py")) if p.is_dir() else [p])]
+    return [file for p in places for file in (sorted(p.rglob("*.py")) if p.is_dir() else [p])]
 
 
 @contextmanager
-def resumable(job: str, *inputs: Any) -> Iterator[Path]:
-    """A folder that survives a failure, and that only a job with the same inputs finds again."""
-    folder = paths.scratch() / f"{job}-{fingerprint(*inputs)}"
-    if int(os.environ.get("RANK", "0")) > 0:  # under torchrun, the first process owns the folder
-        yield folder
+def exclusive(job: str, *inputs: Any) -> Iterator[bool]:
+    """Wait for any job with the same inputs. Under torchrun, only the first process gets True."""
+    if int(os.environ.get("RANK", "0")) > 0:
+        yield False
         return
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(f"{folder}.lock")
+    paths.scratch().mkdir(parents=True, exist_ok=True)
+    lock = FileLock(paths.scratch() / f"{job}-{fingerprint(*inputs)}.lock")
     try:
         held = lock.acquire(timeout=1)
     except Timeout:
         warn("Waiting for another run with the same inputs to finish.")
         held = lock.acquire()
     with held:
-        folder.mkdir(exist_ok=True)
+        yield True
+
+
+@contextmanager
+def resumable(job: str, *inputs: Any) -> Iterator[Path]:
+    """A folder that survives a failure, and that only a job with the same inputs finds again."""
+    key = fingerprint(*inputs)
+    folder = paths.scratch() / f"{job}-{key}"
+    with exclusive(job, key) as owner:
+        if owner:
+            folder.mkdir(exist_ok=True)
         yield folder
-        shutil.rmtree(folder)
+        if owner:
+            shutil.rmtree(folder)

@@ -1,16 +1,21 @@
 """Image files as people have them, opened as upright 8-bit RGB."""
 
+import io
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
-from czsl.errors import CzslError, first_line
+from czsl.artifacts import fingerprint
+from czsl.errors import CzslError, bullets, first_line
 
 MAX_PIXELS = 150_000_000
+MAX_BYTES = 2**31
 MAX_ASPECT = 500
 # Some that Pillow cannot read, such as HEIC and camera RAW, are listed so that they are reported.
 SUFFIXES = frozenset(
@@ -51,19 +56,68 @@ def walk(folder: Path) -> Iterator[Path]:
         visited.add(real)
 
 
+class ImageFile(NamedTuple):
+    """A file as the split stage found it."""
+
+    path: Path
+    hash: str
+
+    def open(self) -> Image.Image:
+        """The very bytes that have the hash, so that no other picture can pass under it."""
+        content = read_bytes(self.path)
+        if fingerprint(content) != self.hash:
+            raise _changed([self])
+        return decode(content, self.path)
+
+
+def check_unchanged(files: Sequence[ImageFile]) -> None:
+    """Name the changed files at once, and not one by one in the middle of a long run."""
+
+    def changed(start: int) -> list[ImageFile]:
+        chunk = files[start : start + 256]
+        return [f for f in chunk if not f.path.is_file() or fingerprint(f.path) != f.hash]
+
+    with ThreadPoolExecutor(8) as pool:
+        found = [file for chunk in pool.map(changed, range(0, len(files), 256)) for file in chunk]
+    if found:
+        raise _changed(found)
+
+
+def _changed(files: list[ImageFile]) -> CzslError:
+    return CzslError(
+        f"{len(files):,} of the images changed or vanished after the split stage read them:"
+        f"{bullets(str(file.path) for file in files[:20])}\n"
+        "Run `dvc repro --force --single-item split`, and then `dvc repro`."
+    )
+
+
 def open_image(path: Path) -> Image.Image:
+    return decode(read_bytes(path), path)
+
+
+def read_bytes(path: Path) -> bytes:
     try:
-        with Image.open(path) as image:
-            return to_rgb(image)
+        if path.stat().st_size <= MAX_BYTES:
+            return path.read_bytes()
+        reason = f"more than the limit of {MAX_BYTES // 2**30} GiB"
     except FileNotFoundError:
         reason = "no such file"
+    except (OSError, ValueError) as error:  # the latter for a name with a null character
+        reason = first_line(error)
+    raise CzslError(f"{path}: {reason}")
+
+
+def decode(content: bytes, origin: Path | str) -> Image.Image:
+    try:
+        with Image.open(io.BytesIO(content)) as image:
+            return to_rgb(image)
     except UnidentifiedImageError:
         reason = "not an image that can be read (use JPEG, PNG or WebP)"
     except Image.DecompressionBombError:
         reason = f"more than the limit of {MAX_PIXELS:,} pixels"
     except Exception as error:  # each of Pillow's decoders has its own way to fail
         reason = first_line(error)
-    raise CzslError(f"{path}: {reason}")
+    raise CzslError(f"{origin}: {reason}")
 
 
 def to_rgb(image: Image.Image) -> Image.Image:

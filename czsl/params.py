@@ -72,6 +72,14 @@ class Clustering(Block):
     feasibility: StrictBool = True
 
 
+def check_eta(eta: int, shape: tuple[int, ...]) -> None:
+    if eta > min(shape):
+        raise CzslError(
+            f"cofad.eta is {eta}, but {shape[0]} attributes and {shape[1]} objects "
+            f"allow at most {min(shape)} clusters. Set it to {min(shape)} or less."
+        )
+
+
 class Splitting(Block):
     seed: Seed = 0
     unseen: SplitShare = 0.15

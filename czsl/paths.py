@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 PARAMS = Path("params.yaml")
+STORE = Path("data/store")
 SOURCE = Path("data/source.json")
 MANIFEST = Path("data/split/manifest.json")
 VOCABULARY = Path("data/split/vocabulary.json")
@@ -29,8 +30,8 @@ def project_root() -> Path:
 
 
 def store() -> Path:
-    """Archives and images of the built-in data sets. Shared by experiments and unknown to DVC."""
-    return Path(os.environ.get("CZSL_STORE") or project_root() / "data/store")
+    """The built-in data sets and each image's features. Shared by experiments, unknown to DVC."""
+    return Path(os.environ.get("CZSL_STORE") or project_root() / STORE)
 
 
 def scratch() -> Path:

@@ -7,8 +7,8 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import torch
 from torch import distributed
@@ -33,7 +33,25 @@ class Runtime:
         """Older GPUs get float32, since float16 overflows at CLIP's logit scale."""
         if self.compute.precision != "auto":
             return self.compute.precision == "bfloat16"
-        return self.on_gpu and torch.cuda.is_bf16_supported(including_emulation=False)
+        return self.has_bfloat16
+
+    @property
+    def has_bfloat16(self) -> bool:
+        """In hardware. Emulated, it is several times slower than float32."""
+        if self.on_gpu:
+            return torch.cuda.is_bf16_supported(including_emulation=False)
+        return torch.cpu._is_avx512_bf16_supported()
+
+    def as_trained(self, precision: str | None) -> Self:
+        """With `auto` meaning a model's own precision, where the device has that.
+
+        Format 1 recorded none, and its models ran in bfloat16 on GPUs alone.
+        """
+        if self.compute.precision != "auto":
+            return self
+        wanted = precision == "bfloat16" if precision else self.on_gpu
+        resolved = "bfloat16" if wanted and self.has_bfloat16 else "float32"
+        return replace(self, compute=self.compute.model_copy(update={"precision": resolved}))
 
     @property
     def precision(self) -> str:

@@ -2,7 +2,8 @@
 
 from czsl import errors, paths
 from czsl.artifacts import read_arrays, read_facts, write_arrays
-from czsl.backbones import alignment
+from czsl.backbones import alignment, feature_file
+from czsl.backbones.part_names import FLAT
 from czsl.backbones.record import STALE_FEATURES, Record
 from czsl.datasets.manifest import Manifest
 
@@ -16,9 +17,12 @@ def main() -> None:
         manifest = Manifest.read(paths.MANIFEST)
         labels = manifest.vocabulary.index(manifest.splits["train"].labels)
         targets = read_arrays(paths.TEXT_FEATURES, "pairs")["pairs"][labels]
-    arrays = alignment.fit(
-        read_arrays(paths.IMAGE_FEATURES, "train")["train"], targets, facts["mapped_width"]
-    )
+    parts = feature_file.read(paths.IMAGE_FEATURES, "train")
+    if FLAT in parts:
+        arrays = alignment.fit_flat(parts[FLAT], targets, facts["mapped_width"])
+        record = record.model_copy(update={"precision": facts["precision"]})
+    else:
+        arrays = alignment.fit(parts, targets)
     write_arrays(paths.ALIGNMENT, arrays, backbone=record.model_dump())
 
 

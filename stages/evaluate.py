@@ -6,7 +6,7 @@ from czsl import artifacts, errors, params, paths, runtime
 from czsl.datasets.manifest import Manifest
 from czsl.evaluation import adaptation, candidates, protocol, results
 from czsl.prediction.saved import Description, Saved
-from czsl.training import workspace
+from czsl.training import data, workspace
 from czsl.training.network import Network
 from czsl.training.settings import ScoringSettings, TrainingSettings
 
@@ -16,23 +16,28 @@ def main(method: str) -> None:
     settings = TrainingSettings.read(paths.INPUTS / method / "settings.json")
     scoring = ScoringSettings.read(paths.SCORING / f"{method}.json")
     manifest, checkpoint = Manifest.read(paths.MANIFEST), paths.CHECKPOINTS / method
-    vocabulary = manifest.vocabulary
+    vocabulary, training = manifest.vocabulary, artifacts.read_json(checkpoint / "training.json")
+    run = run.as_trained(training["cost"]["precision"])
     fixed = workspace.read_fixed(settings, vocabulary, run)
     network = Network(settings, fixed, run, scoring.params)
     weights = artifacts.read_arrays(checkpoint / "weights.safetensors", framework="pt")
     network.load_state_dict(weights)
 
     cache = checkpoint / "features.safetensors" if settings.adapters else paths.IMAGE_FEATURES
-    features = artifacts.read_arrays(cache, "val", "test", framework="pt")
     graph = artifacts.read_arrays(paths.FEASIBILITY, framework="pt")
     feasibility = graph["feasibility"].numpy()
     options, thresholds = scoring.evaluation, []
     if options.filter:
         thresholds = candidates.even_thresholds(vocabulary, feasibility, options.filter_may_drop)
     everything = candidates.open_world(vocabulary, feasibility, thresholds)
-    labels = {split: manifest.splits[split].labels for split in features}
+    labels = {split: manifest.splits[split].labels for split in ("val", "test")}
     with runtime.memory_advice("Set compute.device to cpu, or use fewer attributes and objects."):
-        scores = network.world_scores(everything, features)
+        source = (
+            workspace.read_files(settings, manifest, network)
+            if network.patches
+            else data.Cached.read(cache, labels, network.alignment.reads, run)
+        )
+        scores = network.world_scores(everything, source)
         worlds = protocol.evaluate(scores, everything, labels, options.top_k)
         # Kept apart from the figures above, the predictions and the model, which stay inductive.
         transductive = None
@@ -45,6 +50,7 @@ def main(method: str) -> None:
         dataset=manifest.dataset,
         dataset_fingerprint=manifest.fingerprint,
         backbone=fixed.record,
+        precision=training["cost"]["precision"] if settings.runs_towers else fixed.record.precision,
         settings=settings,
         scoring=scoring.params,
         threshold=worlds["open"].threshold,
@@ -54,7 +60,7 @@ def main(method: str) -> None:
     groups = {"alignment": fixed.alignment, "inputs": fixed.inputs, "graph": graph}
     Saved(description, weights, groups).write(paths.MODELS / method)
 
-    folder, training = paths.RESULTS / method, artifacts.read_json(checkpoint / "training.json")
+    folder = paths.RESULTS / method
     results.write_predictions(
         folder,
         worlds,

@@ -1,9 +1,11 @@
-"""Encode every image once with the frozen image tower."""
+"""Gather every image's frozen features from the store, and encode those that it lacks."""
 
 from czsl import artifacts, errors, params, paths, runtime
 from czsl.backbones import acceleration, image_features, loading
+from czsl.backbones.encoder import Encoder
 from czsl.datasets.location import Location
 from czsl.datasets.manifest import Manifest
+from czsl.training import preflight
 
 
 def main() -> None:
@@ -12,18 +14,14 @@ def main() -> None:
     files = manifest.files(Location.read(paths.SOURCE).folder())
     with runtime.parallel(p.compute, "stages.image_features") as run:
         backbone = loading.load(p.backbone_name, p.image_size)
-        facts = {
-            "backbone": backbone.record.model_dump(),
-            "precision": run.precision,
-            "mapped_width": backbone.image.mapped_width(),
-        }
+        preflight.check(p, manifest.vocabulary, backbone, run)
         acceleration.place(backbone.image, run)
-        acceleration.accelerate(backbone.image, run, sum(map(len, files.values())))
-        code = artifacts.source_files("backbones", "images.py")
-        with artifacts.resumable("image_features", manifest.fingerprint, facts, *code) as scratch:
-            features = image_features.extract(backbone.image, files, run, scratch)
-            if run.rank == 0:
-                artifacts.write_arrays(paths.IMAGE_FEATURES, features, **facts)
+        encoder = Encoder(backbone, run, paths.store())
+        # Experiments that are queued together would each encode the same images.
+        with artifacts.exclusive("image_features", manifest.fingerprint, encoder.key):
+            encoded, reused = image_features.extract(encoder, files, paths.IMAGE_FEATURES)
+        if run.rank == 0:
+            print(f"Images: {encoded:,} encoded, {reused:,} reused from the store.")
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ import torch
 
 from czsl import artifacts, errors, params, paths, runtime
 from czsl.backbones import loading, text_features
+from czsl.training import preflight
 from czsl.vocabulary import Vocabulary
 
 
@@ -12,6 +13,7 @@ def main() -> None:
     p = params.load()
     vocabulary, run = Vocabulary.read(paths.VOCABULARY), runtime.local(p.compute)
     backbone = loading.load(p.backbone_name)
+    preflight.check(p, vocabulary, backbone, run)
     tower = backbone.text.to(run.device)
     pairs = torch.from_numpy(np.argwhere(np.ones(vocabulary.shape)))
     weights, code = backbone.record.weights, artifacts.source_files("backbones", "vocabulary.py")

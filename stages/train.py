@@ -3,10 +3,10 @@
 import time
 
 from czsl import artifacts, errors, params, paths, runtime
-from czsl.datasets.location import Location
+from czsl.backbones import feature_file
 from czsl.datasets.manifest import Manifest
 from czsl.methods import Labels
-from czsl.training import data, loop, workspace
+from czsl.training import data, loop, preflight, workspace
 from czsl.training.network import Network
 from czsl.training.settings import TrainingSettings
 
@@ -22,17 +22,18 @@ def main(method: str) -> None:
 def train(settings: TrainingSettings, manifest: Manifest, run: runtime.Runtime) -> None:
     started = time.monotonic()
     fixed = workspace.read_fixed(settings, manifest.vocabulary, run)
+    if fixed.backbone:
+        preflight.check(params.load(), manifest.vocabulary, fixed.backbone, run)
     network = Network(settings, fixed, run)
     labels = data.training_labels(manifest.vocabulary, manifest.splits["train"].labels)
-    cached = artifacts.read_arrays(paths.IMAGE_FEATURES, "train", "val", framework="pt")
-    source: data.Source = data.Cached(cached, run)
+    cached = data.Cached.read(paths.IMAGE_FEATURES, ("train", "val"), network.alignment.reads, run)
     network.method.prepare(
-        network.images(source.features("train")), Labels(*labels.to(run.device).unbind(1))
+        network.images(cached.splits["train"]), Labels(*labels.to(run.device).unbind(1))
     )
-    if settings.adapters and fixed.backbone:
-        files = manifest.files(Location.read(paths.SOURCE).folder())
-        source = data.Files(files, fixed.backbone.image, settings.adapters.augment, run)
-        network.accelerate(len(labels) * settings.params["train"]["epochs"])
+    live = None
+    if settings.reads_pixels:
+        live = workspace.read_files(settings, manifest, network)
+        network.accelerate(len(labels) * settings.params.get("train", {}).get("epochs", 0))
 
     inputs = [
         *sorted((paths.INPUTS / settings.method).glob("[!.]*")),
@@ -44,15 +45,17 @@ def train(settings: TrainingSettings, manifest: Manifest, run: runtime.Runtime) 
         curve = []
         if "train" in settings.params:
             val_labels = manifest.splits["val"].labels
-            curve = loop.fit(network, source, labels, val_labels, settings, scratch / "state")
+            curve = loop.fit(
+                network, live or cached, labels, val_labels, settings, scratch / "state"
+            )
         network.eval()
         # Encoded here, so that a new scoring rule costs no pass through the image tower.
-        adapted = {split: source.features(split) for split in ("val", "test") if settings.adapters}
+        adapted = {s: live.features(s) for s in ("val", "test") if live and not network.patches}
         if run.rank == 0:
             out = paths.CHECKPOINTS / settings.method
             weights = {name: tensor.cpu() for name, tensor in network.state_dict().items()}
             if adapted:
-                artifacts.write_arrays(out / "features.safetensors", adapted)
+                feature_file.write(out / "features.safetensors", adapted)
             artifacts.write_arrays(out / "weights.safetensors", weights)
             cost = {"train_seconds": round(time.monotonic() - started, 1), **run.describe()}
             artifacts.write_json(out / "training.json", {"curve": curve, "cost": cost})

@@ -60,6 +60,7 @@ def toy_params(photos, tiny_clip):
         "backbone": tiny_clip,
         "methods": ["baseline", "cofad", "dpjl"],
         "compute.device": "cpu",
+        "compute.precision": "float32",
         **{f"{m}.train.epochs": 3 for m in method_names() if "train" in blocks[m]},
     }
 

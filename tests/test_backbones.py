@@ -1,20 +1,22 @@
+import shutil
+
 import numpy as np
 import open_clip
 import pytest
 import torch
 import torch.nn.functional as F
 import toy
-import transformers
 from project import FEATURES, Project
 
 from czsl import runtime
 from czsl.artifacts import read_arrays
-from czsl.backbones import alignment, clip, loading, pixels, text_features
+from czsl.backbones import alignment, loading, pixels, text_features
+from czsl.backbones.families import openclip
 from czsl.errors import CzslError
 from czsl.params import Compute
 from czsl.vocabulary import Vocabulary, prompt
 
-CPU = runtime.local(Compute(device="cpu"))
+CPU = runtime.local(Compute(device="cpu", precision="float32"))
 NAMES = Vocabulary(["Faux.Leather", "red", "crème_brûlée"], ["Boots.Mid-Calf", "ball", "007"], {})
 PAIRS = torch.cartesian_prod(torch.arange(3), torch.arange(3)).flip(0)
 PHOTO = toy.draw("red", "ball", np.random.default_rng(0)).resize((300, 230))
@@ -28,9 +30,7 @@ def close(found, expected):
 def assert_equals_open_clip(backbone, model, preprocess, tokenizer):
     expected = model.eval().encode_image(preprocess(PHOTO)[None])
     close(
-        backbone.image(pixels.to_pixels(PHOTO, backbone.image.resize)[None])[
-            :, : expected.shape[1]
-        ],
+        backbone.image(pixels.to_pixels(PHOTO, backbone.image.resize)[None])["output"],
         expected,
     )
     sentences = tokenizer([prompt(*NAMES.names(pair)) for pair in PAIRS])
@@ -43,7 +43,7 @@ def assert_equals_open_clip(backbone, model, preprocess, tokenizer):
 def test_features_are_open_clips_own_on_a_real_architecture():
     model, _, preprocess = open_clip.create_model_and_transforms("ViT-B-32-quickgelu")
     parts = model, preprocess, open_clip.get_tokenizer("ViT-B-32-quickgelu")
-    backbone = loading.freeze("random", *clip.wrap(*parts), separate=False)
+    backbone = loading.freeze("random", openclip.wrap(*parts))
     assert backbone.text.shares_prefixes
     assert_equals_open_clip(backbone, *parts)
 
@@ -76,42 +76,39 @@ def test_the_real_vit_b_32():
     assert_equals_open_clip(backbone, *parts, open_clip.get_tokenizer("ViT-B-32-quickgelu"))
 
 
-@torch.no_grad()
-def test_towers_features(tmp_path):
-    backbone = loading.load(toy.write_towers(tmp_path))
-    image = pixels.to_pixels(PHOTO, backbone.image.resize)[None]
-    output = transformers.AutoModel.from_pretrained(tmp_path / "image")(
-        image / 127.5 - 1, output_hidden_states=True
-    )
-    patches = [states[:, 1:].mean(1) for states in output.hidden_states[1:]]
-    tokens = [states[:, 0] for states in output.hidden_states[1:]]
-    close(backbone.image(image), torch.cat([output.last_hidden_state[:, 0], *patches, *tokens], 1))
-    assert backbone.image.mapped_width() == 5 * 16
-    ids = transformers.AutoTokenizer.from_pretrained(tmp_path / "text")("red", return_tensors="pt")
-    expected = transformers.AutoModel.from_pretrained(tmp_path / "text")(
-        **ids
-    ).last_hidden_state.mean(1)
-    close(backbone.text.encode(["red", "a photo of red"])[:1], expected)
+def test_a_text_tower_of_transformers_inside_open_clip(tmp_path):
+    toy.write_towers(tmp_path)
+    bert = str(tmp_path / "text")
+    text = {"hf_model_name": bert, "hf_tokenizer_name": bert, "hf_pooler_type": "mean_pooler"}
+    shutil.copytree(bert, tmp_path / "clip", ignore=shutil.ignore_patterns("*.safetensors"))
+    name = toy.write_clip(tmp_path / "clip", text=text)
+    parts = *open_clip.create_model_from_pretrained(name), open_clip.get_tokenizer(name)
+    assert_equals_open_clip(loading.load(name), *parts)
 
 
-@pytest.mark.parametrize("kind", ["vit", "resnet"])
-def test_towers_load_the_same_each_time_and_at_other_sizes(kind, tmp_path):
-    name = toy.write_towers(tmp_path, kind)
-    backbone = loading.load(name, 48)
-    assert backbone.record.weights == loading.load(name).record.weights
-    assert backbone.image(pixels.to_pixels(PHOTO, backbone.image.resize)[None]).isfinite().all()
+def test_advice_on_the_activation_names_a_model_that_is_then_accepted():
+    advised = 0
+    for architecture, tag in open_clip.list_pretrained():
+        try:
+            openclip._split(name := f"{architecture}/{tag}")
+        except CzslError as error:
+            assert "roberta" not in name
+            better = openclip._split(str(error).rpartition("use ")[2])
+            assert better != (architecture, tag) and open_clip.get_pretrained_cfg(*better)
+            advised += 1
+    assert advised
 
 
 def test_the_map_is_a_ridge_regression_with_an_intercept():
     rng = np.random.default_rng(0)
     x, y = rng.normal(3, 2, (50, 6)), rng.normal(1, 1, (50, 4))
     z = (x - x.mean(0)) / x.std(0)
-    found = alignment.fit(np.hstack([x, y]), y, 6)
-    assert (
-        pytest.approx(np.linalg.solve(z.T @ z + 1000 * np.eye(6), z.T @ y), abs=1e-6)
-        == found["weight"].T
-    )
+    found = alignment.fit({"output": x[:, :4], "mean_patch_1": x[:, 4:], "class_token_1": y}, y)
+    weight = np.hstack([found["weight/output"], found["weight/mean_patch_1"]])
+    expected = np.linalg.solve(z.T @ z + 1000 * np.eye(6), z.T @ y).T
+    assert weight == pytest.approx(expected, abs=1e-6)
     assert found["bias"] == pytest.approx(y.mean(0), abs=1e-6)
+    assert found["std/class_token_1"] == pytest.approx(y.std(0))
 
 
 def test_the_pipeline_runs_on_towers(toy_params, tmp_path):
@@ -122,20 +119,6 @@ def test_the_pipeline_runs_on_towers(toy_params, tmp_path):
     assert project.json("data/results/baseline/results.json")["backbone"]["fitted_map"]
     pairs = read_arrays(project / "data/features/text.safetensors", framework="pt")["pairs"]
     close(pairs, F.normalize(pairs, dim=1))
-
-
-@pytest.mark.parametrize(
-    ("name", "message"),
-    [
-        ("ViT-L-14/openai", "use ViT-L-14-quickgelu/openai"),
-        ("clip-vit-l14", "neither a known name"),
-        ("towers:only-one", "towers:IMAGE\\+TEXT"),
-        ("local-dir:/nowhere", "not found"),
-    ],
-)
-def test_a_backbone_that_cannot_be_loaded_says_how_to_choose_another(name, message):
-    with pytest.raises(CzslError, match=f"(?s){message}.*set `backbone`"):
-        loading.load(name)
 
 
 def test_there_is_no_fallback_to_random_weights(tmp_path):

@@ -9,6 +9,7 @@ import torch.nn.functional as F
 
 from czsl import methods
 from czsl.methods import Images, Labels, Task
+from czsl.parts import Parts
 from czsl.vocabulary import Vocabulary
 
 A, O, D, SCALE = 3, 4, 16, 7.0  # noqa: E741
@@ -28,6 +29,11 @@ def exact():
     torch.set_default_dtype(torch.float32)
 
 
+def parts(x):
+    """Two of unequal width."""
+    return Parts(output=x[:, :3], block=x[:, 3:])
+
+
 class Case:
     def __init__(self, name, **params):
         pairs = {"train": np.array(SEEN), "val": np.array(VAL), "test": np.array(TEST)}
@@ -36,13 +42,19 @@ class Case:
             "assignment": torch.tensor(ASSIGNMENT),
         }
         self.words = torch.randn(A + O, D)
-        task = Task(Vocabulary(list("abc"), list("wxyz"), pairs), SCALE, self.words, 5, self.inputs)
+        task = Task(
+            Vocabulary(list("abc"), list("wxyz"), pairs),
+            SCALE,
+            self.words,
+            {"output": 3, "block": 2},
+            self.inputs,
+        )
         method = methods.get(name)
         self.method = method(method.Params(**params), task).double().eval()
         for module in self.method.modules():
             if isinstance(module, torch.nn.BatchNorm1d):
                 module.running_mean.normal_(0, 0.1), module.running_var.uniform_(0.5, 2)
-        self.images = Images(torch.randn(len(LABELS), D), torch.randn(len(LABELS), 5))
+        self.images = Images(torch.randn(len(LABELS), D), parts(torch.randn(len(LABELS), 5)))
         self.a, self.o, self.c = (
             F.normalize(torch.randn(*n, D), dim=-1) for n in [(A,), (O,), (A, O)]
         )

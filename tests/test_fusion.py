@@ -7,26 +7,39 @@ import pytest
 import torch
 from scipy.stats import multivariate_normal
 from sklearn.linear_model import LogisticRegression
-from test_equations import CANDIDATES, LABELS, SCALE, SEEN, A, Case, cos, exact, mlp, nll, softmax  # noqa: F401
+from test_equations import (
+    CANDIDATES,
+    LABELS,
+    SCALE,
+    SEEN,
+    A,
+    Case,
+    cos,
+    exact,  # noqa: F401
+    mlp,
+    nll,
+    parts,
+    softmax,
+)
 
 from czsl.errors import CzslError
 from czsl.layers.gaussian import AdditiveGaussian
 from czsl.methods import Images, Labels
+from czsl.parts import Parts
 
 
 def sample(count, pairs, width=5, noise=1.0):
     labels = torch.tensor(pairs)[torch.arange(count) % len(pairs)][torch.randperm(count)]
     effects = torch.randn(7, width, generator=torch.Generator().manual_seed(1))
-    return effects[labels[:, 0]] + effects[A + labels[:, 1]] + noise * torch.randn(
-        count, width
-    ), labels
+    x = effects[labels[:, 0]] + effects[A + labels[:, 1]] + noise * torch.randn(count, width)
+    return (parts(x) if width == 5 else Parts(output=x)), labels
 
 
 def test_the_gaussian_is_a_gaussian_with_additive_means():
-    (x, labels), gaussian = sample(60, SEEN), AdditiveGaussian((3, 4), 5, 2)
+    (x, labels), gaussian = sample(60, SEEN), AdditiveGaussian((3, 4), 5)
     gaussian.solve(x, labels, 0.3)
     found = gaussian(x, torch.tensor(CANDIDATES))
-    x = torch.cat([p / p.square().mean(1, keepdim=True).sqrt() for p in (x[:, :3], x[:, 3:])], 1)
+    x = torch.cat([p / p.square().mean(1, keepdim=True).sqrt() for p in x.values()], 1)
     design = np.hstack([np.eye(3)[labels[:, 0]], np.eye(4)[labels[:, 1]]])
     effects = np.linalg.solve(design.T @ design + np.eye(7), design.T @ x.numpy())
     residuals = x.numpy() - design @ effects
@@ -43,7 +56,7 @@ def test_the_gaussian_is_a_gaussian_with_additive_means():
 
 def test_the_gaussian_knows_unseen_pairs_and_is_cooled_where_it_overfits():
     gaussian, everything = (
-        AdditiveGaussian((3, 4), 200, 1),
+        AdditiveGaussian((3, 4), 200),
         torch.tensor(list(itertools.product(range(3), range(4)))),
     )
     gaussian.fit(*sample(300, SEEN, 200), 0.5)
@@ -60,14 +73,16 @@ def test_fusions_losses_and_scores():
     case = Case("fusion", hidden=6)
     method, expected = case.method, dict.fromkeys(["words", "layers", "gaussian"], 0)
     method.gaussian.solve(*sample(60, SEEN), 0.5)
-    for f, x, label, found in zip(*case.images, LABELS, case.scores(), strict=True):
+    for f, x, label, found in zip(
+        case.images.embedding, case.images.layers.joined(), LABELS, case.scores(), strict=True
+    ):
         a = [SCALE * cos(mlp(method.attribute, f), t) for t in case.a]
         o = [SCALE * cos(mlp(method.object, f), t) for t in case.o]
         logits = method.perceptron(x[None])[0]
         experts = [
             [a[i] + o[j] for i, j in CANDIDATES],
             [logits[i] + logits[A + j] for i, j in CANDIDATES],
-            list(method.gaussian(x[None], torch.tensor(CANDIDATES))[0]),
+            list(method.gaussian(parts(x[None]), torch.tensor(CANDIDATES))[0]),
         ]
         torch.testing.assert_close(
             found, softmax((w + p + 2 * g) / 4 for w, p, g in zip(*experts, strict=True)).log()
@@ -91,10 +106,10 @@ def test_an_expert_list_with_nothing_to_train_is_refused(project):
 )
 def test_the_probe_is_two_logistic_regressions(pairs):
     case, (x, labels) = Case("probe"), sample(60, pairs)
-    case.method.prepare(Images(x, x), Labels(*labels.T, None))
-    a, o = (LogisticRegression(C=0.003).fit(x, side) for side in labels.T)
+    case.method.prepare(Images(None, x), Labels(*labels.T, None))
+    a, o = (LogisticRegression(C=0.003).fit(x.joined(), side) for side in labels.T)
     p_a, p_o = (
-        dict(zip(fit.classes_, fit.predict_proba(case.images.layers).T, strict=True))
+        dict(zip(fit.classes_, fit.predict_proba(case.images.layers.joined()).T, strict=True))
         for fit in (a, o)
     )
     expected = np.stack([p_a.get(i, np.zeros(3)) * p_o.get(j, 0) for i, j in CANDIDATES], 1)

@@ -39,7 +39,7 @@ def test_checkpointing_with_graphs(project, tuning, tmp_path):
 def test_features_in_the_default_precision(project, tmp_path):
     gpu = (
         project.copy(tmp_path / "gpu")
-        .set({"compute.device": "cuda"})
+        .set({"compute.device": "cuda", "compute.precision": "auto"})
         .stages("image_features", "text_features")
     )
     for file in ("data/features/images.safetensors", "data/features/text.safetensors"):

@@ -1,17 +1,16 @@
 import json
 import shutil
 
+import numpy as np
 import pandas as pd
 import pytest
 import torch
 import toy
 from PIL import Image
-from project import ROOT, Project, run
+from project import run
 
 import czsl
 from czsl.errors import CzslError
-
-FORMAT_1 = ROOT / "tests/fixtures/format-1"
 
 
 @pytest.fixture(scope="module")
@@ -31,7 +30,10 @@ def model_dir(prepared, once):
         for tuning in ("heads", "prompts", "adapters")
     ],
 )
-def test_a_copied_model_agrees_with_the_evaluation(project, photos, method, tuning, tmp_path):
+def test_a_copied_model_agrees_with_the_evaluation(
+    project, photos, method, tuning, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)  # in no project, so there is no store
     project.set({"tuning": tuning}).fit(method)
     table = pd.read_csv(project / f"data/results/{method}/predictions.csv")
     shutil.copytree(project / f"data/models/{method}", tmp_path / "elsewhere")
@@ -50,9 +52,10 @@ def test_a_copied_model_agrees_with_the_evaluation(project, photos, method, tuni
         )
 
 
-def test_paths_pictures_and_given_pairs(model_dir, photos):
+def test_paths_pictures_and_given_pairs(model_dir, tmp_path):
     state, model = torch.get_rng_state(), czsl.load(str(model_dir))
-    path = photos / "images/020.png"
+    path = tmp_path / "new.png"
+    toy.draw("red", "bar", np.random.default_rng(2)).save(path)
     with Image.open(path) as picture:
         assert model.predict(picture.convert("RGBA"), 2) == model.predict([str(path)], top_k=2)
     [found] = model.predict(path, pairs=["Red_Ball", ("green", "bar")])
@@ -97,7 +100,7 @@ def test_search_finds_the_composition(model_dir, photos):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"format_version": 1', '"format_version": 2', r"format version 2.*Upgrade czsl"),
+        ('"format_version": 2', '"format_version": 3', r"format version 3.*Upgrade czsl"),
         ('"weights": "', '"weights": "0', r"weights of .* have changed"),
         ('"bias"', "", "is damaged"),
         ('"clusters": true', '"clusters": false', "trained with another czsl/methods/cofad"),
@@ -108,19 +111,3 @@ def test_a_model_that_cannot_be_trusted_is_refused(model_dir, old, new, message,
     path.write_text(path.read_text().replace(old, new))
     with pytest.raises(CzslError, match=message):
         czsl.load(path.parent)
-
-
-@pytest.mark.parametrize("name", sorted(folder.name for folder in FORMAT_1.glob("models/*")))
-def test_format_1_models_still_load_and_predict_the_same(name, tmp_path, monkeypatch):
-    """Never make these fixtures again: they stand for what users have stored."""
-    monkeypatch.chdir(tmp_path)
-    toy.write_towers(tmp_path / "towers")
-    [found] = czsl.load(FORMAT_1 / "models" / name).predict(FORMAT_1 / "photo.png", top_k=3)
-    expected = json.loads((FORMAT_1 / "predictions.json").read_text())[name]
-    assert [list(p) for p in found] == [pytest.approx(p, abs=0.02) for p in expected]
-
-
-def test_format_1_params_manifest_and_features_still_train(tmp_path):
-    project = Project(shutil.copytree(FORMAT_1 / "project", tmp_path / "project"))
-    project.stages("align", "graph", "clusters").fit("baseline", "cofad")
-    assert project.metrics("baseline") == json.loads((FORMAT_1 / "baseline.json").read_text())

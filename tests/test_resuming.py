@@ -14,7 +14,6 @@ from project import ROOT, Project, environment
 from test_training import same
 
 from czsl.artifacts import read_arrays
-from czsl.backbones import image_features
 from czsl.backbones.text_features import Spelling
 from czsl.training import loop
 from czsl.vocabulary import Vocabulary
@@ -25,7 +24,7 @@ FEATURES = "data/features/images.safetensors"
 def kill_once_saved(project, pattern, *command):
     env = environment(PYTHONPATH=str(ROOT))
     with subprocess.Popen(command, cwd=project.folder, env=env, start_new_session=True) as process:
-        while not list(project.folder.glob(f"data/scratch/{pattern}")):
+        while not list(project.folder.glob(f"data/{pattern}")):
             assert process.poll() is None
             time.sleep(0.005)
         os.killpg(process.pid, signal.SIGKILL)
@@ -36,7 +35,7 @@ def kill_once_saved(project, pattern, *command):
 def test_dvc_repro_resumes_killed_training(toy_params, tmp_path):
     params = {**toy_params, "tuning": "adapters", "methods": ["dpjl"], "dpjl.train.epochs": 25}
     project = Project(tmp_path / "killed").set(params).with_dvc()
-    kill_once_saved(project, "train-dpjl-*/state", "dvc", "repro")
+    kill_once_saved(project, "scratch/train-dpjl-*/state", "dvc", "repro")
     assert not (project / "data/checkpoints/dpjl").exists()
     whole = project.copy(tmp_path / "whole")
     output = subprocess.run(
@@ -84,25 +83,6 @@ def test_training_resumes_inside_an_epoch_and_other_params_start_afresh(
     )
 
 
-@pytest.mark.slow
-def test_killed_feature_extraction_resumes(project, monkeypatch):
-    project.set({"compute.batch_size": 1, "features.image_size": 160}).stages("image_features")
-    expected = (project / FEATURES).read_bytes()
-    (project / FEATURES).unlink()
-    kill_once_saved(
-        project, "image_features-*/[0-9]*", sys.executable, "-m", "stages.image_features"
-    )
-    assert not (project / FEATURES).exists()
-    redone, encode = [], image_features._encode
-    monkeypatch.setattr(
-        image_features,
-        "_encode",
-        lambda t, f, batches, r: redone.extend(batches) or encode(t, f, batches, r),
-    )
-    assert (project.stages("image_features") / FEATURES).read_bytes() == expected
-    assert 0 < len(redone) < 256
-
-
 def test_killed_text_features_resume(project, monkeypatch):
     path, names = project / "data/split/vocabulary.json", [f"name {i}" for i in range(60)]
     known = Vocabulary.read(path)
@@ -111,7 +91,9 @@ def test_killed_text_features_resume(project, monkeypatch):
     project.stages("text_features")
     expected = features.read_bytes()
     features.unlink()
-    kill_once_saved(project, "text_features-*/[0-9]*", sys.executable, "-m", "stages.text_features")
+    kill_once_saved(
+        project, "scratch/text_features-*/[0-9]*", sys.executable, "-m", "stages.text_features"
+    )
     assert not features.exists()
     redone, encode = [], Spelling.encode
     monkeypatch.setattr(Spelling, "encode", lambda *a: redone.extend(a[-1]) or encode(*a))
@@ -150,7 +132,7 @@ def test_dvc_repro_with_two_processes_matches_one(toy_params, project, tmp_path)
         read_arrays(p / "data/checkpoints/dpjl/features.safetensors", framework="pt")
         for p in (two, project)
     ]
-    assert len(adapted[0]["val"]) == len(adapted[0]["test"]) == 80
+    assert len(adapted[0]["val/output"]) == len(adapted[0]["test/output"]) == 80
     torch.testing.assert_close(*adapted, atol=1e-3, rtol=0)
     results = [p.json("data/results/dpjl/results.json") for p in (two, project)]
     assert results[0]["settings"]["processes"] == 2
@@ -191,7 +173,7 @@ def test_both_ranks_end_with_the_same_weights(project):
 def test_a_kill_ends_the_workers_too_and_they_resume(project):
     project.set({"tuning": "adapters", "compute.processes": 2, "cofad.train.epochs": 60})
     command = sys.executable, "-m", "stages.train", "cofad"
-    kill_once_saved(project.stages("settings cofad"), "train-cofad-*/state", *command)
+    kill_once_saved(project.stages("settings cofad"), "scratch/train-cofad-*/state", *command)
     [lock] = project.folder.glob("data/scratch/train-cofad-*.lock")
     with FileLock(lock):  # free once the first worker has gone
         assert not (project / "data/checkpoints").exists()

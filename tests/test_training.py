@@ -11,16 +11,17 @@ from hypothesis import strategies as st
 from project import FEATURES, Project
 
 from czsl import paths, runtime
-from czsl.artifacts import read_arrays
+from czsl.backbones import feature_file
 from czsl.datasets.manifest import Manifest
 from czsl.errors import CzslError
 from czsl.params import Compute
+from czsl.parts import Parts
 from czsl.training import data, loop, workspace
 from czsl.training.network import Network
 from czsl.training.settings import TrainingSettings
 from czsl.training.step import Step
 
-CPU = runtime.local(Compute(device="cpu"))
+CPU = runtime.local(Compute(device="cpu", precision="float32"))
 TRAINED = ("cofad", "dpjl", "fusion", "probe")
 
 
@@ -31,9 +32,10 @@ def network_of(project, method, run=CPU):
         settings = TrainingSettings.read(paths.INPUTS / method / "settings.json")
         manifest = Manifest.read(paths.MANIFEST)
         network = Network(settings, workspace.read_fixed(settings, manifest.vocabulary, run), run)
-        inputs = read_arrays(paths.IMAGE_FEATURES, framework="pt")["train"][::8]
+        inputs = Parts(feature_file.read(paths.IMAGE_FEATURES, "train", framework="pt"))
+    inputs = inputs.map(lambda part: part[::8])
     if settings.adapters:
-        inputs = torch.randint(256, (len(inputs), 3, 32, 32), dtype=torch.uint8)
+        inputs = Parts(pixels=torch.randint(256, (inputs.count, 3, 32, 32), dtype=torch.uint8))
     labels = data.training_labels(manifest.vocabulary, manifest.splits["train"].labels)[::8]
     return network, (inputs.to(run.device), labels.to(run.device))
 

@@ -1,5 +1,6 @@
 """Soft prompts and adapters."""
 
+import open_clip
 import pytest
 import torch
 import toy
@@ -8,7 +9,7 @@ from test_training import network_of
 
 from czsl import runtime
 from czsl.backbones import acceleration, adapters, loading, text_features
-from czsl.backbones.causal import CausalTower, SharedPrefixTower
+from czsl.backbones.causal import SharedPrefixTower
 from czsl.backbones.prompts import SoftPrompts
 from czsl.backbones.text import Prompts, TextTower
 from czsl.errors import CzslError
@@ -25,6 +26,9 @@ BACKBONES = {
     "not causal": lambda f: toy.write_clip(f, text={"no_causal_mask": True, "pool_type": "last"}),
     "other blocks": lambda f: toy.write_clip(f, text={"qk_norm": True}, vision={"qk_norm": True}),
     "timm": lambda f: toy.write_clip(f, vision=TIMM),
+    "transformers' CLIP": lambda f: toy.write_dual_encoder(f, "clip"),
+    "SigLIP": lambda f: toy.write_dual_encoder(f, "siglip"),
+    "SigLIP 2": lambda f: toy.write_dual_encoder(f, "siglip2"),
     "dinov2": toy.write_towers,
     "vit": lambda f: toy.write_towers(f, "vit"),
 }
@@ -71,11 +75,12 @@ def test_the_causal_short_cuts_are_exact_forward_and_backward(tiny_clip, lengths
     prefix, middles, endings = parts = [
         torch.randn(shape).double().requires_grad_() for shape in shapes
     ]
-    full = TextTower(tower.model, tower.embedding, tower.tokenize, tower.model.encode_text)
+    tokenizer = open_clip.get_tokenizer(tiny_clip)
+    full = TextTower(tower.model, tower.embedding, tokenizer, tower.model.encode_text)
     prompts, outcomes = Prompts(prefix, middles, middle_of, endings), []
     for features in (
         full.encode_prompts(prompts),
-        CausalTower.encode_prompts(tower, prompts),
+        TextTower.encode_prompts(tower, prompts),
         tower.encode_prompts(prompts),
     ):
         outcomes.append([features, *torch.autograd.grad(features.sin().sum(), parts)])
@@ -130,13 +135,15 @@ def test_towers_that_cannot_take_adapters_are_refused_by_name(tiny_clip, tmp_pat
 
 def gradients(project, method, micro_batches=1, **compute):
     network, (inputs, labels) = network_of(
-        project, method, runtime.local(Compute(device="cpu", **compute))
+        project, method, runtime.local(Compute(device="cpu", **{"precision": "float32", **compute}))
     )
     for bottlenecks in network.adapters:
         for bottleneck in bottlenecks:
             torch.nn.init.normal_(bottleneck.up.weight, std=0.1)
     network.accelerate(1)
-    parts = zip(inputs.tensor_split(micro_batches), labels.tensor_split(micro_batches), strict=True)
+    parts = [
+        (inputs.rows(i), labels[i]) for i in torch.arange(len(labels)).tensor_split(micro_batches)
+    ]
     Step(network, 0.01, 0)(parts, micro_batches, len(labels))
     return torch.cat([parameter.grad.flatten() for parameter in network.parameters()])
 

@@ -27,7 +27,10 @@ def test_deps_are_the_stages_imports(stage, graph):
         if stage != "settings":  # which checks a method's params and runs none of its layers
             modules |= set().union(*map(graph.find_upstream_modules, modules))
         modules |= graph.find_upstream_modules(f"stages.{stage}")
-        modules |= {"czsl", *(m.rpartition(".")[0] for m in modules if m.count(".") == 2)}
+        if "czsl.backbones.loading" in modules:  # which imports a family by its name
+            families = graph.find_children("czsl.backbones.families")
+            modules |= families.union(*map(graph.find_upstream_modules, families))
+        modules |= {"czsl", *(m.rpartition(".")[0] for m in modules if m.count(".") >= 2)}
         places = [Path(*module.split(".")) for module in modules]
         files = {p / "__init__.py" if (ROOT / p).is_dir() else p.with_suffix(".py") for p in places}
         deps = [Path(dep.replace("${item}", str(method))) for dep in STAGES[stage]["deps"]]

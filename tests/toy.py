@@ -1,5 +1,6 @@
 """Toy photos and toy backbones, all made of the real libraries' parts."""
 
+import io
 import itertools
 import json
 
@@ -94,11 +95,66 @@ def write_clip(folder, text=None, vision=None, steps=0, seed=0, **options):
     return name
 
 
+def write_dual_encoder(folder, kind):
+    """A random CLIP, SigLIP or SigLIP 2 in transformers' format, with its own kind of tokenizer."""
+    import sentencepiece
+    import tokenizers
+    import transformers as hf
+
+    folder.mkdir(parents=True, exist_ok=True)
+    words = ["a", "photo", "of", "the", "and", *COLOURS, *SHAPES]
+    corpus = [*words, *(f" {word}" for word in [*words, *"bcdefghijklmnopqrstuvwxyz07-èûé"])]
+    processor = hf.SiglipImageProcessor(size={"height": 32, "width": 32})
+    if kind == "siglip":
+        model = io.BytesIO()
+        marks = {"pad_id": 0, "eos_id": 1, "unk_id": 2, "bos_id": -1}
+        sentencepiece.SentencePieceTrainer.train(
+            sentence_iterator=iter(corpus),
+            model_writer=model,
+            model_type="bpe",
+            vocab_size=999,
+            hard_vocab_limit=False,
+            minloglevel=2,
+            **marks,
+        )
+        (folder / "spiece.model").write_bytes(model.getvalue())
+        tokenizer = hf.SiglipTokenizer(str(folder / "spiece.model"))
+    elif kind == "siglip2":  # the same architecture, with Gemma's tokenizer
+        tokenizer = hf.GemmaTokenizer(padding_side="right").train_new_from_iterator(
+            corpus, 999, show_progress=False
+        )
+        end = [("<eos>", tokenizer.eos_token_id)]
+        tokenizer.backend_tokenizer.post_processor = tokenizers.processors.TemplateProcessing(
+            "$A <eos>", special_tokens=end
+        )
+    else:
+        tokenizer = hf.CLIPTokenizer().train_new_from_iterator(corpus, 999, show_progress=False)
+        processor = hf.CLIPImageProcessor(size={"shortest_edge": 32}, crop_size=32)
+    size = {"hidden_size": 32, "intermediate_size": 48, "num_attention_heads": 2}
+    marks = {f"{m}_token_id": getattr(tokenizer, f"{m}_token_id") for m in ("bos", "eos", "pad")}
+    text = {"vocab_size": len(tokenizer), "max_position_embeddings": 48, "num_hidden_layers": 2}
+    towers = {
+        "text_config": size | marks | text,
+        "vision_config": size | {"image_size": 32, "patch_size": 8, "num_hidden_layers": 4},
+    }
+    torch.manual_seed(0)
+    if kind == "clip":
+        model = hf.CLIPModel(hf.CLIPConfig(**towers, projection_dim=16))
+    else:
+        model = hf.SiglipModel(hf.SiglipConfig(**towers))
+        model.logit_scale.data.fill_(3)
+        model.logit_bias.data.fill_(-7)
+    for part in (model, tokenizer, processor):
+        part.save_pretrained(folder)
+    return f"transformers:{folder}"
+
+
 def write_towers(folder, kind="dinov2"):
     """Hugging Face towers, whose weights are a formula and so the same in every release."""
     import transformers as hf
 
     size = {"hidden_size": 16, "num_attention_heads": 2, "num_hidden_layers": 4}
+    small = {**size, "intermediate_size": 32, "image_size": 32, "patch_size": 8}
     image = {
         "dinov2": lambda: hf.Dinov2Model(hf.Dinov2Config(**size, image_size=32, patch_size=8)),
         "vit": lambda: hf.ViTModel(
@@ -108,6 +164,15 @@ def write_towers(folder, kind="dinov2"):
         "resnet": lambda: hf.ResNetModel(
             hf.ResNetConfig(embedding_size=8, hidden_sizes=[8, 16], depths=[1, 1])
         ),
+        "swin": lambda: hf.SwinModel(
+            hf.SwinConfig(
+                image_size=32, embed_dim=8, depths=[1, 1], num_heads=[2, 2], window_size=4
+            )
+        ),
+        "siglip": lambda: hf.SiglipVisionModel(hf.SiglipVisionConfig(**small)),
+        "mae": lambda: hf.ViTMAEModel(hf.ViTMAEConfig(**small)),
+        "dinov3": lambda: hf.DINOv3ViTModel(hf.DINOv3ViTConfig(**small, num_register_tokens=3)),
+        "yolos": lambda: hf.YolosModel(hf.YolosConfig(**small | {"image_size": [32, 32]})),
     }[kind]()
     words = [
         "[PAD]",
@@ -133,6 +198,8 @@ def write_towers(folder, kind="dinov2"):
             if weight.ndim > 1:
                 values = np.random.RandomState(weight.numel()).normal(0, 0.2, weight.shape)
                 weight.data = torch.tensor(values, dtype=torch.float32)
+            elif kind == "siglip":  # which starts some biases at random
+                weight.data = weight.data.abs().round()
     image.save_pretrained(folder / "image")
     hf.ViTImageProcessor(size={"height": 32, "width": 32}).save_pretrained(folder / "image")
     text.save_pretrained(folder / "text")

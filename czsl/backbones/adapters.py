@@ -9,15 +9,6 @@ from czsl.backbones.image import ImageTower
 from czsl.errors import CzslError
 from czsl.params import Adapters
 
-# For each class of block, the layers of its attention and of its MLP sub-layer.
-LAYOUTS = {
-    "ResidualAttentionBlock": ("ln_1 attn ls_1", "ln_2 mlp ls_2"),  # open_clip
-    "CustomResidualAttentionBlock": ("ln_1 attn ln_attn ls_1", "ln_2 mlp ls_2"),
-    "Block": ("norm1 attn ls1", "norm2 mlp ls2"),  # timm
-    "Dinov2Layer": ("norm1 attention layer_scale1", "norm2 mlp layer_scale2"),
-    "ViTLayer": ("layernorm_before attention", "layernorm_after mlp"),
-}
-
 
 class Bottleneck(nn.Module):
     def __init__(self, width: int, params: Adapters) -> None:
@@ -49,14 +40,10 @@ class AdaptedBlock(nn.Module):
         return x
 
 
-def insert(tower: ImageTower, params: Adapters, name: str) -> nn.ModuleList:
-    """Adapt the last blocks and return the new modules. Autograd records nothing below them."""
+def depths(tower: ImageTower, params: Adapters, name: str) -> range:
+    """The indices of the blocks to adapt, in the tower of the backbone `name`."""
     blocks = tower.blocks
-    layouts = [[part.split() for part in LAYOUTS.get(type(b).__name__, ())] for b in blocks]
-    if not layouts or not all(
-        layout and all(hasattr(block, layer) for part in layout for layer in part)
-        for block, layout in zip(blocks, layouts, strict=True)
-    ):
+    if tower.anatomy.sublayers is None:
         kind = type(blocks[0] if len(blocks) else tower.model).__name__
         raise CzslError(
             f"The image tower of {name} ({kind}) cannot take adapters, which need plain vision "
@@ -67,11 +54,16 @@ def insert(tower: ImageTower, params: Adapters, name: str) -> nn.ModuleList:
         raise CzslError(
             f"adapters.blocks is {count}, but {name} has {len(blocks)}. Lower it, or use all."
         )
-    added = nn.ModuleList()
-    for index in range(len(blocks) - count, len(blocks)):
-        sublayers = [[getattr(blocks[index], layer) for layer in part] for part in layouts[index]]
-        width = len(sublayers[0][0].weight)
+    return range(len(blocks) - count, len(blocks))
+
+
+def insert(tower: ImageTower, params: Adapters, name: str) -> nn.ModuleList:
+    """Adapt the last blocks and return the new modules. Autograd records nothing below them."""
+    added, branches = nn.ModuleList(), tower.anatomy.sublayers or ()
+    for index in depths(tower, params, name):
+        sublayers = [list(map(tower.blocks[index].get_submodule, names)) for names in branches]
+        width = len(sublayers[0][0].weight)  # of a LayerNorm
         bottlenecks = nn.ModuleList(Bottleneck(width, params) for _ in sublayers)
-        blocks[index] = AdaptedBlock(sublayers, bottlenecks)
+        tower.blocks[index] = AdaptedBlock(sublayers, bottlenecks)
         added.append(bottlenecks)
     return added

@@ -1,6 +1,7 @@
-"""Exact short cuts for CLIP's causal text tower, in which a token sees only earlier ones."""
+"""An exact short cut for CLIP's causal text tower, in which a token sees only earlier ones."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -8,90 +9,83 @@ from torch import Tensor, nn
 
 from czsl.backbones.text import Prompts, TextTower
 
-
-class CausalTower(TextTower):
-    """Runs as many positions as the prompt has, where open_clip runs all 77."""
-
-    model: Any
-
-    def __init__(self, model: Any, tokenizer: Any) -> None:
-        super().__init__(model, model.token_embedding, tokenizer, self._encode_ids)
-        self.marks = tokenizer.sot_token_id, tokenizer.eot_token_id
-
-    def _encode_ids(self, ids: Tensor) -> Tensor:
-        ends = ids.argmax(1)
-        states = self._run(self.embedding(ids[:, : int(ends.max()) + 1]))
-        return self._project(states[torch.arange(len(ids)), ends])
-
-    def encode_prompts(self, prompts: Prompts) -> Tensor:
-        return self._project(self._run(self._marked(prompts).dense())[:, -1])
-
-    def _marked(self, prompts: Prompts) -> Prompts:
-        """With the start and end tokens."""
-        start, end = (self.model.token_embedding.weight[mark, None] for mark in self.marks)
-        return prompts._replace(
-            prefix=torch.cat([start, prompts.prefix]),
-            endings=torch.cat([prompts.endings, end.expand(len(prompts.endings), 1, -1)], 1),
-        )
-
-    def _run(self, tokens: Tensor) -> Tensor:
-        length = tokens.shape[1]
-        x = tokens + self.model.positional_embedding[:length]
-        return self.model.transformer(x, attn_mask=self.model.attn_mask[:length, :length])
-
-    def _project(self, states: Tensor) -> Tensor:
-        x, projection = self.model.ln_final(states), self.model.text_projection
-        if projection is None:
-            return x
-        return projection(x) if isinstance(projection, nn.Linear) else x @ projection
+Layer = Callable[[Tensor], Tensor]
 
 
-class SharedPrefixTower(CausalTower):
+class CausalBlock(NamedTuple):
+    qkv: Layer  # with the LayerNorm before it: [tokens, w] → [tokens, 3w]
+    heads: int
+    output: Layer  # of the attention
+    mlp: Layer  # with the LayerNorm before it
+
+
+class CausalParts(NamedTuple):
+    """What a family declares about its causal tower."""
+
+    marks: tuple[int, int]  # ids of the start and end tokens
+    positions: Tensor  # [L, w]
+    blocks: list[CausalBlock]
+    project: Layer  # from the end token's last state
+
+
+class SharedPrefixTower(TextTower):
     """Runs the prefix once and each attribute once. Only a pair's last tokens are its own."""
 
     shares_prefixes = True
 
+    def __init__(
+        self,
+        model: nn.Module,
+        embedding: nn.Embedding,
+        tokenize: Callable[[list[str]], Tensor],
+        encode_ids: Layer,
+        parts: CausalParts,
+    ) -> None:
+        super().__init__(model, embedding, tokenize, encode_ids)
+        self.parts = parts
+
     def encode_prompts(self, prompts: Prompts) -> Tensor:
-        prefix, middles, middle_of, endings = self._marked(prompts)
-        parts = [prefix[None], middles, endings]
+        prefix, middles, middle_of, endings = prompts
+        start, end = (self.embedding.weight[mark, None] for mark in self.parts.marks)
+        endings = torch.cat([endings, end.expand(len(endings), 1, -1)], 1)
+        parts = [torch.cat([start, prefix])[None], middles, endings]
         lengths = [part.shape[1] for part in parts]
-        positions = self.model.positional_embedding[: sum(lengths)].split(lengths)
+        positions = self.parts.positions[: sum(lengths)].split(lengths)
         # One row a token, so that each linear layer is a single product.
         x = torch.cat(
             [(part + at).flatten(0, 1) for part, at in zip(parts, positions, strict=True)]
         )
         shapes = [(len(part), part.shape[1]) for part in parts]
-        blocks = self.model.transformer.resblocks
-        for block in blocks:
-            qkv = F.linear(block.ln_1(x), block.attn.in_proj_weight, block.attn.in_proj_bias)
-            mixed = self._attend(qkv, shapes, middle_of, block.attn.num_heads)
-            if block is blocks[-1]:  # only the end tokens are read
+        visible = torch.ones(sum(lengths), sum(lengths), dtype=torch.bool, device=x.device).tril()
+        for block in self.parts.blocks:
+            mixed = _attend(block.qkv(x), shapes, middle_of, block.heads, visible)
+            if block is self.parts.blocks[-1]:  # only the end tokens are read
                 ends = slice(len(x) - len(endings) * lengths[2] + lengths[2] - 1, None, lengths[2])
                 x, mixed = x[ends], mixed[ends]
-            x = x + block.ls_1(block.attn.out_proj(mixed))
-            x = x + block.ls_2(block.mlp(block.ln_2(x)))
-        return self._project(x)
+            x = x + block.output(mixed)
+            x = x + block.mlp(x)
+        return self.parts.project(x)
 
-    def _attend(
-        self, qkv: Tensor, shapes: list[tuple[int, int]], middle_of: Tensor, heads: int
-    ) -> Tensor:
-        """[tokens, 3w] → [tokens, w]. Each part attends to itself and to the parts before it."""
-        width = qkv.shape[1] // 3
-        outputs, context = [], qkv.new_empty(1, 0, 2 * width)
-        parts = qkv.split([count * length for count, length in shapes])
-        for index, (part, (count, length)) in enumerate(zip(parts, shapes, strict=True)):
-            query, own = part.view(count, length, 3 * width).split([width, 2 * width], 2)
-            earlier = (
-                context.index_select(0, middle_of) if index == 2 else context.expand(count, -1, -1)
+
+def _attend(
+    qkv: Tensor, shapes: list[tuple[int, int]], middle_of: Tensor, heads: int, visible: Tensor
+) -> Tensor:
+    """[tokens, 3w] → [tokens, w]. Each part attends to itself and to the parts before it."""
+    width = qkv.shape[1] // 3
+    outputs, context = [], qkv.new_empty(1, 0, 2 * width)
+    parts = qkv.split([count * length for count, length in shapes])
+    for index, (part, (count, length)) in enumerate(zip(parts, shapes, strict=True)):
+        query, own = part.view(count, length, 3 * width).split([width, 2 * width], 2)
+        earlier = (
+            context.index_select(0, middle_of) if index == 2 else context.expand(count, -1, -1)
+        )
+        context = torch.cat([earlier, own], 1)
+        if length:
+            q, k, v = (
+                t.unflatten(2, (heads, -1)).transpose(1, 2) for t in (query, *context.chunk(2, 2))
             )
-            context = torch.cat([earlier, own], 1)
-            if length:
-                q, k, v = (
-                    t.unflatten(2, (heads, -1)).transpose(1, 2)
-                    for t in (query, *context.chunk(2, 2))
-                )
-                total = context.shape[1]
-                mask = self.model.attn_mask[total - length : total, :total] == 0
-                mixed = F.scaled_dot_product_attention(q, k, v, attn_mask=mask)
-                outputs.append(mixed.transpose(1, 2).reshape(-1, width))
-        return torch.cat(outputs)
+            total = context.shape[1]
+            mask = visible[total - length : total, :total]
+            mixed = F.scaled_dot_product_attention(q, k, v, attn_mask=mask)
+            outputs.append(mixed.transpose(1, 2).reshape(-1, width))
+    return torch.cat(outputs)

@@ -3,24 +3,99 @@
 import ctypes
 import itertools
 import platform
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from czsl.artifacts import read_arrays, write_arrays
-from czsl.backbones import pixels
+from czsl.backbones import acceleration, feature_file, pixels
+from czsl.backbones.encoder import Encoder, run_tower
 from czsl.backbones.image import ImageTower
-from czsl.errors import CzslError
-from czsl.runtime import Runtime, memory_advice
+from czsl.backbones.store import Row
+from czsl.images import ImageFile, check_unchanged
+from czsl.parts import Parts
+from czsl.runtime import Runtime
 
-SHARD = 256  # images between two saves, at the least
+Batch = Sequence[ImageFile]
 
 
-def _batches(indices: range, size: int) -> list[range]:
-    return [indices[start : start + size] for start in range(0, len(indices), size)]
+def encode(tower: ImageTower, files: Sequence[ImageFile], runtime: Runtime) -> Parts:
+    """Past the store, for a tower with adapters. Every process gets all, on its CPU."""
+    batches = _batches(files, runtime)
+    mine = _decoded(tower, batches[runtime.rank :: runtime.world], runtime)
+    shares = runtime.gather([run_tower(tower, batch, runtime) for batch in mine])
+    return Parts.cat([shares[i % runtime.world][i // runtime.world] for i in range(len(batches))])
+
+
+def extract(encoder: Encoder, splits: dict[str, list[ImageFile]], path: Path) -> tuple[int, int]:
+    """Write the file of features. Returns how many different files were encoded and reused."""
+    runtime, places = encoder.runtime, defaultdict(list)
+    distinct = defaultdict(list)  # each file once, under the first split that has it
+    for split, files in splits.items():
+        for index, file in enumerate(files):
+            if file.hash not in places:
+                distinct[split].append(file)
+            places[file.hash].append((split, index))
+    if runtime.rank == 0:
+        check_unchanged([file for files in splits.values() for file in files])
+    runtime.barrier()
+    _keep_freed_memory()
+
+    encoded: set[str] = set()
+    if runtime.world > 1:  # the processes hand over their work through the store
+        mine = slice(runtime.rank, None, runtime.world)
+        shares = [itertools.chain(*_batches(files, runtime)[mine]) for files in distinct.values()]
+        own = {image for image, _, new in _gather(encoder, shares) if new}
+        encoded = encoded.union(*runtime.gather(own))
+    if runtime.rank == 0:
+        counts, record = {split: len(files) for split, files in splits.items()}, encoder.record
+        assert record.parts
+        with feature_file.writing(path, counts, record.parts, backbone=record.model_dump()) as put:
+            for image, row, new in _gather(encoder, distinct.values()):
+                for split, index in places[image]:
+                    put(split, index, row)
+                if new:
+                    encoded.add(image)
+    return len(encoded), len(places) - len(encoded)
+
+
+def _gather(
+    encoder: Encoder, splits: Iterable[Iterable[ImageFile]]
+) -> Iterator[tuple[str, Row, bool]]:
+    """Each file's hash and features, and whether the store lacked them."""
+    tower, runtime, batches = encoder.tower, encoder.runtime, []
+    for files in splits:
+        missing = []
+        for file in files:
+            if row := encoder.store.get(file.hash):
+                yield file.hash, row, False
+            else:
+                missing.append(file)
+        # No batch spans two splits, so test images cannot change another image's rounding.
+        batches += _batches(missing, runtime)
+    if batches:
+        acceleration.accelerate(tower, runtime, runtime.world * sum(map(len, batches)))
+    for batch, decoded in zip(batches, _decoded(tower, batches, runtime), strict=True):
+        hashes = [file.hash for file in batch]
+        for image, row in zip(hashes, encoder.encode(decoded, hashes), strict=True):
+            yield image, row, True
+
+
+def _batches(files: Sequence[ImageFile], runtime: Runtime) -> list[Batch]:
+    size = runtime.batch_size
+    return [files[start : start + size] for start in range(0, len(files), size)]
+
+
+def _decoded(tower: ImageTower, batches: list[Batch], runtime: Runtime) -> Iterator[Tensor]:
+    total = sum(map(len, batches))
+    with tqdm(
+        desc="images", total=total, unit="image", disable=runtime.rank > 0, delay=1, leave=False
+    ) as bar:
+        for batch in pixels.load(batches, tower.resize, runtime):
+            yield batch
+            bar.update(len(batch))
 
 
 def _keep_freed_memory() -> None:
@@ -29,60 +104,3 @@ def _keep_freed_memory() -> None:
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(-3, 2**25)  # M_MMAP_THRESHOLD, at its maximum
         mallopt(-1, 2**30)  # M_TRIM_THRESHOLD
-
-
-def _encode(
-    tower: ImageTower, files: Sequence[Path], batches: list[range], runtime: Runtime
-) -> Iterator[Tensor]:
-    total = sum(map(len, batches))
-    with tqdm(
-        desc="images", total=total, unit="image", disable=runtime.rank > 0, delay=1, leave=False
-    ) as bar:
-        for batch in pixels.load(files, batches, tower.resize, runtime):
-            with torch.no_grad(), runtime.autocast(), memory_advice("Lower compute.batch_size."):
-                features = tower(batch)
-            bar.update(len(batch))
-            yield features
-
-
-def encode(tower: ImageTower, files: Sequence[Path], runtime: Runtime) -> Tensor:
-    """[N, D] on the CPU of every process. Each image is encoded by one of them."""
-    batches = _batches(range(len(files)), runtime.batch_size)
-    mine = list(_encode(tower, files, batches[runtime.rank :: runtime.world], runtime))
-    shares = runtime.gather([features.cpu() for features in mine])
-    return torch.cat([shares[i % runtime.world][i // runtime.world] for i in range(len(batches))])
-
-
-def extract(
-    tower: ImageTower, splits: dict[str, list[Path]], runtime: Runtime, folder: Path
-) -> dict[str, Tensor]:
-    """[N, D] for each split, in the first process. Shards already in `folder` are not redone."""
-    _keep_freed_memory()
-    files = [file for split in splits.values() for file in split]
-    shard_size = max(SHARD, 8 * runtime.batch_size)
-    # No batch spans two splits, so test images cannot change another image's rounding.
-    shards, start = {}, 0
-    for name, split in splits.items():
-        shards[name] = _batches(range(start, start + len(split)), shard_size)
-        start += len(split)
-
-    def path(shard: range) -> Path:
-        return folder / f"{shard.start}-{shard.stop}.safetensors"
-
-    runtime.barrier()
-    everything = list(itertools.chain(*shards.values()))
-    todo = [s for s in everything[runtime.rank :: runtime.world] if not path(s).exists()]
-    batches = [_batches(shard, runtime.batch_size) for shard in todo]
-    stream = _encode(tower, files, list(itertools.chain(*batches)), runtime)
-    for shard, own in zip(todo, batches, strict=True):
-        features = torch.cat(list(itertools.islice(stream, len(own)))).cpu()
-        if not features.isfinite().all():
-            raise CzslError("The backbone gave features that are not finite. Check its weights.")
-        write_arrays(path(shard), {"features": features})
-    runtime.barrier()
-    if runtime.rank > 0:
-        return {}
-    return {
-        name: torch.cat([read_arrays(path(shard), framework="pt")["features"] for shard in own])
-        for name, own in shards.items()
-    }

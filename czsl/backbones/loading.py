@@ -1,75 +1,93 @@
 """From a backbone's name to its two frozen towers."""
 
 import hashlib
+import importlib
 from dataclasses import dataclass
+from types import ModuleType
 
 import torch
 
 from czsl.artifacts import fingerprint
+from czsl.backbones.families import Towers
 from czsl.backbones.image import ImageTower
-from czsl.backbones.record import Record
+from czsl.backbones.load_errors import explain
+from czsl.backbones.record import VERSION, Record
 from czsl.backbones.text import TextTower
-from czsl.errors import CzslError, first_line
+from czsl.errors import CzslError
 
 ALIASES = {
+    "siglip-b-16": "transformers:google/siglip-base-patch16-224",
     "clip-vit-l-14": "ViT-L-14-quickgelu/openai",
     "clip-vit-b-32": "ViT-B-32-quickgelu/openai",
     "dinov2-minilm": "towers:facebook/dinov2-small+sentence-transformers/all-MiniLM-L6-v2",
 }
+FAMILIES = {
+    "transformers": "dual_encoders",
+    "hf-hub": "openclip",
+    "local-dir": "openclip",
+    "towers": "towers",
+}
+CHOICES = (
+    f"You can set `backbone` to {', '.join(ALIASES)}, transformers:NAME, open_clip's NAME/TAG, "
+    "hf-hub:REPO, local-dir:FOLDER or towers:IMAGE+TEXT."
+)
 
 
 @dataclass(frozen=True)
 class Backbone:
     image: ImageTower
     text: TextTower
-    record: Record
+    record: Record  # without the precision and parts, which are known once an image is encoded
+    image_weights: str  # hash of that tower alone
 
 
-def load(name: str, image_size: int | None = None) -> Backbone:
+def load(name: str, image_size: int | None = None, version: int = VERSION) -> Backbone:
     """On the CPU. There is no fallback to another model or to random weights."""
     full_name = ALIASES.get(name, name)
-    separate = full_name.startswith("towers:")
-    # Each library takes seconds to import, so only the one in use is.
-    if separate:
-        from czsl.backbones.towers import load as load_towers
-    else:
-        from czsl.backbones.clip import load as load_towers
     try:
-        image, text, logit_scale = load_towers(full_name, image_size)
+        towers = _family(full_name).load(full_name, image_size, version)
     except Exception as error:  # hubs and loaders raise many types
+        cause, remedy = explain(error)
         raise CzslError(
-            f"The backbone {name} cannot be loaded: {first_line(error).rstrip('.')}.\n"
-            f"Check the name and the connection to huggingface.co, or set `backbone` to one of "
-            f"{', '.join(ALIASES)}, NAME/TAG, hf-hub:REPO, local-dir:FOLDER or towers:IMAGE+TEXT."
+            f"The backbone {name} cannot be loaded: {cause}.\n{remedy or CHOICES}"
         ) from None
-    return freeze(name, image, text, logit_scale, separate)
+    return freeze(name, towers, version)
 
 
-def freeze(
-    name: str, image: ImageTower, text: TextTower, logit_scale: float, separate: bool
-) -> Backbone:
-    for tower in (image, text):
-        tower.eval().requires_grad_(False)
+def _family(name: str) -> ModuleType:
+    def imported(family: str) -> ModuleType:  # each library takes seconds, so only the one in use
+        return importlib.import_module(f"czsl.backbones.families.{family}")
+
+    prefix, colon, _ = name.partition(":")
+    if colon and prefix in FAMILIES:
+        return imported(FAMILIES[prefix])
+    organisation, _, repository = name.partition("/")
+    if imported("openclip").is_architecture(organisation):
+        return imported("openclip")
+    if organisation and repository and "/" not in repository and not colon:
+        return imported("dual_encoders")
+    raise CzslError("it is neither a known name nor in one of the known forms")
+
+
+def freeze(name: str, towers: Towers, version: int = VERSION) -> Backbone:
+    image, text = (tower.eval().requires_grad_(False) for tower in (towers.image, towers.text))
+    # Of the values alone, since libraries rename their layers between releases.
+    tensors = {p.data_ptr(): p for tower in (image, text) for p in tower.parameters()}
+    hashes = {
+        at: hashlib.sha256(p.flatten().view(torch.uint8).numpy().data).hexdigest()
+        for at, p in tensors.items()
+    }
+    image_weights = fingerprint(sorted(hashes[p.data_ptr()] for p in image.parameters()))
+    # Stored models hold this hash, so the rule cannot change. open_clip resizes these on loading.
+    for key, parameter in image.named_parameters():
+        if key.endswith(("positional_embedding", "pos_embed")):
+            del hashes[parameter.data_ptr()]
     record = Record(
         name=name,
-        weights=_hash(image, text),
-        image_size=image.size,
-        logit_scale=logit_scale,
-        fitted_map=separate,
+        weights=fingerprint(sorted(hashes.values())),
+        image_size=towers.image.size,
+        logit_scale=towers.logit_scale,
+        fitted_map=not towers.shared_space,
+        version=version,
     )
-    return Backbone(image, text, record)
-
-
-def _hash(image: ImageTower, text: TextTower) -> str:
-    """Of the values alone, since libraries rename their layers between releases."""
-    tensors = {p.data_ptr(): p for tower in (image, text) for p in tower.parameters()}
-    for name, parameter in image.named_parameters():
-        if name.endswith(
-            ("positional_embedding", "pos_embed")
-        ):  # open_clip resizes these on loading
-            del tensors[parameter.data_ptr()]
-    digests = (
-        hashlib.sha256(t.detach().flatten().view(torch.uint8).numpy().data)
-        for t in tensors.values()
-    )
-    return fingerprint(sorted(digest.hexdigest() for digest in digests))
+    return Backbone(towers.image, towers.text, record, image_weights)

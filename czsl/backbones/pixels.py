@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import torch
 from PIL import Image
@@ -12,7 +11,7 @@ from torchvision import transforms
 from torchvision.transforms.functional import pil_to_tensor
 
 from czsl.errors import CzslError
-from czsl.images import open_image
+from czsl.images import ImageFile
 from czsl.runtime import Runtime
 
 AUGMENT = transforms.Compose(
@@ -34,45 +33,43 @@ def to_pixels(image: Image.Image, resize: Resize) -> Tensor:
 class _Batches(Dataset):
     def __init__(
         self,
-        files: Sequence[Path],
-        batches: Sequence[Sequence[int]],
+        batches: Sequence[Sequence[ImageFile]],
         resize: Resize,
-        seed: int | None,
+        seeds: Sequence[Sequence[int]] | None,
     ) -> None:
-        self.files, self.batches, self.resize, self.seed = files, batches, resize, seed
+        self.batches, self.resize, self.seeds = batches, resize, seeds
 
     def __len__(self) -> int:
         return len(self.batches)
 
     def __getitem__(self, index: int) -> Tensor | CzslError:
-        indices = self.batches[index]
         try:
             # On the CPU, the model's threads would wait for one decoder. A worker has one thread.
             with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-                images = list(pool.map(lambda i: self.resize(open_image(self.files[i])), indices))
+                images = list(pool.map(lambda file: self.resize(file.open()), self.batches[index]))
         except CzslError as error:
             return error  # raised in a worker, it would arrive wrapped in a traceback
-        return torch.stack(list(map(pil_to_tensor, map(self._augment, images, indices))))
+        if self.seeds:
+            images = list(map(_augment, images, self.seeds[index]))
+        return torch.stack(list(map(pil_to_tensor, images)))
 
-    def _augment(self, image: Image.Image, index: int) -> Image.Image:
-        if self.seed is None:
-            return image
-        # Seeded by image, so that neither the workers nor a resumed run change the result.
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(self.seed + index)
-            return AUGMENT(image)
+
+def _augment(image: Image.Image, seed: int) -> Image.Image:
+    """Seeded by image, so that neither the workers nor a resumed run change the result."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        return AUGMENT(image)
 
 
 def load(
-    files: Sequence[Path],
-    batches: Sequence[Sequence[int]],
+    batches: Sequence[Sequence[ImageFile]],
     resize: Resize,
     runtime: Runtime,
-    augment_seed: int | None = None,
+    seeds: Sequence[Sequence[int]] | None = None,
 ) -> Iterator[Tensor]:
-    """uint8 [B, 3, H, W] on the device, for each batch of indices into `files`."""
+    """uint8 [B, 3, H, W] on the device, for each batch. With a seed each, images are augmented."""
     loader = DataLoader(
-        _Batches(files, batches, resize, augment_seed),
+        _Batches(batches, resize, seeds),
         batch_size=None,
         num_workers=min(runtime.workers, len(batches)),
         pin_memory=runtime.on_gpu,

@@ -3,6 +3,10 @@
 from czsl.errors import CzslError
 from czsl.schema import Block
 
+# Raise this when the same file and weights would give other features: another way to decode,
+# resize or pool. Families must go on serving each earlier version to the models that name it.
+VERSION = 2
+
 STALE_FEATURES = (
     "Restore the weights, or compute the features again: "
     "`dvc repro --force --single-item image_features text_features`."
@@ -15,6 +19,10 @@ class Record(Block):
     image_size: int
     logit_scale: float
     fitted_map: bool  # the towers share no space, so one is fitted: that is not zero-shot
+    # Format 1 recorded none of the following, and the defaults stand for it.
+    version: int = 1
+    precision: str | None = None  # of the image tower, resolved
+    parts: dict[str, int] | None = None  # each part's width, in order
 
     def expect(self, weights: str, remedy: str) -> None:
         if weights != self.weights:

@@ -43,7 +43,7 @@ class TextTower(nn.Module):
     def __init__(
         self,
         model: nn.Module,
-        embedding: nn.Module,
+        embedding: nn.Embedding,
         tokenize: Callable[[list[str]], Tensor],
         encode_ids: Callable[[Tensor], Tensor],
     ) -> None:
@@ -54,7 +54,7 @@ class TextTower(nn.Module):
 
     @property
     def device(self) -> torch.device:
-        return next(self.embedding.parameters()).device
+        return self.embedding.weight.device
 
     def encode(self, texts: list[str]) -> Tensor:
         """[P, d]"""

@@ -13,6 +13,7 @@ from tqdm import tqdm
 
 from czsl.artifacts import read_arrays, write_arrays
 from czsl.backbones.text import Prompts, TextTower
+from czsl.errors import CzslError
 from czsl.runtime import Runtime, memory_advice
 from czsl.vocabulary import PREFIX, Vocabulary, prompt, words
 
@@ -44,6 +45,7 @@ class Spelling:
     """The word pieces of every primitive's name, from which pair prompts are put together."""
 
     def __init__(self, tower: TextTower, vocabulary: Vocabulary) -> None:
+        self.names = vocabulary.attributes + vocabulary.objects
         self.prefix = tower.pieces(PREFIX)
         self.attributes = [tower.pieces(words(name), PREFIX) for name in vocabulary.attributes]
         self.objects = [tower.pieces(words(name), PREFIX) for name in vocabulary.objects]
@@ -51,6 +53,12 @@ class Spelling:
         self._lengths = [torch.tensor([len(name) for name in side]) for side in sides]
         self._padded = [pad_sequence(side, batch_first=True) for side in sides]
         tower.check_length(prompt(*vocabulary.names([int(n.argmax()) for n in self._lengths])))
+
+    def check_tokens(self) -> None:
+        """A learned token starts from its name's pieces, and SigLIP drops all punctuation."""
+        for name, pieces in zip(self.names, self.attributes + self.objects, strict=True):
+            if not len(pieces):
+                raise CzslError(f"The backbone reads no word in the label {name!r}. Rename it.")
 
     def encode(self, encode: Callable[[Prompts], Tensor], prefix: Tensor, pairs: Tensor) -> Tensor:
         """[P, d], from one call of `encode` for each combination of the two names' lengths."""

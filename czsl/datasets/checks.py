@@ -19,7 +19,7 @@ from czsl.datasets import splitting
 from czsl.datasets.listing import Listing, Row
 from czsl.datasets.manifest import Manifest, Split
 from czsl.errors import CzslError, bullets, warn
-from czsl.images import open_image
+from czsl.images import decode, read_bytes
 from czsl.params import Splitting
 from czsl.vocabulary import SPLITS, Vocabulary, words
 
@@ -126,11 +126,12 @@ def _inspect(folder: Path, rows: list[Row], skip: bool) -> dict[str, _Content]:
 
     def inspect(image: str) -> _Content | str:
         try:
-            picture = open_image(folder / image)
+            content = read_bytes(folder / image)
+            picture = decode(content, folder / image)
         except CzslError as error:
             return str(error)
         pixels = hashlib.sha256(repr(picture.size).encode() + picture.tobytes()).digest()
-        return _Content(fingerprint(folder / image), pixels)
+        return _Content(fingerprint(content), pixels)
 
     def inspect_all(paths: list[str]) -> Iterator[_Content | str]:
         chunks = (paths[start : start + 64] for start in range(0, len(paths), 64))

@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from czsl.artifacts import fingerprint, read_json, write_json
+from czsl.images import ImageFile
 from czsl.vocabulary import SPLITS, Vocabulary
 
 
@@ -32,9 +33,12 @@ class Manifest:
         content = [(split.hashes, split.labels.tolist()) for split in self.splits.values()]
         return fingerprint(self.vocabulary.to_json(), content)
 
-    def files(self, folder: Path) -> dict[str, list[Path]]:
+    def files(self, folder: Path) -> dict[str, list[ImageFile]]:
         """Each split's image files, where the data set is in `folder`."""
-        return {name: [folder / i for i in split.images] for name, split in self.splits.items()}
+        return {
+            name: list(map(ImageFile, (folder / image for image in split.images), split.hashes))
+            for name, split in self.splits.items()
+        }
 
     def is_seen(self, split: str) -> np.ndarray:
         """[N]: whether an image's pair is a training pair."""

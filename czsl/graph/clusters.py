@@ -9,7 +9,7 @@ from scipy.spatial.distance import cdist
 from sklearn.cluster import KMeans
 from sklearn.exceptions import ConvergenceWarning
 
-from czsl.errors import CzslError
+from czsl.params import check_eta
 
 
 @dataclass(frozen=True)
@@ -27,11 +27,7 @@ class Clusters:
 
 def cluster(weights: np.ndarray, eta: int, fuzziness: float, seed: int) -> Clusters:
     """From the weights [A, O] of the bipartite graph."""
-    if eta > min(weights.shape):
-        raise CzslError(
-            f"cofad.eta is {eta}, but {weights.shape[0]} attributes and {weights.shape[1]} objects "
-            f"allow at most {min(weights.shape)} clusters. Set it to {min(weights.shape)} or less."
-        )
+    check_eta(eta, weights.shape)
     eigenvalues, eigenvectors = spectrum(weights)
     points = eigenvectors[:, :eta]
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # equal points

@@ -12,17 +12,21 @@ from torch import Tensor, nn
 from czsl.errors import OWN_COPY, CzslError
 from czsl.layers.similarity import cosine_to_unit
 from czsl.params import method_names
+from czsl.parts import Parts
 from czsl.schema import Auto, Block, Count, Positive, Weight
 from czsl.vocabulary import Vocabulary
 
 # frozen: nothing. prefix and tokens: one half of `prompts`, for the pair branch.
 Mode = Literal["frozen", "heads", "prefix", "tokens", "prompts", "adapters"]
+Feature = Literal["embedding", "layers", "patches"]
 Batch = Annotated[Count, Field(ge=2)]  # BatchNorm needs two images
 
 
 class Images(NamedTuple):
     embedding: Tensor  # [B, d], in the text space
-    layers: Tensor  # [B, D]: the tower's output and its pooled intermediate layers, standardised
+    # The following are there for a method that names them in `features`.
+    layers: Parts  # [B, w] each: the tower's output and its pooled blocks, standardised
+    patches: Tensor | None = None  # [B, T, w], for which the tower runs at every step
 
 
 class Labels(NamedTuple):
@@ -44,12 +48,16 @@ class Task:
     vocabulary: Vocabulary
     logit_scale: float
     words: Tensor  # [A+O, d]: frozen text features of the bare names, attributes first
-    layers_dim: int  # D
+    layers: dict[str, int]  # the width of each part of `Images.layers`
     inputs: dict[str, Tensor]  # the arrays in data/inputs/<method>/
 
     @property
     def dim(self) -> int:
         return self.words.shape[1]
+
+    @property
+    def layers_dim(self) -> int:
+        return sum(self.layers.values())
 
 
 class Training(Block):
@@ -72,10 +80,15 @@ class Method(nn.Module):
     Params: ClassVar[type[MethodParams]] = MethodParams
     mode: ClassVar[Mode | None] = None  # for a method that is defined by what it tunes
     branches: tuple[str, ...] = ()  # the text prototypes that it is handed
+    features: ClassVar[tuple[Feature, ...]] = ("embedding",)  # what it reads of `Images`
 
     def __init__(self, params: Any, task: Task) -> None:
         super().__init__()
         self.params, self.scale = params, task.logit_scale
+
+    @classmethod
+    def check(cls, params: Any, vocabulary: Vocabulary, dim: int) -> None:
+        """Refuse params that cannot work on this data and width d, before any image is encoded."""
 
     def use_log_scores(self) -> None:
         """Switch to the rule that chose the epoch, to whose scores a log prior can be added."""

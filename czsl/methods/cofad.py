@@ -14,8 +14,9 @@ from torch import Tensor, nn
 from czsl.layers.decomposition import Disentangler
 from czsl.layers.similarity import pair_product, pair_sum
 from czsl.methods import Images, Labels, Method, MethodParams, Scorer, Task, Text, Training
-from czsl.params import Clustering
+from czsl.params import Clustering, check_eta
 from czsl.schema import Dropout, Weight
+from czsl.vocabulary import Vocabulary
 
 
 class CoFADParams(MethodParams, Clustering):
@@ -34,6 +35,11 @@ class CoFADParams(MethodParams, Clustering):
 class CoFAD(Method):
     Params = CoFADParams
     branches = ("attributes", "objects")
+
+    @classmethod
+    def check(cls, params: CoFADParams, vocabulary: Vocabulary, dim: int) -> None:
+        assert params.eta != "auto"
+        check_eta(params.eta, vocabulary.shape)
 
     def __init__(self, params: CoFADParams, task: Task) -> None:
         super().__init__(params, task)

@@ -15,6 +15,7 @@ from czsl.layers.decomposition import CrossAttention, Disentangler
 from czsl.layers.similarity import cosine_to_unit, pair_sum
 from czsl.methods import Images, Labels, Method, MethodParams, Scorer, Task, Text, Training
 from czsl.schema import Count, Dropout, Share, Weight
+from czsl.vocabulary import Vocabulary
 
 Decomposition = Literal["attention", "mlp"]
 
@@ -58,8 +59,6 @@ class Side(nn.Module):
 
     def __init__(self, kind: Decomposition, params: DPJLParams, task: Task) -> None:
         super().__init__()
-        if kind == "attention" and task.dim % params.attention_heads:
-            raise CzslError(f"dpjl.attention_heads should divide {task.dim}, the backbone's width.")
         self.scale = task.logit_scale
         self.attribute, self.object = (
             CrossAttention(task.dim, params.attention_heads)
@@ -78,6 +77,13 @@ class Side(nn.Module):
 
 class DPJL(Method):
     Params = DPJLParams
+
+    @classmethod
+    def check(cls, params: DPJLParams, vocabulary: Vocabulary, dim: int) -> None:
+        kinds = {"text": params.text_decomposition, "visual": params.visual_decomposition}
+        used = [kind for side, kind in kinds.items() if params.prototypes in (side, "both")]
+        if "attention" in used and dim % params.attention_heads:
+            raise CzslError(f"dpjl.attention_heads should divide {dim}, the backbone's width.")
 
     def __init__(self, params: DPJLParams, task: Task) -> None:
         super().__init__(params, task)

@@ -20,7 +20,6 @@ from czsl.schema import Count, Dropout, Positive, Weight
 Expert = Literal["words", "layers", "gaussian"]
 # The Gaussian is calibrated, while the trained experts are too sure of themselves.
 WEIGHTS = {"words": 1, "layers": 1, "gaussian": 2}
-LAYERS = 9  # the embedding, and two vectors from each of four blocks
 SMOOTHING = 0.1
 
 
@@ -42,6 +41,7 @@ class FusionParams(MethodParams):
 
 class Fusion(Method):
     Params = FusionParams
+    features = ("embedding", "layers")
 
     def __init__(self, params: FusionParams, task: Task) -> None:
         super().__init__(params, task)
@@ -60,7 +60,7 @@ class Fusion(Method):
                 nn.Linear(params.hidden, sum(self.sizes)),
             )
         if "gaussian" in params.experts:
-            self.gaussian = AdditiveGaussian(task.vocabulary.shape, task.layers_dim, LAYERS)
+            self.gaussian = AdditiveGaussian(task.vocabulary.shape, task.layers_dim)
 
     def prepare(self, images: Images, labels: Labels) -> None:
         if "gaussian" in self.params.experts:
@@ -79,7 +79,7 @@ class Fusion(Method):
             case "words":
                 return pair_sum(*self.words(images, text), pairs)
             case "layers":
-                layers = images.layers
+                layers = images.layers.joined()
                 if self.training:  # another image is noise with the data's own covariance
                     layers = layers + self.params.noise * layers.roll(1, dims=0)
                 a, o = self.perceptron(layers).split(self.sizes, dim=1)
@@ -109,7 +109,7 @@ class Fusion(Method):
         whole = sum(WEIGHTS[expert] for expert in self.params.experts)
 
         def score(images: Images) -> Tensor:
-            total = images.layers.new_zeros(len(images.layers), len(pairs))
+            total = images.embedding.new_zeros(len(images.embedding), len(pairs))
             for expert in self.params.experts:
                 total.add_(self.logits(expert, images, text, pairs), alpha=WEIGHTS[expert] / whole)
             return total.log_softmax(1)

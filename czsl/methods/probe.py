@@ -18,6 +18,7 @@ class ProbeParams(MethodParams):
 class Probe(Method):
     Params = ProbeParams
     mode = "frozen"
+    features = ("layers",)
 
     def __init__(self, params: ProbeParams, task: Task) -> None:
         super().__init__(params, task)
@@ -28,7 +29,7 @@ class Probe(Method):
     def prepare(self, images: Images, labels: Labels) -> None:
         from sklearn.linear_model import LogisticRegression  # slow to import
 
-        features = images.layers.cpu().numpy()
+        features = images.layers.joined().cpu().numpy()
         for start, targets in ((0, labels.attribute), (self.sizes[0], labels.object)):
             rows = start + targets.unique()
             self.bias[rows] = 0
@@ -40,7 +41,7 @@ class Probe(Method):
 
     def scorer(self, text: Text, pairs: Tensor) -> Scorer:
         def score(images: Images) -> Tensor:
-            a, o = F.linear(images.layers, self.weight, self.bias).split(self.sizes, dim=1)
+            a, o = F.linear(images.layers.joined(), self.weight, self.bias).split(self.sizes, dim=1)
             return pair_sum(a.log_softmax(1), o.log_softmax(1), pairs)
 
         return score

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from PIL import Image
 
-from czsl.prediction.predictor import Named, Picture, Prediction, Predictor
+from czsl.prediction.pictures import Picture, store_for
+from czsl.prediction.predictor import Named, Prediction, Predictor
 from czsl.prediction.saved import Saved
 
 
@@ -31,4 +32,5 @@ class Model:
 
 def load(model_dir: str | os.PathLike[str]) -> Model:
     """Open a folder such as data/models/cofad, and the backbone that it names."""
-    return Model(Predictor(Saved.read(Path(model_dir))))
+    folder = Path(model_dir)
+    return Model(Predictor(Saved.read(folder), store_for(folder)))

@@ -2,26 +2,24 @@
 
 import difflib
 import heapq
-import itertools
-import os
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from PIL import Image
 from torch import Tensor
 
 from czsl import runtime
-from czsl.backbones import pixels, text_features
+from czsl.backbones import text_features
+from czsl.backbones.encoder import Encoder
 from czsl.errors import OWN_COPY, CzslError, warn
 from czsl.evaluation import candidates
 from czsl.evaluation.candidates import Candidates
-from czsl.images import open_image, to_rgb
 from czsl.params import Compute
+from czsl.parts import Parts
+from czsl.prediction.pictures import OnError, Picture, Reader
 from czsl.prediction.saved import Saved
 from czsl.training.cached_text import FrozenText
 from czsl.training.network import Fixed, Network
@@ -29,9 +27,14 @@ from czsl.training.settings import method_code
 from czsl.training.workspace import load_backbone
 from czsl.vocabulary import Vocabulary, words
 
-Picture = str | os.PathLike[str] | Image.Image
 Named = str | tuple[str, str]  # "red shoe", or ("red", "shoe")
-OnError = Callable[[CzslError], None]
+# The hashes of released methods whose models today's files run with the same answers.
+RELEASED_CODE = {
+    "cofad": "53f6b5b0f2617d95",
+    "dpjl": "3b1b5ee2e4b94c2b",
+    "fusion": "38d02871896898df",
+    "probe": "eaa376878cae33df",
+}
 
 
 class Prediction(NamedTuple):
@@ -42,10 +45,10 @@ class Prediction(NamedTuple):
 
 
 class Predictor:
-    def __init__(self, saved: Saved) -> None:
+    def __init__(self, saved: Saved, store: Path | None) -> None:
         self._description = description = saved.description
         self._vocabulary = vocabulary = Vocabulary.from_json(description.vocabulary)
-        self._run = run = runtime.local(Compute())
+        run = runtime.local(Compute()).as_trained(description.precision)
         remedy = "The model works only with the weights that it was trained on; restore them."
         with torch.random.fork_rng():  # the generator is the caller's, and layers draw from it
             backbone = load_backbone(description.backbone, run, remedy)
@@ -70,16 +73,19 @@ class Predictor:
             raise CzslError(
                 f"The model was trained with another czsl/methods/{name}.py. {OWN_COPY}"
             ) from None
-        if description.settings.code != method_code(name):
+        if description.settings.code not in (method_code(name), RELEASED_CODE.get(name)):
             warn(
                 f"The model was trained with another version of czsl/methods/{name}.py. {OWN_COPY}"
             )
-        self._tower = backbone.image
+        encoder = None
+        if store and not description.settings.reads_pixels:
+            encoder = Encoder(backbone, run, store)
+        self._reader = Reader(backbone.image, encoder, run.batch_size)
         thresholds = [] if description.threshold is None else [description.threshold]
         self._open = candidates.open_world(
             vocabulary, saved.fixed["graph"]["feasibility"].numpy(), thresholds
         )
-        self._last: tuple[bytes, Callable[[Tensor], Iterator[Tensor]]] | None = None
+        self._last: tuple[bytes, Callable[[Iterable[Parts]], Iterator[Tensor]]] | None = None
 
     def predict(
         self,
@@ -160,30 +166,6 @@ class Predictor:
     ) -> Iterator[tuple[list[Picture], Tensor]]:
         if self._last is None or self._last[0] != world.pairs.tobytes():
             self._last = world.pairs.tobytes(), self._network.scorer(world.pairs)
-        score, remaining = self._last[1], iter(images)
-        with ThreadPoolExecutor() as pool:
-            while batch := list(itertools.islice(remaining, self._run.batch_size)):
-                for image in batch:
-                    if isinstance(image, Image.Image):
-                        image.load()  # threads cannot share its open file
-                readable, tensors = [], []
-                for image, future in [(image, pool.submit(self._pixels, image)) for image in batch]:
-                    try:
-                        tensors.append(future.result())
-                        readable.append(image)
-                    except CzslError as error:
-                        if on_error is None:
-                            raise
-                        on_error(error)
-                if readable:
-                    with torch.no_grad(), self._run.autocast():
-                        features = self._tower(torch.stack(tensors).to(self._run.device))
-                    yield readable, torch.cat(list(score(features)))
-
-    def _pixels(self, image: Picture) -> Tensor:
-        if not isinstance(image, str | os.PathLike | Image.Image):
-            raise CzslError(
-                f"An image should be a path or a PIL image, not {type(image).__name__}."
-            )
-        opened = to_rgb(image) if isinstance(image, Image.Image) else open_image(Path(image))
-        return pixels.to_pixels(opened, self._tower.resize)
+        score = self._last[1]
+        for readable, inputs in self._reader.batches(images, on_error):
+            yield readable, torch.cat(list(score([inputs])))

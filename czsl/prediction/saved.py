@@ -21,6 +21,7 @@ class Description(Block):
     dataset: str
     dataset_fingerprint: str
     backbone: Record
+    precision: str | None = None  # of the towers in training; format 1 did not record it
     settings: TrainingSettings
     scoring: dict[str, Any]  # the method's evaluation-only params
     threshold: float | None  # of the open-world filter

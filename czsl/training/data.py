@@ -1,61 +1,86 @@
-"""The images of a run: cached features on the device, or files for a tower with adapters."""
+"""The images of a run: cached features on the device, or files for a tower that must run."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from czsl.backbones import feature_file
 from czsl.backbones.image import ImageTower
+from czsl.backbones.part_names import PIXELS
+from czsl.images import ImageFile
+from czsl.parts import Parts
 from czsl.runtime import Runtime
 from czsl.vocabulary import Vocabulary
 
 
 class Source(Protocol):
-    def batches(self, batches: list[Tensor], seed: int) -> Iterator[Tensor]:
+    def batches(self, batches: list[Tensor], seed: int) -> Iterator[Parts]:
         """The network's input for each batch of training indices, which are on the device."""
 
-    def features(self, split: str) -> Tensor:
-        """[N, D]: the image tower's output as it is now."""
+    def stream(self, split: str) -> Iterable[Parts]:
+        """The network's input for all of a split's images, in their order."""
 
 
 class Cached:
-    def __init__(self, splits: dict[str, Tensor], runtime: Runtime) -> None:
-        self.splits = {name: features.to(runtime.device) for name, features in splits.items()}
+    def __init__(self, splits: dict[str, Parts], runtime: Runtime) -> None:
+        self.splits = {name: parts.to(runtime.device) for name, parts in splits.items()}
 
-    def batches(self, batches: list[Tensor], seed: int) -> Iterator[Tensor]:
-        return (self.splits["train"].index_select(0, batch) for batch in batches)
+    @classmethod
+    def read(
+        cls, path: Path, splits: Iterable[str], only: Collection[str] | None, runtime: Runtime
+    ) -> Self:
+        return cls({s: Parts(feature_file.read(path, s, only, "pt")) for s in splits}, runtime)
 
-    def features(self, split: str) -> Tensor:
-        return self.splits[split]
+    def batches(self, batches: list[Tensor], seed: int) -> Iterator[Parts]:
+        return map(self.splits["train"].rows, batches)
+
+    def stream(self, split: str) -> Iterable[Parts]:
+        return [self.splits[split]]
 
 
 class Files:
     # The imports below bring in torchvision, for which runs on cached features need not wait.
 
     def __init__(
-        self, splits: dict[str, list[Path]], tower: ImageTower, augment: bool, runtime: Runtime
+        self,
+        splits: dict[str, list[ImageFile]],
+        tower: ImageTower,
+        runtime: Runtime,
+        augment: bool = False,
+        patches: bool = False,
     ) -> None:
-        self.splits, self.tower, self.augment, self.runtime = splits, tower, augment, runtime
+        self.splits, self.tower, self.runtime = splits, tower, runtime
+        self.augment, self.patches = augment, patches
 
-    def batches(self, batches: list[Tensor], seed: int) -> Iterator[Tensor]:
-        from czsl.backbones import pixels
+    def batches(self, batches: list[Tensor], seed: int) -> Iterator[Parts]:
+        seeds = [(batch + seed).tolist() for batch in batches] if self.augment else None
+        return self._pixels("train", batches, seeds)
 
-        indices = [batch.tolist() for batch in batches]
-        return pixels.load(
-            self.splits["train"],
-            indices,
-            self.tower.resize,
-            self.runtime,
-            seed if self.augment else None,
-        )
+    def stream(self, split: str) -> Iterable[Parts]:
+        if not self.patches:
+            return [self.features(split)]
+        # A split's patches are too large to hold, so the network runs the tower batch by batch.
+        indices = torch.arange(len(self.splits[split]))
+        return self._pixels(split, indices.split(self.runtime.batch_size))
 
-    def features(self, split: str) -> Tensor:
+    def features(self, split: str) -> Parts:
+        """The tower's parts as they are now."""
         from czsl.backbones import image_features
 
         return image_features.encode(self.tower, self.splits[split], self.runtime)
+
+    def _pixels(
+        self, split: str, batches: Iterable[Tensor], seeds: list[list[int]] | None = None
+    ) -> Iterator[Parts]:
+        from czsl.backbones import pixels
+
+        files = [[self.splits[split][i] for i in batch.tolist()] for batch in batches]
+        loaded = pixels.load(files, self.tower.resize, self.runtime, seeds)
+        return (Parts({PIXELS: batch}) for batch in loaded)
 
 
 def training_labels(vocabulary: Vocabulary, labels: np.ndarray) -> Tensor:

@@ -110,7 +110,7 @@ def plan(order: Tensor, train: dict[str, Any], runtime: Runtime) -> list[tuple[i
 
 def validation_auc(network: Network, source: Source, labels: np.ndarray) -> float:
     candidates = closed_world(network.eval().fixed.vocabulary, "val")
-    summaries = candidates.summarise(network.scorer(candidates.pairs)(source.features("val")))
+    summaries = candidates.summarise(network.scorer(candidates.pairs)(source.stream("val")))
     return candidates.measure(summaries, labels)[0].metrics["auc"]
 
 

@@ -1,22 +1,25 @@
 """A method joined to its sources of image features and text prototypes."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from czsl import methods
 from czsl.backbones import acceleration, adapters
+from czsl.backbones.part_names import PIXELS
 from czsl.backbones.prompts import SoftPrompts
 from czsl.backbones.record import Record
 from czsl.evaluation.candidates import Candidates
 from czsl.methods import Images, Labels, Text
+from czsl.parts import Parts
 from czsl.runtime import Runtime
+from czsl.training.aligned import Alignment, FlatAlignment
 from czsl.training.cached_text import CachedText, FrozenText
+from czsl.training.data import Source
 from czsl.training.settings import TrainingSettings
 from czsl.vocabulary import Vocabulary
 
@@ -52,18 +55,24 @@ class Network(nn.Module):
         super().__init__()
         torch.manual_seed(settings.seed)
         self.fixed, self.runtime = fixed, runtime
-        self.alignment = {name: array.to(runtime.device) for name, array in fixed.alignment.items()}
+        method, params = methods.get(settings.method), settings.method_params(scoring)
+        arrays = {name: array.to(runtime.device) for name, array in fixed.alignment.items()}
+        self.alignment = (
+            Alignment(arrays, fixed.record.parts, "layers" in method.features)
+            if fixed.record.parts
+            else FlatAlignment(arrays, fixed.text.words.shape[1])
+        )
         task = methods.Task(
             fixed.vocabulary,
             fixed.record.logit_scale,
             fixed.text.words,
-            len(self.alignment["mean"]),
+            self.alignment.widths,
             fixed.inputs,
         )
-        self.method = methods.get(settings.method)(settings.method_params(scoring), task)
+        self.method, self.patches = method(params, task), "patches" in method.features
         self.text = _text_source(settings, fixed, runtime, self.method.branches)
-        # Adapters' micro-batches and the grouping of whole names by length are the host's work.
-        self.capturable = settings.tuning not in ("adapters", "prefix")
+        # Micro-batches of pixels and the grouping of whole names by length are the host's work.
+        self.capturable = not (settings.reads_pixels or settings.tuning == "prefix")
         self.adapters = None
         if settings.adapters and fixed.backbone:
             self.adapters = adapters.insert(
@@ -76,19 +85,18 @@ class Network(nn.Module):
         if self.adapters and self.fixed.backbone:
             acceleration.accelerate(self.fixed.backbone.image, self.runtime, images)
 
-    def images(self, inputs: Tensor) -> Images:
-        """From the image tower's output [B, D], or from pixels [B, 3, H, W]."""
-        if inputs.ndim == 4:
-            assert self.fixed.backbone
-            with self.runtime.autocast():
-                inputs = self.fixed.backbone.image(inputs)
-        layers = (inputs - self.alignment["mean"]) / self.alignment["std"]
-        if "weight" in self.alignment:
-            weight, bias = self.alignment["weight"], self.alignment["bias"]
-            return Images(F.linear(layers[:, : weight.shape[1]], weight, bias), layers)
-        return Images(inputs[:, : self.fixed.text.words.shape[1]], layers)
+    def _encoded(self, inputs: Parts) -> Parts:
+        if PIXELS not in inputs:
+            return inputs
+        assert self.fixed.backbone
+        with self.runtime.autocast():
+            return self.fixed.backbone.image(inputs[PIXELS], self.patches)
 
-    def forward(self, inputs: Tensor, labels: Tensor) -> dict[str, Tensor]:
+    def images(self, inputs: Parts) -> Images:
+        """From the image tower's parts, or from pixels."""
+        return self.alignment(self._encoded(inputs))
+
+    def forward(self, inputs: Parts, labels: Tensor) -> dict[str, Tensor]:
         """Named losses, for `labels` [B, 3]: attribute, object and seen pair."""
         return self.method(self.images(inputs), self.text(self.seen), Labels(*labels.unbind(1)))
 
@@ -99,22 +107,23 @@ class Network(nn.Module):
     @torch.no_grad()
     def scorer(
         self, pairs: np.ndarray, text: Text | None = None
-    ) -> Callable[[Tensor], Iterator[Tensor]]:
-        """A function from the tower's outputs [N, D] to batches of scores [B, P]."""
+    ) -> Callable[[Iterable[Parts]], Iterator[Tensor]]:
+        """A function from the inputs of any number of images to batches of scores [B, P]."""
         device = self.runtime.device
         text = self.prototypes(pairs) if text is None else text
         score = self.eval().method.scorer(text, torch.from_numpy(pairs).to(device))
         size = min(1024, max(1, (GPU_SCORES if self.runtime.on_gpu else CPU_SCORES) // len(pairs)))
 
         @torch.no_grad()
-        def stream(features: Tensor) -> Iterator[Tensor]:
-            for batch in features.to(device).split(size):
-                yield score(self.images(batch))
+        def stream(inputs: Iterable[Parts]) -> Iterator[Tensor]:
+            for parts in inputs:
+                for batch in self._encoded(parts.to(device)).split(size):
+                    yield score(self.alignment(batch))
 
         return stream
 
     def world_scores(
-        self, everything: Candidates, features: dict[str, Tensor]
+        self, everything: Candidates, source: Source
     ) -> Callable[[Candidates, str], Iterator[Tensor]]:
         """Scores of any candidates on any split. The open world's prompts are encoded once."""
         text, index = self.prototypes(everything.pairs), everything.vocabulary.index
@@ -124,7 +133,7 @@ class Network(nn.Module):
             own = text
             if "pairs" in text and candidates is not everything:
                 own = text | {"pairs": text["pairs"][column_of[index(candidates.pairs)]]}
-            return self.scorer(candidates.pairs, own)(features[split])
+            return self.scorer(candidates.pairs, own)(source.stream(split))
 
         return scores
 
@@ -132,7 +141,7 @@ class Network(nn.Module):
 def _text_source(
     settings: TrainingSettings, fixed: Fixed, runtime: Runtime, branches: tuple[str, ...]
 ) -> nn.Module:
-    if not (settings.runs_towers and branches):
+    if not (settings.learns_prompts and branches):
         return CachedText(fixed.text, fixed.vocabulary.shape, branches, settings.tuning == "heads")
     assert fixed.backbone
     return SoftPrompts(

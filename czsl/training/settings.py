@@ -35,8 +35,17 @@ class TrainingSettings(Stored):
     deterministic: bool = False
 
     @property
-    def runs_towers(self) -> bool:
+    def learns_prompts(self) -> bool:
         return self.tuning not in ("frozen", "heads")
+
+    @property
+    def reads_pixels(self) -> bool:
+        """Whether the image tower runs at every step, in place of cached features."""
+        return self.tuning == "adapters" or "patches" in methods.get(self.method).features
+
+    @property
+    def runs_towers(self) -> bool:
+        return self.learns_prompts or self.reads_pixels
 
     def method_params(self, scoring: dict[str, Any] | None = None) -> Any:
         """With the evaluation-only keys from `scoring`, or else those that choose the epoch."""

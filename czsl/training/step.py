@@ -7,11 +7,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
+from czsl.parts import Parts
 from czsl.training.network import Network
 
 WARM_UP = 3  # eager steps before a capture
 
-Part = tuple[Tensor, Tensor]  # a micro-batch's inputs and labels
+MicroBatch = tuple[Parts, Tensor]  # inputs and labels
 
 
 class Step:
@@ -32,13 +33,13 @@ class Step:
         )
         self.names: list[str] = []  # of the losses
         self._eager_steps = self._last_size = 0
-        self._graph: tuple[torch.cuda.CUDAGraph, Part, Tensor] | None = None
+        self._graph: tuple[torch.cuda.CUDAGraph, MicroBatch, Tensor] | None = None
 
     def set_lr(self, lr: float) -> None:
         group = self.optimizer.param_groups[0]
         group["lr"] = group["lr"].fill_(lr) if self.graphed else lr
 
-    def __call__(self, parts: Iterable[Part], count: int, size: int) -> Tensor:
+    def __call__(self, parts: Iterable[MicroBatch], count: int, size: int) -> Tensor:
         """Learn from `count` micro-batches of a batch of `size` images over all processes.
 
         Returns this process's share of the losses, on the device. Nothing here waits for a GPU.
@@ -47,7 +48,7 @@ class Step:
             return self._replay(next(iter(parts)))
         return self._eager(parts, count, size)
 
-    def _eager(self, parts: Iterable[Part], count: int, size: int) -> Tensor:
+    def _eager(self, parts: Iterable[MicroBatch], count: int, size: int) -> Tensor:
         self.optimizer.zero_grad()
         shares = []
         for index, (inputs, labels) in enumerate(parts, 1):
@@ -61,7 +62,7 @@ class Step:
         self.optimizer.step()
         return sum(shares[1:], shares[0])
 
-    def _replay(self, part: Part) -> Tensor:
+    def _replay(self, part: MicroBatch) -> Tensor:
         size = len(part[1])
         # Only the usual size comes twice in a row, so an epoch's last batch is never captured.
         usual, self._last_size = size == self._last_size, size
@@ -74,7 +75,7 @@ class Step:
             torch.cuda.synchronize()
             return losses
         if self._graph is None:
-            graph, slots = torch.cuda.CUDAGraph(), (part[0].clone(), part[1].clone())
+            graph, slots = torch.cuda.CUDAGraph(), (part[0].map(torch.clone), part[1].clone())
             self.optimizer.zero_grad()
             with torch.cuda.graph(graph):
                 losses = self._eager([slots], 1, size)
@@ -82,7 +83,8 @@ class Step:
         graph, slots, losses = self._graph
         if size != len(slots[1]):
             return self._eager([part], 1, size)
-        for slot, value in zip(slots, part, strict=True):
-            slot.copy_(value)
+        for name, slot in slots[0].items():
+            slot.copy_(part[0][name])
+        slots[1].copy_(part[1])
         graph.replay()
         return losses.clone()

@@ -8,9 +8,13 @@ from czsl import paths
 from czsl.artifacts import read_arrays, read_facts
 from czsl.backbones import acceleration, loading
 from czsl.backbones.record import STALE_FEATURES, Record
+from czsl.datasets.location import Location
+from czsl.datasets.manifest import Manifest
+from czsl.images import check_unchanged
 from czsl.runtime import Runtime
 from czsl.training.cached_text import FrozenText
-from czsl.training.network import Fixed
+from czsl.training.data import Files
+from czsl.training.network import Fixed, Network
 from czsl.training.settings import TrainingSettings
 from czsl.vocabulary import Vocabulary
 
@@ -38,9 +42,18 @@ def read_fixed(settings: TrainingSettings, vocabulary: Vocabulary, runtime: Runt
     )
 
 
+def read_files(settings: TrainingSettings, manifest: Manifest, network: Network) -> Files:
+    """The images themselves, for a network whose tower runs."""
+    assert network.fixed.backbone
+    files = manifest.files(Location.read(paths.SOURCE).folder())
+    check_unchanged([file for split in files.values() for file in split])
+    augment = bool(settings.adapters and settings.adapters.augment)
+    return Files(files, network.fixed.backbone.image, network.runtime, augment, network.patches)
+
+
 def load_backbone(record: Record, runtime: Runtime, remedy: str) -> loading.Backbone:
     """The backbone of the record, on the device. `remedy` is said if its weights have changed."""
-    backbone = loading.load(record.name, record.image_size)
+    backbone = loading.load(record.name, record.image_size, record.version)
     record.expect(backbone.record.weights, remedy)
     acceleration.place(backbone.image, runtime)
     acceleration.place(backbone.text, runtime)

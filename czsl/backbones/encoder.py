@@ -1,0 +1,74 @@
+"""A frozen image tower together with its part of the store."""
+
+import io
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from czsl.backbones import pixels
+from czsl.backbones.image import ImageTower
+from czsl.backbones.loading import Backbone
+from czsl.backbones.store import Row, Store
+from czsl.errors import CzslError, warn
+from czsl.images import decode
+from czsl.parts import Parts
+from czsl.runtime import Runtime, memory_advice
+
+# Above what another processor or batch size changes, and below what another resizing does.
+TOLERANCE = {"float32": 1e-3, "bfloat16": 2e-2}
+
+
+def run_tower(tower: ImageTower, batch: Tensor, runtime: Runtime) -> Parts:
+    """On the CPU, from uint8 [B, 3, H, W]."""
+    with torch.no_grad(), runtime.autocast(), memory_advice("Lower compute.batch_size."):
+        parts = tower(batch.to(runtime.device)).to("cpu")
+    if not all(part.isfinite().all() for part in parts.values()):
+        raise CzslError("The backbone gave features that are not finite. Check its weights.")
+    return parts
+
+
+class Encoder:
+    def __init__(self, backbone: Backbone, runtime: Runtime, store: Path) -> None:
+        """The backbone is on the device, and has no adapters."""
+        self.tower, self.runtime, record = backbone.image, runtime, backbone.record
+        picture = pixels.to_pixels(decode(_probe_file(), "The probe"), self.tower.resize)
+        probe = run_tower(self.tower, picture[None], runtime)
+        self.record = record.model_copy(
+            update={"precision": runtime.precision, "parts": probe.widths}
+        )
+        self.key = (
+            f"{backbone.image_weights}-{record.image_size}px-{runtime.precision}-v{record.version}"
+        )
+        self.store = Store(
+            store / "features" / self.key, _rows(probe)[0], TOLERANCE[runtime.precision]
+        )
+        if self.store.drifted and runtime.rank == 0:
+            warn(
+                f"{record.name} no longer gives the features that are in the store, perhaps "
+                "because a library has changed. Its images are encoded again."
+            )
+
+    def encode(self, batch: Tensor, hashes: Sequence[str | None]) -> list[Row]:
+        """The features of uint8 [B, 3, H, W], which are kept under the hashes of their files."""
+        rows = _rows(run_tower(self.tower, batch, self.runtime))
+        for image, row in zip(hashes, rows, strict=True):
+            if image:
+                self.store.put(image, row)
+        return rows
+
+
+def _rows(parts: Parts) -> list[Row]:
+    return [{name: part[i].numpy() for name, part in parts.items()} for i in range(parts.count)]
+
+
+def _probe_file() -> bytes:
+    """Fine detail, unequal sides and some transparency, so that every step leaves its mark."""
+    y, x = np.mgrid[:251, :317]
+    channels = [x ^ y, x * y // 64, (x // 24 + y // 40) % 2 * 255, np.minimum(2 * (x + y), 255)]
+    file = io.BytesIO()
+    Image.fromarray(np.dstack(channels).astype(np.uint8)).save(file, "PNG")
+    return file.getvalue()

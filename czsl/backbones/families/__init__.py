@@ -1,0 +1,16 @@
+"""One file for each library's kind of backbone. Only these know what is where inside a model.
+
+Each has `load(name, image_size, version)`, which returns `Towers`.
+"""
+
+from typing import NamedTuple
+
+from czsl.backbones.image import ImageTower
+from czsl.backbones.text import TextTower
+
+
+class Towers(NamedTuple):
+    image: ImageTower
+    text: TextTower
+    logit_scale: float
+    shared_space: bool  # whether the two were trained together

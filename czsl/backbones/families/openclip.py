@@ -1,0 +1,150 @@
+"""CLIP and its kin, through open_clip."""
+
+import logging
+import warnings
+from typing import Any
+
+import open_clip
+import torch
+import torch.nn.functional as F
+from open_clip.hf_model import HFTextEncoder
+from open_clip.modified_resnet import ModifiedResNet
+from open_clip.timm_model import TimmModel
+from open_clip.transformer import (
+    CustomResidualAttentionBlock,
+    ResidualAttentionBlock,
+    TextTransformer,
+    VisionTransformer,
+)
+from timm import models as timm
+from timm.models.vision_transformer import Block as TimmBlock
+from torch import Tensor, nn
+from torchvision.transforms import Compose
+
+from czsl.backbones.causal import CausalBlock, CausalParts, SharedPrefixTower
+from czsl.backbones.families import Towers
+from czsl.backbones.image import Anatomy, ImageTower, Sublayers
+from czsl.backbones.text import TextTower
+from czsl.errors import CzslError
+
+PREFIXES = ("hf-hub:", "local-dir:")
+
+
+def is_architecture(name: str) -> bool:
+    return name in open_clip.list_models()
+
+
+def load(name: str, image_size: int | None, version: int) -> Towers:
+    logging.getLogger("open_clip").setLevel(logging.CRITICAL)  # its errors are raised too
+    architecture, tag = (name, None) if name.startswith(PREFIXES) else _split(name)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "QuickGELU mismatch")  # `_split` has judged that
+        model, preprocess = open_clip.create_model_from_pretrained(
+            architecture, tag, force_image_size=image_size
+        )
+    return wrap(model, preprocess, open_clip.get_tokenizer(architecture))
+
+
+def _split(name: str) -> tuple[str, str]:
+    architecture, _, tag = name.partition("/")
+    tags = open_clip.list_pretrained_tags_by_model(architecture)
+    if not tag:
+        raise CzslError(f"it lacks the /TAG of its weights, such as: {', '.join(tags)}")
+    weights = open_clip.get_pretrained_cfg(architecture, tag)
+    quick = open_clip.get_model_config(architecture).get("quick_gelu", False)
+    twin = architecture.removesuffix("-quickgelu") if quick else f"{architecture}-quickgelu"
+    # Weights state their activation only where there are two architectures to choose from.
+    if weights and weights.get("quick_gelu", False) != quick and twin != architecture:
+        raise CzslError(f"these weights were trained with another activation; use {twin}/{tag}")
+    return architecture, tag
+
+
+def wrap(model: Any, preprocess: Any, tokenizer: Any) -> Towers:
+    *geometry, _to_tensor, normalise = preprocess.transforms
+    visual, size = model.visual, model.visual.image_size
+    image = ImageTower(
+        visual,
+        model.encode_image,
+        Compose(geometry),
+        size if isinstance(size, int) else size[0],
+        (normalise.mean, normalise.std),
+        _anatomy(visual),
+    )
+    text = _text_tower(model, tokenizer)
+    return Towers(image, text, model.logit_scale.exp().item(), shared_space=True)
+
+
+def _anatomy(visual: Any) -> Anatomy:
+    match visual:
+        case VisionTransformer(transformer=transformer):
+            return Anatomy("transformer.resblocks", 1, _sublayers(transformer.resblocks))
+        case TimmModel(
+            trunk=timm.VisionTransformer() | timm.Eva() | timm.NaFlexVit() | timm.Beit() as trunk
+        ):
+            return Anatomy("trunk.blocks", trunk.num_prefix_tokens, _sublayers(trunk.blocks))
+        case TimmModel(trunk=timm.EfficientNet() | timm.MobileNetV3()):
+            return Anatomy("trunk.blocks")
+        case TimmModel() | ModifiedResNet():  # open_clip pools these, and only that is read
+            return Anatomy()
+    raise CzslError(f"czsl does not know the architecture {type(visual).__name__}")
+
+
+def _sublayers(blocks: Any) -> Sublayers | None:
+    kinds = set(map(type, blocks))  # a subclass may have another forward pass
+    if kinds == {ResidualAttentionBlock}:
+        return Sublayers(("ln_1", "attn", "ls_1"), ("ln_2", "mlp", "ls_2"))
+    if kinds == {CustomResidualAttentionBlock}:
+        return Sublayers(("ln_1", "attn", "ln_attn", "ls_1"), ("ln_2", "mlp", "ls_2"))
+    if kinds == {TimmBlock}:
+        return Sublayers(("norm1", "attn", "ls1"), ("norm2", "mlp", "ls2"))
+    return None
+
+
+def _text_tower(model: Any, tokenizer: Any) -> TextTower:
+    text = model if isinstance(model, open_clip.CLIP) else model.text
+    match text:
+        case HFTextEncoder():
+            embedding = text.transformer.get_input_embeddings()
+            return TextTower(text, embedding, tokenizer, model.encode_text)
+        case (
+            open_clip.CLIP(text_pool_type="argmax", attn_mask=Tensor())
+            | TextTransformer(pool_type="argmax", attn_mask=Tensor(), cls_emb=None)
+        ) if isinstance(tokenizer, open_clip.SimpleTokenizer):
+            return _causal_tower(text, tokenizer)
+    return TextTower(text, text.token_embedding, tokenizer, model.encode_text)
+
+
+def _causal_tower(text: Any, tokenizer: Any) -> TextTower:
+    """Runs as many positions as the longest prompt has, where open_clip runs all 77."""
+
+    def tokenize(texts: list[str]) -> Tensor:
+        ids = tokenizer(texts)
+        return ids[:, : int(ids.argmax(1).max()) + 1]
+
+    def project(states: Tensor) -> Tensor:
+        x, projection = text.ln_final(states), text.text_projection
+        if projection is None:
+            return x
+        return projection(x) if isinstance(projection, nn.Linear) else x @ projection
+
+    def encode_ids(ids: Tensor) -> Tensor:
+        length = ids.shape[1]
+        x = text.token_embedding(ids) + text.positional_embedding[:length]
+        states = text.transformer(x, attn_mask=text.attn_mask[:length, :length])
+        return project(states[torch.arange(len(ids), device=ids.device), ids.argmax(1)])
+
+    tower, blocks = (text, text.token_embedding, tokenize, encode_ids), text.transformer.resblocks
+    if set(map(type, blocks)) != {ResidualAttentionBlock}:
+        return TextTower(*tower)
+    marks = tokenizer.sot_token_id, tokenizer.eot_token_id
+    parts = CausalParts(marks, text.positional_embedding, list(map(_causal_block, blocks)), project)
+    return SharedPrefixTower(*tower, parts)
+
+
+def _causal_block(block: Any) -> CausalBlock:
+    return CausalBlock(
+        lambda x: F.linear(block.ln_1(x), block.attn.in_proj_weight, block.attn.in_proj_bias),
+        block.attn.num_heads,
+        lambda mixed: block.ls_1(block.attn.out_proj(mixed)),
+        lambda x: block.ls_2(block.mlp(block.ln_2(x))),
+    )

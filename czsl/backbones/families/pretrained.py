@@ -1,0 +1,45 @@
+"""Opening a model in transformers' format, for the two families that are made of them."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+
+from czsl.errors import CzslError
+
+
+def model_type(name: str) -> str:
+    """The name of its architecture, for which no weights are downloaded."""
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    if not Path(name).is_dir() and (name.startswith(("/", ".", "~")) or name.count("/") > 1):
+        raise CzslError(f"there is no folder {name}")
+    config, _ = transformers.PreTrainedConfig.get_config_dict(name)
+    if "model_type" not in config:
+        raise CzslError(
+            f"{name} has no config.json in transformers' format (a checkpoint of open_clip's "
+            "needs hf-hub: or local-dir: before its name)"
+        )
+    return config["model_type"]
+
+
+def model(name: str, unread: tuple[str, ...] = (), **options: Any) -> Any:
+    """`unread` names sub-modules whose output is not used. One that lacks weights is removed."""
+    loaded, report = transformers.AutoModel.from_pretrained(
+        name, dtype=torch.float32, output_loading_info=True, trust_remote_code=False, **options
+    )
+    for key in sorted(report["missing_keys"]):  # transformers fills them with random numbers
+        module = key.partition(".")[0]
+        if module not in unread:
+            raise CzslError(f"{name} lacks some of its weights, such as {key}")
+        setattr(loaded, module, None)
+    return loaded
+
+
+def tokenizer(name: str) -> Any:
+    loaded = transformers.AutoTokenizer.from_pretrained(name, padding_side="right")
+    # Without its files, transformers makes a tokenizer that knows only the special tokens.
+    if len(loaded) <= len(loaded.all_special_ids):
+        raise CzslError(f"{name} lacks its tokenizer's files")
+    return loaded

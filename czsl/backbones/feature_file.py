@@ -1,0 +1,61 @@
+"""A file of features: for each split, the named parts of its images, as arrays `split/part`."""
+
+import itertools
+import json
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from czsl import artifacts
+from czsl.backbones.part_names import FLAT
+
+FLOAT = np.dtype("<f4")
+# Takes a split, the index of an image in it, and that image's parts.
+Put = Callable[[str, int, Mapping[str, Any]], None]
+
+
+@contextmanager
+def writing(
+    path: Path, counts: dict[str, int], widths: dict[str, int], **facts: Any
+) -> Iterator[Put]:
+    """Rows may come in any order, and go straight to disk.
+
+    The safetensors library writes only arrays that are in memory, so its header is made here.
+    """
+    header: dict[str, Any] = {"__metadata__": artifacts.metadata(parts=list(widths), **facts)}
+    size = 0
+    for (split, count), (part, width) in itertools.product(counts.items(), widths.items()):
+        span = [size, size := size + count * width * FLOAT.itemsize]
+        header[f"{split}/{part}"] = {"dtype": "F32", "shape": [count, width], "data_offsets": span}
+    text = json.dumps(header).encode()
+    text += b" " * (-len(text) % 8)
+    with artifacts.atomic(path) as partial, partial.open("wb") as file:
+        start = file.write(len(text).to_bytes(8, "little") + text)
+
+        def put(split: str, index: int, parts: Mapping[str, Any]) -> None:
+            for part, width in widths.items():
+                offset = header[f"{split}/{part}"]["data_offsets"][0]
+                file.seek(start + offset + index * width * FLOAT.itemsize)
+                file.write(np.asarray(parts[part], FLOAT).tobytes())
+
+        yield put
+
+
+def write(path: Path, splits: Mapping[str, Mapping[str, Any]]) -> None:
+    arrays = {f"{s}/{name}": part for s, parts in splits.items() for name, part in parts.items()}
+    artifacts.write_arrays(path, arrays, parts=list(next(iter(splits.values()))))
+
+
+def read(
+    path: Path, split: str, only: Collection[str] | None = None, framework: str = "numpy"
+) -> dict[str, Any]:
+    """A split's parts in their order: all, or `only` some. Format 1 has just the part `flat`."""
+    names = artifacts.read_facts(path).get("parts")
+    if names is None:
+        return {FLAT: artifacts.read_arrays(path, split, framework=framework)[split]}
+    keys = {name: f"{split}/{name}" for name in names if only is None or name in only}
+    arrays = artifacts.read_arrays(path, *keys.values(), framework=framework)
+    return {name: arrays[key] for name, key in keys.items()}

@@ -1,0 +1,12 @@
+"""The names of what an image tower gives for B images.
+
+output          [B, e]     the tower's own embedding
+mean_patch_K    [B, w]     the mean of the patch tokens after block K, for four evenly spaced K
+class_token_K   [B, w]     the class token there, on towers that have one
+patches         [B, T, w]  the last block's patch tokens; only on request, and never cached
+pixels          [B, 3, H, W], in place of all these where the tower is still to run
+flat            [B, D]     the first three kinds side by side, as format 1 cached them
+"""
+
+OUTPUT, MEAN_PATCH, CLASS_TOKEN = "output", "mean_patch", "class_token"
+PATCHES, PIXELS, FLAT = "patches", "pixels", "flat"

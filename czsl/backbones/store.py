@@ -1,0 +1,91 @@
+"""Each image's frozen features, kept by the file's hash and by the encoder.
+
+    <root>/<encoder>/<generation>/probe.safetensors
+    <root>/<encoder>/<generation>/<first two digits>/<hash>.safetensors
+
+The probe is the features of one fixed picture. An encoder whose probe has moved has drifted, and
+starts another generation. Every file is renamed into place and checked when read, so the store
+needs no lock and survives kills, damage and deletion, also on a network file system.
+"""
+
+import uuid
+from pathlib import Path
+
+import numpy as np
+
+from czsl.artifacts import fingerprint, read_arrays, read_facts, write_arrays
+from czsl.errors import CzslError, first_line, warn
+
+PROBE = "probe"
+
+Row = dict[str, np.ndarray]  # one image's parts
+
+
+class Store:
+    def __init__(self, folder: Path, probe: Row, tolerance: float) -> None:
+        """`folder` is the encoder's. `tolerance` is relative to the length of each part."""
+        self._probe, self._writable = probe, True
+        probes = {
+            path.parent: _read(path, PROBE)
+            for path in sorted(folder.glob(f"*/{PROBE}.safetensors"))
+        }
+        # Two first runs at once may each have started one.
+        self._generations = [at for at, row in probes.items() if _close(row, probe, tolerance)]
+        self.drifted = any(probes.values()) and not self._generations
+        if not self._generations:
+            self._generations = [folder / _checksum(probe, PROBE)]
+            self._write(self._generations[0] / f"{PROBE}.safetensors", PROBE, probe)
+
+    def get(self, image: str) -> Row | None:
+        """The features of the file with this hash, unless they are absent or damaged."""
+        for generation in self._generations:
+            if row := _read(_place(generation, image), image):
+                return {name: row[name] for name in self._probe}
+        return None
+
+    def put(self, image: str, row: Row) -> None:
+        generation = self._generations[0]
+        if not (probe := generation / f"{PROBE}.safetensors").exists():  # deleted during the run
+            self._write(probe, PROBE, self._probe)
+        self._write(_place(generation, image), image, row)
+
+    def _write(self, path: Path, image: str, row: Row) -> None:
+        own = path.with_name(f".{uuid.uuid4().hex}")  # another run may be writing the same file
+        try:
+            if self._writable:
+                write_arrays(own, row, checksum=_checksum(row, image))
+                own.replace(path)
+        except FileNotFoundError:
+            pass  # the store is being deleted
+        except OSError as error:
+            self._writable = False
+            warn(f"New features cannot be kept in the store for later runs: {first_line(error)}")
+
+
+def _place(generation: Path, image: str) -> Path:
+    return generation / image[:2] / f"{image}.safetensors"
+
+
+def _checksum(row: Row, image: str) -> str:
+    parts = [(name, row[name].dtype.str, row[name].shape) for name in sorted(row)]
+    return fingerprint(image, parts, *(row[name].tobytes() for name in sorted(row)))
+
+
+def _read(path: Path, image: str) -> Row | None:
+    try:
+        checksum, row = read_facts(path).get("checksum"), read_arrays(path)
+    except (CzslError, OSError):
+        return None
+    return row if checksum == _checksum(row, image) else None
+
+
+def _close(stored: Row | None, probe: Row, tolerance: float) -> bool:
+    return (
+        stored is not None
+        and {name: part.shape for name, part in stored.items()}
+        == {name: part.shape for name, part in probe.items()}
+        and all(
+            np.linalg.norm(stored[name] - part) <= tolerance * np.linalg.norm(part)
+            for name, part in probe.items()
+        )
+    )

@@ -1,0 +1,90 @@
+"""The features of the pictures that a user hands to a model, from the store where it has them."""
+
+import itertools
+import os
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+from PIL import Image
+from torch import Tensor
+
+from czsl import paths
+from czsl.artifacts import fingerprint
+from czsl.backbones import pixels
+from czsl.backbones.encoder import Encoder
+from czsl.backbones.image import ImageTower
+from czsl.backbones.part_names import PIXELS
+from czsl.backbones.store import Row
+from czsl.errors import CzslError
+from czsl.images import decode, read_bytes, to_rgb
+from czsl.parts import Parts
+
+Picture = str | os.PathLike[str] | Image.Image
+OnError = Callable[[CzslError], None]
+
+
+class _New(NamedTuple):
+    pixels: Tensor
+    hash: str | None  # None for a PIL image, which has no file
+
+
+def store_for(model: Path) -> Path | None:
+    """CZSL_STORE, or that of the model's project or the current one. None is started elsewhere."""
+    if os.environ.get("CZSL_STORE"):
+        return paths.store().absolute()
+    roots = [*model.resolve().parents[2:3], paths.project_root().absolute()]
+    return next((root / paths.STORE for root in roots if (root / paths.MANIFEST).is_file()), None)
+
+
+class Reader:
+    def __init__(self, tower: ImageTower, encoder: Encoder | None, batch_size: int) -> None:
+        """Without an encoder, the batches are pixels, for the network to encode."""
+        self._tower, self._encoder, self._size = tower, encoder, batch_size
+
+    def batches(
+        self, images: Iterable[Picture], on_error: OnError | None
+    ) -> Iterator[tuple[list[Picture], Parts]]:
+        """The readable pictures, with the network's input for them."""
+        remaining = iter(images)
+        with ThreadPoolExecutor() as pool:
+            while batch := list(itertools.islice(remaining, self._size)):
+                for image in batch:
+                    if isinstance(image, Image.Image):
+                        image.load()  # threads cannot share its open file
+                readable, found = [], []
+                for image, future in [(image, pool.submit(self._open, image)) for image in batch]:
+                    try:
+                        found.append(future.result())
+                        readable.append(image)
+                    except CzslError as error:
+                        if on_error is None:
+                            raise
+                        on_error(error)
+                if readable:
+                    yield readable, self._inputs(found)
+
+    def _open(self, image: Picture) -> Row | _New:
+        if isinstance(image, Image.Image):
+            return _New(pixels.to_pixels(to_rgb(image), self._tower.resize), None)
+        if not isinstance(image, str | os.PathLike):
+            raise CzslError(
+                f"An image should be a path or a PIL image, not {type(image).__name__}."
+            )
+        content = read_bytes(Path(image))
+        key = fingerprint(content)
+        if self._encoder and (row := self._encoder.store.get(key)):
+            return row
+        return _New(pixels.to_pixels(decode(content, Path(image)), self._tower.resize), key)
+
+    def _inputs(self, found: list[Row | _New]) -> Parts:
+        new, encoded = [item for item in found if isinstance(item, _New)], []
+        if new:
+            batch = torch.stack([item.pixels for item in new])
+            if self._encoder is None:
+                return Parts({PIXELS: batch})
+            encoded = self._encoder.encode(batch, [item.hash for item in new])
+        rows = [encoded.pop(0) if isinstance(item, _New) else item for item in found]
+        return Parts((n, torch.stack([torch.tensor(row[n]) for row in rows])) for n in rows[0])

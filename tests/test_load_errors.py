@@ -1,0 +1,107 @@
+"""A backbone that does not load says why. The hub here is a server on the loopback."""
+
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+import toy
+from project import run
+
+from czsl.backbones import loading
+from czsl.errors import CzslError
+
+ANSWERS = {"absent": (401, "RepoNotFound"), "gated": (401, "GatedRepo"), "broken": (500, "")}
+FORMS = ("transformers:org/{}", "org/{}", "hf-hub:org/{}", "towers:org/{0}+org/{0}")
+LOAD = """
+import json, sys, time
+from czsl.backbones import loading
+from czsl.errors import CzslError
+
+time.sleep = lambda seconds: None  # the hub's client waits between its tries
+for name in sys.argv[1:]:
+    try:
+        loading.load(name)
+    except CzslError as error:
+        print(json.dumps([name, str(error)]))
+"""
+
+
+class Hub(BaseHTTPRequestHandler):
+    def do_HEAD(self):
+        for name, (status, code) in ANSWERS.items():
+            if f"/org/{name}" in self.path:
+                self.send_response(status)
+                self.send_header("X-Error-Code", code)
+                self.send_header("Content-Length", "0")
+                self.end_headers()
+        # Any other request is cut off with no answer.
+
+    do_GET = do_HEAD
+
+    def log_message(self, *_):
+        pass
+
+
+def messages(names, program=LOAD, **env):
+    return dict(map(json.loads, run("python", "-c", program, *names, **env).splitlines()))
+
+
+def test_each_failure_of_the_hub_has_its_own_message(tmp_path):
+    causes = {
+        "absent": "no such model",
+        "gated": "it is gated",
+        "broken": "HTTP 500",
+        "silent": "no connection",
+    }
+    with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        found = messages(
+            [form.format(name) for form in FORMS for name in causes],
+            HF_ENDPOINT=f"http://127.0.0.1:{server.server_port}",
+            HF_HOME=str(tmp_path),
+            NO_PROXY="127.0.0.1",
+        )
+        server.shutdown()
+    for form in FORMS:
+        for name, cause in causes.items():
+            message = found[form.format(name)]
+            assert cause in message
+            assert ("connection" in message) == (name == "silent"), message
+
+
+def test_a_missing_package_is_named(tmp_path):
+    name = toy.write_dual_encoder(tmp_path, "siglip")
+    message = messages([name], f"import sys; sys.modules['sentencepiece'] = None{LOAD}")[name]
+    assert "a package is missing" in message and "sentencepiece" in message.lower()
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("ViT-L-14/openai", "use ViT-L-14-quickgelu/openai"),
+        ("ViT-L-14", "lacks the /TAG"),
+        ("clip-vit-l14", "neither a known name"),
+        ("towers:only-one", "towers:IMAGE\\+TEXT"),
+        ("local-dir:/nowhere", "not found"),
+        ("transformers:/nowhere", "there is no folder /nowhere"),
+    ],
+)
+def test_a_wrong_name_says_how_to_choose_another(name, message):
+    with pytest.raises(CzslError, match=f"(?s){message}.*set `backbone`"):
+        loading.load(name)
+
+
+@pytest.mark.parametrize("kind", ["siglip2", "blip", "made-up"])
+def test_an_unknown_dual_encoder_is_refused_by_name(kind, tmp_path):
+    (tmp_path / "config.json").write_text(json.dumps({"model_type": kind}))
+    with pytest.raises(CzslError, match=f"does not know the architecture {kind}"):
+        loading.load(f"transformers:{tmp_path}")
+
+
+def test_a_folder_without_its_tokenizer_is_refused(tmp_path):
+    name = toy.write_dual_encoder(tmp_path, "clip")
+    for file in tmp_path.glob("tokenizer*"):
+        file.unlink()
+    with pytest.raises(CzslError, match="lacks its tokenizer's files"):
+        loading.load(name)

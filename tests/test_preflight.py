@@ -1,0 +1,57 @@
+"""A setting that cannot work stops the run before any image is encoded."""
+
+import pytest
+import toy
+from project import FEATURES, Project
+
+from czsl.backbones.image import ImageTower
+from czsl.errors import CzslError
+
+
+@pytest.fixture
+def no_images(monkeypatch):
+    monkeypatch.setattr(ImageTower, "forward", lambda *_: pytest.fail("An image was encoded."))
+
+
+@pytest.mark.parametrize("stage", ["text_features", "image_features"])
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"cofad.eta": 5}, "at most 4 clusters"),
+        ({"tuning": "adapters", "adapters.blocks": 5}, r"adapters\.blocks is 5, but .* has 4"),
+        ({"dpjl.attention_heads": 5}, "attention_heads should divide 32"),
+        ({"tuning": "adapters", "backbone": "resnet"}, "cannot take adapters"),
+    ],
+)
+def test_the_features_are_not_started(project, no_images, stage, changes, message, tmp_path):
+    if "backbone" in changes:
+        changes = changes | {"backbone": toy.write_towers(tmp_path, changes["backbone"])}
+    with pytest.raises(CzslError, match=message):
+        project.set(changes).stages(stage)
+
+
+def test_one_method_does_not_train_adapters_before_another_fails(project, no_images):
+    with pytest.raises(CzslError, match="attention_heads should divide"):
+        project.set({"tuning": "adapters", "dpjl.attention_heads": 5}).fit("cofad")
+
+
+def test_a_setting_that_is_not_used_stops_nothing(project):
+    unused = {"cofad.eta": 5, "adapters.blocks": 5, "dpjl.attention_heads": 5}
+    project.set({**unused, "methods": ["dpjl"], "dpjl.text_decomposition": "mlp"})
+    assert project.stages(*FEATURES).fit("dpjl").metrics("dpjl")["val"]["closed"]["auc"] > 0
+
+
+def test_a_name_that_gives_no_token_cannot_be_learned(toy_params, own_photos, no_images, tmp_path):
+    table = own_photos / "labels.csv"
+    table.write_text(table.read_text().replace(",red,", ",?!,"))
+    changes = {"tuning": "prompts", "datasets.custom.source": str(own_photos)}
+    changes["backbone"] = toy.write_dual_encoder(tmp_path / "siglip", "siglip")
+    with pytest.raises(CzslError, match=r"no word in the label '\?!'"):
+        Project(tmp_path / "project").set(toy_params | changes).stages(*FEATURES)
+
+
+@pytest.mark.slow
+def test_through_dvc(toy_params, tmp_path):
+    project = Project(tmp_path).set(toy_params).with_dvc()
+    output = project.run("dvc", "exp", "run", "-S", "dpjl.attention_heads=5", ok=False)
+    assert "should divide 32" in output and not (project / "data/store/features").exists()
