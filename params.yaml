@@ -102,7 +102,7 @@ report:  # data/report/index.html
 
 compute:  # how the work is run
   device: auto  # auto (a GPU when there is one) | cpu | cuda
-  precision: auto  # of the backbone: auto (bfloat16 on GPUs that have it) | float32 | bfloat16
+  precision: auto  # of the backbone: auto (bfloat16 on a GPU or CPU that has it) | float32 | bfloat16
   deterministic: false  # repeatable but slower kernels on a GPU; the CPU is always repeatable
   processes: 1  # above 1: feature extraction and adapter training run under torchrun, one a GPU
   workers: auto  # processes that decode images; auto: none on the CPU, up to 16 beside a GPU
