@@ -14,6 +14,7 @@ def main() -> None:
     vocabulary, run = Vocabulary.read(paths.VOCABULARY), runtime.local(p.compute)
     backbone = loading.load(p.backbone_name)
     preflight.check(p, vocabulary, backbone, run)
+    text_features.note_namesakes(backbone.text, vocabulary)
     tower = backbone.text.to(run.device)
     pairs = torch.from_numpy(np.argwhere(np.ones(vocabulary.shape)))
     weights, code = backbone.record.weights, artifacts.source_files("backbones", "vocabulary.py")

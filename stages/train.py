@@ -2,7 +2,7 @@
 
 import time
 
-from czsl import artifacts, errors, params, paths, runtime
+from czsl import artifacts, errors, methods, params, paths, runtime
 from czsl.backbones import feature_file
 from czsl.datasets.manifest import Manifest
 from czsl.methods import Labels
@@ -22,6 +22,9 @@ def main(method: str) -> None:
 def train(settings: TrainingSettings, manifest: Manifest, run: runtime.Runtime) -> None:
     started = time.monotonic()
     fixed = workspace.read_fixed(settings, manifest.vocabulary, run)
+    # The feature stages check these too, but they do not rerun when a method's params change.
+    method, width = methods.get(settings.method), fixed.text.words.shape[1]
+    method.check(settings.method_params(), manifest.vocabulary, width)
     if fixed.backbone:
         preflight.check(params.load(), manifest.vocabulary, fixed.backbone, run)
     network = Network(settings, fixed, run)

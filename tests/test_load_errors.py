@@ -70,6 +70,13 @@ def test_each_failure_of_the_hub_has_its_own_message(tmp_path):
             assert ("connection" in message) == (name == "silent"), message
 
 
+def test_offline_mode_is_named(tmp_path):
+    found = messages(
+        [form.format("any") for form in FORMS], HF_HUB_OFFLINE="1", HF_HOME=str(tmp_path)
+    )
+    assert ["HF_HUB_OFFLINE is set" in message for message in found.values()] == [True] * 4
+
+
 def test_a_missing_package_is_named(tmp_path):
     name = toy.write_dual_encoder(tmp_path, "siglip")
     message = messages([name], f"import sys; sys.modules['sentencepiece'] = None{LOAD}")[name]
@@ -81,6 +88,7 @@ def test_a_missing_package_is_named(tmp_path):
     [
         ("ViT-L-14/openai", "use ViT-L-14-quickgelu/openai"),
         ("ViT-L-14", "lacks the /TAG"),
+        ("/", "a folder needs transformers:"),
         ("clip-vit-l14", "neither a known name"),
         ("towers:only-one", "towers:IMAGE\\+TEXT"),
         ("local-dir:/nowhere", "not found"),
@@ -99,9 +107,10 @@ def test_an_unknown_dual_encoder_is_refused_by_name(kind, tmp_path):
         loading.load(f"transformers:{tmp_path}")
 
 
-def test_a_folder_without_its_tokenizer_is_refused(tmp_path):
-    name = toy.write_dual_encoder(tmp_path, "clip")
-    for file in tmp_path.glob("tokenizer*"):
+@pytest.mark.parametrize(("kind", "files"), [("clip", "tokenizer*"), ("siglip", "spiece.model")])
+def test_a_folder_without_its_tokenizer_is_refused(kind, files, tmp_path):
+    name = toy.write_dual_encoder(tmp_path, kind)
+    for file in tmp_path.glob(files):
         file.unlink()
-    with pytest.raises(CzslError, match="lacks its tokenizer's files"):
+    with pytest.raises(CzslError, match="its tokenizer's files"):
         loading.load(name)

@@ -35,6 +35,31 @@ def test_one_method_does_not_train_adapters_before_another_fails(project, no_ima
         project.set({"tuning": "adapters", "dpjl.attention_heads": 5}).fit("cofad")
 
 
+def test_a_change_after_the_features_are_made_is_checked_too(project):
+    with pytest.raises(CzslError, match="attention_heads should divide"):
+        project.set({"dpjl.attention_heads": 5}).fit("dpjl")
+
+
+@pytest.mark.parametrize("kind", ["swin", "open_clip"])
+def test_a_size_that_the_tower_cannot_take_is_named(project, kind, tmp_path):
+    name = (
+        toy.write_towers(tmp_path, kind)
+        if kind == "swin"
+        else toy.write_clip(tmp_path, vision={"patch_size": 32})
+    )
+    with pytest.raises(CzslError, match=r"16 pixels.*features\.image_size"):
+        project.set({"backbone": name, "features.image_size": 16}).stages("image_features")
+
+
+def test_labels_that_the_tokenizer_reads_alike_are_named(project, tmp_path, capsys):
+    path = project / "data/split/vocabulary.json"
+    path.write_text(path.read_text().replace('"red"', '"A+"').replace('"blue"', '"A-"'))
+    project.stages("text_features")
+    assert "same text" not in capsys.readouterr().err
+    project.set({"backbone": toy.write_dual_encoder(tmp_path, "siglip")}).stages("text_features")
+    assert "\n  'A-' and 'A+'\n" in capsys.readouterr().err
+
+
 def test_a_setting_that_is_not_used_stops_nothing(project):
     unused = {"cofad.eta": 5, "adapters.blocks": 5, "dpjl.attention_heads": 5}
     project.set({**unused, "methods": ["dpjl"], "dpjl.text_decomposition": "mlp"})

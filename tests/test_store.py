@@ -149,6 +149,14 @@ def test_a_store_that_cannot_be_written_costs_only_time(project, prepared, capsy
     assert capsys.readouterr().err.count("cannot be kept in the store") == 1
 
 
+def test_one_entry_that_cannot_be_written_does_not_stop_the_others(project, extract):
+    first, *others = entries(project)
+    for file in (first, *others):
+        file.unlink()
+    first.mkdir()
+    assert (extract(project), extract(project)) == ((256, 0), (1, 255))
+
+
 def test_an_encoder_that_has_drifted_is_noticed(project, extract, monkeypatch, capsys):
     with monkeypatch.context() as patch:
         patch.setattr(images, "to_rgb", lambda image: image.convert("RGB"))  # drops transparency

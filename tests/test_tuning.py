@@ -161,6 +161,17 @@ def test_checkpointing_changes_nothing_even_with_dropout(project):
     close(gradients(project, "dpjl", checkpointing=True), gradients(project, "dpjl"))
 
 
+def test_checkpointing_holds_a_bounded_number_of_padded_tokens(tmp_path):
+    tower = loading.load(toy.write_dual_encoder(tmp_path, "siglip")).text
+    run = runtime.local(Compute(device="cpu", precision="float32", checkpointing=True))
+    pairs, sizes = PAIRS.repeat(50, 1), []
+    expected = SoftPrompts(tower, WORDS, CPU, ("pairs",), 0)(pairs)
+    soft = SoftPrompts(tower, WORDS, run, ("pairs",), 0)
+    tower.embedding.register_forward_hook(lambda _m, ids, _out: sizes.append(ids[0].numel()))
+    close(soft(pairs), expected)
+    assert sum(sizes) == 200 * 48 and max(sizes) <= 4096
+
+
 def test_micro_batches_add_up_to_the_batch(project):
     close(gradients(project.set(NO_CHANCE), "dpjl", micro_batches=5), gradients(project, "dpjl"))
 

@@ -11,9 +11,9 @@ from torch import Tensor
 
 from czsl.backbones import pixels
 from czsl.backbones.image import ImageTower
-from czsl.backbones.loading import Backbone
+from czsl.backbones.loading import OWN_SIZE, Backbone
 from czsl.backbones.store import Row, Store
-from czsl.errors import CzslError, warn
+from czsl.errors import CzslError, first_line, warn
 from czsl.images import decode
 from czsl.parts import Parts
 from czsl.runtime import Runtime, memory_advice
@@ -36,7 +36,15 @@ class Encoder:
         """The backbone is on the device, and has no adapters."""
         self.tower, self.runtime, record = backbone.image, runtime, backbone.record
         picture = pixels.to_pixels(decode(_probe_file(), "The probe"), self.tower.resize)
-        probe = run_tower(self.tower, picture[None], runtime)
+        try:
+            probe = run_tower(self.tower, picture[None], runtime)
+        except CzslError:
+            raise
+        except (RuntimeError, ValueError) as error:
+            raise CzslError(
+                f"{record.name} cannot encode an image of {record.image_size} pixels a side "
+                f"({first_line(error)}). {OWN_SIZE}"
+            ) from None
         self.record = record.model_copy(
             update={"precision": runtime.precision, "parts": probe.widths}
         )

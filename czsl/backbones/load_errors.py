@@ -9,6 +9,7 @@ from czsl.errors import CzslError, first_line
 def explain(error: BaseException) -> tuple[str, str | None]:
     """The cause, and its remedy unless that is to name another backbone."""
     from huggingface_hub import errors as hub
+    from huggingface_hub import is_offline_mode
 
     chain = [] if isinstance(error, CzslError) else list(_chain(error))
     for link in chain:
@@ -26,15 +27,15 @@ def explain(error: BaseException) -> tuple[str, str | None]:
             case hub.HfHubHTTPError():
                 status = link.response.status_code
                 return f"the hub answers with HTTP {status}", "Try again later."
-            case hub.OfflineModeIsEnabled():
-                return "it has not been downloaded, and HF_HUB_OFFLINE is set", "Unset that."
             case ImportError():
                 return f"a package is missing ({_gist(link)})", "Install it with pip."
     # The hub's client raises the first of these for any request that failed, so it comes last.
     unreachable = hub.LocalEntryNotFoundError | ConnectionError | TimeoutError | URLError
     if any(isinstance(link, unreachable) and not isinstance(link, HTTPError) for link in chain):
+        if is_offline_mode():
+            return "it has not been downloaded, and HF_HUB_OFFLINE is set", "Unset that."
         return "it has not been downloaded, and there is no connection to the hub", (
-            "Check the connection to huggingface.co, any proxy, and that HF_HUB_OFFLINE is unset."
+            "Check the connection to huggingface.co, and any proxy."
         )
     return (str(error) if isinstance(error, CzslError) else _gist(error)), None
 

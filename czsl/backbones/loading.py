@@ -3,6 +3,7 @@
 import hashlib
 import importlib
 from dataclasses import dataclass
+from pathlib import Path
 from types import ModuleType
 
 import torch
@@ -31,6 +32,7 @@ CHOICES = (
     f"You can set `backbone` to {', '.join(ALIASES)}, transformers:NAME, open_clip's NAME/TAG, "
     "hf-hub:REPO, local-dir:FOLDER or towers:IMAGE+TEXT."
 )
+OWN_SIZE = "Set features.image_size to a size that it takes, or to auto."
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,8 @@ def load(name: str, image_size: int | None = None, version: int = VERSION) -> Ba
         towers = _family(full_name).load(full_name, image_size, version)
     except Exception as error:  # hubs and loaders raise many types
         cause, remedy = explain(error)
+        if image_size and not remedy and isinstance(error, RuntimeError):
+            remedy = f"It may not take images of {image_size} pixels. {OWN_SIZE} {CHOICES}"
         raise CzslError(
             f"The backbone {name} cannot be loaded: {cause}.\n{remedy or CHOICES}"
         ) from None
@@ -66,6 +70,8 @@ def _family(name: str) -> ModuleType:
         return imported("openclip")
     if organisation and repository and "/" not in repository and not colon:
         return imported("dual_encoders")
+    if Path(name).is_dir():
+        raise CzslError("a folder needs transformers: or local-dir: before its path")
     raise CzslError("it is neither a known name nor in one of the known forms")
 
 

@@ -12,7 +12,7 @@ from czsl.backbones.text_features import Spelling, in_chunks
 from czsl.runtime import Runtime
 from czsl.vocabulary import Vocabulary
 
-CHECKPOINTED_PROMPTS = 512  # whose activations are held at once
+CHECKPOINTED_TOKENS = 4096  # whose activations are held at once
 
 
 class SoftPrompts(nn.Module):
@@ -37,6 +37,7 @@ class SoftPrompts(nn.Module):
         self.spelling = Spelling(tower, vocabulary)
         # A function, not the module: the frozen tower is no part of what is trained and saved.
         self.run_tower: Callable[[Prompts], Tensor] = tower.encode_prompts
+        self.positions: Callable[[Prompts], int] = tower.positions
         self.prefixes = nn.ParameterDict(
             {branch: self.spelling.prefix.clone() for branch in branches if learn_prefix}
         )
@@ -71,7 +72,8 @@ class SoftPrompts(nn.Module):
     def _encode(self, prompts: Prompts) -> Tensor:
         if not (self.runtime.compute.checkpointing and torch.is_grad_enabled()):
             return self.run_tower(prompts)
-        parts = (part.split(CHECKPOINTED_PROMPTS) for part in (prompts.middle_of, prompts.endings))
+        size = max(1, CHECKPOINTED_TOKENS // self.positions(prompts))
+        parts = (part.split(size) for part in (prompts.middle_of, prompts.endings))
         # The frozen tower draws no random numbers, so there is no generator to save.
         run = partial(checkpoint, self.run_tower, use_reentrant=False, preserve_rng_state=False)
         return torch.cat([run(Prompts(*prompts[:2], *own)) for own in zip(*parts, strict=True)])

@@ -9,6 +9,7 @@ needs no lock and survives kills, damage and deletion, also on a network file sy
 """
 
 import uuid
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -24,7 +25,7 @@ Row = dict[str, np.ndarray]  # one image's parts
 class Store:
     def __init__(self, folder: Path, probe: Row, tolerance: float) -> None:
         """`folder` is the encoder's. `tolerance` is relative to the length of each part."""
-        self._probe, self._writable = probe, True
+        self._probe, self._warned = probe, False
         probes = {
             path.parent: _read(path, PROBE)
             for path in sorted(folder.glob(f"*/{PROBE}.safetensors"))
@@ -52,14 +53,14 @@ class Store:
     def _write(self, path: Path, image: str, row: Row) -> None:
         own = path.with_name(f".{uuid.uuid4().hex}")  # another run may be writing the same file
         try:
-            if self._writable:
-                write_arrays(own, row, checksum=_checksum(row, image))
-                own.replace(path)
-        except FileNotFoundError:
-            pass  # the store is being deleted
-        except OSError as error:
-            self._writable = False
-            warn(f"New features cannot be kept in the store for later runs: {first_line(error)}")
+            write_arrays(own, row, checksum=_checksum(row, image))
+            own.replace(path)
+        except OSError as error:  # the run has the features all the same
+            if not self._warned:
+                warn(f"Some features cannot be kept in the store: {first_line(error)}")
+            self._warned = True
+            with suppress(OSError):
+                own.unlink()
 
 
 def _place(generation: Path, image: str) -> Path:

@@ -72,6 +72,11 @@ class TextTower(nn.Module):
         with self.embedding.register_forward_hook(replace):
             return self.encode_ids(ids.expand(count, -1))
 
+    def positions(self, prompts: Prompts) -> int:
+        """How long each is for the model, with its marks and any padding."""
+        length = len(prompts.prefix) + prompts.middles.shape[1] + prompts.endings.shape[1]
+        return self._template(length)[0].shape[1]
+
     def pieces(self, text: str, after: str = "") -> Tensor:
         """[L, w]: the embeddings of a text's word pieces, where it follows the text `after`."""
         ids, end = self._end(f"{after} {text}".strip())

@@ -1,6 +1,7 @@
 """Frozen, unit-length text features of primitives and pairs."""
 
 import itertools
+from collections import defaultdict
 from collections.abc import Callable
 from contextlib import nullcontext
 from pathlib import Path
@@ -13,7 +14,7 @@ from tqdm import tqdm
 
 from czsl.artifacts import read_arrays, write_arrays
 from czsl.backbones.text import Prompts, TextTower
-from czsl.errors import CzslError
+from czsl.errors import CzslError, bullets, warn
 from czsl.runtime import Runtime, memory_advice
 from czsl.vocabulary import PREFIX, Vocabulary, prompt, words
 
@@ -77,6 +78,21 @@ class Spelling:
                 )
                 order.append(rows)
         return torch.cat(features).index_select(0, torch.cat(order).argsort().to(prefix.device))
+
+
+def note_namesakes(tower: TextTower, vocabulary: Vocabulary) -> None:
+    """A tokenizer may drop all that tells two names apart: SigLIP's reads A+ and A- alike."""
+    alike = []
+    for names in (vocabulary.attributes, vocabulary.objects):
+        by_tokens = defaultdict(list)
+        for name, ids in zip(names, tower.tokenize(list(map(prompt, names))).tolist(), strict=True):
+            by_tokens[tuple(ids)].append(repr(name))
+        alike += [" and ".join(same) for same in by_tokens.values() if len(same) > 1]
+    if alike:
+        warn(
+            "The backbone reads these labels as the same text, so their prompts cannot tell them "
+            f"apart. Rename them in words that it knows:{bullets(alike[:20])}"
+        )
 
 
 @torch.no_grad()

@@ -38,7 +38,10 @@ def model(name: str, unread: tuple[str, ...] = (), **options: Any) -> Any:
 
 
 def tokenizer(name: str) -> Any:
-    loaded = transformers.AutoTokenizer.from_pretrained(name, padding_side="right")
+    try:
+        loaded = transformers.AutoTokenizer.from_pretrained(name, padding_side="right")
+    except (RuntimeError, TypeError, ValueError) as error:
+        raise ValueError(f"its tokenizer's files are missing or damaged ({error})") from error
     # Without its files, transformers makes a tokenizer that knows only the special tokens.
     if len(loaded) <= len(loaded.all_special_ids):
         raise CzslError(f"{name} lacks its tokenizer's files")
