@@ -13,8 +13,8 @@ from benchmarks.synthetic import Size
 from benchmarks.timing import Timing, apart, beside_plain, measure, show
 from czsl.evaluation import candidates, protocol
 from czsl.evaluation.metrics import POINTS
+from czsl.model import rows
 from czsl.runtime import Runtime
-from czsl.training import data
 from czsl.vocabulary import Vocabulary
 
 BATCH = 64
@@ -77,16 +77,16 @@ def _test_set(
 ) -> Timing:
     names, run = synthetic.vocabulary(dataset), synthetic.plain(run) if plain else run
     world, labels = _open_world(names), synthetic.labels(names, "test", images)
-    network, _ = synthetic.network(method, tuning, names, size.towers, run, dense=plain)
-    features = synthetic.features(network, images)
+    model = synthetic.model(method, tuning, names, size.towers, run, dense=plain)
+    features = synthetic.features(model, images)
 
     def streamed() -> None:
-        scores = network.world_scores(world, data.Cached({"test": features}, run))
+        scores = rows.world_scores(model, world, {"test": rows.Rows(labels, features)})
         protocol.rank(scores(world, "test"), world, labels, level=0, bias=0, k=5)
 
     def full_matrix() -> None:
         """All scores at once, and a prediction from them at each bias, for one threshold."""
-        matrix = torch.cat(list(network.scorer(world.pairs)([features])))
+        matrix = torch.cat(list(rows.scores(model, [features], model.prototypes(world.pairs))))
         unseen = torch.arange(len(world.pairs), device=run.device) >= world.seen_count
         for bias in np.linspace(-1, 1, POINTS + 1):
             (matrix + bias * unseen).argmax(1)

@@ -17,11 +17,13 @@ from czsl.backbones.families import openclip
 from czsl.backbones.part_names import CLASS_TOKEN, MEAN_PATCH, OUTPUT, PIXELS
 from czsl.backbones.record import Record
 from czsl.backbones.text import TextTower
+from czsl.model.cached_text import FrozenText
+from czsl.model.description import Description
+from czsl.model.model import Fixed, Model
 from czsl.parts import Parts
+from czsl.pipeline import settings
 from czsl.runtime import Runtime
-from czsl.training import data, settings
-from czsl.training.cached_text import FrozenText
-from czsl.training.network import Fixed, Network
+from czsl.training import loop
 from czsl.vocabulary import Vocabulary
 
 PARAMS = params.load(Path(__file__).parent.parent / "params.yaml")
@@ -96,12 +98,18 @@ def backbone(towers: str, run: Runtime, dense: bool = False) -> loading.Backbone
     return frozen
 
 
-def network(
-    method: str, tuning: str, names: Vocabulary, towers: str, run: Runtime, dense: bool = False
-) -> tuple[Network, settings.TrainingSettings]:
+def model(
+    method: str,
+    tuning: str,
+    names: Vocabulary,
+    towers: str,
+    run: Runtime,
+    dense: bool = False,
+    batch: int = 64,
+) -> Model:
     """As the train stage builds it."""
-    block = {"train": {"epochs": 1, "batch_size": 64}}
-    chosen, _ = settings.resolve(PARAMS.model_copy(update={"tuning": tuning}), method, block)
+    block: dict[str, Any] = {"train": {"epochs": 1, "batch_size": batch}}
+    chosen, scoring = settings.resolve(PARAMS.model_copy(update={"tuning": tuning}), method, block)
     primitives, width = sum(names.shape), TOWERS[towers]["vision_cfg"]["width"]
     parts = {OUTPUT: DIM} | {f"{n}_{i}": width for n in (MEAN_PATCH, CLASS_TOKEN) for i in range(4)}
 
@@ -112,31 +120,31 @@ def network(
     pairs = torch.empty(
         names.shape[0] * names.shape[1] if reads_pairs else 0, DIM, device=run.device
     ).normal_(0, DIM**-0.5)
+    record = Record(
+        name=towers,
+        weights="random",
+        image_size=224,
+        logit_scale=100,
+        fitted_map=False,
+        parts=parts,
+    )
     fixed = Fixed(
-        names,
-        Record(
-            name=towers,
-            weights="random",
-            image_size=224,
-            logit_scale=100,
-            fitted_map=False,
-            parts=parts,
-        ),
         {f"mean/{name}": torch.zeros(w) for name, w in parts.items()}
         | {f"std/{name}": torch.ones(w) for name, w in parts.items()},
         {
             "memberships": torch.rand(primitives, 8).softmax(1),
             "assignment": torch.arange(primitives) % 8,
         },
-        FrozenText(
-            unit(primitives), unit(primitives), lambda p: pairs.index_select(0, names.index(p))
-        ),
-        backbone(towers, run, dense) if chosen.runs_towers else None,
     )
-    return Network(chosen, fixed, run, {}), chosen
+    text = FrozenText(
+        unit(primitives), unit(primitives), lambda p: pairs.index_select(0, names.index(p))
+    )
+    description = Description(backbone=record, settings=chosen, scoring=scoring, vocabulary=names)
+    live = backbone(towers, run, dense) if chosen.runs_towers else None
+    return Model(description, fixed, run, live, text)
 
 
-def features(model: Network, count: int) -> Parts:
+def features(model: Model, count: int) -> Parts:
     """The parts that the model reads."""
     widths, device = model.alignment.widths, model.runtime.device
     return Parts(
@@ -144,10 +152,10 @@ def features(model: Network, count: int) -> Parts:
     )
 
 
-def batch(model: Network, count: int) -> tuple[Parts, Tensor]:
-    names, device, inputs = model.fixed.vocabulary, model.runtime.device, features(model, count)
-    if model.adapters and model.fixed.backbone:
-        size = model.fixed.backbone.image.size
+def batch(model: Model, count: int) -> tuple[Parts, Tensor]:
+    names, device, inputs = model.vocabulary, model.runtime.device, features(model, count)
+    if model.adapters:
+        size = model.towers.image.size
         pixels = torch.randint(256, (count, 3, size, size), dtype=torch.uint8, device=device)
         inputs = Parts({PIXELS: pixels})
-    return inputs, data.training_labels(names, labels(names, "train", count)).to(device)
+    return inputs, loop.training_labels(names, labels(names, "train", count)).to(device)

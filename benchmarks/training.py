@@ -10,8 +10,10 @@ import torch
 from benchmarks import synthetic
 from benchmarks.synthetic import Size
 from benchmarks.timing import Timing, apart, beside_plain, measure, show
+from czsl.backbones import acceleration
+from czsl.model.rows import Rows
 from czsl.runtime import Runtime
-from czsl.training import data, loop
+from czsl.training import loop
 from czsl.training.step import WARM_UP, Step
 from czsl.vocabulary import Vocabulary
 
@@ -21,11 +23,12 @@ BATCH = 64
 def _stepper(
     method: str, tuning: str, names: Vocabulary, size: Size, run: Runtime, plain: bool = False
 ) -> Callable[[], object]:
-    network, _ = synthetic.network(method, tuning, names, size.towers, run, dense=plain)
-    network.accelerate(images=0)
-    step, batch = Step(network.train(), 5e-4, 1e-5), synthetic.batch(network, BATCH)
+    model = synthetic.model(method, tuning, names, size.towers, run, dense=plain)
+    if model.adapters:
+        acceleration.accelerate(model.towers.image, run, images=0)
+    step, batch = Step(model.train(), 5e-4, 1e-5), synthetic.batch(model, BATCH)
     if plain:
-        step.optimizer = torch.optim.Adam(network.parameters(), 5e-4, weight_decay=1e-5)
+        step.optimizer = torch.optim.Adam(model.parameters(), 5e-4, weight_decay=1e-5)
     return lambda: step([batch], 1, BATCH)
 
 
@@ -46,9 +49,9 @@ def steps(size: Size, run: Runtime) -> None:
 
 def _prompts(size: Size, run: Runtime, dense: bool) -> Timing:
     names = synthetic.vocabulary("cgqa")
-    network, _ = synthetic.network("csp", "prompts", names, size.towers, run, dense)
+    model = synthetic.model("csp", "prompts", names, size.towers, run, dense)
     return measure(
-        run, lambda: network.text(network.seen)["pairs"].sum().backward(), repeats=size.repeats
+        run, lambda: model.text(model.seen)["pairs"].sum().backward(), repeats=size.repeats
     )[0]
 
 
@@ -68,19 +71,15 @@ def _epoch(times: int, size: Size, run: Runtime) -> Timing:
     """With its validation, on so many times C-GQA's images."""
     names = synthetic.vocabulary("cgqa")
     train, val, _ = (times * count for count in synthetic.counts("cgqa").images)
-    network, settings = synthetic.network("cofad", "heads", names, "small", run)
-    settings.params["train"] |= dict.fromkeys(("batch_size", "micro_batch"), size.epoch_batch)
-    features = {
-        "train": synthetic.features(network, train),
-        "val": synthetic.features(network, val),
-    }
-    source = data.Cached(features, run)
-    labels = data.training_labels(names, synthetic.labels(names, "train", train))
-    val_labels = synthetic.labels(names, "val", val)
+    model = synthetic.model("cofad", "heads", names, "small", run, batch=size.epoch_batch)
+    rows = [
+        Rows(synthetic.labels(names, split, count), synthetic.features(model, count))
+        for split, count in (("train", train), ("val", val))
+    ]
 
     def fit() -> None:
         with tempfile.TemporaryDirectory() as folder:
-            loop.fit(network, source, labels, val_labels, settings, Path(folder, "state"))
+            loop.fit(model, rows[0], rows[1], Path(folder, "state"))
 
     return measure(run, fit, repeats=size.repeats if times == 1 else 1, warm_up=0)[0]
 

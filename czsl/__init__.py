@@ -8,7 +8,7 @@ from typing import Any
 
 __all__ = ["Evaluator", "load"]
 
-_HOMES = {"Evaluator": "czsl.evaluation.evaluator", "load": "czsl.prediction.model"}
+_HOMES = {"Evaluator": "czsl.evaluation.evaluator", "load": "czsl.prediction.loaded"}
 
 
 def __getattr__(name: str) -> Any:

@@ -2,20 +2,16 @@
 
 import hashlib
 import json
-import os
-import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from filelock import FileLock, Timeout
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
-from czsl import paths
-from czsl.errors import CzslError, first_line, warn
+from czsl.errors import CzslError, first_line
 
 FORMAT_VERSION = 2
 
@@ -113,39 +109,3 @@ def fingerprint(*parts: Any) -> str:
         else:
             digest.update(json.dumps(part, sort_keys=True).encode())
     return digest.hexdigest()[:16]
-
-
-def source_files(*parts: str) -> list[Path]:
-    """The code in some folders or files of this package, for a fingerprint."""
-    places = [Path(__file__).parent / part for part in parts]
-    return [file for p in places for file in (sorted(p.rglob("*.py")) if p.is_dir() else [p])]
-
-
-@contextmanager
-def exclusive(job: str, *inputs: Any) -> Iterator[bool]:
-    """Wait for any job with the same inputs. Under torchrun, only the first process gets True."""
-    if int(os.environ.get("RANK", "0")) > 0:
-        yield False
-        return
-    paths.scratch().mkdir(parents=True, exist_ok=True)
-    lock = FileLock(paths.scratch() / f"{job}-{fingerprint(*inputs)}.lock")
-    try:
-        held = lock.acquire(timeout=1)
-    except Timeout:
-        warn("Waiting for another run with the same inputs to finish.")
-        held = lock.acquire()
-    with held:
-        yield True
-
-
-@contextmanager
-def resumable(job: str, *inputs: Any) -> Iterator[Path]:
-    """A folder that survives a failure, and that only a job with the same inputs finds again."""
-    key = fingerprint(*inputs)
-    folder = paths.scratch() / f"{job}-{key}"
-    with exclusive(job, key) as owner:
-        if owner:
-            folder.mkdir(exist_ok=True)
-        yield folder
-        if owner:
-            shutil.rmtree(folder)

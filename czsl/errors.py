@@ -21,7 +21,7 @@ def run(main: Callable[[], object]) -> None:
 def run_for_method(main: Callable[[str], object]) -> None:
     """Run a stage whose one argument is a method's name."""
     if len(sys.argv) != 2:
-        sys.exit("error: This stage takes the name of one method, such as cofad.")
+        sys.exit("error: This stage takes the name of one method, such as fusion.")
     run(lambda: main(sys.argv[1]))
 
 

@@ -91,10 +91,6 @@ def _changed(files: list[ImageFile]) -> CzslError:
     )
 
 
-def open_image(path: Path) -> Image.Image:
-    return decode(read_bytes(path), path)
-
-
 def read_bytes(path: Path) -> bytes:
     try:
         if path.stat().st_size <= MAX_BYTES:

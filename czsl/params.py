@@ -64,22 +64,6 @@ class Compute(Block):
     cuda_graphs: StrictBool = False
 
 
-class Clustering(Block):
-    """The part of the `cofad` block that the clusters stage reads."""
-
-    eta: Auto | Count = "auto"
-    fuzziness: Annotated[Number, Field(gt=1)] = 2.0
-    feasibility: StrictBool = True
-
-
-def check_eta(eta: int, shape: tuple[int, ...]) -> None:
-    if eta > min(shape):
-        raise CzslError(
-            f"cofad.eta is {eta}, but {shape[0]} attributes and {shape[1]} objects "
-            f"allow at most {min(shape)} clusters. Set it to {min(shape)} or less."
-        )
-
-
 class Splitting(Block):
     seed: Seed = 0
     unseen: SplitShare = 0.15
@@ -106,10 +90,9 @@ class Downloads(Block):
     urls: dict[Literal["images", "splits"], list[str]]
 
 
-class Preset(Block):
+class Preset(Block, extra="allow"):  # the other keys belong to methods
     backbone: str = "clip-vit-l-14"
     image_size: Auto | Count = "auto"
-    eta: Count = 4
     lr: Positive = 5e-4
     batch_size: Count = 32
 
@@ -187,7 +170,7 @@ class Params(Block):
 def method_names() -> list[str]:
     """The files in czsl/methods, found without importing them."""
     folder = Path(__file__).parent / "methods"
-    return sorted(module.name for module in pkgutil.iter_modules([str(folder)]))
+    return sorted(m.name for m in pkgutil.iter_modules([str(folder)]) if m.name[0] != "_")
 
 
 def load(path: Path = paths.PARAMS) -> Params:

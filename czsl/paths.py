@@ -13,15 +13,22 @@ IMAGE_FEATURES = Path("data/features/images.safetensors")
 TEXT_FEATURES = Path("data/features/text.safetensors")
 ALIGNMENT = Path("data/features/alignment.safetensors")
 FEASIBILITY = Path("data/graph/feasibility.safetensors")
-INPUTS = Path("data/inputs")
-CLUSTERS = INPUTS / "cofad/clusters.safetensors"
-SCORING = Path("data/scoring")
 CHECKPOINTS = Path("data/checkpoints")
+TIMINGS = Path("data/timings")
 MODELS = Path("data/models")
 RESULTS = Path("data/results")
+REPORTED = Path("data/reported")
 REPORT = Path("data/report/index.html")
 METRICS = Path("metrics")
 PLOTS = Path("plots")
+
+
+def settings(stage: str) -> Path:
+    return Path(f"data/settings/{stage}.json")
+
+
+def inputs(method: str) -> Path:
+    return Path(f"data/inputs/{method}.safetensors")
 
 
 def project_root() -> Path:

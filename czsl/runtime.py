@@ -78,22 +78,11 @@ class Runtime:
 
     def describe(self) -> dict[str, Any]:
         """For provenance."""
-        gpu = (
-            {"peak_gpu_gib": round(torch.cuda.max_memory_allocated() / 2**30, 2)}
-            if self.on_gpu
-            else {}
-        )
-        device = (
-            torch.cuda.get_device_name()
-            if self.on_gpu
-            else f"CPU, {torch.get_num_threads()} threads"
-        )
-        return {
-            "device": device,
-            "precision": self.precision,
-            "torch": str(torch.__version__),
-            **gpu,
-        }
+        facts = {"precision": self.precision, "torch": str(torch.__version__)}
+        if not self.on_gpu:
+            return {"device": f"CPU, {torch.get_num_threads()} threads", **facts}
+        peak = round(torch.cuda.max_memory_allocated() / 2**30, 2)
+        return {"device": torch.cuda.get_device_name(), **facts, "peak_gpu_gib": peak}
 
     def barrier(self) -> None:
         if self.world > 1:
@@ -165,8 +154,7 @@ def memory_advice(remedy: str) -> Iterator[None]:
     try:
         yield
     except (RuntimeError, MemoryError) as error:
-        if isinstance(error, torch.OutOfMemoryError | MemoryError) or "allocate memory" in str(
-            error
-        ):
+        exhausted = isinstance(error, torch.OutOfMemoryError | MemoryError)
+        if exhausted or "allocate memory" in str(error):
             raise CzslError(f"Out of memory. {remedy}") from None
         raise

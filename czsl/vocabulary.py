@@ -5,6 +5,7 @@ of the text space. A list of pairs is [P, 2]: attribute index, object index.
 """
 
 import unicodedata
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -63,6 +64,9 @@ class Vocabulary:
 
     def names(self, pair: Any) -> tuple[str, str]:
         return self.attributes[pair[0]], self.objects[pair[1]]
+
+    def find(self, names: Iterable[tuple[str, str]]) -> np.ndarray:
+        return np.array([(self.attributes.index(a), self.objects.index(o)) for a, o in names])
 
     def to_json(self) -> dict[str, Any]:
         pairs = {split: pairs.tolist() for split, pairs in self.pairs.items()}

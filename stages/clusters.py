@@ -1,26 +1,23 @@
-"""Find CoFAD's fuzzy clusters of primitives."""
+"""Write each method's own inputs: fuzzy clusters of primitives for CoFAD, and none for others."""
 
 from dataclasses import asdict
 
-from czsl import artifacts, errors, params, paths, schema
+from czsl import artifacts, errors, params, paths
 from czsl.graph.clusters import cluster
 from czsl.vocabulary import Vocabulary
 
 
 def main() -> None:
-    p = params.load()
-    own = {
-        k: v for k, v in params.method_block("cofad").items() if k in params.Clustering.model_fields
-    }
-    options = schema.validate(params.Clustering, own, paths.PARAMS, "cofad")
-    weights = Vocabulary.read(paths.VOCABULARY).grid("train")
-    if options.feasibility:
-        weights = artifacts.read_arrays(paths.FEASIBILITY)["feasibility"]
-    eta = p.preset.eta if options.eta == "auto" else options.eta
-    if "cofad" not in p.methods:  # then only the figure shows them, and η must not stop the run
-        eta = min(eta, *weights.shape)
-    clusters = cluster(weights, eta, options.fuzziness, p.seed)
-    artifacts.write_arrays(paths.CLUSTERS, asdict(clusters), eigen_gap=clusters.eigen_gap)
+    wanted = artifacts.read_json(paths.settings("clusters"))
+    for method in params.load().methods:
+        if not (own := wanted.get(method)):  # DVC gives every method's stage the same kinds of deps
+            artifacts.write_arrays(paths.inputs(method), {})
+            continue
+        weights = Vocabulary.read(paths.VOCABULARY).grid("train")
+        if own["feasibility"]:
+            weights = artifacts.read_arrays(paths.FEASIBILITY)["feasibility"]
+        clusters = cluster(weights, own["eta"], own["fuzziness"], own["seed"])
+        artifacts.write_arrays(paths.inputs(method), asdict(clusters), eigen_gap=clusters.eigen_gap)
 
 
 if __name__ == "__main__":

@@ -1,11 +1,11 @@
 """Gather every image's frozen features from the store, and encode those that it lacks."""
 
-from czsl import artifacts, errors, params, paths, runtime
+from czsl import errors, params, paths, runtime
 from czsl.backbones import acceleration, image_features, loading
 from czsl.backbones.encoder import Encoder
 from czsl.datasets.location import Location
 from czsl.datasets.manifest import Manifest
-from czsl.training import preflight
+from czsl.pipeline import preflight, scratch
 
 
 def main() -> None:
@@ -14,11 +14,11 @@ def main() -> None:
     files = manifest.files(Location.read(paths.SOURCE).folder())
     with runtime.parallel(p.compute, "stages.image_features") as run:
         backbone = loading.load(p.backbone_name, p.image_size)
-        preflight.check(p, manifest.vocabulary, backbone, run)
+        preflight.check(manifest.vocabulary, backbone, run)
         acceleration.place(backbone.image, run)
         encoder = Encoder(backbone, run, paths.store())
         # Experiments that are queued together would each encode the same images.
-        with artifacts.exclusive("image_features", manifest.fingerprint, encoder.key):
+        with scratch.exclusive("image_features", manifest.fingerprint, encoder.key):
             encoded, reused = image_features.extract(encoder, files, paths.IMAGE_FEATURES)
         if run.rank == 0:
             print(f"Images: {encoded:,} encoded, {reused:,} reused from the store.")

@@ -7,21 +7,19 @@ from czsl.vocabulary import WORLDS, Vocabulary
 
 def main() -> None:
     p = params.load()
-    results = {m: artifacts.read_json(paths.RESULTS / m / "results.json") for m in p.methods}
+    reported = {m: artifacts.read_json(paths.REPORTED / f"{m}.json") for m in p.methods}
+    results = {m: own["results"] for m, own in reported.items()}
+    predictions = {m: own["predictions"] for m, own in reported.items()}
     vocabulary = Vocabulary.read(paths.VOCABULARY)
-    gap = artifacts.read_facts(paths.CLUSTERS)["eigen_gap"]
-    drawn = {
-        "curves": figures.seen_unseen(results),
-        "clusters": figures.clusters(artifacts.read_arrays(paths.CLUSTERS), gap, vocabulary),
-    }
+    drawn = {"curves": figures.seen_unseen(results), "clusters": figures.no_clusters()}
+    if "cofad" in p.methods:
+        arrays, facts = artifacts.read_arrays(at := paths.inputs("cofad")), artifacts.read_facts(at)
+        drawn["clusters"] = figures.clusters(arrays, facts["eigen_gap"], vocabulary)
     for name, figure in drawn.items():
         figures.save_png(figure, paths.PLOTS / f"{name}.png")
     for world in WORLDS:
         artifacts.write_text(paths.PLOTS / f"{world}.csv", plots.curves_csv(results, world))
 
-    predictions = {
-        m: artifacts.read_json(paths.RESULTS / m / "predictions.json") for m in p.methods
-    }
     rivals = {}
     if p.report.compare:
         with experiments.repository() as repo:

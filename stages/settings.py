@@ -1,14 +1,24 @@
-"""Validate the params, and write one method's resolved settings."""
+"""Check the params, and write one small file for each later stage, with the hash of its code."""
 
-from czsl import errors, params, paths
-from czsl.training import settings
+from typing import Any
+
+from czsl import artifacts, code_hashes, errors, params, paths
+from czsl.graph.clustering import Clustering
+from czsl.pipeline.settings import resolve_all
 
 
-def main(method: str) -> None:
-    training, scoring = settings.resolve(params.load(), method, params.method_block(method))
-    training.write(paths.INPUTS / method / "settings.json")
-    scoring.write(paths.SCORING / f"{method}.json")
+def main() -> None:
+    p, own = params.load(), dict[str, dict[str, Any]]()
+    hashes, evaluation = code_hashes.stages(p.methods), p.model_dump(include={"evaluation"})
+    for method, (settings, scoring) in resolve_all().items():
+        own[f"train/{method}"] = {"settings": settings.model_dump()}
+        own[f"evaluate/{method}"] = {"scoring": scoring.model_dump(), **evaluation}
+        if isinstance(settings.params, Clustering):
+            options = settings.params.model_dump(include=set(Clustering.model_fields))
+            own.setdefault("clusters", {})[method] = {**options, "seed": p.seed}
+    for stage in hashes.keys() - {"settings"}:
+        artifacts.write_json(paths.settings(stage), {"code": hashes[stage], **own.get(stage, {})})
 
 
 if __name__ == "__main__":
-    errors.run_for_method(main)
+    errors.run(main)

@@ -3,9 +3,9 @@
 import numpy as np
 import torch
 
-from czsl import artifacts, errors, params, paths, runtime
+from czsl import artifacts, code_hashes, errors, params, paths, runtime
 from czsl.backbones import loading, text_features
-from czsl.training import preflight
+from czsl.pipeline import preflight, scratch
 from czsl.vocabulary import Vocabulary
 
 
@@ -13,15 +13,15 @@ def main() -> None:
     p = params.load()
     vocabulary, run = Vocabulary.read(paths.VOCABULARY), runtime.local(p.compute)
     backbone = loading.load(p.backbone_name)
-    preflight.check(p, vocabulary, backbone, run)
+    preflight.check(vocabulary, backbone, run)
     text_features.note_namesakes(backbone.text, vocabulary)
     tower = backbone.text.to(run.device)
     pairs = torch.from_numpy(np.argwhere(np.ones(vocabulary.shape)))
-    weights, code = backbone.record.weights, artifacts.source_files("backbones", "vocabulary.py")
-    inputs = paths.VOCABULARY, p.backbone_name, weights, run.precision, *code
-    with artifacts.resumable("text_features", *inputs) as scratch:
+    weights, code = backbone.record.weights, code_hashes.stage("text_features")
+    inputs = paths.VOCABULARY, p.backbone_name, weights, run.precision, code
+    with scratch.resumable("text_features", *inputs) as kept:
         features = {
-            "pairs": text_features.pairs(tower, vocabulary, pairs, run, scratch),
+            "pairs": text_features.pairs(tower, vocabulary, pairs, run, kept),
             **text_features.primitives(tower, vocabulary, run),
         }
         on_cpu = {name: tensor.cpu() for name, tensor in features.items()}

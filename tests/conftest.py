@@ -5,10 +5,11 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")  # the tests run side by side, a c
 os.environ.pop("CZSL_STORE", None)
 
 import pytest
+import torch
 import toy
 from filelock import FileLock
 from hypothesis import settings
-from project import FEATURES, ROOT, Project
+from project import FEATURES, ROOT, Project, takes_steps
 
 from czsl.params import method_names
 
@@ -50,9 +51,6 @@ def tiny_clip(once):
 
 @pytest.fixture(scope="session")
 def toy_params(photos, tiny_clip):
-    import yaml
-
-    blocks = yaml.safe_load((ROOT / "params.yaml").read_text())
     return {
         "dataset": "custom",
         "datasets.custom.source": str(photos),
@@ -61,7 +59,7 @@ def toy_params(photos, tiny_clip):
         "methods": ["baseline", "cofad", "dpjl"],
         "compute.device": "cpu",
         "compute.precision": "float32",
-        **{f"{m}.train.epochs": 3 for m in method_names() if "train" in blocks[m]},
+        **{f"{m}.train.epochs": 3 for m in method_names() if takes_steps(m)},
     }
 
 
@@ -76,6 +74,14 @@ def prepared(once, toy_params):
 def project(prepared, tmp_path):
     """A project with the toy photos' features on the tiny CLIP, ready to train."""
     return prepared.copy(tmp_path / "project")
+
+
+@pytest.fixture
+def exact():
+    torch.manual_seed(0)
+    torch.set_default_dtype(torch.float64)
+    yield
+    torch.set_default_dtype(torch.float32)
 
 
 @pytest.fixture

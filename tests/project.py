@@ -10,9 +10,17 @@ import subprocess
 import sys
 from pathlib import Path
 
+import torch
 import yaml
+from samples import CPU
 
+from czsl import methods, paths
 from czsl.artifacts import read_arrays
+from czsl.datasets.manifest import Manifest
+from czsl.parts import Parts
+from czsl.pipeline import workspace
+from czsl.pipeline.settings import resolve_all
+from czsl.training.loop import training_labels
 
 ROOT = Path(__file__).parent.parent
 FEATURES = ("download", "split", "text_features", "graph", "clusters", "image_features", "align")
@@ -48,6 +56,10 @@ def run(*command, cwd=None, ok=True, **env):
     return done.stdout if ok else output
 
 
+def takes_steps(method):
+    return "train" in methods.get(method).Params.model_fields
+
+
 def stages_run(output):
     return set(re.findall(r"Running stage '(.*?)'", output))
 
@@ -72,22 +84,39 @@ class Project:
             *parents, key = path.split(".")
             block = params
             for parent in parents:
-                block = block[parent]
+                block = block.setdefault(parent, {})
             block[key] = value
         (self / "params.yaml").write_text(yaml.safe_dump(params))
         return self
 
     def stages(self, *stages):
+        """After `settings`, as in DVC."""
         with contextlib.chdir(self.folder):
-            for stage in stages:
+            for stage in ("settings", *stages):
                 name, *method = stage.split()
                 importlib.import_module(f"stages.{name}").main(*method)
         return self
 
+    def including(self, *methods):
+        """With the methods in `methods`, and their inputs made."""
+        listed = yaml.safe_load((self / "params.yaml").read_text())["methods"]
+        return self.set({"methods": list(dict.fromkeys([*listed, *methods]))}).stages("clusters")
+
     def fit(self, *methods):
-        return self.stages(
-            *(f"{s} {m}" for m in methods for s in ("settings", "train", "evaluate"))
-        )
+        stages = (f"{stage} {method}" for method in methods for stage in ("train", "evaluate"))
+        return self.including(*methods).stages(*stages)
+
+    def model(self, method, run=CPU):
+        """The method's untrained model, and a batch for it."""
+        with contextlib.chdir(self.including(method).folder):
+            manifest = Manifest.read(paths.MANIFEST)
+            model = workspace.untrained_model(resolve_all()[method][0], manifest, run)
+            rows = workspace.rows(model, manifest, "train", paths.IMAGE_FEATURES, live=False)
+        inputs = rows.features.map(lambda part: part[::8])
+        if model.settings.reads_pixels:
+            inputs = Parts(pixels=torch.randint(256, (inputs.count, 3, 32, 32), dtype=torch.uint8))
+        labels = training_labels(manifest.vocabulary, rows.labels)[::8]
+        return model, (inputs.to(run.device), labels.to(run.device))
 
     def json(self, path):
         return json.loads((self / path).read_text())

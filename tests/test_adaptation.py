@@ -25,14 +25,12 @@ def test_adapted_figures_are_marked_and_change_no_other(project):
     )
     model = project.json("data/models/cofad/model.json")
     both = (
-        project.set({"evaluation.adapt": True})
-        .stages("settings cofad", "evaluate cofad", "report")
-        .metrics("cofad")
+        project.set({"evaluation.adapt": True}).stages("evaluate cofad", "report").metrics("cofad")
     )
     adapted = both.pop("transductive")
     assert (both, project.json("data/models/cofad/model.json")) == (plain, model)
     assert "cofad (transductive)" in (project / "data/report/index.html").read_text()
-    project.set({"cofad.scoring": "log"}).stages("settings cofad", "evaluate cofad")
+    project.set({"cofad.scoring": "log"}).stages("evaluate cofad")
     log = project.metrics("cofad")
     assert log["transductive"] == adapted and adapted["test"]["closed"] == log["test"]["closed"]
     assert adapted["test"]["open"] != log["test"]["open"]

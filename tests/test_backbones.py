@@ -7,23 +7,13 @@ import torch
 import torch.nn.functional as F
 import toy
 from project import FEATURES, Project
+from samples import CPU, NAMES, PAIRS, PHOTO, close
 
-from czsl import runtime
 from czsl.artifacts import read_arrays
 from czsl.backbones import alignment, loading, pixels, text_features
 from czsl.backbones.families import openclip
 from czsl.errors import CzslError
-from czsl.params import Compute
 from czsl.vocabulary import Vocabulary, prompt
-
-CPU = runtime.local(Compute(device="cpu", precision="float32"))
-NAMES = Vocabulary(["Faux.Leather", "red", "crème_brûlée"], ["Boots.Mid-Calf", "ball", "007"], {})
-PAIRS = torch.cartesian_prod(torch.arange(3), torch.arange(3)).flip(0)
-PHOTO = toy.draw("red", "ball", np.random.default_rng(0)).resize((300, 230))
-
-
-def close(found, expected):
-    torch.testing.assert_close(found, expected, atol=2e-5, rtol=1e-4)
 
 
 @torch.no_grad()

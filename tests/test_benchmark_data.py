@@ -143,6 +143,18 @@ def test_the_next_url_is_tried_and_retried(faults, mirror, tmp_path):
     assert (mirror.requests[-1][1] > 0) == ("drop" in faults)
 
 
+def test_a_poor_link_is_retried_only_while_it_brings_more(mirror, tmp_path):
+    project = project_for("cgqa", mirror, tmp_path)
+    enlarge(mirror)
+    mirror.faults["images"] = ["drop"] * 9  # each at the same place
+    with pytest.raises(CzslError, match="could not be downloaded"):
+        project.stages("download")
+    mirror.faults["images"] = [416]
+    project.stages("download")
+    assert (project / "data/store/archives/cgqa.zip").read_bytes() == mirror.files["images"]
+    assert [start > 0 for _, start in mirror.requests] == [False, True, True, True, True, False]
+
+
 def test_a_killed_download_resumes_and_gives_the_same_manifest(mirror, tmp_path):
     whole, killed = (project_for("cgqa", mirror, tmp_path / name) for name in ("whole", "killed"))
     enlarge(mirror)
@@ -214,7 +226,8 @@ def test_queued_experiments_share_one_download_that_dvc_never_copies(mirror, tmp
     assert (project / "data/store/cgqa").is_dir()
     project.run("dvc", "repro", "--force", "split")
     assert len(mirror.requests) == 1
-    assert len([file for file in (project / ".dvc/cache/files").rglob("*") if file.is_file()]) == 4
+    cached = [file for file in (project / ".dvc/cache/files").rglob("*") if file.is_file()]
+    assert cached and all(file.read_bytes().startswith((b"{", b"[")) for file in cached)  # JSON
 
 
 def test_ut_zappos_real_names(shared_data, mirror, tmp_path, capsys):

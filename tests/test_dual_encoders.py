@@ -7,11 +7,12 @@ import torch.nn.functional as F
 import toy
 import transformers
 from project import FEATURES, Project
-from test_backbones import CPU, NAMES, PAIRS, PHOTO, close
+from samples import CPU, NAMES, PAIRS, PHOTO, close
 
 import czsl
 from czsl.backbones import loading, pixels, text_features
 from czsl.backbones.prompts import SoftPrompts
+from czsl.tuning import MODES
 from czsl.vocabulary import Vocabulary, prompt
 
 SIGLIP = "google/siglip-base-patch16-224"
@@ -73,7 +74,7 @@ def assert_equals_transformers(backbone, name, size=None):
     texts = [f"a photo of {words}" for words in ("red", "blue", "ball", "blue ball")]
     found = torch.cat(list(soft(torch.tensor([[1, 0]])).values()))
     close(found, library(name, texts)[0].text_embeds)
-    coop = SoftPrompts(backbone.text, NAMES, CPU, ("pairs",), 0, learn_tokens=False)
+    coop = SoftPrompts(backbone.text, NAMES, CPU, ("pairs",), 0, MODES["prefix"])
     close(coop(PAIRS)["pairs"], expected.text_embeds)
 
 

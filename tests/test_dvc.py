@@ -10,7 +10,7 @@ METHODS = ("baseline", "cofad", "dpjl")
 
 
 def of(method):
-    return {f"{stage}@{method}" for stage in ("settings", "train", "evaluate")}
+    return {"settings", f"train@{method}", f"evaluate@{method}"}
 
 
 @pytest.fixture(scope="module")
@@ -47,6 +47,7 @@ def test_repro_gives_metrics_and_then_has_nothing_to_do(project):
 
 def test_eta_reruns_cofad_alone_and_shows_in_the_diffs(project):
     assert stages_run(experiment(project, "cofad.eta=2")) == of("cofad") | {"clusters", "report"}
+    assert project.run("git", "diff", "--numstat", "HEAD", "params.yaml").split()[:2] == ["1", "1"]
     assert list(json.loads(project.run("dvc", "metrics", "diff", "--json"))) == [
         "metrics/cofad.json"
     ]
@@ -59,7 +60,7 @@ def test_eta_reruns_cofad_alone_and_shows_in_the_diffs(project):
 
 def test_alpha_reruns_dpjls_evaluation_alone(project):
     assert stages_run(experiment(project, "dpjl.alpha=0.3")) == {
-        "settings@dpjl",
+        "settings",
         "evaluate@dpjl",
         "report",
     }
@@ -71,10 +72,27 @@ def test_a_seed_reruns_neither_split_nor_features(project):
     assert "dpjl" not in (project / "plots/open.csv").read_text()
 
 
-def test_editing_a_method_reruns_it_alone(project):
-    with (project / "czsl/methods/dpjl.py").open("a") as file:
-        file.write("# edited\n")
+def edit(project, file, line):
+    with (project / file).open("a") as source:
+        source.write(f"{line}\n")
+
+
+def test_a_comment_reruns_nothing_and_an_edit_to_a_method_reruns_it_alone(project):
+    for file in ("czsl/errors.py", "czsl/methods/dpjl.py", "stages/image_features.py"):
+        edit(project, file, '"""A docstring."""  # and a comment')
+    assert stages_run(project.run("dvc", "repro")) == {"settings"}
+    edit(project, "czsl/methods/dpjl.py", "EDITED = True")
     assert stages_run(project.run("dvc", "repro")) == of("dpjl") | {"report"}
+
+
+def test_training_to_the_same_weights_reruns_nothing_after_it(project):
+    edit(project, "czsl/training/loop.py", "EDITED = True")
+    assert stages_run(project.run("dvc", "repro")) == {"settings", *(f"train@{m}" for m in METHODS)}
+    project.run("dvc", "repro", "--force", "--single-item", "evaluate@cofad")
+    assert stages_run(project.run("dvc", "repro")) == set()
+    assert {"train_seconds", "evaluate_seconds", "device", "precision"} <= set(
+        project.json("data/results/cofad/cost.json")
+    )
 
 
 @pytest.mark.parametrize(
@@ -82,13 +100,13 @@ def test_editing_a_method_reruns_it_alone(project):
     [
         ("cofad.eta=abc", "cofad.eta is 'abc'"),
         ("dataset=zappos", "dataset is 'zappos'"),
-        ("methods=[cofda]", "czsl/methods/cofda.py"),
+        ("methods=[cofda]", "methods is ['cofda']"),
     ],
 )
 def test_a_bad_value_stops_the_run_before_any_heavy_work(project, setting, message):
     output = experiment(project, setting, "datasets.custom.split.seed=1", ok=False)
     assert message in output
-    assert all(stage.startswith("settings@") for stage in stages_run(output))
+    assert stages_run(output) == {"settings"}
 
 
 @pytest.mark.slow

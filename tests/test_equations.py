@@ -2,95 +2,28 @@
 
 import itertools
 
-import numpy as np
 import pytest
 import torch
-import torch.nn.functional as F
+from literal import (
+    ALL,
+    ASSIGNMENT,
+    CANDIDATES,
+    LABELS,
+    SCALE,
+    SEEN,
+    TEST,
+    VAL,
+    A,
+    Case,
+    D,
+    O,
+    cos,
+    mlp,
+    nll,
+    softmax,
+)
 
-from czsl import methods
-from czsl.methods import Images, Labels, Task
-from czsl.parts import Parts
-from czsl.vocabulary import Vocabulary
-
-A, O, D, SCALE = 3, 4, 16, 7.0  # noqa: E741
-SEEN = [(0, 0), (0, 1), (1, 1), (1, 2), (2, 0), (2, 3)]
-VAL, TEST = [(0, 0), (0, 2)], [(1, 1), (2, 2)]
-ALL = list(itertools.product(range(A), range(O)))
-CANDIDATES = [*SEEN, (0, 2), (1, 3)]
-LABELS = [(0, 1), (2, 3), (1, 1)]
-ASSIGNMENT = [0, 1, 0, 1, 1, 0, 1]
-
-
-@pytest.fixture(autouse=True)
-def exact():
-    torch.manual_seed(0)
-    torch.set_default_dtype(torch.float64)
-    yield
-    torch.set_default_dtype(torch.float32)
-
-
-def parts(x):
-    """Two of unequal width."""
-    return Parts(output=x[:, :3], block=x[:, 3:])
-
-
-class Case:
-    def __init__(self, name, **params):
-        pairs = {"train": np.array(SEEN), "val": np.array(VAL), "test": np.array(TEST)}
-        self.inputs = {
-            "memberships": torch.rand(A + O, 2).softmax(1),
-            "assignment": torch.tensor(ASSIGNMENT),
-        }
-        self.words = torch.randn(A + O, D)
-        task = Task(
-            Vocabulary(list("abc"), list("wxyz"), pairs),
-            SCALE,
-            self.words,
-            {"output": 3, "block": 2},
-            self.inputs,
-        )
-        method = methods.get(name)
-        self.method = method(method.Params(**params), task).double().eval()
-        for module in self.method.modules():
-            if isinstance(module, torch.nn.BatchNorm1d):
-                module.running_mean.normal_(0, 0.1), module.running_var.uniform_(0.5, 2)
-        self.images = Images(torch.randn(len(LABELS), D), parts(torch.randn(len(LABELS), 5)))
-        self.a, self.o, self.c = (
-            F.normalize(torch.randn(*n, D), dim=-1) for n in [(A,), (O,), (A, O)]
-        )
-
-    def text(self, pairs):
-        return {
-            "attributes": self.a,
-            "objects": self.o,
-            "pairs": torch.stack([self.c[p] for p in pairs]),
-        }
-
-    def losses(self):
-        labels = Labels(*torch.tensor([(*pair, SEEN.index(pair)) for pair in LABELS]).T)
-        return {k: v.item() for k, v in self.method(self.images, self.text(SEEN), labels).items()}
-
-    def scores(self):
-        return self.method.scorer(self.text(CANDIDATES), torch.tensor(CANDIDATES))(self.images)
-
-
-def cos(x, y):
-    return x @ y / (x.norm() * y.norm())
-
-
-def softmax(values):
-    values = torch.stack(list(values))
-    return values.exp() / values.exp().sum()
-
-
-def nll(logits, index):
-    return -softmax(logits)[index].log().item() / len(LABELS)
-
-
-def mlp(module, f):
-    linear, norm = module[0], module[1]
-    x = (linear.weight @ f - norm.running_mean) / (norm.running_var + norm.eps).sqrt()
-    return (x * norm.weight + norm.bias).clamp(min=0)
+pytestmark = pytest.mark.usefixtures("exact")
 
 
 def cofad_logits(case, f):

@@ -10,7 +10,7 @@ from project import ROOT, run
 import czsl
 from czsl.errors import CzslError
 from czsl.evaluation import candidates, score_file
-from czsl.evaluation.maxima import Maxima
+from czsl.evaluation.maxima import maxima
 from czsl.vocabulary import Vocabulary
 
 CASES = ROOT / "tests/fixtures/evaluator"
@@ -80,7 +80,7 @@ def test_first_max_is_max(seed, columns):
     scores = torch.from_numpy(np.random.default_rng(seed).normal(size=(6, 1 + columns)).round(1))
     scores = scores[:, seed % 2 :]  # whole rows, or a slice of columns
     scores[0], scores[1, -1] = -torch.inf, 9
-    assert [t.tolist() for t in Maxima().first(scores)] == [
+    assert [t.tolist() for t in maxima(scores)] == [
         scores.amax(1).tolist(),
         scores.numpy().argmax(1).tolist(),
     ]
@@ -148,7 +148,7 @@ def test_thresholds_stop_where_too_many_val_pairs_would_go(may_drop, highest):
     st.sampled_from([0, 9]),
     st.sampled_from([torch.float32, torch.float64, torch.bfloat16]),
 )
-def test_split_max_is_two_masked_maxima(seed, columns, decimals, lead, dtype):
+def test_columns_can_be_left_out_of_a_maximum(seed, columns, decimals, lead, dtype):
     generator = torch.Generator().manual_seed(seed)
     marked = torch.rand(columns, generator=generator) < 0.05
     marked[:2], marked[-1] = torch.tensor([True, False]), False
@@ -157,8 +157,8 @@ def test_split_max_is_two_masked_maxima(seed, columns, decimals, lead, dtype):
     scores[4, -1] = scores[4, 1] = 99
     scores = scores.to(dtype)
     before = scores.clone()
-    expected = [tuple(scores.masked_fill(mask, -torch.inf).max(1)) for mask in (~marked, marked)]
-    found = Maxima().split(scores, marked, marked.nonzero()[:, 0])
+    expected = scores.masked_fill(marked, -torch.inf).max(1)
+    found = maxima(scores, without=marked.nonzero()[:, 0])
     torch.testing.assert_close(
         [*found, scores], [*expected, before], rtol=0, atol=0, equal_nan=True
     )

@@ -5,7 +5,6 @@ import pytest
 import torch
 import toy
 from project import FEATURES, Project
-from test_training import network_of
 
 import czsl
 from czsl import runtime
@@ -18,18 +17,18 @@ from czsl.params import Compute
 def test_fusion_is_handed_each_part_at_its_own_width(toy_params, tmp_path):
     backbone = toy.write_clip(tmp_path / "clip", embed_dim=48)
     project = Project(tmp_path).set({**toy_params, "backbone": backbone}).stages(*FEATURES)
-    network, (inputs, _) = network_of(project, "fusion")
-    layers = network.images(inputs).layers
+    model, (inputs, _) = project.model("fusion")
+    layers = model.images(inputs).layers
     blocks = {f"{kind}_{i}": 32 for kind in ("mean_patch", "class_token") for i in (1, 2, 3, 4)}
     assert layers.widths == {"output": 48, **blocks}
-    for part in network.method.gaussian.rescale(layers).split([48] + 8 * [32], dim=1):
+    for part in model.method.gaussian.rescale(layers).split([48] + 8 * [32], dim=1):
         torch.testing.assert_close(part.square().mean(1), torch.ones(len(part)))
 
 
 def test_a_method_is_served_only_what_it_declares(project):
-    network, (inputs, _) = network_of(project, "cofad")
-    assert network.alignment.reads == ["output"]
-    assert network.images(inputs)[1:] == ({}, None)
+    model, (inputs, _) = project.model("cofad")
+    assert model.alignment.reads == ["output"]
+    assert model.images(inputs)[1:] == ({}, None)
 
 
 @pytest.fixture

@@ -19,12 +19,13 @@ TOWERS = ROOT / "tests/fixtures/format-1-towers"
 
 
 @pytest.mark.parametrize("name", sorted(folder.name for folder in FORMAT_1.glob("models/*")))
-def test_models_still_load_and_predict_the_same(name, tmp_path, monkeypatch):
+def test_models_still_load_and_predict_the_same(name, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     toy.write_towers(tmp_path / "towers")
     [found] = czsl.load(FORMAT_1 / "models" / name).predict(FORMAT_1 / "photo.png", top_k=3)
     expected = json.loads((FORMAT_1 / "predictions.json").read_text())[name]
     assert [list(p) for p in found] == [pytest.approx(p, abs=0.02) for p in expected]
+    assert "another version" not in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("kind", ["resnet", "swin", "siglip", "dinov3", "yolos"])

@@ -5,27 +5,16 @@ import itertools
 import numpy as np
 import pytest
 import torch
+from literal import CANDIDATES, LABELS, SCALE, SEEN, A, Case, cos, mlp, nll, parts, softmax
 from scipy.stats import multivariate_normal
 from sklearn.linear_model import LogisticRegression
-from test_equations import (
-    CANDIDATES,
-    LABELS,
-    SCALE,
-    SEEN,
-    A,
-    Case,
-    cos,
-    exact,  # noqa: F401
-    mlp,
-    nll,
-    parts,
-    softmax,
-)
 
 from czsl.errors import CzslError
 from czsl.layers.gaussian import AdditiveGaussian
 from czsl.methods import Images, Labels
 from czsl.parts import Parts
+
+pytestmark = pytest.mark.usefixtures("exact")
 
 
 def sample(count, pairs, width=5, noise=1.0):
@@ -98,7 +87,7 @@ def test_fusions_losses_and_scores():
 
 def test_an_expert_list_with_nothing_to_train_is_refused(project):
     with pytest.raises(CzslError, match="words or layers"):
-        project.set({"fusion.experts": ["gaussian"]}).stages("settings fusion")
+        project.set({"fusion.experts": ["gaussian"]}).fit("fusion")
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,10 @@ from czsl.errors import CzslError
 RED = Image.new("RGB", (4, 2), (200, 30, 30))
 
 
+def opened(path):
+    return images.decode(images.read_bytes(path), path)
+
+
 @pytest.mark.parametrize(
     ("name", "image", "colour"),
     [
@@ -25,7 +29,7 @@ RED = Image.new("RGB", (4, 2), (200, 30, 30))
 def test_any_mode_becomes_the_colour_that_a_person_sees(name, image, colour, tmp_path):
     image.save(tmp_path / name)
     [path] = images.walk(tmp_path)
-    assert images.open_image(path).getpixel((0, 0)) == pytest.approx(colour, abs=4)
+    assert opened(path).getpixel((0, 0)) == pytest.approx(colour, abs=4)
 
 
 @pytest.mark.parametrize("name", ["a.png", "a.tif", "a.jpg"])
@@ -36,7 +40,7 @@ def test_exif_rotation(orientation, name, tmp_path):
     Image.fromarray(np.arange(0, 240, 10, np.uint8).reshape(2, 4, 3)).save(
         tmp_path / name, exif=exif
     )
-    found = images.open_image(tmp_path / name)
+    found = opened(tmp_path / name)
     assert found.size == ((2, 4) if orientation > 4 else (4, 2))
     with Image.open(tmp_path / name) as stored:
         assert found.tobytes() == ImageOps.exif_transpose(stored).tobytes()
@@ -51,7 +55,7 @@ def test_damage_anywhere_in_a_file_names_the_file(name, tmp_path):
         path.write_bytes(whole[:place] + b"\x02" + whole[place + 1 :])
         try:
             with warnings.catch_warnings(action="ignore"):
-                images.open_image(path)
+                opened(path)
         except CzslError as error:
             failures.append(str(error))
     assert failures and all(name in failure for failure in failures)
@@ -72,4 +76,4 @@ def test_clutter_and_link_loops_are_passed_over(tmp_path):
 def test_limits(size, message, tmp_path):
     (tmp_path / "big.pgm").write_text("P5 {} {} 255 ".format(*size))  # refused before decoding
     with pytest.raises(CzslError, match=rf"big\.pgm: .*{message}"):
-        images.open_image(tmp_path / "big.pgm")
+        opened(tmp_path / "big.pgm")

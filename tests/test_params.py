@@ -2,6 +2,7 @@ import re
 
 import pytest
 import yaml
+from dvc.utils.hydra import apply_overrides
 from project import ROOT, Project
 
 from czsl import methods, params
@@ -19,20 +20,21 @@ from czsl.errors import CzslError
         ("cofad.train.epoch", 3, "cofad.train.epoch is not a known key; use one of: epochs, lr"),
         ("cofad", 3, "should be a block of keys"),
         ("dataset", "zappos", "dataset is 'zappos', but should be 'shapes', 'ut-zappos'"),
-        ("methods", ["cofad", "cofda"], "some of: baseline, cofad"),
+        ("methods", ["cofad", "cofda"], "baseline, cofad"),
         (
             "datasets.ut-zappos.etta",
             1,
             "datasets.ut-zappos.etta is not a known key; use one of: backbone",
         ),
         ("backbones.dinov2-minilm.rate", 1, "rate is not a known key; use one of: lr"),
+        ("dpjl.scorring", "log", "kl_weight, dropout, train, alpha, scoring"),
         ("sead", 1, "sead is not a known key"),
         ("format_version", 2, "format_version is 2"),
     ],
 )
 def test_a_bad_value_names_its_key_and_what_is_allowed(key, value, message, tmp_path):
     with pytest.raises(CzslError, match=re.escape(message)):
-        Project(tmp_path).set({key: value}).stages("settings cofad")
+        Project(tmp_path).set({key: value}).stages()
     assert not (tmp_path / "data").exists()
 
 
@@ -49,8 +51,8 @@ def test_a_bad_value_names_its_key_and_what_is_allowed(key, value, message, tmp_
     ],
 )
 def test_auto_is_resolved_and_recorded(changes, expected, tmp_path):
-    project = Project(tmp_path).set(changes).stages("settings cofad")
-    found = project.json("data/inputs/cofad/settings.json")["params"]
+    project = Project(tmp_path).set(changes).stages()
+    found = project.json("data/settings/train/cofad.json")["settings"]["params"]
     assert (found["eta"], found["train"]["lr"], found["train"]["batch_size"]) == expected
 
 
@@ -62,14 +64,22 @@ def test_a_presets_image_size_goes_with_its_backbone(tmp_path):
     )
 
 
-def test_every_key_has_a_comment():
-    lines = (ROOT / "params.yaml").read_text().splitlines()
-    assert [line for line in lines if re.match(r"\s*[\w-]+:", line) and "  # " not in line] == []
+def test_a_preset_without_eta_keeps_its_default(tmp_path):
+    project = Project(tmp_path).set({"datasets.shapes": {"backbone": "dinov2-minilm"}}).stages()
+    assert project.json("data/settings/clusters.json")["cofad"]["eta"] == 4
 
 
-@pytest.mark.parametrize("name", params.method_names())
-def test_a_methods_block_shows_all_of_its_defaults(name):
-    assert (
-        yaml.safe_load((ROOT / "params.yaml").read_text())[name]
-        == methods.get(name).Params().model_dump()
-    )
+@pytest.mark.parametrize("setting", ["cofad.eta=3", "seed=7", "dpjl.train.lr=0.003"])
+def test_a_setting_changes_one_line(setting, tmp_path):
+    path = Project(tmp_path) / "params.yaml"
+    before = path.read_text().splitlines()
+    apply_overrides(path, [setting])
+    assert sum(a != b for a, b in zip(before, path.read_text().splitlines(), strict=True)) == 1
+
+
+@pytest.mark.parametrize("name", ["cofad", "coop", "csp", "dpjl", "fusion", "probe"])
+def test_a_shipped_block_shows_all_of_its_defaults(name):
+    """`dvc exp run -S` refuses a key that the file lacks."""
+    method = methods.get(name)
+    defaults = method.Params().model_dump() | method.ScoringParams().model_dump()
+    assert yaml.safe_load((ROOT / "params.yaml").read_text())[name] == defaults

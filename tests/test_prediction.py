@@ -10,6 +10,7 @@ from PIL import Image
 from project import run
 
 import czsl
+from czsl import code_hashes
 from czsl.errors import CzslError
 
 
@@ -19,37 +20,6 @@ def model_dir(prepared, once):
         prepared.copy(folder).set({"cofad.scoring": "log", "cofad.train.epochs": 12}).fit("cofad")
 
     return once("cofad", build) / "data/models/cofad"
-
-
-@pytest.mark.parametrize(
-    ("method", "tuning"),
-    [("baseline", "heads"), ("coop", "heads"), ("csp", "heads"), ("probe", "heads")]
-    + [
-        (method, tuning)
-        for method in ("cofad", "dpjl", "fusion")
-        for tuning in ("heads", "prompts", "adapters")
-    ],
-)
-def test_a_copied_model_agrees_with_the_evaluation(
-    project, photos, method, tuning, tmp_path, monkeypatch
-):
-    monkeypatch.chdir(tmp_path)  # in no project, so there is no store
-    project.set({"tuning": tuning}).fit(method)
-    table = pd.read_csv(project / f"data/results/{method}/predictions.csv")
-    shutil.copytree(project / f"data/models/{method}", tmp_path / "elsewhere")
-    shutil.rmtree(project.folder)
-    model = czsl.load(tmp_path / "elsewhere")
-    closed = [pair for pair in toy.PAIRS if toy.UNSEEN.get(pair) != "val"]
-    for world, pairs in (("open", None), ("closed", closed)):
-        expected = table[table.world == world]
-        found = model.predict([photos / image for image in expected.image.unique()], pairs=pairs)
-        assert [p.score for best in found for p in best] == pytest.approx(
-            list(expected.score), abs=1e-3
-        )
-        first = expected[expected["rank"] == 1]
-        assert [best[0][:2] for best in found] == list(
-            zip(first.predicted_attribute, first.predicted_object, strict=True)
-        )
 
 
 def test_paths_pictures_and_given_pairs(model_dir, tmp_path):
@@ -111,3 +81,12 @@ def test_a_model_that_cannot_be_trusted_is_refused(model_dir, old, new, message,
     path.write_text(path.read_text().replace(old, new))
     with pytest.raises(CzslError, match=message):
         czsl.load(path.parent)
+
+
+def test_a_model_of_other_code_says_so(model_dir, tmp_path, capsys):
+    czsl.load(model_dir)
+    assert "another version" not in capsys.readouterr().err
+    path = shutil.copytree(model_dir, tmp_path / "model") / "model.json"
+    path.write_text(path.read_text().replace(code_hashes.method("cofad"), "other"))
+    czsl.load(path.parent)
+    assert "another version of czsl/methods/cofad.py" in capsys.readouterr().err

@@ -19,7 +19,7 @@ from czsl.vocabulary import Vocabulary
 
 AWKWARD = {"red": "<b>x</b>", "green": "=1+1", "ball": "50%_off", "bar": "$5 $6"}
 QUIET = [
-    "--disable-background-networking",
+    "--disable-background-modeling",
     "--disable-component-update",
     "--disable-sync",
     "--disable-quic",

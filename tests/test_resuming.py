@@ -11,7 +11,7 @@ import pytest
 import torch
 from filelock import FileLock
 from project import ROOT, Project, environment
-from test_training import same
+from samples import same
 
 from czsl.artifacts import read_arrays
 from czsl.backbones.text_features import Spelling
@@ -148,9 +148,9 @@ from czsl.training import loop
 from czsl.vocabulary import Vocabulary
 from stages import train
 
-def fit(network, *arguments, fit=loop.fit):
-    curve = fit(network, *arguments)
-    torch.save(network.state_dict(), f"rank{os.environ['RANK']}.pt")
+def fit(model, *arguments, fit=loop.fit):
+    curve = fit(model, *arguments)
+    torch.save(model.state_dict(), f"rank{os.environ['RANK']}.pt")
     return curve
 
 loop.fit = fit
@@ -162,7 +162,7 @@ train.main("cofad")
 def test_both_ranks_end_with_the_same_weights(project):
     # Batches of 9 in micro-batches of 4 give the ranks two and one micro-batches.
     project.set({"tuning": "adapters", "cofad.train.batch_size": 9, "cofad.train.micro_batch": 4})
-    (project.stages("settings cofad") / "ranks.py").write_text(REPORT_WEIGHTS)
+    (project.stages() / "ranks.py").write_text(REPORT_WEIGHTS)
     rendezvous = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
     project.run("torchrun", *rendezvous, "--nproc-per-node=2", "ranks.py", PYTHONPATH=str(ROOT))
     first, second = (torch.load(project / f"rank{rank}.pt") for rank in range(2))
@@ -173,7 +173,7 @@ def test_both_ranks_end_with_the_same_weights(project):
 def test_a_kill_ends_the_workers_too_and_they_resume(project):
     project.set({"tuning": "adapters", "compute.processes": 2, "cofad.train.epochs": 60})
     command = sys.executable, "-m", "stages.train", "cofad"
-    kill_once_saved(project.stages("settings cofad"), "scratch/train-cofad-*/state", *command)
+    kill_once_saved(project.stages(), "scratch/train-cofad-*/state", *command)
     [lock] = project.folder.glob("data/scratch/train-cofad-*.lock")
     with FileLock(lock):  # free once the first worker has gone
         assert not (project / "data/checkpoints").exists()

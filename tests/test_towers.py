@@ -4,7 +4,7 @@ import pytest
 import torch
 import toy
 import transformers
-from test_backbones import PHOTO, close
+from samples import PHOTO, close
 
 from czsl.backbones import loading, pixels
 from czsl.errors import CzslError

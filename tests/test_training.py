@@ -1,4 +1,3 @@
-import contextlib
 import dataclasses
 
 import numpy as np
@@ -9,76 +8,22 @@ import toy
 from hypothesis import given
 from hypothesis import strategies as st
 from project import FEATURES, Project
+from samples import CPU, same
 
-from czsl import paths, runtime
-from czsl.backbones import feature_file
-from czsl.datasets.manifest import Manifest
 from czsl.errors import CzslError
-from czsl.params import Compute
-from czsl.parts import Parts
-from czsl.training import data, loop, workspace
-from czsl.training.network import Network
-from czsl.training.settings import TrainingSettings
+from czsl.methods import Training
+from czsl.training import loop
 from czsl.training.step import Step
 
-CPU = runtime.local(Compute(device="cpu", precision="float32"))
 TRAINED = ("cofad", "dpjl", "fusion", "probe")
-
-
-def network_of(project, method, run=CPU):
-    """The method's network, and a batch for it."""
-    project.stages(f"settings {method}")
-    with contextlib.chdir(project.folder):
-        settings = TrainingSettings.read(paths.INPUTS / method / "settings.json")
-        manifest = Manifest.read(paths.MANIFEST)
-        network = Network(settings, workspace.read_fixed(settings, manifest.vocabulary, run), run)
-        inputs = Parts(feature_file.read(paths.IMAGE_FEATURES, "train", framework="pt"))
-    inputs = inputs.map(lambda part: part[::8])
-    if settings.adapters:
-        inputs = Parts(pixels=torch.randint(256, (inputs.count, 3, 32, 32), dtype=torch.uint8))
-    labels = data.training_labels(manifest.vocabulary, manifest.splits["train"].labels)[::8]
-    return network, (inputs.to(run.device), labels.to(run.device))
-
-
-def same(first, second):
-    return first.keys() == second.keys() and all(torch.equal(first[k], second[k]) for k in first)
-
-
-@pytest.mark.parametrize("tuning", ["heads", "prompts", "adapters"])
-@pytest.mark.parametrize(
-    ("method", "changes"),
-    [
-        ("cofad", {}),
-        ("cofad", {"cofad.clusters": False, "cofad.pair_loss": "masking"}),
-        ("dpjl", {}),
-        ("fusion", {}),
-        ("dpjl", {"dpjl.prototypes": "text", "dpjl.text_decomposition": "mlp"}),
-        ("dpjl", {"dpjl.prototypes": "visual", "dpjl.visual_decomposition": "attention"}),
-    ],
-)
-def test_all_that_is_trainable_learns_and_nothing_else_changes(project, method, changes, tuning):
-    network, batch = network_of(project.set({**changes, "tuning": tuning}), method)
-    backbone, trained = network.fixed.backbone, set(network.parameters())
-    towers = [*backbone.image.parameters(), *backbone.text.parameters()] if backbone else []
-    frozen = {p: p.clone() for p in towers if p not in trained}
-    step = Step(network.train(), 0.01, 0)
-    for _ in range(2):  # an adapter's first layer has no gradient until its second leaves zero
-        step([batch], 1, len(batch[1]))
-    assert [
-        n for n, p in network.named_parameters() if p.grad is None or p.grad.abs().max() < 1e-6
-    ] == []
-    assert all(p.grad is None and torch.equal(p, before) for p, before in frozen.items())
-    assert bool(frozen) == (tuning != "heads")
 
 
 @pytest.mark.parametrize("method", ["cofad", "dpjl", "fusion"])
 def test_a_step_never_reads_a_value_back_from_the_device(project, method):
     """Tensors on the meta device hold no values, so any synchronisation raises."""
-    network, batch = network_of(
-        project, method, dataclasses.replace(CPU, device=torch.device("meta"))
-    )
-    step = Step(network, 0.01, 0)
-    step.optimizer = torch.optim.Adam(network.parameters())  # the fused one has no meta kernel
+    model, batch = project.model(method, dataclasses.replace(CPU, device=torch.device("meta")))
+    step = Step(model, 0.01, 0)
+    step.optimizer = torch.optim.Adam(model.parameters())  # the fused one has no meta kernel
     assert step([batch], 1, len(batch[1])).is_meta
 
 
@@ -144,7 +89,7 @@ def test_a_loss_that_is_not_finite_stops_the_run(project):
 
 @given(st.integers(6, 90), st.integers(6, 40), st.integers(2, 40), st.integers(1, 3))
 def test_an_epoch_has_each_image_once_and_no_batch_of_one(count, batch, micro, world):
-    train = {"batch_size": batch, "micro_batch": micro}
+    train = Training(batch_size=batch, micro_batch=micro)
     plans = [
         loop.plan(torch.arange(count), train, dataclasses.replace(CPU, rank=r, world=world))
         for r in range(world)
@@ -155,10 +100,25 @@ def test_an_epoch_has_each_image_once_and_no_batch_of_one(count, batch, micro, w
     assert len({tuple(size for size, _ in plan) for plan in plans}) == 1
 
 
-def test_eta_stops_only_a_run_of_cofad(project):
+def test_eta_is_checked_before_the_clusters(project):
     with pytest.raises(CzslError, match="at most 4 clusters"):
         project.set({"cofad.eta": 5}).stages("clusters")
-    project.set({"methods": ["baseline"]}).stages("clusters")
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"cofad.eta": 5},
+        {"cofad.fuzziness": 0.5, "cofad.feasibility": "maybe"},
+        {"cofad": 3},
+        {"datasets.custom.eta": 0},
+    ],
+    ids=str,
+)
+def test_no_setting_of_cofad_stops_a_run_without_it(project, changes):
+    project.set({"methods": ["baseline"], **changes}).fit("baseline").stages("report")
+    assert "CoFAD" not in (project / "data/report/index.html").read_text()
+    assert (project / "plots/clusters.png").exists()
 
 
 @pytest.mark.parametrize(

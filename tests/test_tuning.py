@@ -4,8 +4,7 @@ import open_clip
 import pytest
 import torch
 import toy
-from test_backbones import CPU, close
-from test_training import network_of
+from samples import CPU, close
 
 from czsl import runtime
 from czsl.backbones import acceleration, adapters, loading, text_features
@@ -15,6 +14,7 @@ from czsl.backbones.text import Prompts, TextTower
 from czsl.errors import CzslError
 from czsl.params import Adapters, Compute
 from czsl.training.step import Step
+from czsl.tuning import MODES
 from czsl.vocabulary import Vocabulary
 
 WORDS = Vocabulary(["red", "green", "blue"], ["ball", "bar"], {})
@@ -63,7 +63,7 @@ def test_a_token_starts_as_the_mean_of_its_pieces_and_coop_keeps_them_all(tiny_c
     )
     tokens = SoftPrompts(tower, names, CPU, BRANCHES, 0).tokens
     close(tokens[1], (tower.pieces("blue") + tower.pieces("green"))[0] / 2)
-    coop = SoftPrompts(tower, names, CPU, ("pairs",), 0, learn_tokens=False)
+    coop = SoftPrompts(tower, names, CPU, ("pairs",), 0, MODES["prefix"])
     close(coop(PAIRS)["pairs"], text_features.pairs(tower, names, PAIRS, CPU))
 
 
@@ -134,18 +134,17 @@ def test_towers_that_cannot_take_adapters_are_refused_by_name(tiny_clip, tmp_pat
 
 
 def gradients(project, method, micro_batches=1, **compute):
-    network, (inputs, labels) = network_of(
-        project, method, runtime.local(Compute(device="cpu", **{"precision": "float32", **compute}))
-    )
-    for bottlenecks in network.adapters:
+    run = runtime.local(Compute(device="cpu", **{"precision": "float32", **compute}))
+    model, (inputs, labels) = project.model(method, run)
+    for bottlenecks in model.adapters:
         for bottleneck in bottlenecks:
             torch.nn.init.normal_(bottleneck.up.weight, std=0.1)
-    network.accelerate(1)
+    acceleration.accelerate(model.towers.image, run, 1)
     parts = [
         (inputs.rows(i), labels[i]) for i in torch.arange(len(labels)).tensor_split(micro_batches)
     ]
-    Step(network, 0.01, 0)(parts, micro_batches, len(labels))
-    return torch.cat([parameter.grad.flatten() for parameter in network.parameters()])
+    Step(model, 0.01, 0)(parts, micro_batches, len(labels))
+    return torch.cat([parameter.grad.flatten() for parameter in model.parameters()])
 
 
 NO_CHANCE = {
@@ -223,12 +222,12 @@ def test_a_yardstick_learns_one_thing_whatever_the_tuning(project, method, mode,
     project.set({"tuning": "adapters"}).fit(method)
     result = project.json(f"data/results/{method}/results.json")
     assert (result["settings"]["tuning"], list(project.weights(method))) == (mode, [learned])
-    start, _ = network_of(project, method)
+    start, _ = project.model(method)
     assert not torch.equal(start.state_dict()[learned], project.weights(method)[learned])
 
 
 def test_the_model_holds_only_what_was_trained_and_pairs_are_encoded_once(project, monkeypatch):
-    project.set({"tuning": "adapters", "adapters.blocks": 1}).stages("settings dpjl", "train dpjl")
+    project.set({"tuning": "adapters", "adapters.blocks": 1}).stages("train dpjl")
     names = [name for name in project.weights("dpjl") if not name.startswith("method.")]
     assert len(names) == 1 + 3 + 8  # tokens, three prefixes, and two bottlenecks' two layers
     counts, encode = [], SharedPrefixTower.encode_prompts

@@ -1,5 +1,6 @@
-"""dvc.yaml against the code."""
+"""The code hashes, and dvc.yaml against them."""
 
+import shutil
 from pathlib import Path
 
 import grimp
@@ -7,35 +8,96 @@ import pytest
 import yaml
 from project import ROOT, run
 
-from czsl.params import method_names
+from czsl import code_hashes
+from czsl.errors import CzslError
 
 STAGES = {
     name: s.get("do", s)
     for name, s in yaml.safe_load((ROOT / "dvc.yaml").read_text())["stages"].items()
 }
+LATER = [name for name in STAGES if name != "settings"]
+METHODS = ["cofad", "dpjl"]
 
 
 @pytest.fixture(scope="module")
 def graph():
-    return grimp.build_graph("czsl", "stages", exclude_type_checking_imports=True, cache_dir=None)
+    return grimp.build_graph("czsl", "stages", cache_dir=None)
 
 
-@pytest.mark.parametrize("stage", STAGES)
-def test_deps_are_the_stages_imports(stage, graph):
-    for method in method_names() if "${item}" in STAGES[stage]["cmd"] else [None]:
-        modules = {f"stages.{stage}", *([f"czsl.methods.{method}"] if method else [])}
-        if stage != "settings":  # which checks a method's params and runs none of its layers
-            modules |= set().union(*map(graph.find_upstream_modules, modules))
-        modules |= graph.find_upstream_modules(f"stages.{stage}")
-        if "czsl.backbones.loading" in modules:  # which imports a family by its name
-            families = graph.find_children("czsl.backbones.families")
-            modules |= families.union(*map(graph.find_upstream_modules, families))
-        modules |= {"czsl", *(m.rpartition(".")[0] for m in modules if m.count(".") >= 2)}
-        places = [Path(*module.split(".")) for module in modules]
-        files = {p / "__init__.py" if (ROOT / p).is_dir() else p.with_suffix(".py") for p in places}
-        deps = [Path(dep.replace("${item}", str(method))) for dep in STAGES[stage]["deps"]]
-        assert [file for file in files if not any(file.is_relative_to(dep) for dep in deps)] == []
-        assert [dep for dep in deps if dep.suffix == ".py" and dep not in files] == []
+@pytest.mark.parametrize("stage", LATER)
+def test_a_stage_depends_on_the_hash_of_all_that_it_imports_and_names_no_source(stage, graph):
+    deps = STAGES[stage]["deps"]
+    assert deps[0] in (f"data/settings/{stage}.json", f"data/settings/{stage}/${{item}}.json")
+    assert not [dep for dep in deps if dep.startswith(("czsl", "stages", "data/timings"))]
+    modules = {f"stages.{stage}"} | graph.find_upstream_modules(f"stages.{stage}")
+    files = code_hashes.closure([f"stages.{stage}"], ("czsl", "stages"), ROOT)
+    found = {".".join(file.relative_to(ROOT).with_suffix("").parts) for file in files}
+    assert modules <= {name.removesuffix(".__init__") for name in found}
+    assert {name for name in found if not name.endswith("__init__")} <= modules
+
+
+@pytest.fixture
+def changed(tmp_path):
+    """Edit a copy of the source, and return the stages whose hash that changes."""
+    for folder in ("czsl", "stages"):
+        shutil.copytree(ROOT / folder, tmp_path / folder)
+
+    def edit(file, change):
+        before, path = code_hashes.stages(METHODS, tmp_path), tmp_path / file
+        path.write_text(change(path.read_text() if path.exists() else ""), newline="")
+        after = code_hashes.stages(METHODS, tmp_path)
+        return {stage for stage in before if before[stage] != after[stage]}
+
+    return edit
+
+
+def of(*methods):
+    return {f"{stage}/{method}" for stage in ("train", "evaluate") for method in methods}
+
+
+@pytest.mark.parametrize(
+    ("file", "expected"),
+    [
+        ("czsl/methods/dpjl.py", of("dpjl")),
+        ("czsl/layers/composition.py", of("dpjl")),
+        ("czsl/layers/decomposition.py", of("cofad", "dpjl")),
+        ("czsl/training/loop.py", {"train/cofad", "train/dpjl"}),
+        ("czsl/report/page.html.j2", {"report"}),
+        ("czsl/prediction/predictor.py", set()),
+        ("czsl/methods/new.py", set()),
+        ("czsl/methods/dpjl.py.orig", set()),
+        ("czsl/methods/dpjl.py~", set()),
+        ("czsl/.DS_Store", set()),
+    ],
+)
+def test_an_edit_changes_the_hashes_of_the_stages_that_import_it(changed, file, expected):
+    assert changed(file, lambda text: f"{text}\nEDITED = 1\n") == expected
+
+
+def test_only_the_meaning_of_shared_code_counts(changed):
+    for old, new in [
+        ("The gist of", "The essence of"),
+        ("import sys\n", "import sys  # why\n\n\n"),
+        ('"note: {message}"', "'note: {message}'"),
+        ("\n", "\r\n"),
+    ]:
+        assert old in (ROOT / "czsl/errors.py").read_text()
+        assert changed("czsl/errors.py", lambda text, o=old, n=new: text.replace(o, n)) == set()
+    everything = set(code_hashes.stages(METHODS))
+    assert changed("czsl/errors.py", lambda text: text.replace("note:", "Note:")) == everything
+
+
+def test_each_family_of_backbones_counts(changed):
+    for family in Path(ROOT, "czsl/backbones/families").glob("*.py"):
+        found = changed(family.relative_to(ROOT), lambda text: f"{text}\nEDITED = 1\n")
+        assert {"image_features", "text_features"} <= found
+
+
+def test_relative_and_late_imports_are_followed(changed):
+    changed("czsl/methods/dpjl.py", lambda text: f"{text}\ndef late():\n    from . import _own\n")
+    assert changed("czsl/methods/_own.py", lambda _: "X = 1") == of("dpjl")
+    with pytest.raises(CzslError, match=r"_own\.py, line 2, is not valid Python"):
+        changed("czsl/methods/_own.py", lambda _: "X = 1\ndef")
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 """From a backbone's name to its two frozen towers."""
 
 import hashlib
-import importlib
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
@@ -9,24 +9,20 @@ from types import ModuleType
 import torch
 
 from czsl.artifacts import fingerprint
+from czsl.backbones import acceleration
 from czsl.backbones.families import Towers
 from czsl.backbones.image import ImageTower
 from czsl.backbones.load_errors import explain
 from czsl.backbones.record import VERSION, Record
 from czsl.backbones.text import TextTower
 from czsl.errors import CzslError
+from czsl.runtime import Runtime
 
 ALIASES = {
     "siglip-b-16": "transformers:google/siglip-base-patch16-224",
     "clip-vit-l-14": "ViT-L-14-quickgelu/openai",
     "clip-vit-b-32": "ViT-B-32-quickgelu/openai",
     "dinov2-minilm": "towers:facebook/dinov2-small+sentence-transformers/all-MiniLM-L6-v2",
-}
-FAMILIES = {
-    "transformers": "dual_encoders",
-    "hf-hub": "openclip",
-    "local-dir": "openclip",
-    "towers": "towers",
 }
 CHOICES = (
     f"You can set `backbone` to {', '.join(ALIASES)}, transformers:NAME, open_clip's NAME/TAG, "
@@ -58,18 +54,31 @@ def load(name: str, image_size: int | None = None, version: int = VERSION) -> Ba
     return freeze(name, towers, version)
 
 
-def _family(name: str) -> ModuleType:
-    def imported(family: str) -> ModuleType:  # each library takes seconds, so only the one in use
-        return importlib.import_module(f"czsl.backbones.families.{family}")
+def restore(record: Record, runtime: Runtime, remedy: str) -> Backbone:
+    """The backbone of the record, on the device. `remedy` is said if its weights have changed."""
+    backbone = load(record.name, record.image_size, record.version)
+    record.expect(backbone.record.weights, remedy)
+    acceleration.place(backbone.image, runtime)
+    acceleration.place(backbone.text, runtime)
+    return backbone
 
-    prefix, colon, _ = name.partition(":")
-    if colon and prefix in FAMILIES:
-        return imported(FAMILIES[prefix])
-    organisation, _, repository = name.partition("/")
-    if imported("openclip").is_architecture(organisation):
-        return imported("openclip")
-    if organisation and repository and "/" not in repository and not colon:
-        return imported("dual_encoders")
+
+def _family(name: str) -> ModuleType:
+    """Each library takes seconds to import, so only the one in use is."""
+    if name.startswith("towers:"):
+        from czsl.backbones.families import towers
+
+        return towers
+    if not name.startswith("transformers:"):
+        from czsl.backbones.families import openclip
+
+        organisation = name.partition("/")[0]
+        if name.startswith(("hf-hub:", "local-dir:")) or openclip.is_architecture(organisation):
+            return openclip
+    if re.fullmatch("transformers:.*|[^/:]+/[^/:]+", name):
+        from czsl.backbones.families import dual_encoders
+
+        return dual_encoders
     if Path(name).is_dir():
         raise CzslError("a folder needs transformers: or local-dir: before its path")
     raise CzslError("it is neither a known name nor in one of the known forms")

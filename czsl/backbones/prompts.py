@@ -10,6 +10,7 @@ from torch.utils.checkpoint import checkpoint
 from czsl.backbones.text import Prompts, TextTower
 from czsl.backbones.text_features import Spelling, in_chunks
 from czsl.runtime import Runtime
+from czsl.tuning import MODES, Tuning
 from czsl.vocabulary import Vocabulary
 
 CHECKPOINTED_TOKENS = 4096  # whose activations are held at once
@@ -29,8 +30,7 @@ class SoftPrompts(nn.Module):
         runtime: Runtime,
         branches: tuple[str, ...],
         dropout: float,
-        learn_prefix: bool = True,
-        learn_tokens: bool = True,
+        tuned: Tuning = MODES["prompts"],
     ) -> None:
         super().__init__()
         self.runtime, self.branches, self.sizes = runtime, branches, list(vocabulary.shape)
@@ -39,11 +39,11 @@ class SoftPrompts(nn.Module):
         self.run_tower: Callable[[Prompts], Tensor] = tower.encode_prompts
         self.positions: Callable[[Prompts], int] = tower.positions
         self.prefixes = nn.ParameterDict(
-            {branch: self.spelling.prefix.clone() for branch in branches if learn_prefix}
+            {branch: self.spelling.prefix.clone() for branch in branches if tuned.prefix}
         )
         names = self.spelling.attributes + self.spelling.objects
         tokens = torch.stack([pieces.mean(0) for pieces in names])  # [A+O, w]
-        self.tokens = nn.Parameter(tokens) if learn_tokens else None
+        self.tokens = nn.Parameter(tokens) if tuned.tokens else None
         self.dropout = nn.Dropout(dropout)
 
     def forward(self, pairs: Tensor) -> dict[str, Tensor]:

@@ -21,13 +21,11 @@ from czsl.vocabulary import PREFIX, Vocabulary, prompt, words
 
 def in_chunks(encode: Callable[[slice], Tensor], count: int, runtime: Runtime) -> Tensor:
     """Unit-length [count, d] from `encode`, which is given one slice at a time."""
-    size = 8192 if torch.is_grad_enabled() else 64 * runtime.batch_size
+    training = torch.is_grad_enabled()  # then the loop has its own advice on memory
+    size = 8192 if training else 64 * runtime.batch_size
 
     def unit(start: int) -> Tensor:
-        # In training, the loop has its own advice.
-        advice = (
-            nullcontext() if torch.is_grad_enabled() else memory_advice("Lower compute.batch_size.")
-        )
+        advice = nullcontext() if training else memory_advice("Lower compute.batch_size.")
         with runtime.autocast(), advice:
             features = encode(slice(start, start + size))
         return F.normalize(features.float(), dim=1)
@@ -69,13 +67,9 @@ class Spelling:
         for m, n in itertools.product(first.unique().tolist(), second.unique().tolist()):
             if len(rows := ((first == m) & (second == n)).nonzero()[:, 0]):
                 attributes, attribute_of = pairs[rows, 0].unique(return_inverse=True)
-                middles, endings = (
-                    self._padded[0][attributes, :m],
-                    self._padded[1][pairs[rows, 1], :n],
-                )
-                features.append(
-                    encode(Prompts(prefix, middles, attribute_of.to(prefix.device), endings))
-                )
+                middles, middle_of = self._padded[0][attributes, :m], attribute_of.to(prefix.device)
+                endings = self._padded[1][pairs[rows, 1], :n]
+                features.append(encode(Prompts(prefix, middles, middle_of, endings)))
                 order.append(rows)
         return torch.cat(features).index_select(0, torch.cat(order).argsort().to(prefix.device))
 

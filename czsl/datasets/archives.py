@@ -12,20 +12,16 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import IO
 
+import requests
 from filelock import FileLock
-from huggingface_hub import constants
-from huggingface_hub.file_download import http_get
 from tqdm import tqdm
 
 from czsl import paths
 from czsl.errors import CzslError, bullets, first_line, warn
 from czsl.images import is_clutter
 
-ATTEMPTS = 3  # at an address whose server answers that it is busy or broken
+ATTEMPTS = 3  # in a row that bring nothing new, at one address
 DAMAGE = (zipfile.BadZipFile, tarfile.TarError, gzip.BadGzipFile, EOFError, zlib.error)
-
-# A chunk that is cut off is lost, and the default of 10 MiB would get nowhere on a poor link.
-constants.DOWNLOAD_CHUNK_SIZE = 2**16
 
 
 @dataclass(frozen=True)
@@ -76,24 +72,39 @@ def _download_any(archive: Archive, urls: list[str], path: Path, key: str) -> No
 
 def _download(url: str, partial: Path, archive: Archive) -> str | None:
     """Continue a download. Returns what went wrong, if anything did."""
-    for attempt in range(1, ATTEMPTS + 1):
-        if partial.exists() and not _fault(partial, archive):
-            break
+    partial.touch()
+    failures, most = 0, partial.stat().st_size
+    while _fault(partial, archive):
         try:
-            with partial.open("ab", buffering=0) as file:
-                http_get(url, file, resume_size=file.tell(), displayed_filename=archive.file)
+            _fetch_rest(url, partial)
             break
-        except Exception as error:  # the client's exception types change between releases
-            status = getattr(getattr(error, "response", None), "status_code", 0)
+        except requests.RequestException as error:
+            status, size = getattr(error.response, "status_code", 0), partial.stat().st_size
+            failures, most = 0 if size > most else failures + 1, max(most, size)
             if status == 416:  # what is on disk is no start of the server's file
-                partial.unlink()
-            if attempt == ATTEMPTS or not (status == 416 or status >= 500):
+                partial.write_bytes(b"")
+            if failures == ATTEMPTS or (0 < status < 500 and status != 416):
                 return f"HTTP {status}" if status else first_line(error)
-            time.sleep(attempt)
+            time.sleep(failures)
     if fault := _fault(partial, archive):
         partial.unlink()
         return f"what arrived is {fault}"
     return None
+
+
+def _fetch_rest(url: str, partial: Path) -> None:
+    start = partial.stat().st_size
+    headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={start}-"} if start else {})
+    with requests.get(url, headers=headers, stream=True, timeout=30) as response:
+        response.raise_for_status()
+        resumed = response.status_code == 206  # a server may ignore the range
+        size = int(response.headers.get("Content-Length", 0))
+        with (
+            partial.open("ab" if resumed else "wb") as file,
+            tqdm.wrapattr(file, "write", size, desc=url.rpartition("/")[2]) as counted,
+        ):
+            for chunk in response.iter_content(2**16):
+                counted.write(chunk)
 
 
 def _fault(path: Path, archive: Archive) -> str | None:

@@ -69,9 +69,8 @@ def fetch(name: str, downloads: Downloads) -> Location:
             shutil.rmtree(partial, ignore_errors=True)
             urls = {str(key): urls for key, urls in downloads.urls.items()}
             for key, archive in source.archives.items():
-                path = archives.fetch(
-                    archive, urls.get(key, []), f"datasets.{name}.source.urls.{key}"
-                )
+                param = f"datasets.{name}.source.urls.{key}"
+                path = archives.fetch(archive, urls.get(key, []), param)
                 archives.unpack(path, archive, partial)
             if not (partial / field.METADATA).is_file():
                 raise CzslError(

@@ -69,15 +69,8 @@ def read(table: Path) -> Listing:
 def _delimited(table: Path) -> Iterator[Lines]:
     """The file read with each delimiter. Only the right one yields a header."""
     text, encoding = ftfy.guess_bytes(table.read_bytes())
-    if "\0" in text:
-        raise CzslError(
-            f"{table} is binary, or UTF-16 with no byte-order mark. Save it as CSV UTF-8."
-        )
     if not encoding.startswith("utf"):
-        read_as = encoding.removeprefix("sloppy-")
-        warn(
-            f"{table} is not Unicode and was read as {read_as}. Save it as UTF-8 if that is wrong."
-        )
+        warn(f"{table} is not Unicode. If its names come out wrong, save it as CSV UTF-8.")
 
     def lines(delimiter: str) -> Lines:
         file = io.StringIO(text.lstrip("\ufeff"), newline="")
@@ -135,7 +128,11 @@ def _rows(table: Path, header: list[str], lines: Lines) -> list[Row]:
             continue
         padded = cells + [""] * (len(header) - len(cells))
         row = Row(*(padded[places[0]] if places else "" for places in columns.values()))
-        if any(cells[len(header) :]):
+        if "\0" in "".join(cells):
+            problems.append(
+                f"line {number}: zero bytes; damage, or UTF-16 with no byte-order mark?"
+            )
+        elif any(cells[len(header) :]):
             problems.append(
                 f"line {number}: more cells than the header; quote any cell with a separator"
             )

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from czsl.evaluation.maxima import Maxima
+from czsl.evaluation.maxima import maxima
 from czsl.evaluation.metrics import Result, Summary, measure
 from czsl.vocabulary import Vocabulary
 
@@ -34,9 +34,8 @@ class Candidates:
     def summarise(self, batches: Iterable[Tensor]) -> list[Summary]:
         """One summary a level, from batches of scores [B, P]. Pairs are indices among all A×O."""
         spans = list(itertools.pairwise([0, *self.starts, len(self.pairs)]))
-        search = Maxima()
-        maxima = [_maxima(scores, spans, search) for scores in batches]
-        score, column = (torch.cat(part, 1).cpu().numpy() for part in zip(*maxima, strict=True))
+        best = [_by_span(scores, spans) for scores in batches]
+        score, column = (torch.cat(part, 1).cpu().numpy() for part in zip(*best, strict=True))
         pair = self.vocabulary.index(self.pairs)[column]
         for tier in range(len(spans) - 2, 0, -1):  # each tier takes in the best of those above
             tied = (score[tier + 1] == score[tier]) & (pair[tier + 1] < pair[tier])
@@ -44,7 +43,7 @@ class Candidates:
                 (score[tier + 1] > score[tier]) | tied, pair[tier + 1], pair[tier]
             )
             score[tier] = np.maximum(score[tier], score[tier + 1])
-        return [Summary(score[0], pair[0], *best) for best in zip(score[1:], pair[1:], strict=True)]
+        return [Summary(score[0], pair[0], *own) for own in zip(score[1:], pair[1:], strict=True)]
 
     def measure(self, summaries: list[Summary], labels: np.ndarray) -> list[Result]:
         """For `labels` [N, 2]."""
@@ -68,13 +67,13 @@ class Candidates:
         return ordered[:, :k], torch.cat(columns, 1).gather(1, order[:, :k])
 
 
-def _maxima(scores: Tensor, spans: list[tuple[int, int]], search: Maxima) -> tuple[Tensor, Tensor]:
+def _by_span(scores: Tensor, spans: list[tuple[int, int]]) -> tuple[Tensor, Tensor]:
     """[spans, B] each: the best score in each span of columns, and its column."""
     values = scores.new_full((len(spans), len(scores)), -torch.inf)
     columns = torch.zeros_like(values, dtype=torch.long)
     for index, (start, stop) in enumerate(spans):
         if stop > start:
-            values[index], place = search.first(scores[:, start:stop])
+            values[index], place = maxima(scores[:, start:stop])
             columns[index] = start + place
     return values, columns
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from czsl.errors import CzslError
-from czsl.evaluation.maxima import Maxima
+from czsl.evaluation.maxima import maxima
 from czsl.evaluation.metrics import Summary, measure
 
 
@@ -32,7 +32,7 @@ class Evaluator:
         self._seen = seen.astype(bool)
         if self._seen.all() or not self._seen.any():
             raise CzslError("seen should mark some of the pairs as seen and some as unseen.")
-        self._seen_columns, self._maxima = torch.from_numpy(np.flatnonzero(self._seen)), Maxima()
+        self._seen_columns = torch.from_numpy(np.flatnonzero(self._seen))
         self._batches: list[list[np.ndarray]] = []
 
     def update(self, scores: Any, labels: Any) -> None:
@@ -49,11 +49,12 @@ class Evaluator:
         if labels.dtype.kind not in "iu" or labels.min() < 0 or labels.max() >= count:
             raise CzslError(f"labels should be integer indices into pairs, from 0 to {count - 1}.")
 
-        seen, unseen = self._maxima.split(scores, torch.from_numpy(self._seen), self._seen_columns)
-        (seen_score, seen_pair), (unseen_score, unseen_pair) = seen, unseen
+        columns = self._seen_columns.to(scores.device)
+        seen_score, place = maxima(scores.index_select(1, columns))
+        unseen_score, unseen_pair = maxima(scores, without=columns)
         if seen_score.isnan().any() or unseen_score.isnan().any():
             raise CzslError("A score is NaN. Use -inf to rule a candidate out.")
-        best = (seen_score.double(), seen_pair, unseen_score.double(), unseen_pair)
+        best = (seen_score.double(), columns[place], unseen_score.double(), unseen_pair)
         self._batches.append([*map(_numpy, best), labels.astype(np.int64)])
 
     def compute(self) -> dict[str, float]:
@@ -72,8 +73,6 @@ class Evaluator:
             dtype = scores.dtype.newbyteorder("=") if scores.itemsize <= 8 else np.float64
             # Flat first: one row of a reversed array is contiguous, but keeps a negative stride.
             native = scores.astype(dtype, copy=False).ravel().reshape(scores.shape)
-            with warnings.catch_warnings(
-                action="ignore"
-            ):  # of read-only arrays; nothing is written
+            with warnings.catch_warnings(action="ignore"):  # of read-only arrays, never written
                 scores = torch.from_numpy(native)
         return scores.detach() if scores.is_floating_point() else scores.double()

@@ -43,22 +43,16 @@ def write_predictions(
     images: list[str],
     labels: np.ndarray,
     fingerprint: str,
-) -> None:
-    """The test images' top-k predictions, and the accuracy on each pair."""
+) -> dict[str, Any]:
+    """The test images' top-k predictions, which it returns too, and the accuracy on each pair."""
     truth = vocabulary.index(labels)
     ranks = {name: world.top_pairs.tolist() for name, world in worlds.items()}
-    write_json(
-        folder / "predictions.json",
-        {"dataset_fingerprint": fingerprint, "images": images, "labels": truth.tolist(), **ranks},
-        None,
-    )
+    content = {"dataset_fingerprint": fingerprint, "images": images, "labels": truth.tolist()}
+    write_json(folder / "predictions.json", content | ranks, None)
 
-    def named(index: np.ndarray, prefix: str = "") -> dict[str, np.ndarray]:
-        a, o = vocabulary.pairs_at(index).T
-        return {
-            f"{prefix}attribute": np.array(vocabulary.attributes, dtype=object)[a],
-            f"{prefix}object": np.array(vocabulary.objects, dtype=object)[o],
-        }
+    def named(index: np.ndarray, prefix: str = "") -> dict[str, tuple[str, ...]]:
+        a, o = zip(*map(vocabulary.names, vocabulary.pairs_at(index)), strict=True)
+        return {f"{prefix}attribute": a, f"{prefix}object": o}
 
     facts = {**named(truth), "seen": vocabulary.grid("train").ravel()[truth]}
     table = pd.concat(
@@ -81,3 +75,4 @@ def write_predictions(
     groups = pd.DataFrame(facts | right).groupby(list(facts))
     pairs = pd.concat([groups.size().rename("images"), groups.mean().round(2)], axis=1)
     write_text(folder / "pairs.csv", BOM + to_csv(pairs.reset_index()))
+    return content | ranks

@@ -9,7 +9,7 @@ from scipy.spatial.distance import cdist
 from sklearn.cluster import KMeans
 from sklearn.exceptions import ConvergenceWarning
 
-from czsl.params import check_eta
+from czsl.graph.clustering import check_eta
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import importlib
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar, Literal, NamedTuple
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
 import torch.nn.functional as F
 from pydantic import Field
@@ -11,13 +11,12 @@ from torch import Tensor, nn
 
 from czsl.errors import OWN_COPY, CzslError
 from czsl.layers.similarity import cosine_to_unit
-from czsl.params import method_names
+from czsl.params import Preset, Tuned, method_names
 from czsl.parts import Parts
 from czsl.schema import Auto, Block, Count, Positive, Weight
+from czsl.tuning import Mode
 from czsl.vocabulary import Vocabulary
 
-# frozen: nothing. prefix and tokens: one half of `prompts`, for the pair branch.
-Mode = Literal["frozen", "heads", "prefix", "tokens", "prompts", "adapters"]
 Feature = Literal["embedding", "layers", "patches"]
 Batch = Annotated[Count, Field(ge=2)]  # BatchNorm needs two images
 
@@ -49,7 +48,7 @@ class Task:
     logit_scale: float
     words: Tensor  # [A+O, d]: frozen text features of the bare names, attributes first
     layers: dict[str, int]  # the width of each part of `Images.layers`
-    inputs: dict[str, Tensor]  # the arrays in data/inputs/<method>/
+    inputs: dict[str, Tensor]  # arrays that a stage made for this method, such as clusters
 
     @property
     def dim(self) -> int:
@@ -68,16 +67,34 @@ class Training(Block):
     batch_size: Auto | Batch = "auto"
     micro_batch: Auto | Batch = "auto"
 
+    def filled(self, *presets: Tuned | Preset) -> Self:
+        """With each `auto` replaced by the value of the first preset that has one."""
+        lr, batch = (
+            next(value for own in (self, *presets) if (value := getattr(own, key)) != "auto")
+            for key in ("lr", "batch_size")
+        )
+        micro = batch if self.micro_batch == "auto" else self.micro_batch
+        return self.model_copy(update={"lr": lr, "batch_size": batch, "micro_batch": micro})
+
 
 class MethodParams(Block):
-    """A method's block of params.yaml. One that is trained has `train: Training`."""
+    """The keys of a method's block that training reads. Gradient steps need `train: Training`."""
 
-    # The keys that only evaluation reads, with the values under which the epoch is chosen.
-    selection: ClassVar[dict[str, Any]] = {}
+    # Keys whose `auto` is the data set's value of that name, with the value where it has none.
+    presets: ClassVar[dict[str, Any]] = {}
+
+
+class Scoring(Block):
+    """The keys of a method's block that only scoring reads. Changing one reruns no training."""
+
+    def logarithmic(self) -> Self:
+        """The nearest rule whose scores are logarithms, so that a log prior can be added."""
+        return self
 
 
 class Method(nn.Module):
     Params: ClassVar[type[MethodParams]] = MethodParams
+    ScoringParams: ClassVar[type[Scoring]] = Scoring
     mode: ClassVar[Mode | None] = None  # for a method that is defined by what it tunes
     branches: tuple[str, ...] = ()  # the text prototypes that it is handed
     features: ClassVar[tuple[Feature, ...]] = ("embedding",)  # what it reads of `Images`
@@ -85,15 +102,11 @@ class Method(nn.Module):
     def __init__(self, params: Any, task: Task) -> None:
         super().__init__()
         self.params, self.scale = params, task.logit_scale
+        self.scoring: Any = self.ScoringParams().logarithmic()  # the rule that chooses the epoch
 
     @classmethod
     def check(cls, params: Any, vocabulary: Vocabulary, dim: int) -> None:
         """Refuse params that cannot work on this data and width d, before any image is encoded."""
-
-    def use_log_scores(self) -> None:
-        """Switch to the rule that chose the epoch, to whose scores a log prior can be added."""
-        if rule := self.Params.selection.get("scoring"):
-            self.params = self.params.model_copy(update={"scoring": rule})
 
     def prepare(self, images: Images, labels: Labels) -> None:
         """Fit what has a closed form, on all frozen training features, before any step."""
@@ -112,7 +125,13 @@ def get(name: str) -> type[Method]:
         raise CzslError(
             f"There is no method {name!r}. The methods are {', '.join(method_names())}. {OWN_COPY}"
         )
-    return importlib.import_module(f"{__name__}.{name}").METHOD
+    method = getattr(importlib.import_module(f"{__name__}.{name}"), "METHOD", None)
+    if not (isinstance(method, type) and issubclass(method, Method)):
+        raise CzslError(
+            f"czsl/methods/{name}.py should end with `METHOD = ` and its subclass of Method. "
+            "If the file holds no method, start its name with an underscore."
+        )
+    return method
 
 
 class PairPrompts(Method):

@@ -3,7 +3,7 @@
 The graph and its clusters (Eqs. 3-11) are in czsl/graph, and arrive here as inputs.
 """
 
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 import torch
@@ -11,10 +11,10 @@ import torch.nn.functional as F
 from pydantic import StrictBool
 from torch import Tensor, nn
 
+from czsl.graph.clustering import Clustering, check_eta
 from czsl.layers.decomposition import Disentangler
 from czsl.layers.similarity import pair_product, pair_sum
-from czsl.methods import Images, Labels, Method, MethodParams, Scorer, Task, Text, Training
-from czsl.params import Clustering, check_eta
+from czsl.methods import Images, Labels, Method, MethodParams, Scorer, Scoring, Task, Text, Training
 from czsl.schema import Dropout, Weight
 from czsl.vocabulary import Vocabulary
 
@@ -26,20 +26,26 @@ class CoFADParams(MethodParams, Clustering):
     object_weight: Weight = 1.0
     pair_weight: Weight = 1.0
     dropout: Dropout = 0.5
-    scoring: Literal["paper", "log"] = "paper"
     train: Training = Training()
 
-    selection: ClassVar[dict[str, Any]] = {"scoring": "log"}
+    presets: ClassVar[dict[str, Any]] = {"eta": 4}
+
+
+class CoFADScoring(Scoring):
+    scoring: Literal["paper", "log"] = "paper"
+
+    def logarithmic(self) -> Self:
+        return self.model_copy(update={"scoring": "log"})
 
 
 class CoFAD(Method):
-    Params = CoFADParams
+    Params, ScoringParams = CoFADParams, CoFADScoring
     branches = ("attributes", "objects")
 
     @classmethod
     def check(cls, params: CoFADParams, vocabulary: Vocabulary, dim: int) -> None:
-        assert params.eta != "auto"
-        check_eta(params.eta, vocabulary.shape)
+        if params.eta != "auto":
+            check_eta(params.eta, vocabulary.shape)
 
     def __init__(self, params: CoFADParams, task: Task) -> None:
         super().__init__(params, task)
@@ -94,7 +100,7 @@ class CoFAD(Method):
 
         def score(images: Images) -> Tensor:
             a, o = self.logits(images, attributes, objects)
-            if self.params.scoring == "log":
+            if self.scoring.scoring == "log":
                 return pair_sum(a.log_softmax(1), o.log_softmax(1), pairs)
             composed = pair_sum(a, o, pairs).softmax(1)
             return composed + pair_product(a.softmax(1), o.softmax(1), pairs)  # Eq. 17

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, ClassVar, Literal, NamedTuple, Self
+from typing import Literal, NamedTuple, Self
 
 import torch
 import torch.nn.functional as F
@@ -13,7 +13,7 @@ from czsl.errors import CzslError
 from czsl.layers.composition import Composition
 from czsl.layers.decomposition import CrossAttention, Disentangler
 from czsl.layers.similarity import cosine_to_unit, pair_sum
-from czsl.methods import Images, Labels, Method, MethodParams, Scorer, Task, Text, Training
+from czsl.methods import Images, Labels, Method, MethodParams, Scorer, Scoring, Task, Text, Training
 from czsl.schema import Count, Dropout, Share, Weight
 from czsl.vocabulary import Vocabulary
 
@@ -27,11 +27,15 @@ class DPJLParams(MethodParams):
     attention_heads: Count = 16
     kl_weight: Weight = 1.0
     dropout: Dropout = 0.5
-    alpha: Share | Literal["unweighted"] = 0.5
-    scoring: Literal["paper", "released", "log"] = "paper"
     train: Training = Training()
 
-    selection: ClassVar[dict[str, Any]] = {"alpha": 0.5, "scoring": "log"}
+
+class DPJLScoring(Scoring):
+    alpha: Share | Literal["unweighted"] = 0.5
+    scoring: Literal["paper", "released", "log"] = "paper"
+
+    def logarithmic(self) -> Self:
+        return self.model_copy(update={"scoring": "log"})
 
     @model_validator(mode="after")
     def _mixable(self) -> Self:
@@ -76,7 +80,7 @@ class Side(nn.Module):
 
 
 class DPJL(Method):
-    Params = DPJLParams
+    Params, ScoringParams = DPJLParams, DPJLScoring
 
     @classmethod
     def check(cls, params: DPJLParams, vocabulary: Vocabulary, dim: int) -> None:
@@ -123,7 +127,7 @@ class DPJL(Method):
         return losses
 
     def scorer(self, text: Text, pairs: Tensor) -> Scorer:
-        alpha, scoring = self.params.alpha, self.params.scoring
+        alpha, scoring = self.scoring.alpha, self.scoring.scoring
         alone = alpha == "unweighted" or len(self.sides) == 1
         weights = dict.fromkeys(self.sides, 1.0) if alone else {"text": alpha, "visual": 1 - alpha}
         prototypes = {

@@ -1,1 +1,1 @@
-"""Saved models, and their use on new images."""
+"""The use of a saved model on new images."""

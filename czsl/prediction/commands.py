@@ -10,17 +10,16 @@ from tqdm import tqdm
 
 from czsl import images
 from czsl.errors import CzslError, warn
-from czsl.prediction.pictures import OnError, store_for
+from czsl.prediction.pictures import OnError
 from czsl.prediction.predictor import Predictor
-from czsl.prediction.saved import Saved
 
 
 def predict(
     model: Path, places: list[Path], top_k: int, pairs: list[str] | None, as_json: bool
 ) -> None:
-    saved, files = Saved.read(model), _files(places)
+    files = _files(places)
     with _reporting_unreadable() as on_error:
-        found = Predictor(saved, store_for(model)).predict(files, top_k, pairs, on_error)
+        found = Predictor.open(model).predict(files, top_k, pairs, on_error)
         if as_json:
             _print_array(
                 {"image": str(i), "predictions": [p._asdict() for p in best]} for i, best in found
@@ -35,9 +34,9 @@ def predict(
 
 
 def search(model: Path, pair: str, folder: Path, top_k: int, as_json: bool) -> None:
-    saved, files = Saved.read(model), _files([folder])
+    files = _files([folder])
     with _reporting_unreadable() as on_error:
-        found = Predictor(saved, store_for(model)).search(pair, files, top_k, on_error)
+        found = Predictor.open(model).search(pair, files, top_k, on_error)
         if as_json:
             _print_array({"image": str(image), "score": score} for image, score in found)
         else:

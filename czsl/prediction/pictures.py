@@ -41,13 +41,13 @@ def store_for(model: Path) -> Path | None:
 
 class Reader:
     def __init__(self, tower: ImageTower, encoder: Encoder | None, batch_size: int) -> None:
-        """Without an encoder, the batches are pixels, for the network to encode."""
+        """Without an encoder, the batches are pixels, for the model to encode."""
         self._tower, self._encoder, self._size = tower, encoder, batch_size
 
     def batches(
         self, images: Iterable[Picture], on_error: OnError | None
     ) -> Iterator[tuple[list[Picture], Parts]]:
-        """The readable pictures, with the network's input for them."""
+        """The readable pictures, with the model's input for them."""
         remaining = iter(images)
         with ThreadPoolExecutor() as pool:
             while batch := list(itertools.islice(remaining, self._size)):

@@ -2,39 +2,26 @@
 
 import difflib
 import heapq
-from collections.abc import Callable, Iterable, Iterator
-from functools import partial
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from czsl import runtime
-from czsl.backbones import text_features
 from czsl.backbones.encoder import Encoder
-from czsl.errors import OWN_COPY, CzslError, warn
+from czsl.errors import CzslError, warn
 from czsl.evaluation import candidates
 from czsl.evaluation.candidates import Candidates
+from czsl.model import rows, saved
+from czsl.model.model import Model, Prototypes
 from czsl.params import Compute
-from czsl.parts import Parts
-from czsl.prediction.pictures import OnError, Picture, Reader
-from czsl.prediction.saved import Saved
-from czsl.training.cached_text import FrozenText
-from czsl.training.network import Fixed, Network
-from czsl.training.settings import method_code
-from czsl.training.workspace import load_backbone
-from czsl.vocabulary import Vocabulary, words
+from czsl.prediction.pictures import OnError, Picture, Reader, store_for
+from czsl.vocabulary import words
 
 Named = str | tuple[str, str]  # "red shoe", or ("red", "shoe")
-# The hashes of released methods whose models today's files run with the same answers.
-RELEASED_CODE = {
-    "cofad": "53f6b5b0f2617d95",
-    "dpjl": "3b1b5ee2e4b94c2b",
-    "fusion": "38d02871896898df",
-    "probe": "eaa376878cae33df",
-}
 
 
 class Prediction(NamedTuple):
@@ -45,47 +32,22 @@ class Prediction(NamedTuple):
 
 
 class Predictor:
-    def __init__(self, saved: Saved, store: Path | None) -> None:
-        self._description = description = saved.description
-        self._vocabulary = vocabulary = Vocabulary.from_json(description.vocabulary)
-        run = runtime.local(Compute()).as_trained(description.precision)
-        remedy = "The model works only with the weights that it was trained on; restore them."
-        with torch.random.fork_rng():  # the generator is the caller's, and layers draw from it
-            backbone = load_backbone(description.backbone, run, remedy)
-        frozen = FrozenText(
-            **text_features.primitives(backbone.text, vocabulary, run),
-            pairs=partial(text_features.pairs, backbone.text, vocabulary, runtime=run),
-        )
-        fixed = Fixed(
-            vocabulary,
-            description.backbone,
-            saved.fixed["alignment"],
-            saved.fixed["inputs"],
-            frozen,
-            backbone,
-        )
-        with torch.random.fork_rng():
-            self._network = Network(description.settings, fixed, run, description.scoring)
-        name = description.settings.method
-        try:
-            self._network.load_state_dict(saved.weights)
-        except RuntimeError:
-            raise CzslError(
-                f"The model was trained with another czsl/methods/{name}.py. {OWN_COPY}"
-            ) from None
-        if description.settings.code not in (method_code(name), RELEASED_CODE.get(name)):
-            warn(
-                f"The model was trained with another version of czsl/methods/{name}.py. {OWN_COPY}"
-            )
+    def __init__(self, model: Model, store: Path | None = None) -> None:
+        self._model, self._vocabulary = model, model.vocabulary
+        self._description = description = model.description
         encoder = None
-        if store and not description.settings.reads_pixels:
-            encoder = Encoder(backbone, run, store)
-        self._reader = Reader(backbone.image, encoder, run.batch_size)
+        if store and not model.settings.reads_pixels:
+            encoder = Encoder(model.towers, model.runtime, store)
+        self._reader = Reader(model.towers.image, encoder, model.runtime.batch_size)
         thresholds = [] if description.threshold is None else [description.threshold]
-        self._open = candidates.open_world(
-            vocabulary, saved.fixed["graph"]["feasibility"].numpy(), thresholds
-        )
-        self._last: tuple[bytes, Callable[[Iterable[Parts]], Iterator[Tensor]]] | None = None
+        feasibility = model.fixed.graph.get("feasibility", torch.ones(model.vocabulary.shape))
+        self._open = candidates.open_world(model.vocabulary, feasibility.numpy(), thresholds)
+        self._last: Prototypes | None = None
+
+    @classmethod
+    def open(cls, folder: Path) -> Self:
+        with torch.random.fork_rng():  # the generator is the caller's, and layers draw from it
+            return cls(saved.load(folder, runtime.local(Compute())), store_for(folder))
 
     def predict(
         self,
@@ -104,20 +66,12 @@ class Predictor:
             if not grid.any():
                 raise CzslError("The list of pairs is empty. Name at least one.")
             world, bias = candidates.given(self._vocabulary, grid), self._description.bias["closed"]
+        names = self._vocabulary.names
         for batch, scores in self._scores(images, world, on_error):
             values, columns = world.top_k(scores, len(world.starts) - 1, bias, top_k)
             for image, row, places in zip(batch, values.tolist(), columns.tolist(), strict=True):
-                yield (
-                    image,
-                    [
-                        Prediction(
-                            *self._vocabulary.names(world.pairs[place]),
-                            score,
-                            place < world.seen_count,
-                        )
-                        for score, place in zip(row, places, strict=True)
-                    ],
-                )
+                found = zip(map(names, world.pairs[places]), row, places, strict=True)
+                yield image, [Prediction(*pair, s, at < world.seen_count) for pair, s, at in found]
 
     def search(
         self, pair: Named, images: Iterable[Picture], top_k: int, on_error: OnError
@@ -164,8 +118,8 @@ class Predictor:
     def _scores(
         self, images: Iterable[Picture], world: Candidates, on_error: OnError | None
     ) -> Iterator[tuple[list[Picture], Tensor]]:
-        if self._last is None or self._last[0] != world.pairs.tobytes():
-            self._last = world.pairs.tobytes(), self._network.scorer(world.pairs)
-        score = self._last[1]
+        if self._last is None or not np.array_equal(self._last.pairs, world.pairs):
+            self._last = self._model.prototypes(world.pairs)
+        prototypes = self._last
         for readable, inputs in self._reader.batches(images, on_error):
-            yield readable, torch.cat(list(score([inputs])))
+            yield readable, torch.cat(list(rows.scores(self._model, [inputs], prototypes)))

@@ -60,8 +60,8 @@ class Examples:
             )
         return int(chosen.sum()), cards
 
-    def extremes(self, name: str) -> dict[str, list[dict[str, Any]]]:
-        """The pairs on which a method is best and worst."""
+    def extremes(self, name: str) -> dict[str, list[tuple[Any, ...]]]:
+        """A method's best and worst pairs: name, whether seen, share right, and images."""
         pairs = self.right[name].groupby(self.truth.to_numpy()).agg(["mean", "size"])
         common = pairs[pairs["size"] >= ENOUGH_IMAGES]
         pairs = common if len(common) >= 2 * PAIRS else pairs
@@ -71,14 +71,6 @@ class Examples:
             ["mean", "size"], ascending=[True, False], kind="stable"
         )[:count]
         return {
-            kind: [
-                {
-                    "name": self.name(pair),
-                    "seen": self.seen[pair],
-                    "accuracy": 100 * mean,
-                    "images": size,
-                }
-                for pair, mean, size in rows.itertuples()
-            ]
+            kind: [(self.name(pair), self.seen[pair], *own) for pair, *own in rows.itertuples()]
             for kind, rows in (("Best", best), ("Worst", worst))
         }

@@ -55,19 +55,10 @@ def seen_unseen(results: Results) -> Figure:
         for index, (method, result) in enumerate(results.items()):
             curve, auc = result["curves"]["test"][world], result["metrics"]["test"][world]["auc"]
             label = f"{method} ({result['settings']['tuning']}), AUC {auc:.1f}"
-            axes.plot(
-                curve["unseen"],
-                curve["seen"],
-                ".-",
-                color=_colour(index),
-                label=label,
-                markersize=4,
-            )
-        axes.set(
-            title=f"{world.capitalize()} world",
-            xlabel="Unseen accuracy (%)",
-            ylabel="Seen accuracy (%)",
-        )
+            points = curve["unseen"], curve["seen"]
+            axes.plot(*points, ".-", color=_colour(index), label=label, markersize=4)
+        axes.set_title(f"{world.capitalize()} world")
+        axes.set(xlabel="Unseen accuracy (%)", ylabel="Seen accuracy (%)")
         axes.grid(alpha=0.25)
         axes.legend(loc="lower left")
     axes.set(xlim=0, ylim=0)
@@ -131,6 +122,12 @@ def clusters(arrays: dict[str, np.ndarray], eigen_gap: float, vocabulary: Vocabu
     axes.set(title=f"Eigen-gap at η = {eta}: {eigen_gap:.4f}", xlabel="Rank", ylabel="Eigenvalue")
     part = f" (the first {shown} of {eta})" if shown < eta else ""
     figure.suptitle(f"CoFAD's clusters{part}: one colour a cluster, attributes in italics")
+    return figure
+
+
+def no_clusters() -> Figure:
+    figure = Figure((10, 0.6))
+    figure.suptitle("There are no clusters, because cofad is not in `methods`.")
     return figure
 
 

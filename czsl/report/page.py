@@ -68,8 +68,6 @@ def published(dataset: str) -> dict[str, dict[str, Any]]:
     methods: dict[str, dict[str, Any]] = {}
     for row in csv.DictReader((HERE / "published.csv").read_text(encoding="utf-8").splitlines()):
         if row["dataset"] == dataset:
-            entry = methods.setdefault(
-                row["method"], {"tuning": row["tuning"], "source": row["source"]}
-            )
+            entry = methods.setdefault(row["method"], {k: row[k] for k in ("tuning", "source")})
             entry[row["world"]] = {key: float(row[key]) for key in ("seen", "unseen", "hm", "auc")}
     return methods

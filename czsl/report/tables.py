@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from tabulate import tabulate
 
 from czsl.errors import CzslError
 from czsl.evaluation.metrics import HEADLINE
@@ -45,6 +46,11 @@ class Row:
         return np.array([self.by_seed[seed][split][world][key] for seed in seeds or self.by_seed])
 
 
+def flatten(nested: dict[str, Any]) -> dict[str, Any]:
+    """With dotted keys."""
+    return next(iter(pd.json_normalize(nested).to_dict("records")), {})
+
+
 def group(results: list[dict[str, Any]]) -> list[Row]:
     """From results.json files. Of two with the same settings and seed, the later counts."""
     rows: dict[str, Row] = {}
@@ -58,7 +64,7 @@ def group(results: list[dict[str, Any]]) -> list[Row]:
         }
         evaluation = {k: v for k, v in result["evaluation"].items() if k not in ("top_k", "adapt")}
         nested = {**settings.pop("params"), **result["scoring"], **settings, **evaluation}
-        params = {**pd.json_normalize(nested).to_dict("records")[0], "weights": backbone["weights"]}
+        params = {**flatten(nested), "weights": backbone["weights"]}
         kinds = [(method, params, result["metrics"])]
         if "transductive" in result:
             adapted = {key: "log" if key == "scoring" else value for key, value in params.items()}
@@ -108,7 +114,7 @@ def difference(rows: list[Row], first: int, second: int, split: str) -> list[dic
         raise CzslError(
             f"The table has the rows 1 to {len(rows)}. Print it without --diff to see them."
         )
-    a, b = rows[first - 1], rows[second - 1]
+    a, b = both = rows[first - 1], rows[second - 1]
     if a.setting["data"] != b.setting["data"]:
         raise CzslError(
             f"Rows {first} and {second} are of different data sets, so they do not pair."
@@ -119,34 +125,16 @@ def difference(rows: list[Row], first: int, second: int, split: str) -> list[dic
             f"An interval needs two seeds that rows {first} and {second} share. Run more."
         )
     shared = {key: value for key, value in a.setting.items() if b.setting[key] == value}
-    names = (
-        " ".join(
-            [*(v for k, v in row.setting.items() if k not in shared), _variant(row, rows)]
-        ).strip()
-        for row in (a, b)
-    )
-    heading = {
-        **shared,
-        "difference": " − ".join(f"({name})" for name in names),
-        "split": split,
-        "seeds": len(seeds),
-    }
+    own = ([*(r.setting[k] for k in r.setting if k not in shared), _variant(r, rows)] for r in both)
+    names = " − ".join(f"({' '.join(words).strip()})" for words in own)
+    heading = {**shared, "difference": names, "split": split, "seeds": len(seeds)}
     table = []
     for world, key in FIGURES:
         gaps = a.values(split, world, key, seeds) - b.values(split, world, key, seeds)
         reach = stats.t.ppf(0.975, len(seeds) - 1) * stats.sem(gaps)
-        figures = {
-            "mean": gaps.mean(),
-            "95% low": gaps.mean() - reach,
-            "95% high": gaps.mean() + reach,
-        }
-        table.append(
-            {
-                **heading,
-                "metric": f"{world} {TITLES[key]}",
-                **{k: round(float(v), 2) for k, v in figures.items()},
-            }
-        )
+        shifts = {"mean": 0, "95% low": -reach, "95% high": reach}
+        figures = {name: round(float(gaps.mean() + shift), 2) for name, shift in shifts.items()}
+        table.append({**heading, "metric": f"{world} {TITLES[key]}", **figures})
     return table
 
 
@@ -160,36 +148,22 @@ def render(table: list[dict[str, Any]], style: str) -> str:
     }
     caption = "; ".join(f"{key}: {value}" for key, value in common.items() if value != "")
     columns = [key for key in table[0] if key not in common]
-    cells = [[caption], columns, *([str(line[key]) for key in columns] for line in table)]
+    escape = _as_latex if style == "latex" else _as_markdown
+    cells = [[escape(str(line[key])) for key in columns] for line in table]
+    form = "latex_raw" if style == "latex" else "github"
+    body = tabulate(cells, list(map(escape, columns)), form, disable_numparse=True)
     if style == "latex":
-        [caption], *lines = (
-            [cell.translate(str.maketrans(LATEX)) for cell in line] for line in cells
-        )
-        head, *body = (" & ".join(line) + r" \\" for line in lines)
-        start = [
-            r"\begin{table}",
-            rf"\caption{{{caption}}}",
-            rf"\begin{{tabular}}{{{'l' * len(columns)}}}",
-        ]
-        return "\n".join(
-            [
-                *start,
-                r"\hline",
-                head,
-                r"\hline",
-                *body,
-                r"\hline",
-                r"\end{tabular}",
-                r"\end{table}",
-                "",
-            ]
-        )
-    [caption], titles, *rest = (
-        [re.sub(r"[\\`*<>|\[\]$~&]|(?<!\w)_|_(?!\w)", r"\\\g<0>", cell) for cell in line]
-        for line in cells
-    )
-    lines = [titles, ["---"] * len(titles), *rest]
-    return f"{caption}\n\n" + "".join(f"| {' | '.join(line)} |\n" for line in lines)
+        return f"\\begin{{table}}\n\\caption{{{escape(caption)}}}\n{body}\n\\end{{table}}\n"
+    return f"{escape(caption)}\n\n{body}\n"
+
+
+def _as_latex(text: str) -> str:
+    """tabulate's own escaping misses captions, `|`, and a `[` or `*` that starts a row."""
+    return text.translate(str.maketrans(LATEX))
+
+
+def _as_markdown(text: str) -> str:
+    return re.sub(r"[\\`*<>|\[\]$~&]|(?<!\w)_|_(?!\w)", r"\\\g<0>", text)
 
 
 def _spread_out(line: dict[str, Any]) -> dict[str, Any]:

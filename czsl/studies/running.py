@@ -9,11 +9,12 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from czsl import artifacts, experiments, params, paths
+from czsl import artifacts, code_hashes, experiments, params, paths
 from czsl.errors import OWN_COPY, CzslError, bullets
+from czsl.pipeline import settings
 from czsl.report import tables
+from czsl.schema import read_yaml
 from czsl.studies import definition
-from czsl.training import settings
 
 
 def run(name: str, extra: list[str]) -> None:
@@ -51,53 +52,40 @@ def run(name: str, extra: list[str]) -> None:
 
 def plan(study: definition.Study, extra: list[str]) -> dict[str, list[str]]:
     """Each experiment's name and its overrides, all validated before any is queued."""
-    code = [
-        *sorted(Path("czsl").rglob("*.py")),
-        *sorted(Path("stages").glob("*.py")),
-        Path("dvc.yaml"),
-    ]
-    planned, state = {}, artifacts.fingerprint(*code)
+    planned = {}
+    _state.cache_clear()
     for seed in study.seeds:
         for variant, own in study.variants.items():
             overrides = [*_overrides(study.params), *extra, *_overrides({**own, "seed": seed})]
-            resolved = _validated(overrides)
-            planned[study.experiment(variant, seed, artifacts.fingerprint(resolved, state))] = (
-                overrides
-            )
+            planned[study.experiment(variant, seed, _fingerprint(overrides))] = overrides
     return planned
 
 
-def _overrides(values: dict[str, Any], prefix: str = "") -> list[str]:
+def _overrides(values: dict[str, Any]) -> list[str]:
     """KEY=VALUE in the syntax of `dvc exp run -S`, from dotted or nested keys."""
-    overrides = []
-    for key, value in values.items():
-        if isinstance(value, dict):
-            overrides += _overrides(value, f"{prefix}{key}.")
-        else:
-            overrides.append(f"{prefix}{key}={json.dumps(value, ensure_ascii=False, default=str)}")
-    return overrides
+    flat = tables.flatten(values).items()
+    return [f"{key}={json.dumps(value, ensure_ascii=False, default=str)}" for key, value in flat]
 
 
-def _validated(overrides: list[str]) -> tuple[str, str]:
-    """params.yaml as the experiment will have it, and the state of the user's photos."""
+def _fingerprint(overrides: list[str]) -> str:
+    """Of the params as the experiment will have them, its code, and the user's photos."""
     from dvc.utils.hydra import apply_overrides
 
     with tempfile.TemporaryDirectory() as folder:
         path = Path(shutil.copy(paths.PARAMS, folder))
         try:
             apply_overrides(path, overrides)
-            general = params.load(path)
-            for method in general.methods:
-                settings.resolve(general, method, params.method_block(method, path))
+            settings.resolve_all(path)
         except Exception as error:  # DVC wraps the errors of Hydra, which name the key
             cause = str(error.__cause__ or error).replace(str(path), str(paths.PARAMS))
             raise CzslError(f"With {' '.join(overrides)}: {cause}") from None
-        return path.read_text(encoding="utf-8"), _listing(general.datasets.custom.source)
+        p = params.load(path)
+        state = _state(Path.cwd(), tuple(p.methods), p.datasets.custom.source)
+        return artifacts.fingerprint(read_yaml(path), state)
 
 
 @cache
-def _listing(folder: str) -> str:
-    files = sorted(Path(folder).rglob("*"))
-    return artifacts.fingerprint(
-        [(str(f), f.lstat().st_size, f.lstat().st_mtime_ns) for f in files]
-    )
+def _state(root: Path, methods: tuple[str, ...], photos: str) -> str:
+    stats = [(str(file), file.lstat()) for file in sorted(Path(photos).rglob("*"))]
+    listing = [(name, stat.st_size, stat.st_mtime_ns) for name, stat in stats]
+    return artifacts.fingerprint(listing, code_hashes.stages(methods, root), root / "dvc.yaml")

@@ -1,1 +1,1 @@
-"""A method joined to its towers, and the one loop that trains it."""
+"""`fit`, the one loop that trains every model."""

@@ -11,14 +11,17 @@ import torch
 from torch import Tensor, distributed, nn
 from tqdm import tqdm
 
+from czsl.backbones import acceleration
 from czsl.errors import CzslError, warn
 from czsl.evaluation.candidates import closed_world
+from czsl.methods import Labels, Training
+from czsl.model.model import Model
+from czsl.model.rows import Rows, scores
+from czsl.params import Preset
 from czsl.runtime import Runtime, memory_advice
-from czsl.training.data import Source
-from czsl.training.network import Network
 from czsl.training.progress import Progress
-from czsl.training.settings import TrainingSettings
 from czsl.training.step import Step
+from czsl.vocabulary import Vocabulary
 
 # Steps in a leg. Each leg is seeded afresh, so a run can resume after any, and only at its end
 # does the host wait for the device.
@@ -29,48 +32,65 @@ SAVE_PAUSES = 20  # and this many times what the last save took
 
 
 def fit(
-    network: Network,
-    source: Source,
-    labels: Tensor,
-    val_labels: np.ndarray,
-    settings: TrainingSettings,
-    state: Path,
+    model: Model, rows: Rows, val: Rows | None = None, state: Path | None = None
 ) -> list[dict[str, Any]]:
-    """Train, resuming from the file `state`, and leave the best epoch's weights in the network."""
-    runtime, train, name = network.runtime, settings.params["train"], settings.method
-    labels = labels.to(runtime.device)
-    step = Step(network, train["lr"], train["weight_decay"])
+    """Train the model in place, and return each epoch's losses and validation AUC.
+
+    It keeps the epoch with the best closed-world AUC on `val`, or without that the last. With
+    `state`, it saves its progress in that file and resumes from it.
+    """
+    train, name, curve = model.settings.train, model.settings.method, []
+    if not train and any(parameter.requires_grad for parameter in model.parameters()):
+        raise CzslError(
+            f"{name} has parameters, but nothing would train them. Give its Params class the field "
+            '`train: Training = Training()`. If it needs no steps, set its `mode` to "frozen" and '
+            "keep what it fits in buffers."
+        )
+    labels = training_labels(model.vocabulary, rows.labels).to(model.runtime.device)
+    model.method.prepare(model.images(rows.features), Labels(*labels.unbind(1)))
+    if train:
+        if model.adapters:
+            acceleration.accelerate(model.towers.image, model.runtime, len(labels) * train.epochs)
+        curve = _epochs(model, rows, labels, val, train.filled(Preset()), state)
+    model.eval()
+    return curve
+
+
+def training_labels(vocabulary: Vocabulary, labels: np.ndarray) -> Tensor:
+    """[N, 2] → [N, 3]: with each label's index among the seen pairs."""
+    pair = np.searchsorted(vocabulary.index(vocabulary.seen), vocabulary.index(labels))
+    return torch.from_numpy(np.column_stack([labels, pair]))
+
+
+def _epochs(
+    model: Model, rows: Rows, labels: Tensor, val: Rows | None, train: Training, state: Path | None
+) -> list[dict[str, Any]]:
+    runtime, name, lr = model.runtime, model.settings.method, float(train.lr)
+    step = Step(model, lr, train.weight_decay)
     progress = Progress()
     runtime.barrier()
-    if state.exists():
-        progress = Progress.restore(state, network, step.optimizer)
+    if state and state.exists():
+        progress = Progress.restore(state, model, step.optimizer)
         if runtime.rank == 0:
-            warn(
-                f"{name} resumes in epoch {progress.epoch + 1}, after {progress.step} of its steps."
-            )
+            epoch, taken = progress.epoch + 1, progress.step
+            warn(f"{name} resumes in epoch {epoch}, after {taken} of its steps.")
     next_save = time.monotonic() + SAVE_EVERY
     steps = len(plan(torch.arange(len(labels)), train, runtime))
-    _warn_of_few_images(network, train, name)
-    done = progress.epoch * steps + progress.step
+    _warn_of_few_images(model, train, name)
+    done, quiet = progress.epoch * steps + progress.step, runtime.rank > 0
     advice = f"Set compute.checkpointing to true, or else lower {name}.train.micro_batch."
 
-    with tqdm(
-        desc=name,
-        total=train["epochs"] * steps,
-        initial=done,
-        unit="step",
-        disable=runtime.rank > 0,
-    ) as bar:
-        while progress.epoch < train["epochs"]:
-            seed = _seed(settings.seed, progress.epoch)
+    with tqdm(None, name, train.epochs * steps, initial=done, unit="step", disable=quiet) as bar:
+        while progress.epoch < train.epochs:
+            seed = _seed(model.settings.seed, progress.epoch)
             order = torch.randperm(len(labels), generator=torch.Generator().manual_seed(seed))
             todo = plan(order.to(runtime.device), train, runtime)[progress.step :]
             indices = [part for _, parts in todo for part in parts]
             stream = zip(
-                source.batches(indices, seed), (labels[part] for part in indices), strict=True
+                rows.batches(model, indices, seed), (labels[part] for part in indices), strict=True
             )
-            step.set_lr(train["lr"] * 0.5 ** (progress.epoch // train["halve_every"]))
-            network.train()
+            step.set_lr(lr * 0.5 ** (progress.epoch // train.halve_every))
+            model.train()
             for start in range(0, len(todo), LEG):
                 torch.manual_seed(_seed(seed, progress.step, runtime.rank))
                 losses = []
@@ -78,24 +98,24 @@ def fit(
                     for size, parts in todo[start : start + LEG]:
                         losses.append(step(itertools.islice(stream, len(parts)), len(parts), size))
                         bar.update()
-                _end_leg(network, progress, step.names, losses, name)
+                _end_leg(model, progress, step.names, losses)
                 if progress.step == steps:
-                    _end_epoch(network, progress, validation_auc(network, source, val_labels))
-                    bar.set_postfix(val_auc=f"{progress.curve[-1]['val_auc']:.2f}", refresh=False)
-                if runtime.rank == 0 and (now := time.monotonic()) >= next_save:
-                    progress.save(state, network, step.optimizer)
+                    _end_epoch(model, progress, validation_auc(model, val) if val else None)
+                    bar.set_postfix(val_auc=progress.curve[-1]["val_auc"], refresh=False)
+                if state and runtime.rank == 0 and (now := time.monotonic()) >= next_save:
+                    progress.save(state, model, step.optimizer)
                     next_save = now + max(SAVE_EVERY, SAVE_PAUSES * (time.monotonic() - now))
-    network.load_state_dict(progress.best)
+    model.load_state_dict(progress.best)
     return progress.curve
 
 
-def plan(order: Tensor, train: dict[str, Any], runtime: Runtime) -> list[tuple[int, list[Tensor]]]:
+def plan(order: Tensor, train: Training, runtime: Runtime) -> list[tuple[int, list[Tensor]]]:
     """For each step, the size of the batch and this process's micro-batches of indices.
 
     No image is dropped or repeated. BatchNorm needs two in a micro-batch, so a last batch too
     small for that joins the one before.
     """
-    batches = list(order.split(train["batch_size"]))
+    batches = list(order.split(int(train.batch_size)))
     if len(batches[-1]) < 2 * runtime.world:
         if len(batches) == 1:
             raise CzslError("Each process needs two training images. Lower compute.processes.")
@@ -103,22 +123,23 @@ def plan(order: Tensor, train: dict[str, Any], runtime: Runtime) -> list[tuple[i
     steps = []
     for batch in batches:
         mine = batch.tensor_split(runtime.world)[runtime.rank]
-        count = min(math.ceil(len(mine) / train["micro_batch"]), len(mine) // 2)
+        count = min(math.ceil(len(mine) / int(train.micro_batch)), len(mine) // 2)
         steps.append((len(batch), list(mine.tensor_split(count))))
     return steps
 
 
-def validation_auc(network: Network, source: Source, labels: np.ndarray) -> float:
-    candidates = closed_world(network.eval().fixed.vocabulary, "val")
-    summaries = candidates.summarise(network.scorer(candidates.pairs)(source.stream("val")))
-    return candidates.measure(summaries, labels)[0].metrics["auc"]
+def validation_auc(model: Model, val: Rows) -> float:
+    world = closed_world(model.vocabulary, "val")
+    prototypes = model.prototypes(world.pairs)
+    summaries = world.summarise(scores(model, val.stream(model), prototypes))
+    return world.measure(summaries, val.labels)[0].metrics["auc"]
 
 
-def _warn_of_few_images(network: Network, train: dict[str, Any], method: str) -> None:
+def _warn_of_few_images(model: Model, train: Training, method: str) -> None:
     """Dividing a batch looks harmless, but BatchNorm takes its statistics from each part."""
-    part = min(train["micro_batch"], train["batch_size"] // network.runtime.world)
-    normalises = any(isinstance(module, nn.BatchNorm1d) for module in network.modules())
-    if normalises and part < min(FEW_IMAGES, train["batch_size"]) and network.runtime.rank == 0:
+    part = min(int(train.micro_batch), int(train.batch_size) // model.runtime.world)
+    normalises = any(isinstance(module, nn.BatchNorm1d) for module in model.modules())
+    if normalises and part < min(FEW_IMAGES, int(train.batch_size)) and model.runtime.rank == 0:
         warn(
             f"BatchNorm in {method} sees only {part} images at a time, which costs accuracy. "
             f"Give each process {FEW_IMAGES} or more, through {method}.train.batch_size and "
@@ -130,13 +151,11 @@ def _seed(*parts: int) -> int:
     return int(np.random.SeedSequence(parts).generate_state(1)[0])
 
 
-def _end_leg(
-    network: Network, progress: Progress, names: list[str], losses: list[Tensor], method: str
-) -> None:
-    totals = torch.stack(losses).sum(0)
-    if network.runtime.world > 1:
+def _end_leg(model: Model, progress: Progress, names: list[str], losses: list[Tensor]) -> None:
+    totals, method = torch.stack(losses).sum(0), model.settings.method
+    if model.runtime.world > 1:
         distributed.all_reduce(totals)
-        for tensor in network.state_dict().values():  # for BatchNorm's statistics
+        for tensor in model.state_dict().values():  # for BatchNorm's statistics
             distributed.broadcast(tensor, 0)
     if not totals.isfinite().all():
         raise CzslError(
@@ -148,9 +167,9 @@ def _end_leg(
         progress.losses[name] = progress.losses.get(name, 0) + total
 
 
-def _end_epoch(network: Network, progress: Progress, auc: float) -> None:
-    if all(auc > entry["val_auc"] for entry in progress.curve):
-        progress.best = {name: t.detach().cpu().clone() for name, t in network.state_dict().items()}
+def _end_epoch(model: Model, progress: Progress, auc: float | None) -> None:
+    if auc is None or all(auc > entry["val_auc"] for entry in progress.curve):
+        progress.best = {name: t.detach().cpu().clone() for name, t in model.state_dict().items()}
     losses = {name: total / progress.step for name, total in progress.losses.items()}
     progress.epoch, progress.step, progress.losses = progress.epoch + 1, 0, {}
     progress.curve.append({"epoch": progress.epoch, "losses": losses, "val_auc": auc})

@@ -18,9 +18,9 @@ class Progress:
     curve: list[dict[str, Any]] = field(default_factory=list)  # one entry an epoch
     best: dict[str, Tensor] = field(default_factory=dict)  # weights of the best epoch
 
-    def save(self, path: Path, network: nn.Module, optimizer: torch.optim.Optimizer) -> None:
+    def save(self, path: Path, model: nn.Module, optimizer: torch.optim.Optimizer) -> None:
         groups = {
-            "network": network.state_dict(),
+            "model": model.state_dict(),
             "best": self.best,
             **optimizer.state_dict()["state"],
         }
@@ -32,14 +32,12 @@ class Progress:
         )
 
     @classmethod
-    def restore(
-        cls, path: Path, network: nn.Module, optimizer: torch.optim.Optimizer
-    ) -> "Progress":
+    def restore(cls, path: Path, model: nn.Module, optimizer: torch.optim.Optimizer) -> "Progress":
         groups: dict[str, dict[str, Tensor]] = {}
         for key, tensor in read_arrays(path, framework="pt").items():
             group, name = key.split("/")
             groups.setdefault(group, {})[name] = tensor.clone()
-        network.load_state_dict(groups.pop("network"))
+        model.load_state_dict(groups.pop("model"))
         best = groups.pop("best", {})
         state = {int(index): group for index, group in groups.items()}
         optimizer.load_state_dict({**optimizer.state_dict(), "state": state})

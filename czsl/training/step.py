@@ -7,25 +7,36 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
+from czsl.model.model import Model
 from czsl.parts import Parts
-from czsl.training.network import Network
 
 WARM_UP = 3  # eager steps before a capture
 
 MicroBatch = tuple[Parts, Tensor]  # inputs and labels
 
 
+class Losses(nn.Module):
+    """DistributedDataParallel shares only the gradients of what `forward` returns."""
+
+    def __init__(self, model: Model) -> None:
+        super().__init__()
+        self.model, self.forward = model, model.losses
+
+
 class Step:
-    def __init__(self, network: Network, lr: float, weight_decay: float) -> None:
-        self.runtime = runtime = network.runtime
-        self.model: nn.Module = network
+    def __init__(self, model: Model, lr: float, weight_decay: float) -> None:
+        self.runtime = runtime = model.runtime
+        self.losses: nn.Module = Losses(model)
         if runtime.world > 1:
             # The loop shares BatchNorm's statistics itself, since processes may differ in their
             # number of micro-batches.
-            self.model = DistributedDataParallel(network, broadcast_buffers=False)
-        self.graphed = runtime.compute.cuda_graphs and runtime.on_gpu and network.capturable
+            self.losses = DistributedDataParallel(self.losses, broadcast_buffers=False)
+        # Decoding images and grouping whole names by their length are the host's work.
+        tuned = model.settings.tuned
+        on_host = model.settings.reads_pixels or (tuned.prompts and not tuned.tokens)
+        self.graphed = runtime.compute.cuda_graphs and runtime.on_gpu and not on_host
         self.optimizer = torch.optim.Adam(
-            network.parameters(),
+            model.parameters(),
             lr=torch.tensor(lr, device=runtime.device) if self.graphed else lr,
             weight_decay=weight_decay,
             fused=True,
@@ -52,9 +63,9 @@ class Step:
         self.optimizer.zero_grad()
         shares = []
         for index, (inputs, labels) in enumerate(parts, 1):
-            wait = isinstance(self.model, DistributedDataParallel) and index < count
-            with self.model.no_sync() if wait else nullcontext():  # type: ignore[operator]
-                losses = self.model(inputs, labels)
+            wait = isinstance(self.losses, DistributedDataParallel) and index < count
+            with self.losses.no_sync() if wait else nullcontext():  # type: ignore[operator]
+                losses = self.losses(inputs, labels)
                 share = torch.stack(list(losses.values())) * (len(labels) / size)
                 (share.sum() * self.runtime.world).backward()  # the processes' mean is taken
             shares.append(share.detach())

@@ -6,12 +6,11 @@ from pathlib import Path
 
 from PIL import Image
 
-from czsl.prediction.pictures import Picture, store_for
+from czsl.prediction.pictures import Picture
 from czsl.prediction.predictor import Named, Prediction, Predictor
-from czsl.prediction.saved import Saved
 
 
-class Model:
+class LoadedModel:
     def __init__(self, predictor: Predictor) -> None:
         self._predictor = predictor
 
@@ -30,7 +29,6 @@ class Model:
         return [found for _, found in self._predictor.predict(images, top_k, pairs, None)]
 
 
-def load(model_dir: str | os.PathLike[str]) -> Model:
+def load(model_dir: str | os.PathLike[str]) -> LoadedModel:
     """Open a folder such as data/models/cofad, and the backbone that it names."""
-    folder = Path(model_dir)
-    return Model(Predictor(Saved.read(folder), store_for(folder)))
+    return LoadedModel(Predictor.open(Path(model_dir)))

@@ -2,10 +2,17 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+from typing import Self
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+
+from czsl.backbones import text_features
+from czsl.backbones.text import TextTower
+from czsl.runtime import Runtime
+from czsl.vocabulary import Vocabulary
 
 CHUNK = 16_384
 
@@ -17,6 +24,11 @@ class FrozenText:
     prompts: Tensor  # [A+O, d]
     words: Tensor  # [A+O, d]
     pairs: Callable[[Tensor], Tensor]  # [P, 2] → a new tensor [P, d]
+
+    @classmethod
+    def encode(cls, tower: TextTower, vocabulary: Vocabulary, runtime: Runtime) -> Self:
+        pairs = partial(text_features.pairs, tower, vocabulary, runtime=runtime)
+        return cls(**text_features.primitives(tower, vocabulary, runtime), pairs=pairs)
 
 
 class CachedText(nn.Module):

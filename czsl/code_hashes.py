@@ -1,0 +1,79 @@
+"""The one answer to "has the code changed?": a hash of some modules and all that they import.
+
+Comments, docstrings and layout are no part of it. A module that is imported by a computed name
+is not found, and must be named here, as methods are.
+"""
+
+import ast
+from collections.abc import Iterable
+from functools import cache
+from importlib.util import resolve_name
+from pathlib import Path
+
+from czsl.artifacts import fingerprint
+from czsl.errors import CzslError
+
+ROOT = Path(__file__).parent.parent
+METHOD_STAGES = ("train", "evaluate")
+
+
+def stage(name: str, method: str | None = None, root: Path = ROOT) -> str:
+    modules = [f"stages.{name}", *([f"czsl.methods.{method}"] if method else [])]
+    return _hash(closure(modules, ("czsl", "stages"), root), root)
+
+
+def stages(methods: Iterable[str], root: Path = ROOT) -> dict[str, str]:
+    """The hash of every stage, under names such as `split` and `train/cofad`."""
+    names = sorted({file.stem for file in root.glob("stages/[!_.]*.py")}.difference(METHOD_STAGES))
+    own = {f"{name}/{m}": stage(name, m, root) for m in methods for name in METHOD_STAGES}
+    return {name: stage(name, root=root) for name in names} | own
+
+
+def method(name: str) -> str:
+    """Of the part of the code that gives a model's weights their meaning."""
+    return _hash(closure([f"czsl.methods.{name}"], ("czsl.methods", "czsl.layers"), ROOT), ROOT)
+
+
+def closure(modules: list[str], within: tuple[str, ...], root: Path) -> dict[Path, str]:
+    """The meaning of each file that importing the modules runs, in the packages `within`."""
+    found, todo = {}, list(modules)
+    while todo:
+        name = todo.pop()
+        place = root.joinpath(*name.split("."))
+        file = place / "__init__.py" if place.is_dir() else place.with_suffix(".py")
+        # The listing, because `from methods import Method` must not find method.py on macOS.
+        if name.startswith(within) and file not in found and file in file.parent.glob("*.py"):
+            package = ".".join(file.parent.relative_to(root).parts)
+            found[file], imports = _read(file.read_bytes(), file, package)
+            todo += [package.rpartition(".")[0], package, *imports]
+    return found
+
+
+def _hash(meanings: dict[Path, str], root: Path) -> str:
+    """Templates and other data beside the modules count as bytes. Editors' leftovers do not."""
+    beside = {file for folder in {f.parent for f in meanings} for file in folder.glob("[!.#]*[!~]")}
+    data = {f: fingerprint(f) for f in beside if f.is_file() and ".py" not in f.suffixes}
+    return fingerprint({f.relative_to(root).as_posix(): x for f, x in (meanings | data).items()})
+
+
+@cache
+def _read(source: bytes, file: Path, package: str) -> tuple[str, list[str]]:
+    """A module's code in a standard form, and the names that it imports."""
+    try:
+        tree, imports = ast.parse(source), []
+    except SyntaxError as error:
+        raise CzslError(f"{file}, line {error.lineno}, is not valid Python: {error.msg}") from None
+    for node in ast.walk(tree):
+        match node:
+            case ast.Import():
+                imports += [alias.name for alias in node.names]
+            case ast.ImportFrom():
+                origin = resolve_name("." * node.level + (node.module or ""), package)
+                imports += [origin, *(f"{origin}.{alias.name}" for alias in node.names)]
+            case ast.Module() | ast.ClassDef() | ast.FunctionDef():
+                node.body = [line for line in node.body if not _is_constant(line)]
+    return ast.unparse(tree), imports
+
+
+def _is_constant(line: ast.stmt) -> bool:
+    return isinstance(line, ast.Expr) and isinstance(line.value, ast.Constant)

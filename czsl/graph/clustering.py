@@ -1,0 +1,22 @@
+"""The params of CoFAD's clusters. A method whose params derive from these is given clusters."""
+
+from typing import Annotated
+
+from pydantic import Field, StrictBool
+
+from czsl.errors import CzslError
+from czsl.schema import Auto, Block, Count, Number
+
+
+class Clustering(Block):
+    eta: Auto | Count = "auto"
+    fuzziness: Annotated[Number, Field(gt=1)] = 2.0
+    feasibility: StrictBool = True
+
+
+def check_eta(eta: int, shape: tuple[int, ...]) -> None:
+    if eta > min(shape):
+        raise CzslError(
+            f"cofad.eta is {eta}, but {shape[0]} attributes and {shape[1]} objects "
+            f"allow at most {min(shape)} clusters. Set it to {min(shape)} or less."
+        )

@@ -1,0 +1,83 @@
+"""All of a model that is not a tensor. It is stored as model.json."""
+
+from typing import Annotated, Any
+
+import pydantic
+from pydantic import Field, SerializeAsAny, ValidationInfo, field_validator
+
+from czsl import code_hashes, methods
+from czsl.backbones.record import Record
+from czsl.methods import MethodParams, Scoring, Training
+from czsl.params import Adapters, Precision, Prompts
+from czsl.schema import Block, validate
+from czsl.tuning import MODES, Mode, Tuning
+from czsl.vocabulary import Vocabulary
+
+
+class Settings(Block):
+    """What decides a model's training, besides the data and the backbone."""
+
+    method: str
+    code: str = Field(default_factory=lambda known: code_hashes.method(known["method"]))
+    tuning: Mode = "heads"
+    seed: int = 0
+    params: SerializeAsAny[MethodParams]
+    # These are None where the mode does not use them, so that changing them reruns nothing.
+    prompts: Prompts | None = None
+    adapters: Adapters | None = None
+    precision: Precision | None = None
+    processes: int | None = None
+    deterministic: bool = False
+
+    @field_validator("params", mode="before")
+    @classmethod
+    def _of_the_method(cls, params: Any, info: ValidationInfo) -> Any:
+        name = info.data.get("method", "")
+        return validate(methods.get(name).Params, params, "The model", name)
+
+    @property
+    def tuned(self) -> Tuning:
+        return MODES[self.tuning]
+
+    @property
+    def train(self) -> Training | None:
+        """None for a method that takes no gradient steps."""
+        return getattr(self.params, "train", None)
+
+    @property
+    def reads_patches(self) -> bool:
+        return "patches" in methods.get(self.method).features
+
+    @property
+    def reads_pixels(self) -> bool:
+        """Whether the image tower runs at every step, in place of cached features."""
+        return self.tuned.adapters or self.reads_patches
+
+    @property
+    def runs_towers(self) -> bool:
+        return self.tuned.prompts or self.reads_pixels
+
+
+class Description(Block):
+    dataset: str = ""
+    dataset_fingerprint: str = ""
+    backbone: Record
+    precision: str | None = None  # of the towers in training; format 1 did not record it
+    settings: Settings
+    # An evaluation sets these three. Until then, the model has the rule that chose its epoch.
+    scoring: SerializeAsAny[Scoring] | None = None
+    threshold: float | None = None  # of the open-world filter
+    bias: dict[str, float] = Field(default={"closed": 0, "open": 0})  # best by validation HM
+    vocabulary: Annotated[
+        pydantic.InstanceOf[Vocabulary],
+        pydantic.BeforeValidator(lambda v: Vocabulary.from_json(v) if isinstance(v, dict) else v),
+        pydantic.PlainSerializer(Vocabulary.to_json),
+    ]
+
+    @field_validator("scoring", mode="before")
+    @classmethod
+    def _of_the_method(cls, scoring: Any, info: ValidationInfo) -> Any:
+        if scoring is None or not (settings := info.data.get("settings")):
+            return None
+        name = settings.method
+        return validate(methods.get(name).ScoringParams, scoring, "The model", name)

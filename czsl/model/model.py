@@ -1,0 +1,120 @@
+"""A method joined to its sources of image features and text prototypes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from czsl import methods
+from czsl.backbones import adapters
+from czsl.backbones.loading import Backbone
+from czsl.backbones.part_names import PIXELS
+from czsl.backbones.prompts import SoftPrompts
+from czsl.methods import Images, Labels, Scorer, Text
+from czsl.model.aligned import Alignment, FlatAlignment
+from czsl.model.cached_text import CachedText, FrozenText
+from czsl.model.description import Description
+from czsl.params import Adapters, Prompts
+from czsl.parts import Parts
+from czsl.runtime import Runtime
+
+
+@dataclass(frozen=True)
+class Fixed:
+    """The arrays that a model is given and does not train."""
+
+    alignment: dict[str, Tensor] = field(default_factory=dict)
+    inputs: dict[str, Tensor] = field(default_factory=dict)  # the method's own
+    graph: dict[str, Tensor] = field(default_factory=dict)  # for the open-world filter
+
+
+class Prototypes(NamedTuple):
+    """All that scoring some candidate pairs needs and that no image changes."""
+
+    pairs: np.ndarray  # [P, 2]
+    text: Text
+    score: Scorer
+
+
+class Model(nn.Module):
+    """Its state is what is trained. The frozen towers are no part of it."""
+
+    def __init__(
+        self,
+        description: Description,
+        fixed: Fixed,
+        runtime: Runtime,
+        backbone: Backbone | None = None,
+        text: FrozenText | None = None,
+    ) -> None:
+        """The backbone is on the device. With `text`, only a model whose towers run needs one."""
+        super().__init__()
+        self.description, self.fixed, self.runtime = description, fixed, runtime
+        self.backbone, self.vocabulary = backbone, description.vocabulary
+        settings, record, vocabulary = description.settings, description.backbone, self.vocabulary
+        self.settings, method, tuned = settings, methods.get(settings.method), settings.tuned
+        text = text or FrozenText.encode(self.towers.text, vocabulary, runtime)
+        method.check(settings.params, vocabulary, text.words.shape[1])
+        arrays = {name: array.to(runtime.device) for name, array in fixed.alignment.items()}
+        self.alignment = (
+            Alignment(arrays, record.parts, "layers" in method.features)
+            if record.parts
+            else FlatAlignment(arrays, text.words.shape[1])
+        )
+        torch.manual_seed(settings.seed)
+        widths = self.alignment.widths
+        task = methods.Task(vocabulary, record.logit_scale, text.words, widths, fixed.inputs)
+        self.method = method(settings.params, task)
+        self.text: nn.Module
+        if tuned.prompts and (branches := self.method.branches):
+            dropout = (settings.prompts or Prompts()).dropout
+            self.text = SoftPrompts(self.towers.text, vocabulary, runtime, branches, dropout, tuned)
+        else:
+            self.text = CachedText(text, vocabulary.shape, self.method.branches, tuned.residuals)
+        self.adapters = None
+        if tuned.adapters:
+            wanted = settings.adapters or Adapters()
+            self.adapters = adapters.insert(self.towers.image, wanted, record.name)
+        self.seen = nn.Buffer(torch.from_numpy(vocabulary.seen), persistent=False)
+        self.to(runtime.device).choose()
+
+    @property
+    def towers(self) -> Backbone:
+        assert self.backbone, "This model was built from cached features alone."
+        return self.backbone
+
+    def choose(self, **choices: Any) -> None:
+        """Set the description's `scoring`, `threshold` or `bias`, which need no training."""
+        self.description = self.description.model_copy(update=choices)
+        self.method.scoring = self.description.scoring or self.method.scoring
+
+    @torch.no_grad()
+    def prototypes(
+        self, names: Sequence[tuple[str, str]] | np.ndarray, known: Prototypes | None = None
+    ) -> Prototypes:
+        """For pairs of names, or of their indices [P, 2]. It takes its prompts from any `known`."""
+        pairs = names if isinstance(names, np.ndarray) else self.vocabulary.find(names)
+        on_device, index = torch.from_numpy(pairs).to(self.runtime.device), self.vocabulary.index
+        text = known.text if known else self.eval().text(on_device)
+        if known and "pairs" in text and pairs is not known.pairs:
+            order = np.argsort(index(known.pairs))
+            rows = order[np.searchsorted(index(known.pairs), index(pairs), sorter=order)]
+            text = text | {"pairs": text["pairs"][rows]}
+        return Prototypes(pairs, text, self.eval().method.scorer(text, on_device))
+
+    def forward(self, features: Parts, prototypes: Prototypes) -> Tensor:
+        """Logits [B, P], from the image tower's parts or from pixels."""
+        return prototypes.score(self.images(features))
+
+    def losses(self, features: Parts, labels: Tensor) -> dict[str, Tensor]:
+        """Named losses, for `labels` [B, 3]: attribute, object and seen pair."""
+        return self.method(self.images(features), self.text(self.seen), Labels(*labels.unbind(1)))
+
+    def images(self, features: Parts) -> Images:
+        if PIXELS in features:
+            with self.runtime.autocast():
+                features = self.towers.image(features[PIXELS], "patches" in self.method.features)
+        return self.alignment(features)

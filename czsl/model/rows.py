@@ -1,0 +1,68 @@
+"""Labelled images, and their way through a model in batches."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from czsl.backbones.part_names import PIXELS
+from czsl.evaluation.candidates import Candidates
+from czsl.evaluation.protocol import Scores
+from czsl.images import ImageFile
+from czsl.model.model import Model, Prototypes
+from czsl.parts import Parts
+
+CPU_SCORES = 2**23  # scores in one batch
+GPU_SCORES = 2**25
+
+
+@dataclass(frozen=True)
+class Rows:
+    # The imports below bring in torchvision, for which runs on cached features need not wait.
+
+    labels: np.ndarray  # [N, 2]
+    features: Parts  # on the model's device
+    files: list[ImageFile] | None = None  # with these, the model's image tower runs
+
+    def batches(self, model: Model, batches: list[Tensor], seed: int | None) -> Iterator[Parts]:
+        """The model's input for each batch of indices. With a seed, images may be augmented."""
+        if self.files is None:
+            return map(self.features.rows, batches)
+        from czsl.backbones import pixels
+
+        seeds, adapters = None, model.settings.adapters
+        if seed is not None and adapters and adapters.augment:
+            seeds = [(batch + seed).tolist() for batch in batches]
+        files = [[self.files[i] for i in batch.tolist()] for batch in batches]
+        loaded = pixels.load(files, model.towers.image.resize, model.runtime, seeds)
+        return (Parts({PIXELS: batch}) for batch in loaded)
+
+    def stream(self, model: Model) -> Iterable[Parts]:
+        """The model's input for all of the images, in their order."""
+        if self.files is None:
+            return [self.features]
+        if model.settings.reads_patches:  # which are too large to hold
+            indices = torch.arange(len(self.files)).split(model.runtime.batch_size)
+            return self.batches(model, list(indices), None)
+        from czsl.backbones import image_features
+
+        return [image_features.encode(model.towers.image, self.files, model.runtime)]
+
+
+@torch.no_grad()
+def scores(model: Model, inputs: Iterable[Parts], prototypes: Prototypes) -> Iterator[Tensor]:
+    """Logits [B, P] of any number of images, in batches that fit in memory."""
+    most = (GPU_SCORES if model.runtime.on_gpu else CPU_SCORES) // len(prototypes.pairs)
+    for parts in inputs:
+        for batch in parts.to(model.runtime.device).split(min(1024, max(1, most))):
+            yield model(batch, prototypes)
+
+
+def world_scores(model: Model, everything: Candidates, splits: dict[str, Rows]) -> Scores:
+    """Scores of any candidates on any split. The open world's prompts are encoded once."""
+    known = model.prototypes(everything.pairs)
+    return lambda candidates, split: scores(
+        model, splits[split].stream(model), model.prototypes(candidates.pairs, known)
+    )

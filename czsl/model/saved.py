@@ -1,0 +1,58 @@
+"""The model folder: what was trained, and all else that predicting needs but the backbone."""
+
+from pathlib import Path
+
+from czsl import artifacts, code_hashes
+from czsl.backbones import loading
+from czsl.errors import OWN_COPY, CzslError, warn
+from czsl.model.cached_text import FrozenText
+from czsl.model.description import Description
+from czsl.model.model import Fixed, Model
+from czsl.runtime import Runtime
+from czsl.schema import validate
+
+# The hashes of released methods whose models today's files run with the same answers.
+RELEASED_CODE = {
+    "baseline": ["7924714ebacf592d"],
+    "cofad": ["53f6b5b0f2617d95"],
+    "coop": ["0e5ff651c7c9407b"],
+    "csp": ["99e0df1cfe4d8f0c"],
+    "dpjl": ["3b1b5ee2e4b94c2b"],
+    "fusion": ["38d02871896898df"],
+    "probe": ["eaa376878cae33df"],
+}
+
+
+def save(model: Model, folder: Path) -> None:
+    weights = {name: tensor.cpu() for name, tensor in model.state_dict().items()}
+    groups = vars(model.fixed).items()
+    fixed = {f"{group}/{name}": t for group, arrays in groups for name, t in arrays.items()}
+    artifacts.write_arrays(folder / "weights.safetensors", weights)
+    artifacts.write_arrays(folder / "fixed.safetensors", fixed)
+    artifacts.write_json(folder / "model.json", model.description.model_dump(), indent=None)
+
+
+def load(folder: Path, runtime: Runtime, text: FrozenText | None = None) -> Model:
+    """With the cached `text`, the backbone is loaded only for a model whose towers run."""
+    path = folder / "model.json"
+    if not path.is_file():
+        raise CzslError(f"{folder} has no model.json. Give a folder such as data/models/fusion.")
+    description, fixed = validate(Description, artifacts.read_json(path), path), Fixed()
+    for key, tensor in artifacts.read_arrays(folder / "fixed.safetensors", framework="pt").items():
+        group, _, name = key.partition("/")
+        getattr(fixed, group)[name] = tensor
+    weights = artifacts.read_arrays(folder / "weights.safetensors", framework="pt")
+    settings, runtime = description.settings, runtime.as_trained(description.precision)
+    backbone, name = None, settings.method
+    if text is None or settings.runs_towers:
+        remedy = "The model works only with the weights that it was trained on; restore them."
+        backbone = loading.restore(description.backbone, runtime, remedy)
+    model = Model(description, fixed, runtime, backbone, text)
+    code = f"czsl/methods/{name}.py or its layers. {OWN_COPY}"
+    try:
+        model.load_state_dict(weights)
+    except RuntimeError:
+        raise CzslError(f"The model was trained with another {code}") from None
+    if settings.code not in (code_hashes.method(name), *RELEASED_CODE.get(name, [])):
+        warn(f"The model was trained with another version of {code}")
+    return model.eval()

@@ -1,0 +1,1 @@
+"""What the stages share: the way from params.yaml and data/ to models and rows."""

@@ -1,0 +1,22 @@
+"""Small inputs and comparisons that several test files use."""
+
+import numpy as np
+import torch
+import toy
+
+from czsl import runtime
+from czsl.params import Compute
+from czsl.vocabulary import Vocabulary
+
+CPU = runtime.local(Compute(device="cpu", precision="float32"))
+NAMES = Vocabulary(["Faux.Leather", "red", "crème_brûlée"], ["Boots.Mid-Calf", "ball", "007"], {})
+PAIRS = torch.cartesian_prod(torch.arange(3), torch.arange(3)).flip(0)
+PHOTO = toy.draw("red", "ball", np.random.default_rng(0)).resize((300, 230))
+
+
+def close(found, expected):
+    torch.testing.assert_close(found, expected, atol=2e-5, rtol=1e-4)
+
+
+def same(first, second):
+    return first.keys() == second.keys() and all(torch.equal(first[k], second[k]) for k in first)

@@ -1,0 +1,64 @@
+"""What must hold for every file in czsl/methods, a new one too, in every tuning mode."""
+
+import shutil
+
+import pandas as pd
+import pytest
+import torch
+import toy
+from project import takes_steps
+
+import czsl
+from czsl import methods
+from czsl.params import method_names
+from czsl.training.step import Step
+
+TUNINGS = ("heads", "prompts", "adapters")
+EVERY = [(m, t) for m in method_names() for t in (TUNINGS[:1] if methods.get(m).mode else TUNINGS)]
+ABLATIONS = [
+    ("cofad", {"cofad.clusters": False, "cofad.pair_loss": "masking"}),
+    ("dpjl", {"dpjl.prototypes": "text", "dpjl.text_decomposition": "mlp"}),
+    ("dpjl", {"dpjl.prototypes": "visual", "dpjl.visual_decomposition": "attention"}),
+]
+
+
+@pytest.mark.parametrize(
+    ("method", "tuning", "changes"),
+    [(method, tuning, {}) for method, tuning in EVERY if takes_steps(method)]
+    + [(method, tuning, changes) for method, changes in ABLATIONS for tuning in TUNINGS],
+)
+def test_all_that_is_trainable_learns_and_nothing_else_changes(project, method, changes, tuning):
+    model, batch = project.set({**changes, "tuning": tuning}).model(method)
+    backbone, trained = model.backbone, set(model.parameters())
+    towers = [*backbone.image.parameters(), *backbone.text.parameters()] if backbone else []
+    frozen = {p: p.clone() for p in towers if p not in trained}
+    step = Step(model.train(), 0.01, 0)
+    for _ in range(2):  # an adapter's first layer has no gradient until its second leaves zero
+        step([batch], 1, len(batch[1]))
+    idle = [n for n, p in model.named_parameters() if p.grad is None or p.grad.abs().max() < 1e-6]
+    assert idle == []
+    assert all(p.grad is None and torch.equal(p, before) for p, before in frozen.items())
+    assert bool(frozen) == model.settings.runs_towers
+
+
+@pytest.mark.parametrize(("method", "tuning"), EVERY)
+def test_a_copied_model_agrees_with_the_evaluation(
+    project, photos, method, tuning, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)  # in no project, so there is no store
+    project.set({"tuning": tuning}).fit(method)
+    table = pd.read_csv(project / f"data/results/{method}/predictions.csv")
+    shutil.copytree(project / f"data/models/{method}", tmp_path / "elsewhere")
+    shutil.rmtree(project.folder)
+    model = czsl.load(tmp_path / "elsewhere")
+    closed = [pair for pair in toy.PAIRS if toy.UNSEEN.get(pair) != "val"]
+    for world, pairs in (("open", None), ("closed", closed)):
+        expected = table[table.world == world]
+        found = model.predict([photos / image for image in expected.image.unique()], pairs=pairs)
+        assert [p.score for best in found for p in best] == pytest.approx(
+            list(expected.score), abs=1e-3
+        )
+        first = expected[expected["rank"] == 1]
+        assert [best[0][:2] for best in found] == list(
+            zip(first.predicted_attribute, first.predicted_object, strict=True)
+        )
