@@ -14,12 +14,20 @@ from czsl.artifacts import fingerprint
 from czsl.errors import CzslError
 
 ROOT = Path(__file__).parent.parent
+DATA = (".j2", ".csv", ".json")
 METHOD_STAGES = ("train", "evaluate")
 
 
+def of(*modules: str, within: tuple[str, ...] = ("czsl", "stages"), root: Path = ROOT) -> str:
+    """Templates and tables beside the modules count too, as bytes."""
+    meanings = closure(list(modules), within, root)
+    beside = {file for folder in {f.parent for f in meanings} for file in folder.glob("[!.]*")}
+    meanings |= {file: fingerprint(file) for file in beside if file.suffix in DATA}
+    return fingerprint({file.relative_to(root).as_posix(): x for file, x in meanings.items()})
+
+
 def stage(name: str, method: str | None = None, root: Path = ROOT) -> str:
-    modules = [f"stages.{name}", *([f"czsl.methods.{method}"] if method else [])]
-    return _hash(closure(modules, ("czsl", "stages"), root), root)
+    return of(f"stages.{name}", *([f"czsl.methods.{method}"] if method else []), root=root)
 
 
 def stages(methods: Iterable[str], root: Path = ROOT) -> dict[str, str]:
@@ -31,7 +39,7 @@ def stages(methods: Iterable[str], root: Path = ROOT) -> dict[str, str]:
 
 def method(name: str) -> str:
     """Of the part of the code that gives a model's weights their meaning."""
-    return _hash(closure([f"czsl.methods.{name}"], ("czsl.methods", "czsl.layers"), ROOT), ROOT)
+    return of(f"czsl.methods.{name}", within=("czsl.methods", "czsl.layers"))
 
 
 def closure(modules: list[str], within: tuple[str, ...], root: Path) -> dict[Path, str]:
@@ -47,13 +55,6 @@ def closure(modules: list[str], within: tuple[str, ...], root: Path) -> dict[Pat
             found[file], imports = _read(file.read_bytes(), file, package)
             todo += [package.rpartition(".")[0], package, *imports]
     return found
-
-
-def _hash(meanings: dict[Path, str], root: Path) -> str:
-    """Templates and other data beside the modules count as bytes. Editors' leftovers do not."""
-    beside = {file for folder in {f.parent for f in meanings} for file in folder.glob("[!.#]*[!~]")}
-    data = {f: fingerprint(f) for f in beside if f.is_file() and ".py" not in f.suffixes}
-    return fingerprint({f.relative_to(root).as_posix(): x for f, x in (meanings | data).items()})
 
 
 @cache

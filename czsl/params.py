@@ -6,20 +6,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, StrictBool, field_validator
 
-from czsl import paths
+from czsl import paths, schema
 from czsl.errors import CzslError
-from czsl.schema import (
-    Auto,
-    Block,
-    Count,
-    Dropout,
-    Number,
-    Positive,
-    Seed,
-    Share,
-    read_yaml,
-    validate,
-)
+from czsl.schema import Auto, Block, Count, Dropout, Number, Positive, Seed, Share
 
 Precision = Literal["auto", "float32", "bfloat16"]
 SplitShare = Annotated[Number, Field(gt=0, lt=0.5)]
@@ -176,7 +165,7 @@ def method_names() -> list[str]:
 def load(path: Path = paths.PARAMS) -> Params:
     """Everything but the methods' blocks."""
     general = {key: value for key, value in _read(path).items() if key not in method_names()}
-    return validate(Params, general, path)
+    return schema.validate(Params, general, path)
 
 
 def method_block(method: str, path: Path = paths.PARAMS) -> dict[str, Any]:
@@ -190,7 +179,7 @@ def method_block(method: str, path: Path = paths.PARAMS) -> dict[str, Any]:
 def _read(path: Path) -> dict[str, Any]:
     if not path.is_file():
         raise CzslError(f"There is no {path} here. Change to the project's root folder.")
-    content = read_yaml(path)
+    content = schema.read_yaml(path)
     if not isinstance(content, dict):
         raise CzslError(f"{path} should hold keys and values, such as `dataset: shapes`.")
     return content

@@ -20,6 +20,7 @@ class Parts(dict[str, Tensor]):
 
     def joined(self) -> Tensor:
         """[B, D]: all side by side, for a layer that need not tell them apart."""
+        assert self, 'A method that reads images.layers needs "layers" in its `features`.'
         return torch.cat(list(self.values()), dim=1)
 
     def map(self, change: Callable[[Tensor], Tensor]) -> "Parts":

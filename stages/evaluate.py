@@ -56,8 +56,8 @@ def main(method: str) -> None:
     artifacts.write_json(folder / "results.json", record)
     reported = {"results": record, "predictions": predictions}
     artifacts.write_json(paths.REPORTED / f"{method}.json", reported, indent=None)
-    # No dep of this stage, or training again to the same weights would rerun it.
-    cost = artifacts.read_json(paths.TIMINGS / f"{method}.json")
+    timings = paths.TIMINGS / f"{method}.json"  # no dep, or every training would rerun this stage
+    cost = artifacts.read_json(timings) if timings.exists() else run.describe()
     cost["evaluate_seconds"] = round(time.monotonic() - started, 1)
     artifacts.write_json(folder / "cost.json", cost)
     results.write_metrics(paths.METRICS / f"{method}.json", headline)

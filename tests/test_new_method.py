@@ -48,6 +48,26 @@ def test_a_file_that_names_no_method_is_explained(project, add, ending):
         project.fit("added")
 
 
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("    Params = MineParams\n", "", "added has a `train` block, but takes no steps"),
+        ('("attributes", "objects")', '("attribute", "object")', "branches can be attributes"),
+        ("text), pairs)", "text), pairs[1:])", "scorer should give"),
+        ("def scorer", "def score", "Mine needs a `scorer`"),
+    ],
+)
+def test_a_likely_mistake_is_explained(project, add, old, new, message):
+    add(CODE.replace(old, new))
+    with pytest.raises(CzslError, match=message):
+        project.set({"added.train.epochs": 1}).fit("added")
+
+
+def test_a_draft_that_is_not_listed_stops_nothing(project, add):
+    add("import a_package_that_is_missing")
+    assert project.set({"methods": ["baseline"]}).fit("baseline").metrics("baseline")
+
+
 @pytest.mark.slow
 def test_the_example_runs_through_dvc_and_the_shared_tests_find_it(toy_params, tmp_path):
     project, name = Project(tmp_path), "from_the_manual"

@@ -28,6 +28,8 @@ from czsl.errors import CzslError
         ),
         ("backbones.dinov2-minilm.rate", 1, "rate is not a known key; use one of: lr"),
         ("dpjl.scorring", "log", "kl_weight, dropout, train, alpha, scoring"),
+        ("datasets.shapes.eta", 0, "datasets.shapes.eta is 0, but should be greater"),
+        ("datasets.shapes.eta", "auto", "datasets.shapes.eta is 'auto'"),
         ("sead", 1, "sead is not a known key"),
         ("format_version", 2, "format_version is 2"),
     ],

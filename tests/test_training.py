@@ -134,3 +134,10 @@ def test_few_images_for_batch_norm_are_warned_of(project, capsys, method, batch,
     train = {"epochs": 1, "batch_size": batch, "micro_batch": micro}
     project.set({f"{method}.train.{key}": value for key, value in train.items()}).fit(method)
     assert ("sees only 4 images" in capsys.readouterr().err) == warns
+
+
+def test_an_evaluation_does_not_need_the_timings_of_training(project):
+    (project.fit("baseline") / "data/timings/baseline.json").unlink()
+    assert "train_seconds" not in project.stages("evaluate baseline").json(
+        "data/results/baseline/cost.json"
+    )

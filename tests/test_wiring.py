@@ -67,6 +67,7 @@ def of(*methods):
         ("czsl/methods/new.py", set()),
         ("czsl/methods/dpjl.py.orig", set()),
         ("czsl/methods/dpjl.py~", set()),
+        ("czsl/methods/notes.md", set()),
         ("czsl/.DS_Store", set()),
     ],
 )

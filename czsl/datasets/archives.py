@@ -83,7 +83,7 @@ def _download(url: str, partial: Path, archive: Archive) -> str | None:
             failures, most = 0 if size > most else failures + 1, max(most, size)
             if status == 416:  # what is on disk is no start of the server's file
                 partial.write_bytes(b"")
-            if failures == ATTEMPTS or (0 < status < 500 and status != 416):
+            if failures == ATTEMPTS or (0 < status < 500 and status not in (408, 416, 429)):
                 return f"HTTP {status}" if status else first_line(error)
             time.sleep(failures)
     if fault := _fault(partial, archive):
@@ -93,6 +93,7 @@ def _download(url: str, partial: Path, archive: Archive) -> str | None:
 
 
 def _fetch_rest(url: str, partial: Path) -> None:
+    """With a Range header, since huggingface_hub documents resuming only for its own hub."""
     start = partial.stat().st_size
     headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={start}-"} if start else {})
     with requests.get(url, headers=headers, stream=True, timeout=30) as response:

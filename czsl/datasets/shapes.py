@@ -3,14 +3,13 @@
 import colorsys
 import itertools
 import shutil
-from pathlib import Path
 
 import numpy as np
 from filelock import FileLock
 from PIL import Image, ImageDraw, ImageFilter
 from tqdm import tqdm
 
-from czsl import paths
+from czsl import code_hashes, paths
 from czsl.artifacts import fingerprint
 from czsl.datasets.location import Location
 from czsl.params import Drawing
@@ -111,7 +110,8 @@ def draw(attribute: str, shape: str, rng: np.random.Generator) -> Image.Image:
 
 def generate(drawing: Drawing) -> Location:
     """Draw the images into the store, one folder a pair, unless they are there."""
-    name = f"shapes-{fingerprint(drawing.model_dump(), Path(__file__))}"
+    code = code_hashes.of(__name__, within=(__name__,))
+    name = f"shapes-{fingerprint(drawing.model_dump(), code)}"
     folder, partial = paths.store() / name, paths.store() / f".{name}.partial"
     paths.store().mkdir(parents=True, exist_ok=True)
     with FileLock(f"{folder}.lock"):

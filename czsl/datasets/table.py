@@ -41,6 +41,7 @@ HEADER_WITHIN = 50  # rows
 SWALLOWED_ROW = re.compile(rf"[\r\n].*({'|'.join(map(re.escape, images.SUFFIXES))})\b", re.I)
 SHEET_ERRORS = {"#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!", "#SPILL!"}
 INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u2060\u200e\u200f\u00ad\x1a"))
+ZEROS = "The file is damaged, or is UTF-16 with no byte-order mark. Save it again as CSV UTF-8."
 
 Lines = Iterator[tuple[int, list[str]]]  # line number, cells
 
@@ -129,10 +130,8 @@ def _rows(table: Path, header: list[str], lines: Lines) -> list[Row]:
         padded = cells + [""] * (len(header) - len(cells))
         row = Row(*(padded[places[0]] if places else "" for places in columns.values()))
         if "\0" in "".join(cells):
-            problems.append(
-                f"line {number}: zero bytes; damage, or UTF-16 with no byte-order mark?"
-            )
-        elif any(cells[len(header) :]):
+            raise CzslError(f"{table}, line {number}, has zero bytes. {ZEROS}")
+        if any(cells[len(header) :]):
             problems.append(
                 f"line {number}: more cells than the header; quote any cell with a separator"
             )

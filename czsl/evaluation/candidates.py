@@ -39,9 +39,8 @@ class Candidates:
         pair = self.vocabulary.index(self.pairs)[column]
         for tier in range(len(spans) - 2, 0, -1):  # each tier takes in the best of those above
             tied = (score[tier + 1] == score[tier]) & (pair[tier + 1] < pair[tier])
-            pair[tier] = np.where(
-                (score[tier + 1] > score[tier]) | tied, pair[tier + 1], pair[tier]
-            )
+            better = (score[tier + 1] > score[tier]) | tied
+            pair[tier] = np.where(better, pair[tier + 1], pair[tier])
             score[tier] = np.maximum(score[tier], score[tier + 1])
         return [Summary(score[0], pair[0], *own) for own in zip(score[1:], pair[1:], strict=True)]
 

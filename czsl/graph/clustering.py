@@ -1,6 +1,6 @@
 """The params of CoFAD's clusters. A method whose params derive from these is given clusters."""
 
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 from pydantic import Field, StrictBool
 
@@ -8,7 +8,12 @@ from czsl.errors import CzslError
 from czsl.schema import Auto, Block, Count, Number
 
 
+class ClusteringPreset(Block):
+    eta: Count = 4
+
+
 class Clustering(Block):
+    Preset: ClassVar[type[Block]] = ClusteringPreset
     eta: Auto | Count = "auto"
     fuzziness: Annotated[Number, Field(gt=1)] = 2.0
     feasibility: StrictBool = True

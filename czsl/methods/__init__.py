@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from czsl.errors import OWN_COPY, CzslError
 from czsl.layers.similarity import cosine_to_unit
-from czsl.params import Preset, Tuned, method_names
+from czsl.params import method_names
 from czsl.parts import Parts
 from czsl.schema import Auto, Block, Count, Positive, Weight
 from czsl.tuning import Mode
@@ -19,6 +19,7 @@ from czsl.vocabulary import Vocabulary
 
 Feature = Literal["embedding", "layers", "patches"]
 Batch = Annotated[Count, Field(ge=2)]  # BatchNorm needs two images
+ADD_TRAIN = "To train it, give the class that is its `Params` a field `train: Training`."
 
 
 class Images(NamedTuple):
@@ -67,7 +68,7 @@ class Training(Block):
     batch_size: Auto | Batch = "auto"
     micro_batch: Auto | Batch = "auto"
 
-    def filled(self, *presets: Tuned | Preset) -> Self:
+    def filled(self, *presets: Block) -> Self:
         """With each `auto` replaced by the value of the first preset that has one."""
         lr, batch = (
             next(value for own in (self, *presets) if (value := getattr(own, key)) != "auto")
@@ -80,8 +81,7 @@ class Training(Block):
 class MethodParams(Block):
     """The keys of a method's block that training reads. Gradient steps need `train: Training`."""
 
-    # Keys whose `auto` is the data set's value of that name, with the value where it has none.
-    presets: ClassVar[dict[str, Any]] = {}
+    Preset: ClassVar[type[Block]] = Block  # its keys in a data set's preset, for those left `auto`
 
 
 class Scoring(Block):
@@ -117,7 +117,7 @@ class Method(nn.Module):
 
     def scorer(self, text: Text, pairs: Tensor) -> Scorer:
         """Compute the prototypes of the candidates `pairs` [P, 2] once, for many batches."""
-        raise NotImplementedError
+        raise CzslError(f"{type(self).__name__} needs a `scorer`: see docs/adding-a-method.md.")
 
 
 def get(name: str) -> type[Method]:

@@ -3,7 +3,7 @@
 The graph and its clusters (Eqs. 3-11) are in czsl/graph, and arrive here as inputs.
 """
 
-from typing import Any, ClassVar, Literal, Self
+from typing import Literal, Self
 
 import numpy as np
 import torch
@@ -19,7 +19,7 @@ from czsl.schema import Dropout, Weight
 from czsl.vocabulary import Vocabulary
 
 
-class CoFADParams(MethodParams, Clustering):
+class CoFADParams(Clustering, MethodParams):
     clusters: StrictBool = True
     pair_loss: Literal["full", "masking", "discard"] = "full"
     attribute_weight: Weight = 1.0
@@ -27,8 +27,6 @@ class CoFADParams(MethodParams, Clustering):
     pair_weight: Weight = 1.0
     dropout: Dropout = 0.5
     train: Training = Training()
-
-    presets: ClassVar[dict[str, Any]] = {"eta": 4}
 
 
 class CoFADScoring(Scoring):

@@ -13,6 +13,7 @@ from czsl.backbones import adapters
 from czsl.backbones.loading import Backbone
 from czsl.backbones.part_names import PIXELS
 from czsl.backbones.prompts import SoftPrompts
+from czsl.errors import CzslError
 from czsl.methods import Images, Labels, Scorer, Text
 from czsl.model.aligned import Alignment, FlatAlignment
 from czsl.model.cached_text import CachedText, FrozenText
@@ -68,6 +69,8 @@ class Model(nn.Module):
         widths = self.alignment.widths
         task = methods.Task(vocabulary, record.logit_scale, text.words, widths, fixed.inputs)
         self.method = method(settings.params, task)
+        if not set(self.method.branches) <= {"attributes", "objects", "pairs"}:
+            raise CzslError(f"{settings.method}'s branches can be attributes, objects and pairs.")
         self.text: nn.Module
         if tuned.prompts and (branches := self.method.branches):
             dropout = (settings.prompts or Prompts()).dropout
@@ -107,7 +110,10 @@ class Model(nn.Module):
 
     def forward(self, features: Parts, prototypes: Prototypes) -> Tensor:
         """Logits [B, P], from the image tower's parts or from pixels."""
-        return prototypes.score(self.images(features))
+        logits = prototypes.score(self.images(features))
+        if logits.shape != (features.count, len(prototypes.pairs)):
+            raise CzslError(f"{self.settings.method}'s scorer should give [images, pairs] scores.")
+        return logits
 
     def losses(self, features: Parts, labels: Tensor) -> dict[str, Tensor]:
         """Named losses, for `labels` [B, 3]: attribute, object and seen pair."""

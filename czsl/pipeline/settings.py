@@ -16,27 +16,29 @@ from czsl.tuning import MODES
 def resolve_all(path: Path = paths.PARAMS) -> dict[str, tuple[Settings, Scoring]]:
     """For each method in `methods`. The blocks of the others are not read."""
     p = params.load(path)
-    for dataset, preset in p.datasets:
-        for key in preset.model_extra:
-            names = [*p.methods, *params.method_names()]
-            if not any(key in methods.get(name).Params.presets for name in names):
-                known = [*type(preset).model_fields]
-                known += [own for name in p.methods for own in methods.get(name).Params.presets]
-                raise CzslError(
-                    f"datasets.{dataset.replace('_', '-')}.{key} is not a known key; "
-                    f"use one of: {', '.join(known)}"
-                )
+    try:
+        every = map(methods.get, params.method_names())
+        owned = [key for method in every for key in method.Params.Preset.model_fields]
+    except Exception:  # a draft that is not in `methods` must stop nothing, and may own any key
+        owned = [key for _, preset in p.datasets for key in preset.model_extra]
+    for dataset, preset in p.datasets.model_dump(by_alias=True).items():
+        known = [*type(p.preset).model_fields, *owned]
+        for key in preset.keys() - known:
+            name = f"datasets.{dataset}.{key}"
+            raise CzslError(f"{name} is not a known key; use one of: {', '.join(known)}")
     return {name: resolve(p, name, params.method_block(name, path)) for name in p.methods}
 
 
 def resolve(p: Params, name: str, block: dict[str, object]) -> tuple[Settings, Scoring]:
     method = methods.get(name)
+    if "train" in block and "train" not in method.Params.model_fields:
+        raise CzslError(f"{name} has a `train` block, but takes no steps. {methods.ADD_TRAIN}")
     whole = create_model(name, __base__=(method.ScoringParams, method.Params))
     values = dict(validate(whole, block, paths.PARAMS, name))
     scoring = {key: values.pop(key) for key in method.ScoringParams.model_fields}
-    for key, default in method.Params.presets.items():
-        if values[key] == "auto":
-            values[key] = getattr(p.preset, key, default)
+    own = p.preset.model_dump(include=set(method.Params.Preset.model_fields))
+    preset = validate(method.Params.Preset, own, paths.PARAMS, "datasets", p.dataset)
+    values |= {key: value for key, value in preset if values[key] == "auto"}
     mode = method.mode or p.tuning
     tuned = MODES[mode]
     if train := values.get("train"):

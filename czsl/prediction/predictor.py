@@ -87,9 +87,8 @@ class Predictor:
             for batch, scores in self._scores(images, world, on_error):
                 values, columns = world.top_k(scores, len(world.starts) - 1, bias, 2)
                 rival = torch.where(columns[:, 0] == column, values[:, 1], values[:, 0])
-                yield from zip(
-                    batch, (scores[:, column].double() + shift - rival).tolist(), strict=True
-                )
+                lead = scores[:, column].double() + shift - rival
+                yield from zip(batch, lead.tolist(), strict=True)
 
         return heapq.nlargest(top_k, leads(), key=lambda found: found[1])
 

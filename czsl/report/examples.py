@@ -1,6 +1,5 @@
 """Test images and pairs worth a look, from the methods' predictions."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
@@ -11,14 +10,8 @@ CARDS = 12
 PAIRS = 8
 ENOUGH_IMAGES = 5  # for a pair's accuracy to be worth ranking
 
-
-@dataclass(frozen=True)
-class Card:
-    image: str
-    thumbnail: str
-    truth: str
-    seen: bool
-    answers: list[tuple[str, str, bool]]  # who, what, and whether that is right
+# An image, its thumbnail, its pair, whether that is seen, and each answer: who, what, and if right.
+Card = tuple[str, str, str, bool, list[tuple[str, str, bool]]]
 
 
 class Examples:
@@ -55,9 +48,7 @@ class Examples:
         for image in [image for image in self.thumbnails if image in place][:CARDS]:
             truth, answers = self.truth.iloc[place[image]], self.answers.iloc[place[image]]
             said = [(name, self.name(answers[name]), answers[name] == truth) for name in names]
-            cards.append(
-                Card(image, self.thumbnails[image], self.name(truth), self.seen[truth], said)
-            )
+            cards.append((image, self.thumbnails[image], self.name(truth), self.seen[truth], said))
         return int(chosen.sum()), cards
 
     def extremes(self, name: str) -> dict[str, list[tuple[Any, ...]]]:

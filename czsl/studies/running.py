@@ -37,9 +37,7 @@ def run(name: str, extra: list[str]) -> None:
                 repo.experiments.run(queue=True, name=experiment, params=overrides)
     print(f"{len(todo)} of {len(planned)} experiments to run.", file=sys.stderr)
     if todo:
-        subprocess.run(
-            [sys.executable, "-m", "dvc", "exp", "run", "--run-all"], stdout=sys.stderr, check=False
-        )
+        subprocess.run([sys.executable, "-m", "dvc", "exp", "run", "--run-all"], stdout=sys.stderr)
     with experiments.repository() as repo:
         done = experiments.finished(repo)
     if failed := [experiment for experiment in planned if experiment not in done]:
@@ -88,4 +86,5 @@ def _fingerprint(overrides: list[str]) -> str:
 def _state(root: Path, methods: tuple[str, ...], photos: str) -> str:
     stats = [(str(file), file.lstat()) for file in sorted(Path(photos).rglob("*"))]
     listing = [(name, stat.st_size, stat.st_mtime_ns) for name, stat in stats]
-    return artifacts.fingerprint(listing, code_hashes.stages(methods, root), root / "dvc.yaml")
+    code = code_hashes.stages(methods, root), read_yaml(root / "dvc.yaml")
+    return artifacts.fingerprint(listing, code)

@@ -14,7 +14,7 @@ from tqdm import tqdm
 from czsl.backbones import acceleration
 from czsl.errors import CzslError, warn
 from czsl.evaluation.candidates import closed_world
-from czsl.methods import Labels, Training
+from czsl.methods import ADD_TRAIN, Labels, Training
 from czsl.model.model import Model
 from czsl.model.rows import Rows, scores
 from czsl.params import Preset
@@ -42,9 +42,8 @@ def fit(
     train, name, curve = model.settings.train, model.settings.method, []
     if not train and any(parameter.requires_grad for parameter in model.parameters()):
         raise CzslError(
-            f"{name} has parameters, but nothing would train them. Give its Params class the field "
-            '`train: Training = Training()`. If it needs no steps, set its `mode` to "frozen" and '
-            "keep what it fits in buffers."
+            f"{name} has parameters, but nothing would train them. {ADD_TRAIN} If it needs no "
+            'steps, set its `mode` to "frozen" and keep what it fits in buffers.'
         )
     labels = training_labels(model.vocabulary, rows.labels).to(model.runtime.device)
     model.method.prepare(model.images(rows.features), Labels(*labels.unbind(1)))
