@@ -119,6 +119,9 @@ compute:  # how the work is run
   cuda_graphs: false  # replay steps on cached features as one CUDA graph; not yet run on a GPU
 
 backbones:  # values tuned on one backbone, which take the place of the data set's
+  siglip-b-16:  # chosen on validation: see docs/measurements.md
+    lr: 0.0005  # learning rate
+    batch_size: 64  # images a step
   dinov2-minilm:  # small features, and so larger batches than the papers'
     lr: 0.0005  # learning rate
     batch_size: 64  # images a step
