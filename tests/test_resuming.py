@@ -143,17 +143,14 @@ def test_dvc_repro_with_two_processes_matches_one(toy_params, project, tmp_path)
 
 REPORT_WEIGHTS = """
 import os, torch
-from czsl.backbones.text_features import Spelling
-from czsl.training import loop
-from czsl.vocabulary import Vocabulary
 from stages import train
 
-def fit(model, *arguments, fit=loop.fit):
+def fit(model, *arguments, fit=train.fit):
     curve = fit(model, *arguments)
     torch.save(model.state_dict(), f"rank{os.environ['RANK']}.pt")
     return curve
 
-loop.fit = fit
+train.fit = fit
 train.main("cofad")
 """
 
