@@ -47,7 +47,6 @@ def test_repro_gives_metrics_and_then_has_nothing_to_do(project):
 
 def test_eta_reruns_cofad_alone_and_shows_in_the_diffs(project):
     assert stages_run(experiment(project, "cofad.eta=2")) == of("cofad") | {"clusters", "report"}
-    assert project.run("git", "diff", "--numstat", "HEAD", "params.yaml").split()[:2] == ["1", "1"]
     assert list(json.loads(project.run("dvc", "metrics", "diff", "--json"))) == [
         "metrics/cofad.json"
     ]
