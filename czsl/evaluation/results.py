@@ -50,9 +50,12 @@ def write_predictions(
     content = {"dataset_fingerprint": fingerprint, "images": images, "labels": truth.tolist()}
     write_json(folder / "predictions.json", content | ranks, None)
 
-    def named(index: np.ndarray, prefix: str = "") -> dict[str, tuple[str, ...]]:
-        a, o = zip(*map(vocabulary.names, vocabulary.pairs_at(index)), strict=True)
-        return {f"{prefix}attribute": a, f"{prefix}object": o}
+    def named(index: np.ndarray, prefix: str = "") -> dict[str, np.ndarray]:
+        a, o = vocabulary.pairs_at(index).T
+        return {
+            f"{prefix}attribute": np.array(vocabulary.attributes, dtype=object)[a],
+            f"{prefix}object": np.array(vocabulary.objects, dtype=object)[o],
+        }
 
     facts = {**named(truth), "seen": vocabulary.grid("train").ravel()[truth]}
     table = pd.concat(

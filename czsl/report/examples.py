@@ -1,5 +1,6 @@
 """Test images and pairs worth a look, from the methods' predictions."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
@@ -10,8 +11,14 @@ CARDS = 12
 PAIRS = 8
 ENOUGH_IMAGES = 5  # for a pair's accuracy to be worth ranking
 
-# An image, its thumbnail, its pair, whether that is seen, and each answer: who, what, and if right.
-Card = tuple[str, str, str, bool, list[tuple[str, str, bool]]]
+
+@dataclass(frozen=True)
+class Card:
+    image: str
+    thumbnail: str
+    truth: str
+    seen: bool
+    answers: list[tuple[str, str, bool]]  # who, what, and whether that is right
 
 
 class Examples:
@@ -48,11 +55,13 @@ class Examples:
         for image in [image for image in self.thumbnails if image in place][:CARDS]:
             truth, answers = self.truth.iloc[place[image]], self.answers.iloc[place[image]]
             said = [(name, self.name(answers[name]), answers[name] == truth) for name in names]
-            cards.append((image, self.thumbnails[image], self.name(truth), self.seen[truth], said))
+            cards.append(
+                Card(image, self.thumbnails[image], self.name(truth), self.seen[truth], said)
+            )
         return int(chosen.sum()), cards
 
-    def extremes(self, name: str) -> dict[str, list[tuple[Any, ...]]]:
-        """A method's best and worst pairs: name, whether seen, share right, and images."""
+    def extremes(self, name: str) -> dict[str, list[dict[str, Any]]]:
+        """The pairs on which a method is best and worst."""
         pairs = self.right[name].groupby(self.truth.to_numpy()).agg(["mean", "size"])
         common = pairs[pairs["size"] >= ENOUGH_IMAGES]
         pairs = common if len(common) >= 2 * PAIRS else pairs
@@ -62,6 +71,14 @@ class Examples:
             ["mean", "size"], ascending=[True, False], kind="stable"
         )[:count]
         return {
-            kind: [(self.name(pair), self.seen[pair], *own) for pair, *own in rows.itertuples()]
+            kind: [
+                {
+                    "name": self.name(pair),
+                    "seen": self.seen[pair],
+                    "accuracy": 100 * mean,
+                    "images": size,
+                }
+                for pair, mean, size in rows.itertuples()
+            ]
             for kind, rows in (("Best", best), ("Worst", worst))
         }
