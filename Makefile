@@ -1,11 +1,13 @@
 PYTHON ?= python3
 VENV ?= .venv
+# TORCH names another build of torch, such as cpu or cu126. See docs/installation.md.
+TORCH_INDEX ?= https://download.pytorch.org/whl/$(TORCH)
 # DVC runs each stage with the `python` on PATH.
 export PATH := $(abspath $(VENV))/bin:$(PATH)
 # Relative, because the shell would split an absolute path at its spaces.
 BIN := $(VENV)/bin
 
-.PHONY: repro install test test-slow lint bench constraints
+.PHONY: repro install test test-slow lint bench gpu-check constraints
 
 repro: install .git
 	$(BIN)/dvc repro
@@ -14,6 +16,9 @@ install: $(VENV)/installed
 
 $(VENV)/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
+ifdef TORCH
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --index-url $(TORCH_INDEX) torch torchvision
+endif
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
 	touch $@
 
@@ -25,6 +30,7 @@ $(VENV)/installed: pyproject.toml constraints.txt
 
 test: install
 	$(BIN)/pytest -m 'not slow' --numprocesses 2 --dist loadfile
+	CUDA_VISIBLE_DEVICES= $(BIN)/pytest --pretend-gpu --numprocesses 2 tests/test_gpu.py
 
 test-slow: install
 	$(BIN)/pytest -m slow --numprocesses 2 --dist loadfile
@@ -38,5 +44,11 @@ lint: install
 bench: install
 	$(BIN)/python -m benchmarks $(BENCH)
 
+# It installs nothing, so that it runs with no network: in $(VENV) if that exists, else with PYTHON.
+gpu-check:
+	$(PYTHON) -m benchmarks.gpu_check
+
+# Without CUDA's libraries, which each build of torch chooses for itself.
 constraints: install
-	$(BIN)/python -m pip freeze --exclude-editable > constraints.txt
+	$(BIN)/python -m pip freeze --exclude-editable \
+		| grep -Ev '^(nvidia-|cuda-|triton)' | sed 's/+.*//' > constraints.txt

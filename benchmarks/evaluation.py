@@ -69,19 +69,20 @@ def open_world(size: Size, run: Runtime) -> None:
         if tuning == "heads" or dataset in size.prompted_worlds:
             images = round(size.test_share * synthetic.counts(dataset).images[2])
             name = f"{method} `{tuning}`, open-world {dataset}, {images:,} images"
-            beside_plain(name, _test_set, method, tuning, dataset, images, size, run)
+            beside_plain(name, test_set, method, tuning, dataset, images, size, run)
 
 
-def _test_set(
+def test_set(
     method: str, tuning: str, dataset: str, images: int, size: Size, run: Runtime, plain: bool
 ) -> Timing:
     names, run = synthetic.vocabulary(dataset), synthetic.plain(run) if plain else run
     world, labels = _open_world(names), synthetic.labels(names, "test", images)
     model = synthetic.model(method, tuning, names, size.towers, run, dense=plain)
-    features = synthetic.features(model, images)
+    features = synthetic.features(model, images).to("cpu")  # as the stage reads them
+    test = rows.Rows(labels, features)
 
     def streamed() -> None:
-        scores = rows.world_scores(model, world, {"test": rows.Rows(labels, features)})
+        scores = rows.world_scores(model, model.prototypes(world.pairs), {"test": test})
         protocol.rank(scores(world, "test"), world, labels, level=0, bias=0, k=5)
 
     def full_matrix() -> None:

@@ -1,7 +1,9 @@
 """Feature extraction from JPEG files, and the check of a large data set."""
 
 import tempfile
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,21 +13,43 @@ from PIL import Image
 from benchmarks import synthetic
 from benchmarks.synthetic import Size
 from benchmarks.timing import Timing, apart, measure, show
+from czsl import startup
 from czsl.artifacts import fingerprint
-from czsl.backbones import acceleration, image_features
+from czsl.backbones import acceleration, image_features, pixels
 from czsl.backbones.encoder import Encoder
+from czsl.backbones.loading import Backbone
 from czsl.datasets import checks, custom
 from czsl.images import ImageFile
-from czsl.params import Splitting
+from czsl.params import Compute, Splitting
 from czsl.runtime import Runtime
 
 REPEATS = 5
+SIGLIP_JPEGS = 32
+ONNX_BATCHES = (1, 4, 16)
+
+
+def _jpegs(folder: str, count: int) -> list[ImageFile]:
+    rng, files = np.random.default_rng(0), [Path(folder, f"{i}.jpg") for i in range(count)]
+    for file in files:
+        noise = Image.fromarray(rng.integers(256, size=(48, 64, 3), dtype=np.uint8))
+        noise.resize((500, 375)).save(file, quality=90)
+    return [ImageFile(file, fingerprint(file)) for file in files]
+
+
+def _extractor(backbone: Backbone, files: list[ImageFile], run: Runtime) -> Callable[[], object]:
+    """As the stage extracts. Each call starts from an empty store, and none compiles."""
+    startup.keep_freed_memory()
+    folder = files[0].path.parent
+    eager = replace(run, compute=run.compute.model_copy(update={"compile": "never"}))
+    empty = [Encoder(backbone, eager, folder / f"store {i}") for i in range(REPEATS + 1)]
+    return lambda: image_features.extract(empty.pop(), {"train": files}, folder / "features")
 
 
 def _extraction(size: Size, run: Runtime) -> list[Timing]:
-    backbone, rng = synthetic.backbone(size.extraction_towers, run), np.random.default_rng(0)
+    backbone = synthetic.backbone(size.extraction_towers, run)
     tower = backbone.image
-    acceleration.accelerate(tower, run, size.jpegs)
+    if run.compute.compile == "always":
+        acceleration.compile_blocks(tower)
     ready = torch.randn(run.batch_size, 3, tower.size, tower.size, device=run.device)
 
     def bare() -> None:
@@ -34,21 +58,58 @@ def _extraction(size: Size, run: Runtime) -> list[Timing]:
                 tower.embed(ready)
 
     with tempfile.TemporaryDirectory() as folder:
-        files = [Path(folder, f"{i}.jpg") for i in range(size.jpegs)]
-        for file in files:
-            Image.fromarray(rng.integers(256, size=(48, 64, 3), dtype=np.uint8)).resize(
-                (500, 375)
-            ).save(file, quality=90)
-
-        splits = {"train": [ImageFile(file, fingerprint(file)) for file in files]}
-        # Each run starts from an empty store. The tower is compiled already, if it is to be.
-        eager = replace(run, compute=run.compute.model_copy(update={"compile": "never"}))
-        empty = [Encoder(backbone, eager, Path(folder, f"store {i}")) for i in range(REPEATS + 1)]
-
-        def extract() -> None:
-            image_features.extract(empty.pop(), splits, Path(folder, "features"))
-
+        extract = _extractor(backbone, _jpegs(folder, size.jpegs), run)
         return measure(run, extract, bare, repeats=REPEATS, warm_up=1)
+
+
+def _beside_onnx_runtime() -> list[Timing]:
+    """ONNX Runtime gets transformers' own model, the same decoding, and as many threads."""
+    import onnxruntime
+
+    run = synthetic.plain(Runtime(Compute(), torch.device("cpu")))
+    backbone = synthetic.backbone("SigLIP B/16", run)
+    torch.manual_seed(0)
+    untouched = synthetic.siglip("SigLIP B/16").image.eval()
+    with tempfile.TemporaryDirectory() as folder:
+        files, path = _jpegs(folder, SIGLIP_JPEGS), f"{folder}/model.onnx"
+        [example] = pixels.load([files[:2]], untouched.resize, run)
+        shapes = ({0: "images"},)
+        torch.onnx.export(
+            _AsTuple(untouched), (example,), path, dynamic_shapes=shapes, verbose=False
+        )
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = torch.get_num_threads()
+        session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+        theirs = map(torch.from_numpy, session.run(None, {"pixels": example.numpy()}))
+        torch.testing.assert_close(
+            list(backbone.image(example).values()), list(theirs), atol=1e-3, rtol=1e-3
+        )
+
+        def onnx(size: int) -> None:
+            batches = [files[start : start + size] for start in range(0, len(files), size)]
+            for batch in pixels.load(batches, untouched.resize, run):
+                session.run(None, {"pixels": batch.numpy()})
+
+        peers = (partial(onnx, size) for size in ONNX_BATCHES)
+        return measure(run, _extractor(backbone, files, run), *peers, repeats=REPEATS, warm_up=1)
+
+
+class _AsTuple(torch.nn.Module):
+    def __init__(self, tower: torch.nn.Module) -> None:
+        super().__init__()
+        self.tower = tower
+        self.eval()
+
+    def forward(self, pixels: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        return tuple(self.tower(pixels).values())
+
+
+def onnx_runtime(_size: Size, _run: Runtime) -> None:
+    product, *peers = apart(_beside_onnx_runtime)
+    rate = SIGLIP_JPEGS / product.seconds
+    case = f"SigLIP B/16 features of {SIGLIP_JPEGS} JPEGs on the CPU ({rate:.1f} a second)"
+    for size, peer in zip(ONNX_BATCHES, peers, strict=True):
+        show(case, product, f"ONNX Runtime, batch {size}", peer)
 
 
 def extraction(size: Size, run: Runtime) -> None:

@@ -8,12 +8,14 @@ import numpy as np
 import open_clip
 import torch
 import torch.nn.functional as F
+import transformers
 from open_clip.transform import image_transform
 from torch import Tensor
+from torchvision.transforms import InterpolationMode, Resize
 
 from czsl import params
 from czsl.backbones import acceleration, loading
-from czsl.backbones.families import openclip
+from czsl.backbones.families import Towers, dual_encoders, openclip
 from czsl.backbones.part_names import CLASS_TOKEN, MEAN_PATCH, OUTPUT, PIXELS
 from czsl.backbones.record import Record
 from czsl.backbones.text import TextTower
@@ -39,11 +41,16 @@ TOWERS: dict[str, dict[str, Any]] = {
         "text_cfg": {"width": 128, "heads": 2, "layers": 12},
     },
 }
+SIGLIPS: dict[str, dict[str, int]] = {  # what differs from transformers' defaults
+    "SigLIP B/16": {},
+    "small SigLIP": {"num_hidden_layers": 1, "image_size": 64, "max_position_embeddings": 16},
+}
 
 
 @dataclass(frozen=True)
 class Size:
     towers: str
+    siglip: str
     extraction_towers: str
     prompted_worlds: tuple[str, ...]  # data sets whose open world goes through the text tower
     test_share: float  # of a data set's test images
@@ -54,8 +61,8 @@ class Size:
 
 
 SIZES = {
-    "full": Size("ViT-L/14", "ViT-L/14", DATASETS, 1, 64, 16_384, 400_000, 10),
-    "small": Size("small", "ViT-B/32", DATASETS[:2], 0.05, 1024, 64, 50_000, 3),
+    "full": Size("ViT-L/14", "SigLIP B/16", "ViT-L/14", DATASETS, 1, 64, 16_384, 400_000, 10),
+    "small": Size("small", "small SigLIP", "ViT-B/32", DATASETS[:2], 0.05, 1024, 64, 50_000, 3),
 }
 
 
@@ -85,13 +92,31 @@ def labels(names: Vocabulary, split: str, count: int) -> np.ndarray:
     return np.random.default_rng(0).choice(names.pairs[split], count)
 
 
+def clip(name: str) -> Towers:
+    model, tokenizer = open_clip.CLIP(**TOWERS[name]), open_clip.SimpleTokenizer()
+    return openclip.wrap(model, image_transform(model.visual.image_size, False), tokenizer)
+
+
+def siglip(name: str) -> Towers:
+    """With open_clip's tokenizer, which needs no download."""
+    vision = transformers.SiglipVisionModel(transformers.SiglipVisionConfig(**SIGLIPS[name]))
+    config = transformers.SiglipTextConfig(vocab_size=49408, **SIGLIPS[name])
+    tokenizer = open_clip.SimpleTokenizer(context_length=config.max_position_embeddings)
+    text = dual_encoders.wrap_siglip_text(transformers.SiglipTextModel(config), tokenizer)
+    size = vision.config.image_size
+    resize = Resize((size, size), InterpolationMode.BICUBIC)
+    image = dual_encoders.wrap_image(vision, None, resize, size, ([0.5] * 3, [0.5] * 3))
+    return Towers(image, text, 100, shared_space=True)
+
+
 def backbone(towers: str, run: Runtime, dense: bool = False) -> loading.Backbone:
     torch.manual_seed(0)
-    model, tokenizer = open_clip.CLIP(**TOWERS[towers]), open_clip.SimpleTokenizer()
-    pair = openclip.wrap(model, image_transform(model.visual.image_size, False), tokenizer)
+    pair = (siglip if towers in SIGLIPS else clip)(towers)
     if dense:
         text = pair.text
-        pair = pair._replace(text=TextTower(model, text.embedding, text.tokenize, text.encode_ids))
+        pair = pair._replace(
+            text=TextTower(text.model, text.embedding, text.tokenize, text.encode_ids)
+        )
     frozen = loading.freeze(towers, pair)
     acceleration.place(frozen.image, run)
     acceleration.place(frozen.text, run)
@@ -110,8 +135,12 @@ def model(
     """As the train stage builds it."""
     block: dict[str, Any] = {"train": {"epochs": 1, "batch_size": batch}}
     chosen, scoring = settings.resolve(PARAMS.model_copy(update={"tuning": tuning}), method, block)
-    primitives, width = sum(names.shape), TOWERS[towers]["vision_cfg"]["width"]
-    parts = {OUTPUT: DIM} | {f"{n}_{i}": width for n in (MEAN_PATCH, CLASS_TOKEN) for i in range(4)}
+    kinds = (MEAN_PATCH,) if towers in SIGLIPS else (MEAN_PATCH, CLASS_TOKEN)
+    primitives, width = (
+        sum(names.shape),
+        DIM if towers in SIGLIPS else TOWERS[towers]["vision_cfg"]["width"],
+    )
+    parts = {OUTPUT: DIM} | {f"{n}_{i}": width for n in kinds for i in range(4)}
 
     def unit(count: int) -> Tensor:
         return F.normalize(torch.randn(count, DIM, device=run.device), dim=1)

@@ -4,7 +4,7 @@ import argparse
 
 import torch
 
-from benchmarks import evaluation, images, synthetic, timing, training
+from benchmarks import evaluation, images, start_up, synthetic, timing, training
 from czsl import runtime
 from czsl.params import Compute
 
@@ -17,7 +17,9 @@ GROUPS = {
         evaluation.evaluator,
         evaluation.open_world,
         images.extraction,
+        images.onnx_runtime,
         images.check,
+        start_up.start_up,
     )
 }
 

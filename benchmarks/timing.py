@@ -30,14 +30,16 @@ class Timing(NamedTuple):
     first: float  # seconds of the first call, which holds any compiling
 
 
-def apart(case: Callable[..., T], *arguments: Any) -> T:
+def apart(case: Callable[..., T], *arguments: Any, seconds: float | None = None) -> T:
     """Run a case in a new process, so that its peak holds no other case's memory."""
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["benchmarks.table"])
-    # The case must start its own workers as a stage does, and not as it was started itself.
-    usual = multiprocessing.get_start_method(), True
-    with ProcessPoolExecutor(1, context, multiprocessing.set_start_method, usual) as pool:
-        return pool.submit(case, *arguments).result()
+    with ProcessPoolExecutor(1, context) as pool:
+        try:
+            return pool.submit(case, *arguments).result(seconds)
+        finally:  # or it would wait for a case that is out of time, or for a case's workers
+            for process in multiprocessing.active_children():
+                process.kill()
 
 
 def measure(
@@ -80,7 +82,7 @@ def show(case: str, product: Timing, against: str, other: Timing | None) -> None
         its = (
             f"{1e3 * other.seconds:,.1f} | {other.gib:.2f} | {product.seconds / other.seconds:.2f}"
         )
-    print(f"| {case} | {own} | {against} | {its} |", flush=True)
+    print(f"| {case} | {own} | {against} | {its} |".replace("| nan ", "| "), flush=True)
 
 
 def beside_plain(name: str, case: Callable[..., Timing], *arguments: Any) -> None:

@@ -4,16 +4,18 @@ import itertools
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
+from typing import cast
 
 import torch
 
 from benchmarks import synthetic
 from benchmarks.synthetic import Size
 from benchmarks.timing import Timing, apart, beside_plain, measure, show
-from czsl.backbones import acceleration
+from czsl import startup
 from czsl.model.rows import Rows
 from czsl.runtime import Runtime
 from czsl.training import loop
+from czsl.training.adam import Adam
 from czsl.training.step import WARM_UP, Step
 from czsl.vocabulary import Vocabulary
 
@@ -21,20 +23,23 @@ BATCH = 64
 
 
 def _stepper(
-    method: str, tuning: str, names: Vocabulary, size: Size, run: Runtime, plain: bool = False
+    method: str, tuning: str, names: Vocabulary, towers: str, run: Runtime, plain: bool = False
 ) -> Callable[[], object]:
-    model = synthetic.model(method, tuning, names, size.towers, run, dense=plain)
-    if model.adapters:
-        acceleration.accelerate(model.towers.image, run, images=0)
+    model = synthetic.model(method, tuning, names, towers, run, dense=plain)
+    assert model.settings.train
+    loop.accelerate(model, len(names.seen), model.settings.train)
     step, batch = Step(model.train(), 5e-4, 1e-5), synthetic.batch(model, BATCH)
     if plain:
-        step.optimizer = torch.optim.Adam(model.parameters(), 5e-4, weight_decay=1e-5)
+        step.optimizer = cast(Adam, torch.optim.Adam(model.parameters(), 5e-4, weight_decay=1e-5))
     return lambda: step([batch], 1, BATCH)
 
 
-def _step(method: str, tuning: str, dataset: str, size: Size, run: Runtime, plain: bool) -> Timing:
+def step(
+    method: str, tuning: str, dataset: str, towers: str, size: Size, run: Runtime, plain: bool
+) -> Timing:
+    startup.keep_freed_memory()
     run = synthetic.plain(run) if plain else run
-    work = _stepper(method, tuning, synthetic.vocabulary(dataset), size, run, plain)
+    work = _stepper(method, tuning, synthetic.vocabulary(dataset), towers, run, plain)
     repeats = size.repeats * (5 if tuning == "heads" else 1)
     return measure(run, work, repeats=repeats, warm_up=WARM_UP + 2 if run.on_gpu else 1)[0]
 
@@ -44,7 +49,7 @@ def steps(size: Size, run: Runtime) -> None:
         ("heads", "prompts", "adapters"), ("cofad", "dpjl"), synthetic.DATASETS
     ):
         name = f"{method} `{tuning}` step, {dataset}"
-        beside_plain(name, _step, method, tuning, dataset, size, run)
+        beside_plain(name, step, method, tuning, dataset, size.towers, size, run)
 
 
 def _prompts(size: Size, run: Runtime, dense: bool) -> Timing:
@@ -62,7 +67,8 @@ def prompts(size: Size, run: Runtime) -> None:
 
 def _more_primitives(size: Size, run: Runtime) -> list[Timing]:
     works = (
-        _stepper("cofad", "heads", synthetic.vocabulary("cgqa", n), size, run) for n in (10, 1)
+        _stepper("cofad", "heads", synthetic.vocabulary("cgqa", n), size.towers, run)
+        for n in (10, 1)
     )
     return measure(run, *works, repeats=3 * size.repeats, warm_up=WARM_UP + 2)
 

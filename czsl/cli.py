@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from czsl import errors
+from czsl import errors, startup
 
 app = typer.Typer(
     help="Compositional zero-shot learning. The pipeline itself runs with `dvc repro`.",
@@ -18,6 +18,7 @@ app = typer.Typer(
 
 ModelDir = Annotated[Path, typer.Argument(help="A model folder, such as data/models/cofad.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Device = Annotated[str, typer.Option(help="auto (a GPU if there is one), cpu, cuda or cuda:N.")]
 
 
 def _show(content: dict[str, Any], as_json: bool) -> None:
@@ -77,12 +78,13 @@ def predict(
         list[str] | None,
         typer.Option(help='A candidate, such as "red shoe". Repeat it. Default: all.'),
     ] = None,
+    device: Device = "auto",
     as_json: Json = False,
 ) -> None:
     """Print each image's most likely compositions."""
     from czsl.prediction import commands
 
-    commands.predict(model_dir, images, top_k, pair or None, as_json)
+    commands.predict(model_dir, images, top_k, pair or None, device, as_json)
 
 
 @app.command()
@@ -91,12 +93,13 @@ def search(
     composition: Annotated[str, typer.Argument(help='An attribute and an object: "red shoes".')],
     folder: Annotated[Path, typer.Argument(help="Searched with its sub-folders.")],
     top_k: Annotated[int, typer.Option(min=1, help="Images to list.")] = 10,
+    device: Device = "auto",
     as_json: Json = False,
 ) -> None:
     """List the images that best show a composition. Above 0, it leads every other candidate."""
     from czsl.prediction import commands
 
-    commands.search(model_dir, composition, folder, top_k, as_json)
+    commands.search(model_dir, composition, folder, top_k, device, as_json)
 
 
 @app.command()
@@ -158,4 +161,6 @@ def init(folder: Annotated[Path, typer.Argument(help="Where the project is to be
 
 
 def main() -> None:
+    startup.collect_rarely()
+    startup.keep_freed_memory()
     errors.run(app)

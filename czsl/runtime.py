@@ -13,6 +13,7 @@ from typing import Any, Self
 import torch
 from torch import distributed
 
+from czsl import devices
 from czsl.errors import CzslError
 from czsl.params import Compute
 
@@ -39,7 +40,7 @@ class Runtime:
     def has_bfloat16(self) -> bool:
         """In hardware. Emulated, it is several times slower than float32."""
         if self.on_gpu:
-            return torch.cuda.is_bf16_supported(including_emulation=False)
+            return torch.cuda.get_device_capability(self.device)[0] >= 8
         return torch.cpu._is_avx512_bf16_supported()
 
     def as_trained(self, precision: str | None) -> Self:
@@ -76,6 +77,13 @@ class Runtime:
         """For the towers alone. Heads, losses and scores stay in float32."""
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.bfloat16)
 
+    def seed(self, seed: int) -> None:
+        """The generators of the CPU and of this device, and of no other GPU."""
+        torch.default_generator.manual_seed(seed)
+        if self.on_gpu:
+            with torch.cuda.device(self.device):
+                torch.cuda.manual_seed(seed)
+
     def describe(self) -> dict[str, Any]:
         """For provenance."""
         facts = {"precision": self.precision, "torch": str(torch.__version__)}
@@ -97,12 +105,11 @@ class Runtime:
 
 
 def local(compute: Compute) -> Runtime:
-    """The runtime of a single process."""
-    if compute.device == "cuda" and not torch.cuda.is_available():
-        raise CzslError("compute.device is cuda, but torch finds no GPU. Set it to auto or cpu.")
-    if compute.device == "cpu" or not torch.cuda.is_available():
-        return Runtime(compute, torch.device("cpu"))
-    index = int(os.environ.get("LOCAL_RANK", torch.cuda.current_device()))
+    """The runtime of a stage's process."""
+    device = devices.choose(compute.device, "compute.device")
+    if device.type == "cpu":
+        return Runtime(compute, device)
+    index = int(os.environ.get("LOCAL_RANK", device.index))
     if index >= torch.cuda.device_count():
         raise CzslError(f"There are {torch.cuda.device_count()} GPUs. Lower compute.processes.")
     torch.cuda.set_device(index)

@@ -1,1 +1,5 @@
 """The stages of dvc.yaml, each run as `python -m stages.<name> [method]`."""
+
+from czsl import startup
+
+startup.collect_rarely()

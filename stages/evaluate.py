@@ -28,10 +28,12 @@ def main(method: str) -> None:
     labels = {split: manifest.splits[split].labels for split in ("val", "test")}
     with runtime.memory_advice("Set compute.device to cpu, or use fewer attributes and objects."):
         splits = {s: workspace.rows(model, manifest, s, features, live) for s in labels}
-        scores = rows.world_scores(model, everything, splits)
+        prototypes = model.prototypes(everything.pairs)
+        scores = rows.world_scores(model, prototypes, splits)
         worlds = protocol.evaluate(scores, everything, labels, options.top_k)
         bias = {name: world.val.bias for name, world in worlds.items()}
         model.choose(threshold=worlds["open"].threshold, bias=bias)
+        saved.keep_prototypes(model, prototypes)
         saved.save(model, paths.MODELS / method)
         headline = results.headline(worlds)
         record = {

@@ -1,6 +1,6 @@
 """Gather every image's frozen features from the store, and encode those that it lacks."""
 
-from czsl import errors, params, paths, runtime
+from czsl import errors, params, paths, runtime, startup
 from czsl.backbones import acceleration, image_features, loading
 from czsl.backbones.encoder import Encoder
 from czsl.datasets.location import Location
@@ -10,6 +10,7 @@ from czsl.pipeline import preflight, scratch
 
 def main() -> None:
     p = params.load()
+    startup.keep_freed_memory()
     manifest = Manifest.read(paths.MANIFEST)
     files = manifest.files(Location.read(paths.SOURCE).folder())
     with runtime.parallel(p.compute, "stages.image_features") as run:

@@ -4,10 +4,12 @@ from typing import Any
 
 from czsl import artifacts, code_hashes, errors, params, paths
 from czsl.graph.clustering import Clustering
-from czsl.pipeline.settings import resolve_all
+from czsl.pipeline import without_torch
 
 
 def main() -> None:
+    from czsl.pipeline.settings import resolve_all  # after the stand-ins for torch are in place
+
     p, own = params.load(), dict[str, dict[str, Any]]()
     hashes, evaluation = code_hashes.stages(p.methods), p.model_dump(include={"evaluation"})
     for method, (settings, scoring) in resolve_all().items():
@@ -21,4 +23,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    errors.run(main)
+    errors.run(lambda: without_torch.run(main, "stages.settings"))

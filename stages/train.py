@@ -2,7 +2,7 @@
 
 import time
 
-from czsl import artifacts, code_hashes, errors, params, paths, runtime
+from czsl import artifacts, code_hashes, errors, params, paths, runtime, startup
 from czsl.backbones import feature_file
 from czsl.datasets.manifest import Manifest
 from czsl.model import saved
@@ -16,6 +16,7 @@ from czsl.vocabulary import SPLITS
 def main(method: str) -> None:
     settings = Settings(**artifacts.read_json(paths.settings(f"train/{method}"))["settings"])
     compute = params.load().compute.model_copy(update={"processes": settings.processes or 1})
+    startup.keep_freed_memory()
     advice = "The features do not fit. Set compute.device to cpu, or use a smaller backbone."
     with runtime.parallel(compute, "stages.train") as run, runtime.memory_advice(advice):
         train(settings, Manifest.read(paths.MANIFEST), run)

@@ -4,6 +4,7 @@ import shutil
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # the tests run side by side, a core each
 os.environ.pop("CZSL_STORE", None)
 
+import pretend_cuda
 import pytest
 import torch
 import toy
@@ -11,17 +12,27 @@ from filelock import FileLock
 from hypothesis import settings
 from project import FEATURES, ROOT, Project, takes_steps
 
+from czsl.backbones import loading
 from czsl.params import method_names
 
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("quick")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--pretend-gpu", action="store_true", help="see tests/pretend_cuda.py")
+
+
+def pytest_configure(config):
+    if config.getoption("--pretend-gpu"):
+        pretend_cuda.install()
+
+
 @pytest.fixture(scope="session")
 def once(tmp_path_factory):
     """Build a folder once for all of the test processes."""
     base = tmp_path_factory.getbasetemp()
-    base = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+    base = base.parent if {"PYTEST_XDIST_WORKER", "CZSL_GPU_CHECK"} & os.environ.keys() else base
 
     def build(name, make):
         with FileLock(base / f"{name}.lock"):
@@ -74,6 +85,37 @@ def prepared(once, toy_params):
 def project(prepared, tmp_path):
     """A project with the toy photos' features on the tiny CLIP, ready to train."""
     return prepared.copy(tmp_path / "project")
+
+
+@pytest.fixture
+def architecture(once, prepared, toy_params, tmp_path):
+    """Gives a project like `project`, on a tiny "clip" or "siglip"."""
+
+    def on_siglip(folder):
+        backbone = toy.write_dual_encoder(folder.with_name("siglip-weights"), "siglip")
+        Project(folder).set({**toy_params, "backbone": backbone}).stages(*FEATURES)
+
+    def copy(name):
+        source = prepared if name == "clip" else Project(once("siglip", on_siglip))
+        return source.copy(tmp_path / name)
+
+    return copy
+
+
+@pytest.fixture(params=toy.BACKBONES)
+def backbone_name(request, once):
+    """A random backbone of each kind."""
+
+    def write(folder):
+        name = toy.BACKBONES[request.param](folder)
+        (folder / "name").write_text(name)
+
+    return (once(f"kind-{list(toy.BACKBONES).index(request.param)}", write) / "name").read_text()
+
+
+@pytest.fixture
+def backbone(backbone_name):
+    return loading.load(backbone_name)
 
 
 @pytest.fixture

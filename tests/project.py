@@ -17,6 +17,7 @@ from samples import CPU
 from czsl import methods, paths
 from czsl.artifacts import read_arrays
 from czsl.datasets.manifest import Manifest
+from czsl.params import method_names
 from czsl.parts import Parts
 from czsl.pipeline import workspace
 from czsl.pipeline.settings import resolve_all
@@ -24,6 +25,8 @@ from czsl.training.loop import training_labels
 
 ROOT = Path(__file__).parent.parent
 FEATURES = ("download", "split", "text_features", "graph", "clusters", "image_features", "align")
+TUNINGS = ("heads", "prompts", "adapters")
+EVERY = [(m, t) for m in method_names() for t in (TUNINGS[:1] if methods.get(m).mode else TUNINGS)]
 PIPELINE = (
     "czsl",
     "stages",

@@ -11,6 +11,8 @@ from czsl.vocabulary import Vocabulary
 CPU = runtime.local(Compute(device="cpu", precision="float32"))
 NAMES = Vocabulary(["Faux.Leather", "red", "crème_brûlée"], ["Boots.Mid-Calf", "ball", "007"], {})
 PAIRS = torch.cartesian_prod(torch.arange(3), torch.arange(3)).flip(0)
+WORDS = Vocabulary(["red", "green", "blue"], ["ball", "bar"], {})
+SOME_PAIRS = torch.tensor([(2, 1), (0, 0), (2, 0), (1, 1)])
 PHOTO = toy.draw("red", "ball", np.random.default_rng(0)).resize((300, 230))
 
 
@@ -20,3 +22,7 @@ def close(found, expected):
 
 def same(first, second):
     return first.keys() == second.keys() and all(torch.equal(first[k], second[k]) for k in first)
+
+
+def some_pixels(tower, count=2):
+    return torch.randint(256, (count, 3, tower.size, tower.size), dtype=torch.uint8)

@@ -6,15 +6,11 @@ import pandas as pd
 import pytest
 import torch
 import toy
-from project import takes_steps
+from project import EVERY, TUNINGS, takes_steps
 
 import czsl
-from czsl import methods
-from czsl.params import method_names
 from czsl.training.step import Step
 
-TUNINGS = ("heads", "prompts", "adapters")
-EVERY = [(m, t) for m in method_names() for t in (TUNINGS[:1] if methods.get(m).mode else TUNINGS)]
 ABLATIONS = [
     ("cofad", {"cofad.clusters": False, "cofad.pair_loss": "masking"}),
     ("dpjl", {"dpjl.prototypes": "text", "dpjl.text_decomposition": "mlp"}),

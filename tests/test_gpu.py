@@ -1,62 +1,163 @@
-"""A GPU's results against the CPU's."""
+"""What must hold on a GPU. Without one, `pytest --pretend-gpu` runs these on a pretend one.
 
+`make gpu-check` makes a row of each test and architecture.
+"""
+
+import contextlib
+
+import pandas as pd
+import pretend_cuda
 import pytest
 import torch
+from project import EVERY, FEATURES, takes_steps
 
 import czsl
+from czsl import runtime
 from czsl.artifacts import read_arrays
+from czsl.params import Compute
+from czsl.training import loop, step
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 NO_DROPOUT = {f"{block}.dropout": 0 for block in ("cofad", "dpjl", "fusion", "prompts", "adapters")}
-ON_GPU = {"compute.device": "cuda", "compute.precision": "float32"}
+GENTLE = {f"{method}.train.lr": 1e-4 for method, _ in EVERY if takes_steps(method)}
+ON_GPU = {"compute.device": "cuda", "compute.precision": "float32", "compute.workers": 0}
+
+
+@pytest.fixture(params=["clip", "siglip"])
+def either(request, architecture):
+    """A project on each architecture, in which only rounding tells two runs apart."""
+    return architecture(request.param).set(NO_DROPOUT | GENTLE | ON_GPU)
 
 
 def losses(project, method):
-    return project.fit(method).json(f"data/results/{method}/results.json")["training"][-1]["losses"]
+    curve = project.fit(method).json(f"data/results/{method}/results.json")["training"]
+    return [loss for epoch in curve for loss in epoch["losses"].values()]
 
 
-@pytest.mark.parametrize("graphs", [False, True])
-@pytest.mark.parametrize("tuning", ["heads", "prompts", "adapters"])
-@pytest.mark.parametrize("method", ["cofad", "dpjl", "fusion", "coop", "csp"])
-def test_training_and_metrics(project, method, tuning, graphs, tmp_path):
-    project.set({**NO_DROPOUT, "tuning": tuning, f"{method}.train.lr": 1e-4})
-    gpu = project.copy(tmp_path / "gpu").set({**ON_GPU, "compute.cuda_graphs": graphs})
+@pytest.mark.parametrize(("method", "tuning"), EVERY)
+def test_every_method_against_the_cpu(project, photos, method, tuning, tmp_path):
+    project.set({**NO_DROPOUT, **GENTLE, "tuning": tuning, "evaluation.adapt": True})
+    gpu = project.copy(tmp_path / "gpu").set(ON_GPU)
     assert losses(gpu, method) == pytest.approx(losses(project, method), rel=0.02)
     assert gpu.metrics(method)["test"]["closed"] == pytest.approx(
         project.metrics(method)["test"]["closed"], abs=5
     )
+    assert_prediction_agrees(gpu, photos, method, "cuda")
 
 
-@pytest.mark.parametrize("tuning", ["prompts", "adapters"])
-def test_checkpointing_with_graphs(project, tuning, tmp_path):
-    project.set({**NO_DROPOUT, "tuning": tuning, "dpjl.train.lr": 1e-4})
-    options = {"compute.cuda_graphs": True, "compute.checkpointing": True}
-    gpu = project.copy(tmp_path / "gpu").set(ON_GPU | options)
-    assert losses(gpu, "dpjl") == pytest.approx(losses(project, "dpjl"), rel=0.02)
+def assert_prediction_agrees(project, photos, method, device):
+    table = pd.read_csv(project / f"data/results/{method}/predictions.csv")
+    expected = table.query("world == 'open' and rank == 1")[:8]
+    model = czsl.load(project / f"data/models/{method}", device=device)
+    found = model.predict([photos / image for image in expected.image], 1)
+    assert [best.score for [best] in found] == pytest.approx(list(expected.score), abs=0.02)
+    return model
 
 
-def test_features_in_the_default_precision(project, tmp_path):
-    gpu = (
-        project.copy(tmp_path / "gpu")
-        .set({"compute.device": "cuda", "compute.precision": "auto"})
-        .stages("image_features", "text_features")
-    )
+@pytest.mark.parametrize("tuning", ["heads", "adapters"])
+def test_prediction_on_either_device(either, photos, tuning):
+    either.set({"tuning": tuning, "dpjl.train.epochs": 1}).fit("dpjl")
+    for device, kind in (("auto", "cuda"), ("cuda:0", "cuda"), (torch.device("cpu"), "cpu")):
+        model = assert_prediction_agrees(either, photos, "dpjl", device)._predictor._model
+        assert {p.device.type for m in (model, model.towers.image) for p in m.parameters()} == {
+            kind
+        }
+    with pytest.raises(ValueError, match="the last GPU is cuda:"):
+        czsl.load(either / "data/models/dpjl", device="cuda:99")
+
+
+def test_bfloat16_against_float32(either, tmp_path):
+    either.set({"tuning": "adapters", "dpjl.train.epochs": 2})
+    half = either.copy(tmp_path / "half").set({"compute.precision": "bfloat16"}).stages(*FEATURES)
     for file in ("data/features/images.safetensors", "data/features/text.safetensors"):
-        found, expected = (read_arrays(each / file, framework="pt") for each in (gpu, project))
-        assert all(
-            torch.cosine_similarity(found[name], expected[name]).min() > 0.99 for name in expected
-        )
+        found, expected = (read_arrays(each / file, framework="pt") for each in (half, either))
+        assert not any(torch.equal(found[name], expected[name]) for name in expected)
+        assert all(torch.cosine_similarity(found[n], expected[n]).min() > 0.99 for n in expected)
+    assert losses(half, "dpjl") == pytest.approx(losses(either, "dpjl"), rel=0.05, abs=0.02)
 
 
-def test_the_evaluator():
+@pytest.mark.parametrize(
+    ("method", "changes"),
+    [
+        ("cofad", {}),
+        ("fusion", {}),
+        ("dpjl", {}),
+        ("dpjl", {"tuning": "prompts", "compute.checkpointing": True}),
+    ],
+)
+def test_cuda_graphs_against_eager(either, method, changes, tmp_path, monkeypatch):
+    # The rate changes after the capture, and each epoch ends with a smaller batch.
+    train = {"epochs": 2, "halve_every": 1, "batch_size": 14, "lr": 3e-4}
+    either.set(changes | {f"{method}.train": train})
+    graphed, replays = either.copy(tmp_path / "graphed").set({"compute.cuda_graphs": True}), []
+    replay = torch.cuda.CUDAGraph.replay
+    monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda g: replays.append(1) or replay(g))
+    assert losses(graphed, method) == pytest.approx(losses(either, method), rel=2e-3)
+    assert len(replays) == 2 * (96 // 14) - step.WARM_UP
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"compute.cuda_graphs": True},
+        {"tuning": "adapters", "compute.checkpointing": True, "compute.workers": 2},
+    ],
+)
+def test_resuming(either, changes, tmp_path, monkeypatch, capsys):
+    for name in ("SAVE_EVERY", "SAVE_PAUSES"):
+        monkeypatch.setattr(loop, name, 0)
+    either.set({**changes, "cofad.train.batch_size": 16, "cofad.train.epochs": 2})
+    expected, validate, aucs = (
+        losses(either.copy(tmp_path / "whole"), "cofad"),
+        loop.validation_auc,
+        [],
+    )
+
+    def stop_in_the_second_epoch(*arguments):
+        aucs.append(validate(*arguments))
+        if len(aucs) == 2:
+            raise KeyboardInterrupt
+        return aucs[-1]
+
+    monkeypatch.setattr(loop, "validation_auc", stop_in_the_second_epoch)
+    with contextlib.suppress(KeyboardInterrupt):
+        either.fit("cofad")
+    assert losses(either, "cofad") == pytest.approx(expected, rel=2e-3)
+    assert "resumes in epoch 2" in capsys.readouterr().err
+
+
+def test_adapters_leave_the_cached_features_on_the_host(project, monkeypatch):
+    places, epochs = [], loop._epochs
+
+    def watched(model, rows, labels, val, *rest):
+        places.extend(part.device.type for each in (rows, val) for part in each.features.values())
+        return epochs(model, rows, labels, val, *rest)
+
+    monkeypatch.setattr(loop, "_epochs", watched)
+    for tuning, expected in (("heads", "cuda"), ("adapters", "cpu")):
+        places.clear()
+        project.set({**ON_GPU, "tuning": tuning, "fusion.train.epochs": 1}).fit("fusion")
+        assert set(places) == {expected}
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.int32])
+def test_the_evaluator(dtype, monkeypatch):
+    monkeypatch.setattr(pretend_cuda, "missing_types", {torch.float64})  # as on Apple's GPUs
     pairs = torch.cartesian_prod(torch.arange(80), torch.arange(80))
-    scores = torch.randn(64, 6400, generator=torch.Generator().manual_seed(0))
+    scores = 10 * torch.randn(64, 6400, generator=torch.Generator().manual_seed(0))
     labels = torch.arange(64)
-    scores[labels, labels] = 3.8
+    scores[labels, labels] = 38
     results = []
     for device in ("cpu", "cuda"):
         evaluator = czsl.Evaluator(pairs, torch.arange(6400) % 2 == 0)
-        evaluator.update(scores.to(device), labels.to(device))
+        evaluator.update(scores.to(device, dtype), labels.to(device))
         results.append(evaluator.compute())
-    assert results[0] == results[1]
+    assert results[0] == results[1] and 0 < results[0]["auc"] < 100
+
+
+def test_a_tensor_on_the_wrong_device_fails(project):
+    model, (inputs, labels) = project.model("cofad", runtime.local(Compute(device="cuda")))
+    model.method.members = model.method.members.cpu()
+    with pytest.raises(RuntimeError, match="same device"):
+        model.losses(inputs, labels)

@@ -7,11 +7,14 @@ import pytest
 import torch
 import toy
 from PIL import Image
-from project import run
+from project import FEATURES, Project, run
+from samples import CPU, close, some_pixels
 
 import czsl
 from czsl import code_hashes
+from czsl.backbones import loading
 from czsl.errors import CzslError
+from czsl.model import saved_text
 
 
 @pytest.fixture(scope="module")
@@ -90,3 +93,29 @@ def test_a_model_of_other_code_says_so(model_dir, tmp_path, capsys):
     path.write_text(path.read_text().replace(code_hashes.method("cofad"), "other"))
     czsl.load(path.parent)
     assert "another version of czsl/methods/cofad.py" in capsys.readouterr().err
+
+
+def test_the_image_tower_alone_is_the_backbones(backbone):
+    alone, pixels = loading.restore_image(backbone.record, CPU, ""), some_pixels(backbone.image)
+    assert alone.image_weights == backbone.image_weights  # so both share a store
+    close(alone.image(pixels), backbone.image(pixels))
+    with pytest.raises(CzslError, match="have changed"):
+        loading.restore_image(backbone.record.model_copy(update={"image_tower": "0"}), CPU, "")
+
+
+@pytest.mark.parametrize("tuning", ["heads", "prompts"])
+def test_saved_prototypes_need_no_text_tower(toy_params, photos, tuning, tmp_path, monkeypatch):
+    params = {**toy_params, "backbone": toy.write_towers(tmp_path), "tuning": tuning}
+    project = Project(tmp_path / "project").set(params).stages(*FEATURES).fit("dpjl")
+    kept = shutil.copytree(project / "data/models/dpjl", tmp_path / "kept")
+    monkeypatch.setattr(saved_text, "MOST_BYTES", 0)
+    too_large, photo = (
+        project.stages("evaluate dpjl") / "data/models/dpjl",
+        photos / "images/001.png",
+    )
+    [expected] = czsl.load(too_large).predict(photo)
+    shutil.rmtree(tmp_path / "text")
+    [found] = czsl.load(kept).predict(photo)
+    assert list(map(list, found)) == [pytest.approx(list(p), abs=1e-5) for p in expected]
+    with pytest.raises(CzslError, match="cannot be loaded"):
+        czsl.load(too_large)

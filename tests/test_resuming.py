@@ -102,11 +102,6 @@ def test_killed_text_features_resume(project, monkeypatch):
     assert 0 < len(redone) < 64 * 64
 
 
-def test_workers_change_nothing(project, tmp_path):
-    other = project.set({"tuning": "adapters"}).copy(tmp_path / "other").set({"compute.workers": 2})
-    assert same(project.fit("cofad").weights("cofad"), other.fit("cofad").weights("cofad"))
-
-
 @pytest.mark.slow
 def test_dvc_repro_with_two_processes_matches_one(toy_params, project, tmp_path):
     # With no dropout and no BatchNorm, only rounding tells two processes from one.

@@ -19,6 +19,7 @@ from czsl.artifacts import read_arrays
 from czsl.backbones import encoder, feature_file, image_features
 from czsl.backbones.store import Store
 from czsl.errors import CzslError
+from czsl.runtime import Runtime
 
 FEATURES = "data/features/images.safetensors"
 ROW = {"output": np.float32([3, 4]), "block": np.float32([1, 2, 3])}
@@ -101,7 +102,7 @@ def test_a_photo_replaced_after_the_split_is_never_kept_under_its_old_hash(
 
     with monkeypatch.context() as patch:
         if late:
-            patch.setattr(image_features, "_keep_freed_memory", replace)
+            patch.setattr(Runtime, "barrier", lambda _: replace())  # which follows the check
         else:
             replace()
         with pytest.raises(CzslError, match=r"(?s)changed.*020\.png.*dvc repro"):

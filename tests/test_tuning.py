@@ -4,43 +4,22 @@ import open_clip
 import pytest
 import torch
 import toy
-from samples import CPU, close
+from samples import CPU, SOME_PAIRS, WORDS, close, some_pixels
 
-from czsl import runtime
-from czsl.backbones import acceleration, adapters, loading, text_features
+from czsl.backbones import adapters, loading, text_features
 from czsl.backbones.causal import SharedPrefixTower
 from czsl.backbones.prompts import SoftPrompts
 from czsl.backbones.text import Prompts, TextTower
 from czsl.errors import CzslError
-from czsl.params import Adapters, Compute
-from czsl.training.step import Step
+from czsl.params import Adapters
 from czsl.tuning import MODES
 from czsl.vocabulary import Vocabulary
 
-WORDS = Vocabulary(["red", "green", "blue"], ["ball", "bar"], {})
-PAIRS = torch.tensor([(2, 1), (0, 0), (2, 0), (1, 1)])
 BRANCHES = ("attributes", "objects", "pairs")
-TIMM = {"timm_model_name": "test_vit", "timm_pool": "token", "image_size": 160}
-BACKBONES = {
-    "clip": toy.write_clip,
-    "not causal": lambda f: toy.write_clip(f, text={"no_causal_mask": True, "pool_type": "last"}),
-    "other blocks": lambda f: toy.write_clip(f, text={"qk_norm": True}, vision={"qk_norm": True}),
-    "timm": lambda f: toy.write_clip(f, vision=TIMM),
-    "transformers' CLIP": lambda f: toy.write_dual_encoder(f, "clip"),
-    "SigLIP": lambda f: toy.write_dual_encoder(f, "siglip"),
-    "SigLIP 2": lambda f: toy.write_dual_encoder(f, "siglip2"),
-    "dinov2": toy.write_towers,
-    "vit": lambda f: toy.write_towers(f, "vit"),
-}
-
-
-@pytest.fixture(params=BACKBONES)
-def backbone(request, tmp_path):
-    return loading.load(BACKBONES[request.param](tmp_path))
 
 
 def test_untrained_prompts_give_the_backbones_own_features(backbone):
-    found = SoftPrompts(backbone.text, WORDS, CPU, BRANCHES, dropout=0.3).eval()(PAIRS)
+    found = SoftPrompts(backbone.text, WORDS, CPU, BRANCHES, dropout=0.3).eval()(SOME_PAIRS)
     sentences = [
         "red",
         "green",
@@ -64,7 +43,7 @@ def test_a_token_starts_as_the_mean_of_its_pieces_and_coop_keeps_them_all(tiny_c
     tokens = SoftPrompts(tower, names, CPU, BRANCHES, 0).tokens
     close(tokens[1], (tower.pieces("blue") + tower.pieces("green"))[0] / 2)
     coop = SoftPrompts(tower, names, CPU, ("pairs",), 0, MODES["prefix"])
-    close(coop(PAIRS)["pairs"], text_features.pairs(tower, names, PAIRS, CPU))
+    close(coop(SOME_PAIRS)["pairs"], text_features.pairs(tower, names, SOME_PAIRS, CPU))
 
 
 @pytest.mark.parametrize("lengths", [(3, 1, 1), (3, 0, 1), (1, 3, 2)])
@@ -97,10 +76,6 @@ def test_chunks_change_nothing():
         )
 
 
-def some_pixels(tower):
-    return torch.randint(256, (2, 3, tower.size, tower.size), dtype=torch.uint8)
-
-
 @pytest.mark.parametrize("blocks", ["all", 1])
 def test_adapters_start_at_the_frozen_features_with_no_gradient_work_below(backbone, blocks):
     tower, recorded = backbone.image, []
@@ -131,77 +106,6 @@ def test_towers_that_cannot_take_adapters_are_refused_by_name(tiny_clip, tmp_pat
         adapters.insert(resnet.image, Adapters(), "my-resnet")
     with pytest.raises(CzslError, match=r"adapters\.blocks is 9, but toy has 4"):
         adapters.insert(loading.load(tiny_clip).image, Adapters(blocks=9), "toy")
-
-
-def gradients(project, method, micro_batches=1, **compute):
-    run = runtime.local(Compute(device="cpu", **{"precision": "float32", **compute}))
-    model, (inputs, labels) = project.model(method, run)
-    for bottlenecks in model.adapters:
-        for bottleneck in bottlenecks:
-            torch.nn.init.normal_(bottleneck.up.weight, std=0.1)
-    acceleration.accelerate(model.towers.image, run, 1)
-    parts = [
-        (inputs.rows(i), labels[i]) for i in torch.arange(len(labels)).tensor_split(micro_batches)
-    ]
-    Step(model, 0.01, 0)(parts, micro_batches, len(labels))
-    return torch.cat([parameter.grad.flatten() for parameter in model.parameters()])
-
-
-NO_CHANCE = {
-    "tuning": "adapters",
-    "prompts.dropout": 0,
-    "adapters.dropout": 0,
-    "dpjl.visual_decomposition": "attention",
-}
-
-
-def test_checkpointing_changes_nothing_even_with_dropout(project):
-    project.set({"tuning": "adapters"})
-    close(gradients(project, "dpjl", checkpointing=True), gradients(project, "dpjl"))
-
-
-def test_checkpointing_holds_a_bounded_number_of_padded_tokens(tmp_path):
-    tower = loading.load(toy.write_dual_encoder(tmp_path, "siglip")).text
-    run = runtime.local(Compute(device="cpu", precision="float32", checkpointing=True))
-    pairs, sizes = PAIRS.repeat(50, 1), []
-    expected = SoftPrompts(tower, WORDS, CPU, ("pairs",), 0)(pairs)
-    soft = SoftPrompts(tower, WORDS, run, ("pairs",), 0)
-    tower.embedding.register_forward_hook(lambda _m, ids, _out: sizes.append(ids[0].numel()))
-    close(soft(pairs), expected)
-    assert sum(sizes) == 200 * 48 and max(sizes) <= 4096
-
-
-def test_micro_batches_add_up_to_the_batch(project):
-    close(gradients(project.set(NO_CHANCE), "dpjl", micro_batches=5), gradients(project, "dpjl"))
-
-
-def test_bfloat16_is_close_to_float32(project):
-    half, full = (
-        gradients(project.set(NO_CHANCE), "dpjl", precision=p) for p in ("bfloat16", "float32")
-    )
-    assert torch.cosine_similarity(half, full, dim=0) > 0.99 and not torch.equal(half, full)
-
-
-def test_casting_weights_once_equals_autocast(backbone):
-    run, pixels = (
-        runtime.local(Compute(device="cpu", precision="bfloat16")),
-        some_pixels(backbone.image),
-    )
-    with run.autocast():
-        expected = backbone.image(pixels), text_features.pairs(backbone.text, WORDS, PAIRS, run)
-        acceleration.place(backbone.image, run)
-        acceleration.place(backbone.text, run)
-        found = backbone.image(pixels), text_features.pairs(backbone.text, WORDS, PAIRS, run)
-    torch.testing.assert_close(found, expected)
-
-
-@pytest.mark.slow
-def test_compiled_blocks_equal_eager_ones(project):
-    project.set({**NO_CHANCE, "adapters.blocks": 2})
-    torch._dynamo.utils.counters.clear()
-    compiled = gradients(project, "dpjl", compile="always", checkpointing=True)
-    assert torch._dynamo.utils.counters["stats"]["unique_graphs"] > 0
-    torch.testing.assert_close(compiled, gradients(project, "dpjl"), atol=1e-4, rtol=1e-3)
 
 
 def test_running_out_of_memory_names_the_parameter(project, monkeypatch):

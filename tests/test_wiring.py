@@ -10,6 +10,7 @@ from project import ROOT, run
 
 from czsl import code_hashes
 from czsl.errors import CzslError
+from czsl.params import method_names
 
 STAGES = {
     name: s.get("do", s)
@@ -106,11 +107,11 @@ def test_relative_and_late_imports_are_followed(changed):
     [
         (
             "czsl.cli, stages.download, stages.split, stages.graph, stages.clusters, "
-            "stages.align, stages.report",
+            "stages.align, stages.report, stages.settings",
             "torch",
         ),
         (
-            "stages.settings, stages.train, stages.evaluate",
+            "stages.train, stages.evaluate",
             "open_clip transformers torchvision dvc",
         ),
     ],
@@ -118,3 +119,30 @@ def test_relative_and_late_imports_are_followed(changed):
 def test_light_code_leaves_heavy_libraries_alone(modules, absent):
     loaded = run("python", "-c", f"import sys, {modules}; print(*sys.modules)", cwd=ROOT).split()
     assert set(absent.split()).isdisjoint(loaded)
+
+
+def imported_by(project, stage):
+    """What the process has imported when it ends."""
+    program = "import runpy, sys; runpy.run_module(sys.argv.pop(1), run_name='__main__')"
+    return project.run("python", "-c", f"{program}; print(*sys.modules)", *stage.split()).split()
+
+
+def test_settings_needs_no_torch_and_training_no_compiler(project):
+    project.set({"methods": method_names()}).stages("clusters").with_dvc()
+    expected = {file: file.read_bytes() for file in project.folder.glob("data/settings/**/*.json")}
+    shutil.rmtree(project / "data/settings")
+    modules = imported_by(project, "stages.settings")
+    assert "czsl.methods.dpjl" in modules and "torch._C" not in modules
+    assert {file: file.read_bytes() for file in expected} == expected
+    modules = imported_by(project, "stages.train cofad")
+    assert "torch._C" in modules and "torch._dynamo" not in modules
+
+
+def test_settings_falls_back_on_torch_for_a_method_that_computes_on_import(project):
+    path = project.with_dvc() / "czsl/methods/cofad.py"
+    path.write_text(path.read_text().replace("Dropout = 0.5", "Dropout = 1 / torch.pi"))
+    project.set({"cofad": {}}).run("python", "-m", "stages.settings")
+    settings = project.json("data/settings/train/cofad.json")["settings"]
+    assert settings["params"]["dropout"] == pytest.approx(0.31831, abs=1e-5)
+    output = project.set({"cofad.eta": 0}).run("python", "-m", "stages.settings", ok=False)
+    assert output.count("cofad.eta is 0") == 1

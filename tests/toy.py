@@ -207,3 +207,18 @@ def write_towers(folder, kind="dinov2"):
         folder / "text"
     )
     return f"towers:{folder / 'image'}+{folder / 'text'}"
+
+
+TIMM = {"timm_model_name": "test_vit", "timm_pool": "token", "image_size": 160}
+BACKBONES = {
+    "clip": write_clip,
+    "QuickGELU": lambda f: write_clip(f, quick_gelu=True),
+    "not causal": lambda f: write_clip(f, text={"no_causal_mask": True, "pool_type": "last"}),
+    "other blocks": lambda f: write_clip(f, text={"qk_norm": True}, vision={"qk_norm": True}),
+    "timm": lambda f: write_clip(f, vision=TIMM),
+    "transformers' CLIP": lambda f: write_dual_encoder(f, "clip"),
+    "SigLIP": lambda f: write_dual_encoder(f, "siglip"),
+    "SigLIP 2": lambda f: write_dual_encoder(f, "siglip2"),
+    "dinov2": write_towers,
+    "vit": lambda f: write_towers(f, "vit"),
+}

@@ -1,36 +1,81 @@
 """Speed and memory, applied to a tower from outside. None of it changes what is computed."""
 
+from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import torch
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
+from czsl.backbones import rewrites
+from czsl.backbones.causal import SharedPrefixTower
 from czsl.backbones.image import ImageTower
 from czsl.backbones.text import TextTower
 from czsl.runtime import Runtime
 
-# Compiling takes about a minute and saves about a fifth, so it needs minutes of work to repay.
-IMAGES_TO_REPAY_COMPILING = 500_000
+# An estimate: compiling takes about a minute and saves about a fifth, so it needs five minutes
+# of work to repay. An eager step on an H100 does about 2e14 operations a second.
+OPERATIONS_TO_REPAY_COMPILING = 300 * 2e14
 
 
 def place(tower: ImageTower | TextTower, runtime: Runtime) -> None:
-    """Move a frozen tower to the device, casting once what autocast would cast at every call."""
+    """Move a frozen tower from the CPU to the device, in the form that is cheapest there."""
+    rewrites.fold_quick_gelu(tower)  # before any rounding to bfloat16
     # Other text towers would take their weights' type for their residual stream too.
-    if runtime.bfloat16 and (isinstance(tower, ImageTower) or tower.shares_prefixes):
-        for module in tower.modules():
-            for name, weight in module.named_parameters(recurse=False):
-                if isinstance(module, nn.Linear) or name.startswith("in_proj"):
-                    weight.data = weight.data.bfloat16()
+    if runtime.bfloat16 and isinstance(tower, ImageTower | SharedPrefixTower):
+        cast_weights(tower)
+        rewrites.bfloat16_norms(tower)
+    if not (runtime.bfloat16 or runtime.on_gpu):
+        rewrites.sigmoid_gelu(tower)
+        rewrites.pool_before_projecting(tower)
     tower.to(runtime.device)
 
 
-def accelerate(tower: ImageTower, runtime: Runtime, images: int) -> None:
-    """Compile and checkpoint the blocks as asked, for a run that will encode so many images."""
-    mode = runtime.compute.compile
-    repays = runtime.on_gpu and images / runtime.world >= IMAGES_TO_REPAY_COMPILING
+def cast_weights(tower: ImageTower | TextTower) -> None:
+    """Cast once what autocast would cast at every call."""
+    for module in tower.modules():
+        for name, weight in module.named_parameters(recurse=False):
+            if isinstance(module, nn.Linear) or name.startswith("in_proj"):
+                weight.data = weight.data.bfloat16()
+
+
+def compiles(runtime: Runtime, work: Callable[[], float]) -> bool:
+    """Whether to compile. `work` counts the operations that this process has ahead of it."""
+    if runtime.compute.compile == "auto":
+        return runtime.on_gpu and work() >= OPERATIONS_TO_REPAY_COMPILING
+    return runtime.compute.compile == "always"
+
+
+def operations(call: Callable[[], object], runtime: Runtime) -> int:
+    """How many multiplications and additions the matrix products of a call take."""
+    from torch.utils.flop_counter import FlopCounterMode  # slow to import
+
+    with torch.no_grad(), runtime.autocast(), FlopCounterMode(display=False) as counter:
+        call()
+    return counter.get_total_flops()
+
+
+def operations_an_image(tower: ImageTower, runtime: Runtime) -> int:
+    blank = torch.zeros(1, 3, tower.size, tower.size, dtype=torch.uint8, device=runtime.device)
+    return operations(lambda: tower(blank), runtime)
+
+
+def compile_blocks(tower: ImageTower | TextTower) -> None:
+    if isinstance(tower, SharedPrefixTower):
+        tower.run_block = _compiled_in_training(tower.run_block)
+        return
     for block in tower.blocks:
-        if mode == "always" or (mode == "auto" and repays):
-            block.forward = torch.compile(block.forward)
-        if runtime.compute.checkpointing and any(p.requires_grad for p in block.parameters()):
+        block.forward = torch.compile(block.forward)
+
+
+def _compiled_in_training(eager: Callable[..., Any]) -> Callable[..., Any]:
+    """Every step encodes the same prompts. The shapes of an evaluation come too rarely to repay."""
+    compiled = torch.compile(eager, dynamic=False)
+    return lambda *arguments: (compiled if torch.is_grad_enabled() else eager)(*arguments)
+
+
+def checkpoint_blocks(tower: ImageTower) -> None:
+    for block in tower.blocks:
+        if any(parameter.requires_grad for parameter in block.parameters()):
             block.forward = partial(checkpoint, block.forward, use_reentrant=False)

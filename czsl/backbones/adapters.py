@@ -31,12 +31,14 @@ class AdaptedBlock(nn.Module):
         self.bottlenecks = bottlenecks
 
     def forward(self, x: Tensor, *_mask: Any, **_options: Any) -> Tensor:
+        # A stream in bfloat16 has 8 bits, and would round a bottleneck's small output away.
+        x = x.to(torch.promote_types(x.dtype, torch.float32))
         for layers, bottleneck in zip(self.sublayers, self.bottlenecks, strict=True):
-            y = x
+            y = read = x.to(layers[0].weight.dtype)  # one cast serves both branches
             for layer in layers:
                 y = layer(y)
                 y = y[0] if isinstance(y, tuple) else y  # some attention returns its weights too
-            x = x + y + bottleneck(x)
+            x = x + y + bottleneck(read)
         return x
 
 
@@ -59,8 +61,10 @@ def depths(tower: ImageTower, params: Adapters, name: str) -> range:
 
 def insert(tower: ImageTower, params: Adapters, name: str) -> nn.ModuleList:
     """Adapt the last blocks and return the new modules. Autograd records nothing below them."""
-    added, branches = nn.ModuleList(), tower.anatomy.sublayers or ()
-    for index in depths(tower, params, name):
+    added, indices = nn.ModuleList(), depths(tower, params, name)
+    assert tower.anatomy.sublayers
+    branches = tower.anatomy.sublayers.branches
+    for index in indices:
         sublayers = [list(map(tower.blocks[index].get_submodule, names)) for names in branches]
         width = len(sublayers[0][0].weight)  # of a LayerNorm
         bottlenecks = nn.ModuleList(Bottleneck(width, params) for _ in sublayers)

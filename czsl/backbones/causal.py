@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from czsl.backbones.anatomy import Anatomy
 from czsl.backbones.text import Prompts, TextTower
 
 Layer = Callable[[Tensor], Tensor]
@@ -39,10 +40,12 @@ class SharedPrefixTower(TextTower):
         embedding: nn.Embedding,
         tokenize: Callable[[list[str]], Tensor],
         encode_ids: Layer,
+        anatomy: Anatomy,
         parts: CausalParts,
     ) -> None:
-        super().__init__(model, embedding, tokenize, encode_ids)
+        super().__init__(model, embedding, tokenize, encode_ids, anatomy)
         self.parts = parts
+        self.run_block: Callable[..., Tensor] = _run_block  # which may be compiled
 
     def encode_prompts(self, prompts: Prompts) -> Tensor:
         prefix, middles, middle_of, endings = prompts
@@ -57,14 +60,24 @@ class SharedPrefixTower(TextTower):
         )
         shapes = [(len(part), part.shape[1]) for part in parts]
         visible = torch.ones(sum(lengths), sum(lengths), dtype=torch.bool, device=x.device).tril()
-        for block in self.parts.blocks:
-            mixed = _attend(block.qkv(x), shapes, middle_of, block.heads, visible)
-            if block is self.parts.blocks[-1]:  # only the end tokens are read
-                ends = slice(len(x) - len(endings) * lengths[2] + lengths[2] - 1, None, lengths[2])
-                x, mixed = x[ends], mixed[ends]
-            x = x + block.output(mixed)
-            x = x + block.mlp(x)
-        return self.parts.project(x)
+        *earlier, last = self.parts.blocks
+        for block in earlier:
+            x = self.run_block(block, x, shapes, middle_of, visible)
+        mixed = _attend(last.qkv(x), shapes, middle_of, last.heads, visible)
+        # Only the end tokens are read.
+        ends = slice(len(x) - len(endings) * lengths[2] + lengths[2] - 1, None, lengths[2])
+        return self.parts.project(_add_branches(last, x[ends], mixed[ends]))
+
+
+def _run_block(
+    block: CausalBlock, x: Tensor, shapes: list[tuple[int, int]], middle_of: Tensor, visible: Tensor
+) -> Tensor:
+    return _add_branches(block, x, _attend(block.qkv(x), shapes, middle_of, block.heads, visible))
+
+
+def _add_branches(block: CausalBlock, x: Tensor, mixed: Tensor) -> Tensor:
+    x = x + block.output(mixed)
+    return x + block.mlp(x)
 
 
 def _attend(

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from czsl.backbones import pixels
 from czsl.backbones.image import ImageTower
-from czsl.backbones.loading import OWN_SIZE, Backbone
+from czsl.backbones.loading import OWN_SIZE, ImageBackbone
 from czsl.backbones.store import Row, Store
 from czsl.errors import CzslError, first_line, warn
 from czsl.images import decode
@@ -32,7 +32,7 @@ def run_tower(tower: ImageTower, batch: Tensor, runtime: Runtime) -> Parts:
 
 
 class Encoder:
-    def __init__(self, backbone: Backbone, runtime: Runtime, store: Path) -> None:
+    def __init__(self, backbone: ImageBackbone, runtime: Runtime, store: Path) -> None:
         """The backbone is on the device, and has no adapters."""
         self.tower, self.runtime, record = backbone.image, runtime, backbone.record
         picture = pixels.to_pixels(decode(_probe_file(), "The probe"), self.tower.resize)

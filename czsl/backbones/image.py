@@ -3,31 +3,17 @@
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from PIL import Image
 from torch import Tensor, nn
 
+from czsl.backbones.anatomy import Anatomy
 from czsl.backbones.part_names import CLASS_TOKEN, MEAN_PATCH, OUTPUT, PATCHES
 from czsl.parts import Parts
 
 POOLED_BLOCKS = 4
-
-
-class Sublayers(NamedTuple):
-    """The layers that a block runs on each of its two residual branches, from the LayerNorm on."""
-
-    attention: tuple[str, ...]
-    mlp: tuple[str, ...]
-
-
-class Anatomy(NamedTuple):
-    """What a family declares about the inside of a model."""
-
-    blocks: str | None = None  # the path of their list; None if only the output is read
-    special_tokens: int = 0  # the class token and any others, ahead of the patches
-    sublayers: Sublayers | None = None  # None if the blocks take no adapters
 
 
 class ImageTower(nn.Module):
@@ -45,8 +31,7 @@ class ImageTower(nn.Module):
     ) -> None:
         super().__init__()
         self.model, self.embed, self.resize, self.size = model, embed, resize, size
-        self.anatomy = anatomy
-        self.blocks: Any = model.get_submodule(anatomy.blocks) if anatomy.blocks else []
+        self.anatomy, self.blocks = anatomy, anatomy.blocks_of(model)
         for name, values in zip(("mean", "std"), normalisation, strict=True):
             self.register_buffer(name, torch.tensor(values).view(3, 1, 1), persistent=False)
 

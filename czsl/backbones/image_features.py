@@ -1,8 +1,6 @@
 """Image features of many files, shared among processes."""
 
-import ctypes
 import itertools
-import platform
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -41,7 +39,6 @@ def extract(encoder: Encoder, splits: dict[str, list[ImageFile]], path: Path) ->
     if runtime.rank == 0:
         check_unchanged([file for files in splits.values() for file in files])
     runtime.barrier()
-    _keep_freed_memory()
 
     encoded: set[str] = set()
     if runtime.world > 1:  # the processes hand over their work through the store
@@ -75,8 +72,10 @@ def _gather(
                 missing.append(file)
         # No batch spans two splits, so test images cannot change another image's rounding.
         batches += _batches(missing, runtime)
-    if batches:
-        acceleration.accelerate(tower, runtime, runtime.world * sum(map(len, batches)))
+    if batches and acceleration.compiles(
+        runtime, lambda: sum(map(len, batches)) * acceleration.operations_an_image(tower, runtime)
+    ):
+        acceleration.compile_blocks(tower)
     for batch, decoded in zip(batches, _decoded(tower, batches, runtime), strict=True):
         hashes = [file.hash for file in batch]
         for image, row in zip(hashes, encoder.encode(decoded, hashes), strict=True):
@@ -96,11 +95,3 @@ def _decoded(tower: ImageTower, batches: list[Batch], runtime: Runtime) -> Itera
         for batch in pixels.load(batches, tower.resize, runtime):
             yield batch
             bar.update(len(batch))
-
-
-def _keep_freed_memory() -> None:
-    """glibc hands a block's activations back to the system, and the next faults them in again."""
-    if platform.libc_ver()[0] == "glibc":
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(-3, 2**25)  # M_MMAP_THRESHOLD, at its maximum
-        mallopt(-1, 2**30)  # M_TRIM_THRESHOLD

@@ -2,6 +2,8 @@
 
 import hashlib
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
@@ -32,25 +34,21 @@ OWN_SIZE = "Set features.image_size to a size that it takes, or to auto."
 
 
 @dataclass(frozen=True)
-class Backbone:
+class ImageBackbone:
     image: ImageTower
-    text: TextTower
     record: Record  # without the precision and parts, which are known once an image is encoded
-    image_weights: str  # hash of that tower alone
+    image_weights: str  # hash of that tower as it is at this image size
+
+
+@dataclass(frozen=True)
+class Backbone(ImageBackbone):
+    text: TextTower
 
 
 def load(name: str, image_size: int | None = None, version: int = VERSION) -> Backbone:
     """On the CPU. There is no fallback to another model or to random weights."""
-    full_name = ALIASES.get(name, name)
-    try:
+    with _explained(name, image_size) as full_name:
         towers = _family(full_name).load(full_name, image_size, version)
-    except Exception as error:  # hubs and loaders raise many types
-        cause, remedy = explain(error)
-        if image_size and not remedy and isinstance(error, RuntimeError):
-            remedy = f"It may not take images of {image_size} pixels. {OWN_SIZE} {CHOICES}"
-        raise CzslError(
-            f"The backbone {name} cannot be loaded: {cause}.\n{remedy or CHOICES}"
-        ) from None
     return freeze(name, towers, version)
 
 
@@ -61,6 +59,30 @@ def restore(record: Record, runtime: Runtime, remedy: str) -> Backbone:
     acceleration.place(backbone.image, runtime)
     acceleration.place(backbone.text, runtime)
     return backbone
+
+
+def restore_image(record: Record, runtime: Runtime, remedy: str) -> ImageBackbone:
+    """As `restore`, without the text tower. The record must have an `image_tower`."""
+    with _explained(record.name, record.image_size) as full_name:
+        image = _family(full_name).load_image(full_name, record.image_size, record.version)
+    at_this_size, at_any_size = _hashes(image.eval().requires_grad_(False))
+    record.expect(_joined(at_any_size), remedy, image_only=True)
+    acceleration.place(image, runtime)
+    return ImageBackbone(image, record, _joined(at_this_size))
+
+
+@contextmanager
+def _explained(name: str, image_size: int | None) -> Iterator[str]:
+    """Yields the name that an alias stands for."""
+    try:
+        yield ALIASES.get(name, name)
+    except Exception as error:  # hubs and loaders raise many types
+        cause, remedy = explain(error)
+        if image_size and not remedy and isinstance(error, RuntimeError):
+            remedy = f"It may not take images of {image_size} pixels. {OWN_SIZE} {CHOICES}"
+        raise CzslError(
+            f"The backbone {name} cannot be loaded: {cause}.\n{remedy or CHOICES}"
+        ) from None
 
 
 def _family(name: str) -> ModuleType:
@@ -85,24 +107,43 @@ def _family(name: str) -> ModuleType:
 
 
 def freeze(name: str, towers: Towers, version: int = VERSION) -> Backbone:
-    image, text = (tower.eval().requires_grad_(False) for tower in (towers.image, towers.text))
-    # Of the values alone, since libraries rename their layers between releases.
-    tensors = {p.data_ptr(): p for tower in (image, text) for p in tower.parameters()}
-    hashes = {
-        at: hashlib.sha256(p.flatten().view(torch.uint8).numpy().data).hexdigest()
-        for at, p in tensors.items()
-    }
-    image_weights = fingerprint(sorted(hashes[p.data_ptr()] for p in image.parameters()))
-    # Stored models hold this hash, so the rule cannot change. open_clip resizes these on loading.
-    for key, parameter in image.named_parameters():
-        if key.endswith(("positional_embedding", "pos_embed")):
-            del hashes[parameter.data_ptr()]
+    image, text = (
+        towers.image.eval().requires_grad_(False),
+        towers.text.eval().requires_grad_(False),
+    )
+    at_this_size, at_any_size = _hashes(image)
+    # open_clip's text tower is the whole model, so it holds the image tower's weights too.
+    others = {p.data_ptr(): _hash(p) for p in text.parameters() if p.data_ptr() not in at_this_size}
     record = Record(
         name=name,
-        weights=fingerprint(sorted(hashes.values())),
+        weights=_joined(at_any_size | others),
         image_size=towers.image.size,
         logit_scale=towers.logit_scale,
         fitted_map=not towers.shared_space,
         version=version,
+        image_tower=_joined(at_any_size),
     )
-    return Backbone(towers.image, towers.text, record, image_weights)
+    return Backbone(image, record, _joined(at_this_size), text)
+
+
+def _hashes(image: ImageTower) -> tuple[dict[int, str], dict[int, str]]:
+    """By address: of all its weights, and of all but those that open_clip resizes on loading.
+
+    Stored models hold hashes made by this rule, so it cannot change.
+    """
+    hashes = {p.data_ptr(): _hash(p) for p in image.parameters()}
+    resized = {
+        parameter.data_ptr()
+        for key, parameter in image.named_parameters()
+        if key.endswith(("positional_embedding", "pos_embed"))
+    }
+    return hashes, {at: hashes[at] for at in hashes.keys() - resized}
+
+
+def _hash(weight: torch.Tensor) -> str:
+    return hashlib.sha256(weight.flatten().view(torch.uint8).numpy().data).hexdigest()
+
+
+def _joined(hashes: dict[int, str]) -> str:
+    """Of the values alone, since libraries rename their layers between releases."""
+    return fingerprint(sorted(hashes.values()))

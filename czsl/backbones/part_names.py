@@ -5,8 +5,9 @@ mean_patch_K    [B, w]     the mean of the patch tokens after block K, for four 
 class_token_K   [B, w]     the class token there, on towers that have one
 patches         [B, T, w]  the last block's patch tokens; only on request, and never cached
 pixels          [B, 3, H, W], in place of all these where the tower is still to run
+embedding       [B, d]     in the text space; made from the others, where it is worth keeping
 flat            [B, D]     the first three kinds side by side, as format 1 cached them
 """
 
 OUTPUT, MEAN_PATCH, CLASS_TOKEN = "output", "mean_patch", "class_token"
-PATCHES, PIXELS, FLAT = "patches", "pixels", "flat"
+PATCHES, PIXELS, EMBEDDING, FLAT = "patches", "pixels", "embedding", "flat"

@@ -1,16 +1,17 @@
 """Batches of resized images, decoded beside the model's work."""
 
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
-from torch.utils.data import DataLoader, Dataset
 from torchvision import transforms
 from torchvision.transforms.functional import pil_to_tensor
 
-from czsl.errors import CzslError
+from czsl.backbones import workers
 from czsl.images import ImageFile
 from czsl.runtime import Runtime
 
@@ -30,28 +31,14 @@ def to_pixels(image: Image.Image, resize: Resize) -> Tensor:
     return pil_to_tensor(resize(image))
 
 
-class _Batches(Dataset):
-    def __init__(
-        self,
-        batches: Sequence[Sequence[ImageFile]],
-        resize: Resize,
-        seeds: Sequence[Sequence[int]] | None,
-    ) -> None:
-        self.batches, self.resize, self.seeds = batches, resize, seeds
-
-    def __len__(self) -> int:
-        return len(self.batches)
-
-    def __getitem__(self, index: int) -> Tensor | CzslError:
-        try:
-            # On the CPU, the model's threads would wait for one decoder. A worker has one thread.
-            with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-                images = list(pool.map(lambda file: self.resize(file.open()), self.batches[index]))
-        except CzslError as error:
-            return error  # raised in a worker, it would arrive wrapped in a traceback
-        if self.seeds:
-            images = list(map(_augment, images, self.seeds[index]))
-        return torch.stack(list(map(pil_to_tensor, images)))
+def _decode(files: Sequence[ImageFile], resize: Resize, seeds: Sequence[int] | None) -> np.ndarray:
+    """An array, because torch would send a tensor from a worker through /dev/shm."""
+    # On the CPU, the model's threads would wait for one decoder. A worker has one thread.
+    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+        images = list(pool.map(lambda file: resize(file.open()), files))
+    if seeds:
+        images = list(map(_augment, images, seeds))
+    return torch.stack(list(map(pil_to_tensor, images))).numpy()
 
 
 def _augment(image: Image.Image, seed: int) -> Image.Image:
@@ -68,14 +55,14 @@ def load(
     seeds: Sequence[Sequence[int]] | None = None,
 ) -> Iterator[Tensor]:
     """uint8 [B, 3, H, W] on the device, for each batch. With a seed each, images are augmented."""
-    loader = DataLoader(
-        _Batches(batches, resize, seeds),
-        batch_size=None,
-        num_workers=min(runtime.workers, len(batches)),
-        pin_memory=runtime.on_gpu,
-        generator=torch.Generator(),  # or it would draw from the generator that dropout uses
+    jobs = (
+        ([f._replace(path=f.path.absolute()) for f in files], resize, seeds[i] if seeds else None)
+        for i, files in enumerate(batches)
     )
-    for batch in loader:
-        if isinstance(batch, CzslError):
-            raise batch
-        yield batch.to(runtime.device, non_blocking=True)
+    arrays: Iterator[np.ndarray] = itertools.starmap(_decode, jobs)
+    if runtime.workers:
+        arrays = workers.pool(runtime.workers).map(_decode, jobs, runtime)
+    for batch in map(torch.from_numpy, arrays):
+        yield (batch.pin_memory() if runtime.on_gpu else batch).to(
+            runtime.device, non_blocking=True
+        )

@@ -23,10 +23,11 @@ class Record(Block):
     version: int = 1
     precision: str | None = None  # of the image tower, resolved
     parts: dict[str, int] | None = None  # each part's width, in order
+    image_tower: str | None = None  # hash of its weights alone, for loading it alone
 
-    def expect(self, weights: str, remedy: str) -> None:
-        if weights != self.weights:
+    def expect(self, weights: str, remedy: str, image_only: bool = False) -> None:
+        if weights != (known := self.image_tower if image_only else self.weights):
             raise CzslError(
-                f"The weights of {self.name} have changed: their hash was {self.weights} and is "
+                f"The weights of {self.name} have changed: their hash was {known} and is "
                 f"now {weights}. {remedy}"
             )

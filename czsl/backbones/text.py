@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from czsl.backbones.anatomy import Anatomy
 from czsl.errors import CzslError
 
 FILLERS = ("the", "and")  # one token each in every vocabulary
@@ -46,10 +47,13 @@ class TextTower(nn.Module):
         embedding: nn.Embedding,
         tokenize: Callable[[list[str]], Tensor],
         encode_ids: Callable[[Tensor], Tensor],
+        anatomy: Anatomy | None = None,
     ) -> None:
         super().__init__()
         self.model, self.embedding = model, embedding
         self.tokenize, self.encode_ids = tokenize, encode_ids
+        self.anatomy = anatomy or Anatomy()
+        self.blocks = self.anatomy.blocks_of(model)
         self._templates: dict[tuple[int, torch.device], tuple[Tensor, int]] = {}
 
     @property

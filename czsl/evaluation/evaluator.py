@@ -54,7 +54,8 @@ class Evaluator:
         unseen_score, unseen_pair = maxima(scores, without=columns)
         if seen_score.isnan().any() or unseen_score.isnan().any():
             raise CzslError("A score is NaN. Use -inf to rule a candidate out.")
-        best = (seen_score.double(), columns[place], unseen_score.double(), unseen_pair)
+        # Apple's GPUs have no float64, so it is used on the CPU alone.
+        best = (seen_score.cpu().double(), columns[place], unseen_score.cpu().double(), unseen_pair)
         self._batches.append([*map(_numpy, best), labels.astype(np.int64)])
 
     def compute(self) -> dict[str, float]:
@@ -75,4 +76,4 @@ class Evaluator:
             native = scores.astype(dtype, copy=False).ravel().reshape(scores.shape)
             with warnings.catch_warnings(action="ignore"):  # of read-only arrays, never written
                 scores = torch.from_numpy(native)
-        return scores.detach() if scores.is_floating_point() else scores.double()
+        return scores.detach() if scores.is_floating_point() else scores.cpu().double()

@@ -6,9 +6,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from czsl.backbones.part_names import OUTPUT, PATCHES
+from czsl.backbones.part_names import EMBEDDING, OUTPUT, PATCHES
 from czsl.methods import Images
 from czsl.parts import Parts
+
+CHUNK = 4096  # images
 
 
 class Alignment:
@@ -21,15 +23,26 @@ class Alignment:
         self.reads: Collection[str] = list(widths) if layers else self.mapped or [OUTPUT]
 
     def __call__(self, parts: Parts) -> Images:
-        scaled = Parts(
-            (name, (parts[name] - self.arrays[f"mean/{name}"]) / self.arrays[f"std/{name}"])
-            for name in (self.widths if self.layers else self.mapped)
-        )
-        embedding = parts[OUTPUT]
-        if self.mapped:
+        layers = self._scaled(parts, self.widths if self.layers else ())
+        embedding = parts.get(EMBEDDING if self.mapped else OUTPUT)
+        if embedding is None:
+            scaled = layers or self._scaled(parts, self.mapped)
             mapped = torch.cat([scaled[name] for name in self.mapped], 1)
             embedding = F.linear(mapped, self.weight, self.arrays["bias"])
-        return Images(embedding, scaled if self.layers else Parts(), parts.get(PATCHES))
+        return Images(embedding, layers, parts.get(PATCHES))
+
+    def _scaled(self, parts: Parts, names: Collection[str]) -> Parts:
+        return Parts(
+            (n, (parts[n] - self.arrays[f"mean/{n}"]) / self.arrays[f"std/{n}"]) for n in names
+        )
+
+    def condense(self, parts: Parts) -> Parts:
+        """With the embedding made once, for images that every epoch reads."""
+        if not self.mapped:
+            return parts
+        device = self.weight.device
+        embeddings = [self(chunk.to(device)).embedding.cpu() for chunk in parts.split(CHUNK)]
+        return Parts({**(parts if self.layers else {}), EMBEDDING: torch.cat(embeddings)})
 
 
 class FlatAlignment:
@@ -48,6 +61,9 @@ class FlatAlignment:
         if (weight := self.arrays.get("weight")) is not None:
             embedding = F.linear(scaled[:, : weight.shape[1]], weight, self.arrays["bias"])
         return Images(embedding, self._cuts(scaled), parts.get(PATCHES))
+
+    def condense(self, parts: Parts) -> Parts:
+        return parts
 
     @staticmethod
     def _cuts(flat: Tensor) -> Parts:

@@ -10,14 +10,16 @@ from torch import Tensor, nn
 
 from czsl import methods
 from czsl.backbones import adapters
-from czsl.backbones.loading import Backbone
+from czsl.backbones.loading import Backbone, ImageBackbone
 from czsl.backbones.part_names import PIXELS
 from czsl.backbones.prompts import SoftPrompts
+from czsl.backbones.text import TextTower
 from czsl.errors import CzslError
 from czsl.methods import Images, Labels, Scorer, Text
 from czsl.model.aligned import Alignment, FlatAlignment
 from czsl.model.cached_text import CachedText, FrozenText
 from czsl.model.description import Description
+from czsl.model.saved_text import SavedText
 from czsl.params import Adapters, Prompts
 from czsl.parts import Parts
 from czsl.runtime import Runtime
@@ -30,6 +32,7 @@ class Fixed:
     alignment: dict[str, Tensor] = field(default_factory=dict)
     inputs: dict[str, Tensor] = field(default_factory=dict)  # the method's own
     graph: dict[str, Tensor] = field(default_factory=dict)  # for the open-world filter
+    prototypes: dict[str, Tensor] = field(default_factory=dict)  # for `SavedText`
 
 
 class Prototypes(NamedTuple):
@@ -48,8 +51,8 @@ class Model(nn.Module):
         description: Description,
         fixed: Fixed,
         runtime: Runtime,
-        backbone: Backbone | None = None,
-        text: FrozenText | None = None,
+        backbone: ImageBackbone | None = None,
+        text: FrozenText | SavedText | None = None,
     ) -> None:
         """The backbone is on the device. With `text`, only a model whose towers run needs one."""
         super().__init__()
@@ -57,7 +60,7 @@ class Model(nn.Module):
         self.backbone, self.vocabulary = backbone, description.vocabulary
         settings, record, vocabulary = description.settings, description.backbone, self.vocabulary
         self.settings, method, tuned = settings, methods.get(settings.method), settings.tuned
-        text = text or FrozenText.encode(self.towers.text, vocabulary, runtime)
+        text = text or FrozenText.encode(self.text_tower, vocabulary, runtime)
         method.check(settings.params, vocabulary, text.words.shape[1])
         arrays = {name: array.to(runtime.device) for name, array in fixed.alignment.items()}
         self.alignment = (
@@ -65,16 +68,18 @@ class Model(nn.Module):
             if record.parts
             else FlatAlignment(arrays, text.words.shape[1])
         )
-        torch.manual_seed(settings.seed)
-        widths = self.alignment.widths
+        runtime.seed(settings.seed)
+        widths, self.words = self.alignment.widths, text.words
         task = methods.Task(vocabulary, record.logit_scale, text.words, widths, fixed.inputs)
         self.method = method(settings.params, task)
         if not set(self.method.branches) <= {"attributes", "objects", "pairs"}:
             raise CzslError(f"{settings.method}'s branches can be attributes, objects and pairs.")
         self.text: nn.Module
-        if tuned.prompts and (branches := self.method.branches):
+        if isinstance(text, SavedText):
+            self.text = text
+        elif tuned.prompts and (branches := self.method.branches):
             dropout = (settings.prompts or Prompts()).dropout
-            self.text = SoftPrompts(self.towers.text, vocabulary, runtime, branches, dropout, tuned)
+            self.text = SoftPrompts(self.text_tower, vocabulary, runtime, branches, dropout, tuned)
         else:
             self.text = CachedText(text, vocabulary.shape, self.method.branches, tuned.residuals)
         self.adapters = None
@@ -85,9 +90,14 @@ class Model(nn.Module):
         self.to(runtime.device).choose()
 
     @property
-    def towers(self) -> Backbone:
+    def towers(self) -> ImageBackbone:
         assert self.backbone, "This model was built from cached features alone."
         return self.backbone
+
+    @property
+    def text_tower(self) -> TextTower:
+        assert isinstance(self.backbone, Backbone), "This model was built without its text tower."
+        return self.backbone.text
 
     def choose(self, **choices: Any) -> None:
         """Set the description's `scoring`, `threshold` or `bias`, which need no training."""

@@ -1,14 +1,13 @@
 """Labelled images, and their way through a model in batches."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from czsl.backbones.part_names import PIXELS
-from czsl.evaluation.candidates import Candidates
 from czsl.evaluation.protocol import Scores
 from czsl.images import ImageFile
 from czsl.model.model import Model, Prototypes
@@ -23,8 +22,15 @@ class Rows:
     # The imports below bring in torchvision, for which runs on cached features need not wait.
 
     labels: np.ndarray  # [N, 2]
-    features: Parts  # on the model's device
+    features: Parts  # frozen, and often mapped from a file
     files: list[ImageFile] | None = None  # with these, the model's image tower runs
+
+    def placed(self, model: Model) -> "Rows":
+        """With what every epoch reads of the features on the model's device."""
+        if self.files is not None:
+            return self
+        features = model.alignment.condense(self.features)
+        return replace(self, features=features.to(model.runtime.device))
 
     def batches(self, model: Model, batches: list[Tensor], seed: int | None) -> Iterator[Parts]:
         """The model's input for each batch of indices. With a seed, images may be augmented."""
@@ -56,13 +62,12 @@ def scores(model: Model, inputs: Iterable[Parts], prototypes: Prototypes) -> Ite
     """Logits [B, P] of any number of images, in batches that fit in memory."""
     most = (GPU_SCORES if model.runtime.on_gpu else CPU_SCORES) // len(prototypes.pairs)
     for parts in inputs:
-        for batch in parts.to(model.runtime.device).split(min(1024, max(1, most))):
-            yield model(batch, prototypes)
+        for batch in parts.split(min(1024, max(1, most))):
+            yield model(batch.to(model.runtime.device), prototypes)
 
 
-def world_scores(model: Model, everything: Candidates, splits: dict[str, Rows]) -> Scores:
-    """Scores of any candidates on any split. The open world's prompts are encoded once."""
-    known = model.prototypes(everything.pairs)
+def world_scores(model: Model, known: Prototypes, splits: dict[str, Rows]) -> Scores:
+    """Scores on any split of any of the `known` candidates, whose prompts are not encoded again."""
     return lambda candidates, split: scores(
         model, splits[split].stream(model), model.prototypes(candidates.pairs, known)
     )

@@ -5,9 +5,11 @@ from pathlib import Path
 from czsl import artifacts, code_hashes
 from czsl.backbones import loading
 from czsl.errors import OWN_COPY, CzslError, warn
+from czsl.model import saved_text
 from czsl.model.cached_text import FrozenText
 from czsl.model.description import Description
-from czsl.model.model import Fixed, Model
+from czsl.model.model import Fixed, Model, Prototypes
+from czsl.model.saved_text import SavedText
 from czsl.runtime import Runtime
 from czsl.schema import validate
 
@@ -32,8 +34,18 @@ def save(model: Model, folder: Path) -> None:
     artifacts.write_json(folder / "model.json", model.description.model_dump(), indent=None)
 
 
+def keep_prototypes(model: Model, everything: Prototypes) -> None:
+    """Have `save` store the prototypes of all A×O pairs, where `load` could then use them."""
+    if model.description.backbone.image_tower:
+        arrays = saved_text.arrays(everything.text, everything.pairs, model.words, model.vocabulary)
+        model.fixed.prototypes.update(arrays)
+
+
 def load(folder: Path, runtime: Runtime, text: FrozenText | None = None) -> Model:
-    """With the cached `text`, the backbone is loaded only for a model whose towers run."""
+    """With the cached `text`, the backbone is loaded only for a model whose towers run.
+
+    Without it, a model that has saved its prototypes gets the image tower alone.
+    """
     path = folder / "model.json"
     if not path.is_file():
         raise CzslError(f"{folder} has no model.json. Give a folder such as data/models/fusion.")
@@ -43,11 +55,17 @@ def load(folder: Path, runtime: Runtime, text: FrozenText | None = None) -> Mode
         getattr(fixed, group)[name] = tensor
     weights = artifacts.read_arrays(folder / "weights.safetensors", framework="pt")
     settings, runtime = description.settings, runtime.as_trained(description.precision)
-    backbone, name = None, settings.method
-    if text is None or settings.runs_towers:
-        remedy = "The model works only with the weights that it was trained on; restore them."
-        backbone = loading.restore(description.backbone, runtime, remedy)
-    model = Model(description, fixed, runtime, backbone, text)
+    record, name = description.backbone, settings.method
+    remedy = "The model works only with the weights that it was trained on; restore them."
+    if text is None and fixed.prototypes:
+        kept = SavedText(fixed.prototypes, description.vocabulary, runtime.device)
+        weights = {key: weight for key, weight in weights.items() if not key.startswith("text.")}
+        image = loading.restore_image(record, runtime, remedy)
+        model = Model(description, fixed, runtime, image, kept)
+    else:
+        needed = text is None or settings.runs_towers
+        backbone = loading.restore(record, runtime, remedy) if needed else None
+        model = Model(description, fixed, runtime, backbone, text)
     code = f"czsl/methods/{name}.py or its layers. {OWN_COPY}"
     try:
         model.load_state_dict(weights)

@@ -60,4 +60,4 @@ def rows(model: Model, manifest: Manifest, split: str, features: Path, live: boo
         files = manifest.files(Location.read(paths.SOURCE).folder())[split]
         check_unchanged(files)
     parts = Parts(feature_file.read(features, split, model.alignment.reads, "pt"))
-    return Rows(manifest.splits[split].labels, parts.to(model.runtime.device), files)
+    return Rows(manifest.splits[split].labels, parts, files)

@@ -15,11 +15,11 @@ from czsl.prediction.predictor import Predictor
 
 
 def predict(
-    model: Path, places: list[Path], top_k: int, pairs: list[str] | None, as_json: bool
+    model: Path, places: list[Path], top_k: int, pairs: list[str] | None, device: str, as_json: bool
 ) -> None:
     files = _files(places)
     with _reporting_unreadable() as on_error:
-        found = Predictor.open(model).predict(files, top_k, pairs, on_error)
+        found = Predictor.open(model, device, "--device").predict(files, top_k, pairs, on_error)
         if as_json:
             _print_array(
                 {"image": str(i), "predictions": [p._asdict() for p in best]} for i, best in found
@@ -33,10 +33,10 @@ def predict(
                 tqdm.write(f"{image}{''.join(lines)}")
 
 
-def search(model: Path, pair: str, folder: Path, top_k: int, as_json: bool) -> None:
+def search(model: Path, pair: str, folder: Path, top_k: int, device: str, as_json: bool) -> None:
     files = _files([folder])
     with _reporting_unreadable() as on_error:
-        found = Predictor.open(model).search(pair, files, top_k, on_error)
+        found = Predictor.open(model, device, "--device").search(pair, files, top_k, on_error)
         if as_json:
             _print_array({"image": str(image), "score": score} for image, score in found)
         else:

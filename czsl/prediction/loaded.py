@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
+import torch
 from PIL import Image
 
 from czsl.prediction.pictures import Picture
@@ -29,6 +30,9 @@ class LoadedModel:
         return [found for _, found in self._predictor.predict(images, top_k, pairs, None)]
 
 
-def load(model_dir: str | os.PathLike[str]) -> LoadedModel:
-    """Open a folder such as data/models/cofad, and the backbone that it names."""
-    return LoadedModel(Predictor.open(Path(model_dir)))
+def load(model_dir: str | os.PathLike[str], device: str | torch.device = "auto") -> LoadedModel:
+    """Open a folder such as data/models/cofad, and the backbone that it names.
+
+    `device` is "auto", which takes torch's current GPU if there is one, "cpu", "cuda" or "cuda:N".
+    """
+    return LoadedModel(Predictor.open(Path(model_dir), str(device), "device"))

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from czsl import runtime
+from czsl import devices
 from czsl.backbones.encoder import Encoder
 from czsl.errors import CzslError, warn
 from czsl.evaluation import candidates
@@ -19,6 +19,7 @@ from czsl.model import rows, saved
 from czsl.model.model import Model, Prototypes
 from czsl.params import Compute
 from czsl.prediction.pictures import OnError, Picture, Reader, store_for
+from czsl.runtime import Runtime
 from czsl.vocabulary import words
 
 Named = str | tuple[str, str]  # "red shoe", or ("red", "shoe")
@@ -45,9 +46,12 @@ class Predictor:
         self._last: Prototypes | None = None
 
     @classmethod
-    def open(cls, folder: Path) -> Self:
-        with torch.random.fork_rng():  # the generator is the caller's, and layers draw from it
-            return cls(saved.load(folder, runtime.local(Compute())), store_for(folder))
+    def open(cls, folder: Path, device: str, setting: str) -> Self:
+        """`setting` is the user's name for `device`."""
+        run = Runtime(Compute(), devices.choose(device, setting))
+        # The generators are the caller's, and layers draw from them.
+        with torch.random.fork_rng([run.device] if run.on_gpu else []):
+            return cls(saved.load(folder, run), store_for(folder))
 
     def predict(
         self,

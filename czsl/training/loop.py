@@ -14,7 +14,7 @@ from tqdm import tqdm
 from czsl.backbones import acceleration
 from czsl.errors import CzslError, warn
 from czsl.evaluation.candidates import closed_world
-from czsl.methods import ADD_TRAIN, Labels, Training
+from czsl.methods import ADD_TRAIN, Labels, Method, Training
 from czsl.model.model import Model
 from czsl.model.rows import Rows, scores
 from czsl.params import Preset
@@ -46,13 +46,41 @@ def fit(
             'steps, set its `mode` to "frozen" and keep what it fits in buffers.'
         )
     labels = training_labels(model.vocabulary, rows.labels).to(model.runtime.device)
-    model.method.prepare(model.images(rows.features), Labels(*labels.unbind(1)))
+    if type(model.method).prepare is not Method.prepare:
+        frozen = rows.features.to(model.runtime.device)
+        model.method.prepare(model.images(frozen), Labels(*labels.unbind(1)))
+        del frozen  # with adapters, no step reads them
     if train:
-        if model.adapters:
-            acceleration.accelerate(model.towers.image, model.runtime, len(labels) * train.epochs)
-        curve = _epochs(model, rows, labels, val, train.filled(Preset()), state)
+        train, rows, val = train.filled(Preset()), rows.placed(model), val and val.placed(model)
+        accelerate(model, len(labels), train)
+        curve = _epochs(model, rows, labels, val, train, state)
     model.eval()
     return curve
+
+
+def accelerate(model: Model, images: int, train: Training) -> None:
+    """Compile and checkpoint the towers that run at every step, as `compute` asks."""
+    runtime, settings = model.runtime, model.settings
+    # A prompt of whole names has a shape for each combination of their lengths: too many graphs.
+    prompts = settings.tuned.tokens and bool(model.method.branches)
+
+    def work() -> float:
+        """Frozen weights get no gradient, so the way back costs as much as the way forward."""
+        own, total = images / runtime.world, 0.0
+        if settings.reads_pixels:
+            total += own * acceleration.operations_an_image(model.towers.image, runtime)
+        if prompts:
+            calls = own / min(int(train.micro_batch), int(train.batch_size) / runtime.world)
+            total += calls * acceleration.operations(lambda: model.text(model.seen), runtime)
+        return 2 * train.epochs * total
+
+    if settings.runs_towers and acceleration.compiles(runtime, work):
+        if settings.reads_pixels:
+            acceleration.compile_blocks(model.towers.image)
+        if prompts:
+            acceleration.compile_blocks(model.text_tower)
+    if model.adapters and runtime.compute.checkpointing:
+        acceleration.checkpoint_blocks(model.towers.image)
 
 
 def training_labels(vocabulary: Vocabulary, labels: np.ndarray) -> Tensor:
@@ -88,10 +116,10 @@ def _epochs(
             stream = zip(
                 rows.batches(model, indices, seed), (labels[part] for part in indices), strict=True
             )
-            step.set_lr(lr * 0.5 ** (progress.epoch // train.halve_every))
+            step.optimizer.set_lr(lr * 0.5 ** (progress.epoch // train.halve_every))
             model.train()
             for start in range(0, len(todo), LEG):
-                torch.manual_seed(_seed(seed, progress.step, runtime.rank))
+                runtime.seed(_seed(seed, progress.step, runtime.rank))
                 losses = []
                 with memory_advice(advice):
                     for size, parts in todo[start : start + LEG]:

@@ -4,10 +4,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
 from czsl.artifacts import read_arrays, read_facts, write_arrays
+from czsl.training.adam import Adam
 
 
 @dataclass
@@ -18,12 +18,8 @@ class Progress:
     curve: list[dict[str, Any]] = field(default_factory=list)  # one entry an epoch
     best: dict[str, Tensor] = field(default_factory=dict)  # weights of the best epoch
 
-    def save(self, path: Path, model: nn.Module, optimizer: torch.optim.Optimizer) -> None:
-        groups = {
-            "model": model.state_dict(),
-            "best": self.best,
-            **optimizer.state_dict()["state"],
-        }
+    def save(self, path: Path, model: nn.Module, optimizer: Adam) -> None:
+        groups = {"model": model.state_dict(), "best": self.best, "adam": optimizer.state}
         arrays = {
             f"{g}/{name}": t.cpu() for g, group in groups.items() for name, t in group.items()
         }
@@ -32,13 +28,12 @@ class Progress:
         )
 
     @classmethod
-    def restore(cls, path: Path, model: nn.Module, optimizer: torch.optim.Optimizer) -> "Progress":
-        groups: dict[str, dict[str, Tensor]] = {}
+    def restore(cls, path: Path, model: nn.Module, optimizer: Adam) -> "Progress":
+        groups: dict[str, dict[str, Tensor]] = {"model": {}, "best": {}, "adam": {}}
         for key, tensor in read_arrays(path, framework="pt").items():
-            group, name = key.split("/")
-            groups.setdefault(group, {})[name] = tensor.clone()
-        model.load_state_dict(groups.pop("model"))
-        best = groups.pop("best", {})
-        state = {int(index): group for index, group in groups.items()}
-        optimizer.load_state_dict({**optimizer.state_dict(), "state": state})
-        return cls(**read_facts(path), best=best)
+            group, _, name = key.partition("/")
+            groups[group][name] = tensor.clone()
+        model.load_state_dict(groups["model"])
+        for name, tensor in optimizer.state.items():
+            tensor.copy_(groups["adam"][name])
+        return cls(**read_facts(path), best=groups["best"])

@@ -1,6 +1,7 @@
 """CLIP, SigLIP and fixed-size SigLIP 2, in transformers' format."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -9,17 +10,38 @@ from PIL import Image
 from torch import Tensor, nn
 from torchvision.transforms import Resize
 
+from czsl.backbones.anatomy import Anatomy
 from czsl.backbones.causal import CausalBlock, CausalParts, SharedPrefixTower
 from czsl.backbones.families import Towers, pretrained
-from czsl.backbones.image import Anatomy, ImageTower, Sublayers
+from czsl.backbones.families.pretrained import CLIP
+from czsl.backbones.image import ImageTower
 from czsl.backbones.text import TextTower
 from czsl.errors import CzslError
-
-SUBLAYERS = Sublayers(("layer_norm1", "self_attn"), ("layer_norm2", "mlp"))
 
 
 def load(name: str, image_size: int | None, version: int) -> Towers:
     name = name.removeprefix("transformers:")
+    is_clip, tokenizer, model = _is_clip(name), pretrained.tokenizer(name), pretrained.model(name)
+    projection = model.visual_projection if is_clip else None
+    image = _image_tower(name, model.vision_model, projection, image_size)
+    text = (_clip_text if is_clip else _siglip_text)(model, tokenizer)
+    # SigLIP's logit bias is left out: it is the same for every pair.
+    return Towers(image, text, model.logit_scale.exp().item(), shared_space=True)
+
+
+def load_image(name: str, image_size: int | None, version: int) -> ImageTower:
+    name = name.removeprefix("transformers:")
+    if not _is_clip(name):
+        vision = pretrained.model(name, kind=transformers.SiglipVisionModel)
+        return _image_tower(name, vision, None, image_size)
+    width = transformers.CLIPConfig.from_pretrained(name).projection_dim  # the tower's may differ
+    half = pretrained.model(
+        name, kind=transformers.CLIPVisionModelWithProjection, projection_dim=width
+    )
+    return _image_tower(name, half.vision_model, half.visual_projection, image_size)
+
+
+def _is_clip(name: str) -> bool:
     kind = pretrained.model_type(name)
     if kind == "siglip2":  # the fixed-size models have the type siglip
         raise CzslError("czsl does not know the architecture siglip2 (NaFlex); take a fixed size")
@@ -28,40 +50,50 @@ def load(name: str, image_size: int | None, version: int) -> Towers:
             f"czsl does not know the architecture {kind} as a dual encoder, only clip and siglip "
             "(an image model on its own goes in towers:IMAGE+TEXT)"
         )
-    tokenizer = pretrained.tokenizer(name)
-    processor = transformers.AutoImageProcessor.from_pretrained(name)
-    model = pretrained.model(name)
-    if kind == "clip":
-        projection, class_tokens, text = model.visual_projection, 1, _clip_text(model, tokenizer)
-    else:  # SigLIP has no class token. Its last layer pools the patches by attention.
-        projection, class_tokens, text = nn.Identity(), 0, _siglip_text(model, tokenizer)
+    return kind == "clip"
 
-    vision, native = model.vision_model, model.config.vision_config.image_size
-    size = image_size or native
-    image = ImageTower(
-        nn.ModuleDict({"vision": vision, "projection": projection}),
-        lambda pixels: projection(vision(pixels, interpolate_pos_encoding=True).pooler_output),
-        _resize(processor, native, size),
-        size,
-        (processor.image_mean, processor.image_std),
-        Anatomy("vision.encoder.layers", class_tokens, SUBLAYERS),
+
+def _image_tower(
+    name: str, vision: Any, projection: nn.Module | None, size: int | None
+) -> ImageTower:
+    processor, native = (
+        transformers.AutoImageProcessor.from_pretrained(name),
+        vision.config.image_size,
     )
-    # SigLIP's logit bias is left out: it is the same for every pair.
-    return Towers(image, text, model.logit_scale.exp().item(), shared_space=True)
-
-
-def _resize(processor: Any, native: int, size: int) -> Callable[[Image.Image], Image.Image]:
-    """The processor's geometry, scaled to `size`: CLIP crops the centre, and SigLIP squeezes."""
+    size = size or native
     edge = processor.size.get("shortest_edge")
     sides = [edge] if edge else [processor.size["height"], processor.size["width"]]
     scale = Resize([round(side * size / native) for side in sides], int(processor.resample))
+    normalisation = processor.image_mean, processor.image_std
+    return wrap_image(vision, projection, partial(_resize, scale, size), size, normalisation)
 
-    def resize(image: Image.Image) -> Image.Image:
-        image = scale(image)
-        left, top = (image.width - size) // 2, (image.height - size) // 2
-        return image.crop((left, top, left + size, top + size))
 
-    return resize
+def wrap_image(
+    vision: Any,
+    projection: nn.Module | None,
+    resize: Callable[[Image.Image], Image.Image],
+    size: int,
+    normalisation: Any,
+) -> ImageTower:
+    """SigLIP has no projection and no class token. It pools the patches by attention."""
+    anatomy, project = Anatomy("vision.encoder.layers", 1, CLIP), projection or nn.Identity()
+    if projection is None:
+        anatomy = anatomy._replace(special_tokens=0, pooling="vision.head.attention")
+    return ImageTower(
+        nn.ModuleDict({"vision": vision, "projection": project}),
+        lambda pixels: project(vision(pixels, interpolate_pos_encoding=True).pooler_output),
+        resize,
+        size,
+        normalisation,
+        anatomy,
+    )
+
+
+def _resize(scale: Resize, size: int, image: Image.Image) -> Image.Image:
+    """The processor's geometry: CLIP crops the centre, and SigLIP's `scale` has squeezed."""
+    image = scale(image)
+    left, top = (image.width - size) // 2, (image.height - size) // 2
+    return image.crop((left, top, left + size, top + size))
 
 
 def _tokenize(model: Any, tokenizer: Any, padding: str) -> Callable[[list[str]], Tensor]:
@@ -72,11 +104,12 @@ def _tokenize(model: Any, tokenizer: Any, padding: str) -> Callable[[list[str]],
 
 def _siglip_text(model: Any, tokenizer: Any) -> TextTower:
     """Every token sees the padding, unmasked, and the last position is read, as in training."""
-    text = model.text_model
-    tokenize = _tokenize(model, tokenizer, "max_length")
-    return TextTower(
-        text, text.embeddings.token_embedding, tokenize, lambda ids: text(ids).pooler_output
-    )
+    return wrap_siglip_text(model.text_model, _tokenize(model, tokenizer, "max_length"))
+
+
+def wrap_siglip_text(text: Any, tokenize: Callable[[list[str]], Tensor]) -> TextTower:
+    embedding, anatomy = text.embeddings.token_embedding, Anatomy("encoder.layers", sublayers=CLIP)
+    return TextTower(text, embedding, tokenize, lambda ids: text(ids).pooler_output, anatomy)
 
 
 def _clip_text(model: Any, tokenizer: Any) -> TextTower:
@@ -87,6 +120,7 @@ def _clip_text(model: Any, tokenizer: Any) -> TextTower:
         text.embeddings.token_embedding,
         _tokenize(model, tokenizer, "longest"),
         lambda ids: projection(text(ids).pooler_output),
+        Anatomy("0.encoder.layers", sublayers=CLIP),
         CausalParts(
             (tokenizer.bos_token_id, tokenizer.eos_token_id),
             text.embeddings.position_embedding.weight,

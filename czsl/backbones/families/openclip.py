@@ -21,9 +21,10 @@ from timm.models.vision_transformer import Block as TimmBlock
 from torch import Tensor, nn
 from torchvision.transforms import Compose
 
+from czsl.backbones.anatomy import Anatomy, Sublayers
 from czsl.backbones.causal import CausalBlock, CausalParts, SharedPrefixTower
 from czsl.backbones.families import Towers
-from czsl.backbones.image import Anatomy, ImageTower, Sublayers
+from czsl.backbones.image import ImageTower
 from czsl.backbones.text import TextTower
 from czsl.errors import CzslError
 
@@ -35,6 +36,16 @@ def is_architecture(name: str) -> bool:
 
 
 def load(name: str, image_size: int | None, version: int) -> Towers:
+    architecture, model, preprocess = _open(name, image_size)
+    return wrap(model, preprocess, open_clip.get_tokenizer(architecture))
+
+
+def load_image(name: str, image_size: int | None, version: int) -> ImageTower:
+    """open_clip reads a checkpoint whole. Its text tower is not checked, moved or run."""
+    return _image_tower(*_open(name, image_size)[1:])
+
+
+def _open(name: str, image_size: int | None) -> tuple[str, Any, Any]:
     logging.getLogger("open_clip").setLevel(logging.CRITICAL)  # its errors are raised too
     architecture, tag = (name, None) if name.startswith(PREFIXES) else _split(name)
     with warnings.catch_warnings():
@@ -42,7 +53,7 @@ def load(name: str, image_size: int | None, version: int) -> Towers:
         model, preprocess = open_clip.create_model_from_pretrained(
             architecture, tag, force_image_size=image_size
         )
-    return wrap(model, preprocess, open_clip.get_tokenizer(architecture))
+    return architecture, model, preprocess
 
 
 def _split(name: str) -> tuple[str, str]:
@@ -60,9 +71,14 @@ def _split(name: str) -> tuple[str, str]:
 
 
 def wrap(model: Any, preprocess: Any, tokenizer: Any) -> Towers:
+    image, text = _image_tower(model, preprocess), _text_tower(model, tokenizer)
+    return Towers(image, text, model.logit_scale.exp().item(), shared_space=True)
+
+
+def _image_tower(model: Any, preprocess: Any) -> ImageTower:
     *geometry, _to_tensor, normalise = preprocess.transforms
     visual, size = model.visual, model.visual.image_size
-    image = ImageTower(
+    return ImageTower(
         visual,
         model.encode_image,
         Compose(geometry),
@@ -70,8 +86,6 @@ def wrap(model: Any, preprocess: Any, tokenizer: Any) -> Towers:
         (normalise.mean, normalise.std),
         _anatomy(visual),
     )
-    text = _text_tower(model, tokenizer)
-    return Towers(image, text, model.logit_scale.exp().item(), shared_space=True)
 
 
 def _anatomy(visual: Any) -> Anatomy:
@@ -92,7 +106,8 @@ def _anatomy(visual: Any) -> Anatomy:
 def _sublayers(blocks: Any) -> Sublayers | None:
     kinds = set(map(type, blocks))  # a subclass may have another forward pass
     if kinds == {ResidualAttentionBlock}:
-        return Sublayers(("ln_1", "attn", "ls_1"), ("ln_2", "mlp", "ls_2"))
+        inside = "mlp.c_fc", "mlp.gelu", "mlp.c_proj"
+        return Sublayers(("ln_1", "attn", "ls_1"), ("ln_2", "mlp", "ls_2"), inside)
     if kinds == {CustomResidualAttentionBlock}:
         return Sublayers(("ln_1", "attn", "ln_attn", "ls_1"), ("ln_2", "mlp", "ls_2"))
     if kinds == {TimmBlock}:
@@ -133,7 +148,9 @@ def _causal_tower(text: Any, tokenizer: Any) -> TextTower:
         states = text.transformer(x, attn_mask=text.attn_mask[:length, :length])
         return project(states[torch.arange(len(ids), device=ids.device), ids.argmax(1)])
 
-    tower, blocks = (text, text.token_embedding, tokenize, encode_ids), text.transformer.resblocks
+    blocks = text.transformer.resblocks
+    anatomy = Anatomy("transformer.resblocks", sublayers=_sublayers(blocks))
+    tower = text, text.token_embedding, tokenize, encode_ids, anatomy
     if set(map(type, blocks)) != {ResidualAttentionBlock}:
         return TextTower(*tower)
     marks = tokenizer.sot_token_id, tokenizer.eot_token_id

@@ -6,7 +6,15 @@ from typing import Any
 import torch
 import transformers
 
+from czsl.backbones.anatomy import Sublayers
 from czsl.errors import CzslError
+
+# Of the blocks of CLIP and SigLIP.
+CLIP = Sublayers(
+    ("layer_norm1", "self_attn"),
+    ("layer_norm2", "mlp"),
+    ("mlp.fc1", "mlp.activation_fn", "mlp.fc2"),
+)
 
 
 def model_type(name: str) -> str:
@@ -24,9 +32,9 @@ def model_type(name: str) -> str:
     return config["model_type"]
 
 
-def model(name: str, unread: tuple[str, ...] = (), **options: Any) -> Any:
+def model(name: str, unread: tuple[str, ...] = (), kind: Any = None, **options: Any) -> Any:
     """`unread` names sub-modules whose output is not used. One that lacks weights is removed."""
-    loaded, report = transformers.AutoModel.from_pretrained(
+    loaded, report = (kind or transformers.AutoModel).from_pretrained(
         name, dtype=torch.float32, output_loading_info=True, trust_remote_code=False, **options
     )
     for key in sorted(report["missing_keys"]):  # transformers fills them with random numbers

@@ -6,8 +6,10 @@ import transformers
 from torch import Tensor
 from torchvision.transforms import CenterCrop, Compose, InterpolationMode, Resize
 
+from czsl.backbones.anatomy import Anatomy, Sublayers
 from czsl.backbones.families import Towers, pretrained
-from czsl.backbones.image import Anatomy, ImageTower, Sublayers
+from czsl.backbones.families.pretrained import CLIP
+from czsl.backbones.image import ImageTower
 from czsl.backbones.text import TextTower
 from czsl.errors import CzslError
 
@@ -28,7 +30,6 @@ def _vit(blocks: str, **rest: Any) -> Architecture:
 
 VIT = Sublayers(("layernorm_before", "attention"), ("layernorm_after", "mlp"))
 DINOV2 = Sublayers(("norm1", "attention", "layer_scale1"), ("norm2", "mlp", "layer_scale2"))
-CLIP = Sublayers(("layer_norm1", "self_attn"), ("layer_norm2", "mlp"))
 # By the `model_type` of config.json.
 ARCHITECTURES = {
     "beit": _vit("layers", interpolates=True),
@@ -85,11 +86,18 @@ VERSION_1 = {
 
 
 def load(name: str, image_size: int | None, version: int) -> Towers:
-    match name.removeprefix("towers:").split("+"):
-        case [image, text]:
-            tower = _image_tower(image, image_size, version)
-            return Towers(tower, _text_tower(text), LOGIT_SCALE, shared_space=False)
-    raise CzslError("it should have the form towers:IMAGE+TEXT")
+    image = load_image(name, image_size, version)
+    return Towers(image, _text_tower(_names(name)[1]), LOGIT_SCALE, shared_space=False)
+
+
+def load_image(name: str, image_size: int | None, version: int) -> ImageTower:
+    return _image_tower(_names(name)[0], image_size, version)
+
+
+def _names(name: str) -> list[str]:
+    if len(names := name.removeprefix("towers:").split("+")) != 2:
+        raise CzslError("it should have the form towers:IMAGE+TEXT")
+    return names
 
 
 def _model_type(name: str) -> str:

@@ -1,0 +1,169 @@
+"""The GPU tests and then the benchmark's targets, as one table. Run with `make gpu-check`.
+
+Every row has a process of its own, because a fault in CUDA spoils the process that met it.
+"""
+
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import time
+import traceback
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import joblib
+import torch
+
+from benchmarks import evaluation, synthetic, training
+from benchmarks.timing import Timing, apart
+from czsl import errors, runtime
+from czsl.artifacts import write_text
+from czsl.params import Compute
+
+ROOT = Path(__file__).parent.parent
+TABLE, LOG = ROOT / "data/gpu-check.md", ROOT / "data/gpu-check.log"
+# From the start. On a GPU, a row that is not done by then is stopped, and counts as failed.
+TEST_SECONDS, ALL_SECONDS = 200, 520
+GPU_TESTS, COMPILING = "tests/test_gpu.py", "tests/test_acceleration.py"
+ON_EACH_ARCHITECTURE = {
+    "Compiled against eager": (COMPILING, "test_compiled_against_eager"),
+    "CUDA graphs against eager": (GPU_TESTS, "test_cuda_graphs_against_eager"),
+    "Resuming": (GPU_TESTS, "test_resuming"),
+    "bfloat16 against float32": (GPU_TESTS, "test_bfloat16_against_float32"),
+    "Prediction": (GPU_TESTS, "test_prediction_on_either_device"),
+}
+STEP_MS = {"cgqa": 105, "ut-zappos": 85, "mit-states": 90}
+PEAK_GIB = 16
+
+
+class Row(NamedTuple):
+    name: str
+    result: str
+    target: str = ""
+    verdict: str = "FAILED"
+    log: str = ""
+
+
+class Case(NamedTuple):
+    name: str
+    measure: Callable[[], Timing]
+    ms: float | None = None  # the targets, on one H100
+    gib: float | None = None
+
+
+def tests() -> dict[str, tuple[str, str]]:
+    """Each row's file, and the expression that selects its tests."""
+    others = " or ".join(test for _, test in ON_EACH_ARCHITECTURE.values())
+    rows = {"Every method and tuning mode, and the evaluator": (GPU_TESTS, f"not ({others})")}
+    for name, (file, test) in ON_EACH_ARCHITECTURE.items():
+        rows |= {f"{name}, {kind}": (file, f"{test} and {kind}") for kind in ("CLIP", "SigLIP")}
+    return rows
+
+
+def run_tests(name: str, arguments: list[str], seconds: float | None) -> Row:
+    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *arguments]
+    offline = {**os.environ, "CZSL_GPU_CHECK": "1", "HF_HUB_OFFLINE": "1"}
+    try:
+        done = subprocess.run(
+            command, cwd=ROOT, env=offline, capture_output=True, text=True, timeout=seconds
+        )
+    except subprocess.TimeoutExpired:
+        return Row(name, "out of time")
+    counts = re.findall(
+        r"\d+ (?:passed|failed|skipped|errors?)", done.stdout.strip().split("\n")[-1]
+    )
+    if done.returncode == 0 and len(counts) == 1 and "passed" in counts[0]:
+        return Row(name, counts[0], verdict="passed")
+    return Row(name, ", ".join(counts) or "pytest did not finish", log=done.stdout + done.stderr)
+
+
+def cases(device: torch.device) -> Iterator[Case]:
+    """Those with a target come first. A CPU would compile for longer than it measures."""
+    size = synthetic.SIZES["full" if device.type == "cuda" else "small"]
+    eager = runtime.Runtime(Compute(), device)
+    fast = runtime.Runtime(Compute(compile="always", cuda_graphs=True), device)
+    fast = fast if fast.on_gpu else eager
+    step, images = training.step, round(size.test_share * synthetic.counts("cgqa").images[2])
+
+    for run, how, ms in ((fast, "CUDA graph", 1), (eager, "eager", None)):
+        work = partial(step, "cofad", "heads", "cgqa", size.towers, size, run, False)
+        yield Case(f"CoFAD's step on cached features, cgqa, {how}", work, ms)
+    for method in ("cofad", "dpjl", "fusion"):
+        work = partial(evaluation.test_set, method, "heads", "cgqa", images, size, eager, False)
+        yield Case(f"cgqa's open world to metrics, {method}", work, 5000)
+    for dataset, ms in STEP_MS.items():
+        work = partial(step, "dpjl", "adapters", dataset, size.towers, size, fast, False)
+        gib = PEAK_GIB if dataset == "cgqa" else None
+        yield Case(f"DPJL's step with adapters, CLIP, {dataset}, compiled", work, ms, gib)
+    for towers, kind, dataset, run, how in (
+        (size.towers, "CLIP", "cgqa", eager, "eager"),
+        (size.siglip, "SigLIP", "ut-zappos", eager, "eager"),
+        (size.siglip, "SigLIP", "ut-zappos", fast, "compiled"),
+    ):
+        work = partial(step, "dpjl", "adapters", dataset, towers, size, run, False)
+        yield Case(f"DPJL's step with adapters, {kind}, {dataset}, {how}", work)
+
+
+def run_case(case: Case, seconds: float | None, judge: bool) -> Row:
+    limits = {"ms": case.ms, "GiB": case.gib}
+    target = ", ".join(f"{limit:,} {unit}" for unit, limit in limits.items() if limit)
+    try:
+        timing = apart(case.measure, seconds=seconds)
+    except TimeoutError:
+        return Row(case.name, "out of time", target)
+    except Exception as error:  # the other rows go on
+        cause = errors.first_line(error).replace("|", "/")
+        return Row(case.name, cause, target, log=traceback.format_exc())
+    found = {"ms": 1e3 * timing.seconds, "GiB": timing.gib}
+    verdict = "ran"
+    if judge and target:
+        verdict = "MISSED" if any(x and found[unit] > x for unit, x in limits.items()) else "met"
+    result = f"{found['ms']:,.2f} ms, {timing.gib:.1f} GiB; first call {timing.first:.1f} s"
+    return Row(case.name, result, target, verdict)
+
+
+def main() -> None:
+    started, run = time.monotonic(), runtime.local(Compute())
+    heading = f"{run.describe()['device']}, torch {torch.__version__}."
+    if not run.on_gpu:
+        heading += (
+            " **There is no GPU.** The tests ran on a pretend one, and the benchmark at a small "
+            "size with nothing compiled or graphed. Its times say nothing about the targets."
+        )
+    lines = [heading, "", "| Row | Result | Target on one H100 | Verdict |", "|---|---|---|---|"]
+    print(*lines, sep="\n", flush=True)
+    rows: list[Row] = []
+
+    def left(deadline: float) -> float | None:
+        return max(0, started + deadline - time.monotonic()) if run.on_gpu else None
+
+    def add(row: Row) -> None:
+        rows.append(row)
+        lines.append(f"| {' | '.join(row[:4])} |")
+        print(lines[-1], flush=True)
+        write_text(TABLE, "\n".join(lines) + "\n")
+        write_text(LOG, "".join(f"==== {row.name}\n{row.log}\n" for row in rows if row.log))
+
+    def test_row(index: int, name: str) -> Row:
+        file, selection = tests()[name]
+        pretend = ["--pretend-gpu"] if file == GPU_TESTS and not run.on_gpu else []
+        arguments = [file, "-k", selection, f"--basetemp={folder}/{index}", *pretend]
+        return run_tests(name, arguments, left(TEST_SECONDS))
+
+    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(joblib.cpu_count()) as pool:
+        for row in pool.map(test_row, range(len(tests())), tests()):
+            add(row)
+    for case in cases(run.device):
+        add(run_case(case, left(ALL_SECONDS), judge=run.on_gpu))
+    print(f"\nThat took {time.monotonic() - started:.0f} s. The table is in {TABLE}.")
+    if any(row.verdict == "FAILED" for row in rows):
+        sys.exit(f"Some rows failed. Their output is in {LOG}.")
+
+
+if __name__ == "__main__":
+    errors.run(main)
