@@ -8,9 +8,8 @@
 stages:
   settings:
     cmd: python -m stages.settings
-    params:
-    - params.yaml:
     deps:
+    - params.yaml  # as a file: its keys would be a third of dvc.lock, which DVC rewrites often
     - czsl
     - stages
     outs:

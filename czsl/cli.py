@@ -161,6 +161,6 @@ def init(folder: Annotated[Path, typer.Argument(help="Where the project is to be
 
 
 def main() -> None:
-    startup.collect_rarely()
+    startup.start_quickly()
     startup.keep_freed_memory()
     errors.run(app)

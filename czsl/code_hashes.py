@@ -5,7 +5,8 @@ is not found, and must be named here, as methods are.
 """
 
 import ast
-from collections.abc import Iterable
+from collections import deque
+from collections.abc import Iterable, Iterator
 from functools import cache
 from importlib.util import resolve_name
 from pathlib import Path
@@ -44,13 +45,15 @@ def method(name: str) -> str:
 
 def closure(modules: list[str], within: tuple[str, ...], root: Path) -> dict[Path, str]:
     """The meaning of each file that importing the modules runs, in the packages `within`."""
-    found, todo = {}, list(modules)
+    found, tried, todo = {}, set(), list(modules)
     while todo:
-        name = todo.pop()
+        if not (name := todo.pop()).startswith(within) or name in tried:
+            continue
+        tried.add(name)
         place = root.joinpath(*name.split("."))
         file = place / "__init__.py" if place.is_dir() else place.with_suffix(".py")
         # The listing, because `from methods import Method` must not find method.py on macOS.
-        if name.startswith(within) and file not in found and file in file.parent.glob("*.py"):
+        if file not in found and file.is_file() and file in file.parent.iterdir():
             package = ".".join(file.parent.relative_to(root).parts)
             found[file], imports = _read(file.read_bytes(), file, package)
             todo += [package.rpartition(".")[0], package, *imports]
@@ -64,7 +67,7 @@ def _read(source: bytes, file: Path, package: str) -> tuple[str, list[str]]:
         tree, imports = ast.parse(source), []
     except SyntaxError as error:
         raise CzslError(f"{file}, line {error.lineno}, is not valid Python: {error.msg}") from None
-    for node in ast.walk(tree):
+    for node in _statements(tree):
         match node:
             case ast.Import():
                 imports += [alias.name for alias in node.names]
@@ -74,6 +77,15 @@ def _read(source: bytes, file: Path, package: str) -> tuple[str, list[str]]:
             case ast.Module() | ast.ClassDef() | ast.FunctionDef():
                 node.body = [line for line in node.body if not _is_constant(line)]
     return ast.unparse(tree), imports
+
+
+def _statements(tree: ast.AST) -> Iterator[ast.AST]:
+    """As `ast.walk`, without the expressions, which are most of a tree."""
+    todo = deque([tree])
+    while todo:
+        node = todo.popleft()
+        todo.extend(n for n in ast.iter_child_nodes(node) if not isinstance(n, ast.expr))
+        yield node
 
 
 def _is_constant(line: ast.stmt) -> bool:

@@ -2,4 +2,4 @@
 
 from czsl import startup
 
-startup.collect_rarely()
+startup.start_quickly()

@@ -18,6 +18,7 @@ def main() -> None:
         preflight.check(manifest.vocabulary, backbone, run)
         acceleration.place(backbone.image, run)
         encoder = Encoder(backbone, run, paths.store())
+        startup.collect_as_usual()
         # Experiments that are queued together would each encode the same images.
         with scratch.exclusive("image_features", manifest.fingerprint, encoder.key):
             encoded, reused = image_features.extract(encoder, files, paths.IMAGE_FEATURES)

@@ -2,7 +2,7 @@
 
 import time
 
-from czsl import artifacts, code_hashes, errors, params, paths, runtime, startup
+from czsl import artifacts, errors, params, paths, runtime, startup
 from czsl.backbones import feature_file
 from czsl.datasets.manifest import Manifest
 from czsl.model import saved
@@ -14,15 +14,16 @@ from czsl.vocabulary import SPLITS
 
 
 def main(method: str) -> None:
-    settings = Settings(**artifacts.read_json(paths.settings(f"train/{method}"))["settings"])
+    own = artifacts.read_json(paths.settings(f"train/{method}"))
+    settings = Settings(**own["settings"])
     compute = params.load().compute.model_copy(update={"processes": settings.processes or 1})
     startup.keep_freed_memory()
     advice = "The features do not fit. Set compute.device to cpu, or use a smaller backbone."
     with runtime.parallel(compute, "stages.train") as run, runtime.memory_advice(advice):
-        train(settings, Manifest.read(paths.MANIFEST), run)
+        train(settings, own["code"], Manifest.read(paths.MANIFEST), run)
 
 
-def train(settings: Settings, manifest: Manifest, run: runtime.Runtime) -> None:
+def train(settings: Settings, code: str, manifest: Manifest, run: runtime.Runtime) -> None:
     started, method = time.monotonic(), settings.method
     model = workspace.untrained_model(settings, manifest, run)
     # Encoded here, so that a new scoring rule costs no pass through the image tower.
@@ -32,7 +33,8 @@ def train(settings: Settings, manifest: Manifest, run: runtime.Runtime) -> None:
         for split in {"train", "val", *encode}
     }
     inputs = model.description.model_dump(), paths.ALIGNMENT, paths.inputs(method), run.world
-    with scratch.resumable(f"train-{method}", code_hashes.stage("train", method), *inputs) as kept:
+    with scratch.resumable(f"train-{method}", code, *inputs) as kept:
+        startup.collect_as_usual()
         curve = fit(model, rows["train"], rows["val"], kept / "state")
         adapted = {split: Parts.cat(list(rows[split].stream(model))) for split in encode}
         if run.rank == 0:

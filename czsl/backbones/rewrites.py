@@ -12,6 +12,7 @@ from czsl.backbones.image import ImageTower
 from czsl.backbones.text import TextTower
 
 QUICK = 1.702
+CACHED = 2**19  # numbers that stay in the processor's cache
 
 Tower = ImageTower | TextTower
 
@@ -49,10 +50,12 @@ class SigmoidGELU(nn.Module):
     """GELU's tanh form as x σ(2u), since torch's tanh is slow on a CPU."""
 
     def forward(self, x: Tensor) -> Tensor:
-        if x.requires_grad:
+        if x.requires_grad or torch.compiler.is_compiling():
             return F.gelu(x, approximate="tanh")
         c = math.sqrt(8 / math.pi)
-        return x.mul_(torch.addcmul(x.new_tensor(c), x, x, value=0.044715 * c).mul_(x).sigmoid_())
+        for z in x.view(-1).split(CACHED):
+            z.mul_(torch.addcmul(z.new_tensor(c), z, z, value=0.044715 * c).mul_(z).sigmoid_())
+        return x
 
 
 def bfloat16_norms(tower: Tower) -> None:

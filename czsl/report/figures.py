@@ -49,8 +49,15 @@ def _short(name: str) -> str:
     return name if len(name) <= 24 else f"{name[:23]}…"
 
 
+def _two_charts(height: float, top: float) -> Figure:
+    """With fixed margins: no label of the user's stands in them, and finding them is slow."""
+    figure = Figure((10, height), layout="none")
+    figure.subplots_adjust(0.06, 0.45 / height, 0.99, top, wspace=0.12)
+    return figure
+
+
 def seen_unseen(results: Results) -> Figure:
-    figure, first = Figure((10, 4.4)), next(iter(results.values()))
+    figure, first = _two_charts(4.4, top=0.85), next(iter(results.values()))
     for axes, world in zip(figure.subplots(1, 2, sharex=True, sharey=True), WORLDS, strict=True):
         for index, (method, result) in enumerate(results.items()):
             curve, auc = result["curves"]["test"][world], result["metrics"]["test"][world]["auc"]
@@ -69,7 +76,7 @@ def seen_unseen(results: Results) -> Figure:
 
 
 def training(results: Results) -> Figure:
-    figure = Figure((10, 3.4))
+    figure = _two_charts(3.4, top=0.92)
     loss, auc = figure.subplots(1, 2)
     for index, (method, result) in enumerate(results.items()):
         if curve := result["training"]:
@@ -166,6 +173,7 @@ def _save(figure: Figure, file: Any, **options: Any) -> None:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         figure.savefig(file, **options)
+    figure.set_layout_engine("none")  # a second format keeps the layout, which is half the work
 
 
 def save_png(figure: Figure, path: Path) -> None:
