@@ -115,7 +115,7 @@ compute:  # how the work is run
   workers: auto  # processes that decode images; auto: none on the CPU, up to 16 beside a GPU
   batch_size: auto  # images, or 64 times as many prompts, encoded at once outside training; auto: 16 on the CPU, 128 on a GPU
   checkpointing: false  # recompute the towers' activations in the backward pass, to save memory
-  compile: never  # torch.compile the image blocks: never | auto (long runs on a GPU) | always
+  compile: never  # torch.compile the towers' blocks: never | auto (where a GPU has enough work) | always
   cuda_graphs: false  # replay steps on cached features as one CUDA graph; not yet run on a GPU
 
 backbones:  # values tuned on one backbone, which take the place of the data set's

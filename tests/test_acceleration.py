@@ -10,6 +10,7 @@ from torch import nn
 
 from czsl import runtime
 from czsl.backbones import acceleration, adapters, loading, rewrites, text_features
+from czsl.backbones.encoder import run_tower
 from czsl.backbones.prompts import SoftPrompts
 from czsl.params import Adapters, Compute
 from czsl.training import loop
@@ -220,3 +221,15 @@ def test_adam_takes_the_steps_of_torchs_own():
             sum((p - target).square().sum() for p in parameters[step % 2 :]).backward()
             optimizer.step()
     assert all(map(torch.equal, own, theirs)) and not torch.equal(own[0], torch.ones(3))
+
+
+def test_threads_with_images_of_their_own_give_the_same_features(backbone):
+    pixels, threads = some_pixels(backbone.image, 6), torch.get_num_threads()
+    expected, counts = backbone.image(pixels), []
+    backbone.image.register_forward_hook(lambda _t, _i, parts: counts.append(parts.count))
+    torch.set_num_threads(3)
+    try:
+        close(run_tower(backbone.image, pixels, CPU), expected)
+        assert counts == [2, 2, 2] and torch.get_num_threads() == 3
+    finally:
+        torch.set_num_threads(threads)

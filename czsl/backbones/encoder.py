@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -24,8 +25,27 @@ TOLERANCE = {"float32": 1e-3, "bfloat16": 2e-2}
 
 def run_tower(tower: ImageTower, batch: Tensor, runtime: Runtime) -> Parts:
     """On the CPU, from uint8 [B, 3, H, W]."""
-    with torch.no_grad(), runtime.autocast(), memory_advice("Lower compute.batch_size."):
-        parts = tower(batch.to(runtime.device)).to("cpu")
+
+    def run(images: Tensor) -> Parts:
+        with torch.no_grad(), runtime.autocast(), memory_advice("Lower compute.batch_size."):
+            return tower(images.to(runtime.device)).to("cpu")
+
+    threads = torch.get_num_threads()
+    if (
+        runtime.on_gpu
+        or threads == 1
+        or len(batch) % threads
+        or runtime.compute.compile == "always"
+    ):
+        parts = run(batch)
+    else:  # cores with images of their own need not wait for each other after every operation
+        try:
+            with ThreadPoolExecutor(
+                threads, initializer=torch.set_num_threads, initargs=(1,)
+            ) as pool:
+                parts = Parts.cat(list(pool.map(run, batch.chunk(threads))))
+        finally:
+            torch.set_num_threads(threads)
     if not all(part.isfinite().all() for part in parts.values()):
         raise CzslError("The backbone gave features that are not finite. Check its weights.")
     return parts

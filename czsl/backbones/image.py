@@ -1,5 +1,6 @@
 """An image tower: pixels in, named parts out."""
 
+import threading
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import partial
@@ -38,9 +39,11 @@ class ImageTower(nn.Module):
     def forward(self, pixels: Tensor, patches: bool = False) -> Parts:
         """From uint8 [B, 3, H, W], in float32."""
         count, special = len(self.blocks), self.anatomy.special_tokens
-        means, class_tokens, last = {}, {}, {}
+        means, class_tokens, last, caller = {}, {}, {}, threading.get_ident()
 
         def pool(depth: int, _block: nn.Module, _inputs: Any, output: Any) -> None:
+            if threading.get_ident() != caller:  # another thread has images of its own
+                return
             x = output[0] if isinstance(output, tuple) else output
             tokens = x[:, special:] if x.ndim == 3 else x.flatten(2).mT
             means[f"{MEAN_PATCH}_{depth}"] = tokens.mean(1, dtype=torch.float32)
