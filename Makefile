@@ -17,7 +17,8 @@ install: $(VENV)/installed
 $(VENV)/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
 ifdef TORCH
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --index-url $(TORCH_INDEX) torch torchvision
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --no-deps \
+		--index-url $(TORCH_INDEX) torch torchvision
 endif
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
 	touch $@

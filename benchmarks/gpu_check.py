@@ -19,16 +19,16 @@ from typing import NamedTuple
 import joblib
 import torch
 
-from benchmarks import evaluation, synthetic, training
+from benchmarks import evaluation, images, synthetic, training
 from benchmarks.timing import Timing, apart
-from czsl import errors, runtime
+from czsl import devices, errors, runtime
 from czsl.artifacts import write_text
 from czsl.params import Compute
 
 ROOT = Path(__file__).parent.parent
 TABLE, LOG = ROOT / "data/gpu-check.md", ROOT / "data/gpu-check.log"
-# From the start. On a GPU, a row that is not done by then is stopped, and counts as failed.
-TEST_SECONDS, ALL_SECONDS = 200, 520
+# On a GPU, a row is stopped after the first of these, and the whole check after the second.
+ROW_SECONDS, ALL_SECONDS = 170, 520
 GPU_TESTS, COMPILING = "tests/test_gpu.py", "tests/test_acceleration.py"
 ON_EACH_ARCHITECTURE = {
     "Compiled against eager": (COMPILING, "test_compiled_against_eager"),
@@ -56,11 +56,12 @@ class Case(NamedTuple):
     gib: float | None = None
 
 
-def tests() -> dict[str, tuple[str, str]]:
+def tests(on_gpu: bool) -> dict[str, tuple[str, str]]:
     """Each row's file, and the expression that selects its tests."""
     others = " or ".join(test for _, test in ON_EACH_ARCHITECTURE.values())
     rows = {"Every method and tuning mode, and the evaluator": (GPU_TESTS, f"not ({others})")}
-    for name, (file, test) in ON_EACH_ARCHITECTURE.items():
+    together = {"All speed-ups in bfloat16": (COMPILING, "test_all_speed_ups")} if on_gpu else {}
+    for name, (file, test) in (ON_EACH_ARCHITECTURE | together).items():
         rows |= {f"{name}, {kind}": (file, f"{test} and {kind}") for kind in ("CLIP", "SigLIP")}
     return rows
 
@@ -72,8 +73,8 @@ def run_tests(name: str, arguments: list[str], seconds: float | None) -> Row:
         done = subprocess.run(
             command, cwd=ROOT, env=offline, capture_output=True, text=True, timeout=seconds
         )
-    except subprocess.TimeoutExpired:
-        return Row(name, "out of time")
+    except subprocess.TimeoutExpired as error:
+        return Row(name, "out of time", log=(error.stdout or b"").decode(errors="replace"))
     counts = re.findall(
         r"\d+ (?:passed|failed|skipped|errors?)", done.stdout.strip().split("\n")[-1]
     )
@@ -88,18 +89,20 @@ def cases(device: torch.device) -> Iterator[Case]:
     eager = runtime.Runtime(Compute(), device)
     fast = runtime.Runtime(Compute(compile="always", cuda_graphs=True), device)
     fast = fast if fast.on_gpu else eager
-    step, images = training.step, round(size.test_share * synthetic.counts("cgqa").images[2])
+    step, count = training.step, round(size.test_share * synthetic.counts("cgqa").images[2])
 
     for run, how, ms in ((fast, "CUDA graph", 1), (eager, "eager", None)):
         work = partial(step, "cofad", "heads", "cgqa", size.towers, size, run, False)
         yield Case(f"CoFAD's step on cached features, cgqa, {how}", work, ms)
     for method in ("cofad", "dpjl", "fusion"):
-        work = partial(evaluation.test_set, method, "heads", "cgqa", images, size, eager, False)
+        work = partial(evaluation.test_set, method, "heads", "cgqa", count, size, eager, False)
         yield Case(f"cgqa's open world to metrics, {method}", work, 5000)
     for dataset, ms in STEP_MS.items():
         work = partial(step, "dpjl", "adapters", dataset, size.towers, size, fast, False)
         gib = PEAK_GIB if dataset == "cgqa" else None
         yield Case(f"DPJL's step with adapters, CLIP, {dataset}, compiled", work, ms, gib)
+    name = f"{size.extraction_towers} features of {size.jpegs // 8:,} JPEGs, from the files"
+    yield Case(name, partial(images.from_files, size.extraction_towers, size.jpegs // 8, eager))
     for towers, kind, dataset, run, how in (
         (size.towers, "CLIP", "cgqa", eager, "eager"),
         (size.siglip, "SigLIP", "ut-zappos", eager, "eager"),
@@ -112,6 +115,8 @@ def cases(device: torch.device) -> Iterator[Case]:
 def run_case(case: Case, seconds: float | None, judge: bool) -> Row:
     limits = {"ms": case.ms, "GiB": case.gib}
     target = ", ".join(f"{limit:,} {unit}" for unit, limit in limits.items() if limit)
+    if seconds == 0:
+        return Row(case.name, "out of time before it started", target, "NOT RUN")
     try:
         timing = apart(case.measure, seconds=seconds)
     except TimeoutError:
@@ -132,15 +137,17 @@ def main() -> None:
     heading = f"{run.describe()['device']}, torch {torch.__version__}."
     if not run.on_gpu:
         heading += (
-            " **There is no GPU.** The tests ran on a pretend one, and the benchmark at a small "
+            " **torch has no GPU to use.** The tests ran on a pretend one, and the benchmark at a small "
             "size with nothing compiled or graphed. Its times say nothing about the targets."
         )
     lines = [heading, "", "| Row | Result | Target on one H100 | Verdict |", "|---|---|---|---|"]
     print(*lines, sep="\n", flush=True)
     rows: list[Row] = []
+    selected = tests(run.on_gpu)
 
-    def left(deadline: float) -> float | None:
-        return max(0, started + deadline - time.monotonic()) if run.on_gpu else None
+    def seconds() -> float | None:
+        left = max(0, started + ALL_SECONDS - time.monotonic())
+        return min(ROW_SECONDS, left) if run.on_gpu else None
 
     def add(row: Row) -> None:
         rows.append(row)
@@ -149,19 +156,22 @@ def main() -> None:
         write_text(TABLE, "\n".join(lines) + "\n")
         write_text(LOG, "".join(f"==== {row.name}\n{row.log}\n" for row in rows if row.log))
 
+    if not run.on_gpu and (fault := devices.fault()):
+        add(Row("The machine's GPU can be used", fault))
+
     def test_row(index: int, name: str) -> Row:
-        file, selection = tests()[name]
+        file, selection = selected[name]
         pretend = ["--pretend-gpu"] if file == GPU_TESTS and not run.on_gpu else []
         arguments = [file, "-k", selection, f"--basetemp={folder}/{index}", *pretend]
-        return run_tests(name, arguments, left(TEST_SECONDS))
+        return run_tests(name, arguments, seconds())
 
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(joblib.cpu_count()) as pool:
-        for row in pool.map(test_row, range(len(tests())), tests()):
+        for row in pool.map(test_row, range(len(selected)), selected):
             add(row)
     for case in cases(run.device):
-        add(run_case(case, left(ALL_SECONDS), judge=run.on_gpu))
+        add(run_case(case, seconds(), judge=run.on_gpu))
     print(f"\nThat took {time.monotonic() - started:.0f} s. The table is in {TABLE}.")
-    if any(row.verdict == "FAILED" for row in rows):
+    if any(row.verdict in ("FAILED", "NOT RUN") for row in rows):
         sys.exit(f"Some rows failed. Their output is in {LOG}.")
 
 

@@ -45,6 +45,12 @@ def _extractor(backbone: Backbone, files: list[ImageFile], run: Runtime) -> Call
     return lambda: image_features.extract(empty.pop(), {"train": files}, folder / "features")
 
 
+def from_files(towers: str, count: int, run: Runtime) -> Timing:
+    with tempfile.TemporaryDirectory() as folder:
+        extract = _extractor(synthetic.backbone(towers, run), _jpegs(folder, count), run)
+        return measure(run, extract, repeats=1)[0]
+
+
 def _extraction(size: Size, run: Runtime) -> list[Timing]:
     backbone = synthetic.backbone(size.extraction_towers, run)
     tower = backbone.image

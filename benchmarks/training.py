@@ -24,7 +24,7 @@ BATCH = 64
 
 def _stepper(
     method: str, tuning: str, names: Vocabulary, towers: str, run: Runtime, plain: bool = False
-) -> Callable[[], object]:
+) -> Callable[[], torch.Tensor]:
     model = synthetic.model(method, tuning, names, towers, run, dense=plain)
     assert model.settings.train
     loop.accelerate(model, len(names.seen), model.settings.train)
@@ -41,7 +41,10 @@ def step(
     run = synthetic.plain(run) if plain else run
     work = _stepper(method, tuning, synthetic.vocabulary(dataset), towers, run, plain)
     repeats = size.repeats * (5 if tuning == "heads" else 1)
-    return measure(run, work, repeats=repeats, warm_up=WARM_UP + 2 if run.on_gpu else 1)[0]
+    [timing] = measure(run, work, repeats=repeats, warm_up=WARM_UP + 2 if run.on_gpu else 1)
+    if not work().isfinite().all():
+        raise ArithmeticError("The loss is not finite.")
+    return timing
 
 
 def steps(size: Size, run: Runtime) -> None:

@@ -23,23 +23,31 @@ def choose(wanted: str, setting: str) -> torch.device:
         raise CzslError(f"{setting} is {wanted!r}, but should be auto, cpu, cuda or cuda:N.")
     if wanted == "cpu":
         return CPU
-    with warnings.catch_warnings(action="ignore"):  # torch's own name no remedy for a pinned build
-        if torch.cuda.is_available():
-            index, count = int(form[1] or torch.cuda.current_device()), torch.cuda.device_count()
-            if index >= count:
-                raise CzslError(f"{setting} is {wanted}, but the last GPU is cuda:{count - 1}.")
-            if not (fault := _too_old(index)):
-                return torch.device("cuda", index)
-        else:
-            fault = _out_of_reach()
+    cause = fault(int(form[1]) if form[1] else None)
+    with warnings.catch_warnings(action="ignore"):
+        available = torch.cuda.is_available()
+    if available and not cause:
+        index, count = int(form[1] or torch.cuda.current_device()), torch.cuda.device_count()
+        if index >= count:
+            raise CzslError(f"{setting} is {wanted}, but the last GPU is cuda:{count - 1}.")
+        return torch.device("cuda", index)
     if wanted != "auto":
         raise CzslError(
-            f"{setting} is {wanted}, but {fault or 'torch finds no GPU.'} "
+            f"{setting} is {wanted}, but {cause or 'torch finds no GPU.'} "
             "To do without a GPU, set it to cpu."
         )
-    if fault:
-        warn(f"This runs on the CPU, because {fault} To hide this note, set {setting} to cpu.")
+    if cause:
+        warn(f"This runs on the CPU, because {cause} To hide this note, set {setting} to cpu.")
     return CPU
+
+
+def fault(index: int | None = None) -> str | None:
+    """Why a GPU that is there cannot be used, and the remedy. By default, of the current one."""
+    with warnings.catch_warnings(action="ignore"):  # torch's own name no remedy for a pinned build
+        if not torch.cuda.is_available():
+            return _out_of_reach()
+        index = torch.cuda.current_device() if index is None else index
+        return _too_old(index) if index < torch.cuda.device_count() else None
 
 
 def _too_old(index: int) -> str | None:

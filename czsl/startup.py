@@ -31,3 +31,4 @@ def keep_freed_memory() -> None:
         for size in (2**25, 2**27):  # before version 2.35, it ignores any above the first
             mallopt(-3, size)  # M_MMAP_THRESHOLD
         mallopt(-1, 2**30)  # M_TRIM_THRESHOLD
+        mallopt(-8, 1)  # M_ARENA_MAX, since a thread's own heap heeds neither

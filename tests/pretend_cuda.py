@@ -173,13 +173,13 @@ def install():
         "get_device_name": "pretend",
         "max_memory_allocated": 0,
         "mem_get_info": (2**34, 2**34),
-        "is_current_stream_capturing": False,
         "stream": contextlib.nullcontext(),
         **dict.fromkeys(["set_device", "_exchange_device", "_maybe_exchange_device"], 0),
         **dict.fromkeys(["_lazy_init", "synchronize", "get_rng_state", "set_rng_state"]),
     }
     for name, value in answers.items():
         setattr(torch.cuda, name, lambda *a, value=value, **k: value)
+    torch.cuda.is_current_stream_capturing = lambda: bool(capturing)
     torch.cuda.Stream = type("Stream", (), {})
     torch.cuda.CUDAGraph, torch.cuda.graph = Graph, Graph.capture
     torch.pretend.get_rng_state = torch.pretend.set_rng_state = lambda *a: None

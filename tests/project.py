@@ -127,6 +127,11 @@ class Project:
     def metrics(self, method):
         return self.json(f"metrics/{method}.json")
 
+    def losses(self, method):
+        """Of every epoch of a new run."""
+        curve = self.fit(method).json(f"data/results/{method}/results.json")["training"]
+        return [loss for epoch in curve for loss in epoch["losses"].values()]
+
     def weights(self, method):
         return read_arrays(self / f"data/checkpoints/{method}/weights.safetensors", framework="pt")
 

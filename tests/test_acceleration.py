@@ -102,6 +102,38 @@ def test_compiled_against_eager(architecture, kind):
     torch.testing.assert_close(compiled, eager, atol=1e-4, rtol=1e-3)
 
 
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize("kind", ["clip", "siglip"])
+def test_all_speed_ups_together(architecture, kind, tmp_path):
+    """In the GPU's own precision, with the compiled text side inside a CUDA graph."""
+    changes = {**NO_CHANCE, "tuning": "prompts", "dpjl.train.lr": 1e-4, "dpjl.train.batch_size": 16}
+    eager = architecture(kind).set(
+        {**changes, "compute.device": "cuda", "compute.precision": "auto"}
+    )
+    fast = eager.copy(tmp_path / "fast").set(
+        {"compute.compile": "always", "compute.cuda_graphs": True}
+    )
+    torch._dynamo.reset()
+    assert fast.losses("dpjl") == pytest.approx(eager.losses("dpjl"), rel=0.05, abs=0.02)
+    eager.set({"tuning": "adapters", "adapters.blocks": 2})
+    found, expected = (
+        gradients(eager, "dpjl", device="cuda", precision="auto", compile=mode)
+        for mode in ("always", "never")
+    )
+    assert torch.cosine_similarity(found, expected, dim=0) > 0.99
+
+
+def test_a_smaller_batch_is_not_compiled(tiny_clip, monkeypatch):
+    tower, sizes = loading.load(tiny_clip).image, []
+    monkeypatch.setattr(
+        torch, "compile", lambda f, **_: lambda x, **k: sizes.append(len(x)) or f(x, **k)
+    )
+    acceleration.compile_blocks(tower)
+    for count in (4, 3, 4):
+        tower(some_pixels(tower, count))
+    assert sizes == [4] * 2 * len(tower.blocks)
+
+
 def perturbed(backbone):
     """A new model's biases are 0 and its gains 1, which would hide a mistake with either."""
     torch.manual_seed(0)
@@ -176,6 +208,7 @@ def test_a_small_output_of_an_adapter_reaches_the_embedding_in_bfloat16(backbone
             last.up.bias.normal_(0, 2**-12 * streams[0].float().abs().median())
         with torch.no_grad(), run.autocast():
             shifts.append((tower(pixels)["output"] - before).flatten())
+        assert streams[0].dtype == torch.float32
     exact, half = shifts
     assert half @ exact / (exact @ exact) == pytest.approx(1, abs=0.3)
 
@@ -212,7 +245,7 @@ def test_auto_compiles_by_the_work(
 
 def test_adam_takes_the_steps_of_torchs_own():
     torch.manual_seed(0)
-    own, theirs = ([nn.Parameter(torch.ones(n)) for n in (3, 4)] for _ in range(2))
+    own, theirs = ([nn.Parameter(torch.ones(2, n).T) for n in (3, 4)] for _ in range(2))
     optimizers = Adam(own, 0.1, 0.01), torch.optim.Adam(theirs, 0.1, weight_decay=0.01, fused=True)
     for step in range(5):
         target = torch.randn(())
@@ -220,7 +253,8 @@ def test_adam_takes_the_steps_of_torchs_own():
             optimizer.zero_grad()
             sum((p - target).square().sum() for p in parameters[step % 2 :]).backward()
             optimizer.step()
-    assert all(map(torch.equal, own, theirs)) and not torch.equal(own[0], torch.ones(3))
+    assert all(map(torch.equal, own, theirs)) and not torch.equal(own[0], torch.ones(3, 2))
+    assert optimizers[0].state["exp_avg/0"].stride() == own[0].stride()  # as CUDA's kernel needs
 
 
 def test_threads_with_images_of_their_own_give_the_same_features(backbone):

@@ -30,16 +30,11 @@ def either(request, architecture):
     return architecture(request.param).set(NO_DROPOUT | GENTLE | ON_GPU)
 
 
-def losses(project, method):
-    curve = project.fit(method).json(f"data/results/{method}/results.json")["training"]
-    return [loss for epoch in curve for loss in epoch["losses"].values()]
-
-
 @pytest.mark.parametrize(("method", "tuning"), EVERY)
 def test_every_method_against_the_cpu(project, photos, method, tuning, tmp_path):
     project.set({**NO_DROPOUT, **GENTLE, "tuning": tuning, "evaluation.adapt": True})
     gpu = project.copy(tmp_path / "gpu").set(ON_GPU)
-    assert losses(gpu, method) == pytest.approx(losses(project, method), rel=0.02)
+    assert gpu.losses(method) == pytest.approx(project.losses(method), rel=0.02)
     assert gpu.metrics(method)["test"]["closed"] == pytest.approx(
         project.metrics(method)["test"]["closed"], abs=5
     )
@@ -74,7 +69,7 @@ def test_bfloat16_against_float32(either, tmp_path):
         found, expected = (read_arrays(each / file, framework="pt") for each in (half, either))
         assert not any(torch.equal(found[name], expected[name]) for name in expected)
         assert all(torch.cosine_similarity(found[n], expected[n]).min() > 0.99 for n in expected)
-    assert losses(half, "dpjl") == pytest.approx(losses(either, "dpjl"), rel=0.05, abs=0.02)
+    assert half.losses("dpjl") == pytest.approx(either.losses("dpjl"), rel=0.05, abs=0.02)
 
 
 @pytest.mark.parametrize(
@@ -93,7 +88,7 @@ def test_cuda_graphs_against_eager(either, method, changes, tmp_path, monkeypatc
     graphed, replays = either.copy(tmp_path / "graphed").set({"compute.cuda_graphs": True}), []
     replay = torch.cuda.CUDAGraph.replay
     monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda g: replays.append(1) or replay(g))
-    assert losses(graphed, method) == pytest.approx(losses(either, method), rel=2e-3)
+    assert graphed.losses(method) == pytest.approx(either.losses(method), rel=2e-3)
     assert len(replays) == 2 * (96 // 14) - step.WARM_UP
 
 
@@ -109,7 +104,7 @@ def test_resuming(either, changes, tmp_path, monkeypatch, capsys):
         monkeypatch.setattr(loop, name, 0)
     either.set({**changes, "cofad.train.batch_size": 16, "cofad.train.epochs": 2})
     expected, validate, aucs = (
-        losses(either.copy(tmp_path / "whole"), "cofad"),
+        either.copy(tmp_path / "whole").losses("cofad"),
         loop.validation_auc,
         [],
     )
@@ -123,7 +118,7 @@ def test_resuming(either, changes, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(loop, "validation_auc", stop_in_the_second_epoch)
     with contextlib.suppress(KeyboardInterrupt):
         either.fit("cofad")
-    assert losses(either, "cofad") == pytest.approx(expected, rel=2e-3)
+    assert either.losses("cofad") == pytest.approx(expected, rel=2e-3)
     assert "resumes in epoch 2" in capsys.readouterr().err
 
 
@@ -160,4 +155,4 @@ def test_a_tensor_on_the_wrong_device_fails(project):
     model, (inputs, labels) = project.model("cofad", runtime.local(Compute(device="cuda")))
     model.method.members = model.method.members.cpu()
     with pytest.raises(RuntimeError, match="same device"):
-        model.losses(inputs, labels)
+        model.inputs.losses(labels)

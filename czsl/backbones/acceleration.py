@@ -64,15 +64,29 @@ def operations_an_image(tower: ImageTower, runtime: Runtime) -> int:
 def compile_blocks(tower: ImageTower | TextTower) -> None:
     if isinstance(tower, SharedPrefixTower):
         tower.run_block = _compiled_in_training(tower.run_block)
-        return
-    for block in tower.blocks:
-        block.forward = torch.compile(block.forward)
+    elif isinstance(tower, TextTower):
+        for block in tower.blocks:
+            block.forward = _compiled_in_training(block.forward)
+    else:
+        for block in tower.blocks:
+            block.forward = _compiled_for_the_first_shape(block.forward)
 
 
 def _compiled_in_training(eager: Callable[..., Any]) -> Callable[..., Any]:
     """Every step encodes the same prompts. The shapes of an evaluation come too rarely to repay."""
     compiled = torch.compile(eager, dynamic=False)
-    return lambda *arguments: (compiled if torch.is_grad_enabled() else eager)(*arguments)
+    return lambda *a, **k: (compiled if torch.is_grad_enabled() else eager)(*a, **k)
+
+
+def _compiled_for_the_first_shape(eager: Callable[..., Any]) -> Callable[..., Any]:
+    """After a smaller last batch, torch would serve all from a slower graph for any size."""
+    compiled, first = torch.compile(eager, dynamic=False), dict[bool, torch.Size]()
+
+    def forward(x: torch.Tensor, *rest: Any, **options: Any) -> Any:
+        usual = first.setdefault(torch.is_grad_enabled(), x.shape) == x.shape
+        return (compiled if usual else eager)(x, *rest, **options)
+
+    return forward
 
 
 def checkpoint_blocks(tower: ImageTower) -> None:

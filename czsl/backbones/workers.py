@@ -67,8 +67,8 @@ class Pool:
             self._noted = True
             warn(
                 f"The GPU has waited for images {self._waited / self._elapsed:.0%} of the time, "
-                f"with {self._size} decoding. Give the run more CPU cores and raise "
-                "compute.workers, or put smaller copies of the images on a local disk."
+                f"with {self._size} decoding. If these keep their cores busy, give the run more "
+                "cores and raise compute.workers. Smaller images on a local disk help too."
             )
 
 

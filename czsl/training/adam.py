@@ -16,7 +16,7 @@ class Adam:
         """With `lr` as a tensor on the GPU, a step can be captured in a CUDA graph."""
         self.parameters, self.lr, self.weight_decay = list(parameters), lr, weight_decay
         self.state = {
-            f"{kind}/{index}": p.new_zeros(() if kind == "step" else p.shape)
+            f"{kind}/{index}": p.new_zeros(()) if kind == "step" else torch.zeros_like(p)
             for index, p in enumerate(self.parameters)
             for kind in STATE
         }
