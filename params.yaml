@@ -8,6 +8,7 @@ methods:  # which files of czsl/methods to run
 - dpjl
 - fusion
 seed: 0  # of training and clustering; the split has its own
+photos_per_pair: all  # all, or a number: train on at most so many photos of each pair, drawn by `seed`
 
 features:  # the cached image features
   image_size: auto  # pixels a side; auto: the preset's size on the preset's backbone, else the backbone's
@@ -60,13 +61,15 @@ dpjl:  # dual-modal prototype joint learning
     batch_size: auto  # images a step, over all processes; auto: as for lr
     micro_batch: auto  # images in memory at once, in each process; auto: the whole batch
 
-fusion:  # the mean of unlike experts: for the best result rather than a reproduction
+fusion:  # a weighted sum of unlike experts: for the best result rather than a reproduction
   experts:  # see docs/fusion.md
   - words
   - layers
   - gaussian
-  hidden: 512  # width of the `layers` expert
-  dropout: 0.5  # in the `words` and `layers` experts
+  - zero-shot
+  - corrected
+  hidden: 512  # width of the `layers` and `corrected` experts
+  dropout: 0.5  # in the trained experts
   noise: 0.4  # how much of another image's features the `layers` expert is shown in training
   shrinkage: 0.5  # added to the diagonal of the `gaussian` expert's covariance
   train:  # Adam

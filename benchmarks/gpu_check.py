@@ -137,8 +137,8 @@ def main() -> None:
     heading = f"{run.describe()['device']}, torch {torch.__version__}."
     if not run.on_gpu:
         heading += (
-            " **torch has no GPU to use.** The tests ran on a pretend one, and the benchmark at a small "
-            "size with nothing compiled or graphed. Its times say nothing about the targets."
+            " **torch has no GPU to use.** The tests ran on a pretend one, and the benchmark at a "
+            "small size with nothing compiled or graphed. Its times say nothing about the targets."
         )
     lines = [heading, "", "| Row | Result | Target on one H100 | Verdict |", "|---|---|---|---|"]
     print(*lines, sep="\n", flush=True)

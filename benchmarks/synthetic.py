@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 import open_clip
@@ -19,6 +19,7 @@ from czsl.backbones.families import Towers, dual_encoders, openclip
 from czsl.backbones.part_names import CLASS_TOKEN, MEAN_PATCH, OUTPUT, PIXELS
 from czsl.backbones.record import Record
 from czsl.backbones.text import TextTower
+from czsl.methods import fusion
 from czsl.model.cached_text import FrozenText
 from czsl.model.description import Description
 from czsl.model.model import Fixed, Model
@@ -134,6 +135,8 @@ def model(
 ) -> Model:
     """As the train stage builds it."""
     block: dict[str, Any] = {"train": {"epochs": 1, "batch_size": batch}}
+    if method == "fusion":
+        block["experts"] = list(get_args(fusion.Expert))
     chosen, scoring = settings.resolve(PARAMS.model_copy(update={"tuning": tuning}), method, block)
     kinds = (MEAN_PATCH,) if towers in SIGLIPS else (MEAN_PATCH, CLASS_TOKEN)
     primitives, width = (
@@ -165,9 +168,11 @@ def model(
             "assignment": torch.arange(primitives) % 8,
         },
     )
-    text = FrozenText(
-        unit(primitives), unit(primitives), lambda p: pairs.index_select(0, names.index(p))
-    )
+
+    def pair_prompts(wanted: Tensor) -> Tensor:
+        return pairs.index_select(0, names.index(wanted)) if reads_pairs else unit(len(wanted))
+
+    text = FrozenText(unit(primitives), unit(primitives), pair_prompts)
     description = Description(backbone=record, settings=chosen, scoring=scoring, vocabulary=names)
     live = backbone(towers, run, dense) if chosen.runs_towers else None
     return Model(description, fixed, run, live, text)

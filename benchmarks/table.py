@@ -4,7 +4,7 @@ import argparse
 
 import torch
 
-from benchmarks import evaluation, images, start_up, synthetic, timing, training
+from benchmarks import evaluation, images, start_up, streaming, synthetic, timing, training
 from czsl import runtime
 from czsl.params import Compute
 
@@ -14,6 +14,7 @@ GROUPS = {
         training.steps,
         training.prompts,
         training.scaling,
+        streaming.streaming,
         evaluation.evaluator,
         evaluation.open_world,
         images.extraction,

@@ -78,13 +78,20 @@ def predict(
         list[str] | None,
         typer.Option(help='A candidate, such as "red shoe". Repeat it. Default: all.'),
     ] = None,
+    add_attribute: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="An untrained attribute. Repeat it.")
+    ] = None,
+    add_object: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="An untrained object. Repeat it.")
+    ] = None,
     device: Device = "auto",
     as_json: Json = False,
 ) -> None:
     """Print each image's most likely compositions."""
     from czsl.prediction import commands
 
-    commands.predict(model_dir, images, top_k, pair or None, device, as_json)
+    new = add_attribute or [], add_object or []
+    commands.predict(model_dir, images, top_k, pair or None, new, device, as_json)
 
 
 @app.command()
@@ -108,7 +115,7 @@ def study(
         str,
         typer.Argument(
             help="A YAML file, or one of seeds, eta, scoring, cofad-table3, dpjl-table3, "
-            "dpjl-table4 and fusion."
+            "dpjl-table4, fusion and learning-curve."
         ),
     ],
     settings: Annotated[

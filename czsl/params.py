@@ -123,6 +123,7 @@ class Params(Block):
     tuning: Literal["heads", "prompts", "adapters"] = "heads"
     methods: list[str] = Field(min_length=1)
     seed: Seed = 0
+    photos_per_pair: Literal["all"] | Count = "all"
     features: Features = Features()
     prompts: Prompts = Prompts()
     adapters: Adapters = Adapters()

@@ -19,6 +19,7 @@ MODELS = Path("data/models")
 RESULTS = Path("data/results")
 REPORTED = Path("data/reported")
 REPORT = Path("data/report/index.html")
+STUDIES = Path("data/studies")
 METRICS = Path("metrics")
 PLOTS = Path("plots")
 

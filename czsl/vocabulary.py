@@ -47,6 +47,11 @@ class Vocabulary:
         """Each pair's position among all A×O, for an array or a tensor."""
         return pairs[..., 0] * len(self.objects) + pairs[..., 1]
 
+    def places(self, pairs: np.ndarray, among: np.ndarray) -> np.ndarray:
+        """Each pair's position in a list that has it."""
+        order = np.argsort(self.index(among))
+        return order[np.searchsorted(self.index(among), self.index(pairs), sorter=order)]
+
     def pairs_at(self, index: np.ndarray) -> np.ndarray:
         return np.stack(np.divmod(index, len(self.objects)), axis=-1)
 

@@ -36,18 +36,22 @@ def main(method: str) -> None:
         saved.keep_prototypes(model, prototypes)
         saved.save(model, paths.MODELS / method)
         headline = results.headline(worlds)
+        counts, settings = manifest.counts(), model.settings
+        counts["images"]["train"] = len(
+            manifest.training_images(settings.photos_per_pair, settings.seed)
+        )
         record = {
             **model.description.model_dump(exclude={"vocabulary"}),
             "evaluation": options.model_dump(),
-            "counts": manifest.counts(),
+            "counts": counts,
             "metrics": results.by_split(worlds, "metrics"),
             "curves": results.by_split(worlds, "curve"),
             "training": artifacts.read_json(checkpoint / "training.json")["curve"],
         }
-        if options.adapt:  # last, since the figures above and the saved model stay inductive
-            model.choose(scoring=model.method.scoring.logarithmic())
-            scores = adaptation.adapted(scores, everything)
-            adapted = protocol.evaluate(scores, everything, labels, 1)
+        if options.adapt:  # the figures above and the saved model stay inductive
+            with model.logarithmic():
+                scores = adaptation.adapted(scores, everything)
+                adapted = protocol.evaluate(scores, everything, labels, 1)
             record["transductive"] = results.by_split(adapted, "metrics")
             headline["transductive"] = results.headline(adapted)
 

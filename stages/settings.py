@@ -18,6 +18,8 @@ def main() -> None:
         if isinstance(settings.params, Clustering):
             options = settings.params.model_dump(include=set(Clustering.model_fields))
             own.setdefault("clusters", {})[method] = {**options, "seed": p.seed}
+    if p.photos_per_pair != "all":
+        own["align"] = {"photos_per_pair": p.photos_per_pair, "seed": p.seed}
     for stage in hashes.keys() - {"settings"}:
         artifacts.write_json(paths.settings(stage), {"code": hashes[stage], **own.get(stage, {})})
 

@@ -7,7 +7,6 @@ from czsl.backbones import feature_file
 from czsl.datasets.manifest import Manifest
 from czsl.model import saved
 from czsl.model.description import Settings
-from czsl.parts import Parts
 from czsl.pipeline import scratch, workspace
 from czsl.training.loop import fit
 from czsl.vocabulary import SPLITS
@@ -36,7 +35,7 @@ def train(settings: Settings, code: str, manifest: Manifest, run: runtime.Runtim
     with scratch.resumable(f"train-{method}", code, *inputs) as kept:
         startup.collect_as_usual()
         curve = fit(model, rows["train"], rows["val"], kept / "state")
-        adapted = {split: Parts.cat(list(rows[split].stream(model))) for split in encode}
+        adapted = {split: rows[split].encoded(model).features.to("cpu") for split in encode}
         if run.rank == 0:
             out = paths.CHECKPOINTS / method
             saved.save(model, out)

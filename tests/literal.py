@@ -26,7 +26,7 @@ def parts(x):
 
 
 class Case:
-    def __init__(self, name, **params):
+    def __init__(self, name, shared_space=True, **params):
         pairs = {"train": np.array(SEEN), "val": np.array(VAL), "test": np.array(TEST)}
         self.inputs = {
             "memberships": torch.rand(A + O, 2).softmax(1),
@@ -39,6 +39,8 @@ class Case:
             self.words,
             {"output": 3, "block": 2},
             self.inputs,
+            shared_space,
+            lambda pairs: self.c[pairs[:, 0], pairs[:, 1]],
         )
         method = methods.get(name)
         scoring = {k: params.pop(k) for k in method.ScoringParams.model_fields if k in params}

@@ -21,7 +21,7 @@ from czsl.params import method_names
 from czsl.parts import Parts
 from czsl.pipeline import workspace
 from czsl.pipeline.settings import resolve_all
-from czsl.training.loop import training_labels
+from czsl.training.loop import fit_closed_forms, training_labels
 
 ROOT = Path(__file__).parent.parent
 FEATURES = ("download", "split", "text_features", "graph", "clusters", "image_features", "align")
@@ -115,7 +115,9 @@ class Project:
             manifest = Manifest.read(paths.MANIFEST)
             model = workspace.untrained_model(resolve_all()[method][0], manifest, run)
             rows = workspace.rows(model, manifest, "train", paths.IMAGE_FEATURES, live=False)
-        inputs = rows.features.map(lambda part: part[::8])
+        if model.settings.train and run.device.type != "meta":
+            fit_closed_forms(model, rows)
+        inputs = rows.features.to("cpu").map(lambda part: part[::8])
         if model.settings.reads_pixels:
             inputs = Parts(pixels=torch.randint(256, (inputs.count, 3, 32, 32), dtype=torch.uint8))
         labels = training_labels(manifest.vocabulary, rows.labels)[::8]

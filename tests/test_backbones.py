@@ -93,7 +93,9 @@ def test_the_map_is_a_ridge_regression_with_an_intercept():
     rng = np.random.default_rng(0)
     x, y = rng.normal(3, 2, (50, 6)), rng.normal(1, 1, (50, 4))
     z = (x - x.mean(0)) / x.std(0)
-    found = alignment.fit({"output": x[:, :4], "mean_patch_1": x[:, 4:], "class_token_1": y}, y)
+    found = alignment.fit(
+        lambda: [{"output": x[:, :4], "mean_patch_1": x[:, 4:], "class_token_1": y}], [y]
+    )
     weight = np.hstack([found["weight/output"], found["weight/mean_patch_1"]])
     expected = np.linalg.solve(z.T @ z + 1000 * np.eye(6), z.T @ y).T
     assert weight == pytest.approx(expected, abs=1e-6)

@@ -4,7 +4,9 @@ import json
 import shutil
 
 import pytest
-from project import Project, stages_run
+import yaml
+from PIL import Image
+from project import ROOT, Project, stages_run
 
 METHODS = ("baseline", "cofad", "dpjl")
 
@@ -169,3 +171,16 @@ def test_a_study_its_table_and_a_comparison_in_the_report(project):
     assert project.run("dvc", "exp", "list", "--name-only").split() == names
     assert stages_run(experiment(project, f"report.compare={names[0]}")) == {"settings", "report"}
     assert f"cofad in {names[0]} disagree" in (project / "data/report/index.html").read_text()
+
+
+@pytest.mark.slow
+def test_a_learning_curve_from_a_params_file_that_lacks_its_key(project):
+    params = yaml.safe_load((project / "params.yaml").read_text())
+    del params["photos_per_pair"]
+    (project / "params.yaml").write_text(yaml.safe_dump(params))
+    study = yaml.safe_load((ROOT / "czsl/studies/learning-curve.yaml").read_text())
+    study |= {"seeds": [0], "variants": {name: study["variants"][name] for name in ("one", "all")}}
+    (project / "short.yaml").write_text(yaml.safe_dump(study))
+    printed = project.commit().run("czsl", "study", "short.yaml", "-S", "methods=[probe]")
+    assert printed.index("photos_per_pair=1") < printed.index("photos_per_pair=all")
+    assert Image.open(project / "data/studies/short.png").width > 1000

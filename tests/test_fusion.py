@@ -10,7 +10,8 @@ from scipy.stats import multivariate_normal
 from sklearn.linear_model import LogisticRegression
 
 from czsl.errors import CzslError
-from czsl.layers.gaussian import AdditiveGaussian
+from czsl.layers import stacking, zero_shot
+from czsl.layers.gaussian import AdditiveGaussian, Moments
 from czsl.methods import Images, Labels
 from czsl.parts import Parts
 
@@ -24,9 +25,15 @@ def sample(count, pairs, width=5, noise=1.0):
     return (parts(x) if width == 5 else Parts(output=x)), labels
 
 
+def solve(gaussian, x, labels, shrinkage):
+    moments = Moments(gaussian.sizes, gaussian.weight)
+    moments.add(gaussian.rescale(x), labels)
+    gaussian.solve(moments, shrinkage)
+
+
 def test_the_gaussian_is_a_gaussian_with_additive_means():
     (x, labels), gaussian = sample(60, SEEN), AdditiveGaussian((3, 4), 5)
-    gaussian.solve(x, labels, 0.3)
+    solve(gaussian, x, labels, 0.3)
     found = gaussian(x, torch.tensor(CANDIDATES))
     x = torch.cat([p / p.square().mean(1, keepdim=True).sqrt() for p in x.values()], 1)
     design = np.hstack([np.eye(3)[labels[:, 0]], np.eye(4)[labels[:, 1]]])
@@ -48,20 +55,21 @@ def test_the_gaussian_knows_unseen_pairs_and_is_cooled_where_it_overfits():
         AdditiveGaussian((3, 4), 200),
         torch.tensor(list(itertools.product(range(3), range(4)))),
     )
-    gaussian.fit(*sample(300, SEEN, 200), 0.5)
+    clear = sample(300, SEEN, 200)
+    gaussian.fit(lambda: [clear], 0.5)
     x, labels = sample(50, [(0, 2), (1, 3)], 200)
     assert torch.equal(everything[gaussian(x, everything).argmax(1)], labels)
     noisy = sample(300, SEEN, 200, noise=12)
-    gaussian.fit(*noisy, 0.5)
+    gaussian.fit(lambda: [noisy], 0.5)
     cooled = gaussian.weight.norm()
-    gaussian.solve(*noisy, 0.5)
+    solve(gaussian, *noisy, 0.5)
     assert cooled < 0.3 * gaussian.weight.norm()
 
 
 def test_fusions_losses_and_scores():
     case = Case("fusion", hidden=6)
     method, expected = case.method, dict.fromkeys(["words", "layers", "gaussian"], 0)
-    method.gaussian.solve(*sample(60, SEEN), 0.5)
+    solve(method.gaussian, *sample(60, SEEN), 0.5)
     for f, x, label, found in zip(
         case.images.embedding, case.images.layers.joined(), LABELS, case.scores(), strict=True
     ):
@@ -83,6 +91,46 @@ def test_fusions_losses_and_scores():
         )
         expected["gaussian"] += nll(gaussian, SEEN.index(label))
     assert case.losses() == pytest.approx(expected)
+
+
+def test_the_gaussian_does_not_depend_on_the_batches():
+    (x, labels), fits = sample(300, SEEN, 200, noise=12), []
+    for size in (300, 7, 1):
+        gaussian = AdditiveGaussian((3, 4), 200)
+        gaussian.fit(lambda n=size: zip(x.split(n), labels.split(n), strict=True), 0.5)
+        fits.append(gaussian.state_dict())
+    torch.testing.assert_close(fits[1:], [fits[0]] * 2)
+
+
+def test_the_experts_that_start_from_zero_shot(monkeypatch):
+    monkeypatch.setattr(zero_shot, "PAIRS_AT_ONCE", 8)
+    case, trained = Case("fusion", experts=["words", "zero-shot", "corrected"]), torch.randn(9, 16)
+    method = case.method
+    method.prepare_in_batches(lambda: [(Images(x, None), None) for x in trained.split(4)])
+    method.correction.prototypes.data.normal_()
+    method.weights.copy_(torch.tensor([0, 2, 3, 5]))
+    centre = sum(x / x.norm() for x in trained) / 9
+    means = torch.cat([case.c.mean(1), case.c.mean(0)])
+    moved = means + 0.4 * method.correction.prototypes
+    for f, found in zip(case.images.embedding, case.scores(), strict=True):
+        x = f / f.norm() - centre
+        y = x + 0.4 * method.correction.images(f) / 16**0.5
+        expected = softmax(
+            SCALE
+            * (x @ (2 * means[i] + 3 * means[A + j]) + 5 * y @ (moved[i] + moved[A + j]) / y.norm())
+            for i, j in CANDIDATES
+        )
+        torch.testing.assert_close(found, expected.log())
+
+
+def test_weights_follow_the_evidence_and_stay_at_their_prior_without_it():
+    scores, seen = 2 * torch.randn(4000, 90, 3), torch.arange(90) < 30
+    logits = scores @ torch.tensor([1.0, 0.3, -0.2]) + 2 * seen
+    truth, prior = torch.multinomial(logits.softmax(1), 1)[:, 0], torch.tensor([0.9, 0.5, 0.3])
+    many = stacking.weights(zip(scores.split(999), truth.split(999), strict=True), seen, prior)
+    assert many.tolist() == pytest.approx([1, 0.3, 0], abs=0.06) and many[2] == 0
+    few = stacking.weights([(scores[:1] / 10, truth[:1])], seen, prior)
+    assert few.tolist() == pytest.approx(prior.tolist(), abs=0.03)
 
 
 def test_an_expert_list_with_nothing_to_train_is_refused(project):

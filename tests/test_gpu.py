@@ -14,6 +14,7 @@ from project import EVERY, FEATURES, takes_steps
 import czsl
 from czsl import runtime
 from czsl.artifacts import read_arrays
+from czsl.model.on_disk import OnDisk
 from czsl.params import Compute
 from czsl.training import loop, step
 
@@ -38,7 +39,9 @@ def test_every_method_against_the_cpu(project, photos, method, tuning, tmp_path)
     assert gpu.metrics(method)["test"]["closed"] == pytest.approx(
         project.metrics(method)["test"]["closed"], abs=5
     )
-    assert_prediction_agrees(gpu, photos, method, "cuda")
+    model = assert_prediction_agrees(gpu, photos, method, "cuda")
+    [found] = model.predict(photos / "images/001.png", 99, add_attributes="pink", add_objects="hat")
+    assert ("pink", "hat") in [prediction[:2] for prediction in found]
 
 
 def assert_prediction_agrees(project, photos, method, device):
@@ -122,15 +125,18 @@ def test_resuming(either, changes, tmp_path, monkeypatch, capsys):
     assert "resumes in epoch 2" in capsys.readouterr().err
 
 
-def test_adapters_leave_the_cached_features_on_the_host(project, monkeypatch):
+def test_adapters_leave_the_cached_features_on_disk(project, monkeypatch):
     places, epochs = [], loop._epochs
 
     def watched(model, rows, labels, val, *rest):
-        places.extend(part.device.type for each in (rows, val) for part in each.features.values())
+        places.extend(
+            isinstance(each.features, OnDisk) or each.features["output"].device.type
+            for each in (rows, val)
+        )
         return epochs(model, rows, labels, val, *rest)
 
     monkeypatch.setattr(loop, "_epochs", watched)
-    for tuning, expected in (("heads", "cuda"), ("adapters", "cpu")):
+    for tuning, expected in (("heads", "cuda"), ("adapters", True)):
         places.clear()
         project.set({**ON_GPU, "tuning": tuning, "fusion.train.epochs": 1}).fit("fusion")
         assert set(places) == {expected}
@@ -155,4 +161,4 @@ def test_a_tensor_on_the_wrong_device_fails(project):
     model, (inputs, labels) = project.model("cofad", runtime.local(Compute(device="cuda")))
     model.method.members = model.method.members.cpu()
     with pytest.raises(RuntimeError, match="same device"):
-        model.inputs.losses(labels)
+        model.losses(inputs, labels)

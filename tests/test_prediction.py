@@ -74,7 +74,7 @@ def test_search_finds_the_composition(model_dir, photos):
     ("old", "new", "message"),
     [
         ('"format_version": 2', '"format_version": 3', r"format version 3.*Upgrade czsl"),
-        ('"weights": "', '"weights": "0', r"weights of .* have changed"),
+        ('"image_tower": "', '"image_tower": "0', r"weights of .* have changed"),
         ('"bias"', "", "is damaged"),
         ('"clusters": true', '"clusters": false', "trained with another czsl/methods/cofad"),
     ],

@@ -74,7 +74,7 @@ def test_a_file_that_is_listed_twice_is_encoded_once(moved, own_photos, extract)
     shutil.rmtree(moved / "data/store")
     assert extract(moved, "split") == (255, 0)
     names = moved.json("data/split/manifest.json")["splits"]["train"]["images"]
-    rows = feature_file.read(moved / FEATURES, "train")["output"]
+    rows = feature_file.Split(moved / FEATURES, "train").read()["output"]
     first, second = (rows[names.index(f"images/{i:03}.png")] for i in (17, 18))
     assert first.any() and (first == second).all()
 

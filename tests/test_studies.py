@@ -1,11 +1,12 @@
 import csv
+import itertools
 import shutil
 
 import pytest
 from project import Project
 
 from czsl.errors import CzslError
-from czsl.report import tables
+from czsl.report import learning_curve, tables
 from czsl.studies import definition, running
 
 
@@ -100,3 +101,19 @@ def test_a_bad_setting_stops_a_study_before_it_is_queued(setting, message, tmp_p
     (tmp_path / "dvc.yaml").touch()
     with pytest.raises(CzslError, match=message):
         running.plan(definition.load("eta"), [setting])
+
+
+def test_a_learning_curve_has_a_line_for_each_method():
+    results = []
+    for method, size, seed in itertools.product(("cofad", "fusion"), (None, 10, 2), (0, 1)):
+        results.append(result(seed, (size or 30) + seed + 20 * (method == "fusion")))
+        results[-1]["settings"] |= {"method": method, "photos_per_pair": size}
+    rows = tables.group(results)
+    variants = [line["variant"] for line in tables.summary(rows, "test", None)]
+    assert variants == [f"photos_per_pair={size}" for size in (2, 10, "all")] * 2
+    axes = learning_curve.draw(rows, "test").axes[0]
+    assert [label.get_text() for label in axes.get_xticklabels()] == ["2", "10", "all"]
+    assert {line.get_label(): list(line.get_ydata()) for line in axes.lines} == {
+        "cofad": [2.5, 10.5, 30.5],
+        "fusion": [22.5, 30.5, 50.5],
+    }

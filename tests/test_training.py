@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from project import FEATURES, Project
 from samples import CPU, same
 
+from czsl.datasets.manifest import Manifest
 from czsl.errors import CzslError
 from czsl.methods import Training
 from czsl.training import loop
@@ -141,3 +142,38 @@ def test_an_evaluation_does_not_need_the_timings_of_training(project):
     assert "train_seconds" not in project.stages("evaluate baseline").json(
         "data/results/baseline/cost.json"
     )
+
+
+def test_fusion_on_separate_towers_leaves_out_what_needs_zero_shot(toy_params, tmp_path):
+    params = {**toy_params, "backbone": toy.write_towers(tmp_path)}
+    project = Project(tmp_path / "project").set(params).stages(*FEATURES)
+    every = project.fit("fusion").weights("fusion")
+    project.set({"fusion.experts": ["words", "layers", "gaussian"]}).fit("fusion")
+    assert same(every, project.weights("fusion")) and "method.weights" not in every
+
+
+def test_fusion_leans_on_zero_shot_where_photos_are_few(project):
+    def auc(method):
+        return project.fit(method).metrics(method)["val"]["closed"]["auc"]
+
+    project.set({"photos_per_pair": 1}).stages("align")
+    new, weights = auc("fusion"), project.weights("fusion")["method.weights"]
+    project.set({"fusion.experts": ["words", "layers", "gaussian"]})
+    assert new > auc("fusion") and new >= auc("baseline") - 5
+    assert weights[3:5].sum() > 0.5  # zero-shot's prior
+
+
+def test_photos_per_pair_hides_the_other_photos_from_every_fit(toy_params, own_photos, tmp_path):
+    params = {**toy_params, "backbone": toy.write_towers(tmp_path), "photos_per_pair": 2}
+    params |= {"datasets.custom.source": str(own_photos), "seed": 3}
+    before = Project(tmp_path / "before").set(params).stages(*FEATURES).fit("fusion")
+    manifest = Manifest.read(before / "data/split/manifest.json")
+    train, (one, two) = manifest.splits["train"], (manifest.training_images(n, 3) for n in (1, 2))
+    assert set(one) < set(two) != set(manifest.training_images(2, 4))
+    assert np.unique(train.labels[two], axis=0, return_counts=True)[1].tolist() == [2] * 12
+    assert before.json("data/results/fusion/results.json")["counts"]["images"]["train"] == 24
+    rng = np.random.default_rng(5)
+    for image in np.delete(train.images, two):
+        toy.draw("red", "bar", rng).save(own_photos / image)
+    after = Project(tmp_path / "after").set(params).stages(*FEATURES).fit("fusion")
+    assert same(before.weights("fusion"), after.weights("fusion"))

@@ -31,6 +31,7 @@ def test_a_stage_depends_on_the_hash_of_all_that_it_imports_and_names_no_source(
     assert deps[0] in (f"data/settings/{stage}.json", f"data/settings/{stage}/${{item}}.json")
     assert not [dep for dep in deps if dep.startswith(("czsl", "stages", "data/timings"))]
     modules = {f"stages.{stage}"} | graph.find_upstream_modules(f"stages.{stage}")
+    modules |= graph.find_upstream_modules("stages")  # the package's own imports run first
     files = code_hashes.closure([f"stages.{stage}"], ("czsl", "stages"), ROOT)
     found = {".".join(file.relative_to(ROOT).with_suffix("").parts) for file in files}
     assert modules <= {name.removesuffix(".__init__") for name in found}

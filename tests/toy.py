@@ -57,8 +57,11 @@ def write_photos(folder):
     (folder / "labels.csv").write_text("\n".join(lines) + "\n")
 
 
-def write_clip(folder, text=None, vision=None, steps=0, seed=0, **options):
-    """An open_clip `local-dir:` checkpoint, trained for some steps on toy photos."""
+def write_clip(folder, text=None, vision=None, steps=0, seed=0, words=False, **options):
+    """An open_clip `local-dir:` checkpoint, trained for some steps on toy photos.
+
+    It learns the prompts of pairs and, with `words`, those of single colours and shapes.
+    """
     import open_clip
 
     config = {
@@ -83,13 +86,19 @@ def write_clip(folder, text=None, vision=None, steps=0, seed=0, **options):
     if steps:
         rng = np.random.default_rng(1)
         images = torch.stack([preprocess(draw(*pair, rng)) for pair in PAIRS * 60])
-        texts = open_clip.get_tokenizer(name)([f"a photo of {a} {o}" for a, o in PAIRS])
+        names = [*map(" ".join, PAIRS), *([*COLOURS, *SHAPES] if words else [])]
+        texts = open_clip.get_tokenizer(name)([f"a photo of {each}" for each in names])
         optimizer = torch.optim.Adam(model.parameters(), 1e-3, fused=True)
         for _ in range(steps):
             batch = torch.randint(len(images), (32,))
             cosines = model.encode_image(images[batch], True) @ model.encode_text(texts, True).T
             optimizer.zero_grad()
-            F.cross_entropy(model.logit_scale.exp() * cosines, batch % len(PAIRS)).backward()
+            pair, logits = batch % len(PAIRS), model.logit_scale.exp() * cosines
+            loss = F.cross_entropy(logits[:, :16], pair)
+            if words:
+                loss += F.cross_entropy(logits[:, 16:20], pair // 4)
+                loss += F.cross_entropy(logits[:, 20:], pair % 4)
+            loss.backward()
             optimizer.step()
     save_file(model.state_dict(), folder / "open_clip_model.safetensors")
     return name

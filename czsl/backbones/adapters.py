@@ -1,5 +1,7 @@
 """Trainable bottlenecks inside the frozen image tower."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -71,3 +73,16 @@ def insert(tower: ImageTower, params: Adapters, name: str) -> nn.ModuleList:
         tower.blocks[index] = AdaptedBlock(sublayers, bottlenecks)
         added.append(bottlenecks)
     return added
+
+
+@contextmanager
+def switched_off(tower: ImageTower) -> Iterator[None]:
+    """The tower gives its frozen features meanwhile."""
+    scales = {layer: layer.scale for layer in tower.modules() if isinstance(layer, Bottleneck)}
+    try:
+        for layer in scales:
+            layer.scale = 0
+        yield
+    finally:
+        for layer, scale in scales.items():
+            layer.scale = scale

@@ -1,38 +1,69 @@
 """The fixed standardisation of an image tower's parts, and their map into the text space."""
 
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+
 import numpy as np
-from sklearn.linear_model import Ridge
+from scipy import linalg
 from sklearn.preprocessing import StandardScaler
 
-from czsl.backbones.part_names import CLASS_TOKEN, OUTPUT
+from czsl.backbones.part_names import CLASS_TOKEN, FLAT, OUTPUT
 
 # Thousands of correlated features overfit under a light penalty: 1 costs about 10 AUC.
 PENALTY = 1000.0
 
+Arrays = dict[str, np.ndarray]
+Batches = Callable[[], Iterable[Arrays]]  # the training images' parts [B, w], as often as needed
 
-def fit(parts: dict[str, np.ndarray], targets: np.ndarray | None) -> dict[str, np.ndarray]:
-    """From the training images' parts [N, w] and their pair prompts' features [N, d].
+
+def fit(batches: Batches, targets: Iterable[np.ndarray] | None) -> Arrays:
+    """`targets` has the features [B, d] of each batch's pair prompts.
 
     Each part gets `mean/<part>` and `std/<part>`. The map reads all but the class tokens, and is
     `weight/<part>` and `bias`. Towers that share a space have no targets, and get no map.
     """
-    scalers = {name: StandardScaler().fit(part) for name, part in parts.items()}
+    scalers: dict[str, StandardScaler] = defaultdict(StandardScaler)
+    for parts in batches():
+        for name, part in parts.items():
+            scalers[name].partial_fit(part)
     arrays = {f"mean/{name}": scaler.mean_ for name, scaler in scalers.items()}
     arrays |= {f"std/{name}": scaler.scale_ for name, scaler in scalers.items()}
     if targets is not None:
-        mapped = [name for name in parts if not name.startswith(CLASS_TOKEN)]
-        scaled = np.hstack([scalers[n].transform(parts[n].astype(np.float64)) for n in mapped])
-        ridge = Ridge(alpha=PENALTY).fit(scaled, targets)
-        weights = np.hsplit(ridge.coef_, np.cumsum([parts[n].shape[1] for n in mapped])[:-1])
-        arrays |= {f"weight/{name}": weight for name, weight in zip(mapped, weights, strict=True)}
-        arrays["bias"] = ridge.intercept_
+        mapped = {n: scaler for n, scaler in scalers.items() if not n.startswith(CLASS_TOKEN)}
+        scaled = (
+            np.hstack(
+                [scaler.transform(parts[n].astype(np.float64)) for n, scaler in mapped.items()]
+            )
+            for parts in batches()
+        )
+        weight, arrays["bias"] = _ridge(scaled, targets)
+        weights = np.hsplit(weight, np.cumsum([len(s.mean_) for s in mapped.values()])[:-1])
+        arrays |= {f"weight/{name}": own for name, own in zip(mapped, weights, strict=True)}
     return {name: array.astype(np.float32) for name, array in arrays.items()}
 
 
-def fit_flat(flat: np.ndarray, targets: np.ndarray | None, mapped: int) -> dict[str, np.ndarray]:
+def _ridge(
+    features: Iterable[np.ndarray], targets: Iterable[np.ndarray]
+) -> tuple[np.ndarray, np.ndarray]:
+    """The weights [d, D] and bias for centred features. scikit-learn's needs them all at once."""
+    xx = xy = total = np.zeros(())
+    count = 0
+    for x, y in zip(features, targets, strict=True):
+        xx, xy = xx + x.T @ x, xy + x.T @ y
+        total, count = total + y.sum(0, dtype=np.float64), count + len(y)
+    xx[np.diag_indices_from(xx)] += PENALTY
+    return linalg.solve(xx, xy, assume_a="pos").T, total / count
+
+
+def fit_flat(batches: Batches, targets: Iterable[np.ndarray] | None, mapped: int) -> Arrays:
     """Format 1's arrays for its features [N, D], of which the map reads the first `mapped`."""
-    halves = {OUTPUT: flat[:, :mapped], CLASS_TOKEN: flat[:, mapped:]}
+
+    def halves() -> Iterator[Arrays]:
+        for parts in batches():
+            both = {OUTPUT: parts[FLAT][:, :mapped], CLASS_TOKEN: parts[FLAT][:, mapped:]}
+            yield {name: half for name, half in both.items() if half.size}
+
     kinds: dict[str, list[np.ndarray]] = {}
-    for name, array in fit({n: x for n, x in halves.items() if x.size}, targets).items():
+    for name, array in fit(halves, targets).items():
         kinds.setdefault(name.partition("/")[0], []).append(array)
     return {kind: np.hstack(arrays) for kind, arrays in kinds.items()}

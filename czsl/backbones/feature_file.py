@@ -49,13 +49,45 @@ def write(path: Path, splits: Mapping[str, Mapping[str, Any]]) -> None:
     artifacts.write_arrays(path, arrays, parts=list(next(iter(splits.values()))))
 
 
-def read(
-    path: Path, split: str, only: Collection[str] | None = None, framework: str = "numpy"
-) -> dict[str, Any]:
-    """A split's parts in their order: all, or `only` some. Format 1 has just the part `flat`."""
-    names = artifacts.read_facts(path).get("parts")
-    if names is None:
-        return {FLAT: artifacts.read_arrays(path, split, framework=framework)[split]}
-    keys = {name: f"{split}/{name}" for name in names if only is None or name in only}
-    arrays = artifacts.read_arrays(path, *keys.values(), framework=framework)
-    return {name: arrays[key] for name, key in keys.items()}
+class Split:
+    """A split's parts in their order: all, or `only` some. Format 1 has just the part `flat`.
+
+    The file is mapped for one read at a time. A lasting map would count as the process's memory.
+    """
+
+    BATCH = 8192
+
+    def __init__(
+        self,
+        path: Path,
+        split: str,
+        only: Collection[str] | None = None,
+        chosen: np.ndarray | None = None,
+    ) -> None:
+        """With `chosen`, it has only the images of those indices."""
+        names, keys = artifacts.read_facts(path).get("parts"), {FLAT: split}
+        if names is not None:
+            keys = {name: f"{split}/{name}" for name in names if only is None or name in only}
+        with path.open("rb") as file:
+            header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
+            self._path, self._start = path.absolute(), file.tell()
+        self._arrays = {name: header[key] for name, key in keys.items()}
+        self.widths = {name: array["shape"][1] for name, array in self._arrays.items()}
+        count = next(iter(self._arrays.values()))["shape"][0]
+        self.chosen = np.arange(count) if chosen is None else chosen
+
+    def read(self, rows: np.ndarray | slice = slice(None)) -> dict[str, np.ndarray]:
+        parts = {}
+        for name, array in self._arrays.items():
+            start, shape = self._start + array["data_offsets"][0], tuple(array["shape"])
+            parts[name] = np.asarray(
+                np.memmap(self._path, FLOAT, "r", start, shape)[self.chosen[rows]]
+            )
+        return parts
+
+    def batch_rows(self, size: int | None = None) -> list[np.ndarray]:
+        count, size = len(self.chosen), size or self.BATCH
+        return np.split(np.arange(count), range(size, count, size))
+
+    def batches(self, size: int | None = None) -> Iterator[dict[str, np.ndarray]]:
+        return map(self.read, self.batch_rows(size))

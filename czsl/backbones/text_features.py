@@ -90,14 +90,17 @@ def note_namesakes(tower: TextTower, vocabulary: Vocabulary) -> None:
 
 
 @torch.no_grad()
+def of_texts(tower: TextTower, texts: list[str], runtime: Runtime) -> Tensor:
+    return in_chunks(lambda chunk: tower.encode(texts[chunk]), len(texts), runtime)
+
+
 def primitives(tower: TextTower, vocabulary: Vocabulary, runtime: Runtime) -> dict[str, Tensor]:
     """[A+O, d] each: the features of the primitives' `prompts` and of their bare `words`."""
-
-    def encode(texts: list[str]) -> Tensor:
-        return in_chunks(lambda chunk: tower.encode(texts[chunk]), len(texts), runtime)
-
     names = vocabulary.attributes + vocabulary.objects
-    return {"prompts": encode(list(map(prompt, names))), "words": encode(list(map(words, names)))}
+    return {
+        "prompts": of_texts(tower, list(map(prompt, names)), runtime),
+        "words": of_texts(tower, list(map(words, names)), runtime),
+    }
 
 
 @torch.no_grad()

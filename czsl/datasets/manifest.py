@@ -44,6 +44,15 @@ class Manifest:
         """[N]: whether an image's pair is a training pair."""
         return self.vocabulary.grid("train")[tuple(self.splits[split].labels.T)]
 
+    def training_images(self, per_pair: int | None, seed: int) -> np.ndarray:
+        """Sorted indices of all, or of at most so many a pair. A larger draw holds a smaller."""
+        pairs = self.vocabulary.index(self.splits["train"].labels)
+        if per_pair is None:
+            return np.arange(len(pairs))
+        order = np.lexsort((np.random.default_rng(seed).random(len(pairs)), pairs))
+        rank = np.arange(len(pairs)) - np.searchsorted(pairs[order], pairs[order])
+        return np.sort(order[rank < per_pair])
+
     def untrained(self) -> list[str]:
         """The primitives that have no training image."""
         names = {"attribute": self.vocabulary.attributes, "object": self.vocabulary.objects}

@@ -1,5 +1,8 @@
 """Linear discriminant analysis in which a pair's mean is an attribute's effect plus an object's."""
 
+import math
+from collections.abc import Callable, Iterable, Iterator
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -9,6 +12,24 @@ from czsl.layers.similarity import pair_sum
 from czsl.parts import Parts
 
 HELD_OUT = 5  # one training image in so many sets the temperature
+MOST_TRIED = 20_000  # of those
+
+Batch = tuple[Parts, Tensor]  # standardised features, and their pairs [B, 2]
+
+
+class Moments:
+    """All that the fit needs of any number of images."""
+
+    def __init__(self, shape: list[int], like: Tensor) -> None:
+        self.counts = like.new_zeros(shape)  # [A, O]
+        self.sums = torch.zeros_like(like)  # [A+O, D]: of each primitive's images
+        self.products = like.new_zeros(like.shape[1], like.shape[1])  # XᵀX
+
+    def add(self, x: Tensor, labels: Tensor) -> None:
+        a, o = labels.T
+        self.counts.index_put_((a, o), x.new_ones(len(x)), accumulate=True)
+        self.sums.index_add_(0, a, x).index_add_(0, o + len(self.counts), x)
+        self.products.addmm_(x.T, x)
 
 
 class AdditiveGaussian(nn.Module):
@@ -26,35 +47,55 @@ class AdditiveGaussian(nn.Module):
 
     def forward(self, features: Parts, pairs: Tensor) -> Tensor:
         """[B, P]: log-likelihoods, up to a constant for each image."""
-        a, o = F.linear(self.rescale(features), self.weight).split(self.sizes, dim=1)
+        return self._logits(self.rescale(features), pairs)
+
+    def _logits(self, x: Tensor, pairs: Tensor) -> Tensor:
+        a, o = F.linear(x, self.weight).split(self.sizes, dim=1)
         return pair_sum(a, o, pairs) + self.offsets[pairs[:, 0], pairs[:, 1]]
 
-    def fit(self, features: Parts, labels: Tensor, shrinkage: float) -> None:
-        """From standardised features of N images and their pairs [N, 2].
+    def fit(self, batches: Callable[[], Iterable[Batch]], shrinkage: float) -> None:
+        """In two passes over the training images.
 
         Gaussian likelihoods in thousands of dimensions are far too sure of themselves. So a fit
         on most of the images is tried on the rest, and the best temperature there is kept.
         """
-        seen, targets = labels.unique(dim=0, return_inverse=True)
-        held = torch.arange(len(labels), device=labels.device) % HELD_OUT == 0
-        self.solve(features.map(lambda x: x[~held]), labels[~held], shrinkage)
-        logits = self(features.map(lambda x: x[held]), seen)
-        scales = torch.logspace(-3, 0, 31).tolist()
-        scale = min(scales, key=lambda s: F.cross_entropy(s * logits, targets[held]).item())
-        self.solve(features, labels, shrinkage)
-        self.weight.mul_(scale)
-        self.offsets.mul_(scale)
+        moments, seen = Moments(self.sizes, self.weight), torch.zeros_like(self.offsets)
+        for x, labels, held in self._marked(batches()):
+            moments.add(x[~held], labels[~held])
+            seen[labels[:, 0], labels[:, 1]] = 1
+        self.solve(moments, shrinkage)
 
-    def solve(self, parts: Parts, labels: Tensor, shrinkage: float) -> None:
-        features = self.rescale(parts)
-        design = torch.cat([F.one_hot(labels[:, i], n) for i, n in enumerate(self.sizes)], 1).to(
-            features
-        )
+        pairs, places = seen.nonzero(), (seen.flatten().long().cumsum(0) - 1).view_as(seen)
+        stride = math.ceil(moments.counts.sum().item() / (HELD_OUT - 1) / MOST_TRIED)
+        scales = torch.logspace(-3, 0, 31).tolist()
+        losses = seen.new_zeros(len(scales))
+        for x, labels, held in self._marked(batches()):
+            moments.add(x[held], labels[held])
+            logits, (a, o) = self._logits(x[held][::stride], pairs), labels[held][::stride].T
+            losses += torch.stack(
+                [F.cross_entropy(s * logits, places[a, o], reduction="sum") for s in scales]
+            )
+        self.solve(moments, shrinkage)
+        for buffer in (self.weight, self.offsets):
+            buffer.mul_(scales[int(losses.argmin())])
+
+    def _marked(self, batches: Iterable[Batch]) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+        """Rescaled features, their pairs, and which of them are held out."""
+        start = 0
+        for features, labels in batches:
+            place = torch.arange(start, start := start + len(labels), device=labels.device)
+            yield self.rescale(features), labels, place % HELD_OUT == 0
+
+    def solve(self, moments: Moments, shrinkage: float) -> None:
+        counts, a = moments.counts, self.sizes[0]
+        together = torch.cat([counts.sum(1), counts.sum(0)]).diag()  # [A+O, A+O]
+        together[:a, a:], together[a:, :a] = counts, counts.T
         # A ridge of one image settles what attributes and objects could trade between them.
-        means = _solve(design.T @ design, 1.0, design.T @ features)  # [A+O, D]
-        residuals = features - design @ means
-        weight = _solve(residuals.T @ residuals / len(features), shrinkage, means.T).T
-        products, a = means @ weight.T, self.sizes[0]
+        means = _solve(together, 1.0, moments.sums)  # [A+O, D]
+        # The residuals' products, since (together + 1) means = sums.
+        scatter = moments.products.addmm((moments.sums + means).T, means, alpha=-1)
+        weight = _solve(scatter.div_(counts.sum()), shrinkage, means.T).T
+        products = means @ weight.T
         squares = products.diagonal()
         self.weight.copy_(weight)
         self.offsets.copy_(-(squares[:a, None] + squares[a:]) / 2 - products[:a, a:])

@@ -1,10 +1,11 @@
 """What a method is. Each file beside this one defines one, and names its class `METHOD`."""
 
 import importlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
+import torch
 import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor, nn
@@ -39,6 +40,7 @@ class Labels(NamedTuple):
 # "objects" [O, d] and "pairs" [P, d]. The pairs are the seen ones, or a scorer's candidates.
 Text = dict[str, Tensor]
 Scorer = Callable[[Images], Tensor]  # → [B, P]
+Batches = Callable[[], Iterable[tuple[Images, Labels]]]  # one more pass over the training images
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,9 @@ class Task:
     words: Tensor  # [A+O, d]: frozen text features of the bare names, attributes first
     layers: dict[str, int]  # the width of each part of `Images.layers`
     inputs: dict[str, Tensor]  # arrays that a stage made for this method, such as clusters
+    shared_space: bool  # whether the towers were trained together, so that zero-shot works
+    # Pairs [P, 2] → the frozen features of their prompts [P, d]. It may be called until training.
+    pair_prompts: Callable[[Tensor], Tensor]
 
     @property
     def dim(self) -> int:
@@ -110,6 +115,23 @@ class Method(nn.Module):
 
     def prepare(self, images: Images, labels: Labels) -> None:
         """Fit what has a closed form, on all frozen training features, before any step."""
+
+    def prepare_in_batches(self, batches: Batches) -> None:
+        """In place of `prepare`, for a fit that need not hold all of the features at once."""
+        if type(self).prepare is not Method.prepare:
+            images, labels = zip(*batches(), strict=True)
+            layers = Parts.cat([batch.layers for batch in images])
+            whole = Images(torch.cat([batch.embedding for batch in images]), layers)
+            del images
+            self.prepare(whole, Labels(*map(torch.cat, zip(*labels, strict=True))))
+
+    def fit_on_validation(
+        self, batches: Iterable[tuple[Images, Tensor]], text: Text, pairs: Tensor
+    ) -> None:
+        """Fit a few buffers on held-out images, before each epoch's validation AUC is taken.
+
+        `pairs` is the closed world, with the seen ones first. Images come with their place in it.
+        """
 
     def forward(self, images: Images, text: Text, labels: Labels) -> dict[str, Tensor]:
         """Named losses, each a mean over the batch. Their sum is minimised."""

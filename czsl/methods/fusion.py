@@ -1,9 +1,10 @@
-"""Fusion: a weighted mean log-score of experts that make unlike mistakes.
+"""Fusion: a weighted sum of the log-scores of experts that make unlike mistakes.
 
 Each expert learns alone, with a loss of its own. Trained through their sum, they would divide
-the work between them, and the mean would lose what it gains from their independence.
+the work between them, and the sum would lose what it gains from their independence.
 """
 
+from collections.abc import Iterable, Iterator
 from typing import Literal
 
 import torch
@@ -11,16 +12,39 @@ import torch.nn.functional as F
 from pydantic import Field, field_validator
 from torch import Tensor, nn
 
+from czsl.layers import stacking
 from czsl.layers.decomposition import Disentangler
 from czsl.layers.gaussian import AdditiveGaussian
 from czsl.layers.similarity import pair_sum
-from czsl.methods import Images, Labels, Method, MethodParams, Scorer, Task, Text, Training
+from czsl.layers.zero_shot import Correction, ZeroShot
+from czsl.methods import (
+    Batches,
+    Images,
+    Labels,
+    Method,
+    MethodParams,
+    Scorer,
+    Task,
+    Text,
+    Training,
+)
 from czsl.schema import Count, Dropout, Positive, Weight
 
-Expert = Literal["words", "layers", "gaussian"]
-# The Gaussian is calibrated, while the trained experts are too sure of themselves.
-WEIGHTS = {"words": 1, "layers": 1, "gaussian": 2}
-SMOOTHING = 0.1
+Expert = Literal["words", "layers", "gaussian", "zero-shot", "corrected"]
+FROM_ZERO_SHOT = {"zero-shot", "corrected"}  # which need towers that share a space
+# Without those two, the weights are fixed in this ratio. The Gaussian is calibrated, while the
+# trained experts are too sure of themselves.
+RATIO = {"words": 1, "layers": 1, "gaussian": 2}
+# With either, they are fitted, starting from these. Zero-shot has one for attributes and one for
+# objects, since a backbone may know the ones far better than the others.
+PRIOR = {
+    "words": [0.15],
+    "layers": [0.4],
+    "gaussian": [0.2],
+    "zero-shot": [0.35, 0.15],
+    "corrected": [0.25],
+}
+SMOOTHING = {"layers": 0.1, "corrected": 0.1}
 
 
 class FusionParams(MethodParams):
@@ -45,26 +69,44 @@ class Fusion(Method):
 
     def __init__(self, params: FusionParams, task: Task) -> None:
         super().__init__(params, task)
-        self.sizes = list(task.vocabulary.shape)
+        self.experts = [e for e in params.experts if task.shared_space or e not in FROM_ZERO_SHOT]
+        shape, self.pair_prompts = task.vocabulary.shape, task.pair_prompts
+        self.sizes = list(shape)
         self.seen = nn.Buffer(torch.from_numpy(task.vocabulary.seen), persistent=False)
-        if "words" in params.experts:
+        if "words" in self.experts:
             self.branches = ("attributes", "objects")
             self.attribute = Disentangler(task.dim, params.dropout)
             self.object = Disentangler(task.dim, params.dropout)
-        if "layers" in params.experts:
+        if "layers" in self.experts:
             self.perceptron = nn.Sequential(
                 nn.Linear(task.layers_dim, params.hidden, bias=False),
                 nn.BatchNorm1d(params.hidden),
                 nn.GELU(),
                 nn.Dropout(params.dropout),
-                nn.Linear(params.hidden, sum(self.sizes)),
+                nn.Linear(params.hidden, sum(shape)),
             )
-        if "gaussian" in params.experts:
-            self.gaussian = AdditiveGaussian(task.vocabulary.shape, task.layers_dim)
+        if "gaussian" in self.experts:
+            self.gaussian = AdditiveGaussian(shape, task.layers_dim)
+        if "corrected" in self.experts:
+            self.correction = Correction(shape, task.dim, params.hidden, params.dropout)
+        self.fitted = not FROM_ZERO_SHOT.isdisjoint(self.experts)
+        if self.fitted:
+            self.zero_shot = ZeroShot(shape, task.dim)
+            self.start = [weight for expert in self.experts for weight in PRIOR[expert]]
+        else:
+            self.start = [
+                RATIO[e] / sum(map(RATIO.__getitem__, self.experts)) for e in self.experts
+            ]
+        self.weights = nn.Buffer(torch.tensor(self.start), persistent=self.fitted)
 
-    def prepare(self, images: Images, labels: Labels) -> None:
-        if "gaussian" in self.params.experts:
-            self.gaussian.fit(images.layers, self.seen[labels.pair], self.params.shrinkage)
+    def prepare_in_batches(self, batches: Batches) -> None:
+        if "gaussian" in self.experts:
+            self.gaussian.fit(
+                lambda: ((images.layers, self.seen[labels.pair]) for images, labels in batches()),
+                self.params.shrinkage,
+            )
+        if self.fitted:
+            self.zero_shot.fit(self.pair_prompts, (images.embedding for images, _ in batches()))
 
     def words(self, images: Images, text: Text) -> tuple[Tensor, Tensor]:
         """CoFAD's factorised logits, without its clusters: [B, A] and [B, O]."""
@@ -73,45 +115,66 @@ class Fusion(Method):
             self.scale * self.object.similarity(images.embedding, text["objects"]),
         )
 
-    def logits(self, expert: Expert, images: Images, text: Text, pairs: Tensor) -> Tensor:
-        """[B, P]"""
+    def logits(self, expert: Expert, images: Images, text: Text, pairs: Tensor) -> list[Tensor]:
+        """[B, P] for each of the expert's weights."""
         match expert:
             case "words":
-                return pair_sum(*self.words(images, text), pairs)
+                return [pair_sum(*self.words(images, text), pairs)]
+            case "gaussian":
+                return [self.gaussian(images.layers, pairs)]
+            case "zero-shot":
+                sides = (self.scale * self.zero_shot(images.embedding)).split(self.sizes, dim=1)
+                return [side.index_select(1, pairs[:, i]) for i, side in enumerate(sides)]
+            case "corrected":
+                primitives = self.scale * self.correction(images.embedding, self.zero_shot)
             case "layers":
                 layers = images.layers.joined()
                 if self.training:  # another image is noise with the data's own covariance
                     layers = layers + self.params.noise * layers.roll(1, dims=0)
-                a, o = self.perceptron(layers).split(self.sizes, dim=1)
-                return pair_sum(a, o, pairs)
-            case "gaussian":
-                return self.gaussian(images.layers, pairs)
+                primitives = self.perceptron(layers)
+        a, o = primitives.split(self.sizes, dim=1)
+        return [pair_sum(a, o, pairs)]
 
     def forward(self, images: Images, text: Text, labels: Labels) -> dict[str, Tensor]:
         """`words` is trained against all A×O pairs, and the others against the seen pairs alone.
 
-        The Gaussian has nothing to learn, but its loss keeps adapters from moving away from it.
+        The Gaussian and zero-shot learn nothing, but their losses keep adapters from moving away.
         """
-        losses = {}
-        for expert in self.params.experts:
+        losses: dict[str, Tensor] = {}
+        for expert in self.experts:
             if expert == "words":
                 a, o = self.words(images, text)
                 losses[expert] = F.cross_entropy(a, labels.attribute) + F.cross_entropy(
                     o, labels.object
                 )
             else:
-                logits = self.logits(expert, images, text, self.seen)
-                smoothing = SMOOTHING if expert == "layers" else 0.0
-                losses[expert] = F.cross_entropy(logits, labels.pair, label_smoothing=smoothing)
+                first, *rest = self.logits(expert, images, text, self.seen)
+                losses[expert] = F.cross_entropy(
+                    sum(rest, first), labels.pair, label_smoothing=SMOOTHING.get(expert, 0.0)
+                )
         return losses
 
-    def scorer(self, text: Text, pairs: Tensor) -> Scorer:
-        whole = sum(WEIGHTS[expert] for expert in self.params.experts)
+    def terms(self, images: Images, text: Text, pairs: Tensor) -> Iterator[Tensor]:
+        """[B, P] for each weight."""
+        for expert in self.experts:
+            yield from self.logits(expert, images, text, pairs)
 
+    def fit_on_validation(
+        self, batches: Iterable[tuple[Images, Tensor]], text: Text, pairs: Tensor
+    ) -> None:
+        if self.fitted:
+            scores = (
+                (torch.stack(list(self.terms(images, text, pairs)), 2), truth)
+                for images, truth in batches
+            )
+            seen = torch.arange(len(pairs), device=pairs.device) < len(self.seen)
+            self.weights.copy_(stacking.weights(scores, seen, self.weights.new_tensor(self.start)))
+
+    def scorer(self, text: Text, pairs: Tensor) -> Scorer:
         def score(images: Images) -> Tensor:
             total = images.embedding.new_zeros(len(images.embedding), len(pairs))
-            for expert in self.params.experts:
-                total.add_(self.logits(expert, images, text, pairs), alpha=WEIGHTS[expert] / whole)
+            for weight, term in zip(self.weights, self.terms(images, text, pairs), strict=True):
+                total.addcmul_(term, weight)
             return total.log_softmax(1)
 
         return score

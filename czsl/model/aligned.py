@@ -31,6 +31,10 @@ class Alignment:
             embedding = F.linear(mapped, self.weight, self.arrays["bias"])
         return Images(embedding, layers, parts.get(PATCHES))
 
+    @property
+    def mean_output(self) -> Tensor:
+        return self.arrays[f"mean/{OUTPUT}"]
+
     def _scaled(self, parts: Parts, names: Collection[str]) -> Parts:
         return Parts(
             (n, (parts[n] - self.arrays[f"mean/{n}"]) / self.arrays[f"std/{n}"]) for n in names
@@ -40,8 +44,7 @@ class Alignment:
         """With the embedding made once, for images that every epoch reads."""
         if not self.mapped:
             return parts
-        device = self.weight.device
-        embeddings = [self(chunk.to(device)).embedding.cpu() for chunk in parts.split(CHUNK)]
+        embeddings = [self(chunk).embedding for chunk in parts.split(CHUNK)]
         return Parts({**(parts if self.layers else {}), EMBEDDING: torch.cat(embeddings)})
 
 
@@ -61,6 +64,10 @@ class FlatAlignment:
         if (weight := self.arrays.get("weight")) is not None:
             embedding = F.linear(scaled[:, : weight.shape[1]], weight, self.arrays["bias"])
         return Images(embedding, self._cuts(scaled), parts.get(PATCHES))
+
+    @property
+    def mean_output(self) -> Tensor:
+        return self.arrays["mean"][: self.dim]
 
     def condense(self, parts: Parts) -> Parts:
         return parts

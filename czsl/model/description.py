@@ -21,6 +21,7 @@ class Settings(Block):
     code: str = Field(default_factory=lambda known: code_hashes.method(known["method"]))
     tuning: Mode = "heads"
     seed: int = 0
+    photos_per_pair: int | None = None  # None: all
     params: SerializeAsAny[MethodParams]
     # These are None where the mode does not use them, so that changing them reruns nothing.
     prompts: Prompts | None = None

@@ -1,6 +1,7 @@
 """A method joined to its sources of image features and text prototypes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -70,7 +71,10 @@ class Model(nn.Module):
         )
         runtime.seed(settings.seed)
         widths, self.words = self.alignment.widths, text.words
-        task = methods.Task(vocabulary, record.logit_scale, text.words, widths, fixed.inputs)
+        shared = not record.fitted_map
+        task = methods.Task(
+            vocabulary, record.logit_scale, text.words, widths, fixed.inputs, shared, text.pairs
+        )
         self.method = method(settings.params, task)
         if not set(self.method.branches) <= {"attributes", "objects", "pairs"}:
             raise CzslError(f"{settings.method}'s branches can be attributes, objects and pairs.")
@@ -104,17 +108,25 @@ class Model(nn.Module):
         self.description = self.description.model_copy(update=choices)
         self.method.scoring = self.description.scoring or self.method.scoring
 
+    @contextmanager
+    def logarithmic(self) -> Iterator[None]:
+        """Meanwhile it scores by the nearest rule whose scores are logarithms."""
+        rule, self.method.scoring = self.method.scoring, self.method.scoring.logarithmic()
+        try:
+            yield
+        finally:
+            self.method.scoring = rule
+
     @torch.no_grad()
     def prototypes(
         self, names: Sequence[tuple[str, str]] | np.ndarray, known: Prototypes | None = None
     ) -> Prototypes:
         """For pairs of names, or of their indices [P, 2]. It takes its prompts from any `known`."""
         pairs = names if isinstance(names, np.ndarray) else self.vocabulary.find(names)
-        on_device, index = torch.from_numpy(pairs).to(self.runtime.device), self.vocabulary.index
+        on_device = torch.from_numpy(pairs).to(self.runtime.device)
         text = known.text if known else self.eval().text(on_device)
         if known and "pairs" in text and pairs is not known.pairs:
-            order = np.argsort(index(known.pairs))
-            rows = order[np.searchsorted(index(known.pairs), index(pairs), sorter=order)]
+            rows = self.vocabulary.places(pairs, known.pairs)
             text = text | {"pairs": text["pairs"][rows]}
         return Prototypes(pairs, text, self.eval().method.scorer(text, on_device))
 

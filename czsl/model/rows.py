@@ -11,10 +11,12 @@ from czsl.backbones.part_names import PIXELS
 from czsl.evaluation.protocol import Scores
 from czsl.images import ImageFile
 from czsl.model.model import Model, Prototypes
+from czsl.model.on_disk import OnDisk
 from czsl.parts import Parts
 
 CPU_SCORES = 2**23  # scores in one batch
 GPU_SCORES = 2**25
+CPU_BYTES = 2**31  # of one split's features; larger ones are read from disk at every step
 
 
 @dataclass(frozen=True)
@@ -22,20 +24,31 @@ class Rows:
     # The imports below bring in torchvision, for which runs on cached features need not wait.
 
     labels: np.ndarray  # [N, 2]
-    features: Parts  # frozen, and often mapped from a file
+    features: Parts | OnDisk  # frozen
     files: list[ImageFile] | None = None  # with these, the model's image tower runs
 
     def placed(self, model: Model) -> "Rows":
-        """With what every epoch reads of the features on the model's device."""
-        if self.files is not None:
+        """With what every epoch reads of the features on the model's device, if that has room."""
+        runtime, size = model.runtime, 4 * self.features.count * sum(self.features.widths.values())
+        room = torch.cuda.mem_get_info(runtime.device)[0] // 2 if runtime.on_gpu else CPU_BYTES
+        if self.files is not None or size > room:
             return self
-        features = model.alignment.condense(self.features)
-        return replace(self, features=features.to(model.runtime.device))
+        return replace(self, features=model.alignment.condense(self.features.to(runtime.device)))
+
+    def encoded(self, model: Model) -> "Rows":
+        """With the features that the image tower gives now. Patches are too large to hold."""
+        if self.files is None or model.settings.reads_patches:
+            return self
+        from czsl.backbones import image_features
+
+        return Rows(
+            self.labels, image_features.encode(model.towers.image, self.files, model.runtime)
+        )
 
     def batches(self, model: Model, batches: list[Tensor], seed: int | None) -> Iterator[Parts]:
         """The model's input for each batch of indices. With a seed, images may be augmented."""
         if self.files is None:
-            return map(self.features.rows, batches)
+            return (self.features.rows(batch).to(model.runtime.device) for batch in batches)
         from czsl.backbones import pixels
 
         seeds, adapters = None, model.settings.adapters
@@ -45,25 +58,29 @@ class Rows:
         loaded = pixels.load(files, model.towers.image.resize, model.runtime, seeds)
         return (Parts({PIXELS: batch}) for batch in loaded)
 
-    def stream(self, model: Model) -> Iterable[Parts]:
+    def stream(self, model: Model) -> Iterable[Parts | OnDisk]:
         """The model's input for all of the images, in their order."""
         if self.files is None:
             return [self.features]
-        if model.settings.reads_patches:  # which are too large to hold
-            indices = torch.arange(len(self.files)).split(model.runtime.batch_size)
-            return self.batches(model, list(indices), None)
-        from czsl.backbones import image_features
+        indices = torch.arange(len(self.files)).split(model.runtime.batch_size)
+        return self.batches(model, list(indices), None)
 
-        return [image_features.encode(model.towers.image, self.files, model.runtime)]
+
+def in_batches(model: Model, inputs: Iterable[Parts | OnDisk], columns: int) -> Iterator[Parts]:
+    """On the device, and small enough that so many scores for each image fit in memory."""
+    most = (GPU_SCORES if model.runtime.on_gpu else CPU_SCORES) // columns
+    for parts in inputs:
+        for batch in parts.split(min(1024, max(1, most))):
+            yield batch.to(model.runtime.device)
 
 
 @torch.no_grad()
-def scores(model: Model, inputs: Iterable[Parts], prototypes: Prototypes) -> Iterator[Tensor]:
-    """Logits [B, P] of any number of images, in batches that fit in memory."""
-    most = (GPU_SCORES if model.runtime.on_gpu else CPU_SCORES) // len(prototypes.pairs)
-    for parts in inputs:
-        for batch in parts.split(min(1024, max(1, most))):
-            yield model(batch.to(model.runtime.device), prototypes)
+def scores(
+    model: Model, inputs: Iterable[Parts | OnDisk], prototypes: Prototypes
+) -> Iterator[Tensor]:
+    """Logits [B, P] of any number of images."""
+    for batch in in_batches(model, inputs, len(prototypes.pairs)):
+        yield model(batch, prototypes)
 
 
 def world_scores(model: Model, known: Prototypes, splits: dict[str, Rows]) -> Scores:

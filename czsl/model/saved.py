@@ -13,6 +13,7 @@ from czsl.model.saved_text import SavedText
 from czsl.runtime import Runtime
 from czsl.schema import validate
 
+OTHER_WEIGHTS = "The model works only with the weights that it was trained on; restore them."
 # The hashes of released methods whose models today's files run with the same answers.
 RELEASED_CODE = {
     "baseline": ["7924714ebacf592d"],
@@ -56,15 +57,14 @@ def load(folder: Path, runtime: Runtime, text: FrozenText | None = None) -> Mode
     weights = artifacts.read_arrays(folder / "weights.safetensors", framework="pt")
     settings, runtime = description.settings, runtime.as_trained(description.precision)
     record, name = description.backbone, settings.method
-    remedy = "The model works only with the weights that it was trained on; restore them."
     if text is None and fixed.prototypes:
         kept = SavedText(fixed.prototypes, description.vocabulary, runtime.device)
         weights = {key: weight for key, weight in weights.items() if not key.startswith("text.")}
-        image = loading.restore_image(record, runtime, remedy)
+        image = loading.restore_image(record, runtime, OTHER_WEIGHTS)
         model = Model(description, fixed, runtime, image, kept)
     else:
         needed = text is None or settings.runs_towers
-        backbone = loading.restore(record, runtime, remedy) if needed else None
+        backbone = loading.restore(record, runtime, OTHER_WEIGHTS) if needed else None
         model = Model(description, fixed, runtime, backbone, text)
     code = f"czsl/methods/{name}.py or its layers. {OWN_COPY}"
     try:

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from czsl.errors import CzslError
 from czsl.vocabulary import Vocabulary
 
 MOST_BYTES = 2**27  # of pair prototypes: MIT-States' on ViT-L/14 fit, and C-GQA's do not
@@ -28,6 +29,9 @@ class SavedText(nn.Module):
         super().__init__()
         self.prototypes = {name: array.to(device) for name, array in arrays.items()}
         self.words, self.index = self.prototypes.pop("words"), vocabulary.index
+
+    def pairs(self, _pairs: Tensor) -> Tensor:
+        raise CzslError("A saved model has no frozen pair prompts. Read them in `prepare`.")
 
     def forward(self, pairs: Tensor) -> dict[str, Tensor]:
         return {

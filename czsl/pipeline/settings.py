@@ -52,6 +52,7 @@ def resolve(p: Params, name: str, block: dict[str, object]) -> tuple[Settings, S
         method=name,
         tuning=mode,
         seed=p.seed,
+        photos_per_pair=None if p.photos_per_pair == "all" else p.photos_per_pair,
         params=validate(method.Params, values, paths.PARAMS, name),
         prompts=p.prompts if tuned.tokens else None,
         adapters=p.adapters if tuned.adapters else None,

@@ -3,6 +3,7 @@
 from functools import cache
 from pathlib import Path
 
+import numpy as np
 from torch import Tensor
 
 from czsl import paths
@@ -15,8 +16,8 @@ from czsl.images import check_unchanged
 from czsl.model.cached_text import FrozenText
 from czsl.model.description import Description, Settings
 from czsl.model.model import Fixed, Model
+from czsl.model.on_disk import OnDisk
 from czsl.model.rows import Rows
-from czsl.parts import Parts
 from czsl.pipeline import preflight
 from czsl.runtime import Runtime
 from czsl.vocabulary import Vocabulary
@@ -55,9 +56,13 @@ def text(vocabulary: Vocabulary, runtime: Runtime) -> FrozenText:
 
 def rows(model: Model, manifest: Manifest, split: str, features: Path, live: bool) -> Rows:
     """A split, with the parts that the model reads of the file `features`."""
-    files = None
+    labels, files = manifest.splits[split].labels, None
+    chosen, settings = np.arange(len(labels)), model.settings
+    if split == "train":
+        chosen = manifest.training_images(settings.photos_per_pair, settings.seed)
     if live:
-        files = manifest.files(Location.read(paths.SOURCE).folder())[split]
+        every = manifest.files(Location.read(paths.SOURCE).folder())[split]
+        files = [every[index] for index in chosen]
         check_unchanged(files)
-    parts = Parts(feature_file.read(features, split, model.alignment.reads, "pt"))
-    return Rows(manifest.splits[split].labels, parts, files)
+    parts = feature_file.Split(features, split, model.alignment.reads, chosen)
+    return Rows(labels[chosen], OnDisk(parts), files)

@@ -15,11 +15,20 @@ from czsl.prediction.predictor import Predictor
 
 
 def predict(
-    model: Path, places: list[Path], top_k: int, pairs: list[str] | None, device: str, as_json: bool
+    model: Path,
+    places: list[Path],
+    top_k: int,
+    pairs: list[str] | None,
+    new: tuple[list[str], list[str]],
+    device: str,
+    as_json: bool,
 ) -> None:
+    """`new` has the attributes and the objects to add."""
     files = _files(places)
     with _reporting_unreadable() as on_error:
-        found = Predictor.open(model, device, "--device").predict(files, top_k, pairs, on_error)
+        found = Predictor.open(model, device, "--device").predict(
+            files, top_k, pairs, on_error, *new
+        )
         if as_json:
             _print_array(
                 {"image": str(i), "predictions": [p._asdict() for p in best]} for i, best in found

@@ -7,8 +7,9 @@ from pathlib import Path
 import torch
 from PIL import Image
 
+from czsl.prediction.names import Named
 from czsl.prediction.pictures import Picture
-from czsl.prediction.predictor import Named, Prediction, Predictor
+from czsl.prediction.predictor import Prediction, Predictor
 
 
 class LoadedModel:
@@ -20,14 +21,19 @@ class LoadedModel:
         images: Picture | Iterable[Picture],
         top_k: int = 5,
         pairs: Iterable[Named] | None = None,
+        *,
+        add_attributes: Iterable[str] = (),
+        add_objects: Iterable[str] = (),
     ) -> list[list[Prediction]]:
         """For each path or PIL image, its best `top_k` compositions.
 
         The candidates are all pairs that pass the open-world filter. With `pairs`, they are
-        those pairs alone, as in a closed world.
+        those pairs alone, as in a closed world. `add_attributes` and `add_objects` are names that
+        the model was not trained on, and that count for this call.
         """
         images = [images] if isinstance(images, str | os.PathLike | Image.Image) else images
-        return [found for _, found in self._predictor.predict(images, top_k, pairs, None)]
+        answers = self._predictor.predict(images, top_k, pairs, None, add_attributes, add_objects)
+        return [found for _, found in answers]
 
 
 def load(model_dir: str | os.PathLike[str], device: str | torch.device = "auto") -> LoadedModel:

@@ -41,7 +41,7 @@ NAMES_SHOWN = 60
 Results = dict[str, dict[str, Any]]  # each method's results.json
 
 
-def _colour(index: int) -> str:
+def colour(index: int) -> str:
     return COLOURS[index % len(COLOURS)]
 
 
@@ -64,7 +64,7 @@ def seen_unseen(results: Results) -> Figure:
             curve, auc = result["curves"]["test"][world], result["metrics"]["test"][world]["auc"]
             label = f"{method} ({result['settings']['tuning']}), AUC {auc:.1f}"
             points = curve["unseen"], curve["seen"]
-            axes.plot(*points, ".-", color=_colour(index), label=label, markersize=4)
+            axes.plot(*points, ".-", color=colour(index), label=label, markersize=4)
         axes.set_title(f"{world.capitalize()} world")
         axes.set(xlabel="Unseen accuracy (%)", ylabel="Seen accuracy (%)")
         axes.grid(alpha=0.25)
@@ -82,10 +82,10 @@ def training(results: Results) -> Figure:
     for index, (method, result) in enumerate(results.items()):
         if curve := result["training"]:
             epochs, aucs = [e["epoch"] for e in curve], [e["val_auc"] for e in curve]
-            style: dict[str, Any] = {"color": _colour(index), "label": method, "markersize": 4}
+            style: dict[str, Any] = {"color": colour(index), "label": method, "markersize": 4}
             loss.plot(epochs, [sum(entry["losses"].values()) for entry in curve], ".-", **style)
             auc.plot(epochs, aucs, ".-", **style)
-            auc.plot(epochs[int(np.argmax(aucs))], max(aucs), "o", color=_colour(index))
+            auc.plot(epochs[int(np.argmax(aucs))], max(aucs), "o", color=colour(index))
     loss.set(title="Training loss (each method's own)", ylim=0)
     auc.set(title="Closed-world validation AUC; the large dot is the epoch kept")
     for axes in (loss, auc):
@@ -111,7 +111,7 @@ def clusters(arrays: dict[str, np.ndarray], eigen_gap: float, vocabulary: Vocabu
         order = np.roll(np.arange(eta), -cluster)[:shown]
         shares = memberships[top][:, order]
         for share, left, other in zip(shares.T, (shares.cumsum(1) - shares).T, order, strict=True):
-            axes.barh(range(len(top)), share, left=left, color=_colour(other))
+            axes.barh(range(len(top)), share, left=left, color=colour(other))
         axes.set_yticks(range(len(top)), [_short(names[i]) for i in top])
         for label, index in zip(axes.get_yticklabels(), top, strict=True):
             label.set_fontstyle("italic" if index < len(vocabulary.attributes) else "normal")

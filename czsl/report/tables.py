@@ -62,6 +62,7 @@ def group(results: list[dict[str, Any]]) -> list[Row]:
             "backbone": f"{backbone['name']}, {backbone['image_size']} px",
             "tuning": settings.pop("tuning") + (", fitted map" if backbone["fitted_map"] else ""),
         }
+        settings["photos_per_pair"] = settings.get("photos_per_pair") or "all"
         evaluation = {k: v for k, v in result["evaluation"].items() if k not in ("top_k", "adapt")}
         nested = {**settings.pop("params"), **result["scoring"], **settings, **evaluation}
         params = {**flatten(nested), "weights": backbone["weights"]}
@@ -73,10 +74,15 @@ def group(results: list[dict[str, Any]]) -> list[Row]:
             row = Row({**setting, "method": name}, own, {})
             key = json.dumps([row.setting, own, result["dataset_fingerprint"]], sort_keys=True)
             rows.setdefault(key, row).by_seed[seed] = metrics
-    return sorted(rows.values(), key=lambda row: list(row.setting.values()))
+
+    def order(row: Row) -> tuple[list[str], float]:
+        size = row.params["photos_per_pair"]
+        return list(row.setting.values()), np.inf if size == "all" else size
+
+    return sorted(rows.values(), key=order)
 
 
-def _variant(row: Row, rows: list[Row]) -> str:
+def variant(row: Row, rows: list[Row]) -> str:
     """The params that tell a row from the others of its setting."""
     peers = [other.params for other in rows if other.setting == row.setting]
     differing = (
@@ -89,7 +95,7 @@ def summary(rows: list[Row], split: str, choose: str | None) -> list[dict[str, A
     """With `choose`, such as "open.hm", each setting's best row on validation is marked."""
     table = []
     for number, row in enumerate(rows, 1):
-        line: dict[str, Any] = {"row": number, **row.setting, "variant": _variant(row, rows)}
+        line: dict[str, Any] = {"row": number, **row.setting, "variant": variant(row, rows)}
         line |= {"split": split, "seeds": len(row.by_seed)}
         for world, key in FIGURES:
             values = row.values(split, world, key)
@@ -125,7 +131,7 @@ def difference(rows: list[Row], first: int, second: int, split: str) -> list[dic
             f"An interval needs two seeds that rows {first} and {second} share. Run more."
         )
     shared = {key: value for key, value in a.setting.items() if b.setting[key] == value}
-    own = ([*(r.setting[k] for k in r.setting if k not in shared), _variant(r, rows)] for r in both)
+    own = ([*(r.setting[k] for k in r.setting if k not in shared), variant(r, rows)] for r in both)
     names = " − ".join(f"({' '.join(words).strip()})" for words in own)
     heading = {**shared, "difference": names, "split": split, "seeds": len(seeds)}
     table = []

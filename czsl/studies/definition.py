@@ -20,6 +20,7 @@ class Study(Block):
     params: dict[str, Any] = Field(default_factory=dict)  # for every variant
     variants: dict[Name, dict[str, Any]] = Field(min_length=1)
     choose: Literal["closed.hm", "closed.auc", "open.hm", "open.auc"] | None = None  # on val
+    plot: Literal["photos_per_pair"] | None = None  # the param to draw the AUC against
 
     def experiment(self, variant: str, seed: int, fingerprint: str) -> str:
         return f"{self.name}.{variant}.{seed}.{fingerprint[:6]}"

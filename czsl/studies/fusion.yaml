@@ -4,7 +4,10 @@ params: {methods: [fusion], cofad.scoring: log, dpjl.scoring: log}
 variants:
   all: {methods: [probe, cofad, dpjl, fusion]}
   released: {methods: [dpjl], dpjl.scoring: released}
-  no-words: {fusion.experts: [layers, gaussian]}
-  no-layers: {fusion.experts: [words, gaussian]}
-  no-gaussian: {fusion.experts: [words, layers]}
+  no-words: {fusion.experts: [layers, gaussian, zero-shot, corrected]}
+  no-layers: {fusion.experts: [words, gaussian, zero-shot, corrected]}
+  no-gaussian: {fusion.experts: [words, layers, zero-shot, corrected]}
+  no-zero-shot: {fusion.experts: [words, layers, gaussian, corrected]}
+  no-corrected: {fusion.experts: [words, layers, gaussian, zero-shot]}
+  neither: {fusion.experts: [words, layers, gaussian]}
   no-noise: {fusion.noise: 0}

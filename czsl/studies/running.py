@@ -46,6 +46,12 @@ def run(name: str, extra: list[str]) -> None:
         )
     rows = tables.group(experiments.results(planned.__contains__))
     print(tables.render(tables.summary(rows, "test", study.choose), "markdown"), end="")
+    if study.plot:
+        from czsl.report import figures, learning_curve  # matplotlib is slow to import
+
+        path = paths.STUDIES / f"{study.name}.png"
+        figures.save_png(learning_curve.draw(rows, "test"), path)
+        print(f"The plot is {path}.", file=sys.stderr)
 
 
 def plan(study: definition.Study, extra: list[str]) -> dict[str, list[str]]:

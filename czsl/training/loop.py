@@ -3,6 +3,7 @@
 import itertools
 import math
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -13,19 +14,20 @@ from tqdm import tqdm
 
 from czsl.backbones import acceleration
 from czsl.errors import CzslError, warn
-from czsl.evaluation.candidates import closed_world
-from czsl.methods import ADD_TRAIN, Labels, Method, Training
+from czsl.methods import ADD_TRAIN, Images, Labels, Training
 from czsl.model.model import Model
-from czsl.model.rows import Rows, scores
+from czsl.model.rows import Rows
 from czsl.params import Preset
 from czsl.runtime import Runtime, memory_advice
 from czsl.training.progress import Progress
 from czsl.training.step import Step
+from czsl.training.validation import validation_auc
 from czsl.vocabulary import Vocabulary
 
 # Steps in a leg. Each leg is seeded afresh, so a run can resume after any, and only at its end
 # does the host wait for the device.
 LEG = 50
+PREPARED = 4096  # images at once, for a fit in closed form
 FEW_IMAGES = 8  # under which BatchNorm's statistics are noise
 SAVE_EVERY = 2.0  # seconds between saves, at the least
 SAVE_PAUSES = 20  # and this many times what the last save took
@@ -45,17 +47,25 @@ def fit(
             f"{name} has parameters, but nothing would train them. {ADD_TRAIN} If it needs no "
             'steps, set its `mode` to "frozen" and keep what it fits in buffers.'
         )
-    labels = training_labels(model.vocabulary, rows.labels).to(model.runtime.device)
-    if type(model.method).prepare is not Method.prepare:
-        frozen = rows.features.to(model.runtime.device)
-        model.method.prepare(model.images(frozen), Labels(*labels.unbind(1)))
-        del frozen  # with adapters, no step reads them
+    fit_closed_forms(model, rows)
     if train:
+        labels = training_labels(model.vocabulary, rows.labels).to(model.runtime.device)
         train, rows, val = train.filled(Preset()), rows.placed(model), val and val.placed(model)
         accelerate(model, len(labels), train)
         curve = _epochs(model, rows, labels, val, train, state)
     model.eval()
     return curve
+
+
+def fit_closed_forms(model: Model, rows: Rows) -> None:
+    """On the frozen features, whatever is tuned later."""
+    device, labels = model.runtime.device, training_labels(model.vocabulary, rows.labels)
+
+    def batches() -> Iterator[tuple[Images, Labels]]:
+        for parts, own in zip(rows.features.split(PREPARED), labels.split(PREPARED), strict=True):
+            yield model.images(parts.to(device)), Labels(*own.to(device).unbind(1))
+
+    model.method.prepare_in_batches(batches)
 
 
 def accelerate(model: Model, images: int, train: Training) -> None:
@@ -85,7 +95,7 @@ def accelerate(model: Model, images: int, train: Training) -> None:
 
 def training_labels(vocabulary: Vocabulary, labels: np.ndarray) -> Tensor:
     """[N, 2] → [N, 3]: with each label's index among the seen pairs."""
-    pair = np.searchsorted(vocabulary.index(vocabulary.seen), vocabulary.index(labels))
+    pair = vocabulary.places(labels, vocabulary.seen)
     return torch.from_numpy(np.column_stack([labels, pair]))
 
 
@@ -153,13 +163,6 @@ def plan(order: Tensor, train: Training, runtime: Runtime) -> list[tuple[int, li
         count = min(math.ceil(len(mine) / int(train.micro_batch)), len(mine) // 2)
         steps.append((len(batch), list(mine.tensor_split(count))))
     return steps
-
-
-def validation_auc(model: Model, val: Rows) -> float:
-    world = closed_world(model.vocabulary, "val")
-    prototypes = model.prototypes(world.pairs)
-    summaries = world.summarise(scores(model, val.stream(model), prototypes))
-    return world.measure(summaries, val.labels)[0].metrics["auc"]
 
 
 def _warn_of_few_images(model: Model, train: Training, method: str) -> None:

@@ -1,0 +1,48 @@
+"""The fits that read every training image, on more features than they may hold."""
+
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks import synthetic
+from benchmarks.synthetic import DIM, Size
+from benchmarks.timing import Timing, apart, measure, show
+from czsl import startup
+from czsl.backbones import alignment, feature_file
+from czsl.model.on_disk import OnDisk
+from czsl.model.rows import Rows
+from czsl.runtime import Runtime
+from czsl.training import loop
+
+COUNTS = (500_000, 50_000)
+BATCH = 256
+MAPPED = 2  # parts, about as wide together as those of dinov2-minilm
+
+
+def _fits(count: int, run: Runtime) -> list[Timing]:
+    """With SigLIP's five parts, and MIT-States' attributes and objects."""
+    startup.keep_freed_memory()
+    names, rng = synthetic.vocabulary("mit-states"), np.random.default_rng(0)
+    model = synthetic.model("fusion", "heads", names, "SigLIP B/16", run, batch=BATCH)
+    widths, pool = model.alignment.widths, rng.standard_normal((10_007, DIM), np.float32)
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "features")
+        with feature_file.writing(path, {"train": count}, widths) as put:
+            for index in range(count):
+                put("train", index, {name: pool[rng.integers(len(pool))] for name in widths})
+        train = feature_file.Split(path, "train")
+        mapped = feature_file.Split(path, "train", list(widths)[:MAPPED])
+
+        def align() -> None:
+            alignment.fit(train.batches, None)
+            alignment.fit(mapped.batches, (pool[: len(rows)] for rows in mapped.batch_rows()))
+
+        rows = Rows(synthetic.labels(names, "train", count), OnDisk(train))
+        return measure(run, align, lambda: loop.fit(model, rows), repeats=1, warm_up=0)
+
+
+def streaming(_size: Size, run: Runtime) -> None:
+    cases = "standardisation and map", f"fusion's set-up and one epoch at batch {BATCH}"
+    for case, many, few in zip(cases, *(apart(_fits, n, run) for n in COUNTS), strict=True):
+        show(f"{case}, {COUNTS[0]:,} rows", many, f"{COUNTS[1]:,} rows", few)

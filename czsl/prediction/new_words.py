@@ -1,0 +1,104 @@
+"""Attributes and objects that a model was never trained on, added by their names alone.
+
+Zero-shot says how likely each new name is. The trained model divides the rest among the names that
+it knows, so it stays the judge of those.
+"""
+
+from collections.abc import Iterable
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from czsl.backbones import acceleration, adapters, loading, text_features
+from czsl.backbones.part_names import OUTPUT, PIXELS
+from czsl.backbones.text import TextTower
+from czsl.errors import CzslError, warn
+from czsl.model.model import Model
+from czsl.model.saved import OTHER_WEIGHTS
+from czsl.parts import Parts
+from czsl.vocabulary import PREFIX, Vocabulary, prompt, words
+
+# Both were chosen on validation photos. A name's mean score over the training images is partly a
+# bias and partly earned, and a known name has a trained model behind it.
+CENTRING = 0.5
+HANDICAP = 0.75  # on the logits of new names
+
+
+def extended(known: Vocabulary, attributes: Iterable[str], objects: Iterable[str]) -> Vocabulary:
+    """With the new names after the known ones, whose indices so stay as they are."""
+    sides = []
+    for kind, own, new in (
+        ("attribute", known.attributes, attributes),
+        ("object", known.objects, objects),
+    ):
+        names, taken = list(own), set(map(words, own))
+        for name in [new] if isinstance(new, str) else new:
+            if not isinstance(name, str) or not words(name):
+                raise CzslError(f"The new {kind} {name!r} should be one or more words.")
+            if words(name) in taken:
+                warn(f"The model has the {kind} {name!r} already.")
+            else:
+                names.append(" ".join(name.split()))
+                taken.add(words(name))
+        sides.append(names)
+    return Vocabulary(sides[0], sides[1], known.pairs)
+
+
+def text_tower(model: Model) -> TextTower:
+    record = model.description.backbone
+    if record.fitted_map:
+        raise CzslError(
+            f"This model cannot take new words, because the towers of {record.name} share no "
+            "space. Label some photos of them, or train on a backbone such as siglip-b-16."
+        )
+    if isinstance(model.backbone, loading.Backbone):
+        return model.backbone.text
+    backbone = loading.load(record.name, record.image_size, record.version)
+    record.expect(backbone.record.weights, OTHER_WEIGHTS)
+    acceleration.place(backbone.text, model.runtime)
+    return backbone.text
+
+
+class NewWords:
+    def __init__(self, model: Model, tower: TextTower, vocabulary: Vocabulary) -> None:
+        """`vocabulary` is the model's, `extended`."""
+        self._model, self.vocabulary = model, vocabulary
+        (a, o), known = model.vocabulary.shape, model.vocabulary
+        for name in vocabulary.attributes[a:] + vocabulary.objects[o:]:
+            tower.check_length(prompt(name))
+            if not len(tower.pieces(words(name), PREFIX)):
+                raise CzslError(f"The backbone reads no word in {name!r}. Give another name.")
+        text_features.note_namesakes(tower, vocabulary)
+        texts = list(map(prompt, vocabulary.attributes + vocabulary.objects))
+        prompts = text_features.of_texts(tower, texts, model.runtime)
+        self._sides = list(zip(prompts.split(list(vocabulary.shape)), known.shape, strict=True))
+
+    @torch.no_grad()
+    def scores(self, inputs: Parts, logits: Tensor, pairs: np.ndarray) -> Tensor:
+        """Log-probabilities [B, A', O'], from the model's log-scores [B, P] of its `pairs`."""
+        known = self._model.vocabulary
+        grid = logits.new_full((len(logits), known.shape[0] * known.shape[1]), -torch.inf)
+        grid[:, torch.from_numpy(known.index(pairs)).to(grid.device)] = logits.log_softmax(1)
+        grid = grid.unflatten(1, known.shape)
+        embedding = self._frozen_embedding(inputs)
+        centred = embedding - CENTRING * self._model.alignment.mean_output
+        scaled = self._model.method.scale * centred / embedding.norm(dim=1, keepdim=True)
+        for axis, (prompts, count) in enumerate(self._sides, 1):
+            own = scaled @ prompts.T
+            own[:, count:] -= HANDICAP
+            shares = F.log_softmax(own, 1).unsqueeze(3 - axis)
+            old, new = shares.split([count, len(prompts) - count], axis)
+            # A new name takes its share from the known ones, whatever the other axis says.
+            grid = torch.cat(
+                [grid + old.logsumexp(axis, True), grid.logsumexp(axis, True) + new], axis
+            )
+        return grid
+
+    def _frozen_embedding(self, inputs: Parts) -> Tensor:
+        model, inputs = self._model, inputs.to(self._model.runtime.device)
+        if PIXELS not in inputs:
+            return inputs[OUTPUT]
+        with adapters.switched_off(model.towers.image), model.runtime.autocast():
+            return model.towers.image(inputs[PIXELS])[OUTPUT]
