@@ -84,6 +84,10 @@ def test_bad_names(without, test_photos, capsys):
     for name, message in ((" _", "one or more words"), (7, "one or more"), ("a " * 30, "too long")):
         with pytest.raises(ValueError, match=message):
             model.predict(photo, add_objects=[name])
+    with pytest.raises(ValueError, match="--add-object"):
+        model.predict(photo, pairs=["red hat"])
+    model.predict(photo, add_objects=["hat,scarf"])
+    assert "is taken as one object" in capsys.readouterr().err
     assert model.predict(photo, add_attributes=["RED"]) == model.predict(photo)
     assert "has the attribute 'RED' already" in capsys.readouterr().err
     names = new_words.extended(model._predictor._vocabulary, [], ["top  hat", "Top_Hat"])

@@ -1,6 +1,5 @@
 """Linear discriminant analysis in which a pair's mean is an attribute's effect plus an object's."""
 
-import math
 from collections.abc import Callable, Iterable, Iterator
 
 import torch
@@ -66,7 +65,7 @@ class AdditiveGaussian(nn.Module):
         self.solve(moments, shrinkage)
 
         pairs, places = seen.nonzero(), (seen.flatten().long().cumsum(0) - 1).view_as(seen)
-        stride = math.ceil(moments.counts.sum().item() / (HELD_OUT - 1) / MOST_TRIED)
+        stride = 1 + int(moments.counts.sum()) // ((HELD_OUT - 1) * MOST_TRIED)
         scales = torch.logspace(-3, 0, 31).tolist()
         losses = seen.new_zeros(len(scales))
         for x, labels, held in self._marked(batches()):
@@ -94,7 +93,7 @@ class AdditiveGaussian(nn.Module):
         means = _solve(together, 1.0, moments.sums)  # [A+O, D]
         # The residuals' products, since (together + 1) means = sums.
         scatter = moments.products.addmm((moments.sums + means).T, means, alpha=-1)
-        weight = _solve(scatter.div_(counts.sum()), shrinkage, means.T).T
+        weight = _solve(scatter.div_(counts.sum().clamp(min=1)), shrinkage, means.T).T
         products = means @ weight.T
         squares = products.diagonal()
         self.weight.copy_(weight)

@@ -70,7 +70,7 @@ class Model(nn.Module):
             else FlatAlignment(arrays, text.words.shape[1])
         )
         runtime.seed(settings.seed)
-        widths, self.words = self.alignment.widths, text.words
+        widths, self.frozen_text = self.alignment.widths, text
         shared = not record.fitted_map
         task = methods.Task(
             vocabulary, record.logit_scale, text.words, widths, fixed.inputs, shared, text.pairs

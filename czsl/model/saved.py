@@ -38,7 +38,9 @@ def save(model: Model, folder: Path) -> None:
 def keep_prototypes(model: Model, everything: Prototypes) -> None:
     """Have `save` store the prototypes of all A×O pairs, where `load` could then use them."""
     if model.description.backbone.image_tower:
-        arrays = saved_text.arrays(everything.text, everything.pairs, model.words, model.vocabulary)
+        arrays = saved_text.arrays(
+            everything.text, everything.pairs, model.frozen_text, model.vocabulary
+        )
         model.fixed.prototypes.update(arrays)
 
 

@@ -7,16 +7,20 @@ import torch
 from torch import Tensor, nn
 
 from czsl.errors import CzslError
+from czsl.model.cached_text import FrozenText
 from czsl.vocabulary import Vocabulary
 
 MOST_BYTES = 2**27  # of pair prototypes: MIT-States' on ViT-L/14 fit, and C-GQA's do not
 
 
 def arrays(
-    text: Mapping[str, Tensor], pairs: np.ndarray, words: Tensor, vocabulary: Vocabulary
+    text: Mapping[str, Tensor],
+    pairs: np.ndarray,
+    frozen: "FrozenText | SavedText",
+    vocabulary: Vocabulary,
 ) -> dict[str, Tensor]:
     """From the prototypes of all A×O `pairs`, in any order. Empty if they are too large to keep."""
-    kept = {**text, "words": words}
+    kept = {**text, "words": frozen.words, "prompts": frozen.prompts}
     if "pairs" in text:
         if text["pairs"].nbytes > MOST_BYTES:
             return {}
@@ -28,7 +32,8 @@ class SavedText(nn.Module):
     def __init__(self, arrays: dict[str, Tensor], vocabulary: Vocabulary, device: torch.device):
         super().__init__()
         self.prototypes = {name: array.to(device) for name, array in arrays.items()}
-        self.words, self.index = self.prototypes.pop("words"), vocabulary.index
+        self.words, self.prompts = self.prototypes.pop("words"), self.prototypes.pop("prompts")
+        self.index = vocabulary.index
 
     def pairs(self, _pairs: Tensor) -> Tensor:
         raise CzslError("A saved model has no frozen pair prompts. Read them in `prepare`.")

@@ -22,8 +22,8 @@ class LoadedModel:
         top_k: int = 5,
         pairs: Iterable[Named] | None = None,
         *,
-        add_attributes: Iterable[str] = (),
-        add_objects: Iterable[str] = (),
+        add_attributes: Iterable[str] | None = None,
+        add_objects: Iterable[str] | None = None,
     ) -> list[list[Prediction]]:
         """For each path or PIL image, its best `top_k` compositions.
 
@@ -32,7 +32,8 @@ class LoadedModel:
         the model was not trained on, and that count for this call.
         """
         images = [images] if isinstance(images, str | os.PathLike | Image.Image) else images
-        answers = self._predictor.predict(images, top_k, pairs, None, add_attributes, add_objects)
+        new = (() if names is None else names for names in (add_attributes, add_objects))
+        answers = self._predictor.predict(images, top_k, pairs, None, *new)
         return [found for _, found in answers]
 
 

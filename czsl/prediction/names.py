@@ -27,7 +27,8 @@ def find(vocabulary: Vocabulary, pair: Named) -> tuple[int, int]:
         close = difflib.get_close_matches(" ".join(parts), known, 3, 0.5) or known[:3]
         raise CzslError(
             f"{pair!r} is no attribute and object that the model knows. "
-            f"It knows, for example: {', '.join(close)}."
+            f"It knows, for example: {', '.join(close)}. "
+            "`czsl predict` can take other words with --add-attribute and --add-object."
         )
     return found[0]
 

@@ -18,6 +18,7 @@ from czsl.errors import CzslError, warn
 from czsl.model.model import Model
 from czsl.model.saved import OTHER_WEIGHTS
 from czsl.parts import Parts
+from czsl.runtime import Runtime
 from czsl.vocabulary import PREFIX, Vocabulary, prompt, words
 
 # Both were chosen on validation photos. A name's mean score over the training images is partly a
@@ -40,6 +41,8 @@ def extended(known: Vocabulary, attributes: Iterable[str], objects: Iterable[str
             if words(name) in taken:
                 warn(f"The model has the {kind} {name!r} already.")
             else:
+                if "," in name:
+                    warn(f"{name!r} is taken as one {kind}. To add several, give each apart.")
                 names.append(" ".join(name.split()))
                 taken.add(words(name))
         sides.append(names)
@@ -61,19 +64,24 @@ def text_tower(model: Model) -> TextTower:
     return backbone.text
 
 
+def _encode(tower: TextTower, name: str, runtime: Runtime) -> Tensor:
+    """[1, d]"""
+    tower.check_length(prompt(name))
+    if not len(tower.pieces(words(name), PREFIX)):
+        raise CzslError(f"The backbone reads no word in {name!r}. Give another name.")
+    return text_features.of_texts(tower, [prompt(name)], runtime)
+
+
 class NewWords:
     def __init__(self, model: Model, tower: TextTower, vocabulary: Vocabulary) -> None:
         """`vocabulary` is the model's, `extended`."""
         self._model, self.vocabulary = model, vocabulary
-        (a, o), known = model.vocabulary.shape, model.vocabulary
-        for name in vocabulary.attributes[a:] + vocabulary.objects[o:]:
-            tower.check_length(prompt(name))
-            if not len(tower.pieces(words(name), PREFIX)):
-                raise CzslError(f"The backbone reads no word in {name!r}. Give another name.")
         text_features.note_namesakes(tower, vocabulary)
-        texts = list(map(prompt, vocabulary.attributes + vocabulary.objects))
-        prompts = text_features.of_texts(tower, texts, model.runtime)
-        self._sides = list(zip(prompts.split(list(vocabulary.shape)), known.shape, strict=True))
+        self._sides: list[tuple[Tensor, int]] = []  # all prompts' features, and how many are known
+        known = model.frozen_text.prompts.split(list(model.vocabulary.shape))
+        for own, names in zip(known, (vocabulary.attributes, vocabulary.objects), strict=True):
+            new = [_encode(tower, name, model.runtime) for name in names[len(own) :]]
+            self._sides.append((torch.cat([own, *new]), len(own)))
 
     @torch.no_grad()
     def scores(self, inputs: Parts, logits: Tensor, pairs: np.ndarray) -> Tensor:

@@ -1,6 +1,10 @@
 # Fusion beside the papers' methods at their best and the probe, and without each of its parts.
 seeds: [0, 1, 2]
-params: {methods: [fusion], cofad.scoring: log, dpjl.scoring: log}
+params:
+  methods: [fusion]
+  fusion.experts: [words, layers, gaussian, zero-shot, corrected]
+  cofad.scoring: log
+  dpjl.scoring: log
 variants:
   all: {methods: [probe, cofad, dpjl, fusion]}
   released: {methods: [dpjl], dpjl.scoring: released}
