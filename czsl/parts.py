@@ -30,7 +30,7 @@ class Parts(dict[str, Tensor]):
         return self.map(lambda part: part.to(device))
 
     def rows(self, index: Tensor) -> "Parts":
-        return self.map(lambda part: part.index_select(0, index))
+        return self.map(lambda part: part.index_select(0, index.to(part.device)))
 
     def split(self, size: int) -> Iterator["Parts"]:
         for pieces in zip(*(part.split(size) for part in self.values()), strict=True):

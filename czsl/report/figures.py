@@ -51,8 +51,8 @@ def _short(name: str) -> str:
 
 def _two_charts(height: float, top: float) -> Figure:
     """With fixed margins: no label of the user's stands in them, and finding them is slow."""
-    figure = Figure((10, height))
-    figure.set_layout_engine("none")
+    with mpl.rc_context({"figure.constrained_layout.use": False}):
+        figure = Figure((10, height))
     figure.subplots_adjust(0.06, 0.45 / height, 0.99, top, wspace=0.12)
     return figure
 
