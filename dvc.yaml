@@ -1,7 +1,7 @@
 # The pipeline. Each stage is the file of its name in stages/.
 #
 #   download → split ─┬→ image_features ─┬→ align ───────────┐
-#                     └→ text_features ──┴→ graph → clusters ┴→ train → evaluate → report
+#                     └→ text_features ──┴→ graph → clusters ┴→ train → evaluate → refit, report
 #
 # Only `settings` names source files. It writes a small file for each later stage, with the hash of
 # the code that the stage imports and, for a method's stages, that method's params.
@@ -38,6 +38,7 @@ stages:
     - ${datasets.custom.source}
     outs:
     - data/split/manifest.json
+    - data/split/split.csv
     - data/split/vocabulary.json
     - data/split/thumbnails.json
 
@@ -132,8 +133,23 @@ stages:
       - data/models/${item}
       - data/results/${item}
       - data/reported/${item}.json  # the results without their timings
+      - data/evaluated/${item}  # empty; see refit
       metrics:
       - metrics/${item}.json: {cache: false}
+
+  # One stage, since `foreach` would fail on a params file without `refit`. It reads data/models,
+  # but depends on what decides the listed methods' models, so that no other method reruns it.
+  refit:
+    cmd: python -m stages.refit
+    deps:
+    - data/settings/refit.json
+    - data/evaluated  # only for the order
+    - data/source.json
+    - data/split/manifest.json
+    - data/features/images.safetensors
+    - data/features/text.safetensors
+    outs:
+    - data/final
 
   report:
     cmd: python -m stages.report

@@ -7,6 +7,7 @@ methods:  # which files of czsl/methods to run
 - cofad
 - dpjl
 - fusion
+refit: []  # methods to train once more on all labelled photos, into data/final/
 seed: 0  # of training and clustering; the split has its own
 photos_per_pair: all  # all, or a number: train on at most so many photos of each pair, drawn by `seed`
 
@@ -159,11 +160,18 @@ datasets:
     lr: 0.0005
     batch_size: 32
     source: data/custom  # absolute path of the folder; it must exist whichever data set is chosen
-    split:  # seed and shares apply where the folder has no split of its own
+    columns:  # your table's name for each column, where it is not the usual one
+      image:
+      attribute:
+      object:
+      split:
+      group:
+    split:  # rule, seed and shares apply where the folder has no split of its own
+      rule: stable  # stable (photos keep their split when others are added) | random
       seed: 0
       unseen: 0.15
       held_out: 0.12
-      skip_unreadable: false  # true: leave out missing and unreadable images, and record the count
+      skip_unreadable: false  # true: leave out unreadable images and unlabelled rows, and record the count
   ut-zappos:  # shoes; for non-commercial use
     backbone: clip-vit-l-14
     image_size: auto

@@ -10,11 +10,13 @@ import torch
 import torch.nn.functional as F
 import transformers
 from open_clip.transform import image_transform
+from PIL.Image import Resampling
 from torch import Tensor
 from torchvision.transforms import InterpolationMode, Resize
 
 from czsl import params
 from czsl.backbones import acceleration, loading
+from czsl.backbones.anatomy import Geometry
 from czsl.backbones.families import Towers, dual_encoders, openclip
 from czsl.backbones.part_names import CLASS_TOKEN, MEAN_PATCH, OUTPUT, PIXELS
 from czsl.backbones.record import Record
@@ -106,7 +108,8 @@ def siglip(name: str) -> Towers:
     text = dual_encoders.wrap_siglip_text(transformers.SiglipTextModel(config), tokenizer)
     size = vision.config.image_size
     resize = Resize((size, size), InterpolationMode.BICUBIC)
-    image = dual_encoders.wrap_image(vision, None, resize, size, ([0.5] * 3, [0.5] * 3))
+    geometry = Geometry("squash", (size, size), (size, size), Resampling.BICUBIC)
+    image = dual_encoders.wrap_image(vision, None, resize, geometry, ([0.5] * 3, [0.5] * 3))
     return Towers(image, text, 100, shared_space=True)
 
 

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -109,3 +109,8 @@ def fingerprint(*parts: Any) -> str:
         else:
             digest.update(json.dumps(part, sort_keys=True).encode())
     return digest.hexdigest()[:16]
+
+
+def as_numbers(fingerprints: Iterable[str]) -> np.ndarray:
+    """[N] int64, for keeping many in an array."""
+    return np.frombuffer(bytes.fromhex("".join(fingerprints)), "<i8").copy()

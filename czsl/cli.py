@@ -2,11 +2,14 @@
 
 import json
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
 from czsl import errors, startup
+
+if TYPE_CHECKING:
+    from czsl.datasets.listing import Listing
 
 app = typer.Typer(
     help="Compositional zero-shot learning. The pipeline itself runs with `dvc repro`.",
@@ -19,6 +22,15 @@ app = typer.Typer(
 ModelDir = Annotated[Path, typer.Argument(help="A model folder, such as data/models/cofad.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Device = Annotated[str, typer.Option(help="auto (a GPU if there is one), cpu, cuda or cuda:N.")]
+Column = Annotated[
+    list[str] | None,
+    typer.Option(metavar="ROLE=NAME", help="The table's name for a column. Repeat it."),
+]
+Skip = Annotated[
+    bool,
+    typer.Option("--skip-unreadable", help="Leave out unreadable images and unlabelled rows."),
+]
+ACCEPT = "Accept an answer only where this share of such answers is right."
 
 
 def _show(content: dict[str, Any], as_json: bool) -> None:
@@ -42,20 +54,35 @@ def score(
     _show(score_file.score(file), as_json)
 
 
+def _listing(folder: Path, mapping: list[str] | None, skip: bool) -> "Listing":
+    from czsl.datasets import custom
+    from czsl.params import Columns
+
+    columns = {}
+    for role, _, name in (entry.partition("=") for entry in mapping or []):
+        if role not in Columns.model_fields or not name or role in columns:
+            raise errors.CzslError(
+                "--column takes ROLE=NAME, as in attribute=colour, once for each of the roles "
+                f"{', '.join(Columns.model_fields)}."
+            )
+        columns[role] = name
+    return custom.read(folder, Columns(**columns), skip)
+
+
 @app.command()
 def check(
     folder: Annotated[Path, typer.Argument(help="Labelled images, as for datasets.custom.source.")],
-    skip_unreadable: Annotated[
-        bool, typer.Option("--skip-unreadable", help="Leave out missing and unreadable images.")
-    ] = False,
+    column: Column = None,
+    skip_unreadable: Skip = False,
     as_json: Json = False,
 ) -> None:
     """Validate a data set and print its counts, without loading a model."""
-    from czsl.datasets import checks, custom
+    from czsl.datasets import checks
     from czsl.params import Splitting
 
-    splitting = Splitting(skip_unreadable=skip_unreadable)
-    _show(checks.build("custom", folder, custom.read(folder), splitting).counts(), as_json)
+    listing = _listing(folder, column, skip_unreadable)
+    splitting = Splitting(rule="stable", skip_unreadable=skip_unreadable)
+    _show(checks.build("custom", folder, listing, splitting).counts(), as_json)
 
 
 @app.command()
@@ -84,29 +111,86 @@ def predict(
     add_object: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="An untrained object. Repeat it.")
     ] = None,
+    accept: Annotated[float | None, typer.Option(help=f"{ACCEPT} Default: 0.95.")] = None,
+    output: Annotated[
+        Path | None, typer.Option(help="Write a row for each image to this .csv or .xlsx file.")
+    ] = None,
     device: Device = "auto",
     as_json: Json = False,
 ) -> None:
     """Print each image's most likely compositions."""
     from czsl.prediction import commands
+    from czsl.prediction.predictor import Question
 
-    new = add_attribute or [], add_object or []
-    commands.predict(model_dir, images, top_k, pair or None, new, device, as_json)
+    question = Question(top_k, pair or None, add_attribute or [], add_object or [])
+    commands.predict(model_dir, images, question, accept, output, device, as_json)
 
 
 @app.command()
 def search(
     model_dir: ModelDir,
-    composition: Annotated[str, typer.Argument(help='An attribute and an object: "red shoes".')],
+    words: Annotated[str, typer.Argument(help='A pair such as "red shoes", or other words.')],
     folder: Annotated[Path, typer.Argument(help="Searched with its sub-folders.")],
     top_k: Annotated[int, typer.Option(min=1, help="Images to list.")] = 10,
     device: Device = "auto",
     as_json: Json = False,
 ) -> None:
-    """List the images that best show a composition. Above 0, it leads every other candidate."""
+    """List the images that best show the words."""
     from czsl.prediction import commands
 
-    commands.search(model_dir, composition, folder, top_k, device, as_json)
+    commands.search(model_dir, words, folder, top_k, device, as_json)
+
+
+@app.command()
+def evaluate(
+    model_dirs: Annotated[list[Path], typer.Argument(help="One or more model folders.")],
+    folder: Annotated[Path, typer.Argument(help="Labelled images, as for `czsl check`.")],
+    split: Annotated[
+        Literal["train", "val", "test"] | None,
+        typer.Option(help="Only the rows that the folder itself puts in this split."),
+    ] = None,
+    accept: Annotated[float, typer.Option(help=ACCEPT)] = 0.95,
+    column: Column = None,
+    skip_unreadable: Skip = False,
+    device: Device = "auto",
+    as_json: Json = False,
+) -> None:
+    """Score saved models on the same labelled photos."""
+    from czsl.catalogue import comparison
+    from czsl.prediction import commands
+
+    rows = [r for r in _listing(folder, column, skip_unreadable).rows if split in (None, r.split)]
+    if not rows:
+        raise errors.CzslError(f"{folder} lists no labelled images{f' in {split}' * bool(split)}.")
+    with commands.reporting_unreadable() as (on_error, failures):
+        results = comparison.compare(model_dirs, folder, rows, accept, device, on_error)
+        print(json.dumps(results, indent=2) if as_json else comparison.as_text(results, accept))
+        if skip_unreadable:
+            failures.clear()
+
+
+@app.command()
+def audit(
+    output: Annotated[
+        Path | None, typer.Option(help="A .csv file of all labels, or an .html page with photos.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """List this project's most doubtful labels, and its near-copies. It changes no label."""
+    from czsl.catalogue import audit
+
+    audit.run(output, as_json)
+
+
+@app.command()
+def bundle(
+    model_dir: ModelDir, folder: Annotated[Path, typer.Argument(help="A new or empty folder.")]
+) -> None:
+    """Write a model as ONNX, with a script that needs neither torch nor czsl."""
+    from czsl.catalogue import bundle
+
+    bundle.create(model_dir, folder)
+    print(f"The bundle gives the model's answers. Run `python {folder / 'predict.py'} IMAGE...`.")
 
 
 @app.command()

@@ -22,6 +22,7 @@ SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".avif"}
     | {".ppm", ".pgm", ".heic", ".heif", ".dng", ".cr2", ".cr3", ".jp2", ".jxl", ".nef", ".arw"}
 )
+CLUTTER = frozenset({"thumbs.db", "__macosx", "@eadir"})
 UPRIGHT = {  # by EXIF orientation
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -37,23 +38,27 @@ warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # MA
 
 def is_clutter(name: str) -> bool:
     """Whether a file or folder is hidden, or was left by a desktop."""
-    return name.startswith(".") or name.lower() in {"thumbs.db", "__macosx", "@eadir"}
+    return name.startswith(".") or name.lower() in CLUTTER
 
 
-def walk(folder: Path) -> Iterator[Path]:
-    """The image files under a folder, in a fixed order, following each link once."""
+def names(folder: Path) -> Iterator[str]:
+    """The image files under a folder, relative to it, in a fixed order, following links once."""
 
     def fail(error: OSError) -> None:
         raise error
 
     visited = set()
     for parent, folders, files in os.walk(folder, onerror=fail, followlinks=True):
-        real = os.path.realpath(parent)
+        real, start = os.path.realpath(parent), Path(parent).relative_to(folder).parts
         folders[:] = [] if real in visited else sorted(f for f in folders if not is_clutter(f))
         for name in [] if real in visited else sorted(files):
-            if not is_clutter(name) and (path := Path(parent, name)).suffix.lower() in SUFFIXES:
-                yield path
+            if not is_clutter(name) and name[name.rfind(".") :].lower() in SUFFIXES:
+                yield "/".join((*start, name))
         visited.add(real)
+
+
+def walk(folder: Path) -> Iterator[Path]:
+    return (folder / name for name in names(folder))
 
 
 class ImageFile(NamedTuple):

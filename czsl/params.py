@@ -4,7 +4,7 @@ import pkgutil
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, StrictBool, field_validator
+from pydantic import Field, StrictBool, ValidationInfo, field_validator
 
 from czsl import paths, schema
 from czsl.errors import CzslError
@@ -53,7 +53,18 @@ class Compute(Block):
     cuda_graphs: StrictBool = False
 
 
+class Columns(Block, coerce_numbers_to_str=True):
+    """The table's own name for each column. None stands for the usual names."""
+
+    image: str | None = None
+    attribute: str | None = None
+    object: str | None = None
+    split: str | None = None
+    group: str | None = None
+
+
 class Splitting(Block):
+    rule: Literal["random", "stable"] = "random"
     seed: Seed = 0
     unseen: SplitShare = 0.15
     held_out: SplitShare = 0.12
@@ -98,6 +109,7 @@ class Benchmark(Preset):
 
 class Custom(Preset):
     source: str = "data/custom"
+    columns: Columns = Columns()
     split: Splitting = Splitting()
 
 
@@ -122,6 +134,7 @@ class Params(Block):
     backbone: str = "auto"
     tuning: Literal["heads", "prompts", "adapters"] = "heads"
     methods: list[str] = Field(min_length=1)
+    refit: list[str] = Field(default_factory=list)
     seed: Seed = 0
     photos_per_pair: Literal["all"] | Count = "all"
     features: Features = Features()
@@ -139,6 +152,13 @@ class Params(Block):
         if not set(methods) <= set(method_names()) or len(set(methods)) < len(methods):
             raise ValueError(f"should list, once each, some of: {', '.join(method_names())}")
         return methods
+
+    @field_validator("refit")
+    @classmethod
+    def _evaluated(cls, refit: list[str], info: ValidationInfo) -> list[str]:
+        if not set(refit) <= set(info.data.get("methods", refit)) or len(set(refit)) < len(refit):
+            raise ValueError("should list, once each, only methods that are in `methods`")
+        return refit
 
     @property
     def preset(self) -> Shapes | Benchmark | Custom:

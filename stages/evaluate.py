@@ -7,6 +7,7 @@ from czsl.datasets.manifest import Manifest
 from czsl.evaluation import adaptation, candidates, protocol, results
 from czsl.model import rows, saved
 from czsl.pipeline import workspace
+from czsl.training import calibration
 
 
 def main(method: str) -> None:
@@ -22,17 +23,15 @@ def main(method: str) -> None:
     if options.filter:
         thresholds = candidates.even_thresholds(vocabulary, feasibility, options.filter_may_drop)
     everything = candidates.open_world(vocabulary, feasibility, thresholds)
-    live, features = model.settings.reads_patches, paths.IMAGE_FEATURES
-    if model.settings.tuned.adapters and not live:
-        features = checkpoint / "features.safetensors"
     labels = {split: manifest.splits[split].labels for split in ("val", "test")}
     with runtime.memory_advice("Set compute.device to cpu, or use fewer attributes and objects."):
-        splits = {s: workspace.rows(model, manifest, s, features, live) for s in labels}
+        splits = workspace.held_out(model, manifest)
         prototypes = model.prototypes(everything.pairs)
         scores = rows.world_scores(model, prototypes, splits)
         worlds = protocol.evaluate(scores, everything, labels, options.top_k)
         bias = {name: world.val.bias for name, world in worlds.items()}
         model.choose(threshold=worlds["open"].threshold, bias=bias)
+        model.fixed.trust.update(calibration.fit(model, [splits["val"]], prototypes))
         saved.keep_prototypes(model, prototypes)
         saved.save(model, paths.MODELS / method)
         headline = results.headline(worlds)
@@ -67,6 +66,7 @@ def main(method: str) -> None:
     cost["evaluate_seconds"] = round(time.monotonic() - started, 1)
     artifacts.write_json(folder / "cost.json", cost)
     results.write_metrics(paths.METRICS / f"{method}.json", headline)
+    artifacts.write_text(paths.EVALUATED / method, "")
 
 
 if __name__ == "__main__":

@@ -18,6 +18,13 @@ def main() -> None:
         if isinstance(settings.params, Clustering):
             options = settings.params.model_dump(include=set(Clustering.model_fields))
             own.setdefault("clusters", {})[method] = {**options, "seed": p.seed}
+    if p.dataset == "custom":  # dvc.yaml cannot name a key that older params files lack
+        own["split"] = {"columns": p.datasets.custom.columns.model_dump(exclude_none=True)}
+    own["refit"] = {
+        "methods": {
+            m: [(hashes[s], own[s]) for s in (f"train/{m}", f"evaluate/{m}")] for m in p.refit
+        }
+    }
     if p.photos_per_pair != "all":
         own["align"] = {"photos_per_pair": p.photos_per_pair, "seed": p.seed}
     for stage in hashes.keys() - {"settings"}:

@@ -1,6 +1,8 @@
 """Check the labels and every image, and divide them into train, val and test."""
 
-from czsl import artifacts, errors, params, paths
+import pandas as pd
+
+from czsl import artifacts, errors, params, paths, spreadsheets
 from czsl.datasets import benchmarks, checks, custom, thumbnails
 from czsl.datasets.location import Location
 
@@ -12,7 +14,10 @@ def main() -> None:
         listing = benchmarks.read(p.dataset, folder, split)
         manifest = checks.build(p.dataset, folder, listing, params.Splitting(), official=True)
     else:
-        manifest = checks.build(p.dataset, folder, custom.read(folder), split)
+        columns = p.preset.columns if isinstance(p.preset, params.Custom) else custom.USUAL
+        listing = custom.read(folder, columns, split.skip_unreadable)
+        manifest = checks.build(p.dataset, folder, listing, split)
+    spreadsheets.write_csv(paths.SPLIT_TABLE, pd.DataFrame(sorted(manifest.rows())))
     manifest.vocabulary.write(paths.VOCABULARY)
     artifacts.write_json(paths.THUMBNAILS, {"images": thumbnails.sample(manifest, folder)})
     manifest.write(paths.MANIFEST)

@@ -8,6 +8,7 @@ from czsl.datasets.manifest import Manifest
 from czsl.model import saved
 from czsl.model.description import Settings
 from czsl.pipeline import scratch, workspace
+from czsl.training import calibration
 from czsl.training.loop import fit
 from czsl.vocabulary import SPLITS
 
@@ -35,6 +36,8 @@ def train(settings: Settings, code: str, manifest: Manifest, run: runtime.Runtim
     with scratch.resumable(f"train-{method}", code, *inputs) as kept:
         startup.collect_as_usual()
         curve = fit(model, rows["train"], rows["val"], kept / "state")
+        calibration.remember(model, rows["train"])
+        model.fixed.photos.update(workspace.photos(manifest, settings))
         adapted = {split: rows[split].encoded(model).features.to("cpu") for split in encode}
         if run.rank == 0:
             out = paths.CHECKPOINTS / method

@@ -87,6 +87,23 @@ def project(prepared, tmp_path):
     return prepared.copy(tmp_path / "project")
 
 
+@pytest.fixture(scope="session")
+def shop(once, prepared):
+    """A project with fusion evaluated and refitted, and CoFAD under its paper's rule."""
+
+    def build(folder):
+        project = prepared.copy(folder).set({"fusion.train.epochs": 6, "cofad.train.epochs": 8})
+        project.fit("fusion", "cofad").set({"refit": ["fusion"]}).stages("refit fusion")
+
+    return Project(once("shop", build))
+
+
+@pytest.fixture(scope="session")
+def new_photos(once):
+    """Labelled like `photos`, and in no project."""
+    return once("new-photos", lambda folder: toy.write_photos(folder, seed=5))
+
+
 @pytest.fixture
 def architecture(once, prepared, toy_params, tmp_path):
     """Gives a project like `project`, on a tiny "clip" or "siglip"."""

@@ -73,6 +73,18 @@ def test_a_seed_reruns_neither_split_nor_features(project):
     assert "dpjl" not in (project / "plots/open.csv").read_text()
 
 
+def test_refit_reruns_alone_and_only_for_its_own_methods(project):
+    assert stages_run(experiment(project, "refit=[dpjl]")) == {"settings", "refit"}
+    assert project.json("data/final/dpjl/model.json")["refitted"]
+    assert "refit" not in stages_run(experiment(project, "cofad.scoring=log"))
+    assert "refit" in stages_run(experiment(project, "dpjl.scoring=log"))
+    params = yaml.safe_load((project / "params.yaml").read_text())
+    del params["refit"], params["datasets"]["custom"]["columns"]  # as in format 1
+    (project / "params.yaml").write_text(yaml.safe_dump(params))
+    project.run("dvc", "repro")
+    assert list((project / "data/final").iterdir()) == []
+
+
 def edit(project, file, line):
     with (project / file).open("a") as source:
         source.write(f"{line}\n")

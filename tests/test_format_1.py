@@ -6,6 +6,7 @@ unequal widths. That release took the first patch of Swin and SigLIP for a class
 
 import json
 import shutil
+from unittest.mock import ANY
 
 import pandas as pd
 import pytest
@@ -13,6 +14,9 @@ import toy
 from project import ROOT, Project
 
 import czsl
+from czsl.catalogue import bundle, comparison, standalone
+from czsl.datasets import custom
+from czsl.prediction import tags
 
 FORMAT_1 = ROOT / "tests/fixtures/format-1"
 TOWERS = ROOT / "tests/fixtures/format-1-towers"
@@ -41,12 +45,30 @@ def test_models_keep_the_features_that_they_learned_from(kind, tmp_path, monkeyp
     assert "another version" not in capsys.readouterr().err
 
 
+def test_what_they_cannot_offer_is_said_once(photos, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    toy.write_towers(tmp_path / "towers")
+    folder, photo = FORMAT_1 / "models/fusion", FORMAT_1 / "photo.png"
+    model = czsl.load(folder)
+    [tagged], _ = model.tag(photo), model.tag(photo)
+    assert capsys.readouterr().err == f"note: {tags.NOT_CALIBRATED}\n"
+    assert tagged["object"] == {"name": ANY, "probability": None, "accepted": False}
+    assert tagged["unfamiliar"] is None and model.predict(photo)[0][0].probability is None
+    assert len(model.search("red ball", photos, 3)) == 3
+    bundle.create(folder, tmp_path / "bundle")
+    assert standalone.Bundle(tmp_path / "bundle").tag(photo)["pair"] == tagged["pair"]
+    [result] = comparison.compare([folder], photos, custom.read(photos).rows, 0.9, "cpu", None)
+    assert result["trained_on"] is None and "unknown" in comparison.as_text([result], 0.9)
+
+
 def test_params_manifest_and_features_still_train(photos, tmp_path, monkeypatch):
     project = Project(shutil.copytree(FORMAT_1 / "project", tmp_path / "project"))
     project.stages("align", "graph", "clusters").fit("baseline", "cofad", "fusion")
     assert project.metrics("baseline") == json.loads((FORMAT_1 / "baseline.json").read_text())
+    project.set({"refit": ["fusion"]}).stages("refit fusion")
     monkeypatch.chdir(project.folder)
     toy.write_towers(project / "towers")
     row = pd.read_csv("data/results/fusion/predictions.csv").query("world == 'open'").iloc[0]
     [[best]] = czsl.load("data/models/fusion").predict(photos / row.image, 1)
     assert best.score == pytest.approx(row.score, abs=0.02)
+    assert 0 < czsl.load("data/final/fusion").predict(photos / row.image)[0][0].probability < 1

@@ -53,6 +53,7 @@ def test_predict_reports_a_bad_file_and_keeps_the_rest(model_dir, own_photos):
         "object",
         "score",
         "seen",
+        "probability",
     ]
     assert "007.png: not an image" in output[end:]
 

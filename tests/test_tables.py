@@ -95,7 +95,6 @@ def test_paths_are_found_as_on_the_disk_they_were_typed_for(tmp_path):
         (text() + "d.png,#N/A,b,test", "line 5: #N/A is a spreadsheet's error"),
         (text().encode("utf-16-le"), "no byte-order mark"),
         (text() + "d.png,a,\0\0\0,test", "line 5, has zero bytes"),
-        (text() + "d.png,a,b,", "line 5: no split"),
         (text() + "../d.png,a,b,test", "outside the folder"),
     ],
 )

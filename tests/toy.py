@@ -45,9 +45,9 @@ def draw(colour, shape, rng):
     )
 
 
-def write_photos(folder):
+def write_photos(folder, seed=0):
     (folder / "images").mkdir(parents=True)
-    rng, lines = np.random.default_rng(0), ["image,attribute,object,split"]
+    rng, lines = np.random.default_rng(seed), ["image,attribute,object,split"]
     for pair in PAIRS:
         splits = [UNSEEN[pair]] * 16 if pair in UNSEEN else ["train"] * 8 + ["val", "test"] * 4
         for split in splits:

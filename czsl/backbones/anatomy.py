@@ -1,6 +1,6 @@
 """What a family declares about the inside of a tower."""
 
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from torch import nn
 
@@ -16,6 +16,17 @@ class Sublayers(NamedTuple):
     @property
     def branches(self) -> tuple[tuple[str, ...], ...]:
         return self.attention, self.mlp
+
+
+class Geometry(NamedTuple):
+    """What a tower's `resize` does, as data for a bundle: it scales, and then cuts the centre."""
+
+    fit: Literal["squash", "shortest", "longest"]  # both sides are scaled, or that side decides
+    scaled: tuple[int, int]  # height and width
+    size: tuple[int, int]  # after the cut, which pads a picture that is too small with `fill`
+    resample: int  # Pillow's filter
+    odd_margin: Literal["even", "down"] = "even"  # how half of it is rounded
+    fill: int | tuple[int, ...] = 0
 
 
 class Anatomy(NamedTuple):

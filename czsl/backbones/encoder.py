@@ -55,7 +55,7 @@ class Encoder:
     def __init__(self, backbone: ImageBackbone, runtime: Runtime, store: Path) -> None:
         """The backbone is on the device, and has no adapters."""
         self.tower, self.runtime, record = backbone.image, runtime, backbone.record
-        picture = pixels.to_pixels(decode(_probe_file(), "The probe"), self.tower.resize)
+        picture = pixels.to_pixels(decode(probe_file(), "The probe"), self.tower.resize)
         try:
             probe = run_tower(self.tower, picture[None], runtime)
         except CzslError:
@@ -93,7 +93,7 @@ def _rows(parts: Parts) -> list[Row]:
     return [{name: part[i].numpy() for name, part in parts.items()} for i in range(parts.count)]
 
 
-def _probe_file() -> bytes:
+def probe_file() -> bytes:
     """Fine detail, unequal sides and some transparency, so that every step leaves its mark."""
     y, x = np.mgrid[:251, :317]
     channels = [x ^ y, x * y // 64, (x // 24 + y // 40) % 2 * 255, np.minimum(2 * (x + y), 255)]

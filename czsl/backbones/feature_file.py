@@ -60,30 +60,37 @@ class Split:
     def __init__(
         self,
         path: Path,
-        split: str,
+        split: str | tuple[str, ...],
         only: Collection[str] | None = None,
         chosen: np.ndarray | None = None,
     ) -> None:
-        """With `chosen`, it has only the images of those indices."""
-        names, keys = artifacts.read_facts(path).get("parts"), {FLAT: split}
+        """Several splits follow each other as one. `chosen` picks images by their indices."""
+        names, splits = artifacts.read_facts(path).get("parts"), np.atleast_1d(split).tolist()
+        keys = {FLAT: splits}
         if names is not None:
-            keys = {name: f"{split}/{name}" for name in names if only is None or name in only}
+            keys = {n: [f"{s}/{n}" for s in splits] for n in names if only is None or n in only}
         with path.open("rb") as file:
             header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
             self._path, self._start = path.absolute(), file.tell()
-        self._arrays = {name: header[key] for name, key in keys.items()}
-        self.widths = {name: array["shape"][1] for name, array in self._arrays.items()}
-        count = next(iter(self._arrays.values()))["shape"][0]
-        self.chosen = np.arange(count) if chosen is None else chosen
+        self._arrays = {name: [header[key] for key in own] for name, own in keys.items()}
+        self.widths = {name: arrays[0]["shape"][1] for name, arrays in self._arrays.items()}
+        self._firsts = np.cumsum([0, *(a["shape"][0] for a in next(iter(self._arrays.values())))])
+        self.chosen = np.arange(self._firsts[-1]) if chosen is None else chosen
 
     def read(self, rows: np.ndarray | slice = slice(None)) -> dict[str, np.ndarray]:
-        parts = {}
-        for name, array in self._arrays.items():
-            start, shape = self._start + array["data_offsets"][0], tuple(array["shape"])
-            parts[name] = np.asarray(
-                np.memmap(self._path, FLOAT, "r", start, shape)[self.chosen[rows]]
-            )
+        index = self.chosen[rows]
+        if len(self._firsts) == 2:
+            return {name: self._read(array, index) for name, [array] in self._arrays.items()}
+        split = np.searchsorted(self._firsts, index, side="right") - 1
+        parts = {name: np.empty((len(index), width), FLOAT) for name, width in self.widths.items()}
+        for name, arrays in self._arrays.items():
+            for s, array in enumerate(arrays):
+                parts[name][split == s] = self._read(array, index[split == s] - self._firsts[s])
         return parts
+
+    def _read(self, array: dict[str, Any], index: np.ndarray) -> np.ndarray:
+        start, shape = self._start + array["data_offsets"][0], tuple(array["shape"])
+        return np.asarray(np.memmap(self._path, FLOAT, "r", start, shape)[index])
 
     def batch_rows(self, size: int | None = None) -> list[np.ndarray]:
         count, size = len(self.chosen), size or self.BATCH

@@ -10,7 +10,7 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
-from czsl.backbones.anatomy import Anatomy
+from czsl.backbones.anatomy import Anatomy, Geometry
 from czsl.backbones.part_names import CLASS_TOKEN, MEAN_PATCH, OUTPUT, PATCHES
 from czsl.parts import Parts
 
@@ -26,12 +26,13 @@ class ImageTower(nn.Module):
         model: nn.Module,
         embed: Callable[[Tensor], Tensor],
         resize: Callable[[Image.Image], Image.Image],
-        size: int,
+        geometry: Geometry,
         normalisation: tuple[Sequence[float], Sequence[float]],
         anatomy: Anatomy,
     ) -> None:
         super().__init__()
-        self.model, self.embed, self.resize, self.size = model, embed, resize, size
+        self.model, self.embed, self.resize = model, embed, resize
+        self.geometry, self.size = geometry, geometry.size[0]
         self.anatomy, self.blocks = anatomy, anatomy.blocks_of(model)
         for name, values in zip(("mean", "std"), normalisation, strict=True):
             self.register_buffer(name, torch.tensor(values).view(3, 1, 1), persistent=False)

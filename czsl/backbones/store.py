@@ -27,7 +27,7 @@ class Store:
         """`folder` is the encoder's. `tolerance` is relative to the length of each part."""
         self._probe, self._warned = probe, False
         probes = {
-            path.parent: _read(path, PROBE)
+            path.parent: recall(path, PROBE)
             for path in sorted(folder.glob(f"*/{PROBE}.safetensors"))
         }
         # Two first runs at once may each have started one.
@@ -37,10 +37,14 @@ class Store:
             self._generations = [folder / _checksum(probe, PROBE)]
             self._write(self._generations[0] / f"{PROBE}.safetensors", PROBE, probe)
 
+    @property
+    def generation(self) -> str:
+        return self._generations[0].name
+
     def get(self, image: str) -> Row | None:
         """The features of the file with this hash, unless they are absent or damaged."""
         for generation in self._generations:
-            if row := _read(_place(generation, image), image):
+            if row := recall(_place(generation, image), image):
                 return {name: row[name] for name in self._probe}
         return None
 
@@ -51,33 +55,40 @@ class Store:
         self._write(_place(generation, image), image, row)
 
     def _write(self, path: Path, image: str, row: Row) -> None:
-        own = path.with_name(f".{uuid.uuid4().hex}")  # another run may be writing the same file
         try:
-            write_arrays(own, row, checksum=_checksum(row, image))
-            own.replace(path)
+            keep(path, image, row)
         except OSError as error:  # the run has the features all the same
             if not self._warned:
                 warn(f"Some features cannot be kept in the store: {first_line(error)}")
             self._warned = True
-            with suppress(OSError):
-                own.unlink()
+
+
+def keep(path: Path, key: str, row: Row) -> None:
+    own = path.with_name(f".{uuid.uuid4().hex}")  # another run may be writing the same file
+    try:
+        write_arrays(own, row, checksum=_checksum(row, key))
+        own.replace(path)
+    finally:
+        with suppress(OSError):
+            own.unlink()
 
 
 def _place(generation: Path, image: str) -> Path:
     return generation / image[:2] / f"{image}.safetensors"
 
 
-def _checksum(row: Row, image: str) -> str:
+def _checksum(row: Row, key: str) -> str:
     parts = [(name, row[name].dtype.str, row[name].shape) for name in sorted(row)]
-    return fingerprint(image, parts, *(row[name].tobytes() for name in sorted(row)))
+    return fingerprint(key, parts, *(row[name].tobytes() for name in sorted(row)))
 
 
-def _read(path: Path, image: str) -> Row | None:
+def recall(path: Path, key: str) -> Row | None:
+    """What `keep` wrote under this key, unless it is absent or damaged."""
     try:
         checksum, row = read_facts(path).get("checksum"), read_arrays(path)
     except (CzslError, OSError):
         return None
-    return row if checksum == _checksum(row, image) else None
+    return row if checksum == _checksum(row, key) else None
 
 
 def _close(stored: Row | None, probe: Row, tolerance: float) -> bool:

@@ -15,9 +15,10 @@ from scipy.sparse.csgraph import connected_components
 from tqdm import tqdm
 
 from czsl.artifacts import fingerprint
-from czsl.datasets import splitting
+from czsl.datasets import splitting, stable_split
 from czsl.datasets.listing import Listing, Row
 from czsl.datasets.manifest import Manifest, Split
+from czsl.datasets.stable_split import FREE
 from czsl.errors import CzslError, bullets, warn
 from czsl.images import decode, read_bytes
 from czsl.params import Splitting
@@ -41,7 +42,7 @@ def build(
     _check_size(listing)
     contents = _inspect(folder, listing.rows, params.skip_unreadable)
     rows = sorted(row for row in listing.rows if row.image in contents)
-    skipped = len(listing.rows) - len(rows)
+    skipped = listing.skipped + len(listing.rows) - len(rows)
     if not official:
         rows = _without_repeats(rows)
     listed = [pair for pairs in (listing.pairs or {}).values() for pair in pairs]
@@ -55,11 +56,10 @@ def build(
 
     labels = indices(pairs[: len(rows)])
     pictures = [contents[row.image].pixels for row in rows]
-    if rows[0].split:
+    if all(row.split for row in rows):
         assigned = np.array([SPLITS.index(row.split) for row in rows])
     else:
-        assigned = splitting.generate(labels, _groups(rows, pictures), params)
-        warn(f"The data has no split of its own, so one is generated from the seed {params.seed}.")
+        assigned = _draw(rows, labels, contents, params)
 
     repeated = _divided(rows, assigned, pictures)
     if repeated and not official:
@@ -76,7 +76,8 @@ def build(
     for index, name in enumerate(SPLITS):
         chosen = np.flatnonzero(assigned == index)
         paths = [rows[i].image for i in chosen]
-        splits[name] = Split(paths, [contents[path].file for path in paths], labels[chosen])
+        hashes, groups = [contents[path].file for path in paths], [rows[i].group for i in chosen]
+        splits[name] = Split(paths, hashes, labels[chosen], groups if any(groups) else None)
         also = indices(listing.pairs[name] if listing.pairs else [])
         split_pairs[name] = np.unique(np.concatenate([labels[chosen], also]), axis=0)
     vocabulary = Vocabulary(attributes, objects, split_pairs)
@@ -101,6 +102,8 @@ def _check_size(listing: Listing) -> None:
 
 def _without_repeats(rows: list[Row]) -> list[Row]:
     unique = {(row.image, words(row.attribute), words(row.object), row.split): row for row in rows}
+    for key in [key for key in unique if key[3]]:  # a row with a split repeats one without
+        unique.pop((*key[:3], ""), None)
     if len(unique) < len(rows):
         warn(f"{len(rows) - len(unique):,} rows repeat another, and count once.")
     labels = Counter(image for image, *_ in {key[:3] for key in unique})
@@ -154,6 +157,29 @@ def _inspect(folder: Path, rows: list[Row], skip: bool) -> dict[str, _Content]:
     if failures:
         warn(f"{summary}, and are left out:{bullets(failures)}")
     return {path: found for path, found in outcomes.items() if isinstance(found, _Content)}
+
+
+def _draw(
+    rows: list[Row], labels: np.ndarray, contents: dict[str, _Content], params: Splitting
+) -> np.ndarray:
+    """[N]: each row's split, as an index into SPLITS. A row that has one keeps it."""
+    group_of = _groups(rows, [contents[row.image].pixels for row in rows])
+    given = np.array([SPLITS.index(row.split) if row.split else FREE for row in rows])
+    free = int((given == FREE).sum())
+    if free == len(rows):
+        warn(f"The data has no split of its own, so one is generated from the seed {params.seed}.")
+        if params.rule == "random":
+            return splitting.generate(labels, group_of, params)
+    else:
+        warn(f"{free:,} of the {len(rows):,} rows have no split, so theirs is drawn.")
+    groups = [stable_split.Group() for _ in range(group_of.max() + 1)]
+    for row, index, split in zip(rows, group_of.tolist(), given.tolist(), strict=True):
+        group = groups[index]
+        # A group's name outranks its files, so that a new shot leaves it where it is.
+        group.key = max(group.key, f"name {row.group}" if row.group else contents[row.image].file)
+        group.given = max(group.given, split)
+        group.pairs[words(row.attribute), words(row.object)] += 1
+    return np.where(given == FREE, stable_split.generate(groups, params)[group_of], given)
 
 
 def _groups(rows: list[Row], pictures: list[bytes]) -> np.ndarray:

@@ -1,27 +1,70 @@
 """A user's folder, in whichever of the three layouts it has. It is only ever read."""
 
+from contextlib import suppress
 from pathlib import Path
 
-from czsl.datasets import field, folders, table
+from czsl.datasets import cells, field, folders, table
 from czsl.datasets.listing import Listing
 from czsl.errors import CzslError, warn
+from czsl.images import is_clutter
+from czsl.params import Columns
+
+USUAL = Columns()
 
 
-def read(folder: Path) -> Listing:
+def read(folder: Path, columns: Columns = USUAL, skip_unlabelled: bool = False) -> Listing:
     if not folder.is_dir():
         raise CzslError(
             f"{folder} is not a folder. Give the folder that holds the images and labels."
         )
     _note_links(folder)
-    tables = sorted(path for path in folder.iterdir() if path.name.lower() in table.NAMES)
-    if len(tables) > 1:
-        names = " and ".join(path.name for path in tables)
-        raise CzslError(f"{folder} has both {names}. Keep only the one that holds the labels.")
-    if tables:
-        return table.read(tables[0])
-    if (folder / field.METADATA).is_file():
-        return field.read(folder)
-    return folders.read(folder)
+    tables = [path for path in sorted(folder.iterdir()) if _is_table(path)]
+    if named := [path for path in tables if path.stem.lower() == "labels"]:
+        return _one_of(named, columns, skip_unlabelled, all_hold_labels=True)
+    if columns != USUAL and not tables:
+        raise CzslError(f"Columns are named, but {folder} has no .csv, .tsv or .xlsx file.")
+    if columns == USUAL:
+        if (folder / field.METADATA).is_file():
+            return field.read(folder)
+        if metadata := [path for path in tables if path.stem.lower() == "metadata"]:
+            with suppress(table.NoHeader):  # beside one folder a pair, it may hold anything
+                return _one_of(metadata, columns, skip_unlabelled)
+        try:
+            listing = folders.read(folder)
+        except CzslError:
+            if not tables:
+                raise
+        else:
+            if tables:
+                warn(f"The folders' names are the labels. To read {tables[0]}, name its columns.")
+            return listing
+    return _one_of(tables, columns, skip_unlabelled)
+
+
+def _is_table(path: Path) -> bool:
+    """Excel keeps a file `~$NAME` beside an open workbook."""
+    visible = not is_clutter(path.name) and not path.name.startswith("~$")
+    return visible and path.suffix.lower() in cells.SUFFIXES and not path.is_dir()
+
+
+def _one_of(
+    tables: list[Path], columns: Columns, skip: bool, all_hold_labels: bool = False
+) -> Listing:
+    """The one table that has the columns."""
+    found, refusals = {}, []
+    for path in [] if all_hold_labels and len(tables) > 1 else tables:
+        try:
+            found[path] = table.read(path, columns, skip)
+        except table.NoHeader as error:
+            refusals.append(str(error))
+    if len(found) == 1:
+        return found.popitem()[1]
+    if refusals and not found:
+        raise table.NoHeader("\n".join(refusals))
+    names = " and ".join(path.name for path in found or tables)
+    raise CzslError(
+        f"{tables[0].parent} has both {names}. Keep only the one that holds the labels."
+    )
 
 
 def _note_links(folder: Path) -> None:

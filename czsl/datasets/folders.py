@@ -12,7 +12,7 @@ LAYOUTS = (
     "a table (labels.csv, labels.tsv or labels.xlsx), one sub-folder a pair (`red shoe/` or "
     "`red/shoe/`), or the field's layout"
 )
-TABLES = (".csv", ".tsv", ".xls", ".xlsx", ".ods")
+UNREAD_TABLES = (".xls", ".ods")
 
 
 def read(folder: Path) -> Listing:
@@ -46,7 +46,7 @@ def read(folder: Path) -> Listing:
             split = SPLIT_NAMES[parts[start].lower()] if has_splits else ""
             rows += [Row(path, names[0].strip(), names[1].strip(), split) for path in paths]
     if unclear:
-        tables = [file.name for file in folder.iterdir() if file.suffix.lower() in TABLES]
+        tables = [file.name for file in folder.iterdir() if file.suffix.lower() in UNREAD_TABLES]
         if tables:
             raise CzslError(
                 f"{folder} should hold {LAYOUTS}. "

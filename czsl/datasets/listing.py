@@ -26,6 +26,7 @@ class Listing:
     rows: list[Row]
     # The field's layout lists each split's pairs, and some of them may have no image.
     pairs: dict[str, list[tuple[str, str]]] | None = None
+    skipped: int = 0  # rows without a label that were left out on request
 
 
 def check_length(rows: int) -> None:

@@ -1,6 +1,6 @@
 """The checked list of a data set's images, which every later stage reads."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from czsl.artifacts import fingerprint, read_json, write_json
+from czsl.datasets.listing import Row
 from czsl.images import ImageFile
 from czsl.vocabulary import SPLITS, Vocabulary
 
@@ -17,6 +18,7 @@ class Split:
     images: list[str]  # relative to the data set's folder
     hashes: list[str]  # of the files
     labels: np.ndarray  # [N, 2]
+    groups: list[str] | None = None  # None where the data has none
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,23 @@ class Manifest:
             name: list(map(ImageFile, (folder / image for image in split.images), split.hashes))
             for name, split in self.splits.items()
         }
+
+    def rows(self) -> list[Row]:
+        """Those of train, then of val, then of test."""
+        return [
+            Row(image, *self.vocabulary.names(label), name, split.groups[i] if split.groups else "")
+            for name, split in self.splits.items()
+            for i, (image, label) in enumerate(zip(split.images, split.labels, strict=True))
+        ]
+
+    def merged(self) -> "Manifest":
+        """With every image in train, in the order of `rows`."""
+        splits, vocabulary = self.splits.values(), self.vocabulary
+        images, hashes = ([x for s in splits for x in getattr(s, k)] for k in ("images", "hashes"))
+        labels = np.concatenate([split.labels for split in splits])
+        seen = np.unique(np.concatenate([labels, vocabulary.seen]), axis=0)
+        vocabulary = replace(vocabulary, pairs=vocabulary.pairs | {"train": seen})
+        return replace(self, vocabulary=vocabulary, splits={"train": Split(images, hashes, labels)})
 
     def is_seen(self, split: str) -> np.ndarray:
         """[N]: whether an image's pair is a training pair."""
@@ -78,6 +97,7 @@ class Manifest:
     def write(self, path: Path) -> None:
         splits = {
             name: {"images": split.images, "hashes": split.hashes, "labels": split.labels.tolist()}
+            | ({"groups": split.groups} if split.groups else {})
             for name, split in self.splits.items()
         }
         content = {"dataset": self.dataset, "skipped": self.skipped, "repeated": self.repeated}
@@ -89,7 +109,7 @@ class Manifest:
     def read(cls, path: Path) -> Self:
         content = read_json(path)
         splits = {
-            name: Split(split["images"], split["hashes"], np.array(split["labels"], dtype=np.int64))
+            name: Split(**split | {"labels": np.array(split["labels"], dtype=np.int64)})
             for name, split in content.pop("splits").items()
         }
         return cls(

@@ -10,10 +10,8 @@ import pandas as pd
 from czsl.artifacts import write_json, write_text
 from czsl.evaluation.metrics import HEADLINE
 from czsl.evaluation.protocol import World
-from czsl.spreadsheets import to_csv
+from czsl.spreadsheets import BOM, to_csv
 from czsl.vocabulary import Vocabulary
-
-BOM = "\ufeff"  # without which Excel takes UTF-8 for the local code page
 
 
 def by_split(worlds: dict[str, World], field: str) -> dict[str, Any]:

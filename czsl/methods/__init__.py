@@ -102,6 +102,7 @@ class Method(nn.Module):
     ScoringParams: ClassVar[type[Scoring]] = Scoring
     mode: ClassVar[Mode | None] = None  # for a method that is defined by what it tunes
     branches: tuple[str, ...] = ()  # the text prototypes that it is handed
+    validated: tuple[str, ...] = ()  # the buffers that `fit_on_validation` sets, for a refit
     features: ClassVar[tuple[Feature, ...]] = ("embedding",)  # what it reads of `Images`
 
     def __init__(self, params: Any, task: Task) -> None:

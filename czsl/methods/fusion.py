@@ -66,6 +66,7 @@ class FusionParams(MethodParams):
 class Fusion(Method):
     Params = FusionParams
     features = ("embedding", "layers")
+    validated = ("weights",)
 
     def __init__(self, params: FusionParams, task: Task) -> None:
         super().__init__(params, task)

@@ -31,6 +31,9 @@ class Alignment:
             embedding = F.linear(mapped, self.weight, self.arrays["bias"])
         return Images(embedding, layers, parts.get(PATCHES))
 
+    def output(self, parts: Parts) -> Tensor:
+        return parts[OUTPUT]
+
     @property
     def mean_output(self) -> Tensor:
         return self.arrays[f"mean/{OUTPUT}"]
@@ -58,12 +61,15 @@ class FlatAlignment:
         self.widths = self._cuts(arrays["mean"][None]).widths
 
     def __call__(self, parts: Parts) -> Images:
-        flat = torch.cat([part for name, part in parts.items() if name != PATCHES], 1)
+        flat = self._flat(parts)
         scaled = (flat - self.arrays["mean"]) / self.arrays["std"]
         embedding = flat[:, : self.dim]
         if (weight := self.arrays.get("weight")) is not None:
             embedding = F.linear(scaled[:, : weight.shape[1]], weight, self.arrays["bias"])
         return Images(embedding, self._cuts(scaled), parts.get(PATCHES))
+
+    def output(self, parts: Parts) -> Tensor:
+        return self._flat(parts)[:, : self.dim]
 
     @property
     def mean_output(self) -> Tensor:
@@ -71,6 +77,10 @@ class FlatAlignment:
 
     def condense(self, parts: Parts) -> Parts:
         return parts
+
+    @staticmethod
+    def _flat(parts: Parts) -> Tensor:
+        return torch.cat([part for name, part in parts.items() if name != PATCHES], 1)
 
     @staticmethod
     def _cuts(flat: Tensor) -> Parts:

@@ -65,6 +65,7 @@ class Description(Block):
     backbone: Record
     precision: str | None = None  # of the towers in training; format 1 did not record it
     settings: Settings
+    refitted: bool = False  # trained on val and test too, so that it has no test figure
     # An evaluation sets these three. Until then, the model has the rule that chose its epoch.
     scoring: SerializeAsAny[Scoring] | None = None
     threshold: float | None = None  # of the open-world filter

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from czsl import methods
 from czsl.backbones import adapters
 from czsl.backbones.loading import Backbone, ImageBackbone
-from czsl.backbones.part_names import PIXELS
+from czsl.backbones.part_names import OUTPUT, PIXELS
 from czsl.backbones.prompts import SoftPrompts
 from czsl.backbones.text import TextTower
 from czsl.errors import CzslError
@@ -21,6 +21,7 @@ from czsl.model.aligned import Alignment, FlatAlignment
 from czsl.model.cached_text import CachedText, FrozenText
 from czsl.model.description import Description
 from czsl.model.saved_text import SavedText
+from czsl.model.trust import Trust
 from czsl.params import Adapters, Prompts
 from czsl.parts import Parts
 from czsl.runtime import Runtime
@@ -34,6 +35,8 @@ class Fixed:
     inputs: dict[str, Tensor] = field(default_factory=dict)  # the method's own
     graph: dict[str, Tensor] = field(default_factory=dict)  # for the open-world filter
     prototypes: dict[str, Tensor] = field(default_factory=dict)  # for `SavedText`
+    trust: dict[str, Tensor] = field(default_factory=dict)  # the fields of `Trust`
+    photos: dict[str, Tensor] = field(default_factory=dict)  # hashes of train's and val's files
 
 
 class Prototypes(NamedTuple):
@@ -142,7 +145,24 @@ class Model(nn.Module):
         return self.method(self.images(features), self.text(self.seen), Labels(*labels.unbind(1)))
 
     def images(self, features: Parts) -> Images:
-        if PIXELS in features:
-            with self.runtime.autocast():
-                features = self.towers.image(features[PIXELS], "patches" in self.method.features)
-        return self.alignment(features)
+        return self.alignment(self.encode(features))
+
+    def encode(self, features: Parts) -> Parts:
+        """The image tower's parts, from pixels or from themselves."""
+        if PIXELS not in features:
+            return features
+        with self.runtime.autocast():
+            return self.towers.image(features[PIXELS], "patches" in self.method.features)
+
+    def frozen_output(self, features: Parts) -> Tensor:
+        """[B, e]: the tower's own embedding, as it is without adapters."""
+        with adapters.switched_off(self.towers.image):
+            return self.encode(features.to(self.runtime.device))[OUTPUT]
+
+    @property
+    def trust(self) -> Trust | None:
+        """None until the model is calibrated, and for format 1."""
+        if "softmax" not in self.fixed.trust:
+            return None
+        arrays = self.fixed.trust | {"references": self.fixed.trust["references"].float()}
+        return Trust(**{name: array.to(self.runtime.device) for name, array in arrays.items()})

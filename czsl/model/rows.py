@@ -45,6 +45,23 @@ class Rows:
             self.labels, image_features.encode(model.towers.image, self.files, model.runtime)
         )
 
+    def tuned_features(self, model: Model, chosen: np.ndarray) -> Parts:
+        """Of some images, on the CPU: as stored, or as the tower with adapters gives them."""
+        if self.files is None or not model.adapters:
+            return self.features.rows(torch.from_numpy(chosen)).to("cpu")
+        from czsl.backbones import image_features
+
+        files = [self.files[index] for index in chosen]
+        return image_features.encode(model.eval().towers.image, files, model.runtime)
+
+    def sample(self, model: Model, most: int) -> tuple[Iterator[Parts], np.ndarray]:
+        """The model's input for at most so many evenly spaced images, and their labels."""
+        count = len(self.labels)
+        chosen = np.arange(min(count, most)) * count // min(count, most)
+        size = 128 if self.files is None else model.runtime.batch_size
+        indices = list(torch.from_numpy(chosen).split(size))
+        return self.batches(model, indices, None), self.labels[chosen]
+
     def batches(self, model: Model, batches: list[Tensor], seed: int | None) -> Iterator[Parts]:
         """The model's input for each batch of indices. With a seed, images may be augmented."""
         if self.files is None:

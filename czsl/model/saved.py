@@ -44,15 +44,25 @@ def keep_prototypes(model: Model, everything: Prototypes) -> None:
         model.fixed.prototypes.update(arrays)
 
 
+def describe(folder: Path) -> Description:
+    path = folder / "model.json"
+    if not path.is_file():
+        raise CzslError(f"{folder} has no model.json. Give a folder such as data/models/fusion.")
+    return validate(Description, artifacts.read_json(path), path)
+
+
+def identity(folder: Path) -> str:
+    """Changes with anything in the model."""
+    names = "model.json", "weights.safetensors", "fixed.safetensors"
+    return artifacts.fingerprint(*(folder / name for name in names))
+
+
 def load(folder: Path, runtime: Runtime, text: FrozenText | None = None) -> Model:
     """With the cached `text`, the backbone is loaded only for a model whose towers run.
 
     Without it, a model that has saved its prototypes gets the image tower alone.
     """
-    path = folder / "model.json"
-    if not path.is_file():
-        raise CzslError(f"{folder} has no model.json. Give a folder such as data/models/fusion.")
-    description, fixed = validate(Description, artifacts.read_json(path), path), Fixed()
+    description, fixed = describe(folder), Fixed()
     for key, tensor in artifacts.read_arrays(folder / "fixed.safetensors", framework="pt").items():
         group, _, name = key.partition("/")
         getattr(fixed, group)[name] = tensor

@@ -21,10 +21,10 @@ def resolve_all(path: Path = paths.PARAMS) -> dict[str, tuple[Settings, Scoring]
         owned = [key for method in every for key in method.Params.Preset.model_fields]
     except Exception:  # a draft that is not in `methods` must stop nothing, and may own any key
         owned = [key for _, preset in p.datasets for key in preset.model_extra]
-    for dataset, preset in p.datasets.model_dump(by_alias=True).items():
-        known = [*type(p.preset).model_fields, *owned]
-        for key in preset.keys() - known:
-            name = f"datasets.{dataset}.{key}"
+    for dataset, preset in p.datasets:
+        known = [*type(preset).model_fields, *owned]
+        for key in preset.model_extra.keys() - known:
+            name = f"datasets.{dataset.replace('_', '-')}.{key}"
             raise CzslError(f"{name} is not a known key; use one of: {', '.join(known)}")
     return {name: resolve(p, name, params.method_block(name, path)) for name in p.methods}
 

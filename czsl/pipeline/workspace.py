@@ -4,10 +4,11 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from czsl import paths
-from czsl.artifacts import read_arrays, read_facts
+from czsl.artifacts import as_numbers, read_arrays, read_facts
 from czsl.backbones import feature_file, loading
 from czsl.backbones.record import STALE_FEATURES, Record
 from czsl.datasets.location import Location
@@ -20,15 +21,11 @@ from czsl.model.on_disk import OnDisk
 from czsl.model.rows import Rows
 from czsl.pipeline import preflight
 from czsl.runtime import Runtime
-from czsl.vocabulary import Vocabulary
+from czsl.vocabulary import SPLITS, Vocabulary
 
 
 def untrained_model(settings: Settings, manifest: Manifest, runtime: Runtime) -> Model:
-    record, backbone = Record(**read_facts(paths.ALIGNMENT)["backbone"]), None
-    if settings.runs_towers:
-        backbone = loading.restore(record, runtime, STALE_FEATURES)
-        # The feature stages check too, but they do not rerun when a method's params change.
-        preflight.check(manifest.vocabulary, backbone, runtime)
+    record = Record(**read_facts(paths.ALIGNMENT)["backbone"])
     description = Description(
         dataset=manifest.dataset,
         dataset_fingerprint=manifest.fingerprint,
@@ -38,8 +35,17 @@ def untrained_model(settings: Settings, manifest: Manifest, runtime: Runtime) ->
         vocabulary=manifest.vocabulary,
     )
     files = paths.ALIGNMENT, paths.inputs(settings.method)
-    fixed = Fixed(*(read_arrays(file, framework="pt") for file in files))
-    return Model(description, fixed, runtime, backbone, text(manifest.vocabulary, runtime))
+    return assemble(description, Fixed(*(read_arrays(f, framework="pt") for f in files)), runtime)
+
+
+def assemble(description: Description, fixed: Fixed, runtime: Runtime) -> Model:
+    """With the cached text features, and with the backbone if training runs it."""
+    backbone = None
+    if description.settings.runs_towers:
+        backbone = loading.restore(description.backbone, runtime, STALE_FEATURES)
+        # The feature stages check too, but they do not rerun when a method's params change.
+        preflight.check(description.vocabulary, backbone, runtime)
+    return Model(description, fixed, runtime, backbone, text(description.vocabulary, runtime))
 
 
 def text(vocabulary: Vocabulary, runtime: Runtime) -> FrozenText:
@@ -54,8 +60,18 @@ def text(vocabulary: Vocabulary, runtime: Runtime) -> FrozenText:
     )
 
 
-def rows(model: Model, manifest: Manifest, split: str, features: Path, live: bool) -> Rows:
-    """A split, with the parts that the model reads of the file `features`."""
+def rows(
+    model: Model,
+    manifest: Manifest,
+    split: str,
+    features: Path,
+    live: bool,
+    stored_as: tuple[str, ...] = (),
+) -> Rows:
+    """A split, with the parts that the model reads of the file `features`.
+
+    `stored_as` names the file's splits that a merged manifest has made one.
+    """
     labels, files = manifest.splits[split].labels, None
     chosen, settings = np.arange(len(labels)), model.settings
     if split == "train":
@@ -64,5 +80,21 @@ def rows(model: Model, manifest: Manifest, split: str, features: Path, live: boo
         every = manifest.files(Location.read(paths.SOURCE).folder())[split]
         files = [every[index] for index in chosen]
         check_unchanged(files)
-    parts = feature_file.Split(features, split, model.alignment.reads, chosen)
+    parts = feature_file.Split(features, stored_as or split, model.alignment.reads, chosen)
     return Rows(labels[chosen], OnDisk(parts), files)
+
+
+def held_out(model: Model, manifest: Manifest) -> dict[str, Rows]:
+    """Val and test, for a model that the train stage has trained."""
+    live, features = model.settings.reads_patches, paths.IMAGE_FEATURES
+    if model.settings.tuned.adapters and not live:
+        features = paths.CHECKPOINTS / model.settings.method / "features.safetensors"
+    return {split: rows(model, manifest, split, features, live) for split in SPLITS[1:]}
+
+
+def photos(manifest: Manifest, settings: Settings) -> dict[str, Tensor]:
+    """The hashes of the files that a model learns from, and of those that it chooses on."""
+    chosen = manifest.training_images(settings.photos_per_pair, settings.seed)
+    hashes = {name: as_numbers(split.hashes) for name, split in manifest.splits.items()}
+    own = {"train": hashes["train"][chosen], "val": hashes.get("val", as_numbers([]))}
+    return {name: torch.from_numpy(numbers) for name, numbers in own.items()}

@@ -1,4 +1,4 @@
-"""What `czsl predict` and `czsl search` print."""
+"""What `czsl predict` and `czsl search` print and write."""
 
 import json
 from collections.abc import Iterable, Iterator
@@ -8,79 +8,126 @@ from typing import Any
 
 from tqdm import tqdm
 
-from czsl import images
+from czsl import images, spreadsheets
 from czsl.errors import CzslError, warn
-from czsl.prediction.pictures import OnError
-from czsl.prediction.predictor import Predictor
+from czsl.model.trust import KINDS
+from czsl.prediction import search as searching
+from czsl.prediction import tags
+from czsl.prediction.pictures import OnError, Picture, with_progress
+from czsl.prediction.predictor import Predictor, Question
+from czsl.spreadsheets import printable
+
+Tagged = dict[str, Any]  # as `tags.as_json` gives it
 
 
 def predict(
     model: Path,
     places: list[Path],
-    top_k: int,
-    pairs: list[str] | None,
-    new: tuple[list[str], list[str]],
+    question: Question,
+    accept: float | None,
+    output: Path | None,
     device: str,
     as_json: bool,
 ) -> None:
-    """`new` has the attributes and the objects to add."""
-    files = _files(places)
-    with _reporting_unreadable() as on_error:
-        found = Predictor.open(model, device, "--device").predict(
-            files, top_k, pairs, on_error, *new
-        )
-        if as_json:
-            _print_array(
-                {"image": str(i), "predictions": [p._asdict() for p in best]} for i, best in found
-            )
-        else:
-            for image, best in found:
-                lines = (
-                    f"\n{p.score:10.3f}  {p.attribute} {p.object}{'' if p.seen else '  (unseen)'}"
-                    for p in best
-                )
-                tqdm.write(f"{image}{''.join(lines)}")
-
-
-def search(model: Path, pair: str, folder: Path, top_k: int, device: str, as_json: bool) -> None:
-    files = _files([folder])
-    with _reporting_unreadable() as on_error:
-        found = Predictor.open(model, device, "--device").search(pair, files, top_k, on_error)
-        if as_json:
-            _print_array({"image": str(image), "score": score} for image, score in found)
-        else:
-            for image, score in found:
-                print(f"{score:10.3f}  {image}")
-
-
-def _files(places: list[Path]) -> Iterator[Path]:
-    files = [
-        file for place in places for file in (images.walk(place) if place.is_dir() else [place])
-    ]
+    files = [file for at in places for file in (images.walk(at) if at.is_dir() else [at])]
     if not files:
         raise CzslError(f"There are no images in {', '.join(map(str, places))}.")
+    if output:
+        spreadsheets.check_output(output, (".csv", ".xlsx"), len(files))
+    judged = accept is not None or as_json or output is not None
+    precision = tags.check_precision(tags.PRECISION if accept is None else accept)
+    predictor, rows = Predictor.open(model, device, "--device"), dict[str, dict[str, Any]]()
 
-    def with_progress() -> Iterator[Path]:
-        yield from tqdm(files, unit="image", delay=3, leave=False)
+    def recorded(answers: Iterable[Tagged]) -> Iterator[Tagged]:
+        for tagged in answers:
+            if output:
+                rows[tagged["image"]] = _row(tagged)
+            yield tagged
 
-    return with_progress()
+    with reporting_unreadable() as (on_error, failures):
+        if judged:
+            found = recorded(predictor.tag(with_progress(files), question, precision, on_error))
+        else:
+            answers = predictor.predict(with_progress(files), question, on_error)
+            found = (tags.as_json(answer, dict.fromkeys(KINDS)) for answer in answers)
+        if as_json:
+            print_array(found)
+        else:
+            for tagged in found:
+                if not output:
+                    tqdm.write(printable(_lines(tagged, judged)))
+        if output:
+            rows |= {str(file): {"error": reason} for file, reason in failures.items()}
+            _write(output, [{"image": str(file), **rows[str(file)]} for file in files])
+
+
+def _lines(tagged: Tagged, judged: bool) -> str:
+    lines = [tagged["image"]]
+    for p in tagged["predictions"]:
+        line = f"{p['score']:10.3f}  {p['attribute']} {p['object']}"
+        line += "" if p["seen"] else "  (unseen)"
+        lines.append(line if p["probability"] is None else f"{line}  {p['probability']:.1%}")
+    if tagged["unfamiliar"]:
+        lines.append("  unfamiliar: it is unlike the training photos")
+    if judged:
+        accepted = (f"{k} {tagged[k]['name']}" for k in KINDS if tagged[k]["accepted"])
+        lines.append(f"  accepted: {', '.join(accepted) or 'nothing'}")
+    return "\n".join(lines)
+
+
+def _row(tagged: Tagged) -> dict[str, Any]:
+    row: dict[str, Any] = {}
+    for kind in KINDS:
+        name, probability, accepted = tagged[kind].values()
+        row |= {kind: name, f"{kind}_probability": probability and round(probability, 4)}
+        row[f"{kind}_accepted"] = accepted
+    return row | {"seen": tagged["predictions"][0]["seen"], "unfamiliar": tagged["unfamiliar"]}
+
+
+def _write(output: Path, rows: list[dict[str, Any]]) -> None:
+    import pandas as pd  # slow to import
+
+    tagged = [f"{kind}{end}" for kind in KINDS for end in ("", "_probability", "_accepted")]
+    table = pd.DataFrame(rows, columns=["image", *tagged, "seen", "unfamiliar", "error"])
+    is_csv = output.suffix.lower() == ".csv"
+    (spreadsheets.write_csv if is_csv else spreadsheets.write_xlsx)(output, table)
+    *accepted, unfamiliar = (
+        sum(bool(row.get(key)) for row in rows)
+        for key in (*(f"{kind}_accepted" for kind in KINDS), "unfamiliar")
+    )
+    counts = ", ".join(f"{n:,} {kind}s" for n, kind in zip(accepted, KINDS, strict=True))
+    warn(f"{output} has {len(rows):,} photos. Accepted: {counts}. Unfamiliar: {unfamiliar:,}.")
+
+
+def search(model: Path, query: str, folder: Path, top_k: int, device: str, as_json: bool) -> None:
+    if folder.is_dir() and not any(images.names(folder)):
+        raise CzslError(f"There are no images in {folder}.")
+    among = folder if folder.is_dir() else [folder]
+    with reporting_unreadable() as (on_error, _):
+        predictor = Predictor.open(model, device, "--device")
+        found = searching.search(predictor, query, among, top_k, on_error)
+        if as_json:
+            print_array({"image": str(image), "score": score} for image, score in found)
+        else:
+            for image, score in found:
+                print(printable(f"{score:10.3f}  {image!s}"))
 
 
 @contextmanager
-def _reporting_unreadable() -> Iterator[OnError]:
+def reporting_unreadable() -> Iterator[tuple[OnError, dict[Picture, str]]]:
     """Name each bad file as it comes, and fail only once the others have had their answer."""
-    failures = []
+    failures: dict[Picture, str] = {}
 
-    def report(error: CzslError) -> None:
-        failures.append(error)
+    def report(file: Picture, error: CzslError) -> None:
+        failures[file] = str(error).removeprefix(f"{file!s}: ")
         warn(str(error))
 
-    yield report
+    yield report, failures
     if failures:
         raise CzslError(f"{len(failures)} of the files could not be read, and are named above.")
 
 
-def _print_array(items: Iterable[dict[str, Any]]) -> None:
+def print_array(items: Iterable[dict[str, Any]]) -> None:
     """One JSON array, an item a line, printed as the items come."""
     started = False
     for item in items:

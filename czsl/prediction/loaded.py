@@ -3,38 +3,80 @@
 import os
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import torch
-from PIL import Image
+import torch.nn.functional as F
 
+from czsl.prediction import search, tags
 from czsl.prediction.names import Named
-from czsl.prediction.pictures import Picture
-from czsl.prediction.predictor import Prediction, Predictor
+from czsl.prediction.pictures import Picture, several
+from czsl.prediction.predictor import Predictor, Question
+from czsl.prediction.tags import Prediction
+
+Pictures = Picture | Iterable[Picture]
+Names = Iterable[str] | None
 
 
 class LoadedModel:
+    """An image is a path, a PIL image, the bytes of a file, or a file that is open for bytes."""
+
     def __init__(self, predictor: Predictor) -> None:
         self._predictor = predictor
 
     def predict(
         self,
-        images: Picture | Iterable[Picture],
+        images: Pictures,
         top_k: int = 5,
         pairs: Iterable[Named] | None = None,
         *,
-        add_attributes: Iterable[str] | None = None,
-        add_objects: Iterable[str] | None = None,
+        add_attributes: Names = None,
+        add_objects: Names = None,
     ) -> list[list[Prediction]]:
-        """For each path or PIL image, its best `top_k` compositions.
+        """For each image, its best `top_k` compositions.
 
         The candidates are all pairs that pass the open-world filter. With `pairs`, they are
         those pairs alone, as in a closed world. `add_attributes` and `add_objects` are names that
         the model was not trained on, and that count for this call.
         """
-        images = [images] if isinstance(images, str | os.PathLike | Image.Image) else images
-        new = (() if names is None else names for names in (add_attributes, add_objects))
-        answers = self._predictor.predict(images, top_k, pairs, None, *new)
-        return [found for _, found in answers]
+        question = _question(top_k, pairs, add_attributes, add_objects)
+        return [a.predictions for a in self._predictor.predict(several(images), question, None)]
+
+    def tag(
+        self,
+        images: Pictures,
+        top_k: int = 5,
+        pairs: Iterable[Named] | None = None,
+        *,
+        accept: float = tags.PRECISION,
+        add_attributes: Names = None,
+        add_objects: Names = None,
+    ) -> list[dict[str, Any]]:
+        """For each image, what `czsl predict --json` prints. `accept` is the precision to keep."""
+        question = _question(top_k, pairs, add_attributes, add_objects)
+        return list(self._predictor.tag(several(images), question, accept, None))
+
+    def search(self, query: Named, images: Pictures, top_k: int = 10) -> list[tuple[Any, float]]:
+        """The best images and their scores, of those given or of a folder."""
+        if isinstance(images, str | os.PathLike) and Path(images).is_dir():
+            return search.search(self._predictor, query, Path(images), top_k, None)
+        return search.search(self._predictor, query, several(images), top_k, None)
+
+    @torch.no_grad()
+    def embed(self, images: Pictures) -> np.ndarray:
+        """[N, width]: the frozen image tower's embeddings, of unit length."""
+        model, batches = (
+            self._predictor.model,
+            self._predictor.reader.batches(several(images), None),
+        )
+        none = torch.empty(0, len(model.alignment.mean_output))
+        outputs = [model.frozen_output(inputs).cpu() for _, inputs in batches]
+        return F.normalize(torch.cat(outputs or [none]), dim=1).numpy()
+
+
+def _question(top_k: int, pairs: Iterable[Named] | None, *new: Names) -> Question:
+    return Question(top_k, pairs, *(() if names is None else names for names in new))
 
 
 def load(model_dir: str | os.PathLike[str], device: str | torch.device = "auto") -> LoadedModel:

@@ -11,6 +11,14 @@ from czsl.vocabulary import Vocabulary, words
 Named = str | tuple[str, str]  # "red shoe", or ("red", "shoe")
 
 
+class Unknown(CzslError):
+    pass
+
+
+def _closest(typed: str, known: Iterable[str]) -> list[str]:
+    return difflib.get_close_matches(typed, known, 3, 0)
+
+
 def find(vocabulary: Vocabulary, pair: Named) -> tuple[int, int]:
     sides = vocabulary.attributes, vocabulary.objects
     attributes, objects = ({words(name): i for i, name in enumerate(side)} for side in sides)
@@ -23,12 +31,13 @@ def find(vocabulary: Vocabulary, pair: Named) -> tuple[int, int]:
     if len(found) > 1:
         raise CzslError(f"{pair!r} can be read in several ways. Put a comma after the attribute.")
     if not found:
-        known = [f"{a} {o}" for a in attributes for o in objects]
-        close = difflib.get_close_matches(" ".join(parts), known, 3, 0.5) or known[:3]
-        raise CzslError(
+        # Each side apart, since there can be millions of pairs.
+        ends = parts[0] if parts else "", parts[-1] if parts else ""
+        near = [_closest(end, side) for end, side in zip(ends, (attributes, objects), strict=True)]
+        close = _closest(" ".join(parts), [f"{a} {o}" for a in near[0] for o in near[1]])
+        raise Unknown(
             f"{pair!r} is no attribute and object that the model knows. "
-            f"It knows, for example: {', '.join(close)}. "
-            "`czsl predict` can take other words with --add-attribute and --add-object."
+            f"It knows, for example: {', '.join(close)}."
         )
     return found[0]
 
@@ -37,7 +46,13 @@ def grid(vocabulary: Vocabulary, pairs: Iterable[Named]) -> np.ndarray:
     """[A, O]: whether the pair is named."""
     named = np.zeros(vocabulary.shape, dtype=bool)
     for pair in [pairs] if isinstance(pairs, str) else pairs:
-        named[find(vocabulary, pair)] = True
+        try:
+            named[find(vocabulary, pair)] = True
+        except Unknown as error:
+            raise CzslError(
+                f"{error} `czsl predict` can take other words with --add-attribute and "
+                "--add-object."
+            ) from None
     if not named.any():
         raise CzslError("The list of pairs is empty. Name at least one.")
     return named

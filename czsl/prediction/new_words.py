@@ -11,8 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from czsl.backbones import acceleration, adapters, loading, text_features
-from czsl.backbones.part_names import OUTPUT, PIXELS
+from czsl.backbones import acceleration, loading, text_features
 from czsl.backbones.text import TextTower
 from czsl.errors import CzslError, warn
 from czsl.model.model import Model
@@ -64,7 +63,7 @@ def text_tower(model: Model) -> TextTower:
     return backbone.text
 
 
-def _encode(tower: TextTower, name: str, runtime: Runtime) -> Tensor:
+def encode(tower: TextTower, name: str, runtime: Runtime) -> Tensor:
     """[1, d]"""
     tower.check_length(prompt(name))
     if not len(tower.pieces(words(name), PREFIX)):
@@ -80,7 +79,7 @@ class NewWords:
         self._sides: list[tuple[Tensor, int]] = []  # all prompts' features, and how many are known
         known = model.frozen_text.prompts.split(list(model.vocabulary.shape))
         for own, names in zip(known, (vocabulary.attributes, vocabulary.objects), strict=True):
-            new = [_encode(tower, name, model.runtime) for name in names[len(own) :]]
+            new = [encode(tower, name, model.runtime) for name in names[len(own) :]]
             self._sides.append((torch.cat([own, *new]), len(own)))
 
     @torch.no_grad()
@@ -90,7 +89,7 @@ class NewWords:
         grid = logits.new_full((len(logits), known.shape[0] * known.shape[1]), -torch.inf)
         grid[:, torch.from_numpy(known.index(pairs)).to(grid.device)] = logits.log_softmax(1)
         grid = grid.unflatten(1, known.shape)
-        embedding = self._frozen_embedding(inputs)
+        embedding = self._model.frozen_output(inputs)
         centred = embedding - CENTRING * self._model.alignment.mean_output
         scaled = self._model.method.scale * centred / embedding.norm(dim=1, keepdim=True)
         for axis, (prompts, count) in enumerate(self._sides, 1):
@@ -103,10 +102,3 @@ class NewWords:
                 [grid + old.logsumexp(axis, True), grid.logsumexp(axis, True) + new], axis
             )
         return grid
-
-    def _frozen_embedding(self, inputs: Parts) -> Tensor:
-        model, inputs = self._model, inputs.to(self._model.runtime.device)
-        if PIXELS not in inputs:
-            return inputs[OUTPUT]
-        with adapters.switched_off(model.towers.image), model.runtime.autocast():
-            return model.towers.image(inputs[PIXELS])[OUTPUT]

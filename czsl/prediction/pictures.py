@@ -1,15 +1,18 @@
 """The features of the pictures that a user hands to a model, from the store where it has them."""
 
+import io
 import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO, Any, NamedTuple
 
 import torch
 from PIL import Image
 from torch import Tensor
+from tqdm import tqdm
 
 from czsl import paths
 from czsl.artifacts import fingerprint
@@ -22,13 +25,25 @@ from czsl.errors import CzslError
 from czsl.images import decode, read_bytes, to_rgb
 from czsl.parts import Parts
 
-Picture = str | os.PathLike[str] | Image.Image
-OnError = Callable[[CzslError], None]
+Picture = str | os.PathLike[str] | Image.Image | bytes | bytearray | memoryview | IO[bytes]
+OnError = Callable[[Picture, CzslError], None]
+BYTES = bytes | bytearray | memoryview
 
 
 class _New(NamedTuple):
     pixels: Tensor
-    hash: str | None  # None for a PIL image, which has no file
+    hash: str | None  # None for a picture without a path, of which nothing is kept
+
+
+def several(images: Any) -> Iterable[Picture]:
+    """One picture, or any number. Bytes and open files can be iterated over too."""
+    one = isinstance(images, str | os.PathLike | Image.Image | BYTES) or hasattr(images, "read")
+    return [images] if one else images
+
+
+def with_progress(files: list[Path]) -> Iterator[Path]:
+    """The bar's clock starts with the first file."""
+    yield from tqdm(files, unit="image", delay=3, leave=False)
 
 
 def store_for(model: Path) -> Path | None:
@@ -37,6 +52,19 @@ def store_for(model: Path) -> Path | None:
         return paths.store().absolute()
     roots = [*model.resolve().parents[2:3], paths.project_root().absolute()]
     return next((root / paths.STORE for root in roots if (root / paths.MANIFEST).is_file()), None)
+
+
+def _detached(image: Any) -> Picture:
+    """From any open file, which threads cannot share. A file is read whole, from its start."""
+    if isinstance(image, Image.Image):
+        image.load()
+    elif hasattr(image, "read"):
+        with suppress(AttributeError, OSError):  # a stream has no start to go back to
+            image.seek(0)
+        if isinstance(image, io.TextIOBase) or not isinstance(content := image.read(), BYTES):
+            raise CzslError('An image file should be open for bytes, as with open(path, "rb").')
+        return content
+    return image
 
 
 class Reader:
@@ -51,27 +79,29 @@ class Reader:
         remaining = iter(images)
         with ThreadPoolExecutor() as pool:
             while batch := list(itertools.islice(remaining, self._size)):
-                for image in batch:
-                    if isinstance(image, Image.Image):
-                        image.load()  # threads cannot share its open file
                 readable, found = [], []
-                for image, future in [(image, pool.submit(self._open, image)) for image in batch]:
+                futures = [pool.submit(self._open, _detached(image)) for image in batch]
+                for image, future in zip(batch, futures, strict=True):
                     try:
                         found.append(future.result())
                         readable.append(image)
                     except CzslError as error:
                         if on_error is None:
                             raise
-                        on_error(error)
+                        on_error(image, error)
                 if readable:
                     yield readable, self._inputs(found)
 
     def _open(self, image: Picture) -> Row | _New:
         if isinstance(image, Image.Image):
             return _New(pixels.to_pixels(to_rgb(image), self._tower.resize), None)
+        if isinstance(image, BYTES):
+            picture = decode(bytes(image), "The image's bytes")
+            return _New(pixels.to_pixels(picture, self._tower.resize), None)
         if not isinstance(image, str | os.PathLike):
             raise CzslError(
-                f"An image should be a path or a PIL image, not {type(image).__name__}."
+                "An image should be a path, a PIL image, bytes or an open file, "
+                f"not {type(image).__name__}."
             )
         content = read_bytes(Path(image))
         key = fingerprint(content)

@@ -60,7 +60,9 @@ def plan(study: definition.Study, extra: list[str]) -> dict[str, list[str]]:
     _state.cache_clear()
     for seed in study.seeds:
         for variant, own in study.variants.items():
-            overrides = [*_overrides(study.params), *extra, *_overrides({**own, "seed": seed})]
+            # A study is for figures, which a refitted model has none of.
+            fixed = {**own, "seed": seed, "++refit": []}
+            overrides = [*_overrides(study.params), *extra, *_overrides(fixed)]
             planned[study.experiment(variant, seed, _fingerprint(overrides))] = overrides
     return planned
 

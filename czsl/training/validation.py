@@ -28,11 +28,8 @@ def validation_auc(model: Model, val: Rows) -> float:
 
 def _sample(model: Model, val: Rows, pairs: np.ndarray) -> Iterator[tuple[Images, Tensor]]:
     """Images, and the places of their labels in `pairs`."""
-    count = len(val.labels)
-    chosen = np.arange(min(count, MOST_FITTED)) * count // min(count, MOST_FITTED)
-    places = model.vocabulary.places(val.labels[chosen], pairs)
-    truth = torch.from_numpy(places).to(model.runtime.device)
-    inputs = val.batches(model, list(torch.from_numpy(chosen).split(128)), None)
+    inputs, labels = val.sample(model, MOST_FITTED)
+    truth = torch.from_numpy(model.vocabulary.places(labels, pairs)).to(model.runtime.device)
     for batch in in_batches(model, inputs, len(pairs)):
         own, truth = truth[: batch.count], truth[batch.count :]
         yield model.images(batch), own

@@ -10,7 +10,7 @@ from PIL import Image
 from torch import Tensor, nn
 from torchvision.transforms import Resize
 
-from czsl.backbones.anatomy import Anatomy
+from czsl.backbones.anatomy import Anatomy, Geometry
 from czsl.backbones.causal import CausalBlock, CausalParts, SharedPrefixTower
 from czsl.backbones.families import Towers, pretrained
 from czsl.backbones.families.pretrained import CLIP
@@ -65,14 +65,16 @@ def _image_tower(
     sides = [edge] if edge else [processor.size["height"], processor.size["width"]]
     scale = Resize([round(side * size / native) for side in sides], int(processor.resample))
     normalisation = processor.image_mean, processor.image_std
-    return wrap_image(vision, projection, partial(_resize, scale, size), size, normalisation)
+    scaled, resample = (scale.size[0], scale.size[-1]), int(processor.resample)
+    geometry = Geometry("shortest" if edge else "squash", scaled, (size, size), resample, "down")
+    return wrap_image(vision, projection, partial(_resize, scale, size), geometry, normalisation)
 
 
 def wrap_image(
     vision: Any,
     projection: nn.Module | None,
     resize: Callable[[Image.Image], Image.Image],
-    size: int,
+    geometry: Geometry,
     normalisation: Any,
 ) -> ImageTower:
     """SigLIP has no projection and no class token. It pools the patches by attention."""
@@ -83,7 +85,7 @@ def wrap_image(
         nn.ModuleDict({"vision": vision, "projection": project}),
         lambda pixels: project(vision(pixels, interpolate_pos_encoding=True).pooler_output),
         resize,
-        size,
+        geometry,
         normalisation,
         anatomy,
     )

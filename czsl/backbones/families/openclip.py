@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from open_clip.hf_model import HFTextEncoder
 from open_clip.modified_resnet import ModifiedResNet
 from open_clip.timm_model import TimmModel
+from open_clip.transform import CenterCropOrPad
 from open_clip.transformer import (
     CustomResidualAttentionBlock,
     ResidualAttentionBlock,
@@ -19,9 +20,10 @@ from open_clip.transformer import (
 from timm import models as timm
 from timm.models.vision_transformer import Block as TimmBlock
 from torch import Tensor, nn
-from torchvision.transforms import Compose
+from torchvision.transforms import CenterCrop, Compose
+from torchvision.transforms.functional import pil_modes_mapping
 
-from czsl.backbones.anatomy import Anatomy, Sublayers
+from czsl.backbones.anatomy import Anatomy, Geometry, Sublayers
 from czsl.backbones.causal import CausalBlock, CausalParts, SharedPrefixTower
 from czsl.backbones.families import Towers
 from czsl.backbones.image import ImageTower
@@ -76,15 +78,17 @@ def wrap(model: Any, preprocess: Any, tokenizer: Any) -> Towers:
 
 
 def _image_tower(model: Any, preprocess: Any) -> ImageTower:
-    *geometry, _to_tensor, normalise = preprocess.transforms
+    *steps, _to_tensor, normalise = preprocess.transforms
     visual, size = model.visual, model.visual.image_size
+    sides = (size, size) if isinstance(size, int) else tuple(size)
+    geometry = Geometry("shortest", sides, sides, pil_modes_mapping[steps[0].interpolation])
+    if isinstance(steps[1], CenterCropOrPad):
+        geometry = geometry._replace(fit="longest", fill=steps[1].fill)
+    elif not isinstance(steps[1], CenterCrop):
+        geometry = geometry._replace(fit="squash")
+    normalisation = normalise.mean, normalise.std
     return ImageTower(
-        visual,
-        model.encode_image,
-        Compose(geometry),
-        size if isinstance(size, int) else size[0],
-        (normalise.mean, normalise.std),
-        _anatomy(visual),
+        visual, model.encode_image, Compose(steps), geometry, normalisation, _anatomy(visual)
     )
 
 

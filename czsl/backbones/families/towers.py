@@ -3,10 +3,11 @@
 from typing import Any, Literal, NamedTuple
 
 import transformers
+from PIL.Image import Resampling
 from torch import Tensor
 from torchvision.transforms import CenterCrop, Compose, InterpolationMode, Resize
 
-from czsl.backbones.anatomy import Anatomy, Sublayers
+from czsl.backbones.anatomy import Anatomy, Geometry, Sublayers
 from czsl.backbones.families import Towers, pretrained
 from czsl.backbones.families.pretrained import CLIP
 from czsl.backbones.image import ImageTower
@@ -134,10 +135,11 @@ def _image_tower(name: str, size: int | None, version: int) -> ImageTower:
                 return output.pooler_output.flatten(1)
 
     resize = Compose([Resize(size, InterpolationMode.BICUBIC), CenterCrop(size)])
+    geometry = Geometry("shortest", (size, size), (size, size), Resampling.BICUBIC)
     special = architecture.special_tokens + model.config.to_dict().get("num_register_tokens", 0)
     anatomy = Anatomy(architecture.blocks, special, architecture.sublayers)
     normalisation = processor.image_mean, processor.image_std
-    return ImageTower(model, embed, resize, size, normalisation, anatomy)
+    return ImageTower(model, embed, resize, geometry, normalisation, anatomy)
 
 
 def _text_tower(name: str) -> TextTower:

@@ -1,0 +1,1 @@
+"""The steps around a trained model: comparing models, auditing labels, and shipping."""

@@ -1,0 +1,125 @@
+"""Which column of a table holds what, and what to type when its names do not say."""
+
+import re
+import shlex
+from collections.abc import Callable
+from pathlib import Path
+
+from czsl.errors import CzslError, warn
+from czsl.params import Columns
+
+SYNONYMS = {
+    "image": "img path file filename filepath imagepath imagefile imagename photo",
+    "attribute": "attr state",
+    "object": "obj",
+    "split": "set subset partition",
+    "group": "groupid",
+}
+REQUIRED = ("image", "attribute", "object")
+# Parts of names, the likeliest first. They only fill in the mapping that a refusal suggests.
+HINTS = {
+    "attribute": "colour color material pattern fabric finish condition brand",
+    "object": "type subcategory category class kind article product item label",
+}
+PRODUCT = re.compile(
+    "(parent)?sku(id|code)?|asin|mpn|handle|style|"
+    "(product|style|item|article|model|parent|listing)(group)?(id|code|no|nr|number|ref)"
+)
+
+
+def _key(name: str) -> str:
+    return re.sub(r"[\W_]", "", name.lower()).removesuffix("s")
+
+
+def candidates(cells: list[str], columns: Columns) -> dict[str, list[int]]:
+    """Where each column may be. A mapped name wins over its own, and its own over a synonym."""
+    keys = list(map(_key, cells))
+    mapped = {
+        role: [i for i, cell in enumerate(cells) if cell == name]
+        or [i for i, key in enumerate(keys) if key and key == _key(name)]
+        for role, name in columns
+        if name
+    }
+    free = [(i, key) for i, key in enumerate(keys) if not any(i in at for at in mapped.values())]
+    return {
+        role: [i for i, key in free if key == role]
+        or [i for i, key in free if key in synonyms.split()]
+        for role, synonyms in SYNONYMS.items()
+    } | mapped
+
+
+def lacking(cells: list[str], columns: Columns) -> list[str]:
+    found = candidates(cells, columns)
+    return [r for r in SYNONYMS if not found[r] and (r in REQUIRED or getattr(columns, r))]
+
+
+def places(table: Path, header: list[str], columns: Columns) -> dict[str, int]:
+    """The index of each column that the table has."""
+    found = candidates(header, columns)
+    for role, at in found.items():
+        if len(at) > 1:
+            rivals = " and ".join(repr(header[i]) for i in at)
+            raise CzslError(
+                f"{table}: {rivals} could each be the {role} column. Rename one, or choose it:"
+                + _to_type(table, columns, {role: header[at[0]]})
+            )
+    chosen = {role: at[0] for role, at in found.items() if at}
+    if len({chosen[role] for role in REQUIRED}) < len(REQUIRED):
+        raise CzslError("The image, the attribute and the object each need a column of their own.")
+    unread = (name for i, name in enumerate(header) if i not in chosen.values())
+    if "group" not in chosen and (ids := [n for n in unread if PRODUCT.fullmatch(_key(n))]):
+        warn(
+            f"The column {ids[0]!r} looks like a product id. Shots of one product inflate the "
+            "results unless they stay in one split, so make it the group:"
+            + _to_type(table, columns, {"group": ids[0]})
+        )
+    return chosen
+
+
+def refusal(
+    table: Path, rows: list[list[str]], columns: Columns, exists: Callable[[str], bool]
+) -> str:
+    """For a table whose first `rows` have no header that fits. `exists` finds images."""
+    start = f"{table} has no header with the columns image, attribute and object"
+    filled = [sum(map(bool, row)) for row in rows]
+    if max(filled, default=0) < 2:
+        return f"{start}. It needs all three, as in `image,attribute,object,split`."
+    # Titles above the header have few cells, and a row below it may have a stray one.
+    first = next(i for i, count in enumerate(filled) if count >= min(3, max(filled)))
+    header, body = rows[first], rows[first + 1 :]
+    missing, guesses = lacking(header, columns), dict[str, str]()
+    read = {i for at in candidates(header, columns).values() for i in at}
+    for role in missing:
+        free = [(i, n) for i, n in enumerate(header) if n and i not in read]
+        if role == "image":
+            fits = [i for i, _ in free if any(exists(row[i]) for row in body if i < len(row))]
+        else:
+            fits = [i for hint in HINTS.get(role, "").split() for i, n in free if hint in _key(n)]
+            fits = [i for i in fits if not PRODUCT.fullmatch(_key(header[i]))]
+        guesses[role] = header[fits[0]] if fits else "COLUMN"
+        read.update(fits[:1])
+    absent = (f"{r} ({name!r})" if (name := getattr(columns, r)) else r for r in missing)
+    return (
+        f"{start if set(missing) & set(REQUIRED) else f'{table} lacks a column'}. "
+        f"Its columns are {', '.join(repr(name) for name in header if name)}. "
+        f"Say which one holds the {' and the '.join(absent)}, for example:"
+        + _to_type(table, columns, guesses)
+    )
+
+
+def _to_type(table: Path, columns: Columns, changes: dict[str, str]) -> str:
+    mapping = (columns.model_dump(exclude_none=True) | changes).items()
+    check = ["czsl", "check", str(table.parent)]
+    run = ["dvc", "exp", "run", "-S", "dataset=custom"]
+    run += ["-S", f"datasets.custom.source={_for_dvc(str(table.parent.absolute()))}"]
+    for role, name in mapping:
+        check += ["--column", f"{role}={name}"]
+        run += ["-S", f"datasets.custom.columns.{role}={_for_dvc(name)}"]
+    return f"\n  {shlex.join(check)}\n  {shlex.join(run)}"
+
+
+def _for_dvc(text: str) -> str:
+    """`-S` has a syntax of its own, inside the shell's."""
+    keyword = text.lower() in ("null", "true", "false", "nan", "inf")
+    plain = re.fullmatch(r"[A-Za-z/][\w/.-]*", text, re.ASCII) and not keyword
+    return text if plain else '"{}"'.format(text.replace('"', r"\""))

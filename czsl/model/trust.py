@@ -1,0 +1,69 @@
+"""What a model knows of its own answers: how often they are right, and which photos it knows.
+
+czsl/training/calibration.py fits these arrays on photos that the model was not trained on.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+KINDS = ("attribute", "object", "pair")
+NEIGHBOURS = 5
+NEVER_SURE = 1e-6
+
+
+class Scored(NamedTuple):
+    """A batch of images under P candidates."""
+
+    scores: Tensor  # [B, P], with the bias: they decide the answer
+    logs: Tensor  # [B, P]: the same or, where those are no logarithms, the `log` rule's
+    output: Tensor  # [B, e]: the image tower's own embedding
+
+
+@dataclass(frozen=True)
+class Trust:
+    references: Tensor  # [R, e]: some training photos, as `direction` gives them
+    centre: Tensor  # [e]
+    familiar_from: Tensor  # the least `familiarity` of a photo that is not marked
+    softmax: Tensor  # [2]: the logarithm of the temperature, and a bias on unseen pairs
+    lines: Tensor  # [2, 2]: for attributes and objects, a slope and an intercept on the log-odds
+    # For each of the KINDS [2, T]: rising thresholds, and the precision that each vouches for.
+    attribute: Tensor
+    object: Tensor
+    pair: Tensor
+
+    def threshold(self, kind: str, precision: float) -> float | None:
+        """The lowest that vouches for the precision."""
+        rows = zip(*getattr(self, kind).tolist(), strict=True)
+        return next((threshold for threshold, bound in rows if bound >= precision), None)
+
+
+def direction(output: Tensor, centre: Tensor) -> Tensor:
+    return F.normalize(F.normalize(output, dim=1) - centre, dim=1)
+
+
+def familiarity(output: Tensor, references: Tensor, centre: Tensor) -> Tensor:
+    """[B]: the mean cosine to the nearest training photos."""
+    cosines = direction(output, centre) @ references.float().T
+    return cosines.topk(min(NEIGHBOURS, len(references))).values.mean(1)
+
+
+def pair_probabilities(logs: Tensor, unseen: Tensor, softmax: Tensor) -> Tensor:
+    """[B, P]. `unseen` [P] is 0 or 1."""
+    return (logs / softmax[0].exp() + softmax[1] * unseen).softmax(1)
+
+
+def log_odds(probabilities: Tensor, pairs: Tensor, best: Tensor) -> Tensor:
+    """[B, 2]: of all pairs with the attribute, and with the object, of the columns `best` [B]."""
+    shares = [(probabilities * (side == side[best][:, None])).sum(1) for side in pairs.unbind(1)]
+    bounded = torch.stack(shares, 1).clamp(NEVER_SURE, 1 - NEVER_SURE)
+    return bounded.log() - (1 - bounded).log()
+
+
+def answer_probabilities(odds: Tensor, pair: Tensor, lines: Tensor) -> Tensor:
+    """[B, 3], for the KINDS. A primitive is at least as likely as the pair [B] that has it."""
+    primitives = (odds * lines[:, 0] + lines[:, 1]).sigmoid()
+    return torch.cat([primitives.maximum(pair[:, None]), pair[:, None]], 1)

@@ -1,0 +1,130 @@
+"""Fitting a model's `Trust`: its references on training photos, and the rest on held-out ones."""
+
+import math
+from collections.abc import Callable, Iterator
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from scipy import optimize, special
+from torch import Tensor
+
+from czsl.model import trust
+from czsl.model.answerer import Answerer, open_world
+from czsl.model.model import Model, Prototypes
+from czsl.model.rows import Rows, in_batches
+from czsl.model.trust import KINDS, Scored
+
+REFERENCES = 4096
+MOST_IMAGES = 5000  # of each held-out split, evenly spaced
+MOST_SCORES = 2**24  # that the temperature is fitted on
+MARKED = 0.02  # share of the held-out photos that counts as unfamiliar
+# One tail of a 95% interval. A one-sided 5% would leave no room for trying many thresholds.
+RISK = 0.025
+
+
+@torch.no_grad()
+def remember(model: Model, rows: Rows) -> None:
+    """Keep the embeddings of some training photos: one of each pair, then a second, and so on."""
+    pairs = model.vocabulary.index(rows.labels)
+    order = np.argsort(pairs, kind="stable")
+    rank = np.arange(len(pairs)) - np.searchsorted(pairs[order], pairs[order])
+    chosen = np.sort(order[np.argsort(rank, kind="stable")[:REFERENCES]])
+    output = model.alignment.output(rows.tuned_features(model, chosen))
+    centre = F.normalize(output, dim=1).mean(0)
+    model.fixed.trust.update(references=trust.direction(output, centre).half(), centre=centre)
+
+
+@torch.no_grad()
+def fit(model: Model, held_out: list[Rows], known: Prototypes | None = None) -> dict[str, Tensor]:
+    """The arrays of `Trust` besides those of `remember`, for the model's open world and bias."""
+    answerer = Answerer(model, open_world(model), model.description.bias["open"], known)
+    choices, device = answerer.choices, model.runtime.device
+    references, centre = (model.fixed.trust[name].to(device) for name in ("references", "centre"))
+
+    def batches(most: int) -> Iterator[tuple[Scored, Tensor, Tensor]]:
+        """With the best columns [B], and whether the answer of each kind is right [B, 3]."""
+        for rows in held_out:
+            inputs, labels = rows.sample(model, most)
+            truth = torch.from_numpy(labels).to(device)
+            for batch in in_batches(model, inputs, len(choices.pairs)):
+                own, truth = truth[: batch.count], truth[batch.count :]
+                best = (scored := answerer(batch)).scores.argmax(1)
+                right = choices.on_device[best] == own
+                yield scored, best, torch.cat([right, right.all(1, keepdim=True)], 1)
+
+    few = min(MOST_IMAGES, max(1, MOST_SCORES // len(choices.pairs) // len(held_out)))
+    sample = [(scored.logs, best, right[:, 2]) for scored, best, right in batches(few)]
+    logs, best, right = map(torch.cat, zip(*sample, strict=True))
+    softmax = _softmax(logs, best, right, choices.unseen, not answerer.scores_are_logs)
+
+    found = []
+    for scored, best, right in batches(MOST_IMAGES):
+        every = trust.pair_probabilities(scored.logs, choices.unseen, softmax.to(device))
+        odds = trust.log_odds(every, choices.on_device, best)
+        near = trust.familiarity(scored.output, references, centre)
+        found.append((odds, every.gather(1, best[:, None])[:, 0], near, right))
+    odds, pair, near, right = (torch.cat(part).cpu() for part in zip(*found, strict=True))
+    lines = torch.stack([_line(odds[:, side], right[:, side]) for side in range(2)])
+    least = near.sort().values[max(0, int(MARKED * (len(near) + 1)) - 1)]
+    sure, familiar = trust.answer_probabilities(odds, pair, lines), near >= least
+    tables = {
+        kind: torch.from_numpy(thresholds(sure[familiar, i].numpy(), right[familiar, i].numpy()))
+        for i, kind in enumerate(KINDS)
+    }
+    return {"familiar_from": least, "softmax": softmax, "lines": lines, **tables}
+
+
+def _softmax(logs: Tensor, best: Tensor, right: Tensor, unseen: Tensor, biased: bool) -> Tensor:
+    """Without a bias of their own, the probabilities fall in the order of the scores.
+
+    The fit looks only at whether the best pair is right. A likelihood of the labels would flatten
+    all probabilities to make room for a few wrong labels.
+    """
+
+    def full(values: np.ndarray) -> Tensor:
+        return torch.tensor([values[0], values[1] if biased else 0], dtype=torch.float32)
+
+    def chance(values: np.ndarray) -> Tensor:
+        every = trust.pair_probabilities(logs, unseen, full(values).to(logs.device))
+        return every.gather(1, best[:, None])[:, 0]
+
+    spread = float(logs.nan_to_num(neginf=0).topk(min(8, len(unseen))).values.std(1).median())
+    return full(_likeliest(chance, right, [math.log(max(spread / 2, 1e-3)), 0.0][: 1 + biased]))
+
+
+def _line(odds: Tensor, right: Tensor) -> Tensor:
+    """Platt's scaling, with a slope that stays positive."""
+    slope, intercept = _likeliest(lambda v: (math.exp(v[0]) * odds + v[1]).sigmoid(), right, [0, 0])
+    return torch.tensor([math.exp(slope), intercept], dtype=torch.float32)
+
+
+def _likeliest(
+    chance: Callable[[np.ndarray], Tensor], right: Tensor, start: list[float]
+) -> np.ndarray:
+    """The values under which the answers' chances best fit which of them are `right` [N]."""
+    # As if one more answer were right and one more wrong, so that few photos give no certainty.
+    target = (right.cpu().double() * len(right) + 1) / (len(right) + 2)
+
+    def loss(values: np.ndarray) -> float:
+        p = chance(values).cpu().double().clamp(trust.NEVER_SURE, 1 - trust.NEVER_SURE)
+        prior = np.square(values - start).sum() / 8
+        return F.binary_cross_entropy(p, target, reduction="sum").item() + prior
+
+    simplex = start + np.vstack([np.zeros(len(start)), np.eye(len(start)) / 2])
+    options = {"initial_simplex": simplex, "xatol": 1e-2, "fatol": 1e-2}
+    return optimize.minimize(loss, start, method="Nelder-Mead", options=options).x
+
+
+def thresholds(probabilities: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """[2, T]: rising thresholds, and a lower bound on the precision of the answers from each up.
+
+    The bound is Clopper and Pearson's, rounded down to a thousandth. A threshold is listed only if
+    its bound is above that of every lower one.
+    """
+    levels, level = np.unique(probabilities, return_inverse=True)
+    count, hits = (np.bincount(level, own)[::-1].cumsum()[::-1] for own in (None, right))
+    bounds = np.nan_to_num(special.betaincinv(hits, count - hits + 1, RISK))
+    bounds = np.floor(1000 * bounds) / 1000
+    gains = bounds > np.maximum.accumulate(np.append(0, bounds[:-1]))
+    return np.stack([levels[gains], bounds[gains]])

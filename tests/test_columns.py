@@ -1,0 +1,149 @@
+"""A shop's own table: other names for the file and its columns, ids, and products."""
+
+import json
+import re
+import shlex
+
+import pandas as pd
+import pytest
+from dvc.utils.hydra import apply_overrides
+from project import Project, run
+
+from czsl import params
+from czsl.datasets import custom
+from czsl.datasets.listing import Row
+from czsl.errors import CzslError
+from czsl.params import Columns
+
+MAPPING = Columns(image="id", attribute="baseColour", object="articleType")
+STYLES = """id,gender,subCategory,articleType,baseColour,season,productDisplayName
+1,Men,Topwear,Shirts,Navy Blue,Fall,A plain shirt
+2,Men,Shoes,Boots,Red,Fall,A boot
+3,Men,Topwear,Shirts,Red,Summer,A shirt, a tie, and socks
+"""
+ROWS = [
+    Row("images/1.jpg", "Navy Blue", "Shirts"),
+    Row("images/2.JPG", "Red", "Boots"),
+    Row("images/3.png", "Red", "Shirts"),
+]
+
+
+@pytest.fixture
+def styles(tmp_path):
+    folder = tmp_path / "my shop (2)"
+    (folder / "images").mkdir(parents=True)
+    for row in ROWS:
+        (folder / row.image).touch()
+    (folder / "styles.csv").write_text(STYLES)
+    return folder
+
+
+def commands(message):
+    return [shlex.split(line) for line in re.findall(r"^  ((?:czsl|dvc) .*)", message, re.M)]
+
+
+def test_one_refusal_lists_the_columns_and_gives_commands_that_work(styles, tmp_path):
+    with pytest.raises(CzslError, match="columns are 'id', 'gender', 'subCategory'") as refusal:
+        custom.read(styles)
+    check, experiment = commands(str(refusal.value))
+    assert check[2:] == [
+        str(styles),
+        *(f for r, n in MAPPING if n for f in ("--column", f"{r}={n}")),
+    ]
+    path = Project(tmp_path / "project") / "params.yaml"
+    apply_overrides(path, experiment[4::2])
+    preset = params.load(path).preset
+    assert (preset.source, preset.columns) == (str(styles), MAPPING)
+    assert custom.read(styles, MAPPING).rows == ROWS
+
+
+@pytest.mark.parametrize("name", ["Farbe (neu)", "it's colour", 'a "colour"', "colour,shade"])
+def test_an_awkward_name_survives_the_shell_and_dvc(styles, name, tmp_path):
+    table = pd.DataFrame({"id": [1], "type": "shirt", name: "red", "sku": "x"})
+    table.to_csv(styles / "styles.csv", index=False)
+    with pytest.raises(CzslError) as refusal:
+        custom.read(styles, Columns(attribute=name))
+    path = Project(tmp_path / "project") / "params.yaml"
+    apply_overrides(path, commands(str(refusal.value))[1][4::2])
+    assert custom.read(styles, params.load(path).preset.columns).rows == [
+        Row("images/1.jpg", "red", "shirt")
+    ]
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("3,Men,Topwear,Shirts,Red,Navy Blue,Fall,x", "line 5: more cells"),
+        ("3,Men,Top,wear,Shirts,Red,Fall,x", "line 5: more cells"),
+        ('3,Men,Topwear,Shirts,Red,Fall,"open\n2,Men,Shoes,Boots,Red,Fall,x', "quote left open"),
+        ("3,Men,Topwear,Shirts,,Fall,x", r"(?s)line 5: no attribute.*--skip-unreadable"),
+    ],
+)
+def test_a_row_whose_labels_are_in_doubt_is_refused(styles, line, message):
+    (styles / "styles.csv").write_text(STYLES + line)
+    with pytest.raises(CzslError, match=message):
+        custom.read(styles, MAPPING)
+
+
+def test_unlabelled_rows_are_left_out_on_request(styles):
+    (styles / "styles.csv").write_text(STYLES + "4,Men,Topwear,Shirts,,Fall,x")
+    listing = custom.read(styles, MAPPING, skip_unlabelled=True)
+    assert (listing.rows, listing.skipped) == (ROWS, 1)
+
+
+def test_ids_are_found_anywhere_but_never_guessed(styles):
+    (styles / "images/2.JPG").rename(styles / "images/deep.v2.JPG")
+    (styles / "labels.csv").write_text("image,attribute,object\n1.0,a,o\ndeep.v2,a,o\nimages/3,a,o")
+    found = [row.image for row in custom.read(styles).rows]
+    assert found == ["images/1.jpg", "images/deep.v2.JPG", "images/3.png"]
+    (styles / "images/3.jpg").touch()
+    with pytest.raises(
+        CzslError, match=r"line 4: images/3 could be images/3\.jpg or images/3\.png"
+    ):
+        custom.read(styles)
+
+
+def test_a_mapping_that_does_not_fit_says_so(styles):
+    with pytest.raises(CzslError, match=r"lacks a column.*the group \('product'\)"):
+        custom.read(styles, MAPPING.model_copy(update={"group": "product"}))
+    with pytest.raises(CzslError, match="a column of their own"):
+        custom.read(styles, MAPPING.model_copy(update={"object": "baseColour"}))
+    assert "ROLE=NAME" in run("czsl", "check", styles, "--column", "colour=attribute", ok=False)
+
+
+def test_which_table_is_read(styles):
+    (styles / "images.csv").write_text("filename,link\n1.jpg,x")
+    (styles / "~$styles.xlsx").touch()
+    assert custom.read(styles, MAPPING).rows == ROWS
+    (styles / "metadata.csv").write_text("file_name,attribute,object\nimages/1.jpg,red,hat")
+    assert custom.read(styles).rows == [Row("images/1.jpg", "red", "hat")]
+    (styles / "labels.csv").write_text("image,attribute,object\nimages/1.jpg,blue,hat")
+    assert custom.read(styles).rows == [Row("images/1.jpg", "blue", "hat")]
+
+
+def test_another_table_beside_folders_of_pairs_changes_nothing(tmp_path):
+    for path in ("red shoe/a.jpg", "red hat/a.jpg"):
+        (tmp_path / path).parent.mkdir()
+        (tmp_path / path).touch()
+    (tmp_path / "metadata.csv").write_text("file,photographer\na.jpg,x")
+    assert [row.object for row in custom.read(tmp_path).rows] == ["hat", "shoe"]
+
+
+@pytest.mark.parametrize("name", ["sku", "product_id", "Style", "Item No."])
+def test_a_product_id_is_suggested_as_the_group(styles, name, capsys):
+    (styles / "labels.csv").write_text(f"image,attribute,object,{name}\n1,a,o,X\n2,a,o,X")
+    custom.read(styles)
+    assert commands(capsys.readouterr().err)[0][-2:] == ["--column", f"group={name}"]
+    assert {row.group for row in custom.read(styles, Columns(group=name)).rows} == {"X"}
+    assert capsys.readouterr().err == ""
+
+
+def test_the_command_and_the_stage_take_a_mapping(photos, own_photos, toy_params, tmp_path):
+    table = pd.read_csv(photos / "labels.csv").rename(columns={"attribute": "2024"})
+    table.to_csv(own_photos / "labels.csv", index=False)
+    counts = json.loads(run("czsl", "check", own_photos, "--column", "attribute=2024", "--json"))
+    assert counts["images"] == {"train": 96, "val": 80, "test": 80}
+    own = {"datasets.custom.source": str(own_photos), "datasets.custom.columns.attribute": 2024}
+    project = Project(tmp_path / "project").set(toy_params | own).stages("download", "split")
+    assert project.json("data/settings/split.json")["columns"] == {"attribute": "2024"}
+    assert project.json("data/split/vocabulary.json")["attributes"][0] == "blue"

@@ -1,0 +1,170 @@
+"""Probabilities, acceptance, unfamiliar photos, and the spreadsheet that holds them."""
+
+import io
+import json
+import os
+import pickle
+import shutil
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+import torch
+from PIL import Image
+from project import run
+from scipy import stats
+
+import czsl
+from czsl import spreadsheets
+from czsl.catalogue.comparison import calibration_error
+from czsl.errors import CzslError
+from czsl.model import trust
+from czsl.model.trust import KINDS
+from czsl.training import calibration
+
+MODELS = ["models/fusion", "models/cofad", "final/fusion"]
+
+
+def labelled(folder):
+    table = pd.read_csv(folder / "labels.csv")
+    table["pair"] = table.attribute + " " + table.object
+    return [folder / image for image in table.image], table
+
+
+def test_a_threshold_has_clopper_and_pearsons_bound():
+    probabilities = np.linspace(0, 1, 400)
+    right = np.random.default_rng(0).random(400) < probabilities**0.2
+    found = calibration.thresholds(probabilities, right)
+    assert (np.diff(found) > 0).all() and found.shape[1] > 10
+    for threshold, bound in found.T:
+        above = right[probabilities >= threshold]
+        exact = stats.binomtest(above.sum(), len(above)).proportion_ci().low
+        assert bound == pytest.approx(exact - 0.0005, abs=0.00051)
+
+
+@pytest.mark.parametrize(("count", "vouched"), [(71, False), (72, True)])
+def test_few_photos_vouch_for_nothing_even_if_all_are_right(count, vouched):
+    bounds = calibration.thresholds(np.linspace(0.9, 1, count), np.ones(count, bool))[1]
+    assert (bounds.max() >= 0.95) == vouched
+
+
+def test_the_precision_holds_although_many_thresholds_are_tried():
+    """With true probabilities, the precision above t is (1 + t) / 2."""
+    rng, broken = np.random.default_rng(0), 0
+    for _ in range(300):
+        probabilities = rng.uniform(0.5, 1, 1500)
+        found = calibration.thresholds(probabilities, rng.random(1500) < probabilities)
+        broken += (found[0, found[1] >= 0.9] < 0.8).any()
+    assert 0 < broken <= 0.05 * 300
+
+
+@pytest.mark.parametrize("sharpness", [0.01, 1, 30])
+def test_the_temperature_and_the_bias_are_recovered(sharpness):
+    torch.manual_seed(0)
+    true, unseen = 3 * torch.randn(6000, 20), (torch.arange(20) > 9).float()
+    labels, logs = torch.multinomial(true.softmax(1), 1)[:, 0], sharpness * (true - unseen)
+    best = true.argmax(1)
+    softmax = calibration._softmax(logs, best, best == labels, unseen, biased=True)
+    found = trust.pair_probabilities(logs, unseen, softmax)
+    assert (found - true.softmax(1)).abs().max(1).values.mean() < 0.03
+
+
+def test_the_calibration_error_by_hand():
+    probabilities, right = np.array([0.95, 1.0, 0.55, 0.55]), np.array([True, False, True, True])
+    assert calibration_error(probabilities, right) == pytest.approx((0.95 + 0.9) / 4)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_probabilities_hold_on_new_photos(shop, new_photos, name):
+    files, truth = labelled(new_photos)
+    tagged = czsl.load(shop / f"data/{name}").tag(files, top_k=16, accept=0.8)
+    for kind in KINDS:
+        found = pd.DataFrame([own[kind] for own in tagged])
+        right = found.name == truth[kind]
+        assert calibration_error(found.probability, right) < 0.1
+        assert right[found.accepted].mean() >= 0.8
+    for own in tagged:
+        best, shares = own["predictions"][0], [p["probability"] for p in own["predictions"]]
+        assert own["pair"]["name"] == f"{best['attribute']} {best['object']}"
+        assert own["pair"]["probability"] == shares[0] and sum(shares) == pytest.approx(1)
+        assert shares[0] <= min(own[kind]["probability"] for kind in KINDS)
+        assert "cofad" in name or shares == sorted(shares, reverse=True)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_blanks_and_noise_are_unfamiliar_and_never_accepted(shop, new_photos, name):
+    rng, model = np.random.default_rng(0), czsl.load(shop / f"data/{name}")
+    odd = [Image.new("RGB", (32, 32), colour) for colour in ("white", "black", "orange")]
+    odd += [Image.fromarray(rng.integers(256, size=(32, 32, 3), dtype=np.uint8)) for _ in range(5)]
+    for own in model.tag(odd, accept=0.1):
+        assert own["unfamiliar"] is True and not any(own[kind]["accepted"] for kind in KINDS)
+    assert np.mean([own["unfamiliar"] for own in model.tag(labelled(new_photos)[0])]) <= 0.05
+
+
+@pytest.mark.parametrize(
+    ("options", "reason"),
+    [
+        ({"accept": 0.999}, "cannot vouch for a precision of 0.999, only for 0.9"),
+        ({"accept": 0.5, "pairs": ["red ball"]}, "do not hold with given pairs"),
+        ({"accept": 0.5, "add_objects": ["hat"]}, "or new words"),
+    ],
+)
+def test_without_a_threshold_nothing_is_accepted(shop, photos, options, reason, capsys):
+    tagged = czsl.load(shop / "data/models/fusion").tag(labelled(photos)[0][:40], **options)
+    assert not any(own[kind]["accepted"] for own in tagged for kind in KINDS)
+    assert capsys.readouterr().err.count(reason) == 1
+
+
+def test_the_python_interface(shop, photos):
+    model, path = czsl.load(shop / "data/models/fusion"), photos / "images/001.png"
+    [[best]] = model.predict(path, 1)
+    attribute, obj, _score, _seen = best
+    assert (attribute, obj) == (best.attribute, best.object)
+    assert pickle.loads(pickle.dumps(best)).probability == best.probability > 0
+    with path.open("rb") as file:
+        for image in (path.read_bytes(), file, [file], io.BytesIO(path.read_bytes())):
+            [tagged] = model.tag(image)
+            assert tagged["image"] is None
+            assert tagged["pair"]["probability"] == pytest.approx(best.probability, abs=1e-4)
+    with path.open() as file, pytest.raises(CzslError, match="open for bytes"):
+        model.tag(file)
+    with pytest.raises(CzslError, match="between 0 and 1"):
+        model.tag(path, accept=95)
+    first, same, other = model.embed([path, path.read_bytes(), photos / "images/200.png"])
+    assert first @ same == pytest.approx(1, abs=1e-4) and first @ other < 0.99
+    assert model.embed([]).shape == (0, len(first))
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".xlsx"])
+def test_the_output_has_a_row_for_each_photo_and_no_formula(shop, photos, suffix, tmp_path):
+    model = shutil.copytree(shop / "data/models/fusion", tmp_path / "model")
+    described = (model / "model.json").read_text()
+    (model / "model.json").write_text(described.replace('"red"', '"=1+1"'))
+    for name in ("=a.png", "é\x07.png", os.fsdecode(b"\xe9.png")):
+        shutil.copy(photos / "images/020.png", tmp_path / name)
+    (tmp_path / "broken.png").touch()
+    command = "czsl", "predict", model, ".", "--accept", "0.8", "--output", f"out{suffix}"
+    output = run(*command, "--json", cwd=tmp_path, ok=False)
+    expected = json.JSONDecoder().raw_decode(output)[0][0]
+    if suffix == ".csv":
+        table, guard = pd.read_csv(tmp_path / "out.csv"), "'"
+    else:
+        sheet = openpyxl.load_workbook(tmp_path / "out.xlsx").active
+        assert {cell.data_type for row in sheet for cell in row} == {"s", "n", "b"}
+        table, guard = pd.read_excel(tmp_path / "out.xlsx"), ""
+    assert list(table.image[[0, 1, 3]]) == [f"{guard}=a.png", "broken.png", r"\udce9.png"]
+    assert table.attribute[0] == f"{guard}=1+1" and "not an image" in table.error[1]
+    assert table.object_accepted[0] == expected["object"]["accepted"]
+    assert table.object_probability[0] == round(expected["object"]["probability"], 4)
+
+
+def test_an_output_that_would_fail_or_destroy_is_refused_first(own_photos):
+    for path, message in [
+        ("labels.csv", "may hold your labels"),
+        ("tags.txt", "ends in .csv or .xlsx"),
+        ("labels.csv/tags.csv", "cannot be written"),
+        ("tags.xlsx", "holds only 1,048,575 rows"),
+    ]:
+        with pytest.raises(CzslError, match=message):
+            spreadsheets.check_output(own_photos / path, (".csv", ".xlsx"), 2**20 * ("xls" in path))
