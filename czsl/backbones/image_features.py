@@ -8,6 +8,7 @@ from pathlib import Path
 from torch import Tensor
 from tqdm import tqdm
 
+from czsl.artifacts import fingerprint
 from czsl.backbones import acceleration, feature_file, pixels
 from czsl.backbones.encoder import Encoder, run_tower
 from czsl.backbones.image import ImageTower
@@ -49,7 +50,9 @@ def extract(encoder: Encoder, splits: dict[str, list[ImageFile]], path: Path) ->
     if runtime.rank == 0:
         counts, record = {split: len(files) for split, files in splits.items()}, encoder.record
         assert record.parts
-        with feature_file.writing(path, counts, record.parts, backbone=record.model_dump()) as put:
+        photos = fingerprint([[file.hash for file in files] for files in splits.values()])
+        facts = {"backbone": record.model_dump(), "photos": photos}
+        with feature_file.writing(path, counts, record.parts, **facts) as put:
             for image, row, new in _gather(encoder, distinct.values()):
                 for split, index in places[image]:
                     put(split, index, row)

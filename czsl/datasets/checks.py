@@ -163,7 +163,7 @@ def _draw(
     rows: list[Row], labels: np.ndarray, contents: dict[str, _Content], params: Splitting
 ) -> np.ndarray:
     """[N]: each row's split, as an index into SPLITS. A row that has one keeps it."""
-    group_of = _groups(rows, [contents[row.image].pixels for row in rows])
+    group_of = linked(rows, [contents[row.image].pixels for row in rows])
     given = np.array([SPLITS.index(row.split) if row.split else FREE for row in rows])
     free = int((given == FREE).sum())
     if free == len(rows):
@@ -182,7 +182,7 @@ def _draw(
     return np.where(given == FREE, stable_split.generate(groups, params)[group_of], given)
 
 
-def _groups(rows: list[Row], pictures: list[bytes]) -> np.ndarray:
+def linked(rows: list[Row], pictures: list[bytes] | list[str]) -> np.ndarray:
     """[N]: a number shared by rows that have a group or a picture in common."""
     first: dict[object, int] = {}
     links = [

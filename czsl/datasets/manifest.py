@@ -35,6 +35,11 @@ class Manifest:
         content = [(split.hashes, split.labels.tolist()) for split in self.splits.values()]
         return fingerprint(self.vocabulary.to_json(), content)
 
+    @property
+    def photos(self) -> str:
+        """Changes with the files of any split, and not with their labels."""
+        return fingerprint([split.hashes for split in self.splits.values()])
+
     def files(self, folder: Path) -> dict[str, list[ImageFile]]:
         """Each split's image files, where the data set is in `folder`."""
         return {

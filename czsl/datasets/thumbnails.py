@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from czsl.datasets.manifest import Manifest
+from czsl.images import ImageFile
 
 COUNT = 400
 SIZE = 128
@@ -15,10 +16,12 @@ SIZE = 128
 def sample(manifest: Manifest, folder: Path) -> dict[str, str]:
     """Base64 JPEG by image path, in a fixed random order."""
     images, files = manifest.splits["test"].images, manifest.files(folder)["test"]
-    thumbnails = {}
-    for index in np.random.default_rng(0).permutation(len(images))[:COUNT]:
-        image, file = files[index].open(), io.BytesIO()
-        image.thumbnail((SIZE, SIZE))
-        image.save(file, "JPEG", quality=80)
-        thumbnails[images[index]] = base64.b64encode(file.getvalue()).decode()
-    return thumbnails
+    chosen = np.random.default_rng(0).permutation(len(images))[:COUNT]
+    return {images[index]: of(files[index]) for index in chosen}
+
+
+def of(file: ImageFile, size: int = SIZE) -> str:
+    image, content = file.open(), io.BytesIO()
+    image.thumbnail((size, size))
+    image.save(content, "JPEG", quality=80)
+    return base64.b64encode(content.getvalue()).decode()

@@ -1,0 +1,134 @@
+"""`czsl audit`: the project's doubtful labels and near-copies, as text, JSON, CSV or HTML."""
+
+import json
+from collections import defaultdict
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jinja2
+import pandas as pd
+from tabulate import tabulate
+
+from czsl import artifacts, paths, spreadsheets
+from czsl.backbones.feature_file import Split
+from czsl.backbones.part_names import FLAT, OUTPUT
+from czsl.catalogue import doubts, near_copies
+from czsl.datasets import checks, thumbnails
+from czsl.datasets.listing import Row
+from czsl.datasets.location import Location
+from czsl.datasets.manifest import Manifest
+from czsl.errors import CzslError, bullets, warn
+from czsl.images import ImageFile
+from czsl.vocabulary import SPLITS
+
+KEYS = ["image", "attribute", "object", "suggested_attribute", "suggested_object", "score"]
+PRINTED, PICTURED = 20, 200
+
+
+class Copy(NamedTuple):
+    first: Row
+    second: Row
+
+    @property
+    def fault(self) -> str:
+        """Empty where the copy does no harm."""
+        a, b = self
+        faults = {"different labels": a[1:3] != b[1:3], "different splits": a.split != b.split}
+        return " and ".join(fault for fault, holds in faults.items() if holds)
+
+
+def run(output: Path | None, as_json: bool) -> None:
+    if not paths.PARAMS.is_file():
+        raise CzslError(f"There is no {paths.PARAMS} here. Change to the project's root folder.")
+    manifest, source = Manifest.read(paths.MANIFEST), Location.read(paths.SOURCE)
+    if output:
+        spreadsheets.check_output(output, (".csv", ".html"))
+        if not source.in_store and output.resolve().is_relative_to(Path(source.name).resolve()):
+            raise CzslError(f"{output} is inside the data set's folder. Choose a place outside it.")
+    rows, merged = manifest.rows(), manifest.merged()
+    table = _ranked(manifest)
+    try:
+        files = merged.files(source.folder())["train"]
+        copies = _copies(rows, files)
+    except CzslError as error:
+        warn(f"Near-copies are not listed, because they need the photos. {error}")
+        files, copies = [], []
+
+    if output and output.suffix.lower() == ".csv":
+        spreadsheets.write_csv(output, _with_copies(table, copies))
+    elif output:
+        by_image = {row.image: file for row, file in zip(rows, files, strict=False)}
+        artifacts.write_text(output, spreadsheets.printable(_page(table, copies, by_image)))
+    if as_json:
+        print("[\n" + ",\n".join(map(json.dumps, table[KEYS].to_dict("records"))) + "\n]")
+        if copies:
+            warn(_listed(copies))
+    elif output:
+        print(f"{output} ranks {len(table):,} labels, and lists {len(copies):,} near-copies.")
+    else:
+        shown = table[KEYS][:PRINTED].astype(str).to_numpy().tolist()
+        text = tabulate(shown, KEYS, disable_numparse=True)
+        print(spreadsheets.printable(f"{text}\n\n{_listed(copies)}"))
+        print("To see the photos, add `--output audit.html`.")
+
+
+def _ranked(manifest: Manifest) -> pd.DataFrame:
+    """A line for each labelled photo, the most doubtful first."""
+    rows, every = manifest.rows(), manifest.merged().splits["train"]
+    features, vocabulary = Split(paths.IMAGE_FEATURES, SPLITS), manifest.vocabulary
+    made_for = artifacts.read_facts(paths.IMAGE_FEATURES).get("photos", manifest.photos)
+    if made_for != manifest.photos or len(features.chosen) != len(rows):
+        raise CzslError("The features are of other photos than the split. Run `dvc repro`.")
+    groups = checks.linked(rows, every.hashes)
+    scores, suggested = doubts.judge(features, every.labels, groups, vocabulary.shape)
+    table = pd.DataFrame(rows)
+    table[KEYS[3:5]] = list(map(vocabulary.names, suggested))
+    table["score"] = scores.astype(float).round(3)
+    return table[[*KEYS, "split"]].sort_values("score", ascending=False, kind="stable")
+
+
+def _copies(rows: list[Row], files: list[ImageFile]) -> list[Copy]:
+    [embeddings] = Split(paths.IMAGE_FEATURES, SPLITS, (OUTPUT, FLAT)).read().values()
+    found = near_copies.find(embeddings, files, lambda i, j: bool(Copy(rows[i], rows[j]).fault))
+    return [Copy(rows[i], rows[j]) for i, j in found]
+
+
+def _listed(copies: list[Copy]) -> str:
+    if not copies:
+        return "No near-copies cross splits or have different labels."
+    lines = [f"{c.first.image} and {c.second.image}: {c.fault}" for c in copies[:PRINTED]]
+    more = [f"and {len(copies) - PRINTED:,} more"] * (len(copies) > PRINTED)
+    return f"These are near-copies:{bullets(lines + more)}"
+
+
+def _with_copies(table: pd.DataFrame, copies: list[Copy]) -> pd.DataFrame:
+    others = defaultdict(list)
+    for copy in copies:
+        for own, other in (copy, copy[::-1]):
+            others[own.image].append(f"{other.image} ({copy.fault})")
+    return table.assign(near_copies=["; ".join(others[image]) for image in table.image])
+
+
+def _page(table: pd.DataFrame, copies: list[Copy], files: dict[str, ImageFile]) -> str:
+    shown: list[Any] = list(table[:PICTURED].itertuples())
+    images = {row.image for row in shown} | {r.image for copy in copies[:PICTURED] for r in copy}
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+    )
+    return environment.get_template("audit.html.j2").render(
+        total=len(table),
+        doubts=shown,
+        copies=copies[:PICTURED],
+        copy_count=len(copies),
+        thumbnails={image: _thumbnail(files.get(image)) for image in images},
+    )
+
+
+def _thumbnail(file: ImageFile | None) -> str | None:
+    try:
+        return file and thumbnails.of(file, 2 * thumbnails.SIZE)
+    except CzslError:
+        return None
