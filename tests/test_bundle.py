@@ -52,7 +52,7 @@ def test_its_script_prints_what_predict_prints(shop, made, new_photos):
     assert {file.name for file in made.iterdir()} == {"model.onnx", "bundle.json", "predict.py"}
     assert b"site-packages" not in (made / "model.onnx").read_bytes()
     assert standalone.FORMAT_VERSION == artifacts.FORMAT_VERSION
-    asked = new_photos, "--accept", "0.9", "--top-k", "2"
+    asked = new_photos, "--accept", "0.7", "--top-k", "2"
     found = json.loads(run(sys.executable, "-c", ALONE, made / "predict.py", *asked))
     assert alike(
         found, json.loads(run("czsl", "predict", shop / "data/final/fusion", *asked, "--json"))

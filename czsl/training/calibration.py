@@ -1,6 +1,7 @@
 """Fitting a model's `Trust`: its references on training photos, and the rest on held-out ones."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -67,9 +68,15 @@ def fit(model: Model, held_out: list[Rows], known: Prototypes | None = None) -> 
     odds, pair, near, right = (torch.cat(part).cpu() for part in zip(*found, strict=True))
     lines = torch.stack([_line(odds[:, side], right[:, side]) for side in range(2)])
     least = near.sort().values[max(0, int(MARKED * (len(near) + 1)) - 1)]
-    sure, familiar = trust.answer_probabilities(odds, pair, lines), near >= least
+    sure, familiar = trust.answer_probabilities(odds, pair, lines), (near >= least).numpy()
+    # New photos show other unseen pairs, so each of these is one trial, however many photos it has.
+    labels = np.concatenate([rows.sample(model, MOST_IMAGES)[1] for rows in held_out])
+    is_seen = model.vocabulary.grid("train")[tuple(labels.T)]
+    clusters = np.where(is_seen, -1 - np.arange(len(labels)), model.vocabulary.index(labels))
     tables = {
-        kind: torch.from_numpy(thresholds(sure[familiar, i].numpy(), right[familiar, i].numpy()))
+        kind: torch.from_numpy(
+            thresholds(*(x[familiar] for x in (sure[:, i].numpy(), right[:, i].numpy(), clusters)))
+        )
         for i, kind in enumerate(KINDS)
     }
     return {"familiar_from": least, "softmax": softmax, "lines": lines, **tables}
@@ -116,15 +123,27 @@ def _likeliest(
     return optimize.minimize(loss, start, method="Nelder-Mead", options=options).x
 
 
-def thresholds(probabilities: np.ndarray, right: np.ndarray) -> np.ndarray:
+def thresholds(probabilities: np.ndarray, right: np.ndarray, clusters: np.ndarray) -> np.ndarray:
     """[2, T]: rising thresholds, and a lower bound on the precision of the answers from each up.
 
-    The bound is Clopper and Pearson's, rounded down to a thousandth. A threshold is listed only if
-    its bound is above that of every lower one.
+    The bound is Clopper and Pearson's, rounded down to a thousandth. Where mistakes gather in some
+    `clusters`, the answers count as fewer (Korn and Graubard). A threshold is listed only if its
+    bound is above that of every lower one.
     """
-    levels, level = np.unique(probabilities, return_inverse=True)
-    count, hits = (np.bincount(level, own)[::-1].cumsum()[::-1] for own in (None, right))
-    bounds = np.nan_to_num(special.betaincinv(hits, count - hits + 1, RISK))
-    bounds = np.floor(1000 * bounds) / 1000
+    order = np.argsort(-probabilities, kind="stable")
+    levels, hit, count = probabilities[order], right[order] / 1.0, np.arange(len(order)) + 1
+    share, earlier = hit.cumsum() / count, np.zeros((2, len(order)))
+    totals: dict[int, np.ndarray] = defaultdict(lambda: np.zeros(2))
+    for index, cluster in enumerate(clusters[order].tolist()):
+        earlier[:, index] = totals[cluster]
+        totals[cluster] += hit[index], 1
+    # The sum over the clusters of (hits - share * answers)², from the growth of its three terms.
+    h, n = earlier
+    hh, hn, nn = np.cumsum([hit * (2 * h + 1), h + hit * (n + 1), 2 * n + 1], axis=1)
+    variance, binomial = hh - 2 * share * hn + share**2 * nn, count * share * (1 - share)
+    effective = count / np.maximum(1, variance / np.where(binomial > 0, binomial, np.inf))
+    bounds = special.betaincinv(share * effective, (1 - share) * effective + 1, RISK)
+    last = np.append(levels[1:] < levels[:-1], True)  # of equal probabilities
+    levels, bounds = levels[last][::-1], np.floor(1000 * np.nan_to_num(bounds))[last][::-1] / 1000
     gains = bounds > np.maximum.accumulate(np.append(0, bounds[:-1]))
     return np.stack([levels[gains], bounds[gains]])
