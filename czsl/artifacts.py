@@ -114,3 +114,17 @@ def fingerprint(*parts: Any) -> str:
 def as_numbers(fingerprints: Iterable[str]) -> np.ndarray:
     """[N] int64, for keeping many in an array."""
     return np.frombuffer(bytes.fromhex("".join(fingerprints)), "<i8").copy()
+
+
+def read_pickled(path: Path) -> Any:
+    """What other code has written with `torch.save`, if that is only tensors and plain data."""
+    import torch  # slow to import
+
+    with _reading(path), path.open("rb") as file:
+        try:
+            return torch.load(file, map_location="cpu", weights_only=True)
+        except Exception:  # unpickling junk can raise nearly anything
+            raise CzslError(
+                f"{path} is damaged, or holds more than plain data and is unsafe to load. "
+                "Get a new copy."
+            ) from None

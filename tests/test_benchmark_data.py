@@ -131,6 +131,56 @@ def test_every_failure_is_named_and_a_copy_put_by_hand_is_used(mirror, tmp_path)
     assert len(manifest(project).vocabulary.seen) == 12 and not mirror.requests
 
 
+@pytest.mark.parametrize("pack", [zipped, tarred])
+def test_cgqa_without_its_top_folder_is_the_same_data(pack, mirror, tmp_path):
+    expected = manifest(project_for("cgqa", mirror, tmp_path / "nested")).fingerprint
+    project = project_for("cgqa", mirror, tmp_path / "flat")
+    with zipfile.ZipFile(io.BytesIO(mirror.files["images"])) as nested:
+        files = {name.removeprefix("cgqa/"): nested.read(name) for name in nested.namelist()}
+    mirror.files["images"] = pack(files)
+    assert manifest(project).fingerprint == expected
+
+
+@pytest.mark.parametrize(("fault", "requests"), [("another archive", 1), ("cut off", 2)])
+def test_a_download_that_is_refused_is_kept(fault, requests, mirror, tmp_path):
+    project = project_for("cgqa", mirror, tmp_path)
+    good = mirror.files["images"]
+    mirror.files["images"] = good[:-99] if fault == "cut off" else zipped({"other/a.jpg": b""})
+    for _ in range(2):
+        with pytest.raises(CzslError, match=fault) as failure:
+            project.stages("download")
+        [kept] = tmp_path.rglob("*.rejected")
+        assert kept.read_bytes() == mirror.files["images"] and str(kept) in str(failure.value)
+    assert len(mirror.requests) == requests
+    mirror.files["good"] = good
+    project.set({"datasets.cgqa.source.urls.images": [mirror.url("images"), mirror.url("good")]})
+    assert len(manifest(project).vocabulary.seen) == 12 and kept.exists()
+
+
+def test_every_missing_archive_is_named_at_once(mirror, tmp_path):
+    project = project_for("mit-states", mirror, tmp_path)
+    mirror.files.clear()
+    with pytest.raises(CzslError) as failure:
+        project.stages("download")
+    for archive in benchmarks.SOURCES["mit-states"].archives.values():
+        assert f"Put a copy at {tmp_path}/data/store/archives/{archive.file}" in str(failure.value)
+    assert not list(tmp_path.rglob("*.part"))
+
+
+def test_ut_zappos_exact_path_comes_before_the_bare_name(mirror, tmp_path):
+    project = project_for("ut-zappos", mirror, tmp_path).stages("download")
+    folder = project / "data/store/ut-zappos"
+    first = folder / field.read(folder).rows[0].image
+    (folder / "images/Boots").mkdir()
+    shutil.copy(first, folder / "images/Boots")
+    with pytest.raises(CzslError, match=r"both images/.* and images/.* could be that image"):
+        field.read(folder)
+    exact = folder / "images/Shoes/Flat/L.A.M.B"
+    exact.mkdir()
+    shutil.copy(first, exact)
+    assert folder / field.read(folder).rows[0].image == exact / first.name
+
+
 @pytest.mark.parametrize("faults", [[503], ["drop"], ["drop", "no ranges"]], ids=str)
 def test_the_next_url_is_tried_and_retried(faults, mirror, tmp_path):
     project = project_for("cgqa", mirror, tmp_path)
@@ -227,7 +277,8 @@ def test_queued_experiments_share_one_download_that_dvc_never_copies(mirror, tmp
     project.run("dvc", "repro", "--force", "split")
     assert len(mirror.requests) == 1
     cached = [file for file in (project / ".dvc/cache/files").rglob("*") if file.is_file()]
-    assert cached and all(file.read_bytes().startswith((b"{", b"[")) for file in cached)  # JSON
+    starts = b"{", b"[", "\ufeffimage,".encode()  # JSON, and split.csv
+    assert cached and all(file.read_bytes().startswith(starts) for file in cached)
 
 
 def test_ut_zappos_real_names(shared_data, mirror, tmp_path, capsys):

@@ -21,6 +21,7 @@ from czsl.errors import CzslError, bullets, first_line, warn
 from czsl.images import is_clutter
 
 ATTEMPTS = 3  # in a row that bring nothing new, at one address
+PAGE, OTHER = "an HTML page, not an archive", "another archive"
 DAMAGE = (zipfile.BadZipFile, tarfile.TarError, gzip.BadGzipFile, EOFError, zlib.error)
 
 
@@ -30,6 +31,18 @@ class Archive:
     size: int  # bytes in one known download; no checksums are published
     inside: str  # the folder of the archive that is wanted
     target: str  # where that goes in the field's layout
+    or_top: str | None = None  # a folder whose presence shows that `inside` is the archive's top
+
+    def root(self, names: list[str]) -> PurePosixPath | None:
+        """The wanted folder, in an archive with these members."""
+        for folder, root in ((self.inside, self.inside), (self.or_top, ".")):
+            if folder and any(_path(name).is_relative_to(folder) for name in names):
+                return PurePosixPath(root)
+        return None
+
+
+def _path(member: str) -> PurePosixPath:
+    return PurePosixPath(member.replace("\\", "/"))
 
 
 def fetch(archive: Archive, urls: list[str], key: str) -> Path:
@@ -72,6 +85,9 @@ def _download_any(archive: Archive, urls: list[str], path: Path, key: str) -> No
 
 def _download(url: str, partial: Path, archive: Archive) -> str | None:
     """Continue a download. Returns what went wrong, if anything did."""
+    kept = partial.with_suffix(".rejected")
+    if kept.exists() and (fault := _fault(kept, archive)) and fault.startswith(OTHER):
+        return f"what arrived earlier is {fault}. Delete {kept.resolve()} to download it again"
     partial.touch()
     failures, most = 0, partial.stat().st_size
     while _fault(partial, archive):
@@ -84,11 +100,16 @@ def _download(url: str, partial: Path, archive: Archive) -> str | None:
             if status == 416:  # what is on disk is no start of the server's file
                 partial.write_bytes(b"")
             if failures == ATTEMPTS or (0 < status < 500 and status not in (408, 416, 429)):
+                if not partial.stat().st_size:
+                    partial.unlink()
                 return f"HTTP {status}" if status else first_line(error)
             time.sleep(failures)
-    if fault := _fault(partial, archive):
+    if (fault := _fault(partial, archive)) == PAGE:
         partial.unlink()
         return f"what arrived is {fault}"
+    if fault:  # it may have taken hours, and its user may know how to open it
+        partial.replace(kept)
+        return f"what arrived is {fault}. It is kept as {kept.resolve()}"
     return None
 
 
@@ -112,38 +133,50 @@ def _fault(path: Path, archive: Archive) -> str | None:
     with path.open("rb") as file:
         start = file.read(512)
     if start.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"<"):
-        return "an HTML page, not an archive"
+        return PAGE
     if not start.startswith((b"PK", b"\x1f\x8b")):
         return "not a zip or tar.gz archive"
     try:
-        if start.startswith(b"PK"):
-            with zipfile.ZipFile(path) as zipped:
-                # In a cut-off file, the index found can be that of a zip inside it, such as a .t7.
-                if min((info.header_offset for info in zipped.infolist()), default=0) > 0:
-                    raise zipfile.BadZipFile
-                names = zipped.namelist()
-        else:
-            with gzip.open(path) as stream, tarfile.open(fileobj=stream) as tar:
-                names = tar.getnames()
-                stream.read()  # the checksum is at the end
+        if archive.root(_names(path)) is None:
+            return f"{OTHER}, with no folder {archive.inside}/"
     except DAMAGE:
         return "cut off or damaged"
-    if not any(PurePosixPath(name).is_relative_to(archive.inside) for name in names):
-        return f"another archive, with no folder {archive.inside}/"
     return None
 
 
+def _names(path: Path) -> list[str]:
+    """Of the members. It raises one of DAMAGE if the file is incomplete."""
+    if _is_zip(path):
+        with zipfile.ZipFile(path) as zipped:
+            # In a cut-off file, the index found can be that of a zip inside it, such as a .t7.
+            if min((info.header_offset for info in zipped.infolist()), default=0) > 0:
+                raise zipfile.BadZipFile
+            return zipped.namelist()
+    with gzip.open(path) as stream, tarfile.open(fileobj=stream) as tar:
+        names = tar.getnames()
+        stream.read()  # the checksum is at the end
+    return names
+
+
+def _is_zip(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(2) == b"PK"
+
+
 def unpack(path: Path, archive: Archive, folder: Path) -> None:
+    """An archive that `fetch` has returned."""
+    root = archive.root(_names(path))
+    assert root
     try:
         for name, file in tqdm(_members(path), f"unpacking {path.name}", unit=" files", delay=1):
-            member = PurePosixPath(name.replace("\\", "/"))
+            member = _path(name)
             if file is None or member.is_absolute() or ".." in member.parts:
                 raise CzslError(
                     f"{path} is refused: its member {name!r} is a link or leaves its folder. "
                     "Delete it and get the archive from another source."
                 )
-            if member.is_relative_to(archive.inside) and not any(map(is_clutter, member.parts)):
-                target = folder / archive.target / member.relative_to(archive.inside)
+            if member.is_relative_to(root) and not any(map(is_clutter, member.parts)):
+                target = folder / archive.target / member.relative_to(root)
                 target.parent.mkdir(parents=True, exist_ok=True)
                 with target.open("wb") as copy:
                     shutil.copyfileobj(file, copy)
@@ -155,7 +188,7 @@ def unpack(path: Path, archive: Archive, folder: Path) -> None:
 
 def _members(path: Path) -> Iterator[tuple[str, IO[bytes] | None]]:
     """Each file's name and content. A link or device has no content."""
-    if zipfile.is_zipfile(path):
+    if _is_zip(path):
         with zipfile.ZipFile(path) as zipped:
             for info in zipped.infolist():
                 if not info.is_dir():

@@ -48,7 +48,7 @@ SOURCES = {
         "web, whose rights stay with their owners. Check its authors' terms before you use it.",
     ),
     "cgqa": Source(
-        {"images": Archive("cgqa.zip", 1_516_318_903, "cgqa", ".")},
+        {"images": Archive("cgqa.zip", 1_516_318_903, "cgqa", ".", or_top="images")},
         "C-GQA (Naeem et al.) is made from GQA, whose terms apply. Check them before you use it.",
         ("b389a853f116f73f", "298d9669a2b38902", "b5203bcc4125458c"),
     ),
@@ -67,10 +67,7 @@ def fetch(name: str, downloads: Downloads) -> Location:
         if location.in_store and not (store / name).exists():
             partial = store / f".{name}.partial"
             shutil.rmtree(partial, ignore_errors=True)
-            urls = {str(key): urls for key, urls in downloads.urls.items()}
-            for key, archive in source.archives.items():
-                param = f"datasets.{name}.source.urls.{key}"
-                path = archives.fetch(archive, urls.get(key, []), param)
+            for path, archive in _archives(name, downloads).items():
                 archives.unpack(path, archive, partial)
             if not (partial / field.METADATA).is_file():
                 raise CzslError(
@@ -83,6 +80,20 @@ def fetch(name: str, downloads: Downloads) -> Location:
             "layout. Complete the folder, or use another."
         )
     return location
+
+
+def _archives(name: str, downloads: Downloads) -> dict[Path, Archive]:
+    """Each is tried, so that someone with no network learns of all that they must bring."""
+    urls, found, failures = {str(key): urls for key, urls in downloads.urls.items()}, {}, []
+    for key, archive in SOURCES[name].archives.items():
+        try:
+            param = f"datasets.{name}.source.urls.{key}"
+            found[archives.fetch(archive, urls.get(key, []), param)] = archive
+        except CzslError as error:
+            failures.append(str(error))
+    if failures:
+        raise CzslError("\n".join(failures))
+    return found
 
 
 def read(name: str, folder: Path, expected: Counts) -> Listing:

@@ -8,6 +8,7 @@ from typing import Any
 from tqdm import tqdm
 
 from czsl import images
+from czsl.artifacts import read_pickled
 from czsl.datasets.listing import Listing, Row, check_length
 from czsl.datasets.manifest import Manifest
 from czsl.errors import CzslError
@@ -21,11 +22,12 @@ def read(folder: Path) -> Listing:
     """Rows go to the split in their `set`. Going by pair would put training images in test."""
     pairs = {split: _pairs(folder / LISTS / f"{split}_pairs.txt") for split in SPLITS}
     listed = set().union(*pairs.values())
-    by_path, by_name = defaultdict(list), defaultdict(list)
+    on_disk, by_path, by_name = set(), defaultdict(list), defaultdict(list)
     if not (folder / "images").is_dir():
         raise CzslError(f"{folder} has no images/ folder, which the field's layout needs.")
     for path in images.walk(folder / "images"):
         relative = path.relative_to(folder).as_posix()
+        on_disk.add(relative)
         by_path[relative.replace(" ", "_")].append(relative)
         by_name[path.name].append(relative)
 
@@ -36,13 +38,20 @@ def read(folder: Path) -> Listing:
             and entry["attr"] != "NA"
             and (entry["attr"], entry["obj"]) in listed
         ):
-            image = f"images/{entry['image']}"
-            # MIT-States' folders have a space for the metadata's underscore. UT-Zappos' brand
-            # folders are spelt in several ways, but its file names are unique.
-            matches = by_path.get(image.replace(" ", "_"), [])
-            if not matches and "_image" in entry:
-                matches = by_name.get(PurePosixPath(entry["_image"]).name, [])
-            image = matches[0] if len(matches) == 1 else image
+            typed = [f"images/{entry[key]}" for key in ("_image", "image") if key in entry]
+            found = (
+                *([path] for path in typed if path in on_disk),
+                # MIT-States' folders have a space for the metadata's underscore.
+                *(by_path.get(path.replace(" ", "_")) for path in typed),
+                # Some of UT-Zappos' brand folders are spelt otherwise than in its metadata.
+                by_name.get(PurePosixPath(entry.get("_image", "")).name),
+            )
+            image, *others = next(filter(None, found), typed[:1])
+            if others:
+                raise CzslError(
+                    f"{folder} has no {typed[0]}, and both {image} and {others[0]} could be "
+                    "that image. Move the right one there."
+                )
             rows.append(Row(image, entry["attr"], entry["obj"], entry["set"]))
     return Listing(rows, pairs)
 
@@ -63,15 +72,7 @@ def _pairs(path: Path) -> list[tuple[str, str]]:
 
 
 def _metadata(path: Path) -> list[dict[str, Any]]:
-    import torch  # slow to import, and no other source needs it
-
-    try:
-        entries = torch.load(path, weights_only=True)
-    except Exception:  # unpickling junk can raise nearly anything
-        raise CzslError(
-            f"{path} is damaged, or holds more than plain data and is unsafe to load. "
-            "Get a new copy."
-        ) from None
+    entries = read_pickled(path)
     keys = {"image", "attr", "obj", "set"}
     if not isinstance(entries, list) or not all(
         isinstance(e, dict) and keys <= e.keys() for e in entries
