@@ -46,14 +46,17 @@ cofad:  # concept-oriented feature adjustment
     micro_batch: auto  # images in memory at once, in each process; auto: the whole batch
 
 dpjl:  # dual-modal prototype joint learning
+  follow: paper  # paper | authors (their released code): what each `auto` in this block means
+  attention: auto  # paper (Eq. 6) | authors (LayerNorms, biases, QuickGELU, a second residual)
+  visual_start: auto  # the visual prototypes start as text features of unit length (unit) or their own (raw)
   prototypes: both  # both | text | visual: what is trained, the ablation of Table 3
   text_decomposition: attention  # attention | mlp, the ablation of Table 4
   visual_decomposition: mlp  # mlp | attention, the ablation of Table 4
   attention_heads: 16  # a divisor of the width of the text features
   kl_weight: 1.0  # of Eq. 27
   dropout: 0.5  # in the MLPs
-  alpha: 0.5  # weight of the text side, 0 to 1, or `unweighted` to add the sides; evaluation only
-  scoring: paper  # paper (Eqs. 30-33) | released (the authors' code) | log; evaluation only
+  alpha: auto  # weight of the text side, 0 to 1, or `unweighted` to add the sides; evaluation only
+  scoring: auto  # paper (Eqs. 30-33) | released (the authors' code) | log; evaluation only
   train:  # Adam
     epochs: 20  # the one with the best validation AUC is kept
     lr: auto  # learning rate; auto: the backbone's, else the data set's
@@ -102,9 +105,54 @@ csp:  # a yardstick: learned primitive tokens alone, whatever `tuning` is
     batch_size: auto  # images a step, over all processes; auto: as for lr
     micro_batch: auto  # images in memory at once, in each process; auto: the whole batch
 
+troika:  # a rival: see docs/rivals.md. auto: its authors' value for the benchmark, else for UT-Zappos
+  layers: auto  # in which the prototypes attend to the image's tokens
+  traction_dropout: auto  # in those layers
+  primitive_weight: auto  # of the attribute's and the object's loss
+  dropout: 0.5  # in the disentanglers
+  scoring: paper  # paper | released (the authors' code) | log; evaluation only
+  train:  # Adam
+    epochs: 15  # the one with the best validation AUC is kept
+    lr: auto  # learning rate; auto: its authors' on a benchmark, else as above
+    halve_every: 5  # epochs between halvings of the learning rate
+    weight_decay: 0.00001  # L2 penalty
+    batch_size: auto  # images a step, over all processes; auto: as for lr
+    micro_batch: auto  # images in memory at once, in each process; auto: the whole batch
+
+dfsp:  # a rival, which learns prompts whatever `tuning` is
+  fused_share: 0.2  # of the fused features, beside the towers' own
+  plain_weight: 0.1  # of the loss on the towers' own features
+  primitive_weight: 0.01  # of the attribute's and the object's loss
+  dropout: 0.3  # in the fusion layers
+  train:  # Adam
+    epochs: 20  # the one with the best validation AUC is kept
+    lr: auto  # learning rate; auto: its authors' on a benchmark, else as above
+    halve_every: 3  # epochs between halvings of the learning rate
+    weight_decay: 0.00001  # L2 penalty
+    batch_size: auto  # images a step, over all processes; auto: as for lr
+    micro_batch: auto  # images in memory at once, in each process; auto: the whole batch
+
+cams:  # a rival. auto: as for troika
+  blocks: auto  # at most so many of the image tower's last blocks are read and, with adapters, adapted
+  adapter_width: auto  # in place of adapters.width
+  latents: 32  # learned vectors that read the tokens
+  primitive_weight: 0.5  # of the attribute's and the object's loss
+  dropout: 0.5  # on the latents and on the three features
+  block_dropout: 0.1  # inside its blocks
+  beta: auto  # weight of the tower's own embedding; evaluation only
+  scoring: released  # released (the authors' code) | log; evaluation only
+  train:  # Adam
+    epochs: 15  # the one with the best validation AUC is kept
+    lr: auto  # learning rate; auto: its authors' on a benchmark, else as above
+    halve_every: 5  # epochs between halvings of the learning rate
+    weight_decay: 0.00001  # L2 penalty
+    batch_size: auto  # images a step, over all processes; auto: as for lr
+    micro_batch: auto  # images in memory at once, in each process; auto: the whole batch
+
 evaluation:  # for every method
   filter: true  # drop infeasible pairs from the open world, at a threshold chosen on validation
   filter_may_drop: 0.0  # share of val's unseen pairs that a threshold may remove; 1: no bound, as in the field
+  feasibility:  # absolute path of a feasibility_<data set>.pt for the filter, or of its folder; empty: from the text tower
   top_k: 5  # predictions kept for each test image
   adapt: false  # also report the open world with a pair prior estimated on unlabelled images (transductive)
 

@@ -33,6 +33,7 @@ class Adapters(Block):
 class Evaluation(Block):
     filter: StrictBool = True
     filter_may_drop: Share = 0.0
+    feasibility: str | None = None
     top_k: Count = 5
     adapt: StrictBool = False
 

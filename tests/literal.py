@@ -7,11 +7,12 @@ import torch
 import torch.nn.functional as F
 
 from czsl import methods
-from czsl.methods import Images, Labels, Task
+from czsl.methods import Images, Labels, PromptStates, Task, Tokens
 from czsl.parts import Parts
 from czsl.vocabulary import Vocabulary
 
 A, O, D, SCALE = 3, 4, 16, 7.0  # noqa: E741
+S, W, L, WT = 5, 24, 3, 8  # the count and width of an image's tokens, and of a prompt's
 SEEN = [(0, 0), (0, 1), (1, 1), (1, 2), (2, 0), (2, 3)]
 VAL, TEST = [(0, 0), (0, 2)], [(1, 1), (2, 2)]
 ALL = list(itertools.product(range(A), range(O)))
@@ -33,6 +34,8 @@ class Case:
             "assignment": torch.tensor(ASSIGNMENT),
         }
         self.words = torch.randn(A + O, D)
+        self.lengths = 1 + torch.rand(A + O)
+        self.image_head, self.text_head = torch.randn(W, D), torch.randn(WT, D)
         task = Task(
             Vocabulary(list("abc"), list("wxyz"), pairs),
             SCALE,
@@ -41,8 +44,12 @@ class Case:
             self.inputs,
             shared_space,
             lambda pairs: self.c[pairs[:, 0], pairs[:, 1]],
+            lambda: self.lengths,
+            lambda _blocks=1: Tokens(S, W, lambda x: x @ self.image_head),
+            lambda: Tokens(L, WT, lambda x: x[:, -1] @ self.text_head),
         )
         method = methods.get(name)
+        params = method.Params.automatic({"follow": "paper"} | params, "custom") | params
         scoring = {k: params.pop(k) for k in method.ScoringParams.model_fields if k in params}
         self.method = method(method.Params(**params), task).double().eval()
         self.method.scoring = method.ScoringParams(**scoring)
@@ -53,8 +60,15 @@ class Case:
         self.a, self.o, self.c = (
             F.normalize(torch.randn(*n, D), dim=-1) for n in [(A,), (O,), (A, O)]
         )
+        tokens = tuple(torch.randn(len(LABELS), S, W) for _ in range(self.method.token_blocks))
+        self.images = self.images._replace(patches=tokens[-1][:, 1:], tokens=tokens)
+        self.states, self.outputs = torch.randn(A, O, L, WT), torch.randn(A, O, D)
 
-    def text(self, pairs):
+    def text(self, pairs, chunk=4):
+        if self.method.reads_states:
+            pairs = torch.tensor(pairs)
+            both = ((self.outputs[*own.T], self.states[*own.T]) for own in pairs.split(chunk))
+            return self.method.read_states(itertools.starmap(PromptStates, both), pairs)
         return {
             "attributes": self.a,
             "objects": self.o,
@@ -86,3 +100,28 @@ def mlp(module, f):
     linear, norm = module[0], module[1]
     x = (linear.weight @ f - norm.running_mean) / (norm.running_var + norm.eps).sqrt()
     return (x * norm.weight + norm.bias).clamp(min=0)
+
+
+def unsettle(module):
+    """So that no bias is 0 and no LayerNorm is the same as another."""
+    for parameter in module.parameters():
+        parameter.data += 0.1 * torch.randn_like(parameter)
+
+
+def layer_norm(module, x):
+    return (x - x.mean()) / (x.var(correction=0) + module.eps).sqrt() * module.weight + module.bias
+
+
+def clip_mlp(module, x):
+    norm, up, *_, down = module
+    hidden = up(layer_norm(norm, x))
+    return down(hidden * torch.sigmoid(1.702 * hidden))
+
+
+def attention(query, keys, values, heads):
+    """Of one projected query: the heads' outputs side by side, and their mean weights."""
+    outputs, weights = [], []
+    for own in torch.arange(len(query)).chunk(heads):
+        weights.append(softmax(query[own] @ key[own] / len(own) ** 0.5 for key in keys))
+        outputs.append(sum(w * value[own] for w, value in zip(weights[-1], values, strict=True)))
+    return torch.cat(outputs), sum(weights) / heads

@@ -115,7 +115,7 @@ class Project:
             manifest = Manifest.read(paths.MANIFEST)
             model = workspace.untrained_model(resolve_all()[method][0], manifest, run)
             rows = workspace.rows(model, manifest, "train", paths.IMAGE_FEATURES, live=False)
-        if model.settings.train and run.device.type != "meta":
+        if run.device.type != "meta":
             fit_closed_forms(model, rows)
         inputs = rows.features.to("cpu").map(lambda part: part[::8])
         if model.settings.reads_pixels:

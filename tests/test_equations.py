@@ -17,10 +17,14 @@ from literal import (
     Case,
     D,
     O,
+    attention,
+    clip_mlp,
     cos,
+    layer_norm,
     mlp,
     nll,
     softmax,
+    unsettle,
 )
 
 pytestmark = pytest.mark.usefixtures("exact")
@@ -147,6 +151,37 @@ def test_dpjl_scores(rule, alpha):
         a, o, c = (w_t * inner(t) + w_v * inner(v) for t, v in sides)
         expected = [c[k] + outer(a)[i] + outer(o)[j] for k, (i, j) in enumerate(CANDIDATES)]
         torch.testing.assert_close(found, torch.stack(expected))
+
+
+def test_dpjl_as_its_authors_have_it():
+    case = Case("dpjl", attention_heads=4, follow="authors")
+    method, start = case.method, case.words * case.lengths[:, None]
+    torch.testing.assert_close(torch.cat([method.visual_attributes, method.visual_objects]), start)
+    unsettle(method.sides)
+
+    def attended(module, f, prototypes):
+        weights, biases = module.attention.in_proj_weight, module.attention.in_proj_bias
+        (wq, wk, wv), (bq, bk, bv) = weights.chunk(3), biases.chunk(3)
+        keys = [layer_norm(module.key_norm, t) for t in prototypes]
+        query = wq @ layer_norm(module.query_norm, f) + bq
+        o, s = attention(query, [wk @ k + bk for k in keys], [wv @ k + bv for k in keys], 4)
+        x = f + module.attention.out_proj(o)
+        x = x + clip_mlp(module.mlp, x)
+        return SCALE * (torch.stack([cos(x, t) for t in prototypes]) + s)
+
+    text, visual = method.sides["text"], method.sides["visual"]
+    for f, found in zip(case.images.embedding, case.scores(), strict=True):
+        a, o = (
+            softmax((attended(t, f, words) + torch.stack(decomposed(v, "mlp", f, own))) / 2)
+            for t, v, words, own in (
+                (text.attribute, visual.attribute, case.a, start[:A]),
+                (text.object, visual.object, case.o, start[A:]),
+            )
+        )
+        for (i, j), score in zip(CANDIDATES, found, strict=True):
+            composed = method.composition(torch.cat([start[i], start[A + j]]))
+            pair = SCALE * (cos(f, case.c[i, j]) + cos(f, composed)) / 2
+            torch.testing.assert_close(score, pair + a[i] + o[j])
 
 
 def test_the_baseline_is_the_nearest_pair_prompt():

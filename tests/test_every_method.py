@@ -58,3 +58,15 @@ def test_a_copied_model_agrees_with_the_evaluation(
         assert [best[0][:2] for best in found] == list(
             zip(first.predicted_attribute, first.predicted_object, strict=True)
         )
+
+
+@pytest.mark.parametrize(("method", "tuning"), EVERY)
+def test_an_images_scores_do_not_depend_on_its_batch(project, method, tuning):
+    model, batch = project.set({"tuning": tuning}).model(method)
+    if takes_steps(method):  # so that adapters, and all else that starts at 0, count
+        Step(model.train(), 0.01, 0)([batch], 1, len(batch[1]))
+    images, prototypes = batch[0], model.prototypes(toy.PAIRS)
+    with torch.no_grad():
+        alone = torch.cat([model(image, prototypes) for image in images.split(1)])
+        torch.testing.assert_close(model(images, prototypes), alone, atol=1e-4, rtol=1e-4)
+    assert alone.std(0).min() > 0

@@ -57,7 +57,7 @@ def assert_prediction_agrees(project, photos, method, device):
 def test_prediction_on_either_device(either, photos, tuning):
     either.set({"tuning": tuning, "dpjl.train.epochs": 1}).fit("dpjl")
     for device, kind in (("auto", "cuda"), ("cuda:0", "cuda"), (torch.device("cpu"), "cpu")):
-        model = assert_prediction_agrees(either, photos, "dpjl", device)._predictor._model
+        model = assert_prediction_agrees(either, photos, "dpjl", device)._predictor.model
         assert {p.device.type for m in (model, model.towers.image) for p in m.parameters()} == {
             kind
         }

@@ -20,7 +20,7 @@ from czsl.errors import CzslError
         ("cofad.train.epoch", 3, "cofad.train.epoch is not a known key; use one of: epochs, lr"),
         ("cofad", 3, "should be a block of keys"),
         ("dataset", "zappos", "dataset is 'zappos', but should be 'shapes', 'ut-zappos'"),
-        ("methods", ["cofad", "cofda"], "baseline, cofad"),
+        ("methods", ["cofad", "cofda"], "baseline, cams, cofad"),
         (
             "datasets.ut-zappos.etta",
             1,
@@ -82,7 +82,7 @@ def test_a_setting_changes_one_line(setting, tmp_path):
     assert sum(a != b for a, b in zip(before, path.read_text().splitlines(), strict=True)) == 1
 
 
-@pytest.mark.parametrize("name", ["cofad", "coop", "csp", "dpjl", "fusion", "probe"])
+@pytest.mark.parametrize("name", sorted(set(params.method_names()) - {"baseline"}))
 def test_a_shipped_block_shows_all_of_its_defaults(name):
     """`dvc exp run -S` refuses a key that the file lacks."""
     method = methods.get(name)

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from czsl.backbones.anatomy import Anatomy
-from czsl.backbones.text import Prompts, TextTower
+from czsl.backbones.text import Ending, Prompts, TextTower
 
 Layer = Callable[[Tensor], Tensor]
 
@@ -43,11 +43,30 @@ class SharedPrefixTower(TextTower):
         anatomy: Anatomy,
         parts: CausalParts,
     ) -> None:
-        super().__init__(model, embedding, tokenize, encode_ids, anatomy)
+        ending = Ending(model, lambda states: parts.project(states[:, -1]))
+        super().__init__(model, embedding, tokenize, encode_ids, anatomy, ending)
         self.parts = parts
         self.run_block: Callable[..., Tensor] = _run_block  # which may be compiled
 
     def encode_prompts(self, prompts: Prompts) -> Tensor:
+        *earlier, last = self.parts.blocks
+        x, shapes, visible = self._through(earlier, prompts)
+        mixed = _attend(last.qkv(x), shapes, prompts.middle_of, last.heads, visible)
+        count, length = shapes[2]
+        ends = slice(len(x) - count * length + length - 1, None, length)  # only these are read
+        return self.parts.project(_add_branches(last, x[ends], mixed[ends]))
+
+    def encode_states(self, prompts: Prompts) -> tuple[Tensor, Tensor]:
+        x, shapes, _ = self._through(self.parts.blocks, prompts)
+        parts = zip(x.split([count * length for count, length in shapes]), shapes, strict=True)
+        [prefix], middles, endings = (part.view(*shape, x.shape[1]) for part, shape in parts)
+        states = Prompts(prefix, middles, prompts.middle_of, endings).dense()
+        return self.parts.project(states[:, -1]), states
+
+    def _through(
+        self, blocks: list[CausalBlock], prompts: Prompts
+    ) -> tuple[Tensor, list[tuple[int, int]], Tensor]:
+        """The states [tokens, w], each part's count and length, and which positions see which."""
         prefix, middles, middle_of, endings = prompts
         start, end = (self.embedding.weight[mark, None] for mark in self.parts.marks)
         endings = torch.cat([endings, end.expand(len(endings), 1, -1)], 1)
@@ -60,13 +79,9 @@ class SharedPrefixTower(TextTower):
         )
         shapes = [(len(part), part.shape[1]) for part in parts]
         visible = torch.ones(sum(lengths), sum(lengths), dtype=torch.bool, device=x.device).tril()
-        *earlier, last = self.parts.blocks
-        for block in earlier:
+        for block in blocks:
             x = self.run_block(block, x, shapes, middle_of, visible)
-        mixed = _attend(last.qkv(x), shapes, middle_of, last.heads, visible)
-        # Only the end tokens are read.
-        ends = slice(len(x) - len(endings) * lengths[2] + lengths[2] - 1, None, lengths[2])
-        return self.parts.project(_add_branches(last, x[ends], mixed[ends]))
+        return x, shapes, visible
 
 
 def _run_block(

@@ -23,12 +23,12 @@ from czsl.runtime import Runtime, memory_advice
 TOLERANCE = {"float32": 1e-3, "bfloat16": 2e-2}
 
 
-def run_tower(tower: ImageTower, batch: Tensor, runtime: Runtime) -> Parts:
+def run_tower(tower: ImageTower, batch: Tensor, runtime: Runtime, patches: int = 0) -> Parts:
     """On the CPU, from uint8 [B, 3, H, W]."""
 
     def run(images: Tensor) -> Parts:
         with torch.no_grad(), runtime.autocast(), memory_advice("Lower compute.batch_size."):
-            return tower(images.to(runtime.device)).to("cpu")
+            return tower(images.to(runtime.device), patches).to("cpu")
 
     threads = torch.get_num_threads()
     if (

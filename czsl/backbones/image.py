@@ -11,7 +11,7 @@ from PIL import Image
 from torch import Tensor, nn
 
 from czsl.backbones.anatomy import Anatomy, Geometry
-from czsl.backbones.part_names import CLASS_TOKEN, MEAN_PATCH, OUTPUT, PATCHES
+from czsl.backbones.part_names import CLASS_TOKEN, MEAN_PATCH, OUTPUT, PATCHES, TOKENS
 from czsl.parts import Parts
 
 POOLED_BLOCKS = 4
@@ -29,35 +29,41 @@ class ImageTower(nn.Module):
         geometry: Geometry,
         normalisation: tuple[Sequence[float], Sequence[float]],
         anatomy: Anatomy,
+        project: Callable[[Tensor], Tensor] | None = None,
     ) -> None:
+        """`project` leads the last block's tokens into the text space, with the embedding first."""
         super().__init__()
         self.model, self.embed, self.resize = model, embed, resize
-        self.geometry, self.size = geometry, geometry.size[0]
+        self.geometry, self.size, self.project = geometry, geometry.size[0], project
         self.anatomy, self.blocks = anatomy, anatomy.blocks_of(model)
         for name, values in zip(("mean", "std"), normalisation, strict=True):
             self.register_buffer(name, torch.tensor(values).view(3, 1, 1), persistent=False)
 
-    def forward(self, pixels: Tensor, patches: bool = False) -> Parts:
-        """From uint8 [B, 3, H, W], in float32."""
+    def forward(self, pixels: Tensor, patches: int = 0) -> Parts:
+        """From uint8 [B, 3, H, W], in float32. It gives the tokens of the last `patches` blocks."""
         count, special = len(self.blocks), self.anatomy.special_tokens
+        pooled = {count * (i + 1) // POOLED_BLOCKS for i in range(POOLED_BLOCKS)} - {0}
         means, class_tokens, last, caller = {}, {}, {}, threading.get_ident()
 
         def pool(depth: int, _block: nn.Module, _inputs: Any, output: Any) -> None:
             if threading.get_ident() != caller:  # another thread has images of its own
                 return
             x = output[0] if isinstance(output, tuple) else output
-            tokens = x[:, special:] if x.ndim == 3 else x.flatten(2).mT
-            means[f"{MEAN_PATCH}_{depth}"] = tokens.mean(1, dtype=torch.float32)
-            if special:
-                class_tokens[f"{CLASS_TOKEN}_{depth}"] = _copied(x[:, 0])
-            if patches and depth == count:
-                last[PATCHES] = tokens.float()
+            x = x if x.ndim == 3 else x.flatten(2).mT
+            if depth in pooled:
+                means[f"{MEAN_PATCH}_{depth}"] = x[:, special:].mean(1, dtype=torch.float32)
+                if special:
+                    class_tokens[f"{CLASS_TOKEN}_{depth}"] = _copied(x[:, 0])
+            if depth > count - patches:
+                last[f"{TOKENS}_{depth}"] = x.float()
 
         with ExitStack() as hooks:
-            for depth in {count * (i + 1) // POOLED_BLOCKS for i in range(POOLED_BLOCKS)} - {0}:
+            for depth in pooled.union(range(count - patches + 1, count + 1)):
                 block = self.blocks[depth - 1]
                 hooks.enter_context(block.register_forward_hook(partial(pool, depth)))
             output = self.embed((pixels / 255 - self.mean) / self.std)
+        if patches:
+            last[PATCHES] = last[f"{TOKENS}_{count}"][:, special:]
         return Parts({OUTPUT: _copied(output), **means, **class_tokens, **last})
 
 

@@ -20,11 +20,13 @@ from czsl.runtime import Runtime
 Batch = Sequence[ImageFile]
 
 
-def encode(tower: ImageTower, files: Sequence[ImageFile], runtime: Runtime) -> Parts:
-    """Past the store, for a tower with adapters. Every process gets all, on its CPU."""
+def encode(
+    tower: ImageTower, files: Sequence[ImageFile], runtime: Runtime, patches: int = 0
+) -> Parts:
+    """Past the store, for adapters and for tokens. Every process gets all, on its CPU."""
     batches = _batches(files, runtime)
     mine = _decoded(tower, batches[runtime.rank :: runtime.world], runtime)
-    shares = runtime.gather([run_tower(tower, batch, runtime) for batch in mine])
+    shares = runtime.gather([run_tower(tower, batch, runtime, patches) for batch in mine])
     return Parts.cat([shares[i % runtime.world][i // runtime.world] for i in range(len(batches))])
 
 

@@ -28,7 +28,7 @@ ALIASES = {
 }
 CHOICES = (
     f"You can set `backbone` to {', '.join(ALIASES)}, transformers:NAME, open_clip's NAME/TAG, "
-    "hf-hub:REPO, local-dir:FOLDER or towers:IMAGE+TEXT."
+    "hf-hub:REPO, local-dir:FOLDER, towers:IMAGE+TEXT or the path of OpenAI's .pt file."
 )
 OWN_SIZE = "Set features.image_size to a size that it takes, or to auto."
 
@@ -94,8 +94,7 @@ def _family(name: str) -> ModuleType:
     if not name.startswith("transformers:"):
         from czsl.backbones.families import openclip
 
-        organisation = name.partition("/")[0]
-        if name.startswith(("hf-hub:", "local-dir:")) or openclip.is_architecture(organisation):
+        if openclip.is_named(name) or name.endswith(".pt"):
             return openclip
     if re.fullmatch("transformers:.*|[^/:]+/[^/:]+", name):
         from czsl.backbones.families import dual_encoders

@@ -1,7 +1,8 @@
 """Text prototypes from learned prompts, through the frozen text tower."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -14,6 +15,7 @@ from czsl.tuning import MODES, Tuning
 from czsl.vocabulary import Vocabulary
 
 CHECKPOINTED_TOKENS = 4096  # whose activations are held at once
+STATES_AT_ONCE = 2**14
 
 
 class SoftPrompts(nn.Module):
@@ -37,6 +39,7 @@ class SoftPrompts(nn.Module):
         self.spelling = Spelling(tower, vocabulary)
         # A function, not the module: the frozen tower is no part of what is trained and saved.
         self.run_tower: Callable[[Prompts], Tensor] = tower.encode_prompts
+        self.run_states: Callable[[Prompts], tuple[Tensor, Tensor]] = tower.encode_states
         self.positions: Callable[[Prompts], int] = tower.positions
         self.prefixes = nn.ParameterDict(
             {branch: self.spelling.prefix.clone() for branch in branches if tuned.prefix}
@@ -57,14 +60,34 @@ class SoftPrompts(nn.Module):
             for branch in self.branches
         }
 
+    def states(self, pairs: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+        """The pair prompts' outputs [n, d] and last states [n, L, w], a few pairs at a time."""
+        assert self.tokens is not None
+        prompts, run = self._of_pairs(self.dropout(self.tokens), pairs), self.run_states
+        checkpointed = self.runtime.compute.checkpointing and torch.is_grad_enabled()
+        most = CHECKPOINTED_TOKENS if checkpointed else STATES_AT_ONCE
+        for chunk in self._chunks(prompts, most):
+            with self.runtime.autocast():
+                output, states = _checkpointed(run, chunk) if checkpointed else run(chunk)
+            yield output.to(self.tokens.dtype), states.to(self.tokens.dtype)
+
+    def _of_pairs(self, tokens: Tensor, pairs: Tensor) -> Prompts:
+        attributes, objects = tokens[:, None].split(self.sizes)
+        prefix = self.prefixes.get("pairs", self.spelling.prefix)
+        return Prompts(prefix, attributes, pairs[:, 0], objects.index_select(0, pairs[:, 1]))
+
+    def _chunks(self, prompts: Prompts, tokens: int) -> Iterator[Prompts]:
+        size = max(1, tokens // self.positions(prompts))
+        for own in zip(prompts.middle_of.split(size), prompts.endings.split(size), strict=True):
+            yield Prompts(*prompts[:2], *own)
+
     def _branch(self, branch: str, tokens: Tensor | None, pairs: Tensor, chunk: slice) -> Tensor:
         prefix = self.prefixes.get(branch, self.spelling.prefix)
         if tokens is None:
             return self.spelling.encode(self._encode, prefix, pairs[chunk])
-        attributes, objects = tokens[:, None].split(self.sizes)
         if branch == "pairs":
-            endings = objects.index_select(0, pairs[chunk, 1])
-            return self._encode(Prompts(prefix, attributes, pairs[chunk, 0], endings))
+            return self._encode(self._of_pairs(tokens, pairs[chunk]))
+        attributes, objects = tokens[:, None].split(self.sizes)
         return self._encode(
             Prompts.of(prefix, (attributes if branch == "attributes" else objects)[chunk])
         )
@@ -72,8 +95,10 @@ class SoftPrompts(nn.Module):
     def _encode(self, prompts: Prompts) -> Tensor:
         if not (self.runtime.compute.checkpointing and torch.is_grad_enabled()):
             return self.run_tower(prompts)
-        size = max(1, CHECKPOINTED_TOKENS // self.positions(prompts))
-        parts = (part.split(size) for part in (prompts.middle_of, prompts.endings))
-        # The frozen tower draws no random numbers, so there is no generator to save.
-        run = partial(checkpoint, self.run_tower, use_reentrant=False, preserve_rng_state=False)
-        return torch.cat([run(Prompts(*prompts[:2], *own)) for own in zip(*parts, strict=True)])
+        chunks = self._chunks(prompts, CHECKPOINTED_TOKENS)
+        return torch.cat([_checkpointed(self.run_tower, chunk) for chunk in chunks])
+
+
+def _checkpointed(run: Callable[[Prompts], Any], prompts: Prompts) -> Any:
+    """The frozen tower draws no random numbers, so there is no generator to save."""
+    return checkpoint(run, prompts, use_reentrant=False, preserve_rng_state=False)

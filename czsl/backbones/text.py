@@ -36,6 +36,11 @@ class Prompts(NamedTuple):
         return torch.cat([prefix, self.middles.index_select(0, self.middle_of), self.endings], 1)
 
 
+class Ending(NamedTuple):
+    last: nn.Module  # whose output is every position's state [P, L, w]
+    project: Callable[[Tensor], Tensor]  # from those, of prompts of one length, to [P, d]
+
+
 class TextTower(nn.Module):
     """Runs a model through its own forward pass, so it is exact for any architecture."""
 
@@ -48,11 +53,12 @@ class TextTower(nn.Module):
         tokenize: Callable[[list[str]], Tensor],
         encode_ids: Callable[[Tensor], Tensor],
         anatomy: Anatomy | None = None,
+        ending: Ending | None = None,
     ) -> None:
         super().__init__()
         self.model, self.embedding = model, embedding
         self.tokenize, self.encode_ids = tokenize, encode_ids
-        self.anatomy = anatomy or Anatomy()
+        self.anatomy, self.ending = anatomy or Anatomy(), ending
         self.blocks = self.anatomy.blocks_of(model)
         self._templates: dict[tuple[int, torch.device], tuple[Tensor, int]] = {}
 
@@ -75,6 +81,14 @@ class TextTower(nn.Module):
 
         with self.embedding.register_forward_hook(replace):
             return self.encode_ids(ids.expand(count, -1))
+
+    def encode_states(self, prompts: Prompts) -> tuple[Tensor, Tensor]:
+        """As `encode_prompts`, and every position's last state [P, L, w]."""
+        assert self.ending
+        found = []
+        with self.ending.last.register_forward_hook(lambda *call: found.append(call[2])):
+            output = self.encode_prompts(prompts)
+        return output, found[0] if isinstance(found[0], Tensor) else found[0][0]
 
     def positions(self, prompts: Prompts) -> int:
         """How long each is for the model, with its marks and any padding."""

@@ -94,12 +94,23 @@ def of_texts(tower: TextTower, texts: list[str], runtime: Runtime) -> Tensor:
     return in_chunks(lambda chunk: tower.encode(texts[chunk]), len(texts), runtime)
 
 
+@torch.no_grad()
 def primitives(tower: TextTower, vocabulary: Vocabulary, runtime: Runtime) -> dict[str, Tensor]:
-    """[A+O, d] each: the features of the primitives' `prompts` and of their bare `words`."""
-    names = vocabulary.attributes + vocabulary.objects
+    """[A+O, d] each: the features of the primitives' `prompts` and of their bare `words`.
+
+    `lengths` [A+O] are those of the latter, before they were scaled to 1.
+    """
+    names, lengths = vocabulary.attributes + vocabulary.objects, []
+
+    def bare(chunk: slice) -> Tensor:
+        features = tower.encode(list(map(words, names[chunk])))
+        lengths.append(features.float().norm(dim=1))
+        return features
+
     return {
         "prompts": of_texts(tower, list(map(prompt, names)), runtime),
-        "words": of_texts(tower, list(map(words, names)), runtime),
+        "words": in_chunks(bare, len(names), runtime),
+        "lengths": torch.cat(lengths),
     }
 
 

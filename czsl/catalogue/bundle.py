@@ -66,7 +66,7 @@ class _Graph(nn.Module):
     def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
         choices, parts = (
             self.answerer.choices,
-            self.tower(pixels, self.model.settings.reads_patches),
+            self.tower(pixels, self.model.token_blocks),
         )
         scores, columns, *rest = choices.answers(
             self.answerer(parts), len(choices.pairs), self.trust

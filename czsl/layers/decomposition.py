@@ -3,6 +3,7 @@
 from torch import Tensor, nn
 
 from czsl.layers.similarity import cosine
+from czsl.layers.transformer import MLP
 
 
 class Disentangler(nn.Sequential):
@@ -16,6 +17,21 @@ class Disentangler(nn.Sequential):
     def similarity(self, images: Tensor, prototypes: Tensor) -> Tensor:
         """[B, d], [K, d] → [B, K]"""
         return cosine(self(images), prototypes)
+
+
+class AuthorsCrossAttention(nn.Module):
+    """As DPJL's released code has it: a pre-norm block, whose attention stays in the residual."""
+
+    def __init__(self, dim: int, heads: int) -> None:
+        super().__init__()
+        self.attention, self.mlp = nn.MultiheadAttention(dim, heads), MLP(dim)
+        self.query_norm, self.key_norm = nn.LayerNorm(dim), nn.LayerNorm(dim)
+
+    def similarity(self, images: Tensor, prototypes: Tensor) -> Tensor:
+        keys = self.key_norm(prototypes)
+        output, weights = self.attention(self.query_norm(images), keys, keys)
+        x = images + output
+        return cosine(x + self.mlp(x), prototypes) + weights
 
 
 class CrossAttention(nn.Module):

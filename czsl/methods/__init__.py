@@ -27,7 +27,24 @@ class Images(NamedTuple):
     embedding: Tensor  # [B, d], in the text space
     # The following are there for a method that names them in `features`.
     layers: Parts  # [B, w] each: the tower's output and its pooled blocks, standardised
-    patches: Tensor | None = None  # [B, T, w], for which the tower runs at every step
+    patches: Tensor | None = None  # [B, T, w], after the last block
+    # With "patches" too: [B, S, w] after each of its `token_blocks`, with any class token first.
+    tokens: tuple[Tensor, ...] = ()
+
+
+class Tokens(NamedTuple):
+    """What a tower's last block gives."""
+
+    length: int
+    width: int
+    # The frozen layers after that block. For an image [B, S, w] → [B, S', d], with the embedding
+    # first; None if they lead elsewhere. For prompts [P, L, w] → [P, d].
+    project: Callable[[Tensor], Tensor] | None
+
+
+class PromptStates(NamedTuple):
+    output: Tensor  # [P, d], not scaled to unit length
+    states: Tensor  # [P, L, w]: every position, after the last block
 
 
 class Labels(NamedTuple):
@@ -55,6 +72,9 @@ class Task:
     shared_space: bool  # whether the towers were trained together, so that zero-shot works
     # Pairs [P, 2] → the frozen features of their prompts [P, d]. It may be called until training.
     pair_prompts: Callable[[Tensor], Tensor]
+    word_lengths: Callable[[], Tensor]  # → [A+O]: of `words`, before they were scaled to 1
+    image_tokens: Callable[..., Tokens]  # given a number of blocks, or none; needs "patches"
+    text_tokens: Callable[[], Tokens]  # needs `reads_states`
 
     @property
     def dim(self) -> int:
@@ -88,6 +108,15 @@ class MethodParams(Block):
 
     Preset: ClassVar[type[Block]] = Block  # its keys in a data set's preset, for those left `auto`
 
+    @classmethod
+    def automatic(cls, values: dict[str, Any], dataset: str) -> dict[str, Any]:
+        """What `auto` means in a block of these values, for its own keys and those of `train`."""
+        return {}
+
+    def own_adapters(self) -> dict[str, Any]:
+        """The keys of `adapters` that the method sets itself."""
+        return {}
+
 
 class Scoring(Block):
     """The keys of a method's block that only scoring reads. Changing one reruns no training."""
@@ -104,6 +133,8 @@ class Method(nn.Module):
     branches: tuple[str, ...] = ()  # the text prototypes that it is handed
     validated: tuple[str, ...] = ()  # the buffers that `fit_on_validation` sets, for a refit
     features: ClassVar[tuple[Feature, ...]] = ("embedding",)  # what it reads of `Images`
+    token_blocks: int = 1  # with "patches": how many of the last blocks it reads, at most
+    reads_states: ClassVar[bool] = False  # whether `read_states` makes its `Text`
 
     def __init__(self, params: Any, task: Task) -> None:
         super().__init__()
@@ -133,6 +164,10 @@ class Method(nn.Module):
 
         `pairs` is the closed world, with the seen ones first. Images come with their place in it.
         """
+
+    def read_states(self, chunks: Iterable[PromptStates], pairs: Tensor) -> Text:
+        """From the learned prompts of `pairs` [P, 2], which come a few at a time and in order."""
+        raise NotImplementedError
 
     def forward(self, images: Images, text: Text, labels: Labels) -> dict[str, Tensor]:
         """Named losses, each a mean over the batch. Their sum is minimised."""

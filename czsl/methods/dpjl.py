@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Literal, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import torch
 import torch.nn.functional as F
@@ -11,16 +11,20 @@ from torch import Tensor, nn
 
 from czsl.errors import CzslError
 from czsl.layers.composition import Composition
-from czsl.layers.decomposition import CrossAttention, Disentangler
+from czsl.layers.decomposition import AuthorsCrossAttention, CrossAttention, Disentangler
 from czsl.layers.similarity import cosine_to_unit, pair_sum
 from czsl.methods import Images, Labels, Method, MethodParams, Scorer, Scoring, Task, Text, Training
-from czsl.schema import Count, Dropout, Share, Weight
+from czsl.schema import Auto, Count, Dropout, Share, Weight
 from czsl.vocabulary import Vocabulary
 
 Decomposition = Literal["attention", "mlp"]
+AUTHORS_ALPHA = {"ut-zappos": 0.3, "mit-states": 0.7, "cgqa": "unweighted"}
 
 
 class DPJLParams(MethodParams):
+    follow: Literal["paper", "authors"] = "paper"
+    attention: Auto | Literal["paper", "authors"] = "auto"
+    visual_start: Auto | Literal["unit", "raw"] = "auto"
     prototypes: Literal["both", "text", "visual"] = "both"
     text_decomposition: Decomposition = "attention"
     visual_decomposition: Decomposition = "mlp"
@@ -29,13 +33,26 @@ class DPJLParams(MethodParams):
     dropout: Dropout = 0.5
     train: Training = Training()
 
+    @classmethod
+    def automatic(cls, values: dict[str, Any], dataset: str) -> dict[str, Any]:
+        if values["follow"] == "paper":
+            return {"attention": "paper", "visual_start": "unit", "scoring": "paper", "alpha": 0.5}
+        alpha = AUTHORS_ALPHA.get(dataset, 0.5)
+        return {
+            "attention": "authors",
+            "visual_start": "raw",
+            "scoring": "released",
+            "alpha": alpha,
+        }
+
 
 class DPJLScoring(Scoring):
-    alpha: Share | Literal["unweighted"] = 0.5
-    scoring: Literal["paper", "released", "log"] = "paper"
+    alpha: Share | Literal["unweighted", "auto"] = "auto"
+    scoring: Literal["paper", "released", "log", "auto"] = "auto"
 
     def logarithmic(self) -> Self:
-        return self.model_copy(update={"scoring": "log"})
+        alpha = 0.5 if self.alpha == "auto" else self.alpha
+        return self.model_copy(update={"scoring": "log", "alpha": alpha})
 
     @model_validator(mode="after")
     def _mixable(self) -> Self:
@@ -64,8 +81,9 @@ class Side(nn.Module):
     def __init__(self, kind: Decomposition, params: DPJLParams, task: Task) -> None:
         super().__init__()
         self.scale = task.logit_scale
+        attention = AuthorsCrossAttention if params.attention == "authors" else CrossAttention
         self.attribute, self.object = (
-            CrossAttention(task.dim, params.attention_heads)
+            attention(task.dim, params.attention_heads)
             if kind == "attention"
             else Disentangler(task.dim, params.dropout)
             for _ in range(2)
@@ -97,7 +115,10 @@ class DPJL(Method):
             self.branches = ("attributes", "objects", "pairs")
             self.sides["text"] = Side(params.text_decomposition, params, task)
         if params.prototypes != "text":
-            attributes, objects = task.words.split(list(task.vocabulary.shape))  # Eq. 17
+            words = task.words  # Eq. 17
+            if params.visual_start == "raw":
+                words = words * task.word_lengths()[:, None]
+            attributes, objects = words.split(list(task.vocabulary.shape))
             self.visual_attributes = nn.Parameter(attributes.clone())  # Eq. 15
             self.visual_objects = nn.Parameter(objects.clone())  # Eq. 16
             self.composition = Composition(task.dim)  # Eq. 18

@@ -6,11 +6,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from czsl.backbones.part_names import EMBEDDING, OUTPUT, PATCHES
+from czsl.backbones.part_names import EMBEDDING, OUTPUT, PATCHES, TOKENS
 from czsl.methods import Images
 from czsl.parts import Parts
 
 CHUNK = 4096  # images
+
+
+def _tokens(parts: Parts) -> tuple[Tensor, ...]:
+    return tuple(part for name, part in parts.items() if name.startswith(TOKENS))
 
 
 class Alignment:
@@ -29,7 +33,7 @@ class Alignment:
             scaled = layers or self._scaled(parts, self.mapped)
             mapped = torch.cat([scaled[name] for name in self.mapped], 1)
             embedding = F.linear(mapped, self.weight, self.arrays["bias"])
-        return Images(embedding, layers, parts.get(PATCHES))
+        return Images(embedding, layers, parts.get(PATCHES), _tokens(parts))
 
     def output(self, parts: Parts) -> Tensor:
         return parts[OUTPUT]
@@ -66,7 +70,7 @@ class FlatAlignment:
         embedding = flat[:, : self.dim]
         if (weight := self.arrays.get("weight")) is not None:
             embedding = F.linear(scaled[:, : weight.shape[1]], weight, self.arrays["bias"])
-        return Images(embedding, self._cuts(scaled), parts.get(PATCHES))
+        return Images(embedding, self._cuts(scaled), parts.get(PATCHES), _tokens(parts))
 
     def output(self, parts: Parts) -> Tensor:
         return self._flat(parts)[:, : self.dim]
@@ -80,7 +84,7 @@ class FlatAlignment:
 
     @staticmethod
     def _flat(parts: Parts) -> Tensor:
-        return torch.cat([part for name, part in parts.items() if name != PATCHES], 1)
+        return torch.cat([part for part in parts.values() if part.ndim == 2], 1)
 
     @staticmethod
     def _cuts(flat: Tensor) -> Parts:

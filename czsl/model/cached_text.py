@@ -24,6 +24,7 @@ class FrozenText:
     prompts: Tensor  # [A+O, d]
     words: Tensor  # [A+O, d]
     pairs: Callable[[Tensor], Tensor]  # [P, 2] → a new tensor [P, d]
+    lengths: Tensor | None = None  # [A+O]: of the words, before scaling. Format 1 has none.
 
     @classmethod
     def encode(cls, tower: TextTower, vocabulary: Vocabulary, runtime: Runtime) -> Self:

@@ -45,6 +45,13 @@ class Settings(Block):
         """None for a method that takes no gradient steps."""
         return getattr(self.params, "train", None)
 
+    def adapters_for(self, blocks: int) -> Adapters:
+        """On a tower of so many blocks. A number that the method sets is only an upper bound."""
+        wanted = self.adapters or Adapters()
+        if self.params.own_adapters().get("blocks", 0) > blocks:
+            return wanted.model_copy(update={"blocks": "all"})
+        return wanted
+
     @property
     def reads_patches(self) -> bool:
         return "patches" in methods.get(self.method).features

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import starmap
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,13 +17,14 @@ from czsl.backbones.part_names import OUTPUT, PIXELS
 from czsl.backbones.prompts import SoftPrompts
 from czsl.backbones.text import TextTower
 from czsl.errors import CzslError
-from czsl.methods import Images, Labels, Scorer, Text
+from czsl.methods import Images, Labels, PromptStates, Scorer, Text
+from czsl.model import tokens
 from czsl.model.aligned import Alignment, FlatAlignment
 from czsl.model.cached_text import CachedText, FrozenText
 from czsl.model.description import Description
 from czsl.model.saved_text import SavedText
 from czsl.model.trust import Trust
-from czsl.params import Adapters, Prompts
+from czsl.params import Prompts
 from czsl.parts import Parts
 from czsl.runtime import Runtime
 
@@ -74,9 +76,17 @@ class Model(nn.Module):
         )
         runtime.seed(settings.seed)
         widths, self.frozen_text = self.alignment.widths, text
-        shared = not record.fitted_map
         task = methods.Task(
-            vocabulary, record.logit_scale, text.words, widths, fixed.inputs, shared, text.pairs
+            vocabulary,
+            record.logit_scale,
+            text.words,
+            widths,
+            fixed.inputs,
+            not record.fitted_map,
+            text.pairs,
+            self._word_lengths,
+            lambda blocks=1: tokens.of_images(self.towers.image, runtime, record.name, blocks),
+            lambda: tokens.of_prompts(self.text_tower, runtime, record.name),
         )
         self.method = method(settings.params, task)
         if not set(self.method.branches) <= {"attributes", "objects", "pairs"}:
@@ -91,7 +101,7 @@ class Model(nn.Module):
             self.text = CachedText(text, vocabulary.shape, self.method.branches, tuned.residuals)
         self.adapters = None
         if tuned.adapters:
-            wanted = settings.adapters or Adapters()
+            wanted = settings.adapters_for(len(self.towers.image.blocks))
             self.adapters = adapters.insert(self.towers.image, wanted, record.name)
         self.seen = nn.Buffer(torch.from_numpy(vocabulary.seen), persistent=False)
         self.to(runtime.device).choose()
@@ -105,6 +115,20 @@ class Model(nn.Module):
     def text_tower(self) -> TextTower:
         assert isinstance(self.backbone, Backbone), "This model was built without its text tower."
         return self.backbone.text
+
+    def _word_lengths(self) -> Tensor:
+        if self.frozen_text.lengths is None:
+            raise CzslError(
+                "The cached text features lack their lengths. Compute them again: "
+                "`dvc repro --force --single-item text_features`."
+            )
+        return self.frozen_text.lengths
+
+    @property
+    def token_blocks(self) -> int:
+        if "patches" not in self.method.features:
+            return 0
+        return min(self.method.token_blocks, len(self.towers.image.blocks))
 
     def choose(self, **choices: Any) -> None:
         """Set the description's `scoring`, `threshold` or `bias`, which need no training."""
@@ -127,11 +151,19 @@ class Model(nn.Module):
         """For pairs of names, or of their indices [P, 2]. It takes its prompts from any `known`."""
         pairs = names if isinstance(names, np.ndarray) else self.vocabulary.find(names)
         on_device = torch.from_numpy(pairs).to(self.runtime.device)
-        text = known.text if known else self.eval().text(on_device)
-        if known and "pairs" in text and pairs is not known.pairs:
+        same = known and np.array_equal(pairs, known.pairs)
+        if self.method.reads_states and not same:  # its text may depend on all of the candidates
+            known = None
+        text = known.text if known else self.eval().prompts(on_device)
+        if known and "pairs" in text and not same:
             rows = self.vocabulary.places(pairs, known.pairs)
             text = text | {"pairs": text["pairs"][rows]}
         return Prototypes(pairs, text, self.eval().method.scorer(text, on_device))
+
+    def prompts(self, pairs: Tensor) -> Text:
+        if isinstance(self.text, SoftPrompts) and self.method.reads_states:
+            return self.method.read_states(starmap(PromptStates, self.text.states(pairs)), pairs)
+        return self.text(pairs)
 
     def forward(self, features: Parts, prototypes: Prototypes) -> Tensor:
         """Logits [B, P], from the image tower's parts or from pixels."""
@@ -142,7 +174,9 @@ class Model(nn.Module):
 
     def losses(self, features: Parts, labels: Tensor) -> dict[str, Tensor]:
         """Named losses, for `labels` [B, 3]: attribute, object and seen pair."""
-        return self.method(self.images(features), self.text(self.seen), Labels(*labels.unbind(1)))
+        return self.method(
+            self.images(features), self.prompts(self.seen), Labels(*labels.unbind(1))
+        )
 
     def images(self, features: Parts) -> Images:
         return self.alignment(self.encode(features))
@@ -152,7 +186,7 @@ class Model(nn.Module):
         if PIXELS not in features:
             return features
         with self.runtime.autocast():
-            return self.towers.image(features[PIXELS], "patches" in self.method.features)
+            return self.towers.image(features[PIXELS], self.token_blocks)
 
     def frozen_output(self, features: Parts) -> Tensor:
         """[B, e]: the tower's own embedding, as it is without adapters."""

@@ -10,6 +10,7 @@ from torch import Tensor
 from czsl.backbones.part_names import PIXELS
 from czsl.evaluation.protocol import Scores
 from czsl.images import ImageFile
+from czsl.model import tokens
 from czsl.model.model import Model, Prototypes
 from czsl.model.on_disk import OnDisk
 from czsl.parts import Parts
@@ -29,21 +30,25 @@ class Rows:
 
     def placed(self, model: Model) -> "Rows":
         """With what every epoch reads of the features on the model's device, if that has room."""
-        runtime, size = model.runtime, 4 * self.features.count * sum(self.features.widths.values())
-        room = torch.cuda.mem_get_info(runtime.device)[0] // 2 if runtime.on_gpu else CPU_BYTES
-        if self.files is not None or size > room:
+        if self.files is not None:
+            return self if model.adapters else self.encoded(model)
+        if 4 * self.features.count * sum(self.features.widths.values()) > _room(model):
             return self
-        return replace(self, features=model.alignment.condense(self.features.to(runtime.device)))
+        features = self.features.to(model.runtime.device)
+        return replace(self, features=model.alignment.condense(features))
 
     def encoded(self, model: Model) -> "Rows":
-        """With the features that the image tower gives now. Patches are too large to hold."""
-        if self.files is None or model.settings.reads_patches:
+        """With the features that the image tower gives now, unless their tokens are too large."""
+        if self.files is None:
             return self
         from czsl.backbones import image_features
 
-        return Rows(
-            self.labels, image_features.encode(model.towers.image, self.files, model.runtime)
-        )
+        tower, runtime, blocks = model.towers.image, model.runtime, model.token_blocks
+        if blocks:
+            length, width, _ = tokens.of_images(tower, runtime, "", blocks)
+            if 4 * len(self.files) * (blocks + 1) * length * width > CPU_BYTES:
+                return self
+        return Rows(self.labels, image_features.encode(tower, self.files, runtime, blocks))
 
     def tuned_features(self, model: Model, chosen: np.ndarray) -> Parts:
         """Of some images, on the CPU: as stored, or as the tower with adapters gives them."""
@@ -83,9 +88,16 @@ class Rows:
         return self.batches(model, list(indices), None)
 
 
+def _room(model: Model) -> int:
+    runtime = model.runtime
+    return torch.cuda.mem_get_info(runtime.device)[0] // 2 if runtime.on_gpu else CPU_BYTES
+
+
 def in_batches(model: Model, inputs: Iterable[Parts | OnDisk], columns: int) -> Iterator[Parts]:
     """On the device, and small enough that so many scores for each image fit in memory."""
     most = (GPU_SCORES if model.runtime.on_gpu else CPU_SCORES) // columns
+    if model.token_blocks:  # their activations are as large as a tower's
+        most = min(most, model.runtime.batch_size)
     for parts in inputs:
         for batch in parts.split(min(1024, max(1, most))):
             yield batch.to(model.runtime.device)

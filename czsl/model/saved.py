@@ -37,7 +37,7 @@ def save(model: Model, folder: Path) -> None:
 
 def keep_prototypes(model: Model, everything: Prototypes) -> None:
     """Have `save` store the prototypes of all A×O pairs, where `load` could then use them."""
-    if model.description.backbone.image_tower:
+    if model.description.backbone.image_tower and not model.method.reads_states:
         arrays = saved_text.arrays(
             everything.text, everything.pairs, model.frozen_text, model.vocabulary
         )

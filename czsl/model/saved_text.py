@@ -21,6 +21,8 @@ def arrays(
 ) -> dict[str, Tensor]:
     """From the prototypes of all A×O `pairs`, in any order. Empty if they are too large to keep."""
     kept = {**text, "words": frozen.words, "prompts": frozen.prompts}
+    if frozen.lengths is not None:
+        kept["lengths"] = frozen.lengths
     if "pairs" in text:
         if text["pairs"].nbytes > MOST_BYTES:
             return {}
@@ -33,6 +35,7 @@ class SavedText(nn.Module):
         super().__init__()
         self.prototypes = {name: array.to(device) for name, array in arrays.items()}
         self.words, self.prompts = self.prototypes.pop("words"), self.prototypes.pop("prompts")
+        self.lengths = self.prototypes.pop("lengths", None)
         self.index = vocabulary.index
 
     def pairs(self, _pairs: Tensor) -> Tensor:

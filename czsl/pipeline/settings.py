@@ -35,6 +35,11 @@ def resolve(p: Params, name: str, block: dict[str, object]) -> tuple[Settings, S
         raise CzslError(f"{name} has a `train` block, but takes no steps. {methods.ADD_TRAIN}")
     whole = create_model(name, __base__=(method.ScoringParams, method.Params))
     values = dict(validate(whole, block, paths.PARAMS, name))
+    for key, value in method.Params.automatic(values, p.dataset).items():
+        if values.get(key) == "auto":
+            values[key] = value
+        elif getattr(values.get("train"), key, None) == "auto":
+            values["train"] = values["train"].model_copy(update={key: value})
     scoring = {key: values.pop(key) for key in method.ScoringParams.model_fields}
     own = p.preset.model_dump(include=set(method.Params.Preset.model_fields))
     preset = validate(method.Params.Preset, own, paths.PARAMS, "datasets", p.dataset)
@@ -48,16 +53,19 @@ def resolve(p: Params, name: str, block: dict[str, object]) -> tuple[Settings, S
             raise CzslError(
                 f"Each process needs two images a step. Raise {name}.train.batch_size to {least}."
             )
+    own_params = validate(method.Params, values, paths.PARAMS, name)
     settings = Settings(
         method=name,
         tuning=mode,
         seed=p.seed,
         photos_per_pair=None if p.photos_per_pair == "all" else p.photos_per_pair,
-        params=validate(method.Params, values, paths.PARAMS, name),
+        params=own_params,
         prompts=p.prompts if tuned.tokens else None,
-        adapters=p.adapters if tuned.adapters else None,
+        adapters=p.adapters.model_copy(update=own_params.own_adapters())
+        if tuned.adapters
+        else None,
         precision=p.compute.precision if tuned.prompts or "patches" in method.features else None,
         processes=p.compute.processes if tuned.adapters else None,
         deterministic=p.compute.deterministic,
     )
-    return settings, method.ScoringParams(**scoring)
+    return settings, validate(method.ScoringParams, scoring, paths.PARAMS, name)

@@ -55,9 +55,11 @@ def text(vocabulary: Vocabulary, runtime: Runtime) -> FrozenText:
     def read(name: str) -> Tensor:
         return mapped[name].to(runtime.device)
 
-    return FrozenText(
-        read("prompts"), read("words"), lambda p: read("pairs").index_select(0, vocabulary.index(p))
-    )
+    def pairs(wanted: Tensor) -> Tensor:
+        return read("pairs").index_select(0, vocabulary.index(wanted))
+
+    lengths = read("lengths") if "lengths" in mapped else None
+    return FrozenText(read("prompts"), read("words"), pairs, lengths)
 
 
 def rows(
@@ -89,7 +91,9 @@ def held_out(model: Model, manifest: Manifest) -> dict[str, Rows]:
     live, features = model.settings.reads_patches, paths.IMAGE_FEATURES
     if model.settings.tuned.adapters and not live:
         features = paths.CHECKPOINTS / model.settings.method / "features.safetensors"
-    return {split: rows(model, manifest, split, features, live) for split in SPLITS[1:]}
+    return {
+        split: rows(model, manifest, split, features, live).encoded(model) for split in SPLITS[1:]
+    }
 
 
 def photos(manifest: Manifest, settings: Settings) -> dict[str, Tensor]:

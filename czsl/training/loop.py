@@ -81,7 +81,7 @@ def accelerate(model: Model, images: int, train: Training) -> None:
             total += own * acceleration.operations_an_image(model.towers.image, runtime)
         if prompts:
             calls = own / min(int(train.micro_batch), int(train.batch_size) / runtime.world)
-            total += calls * acceleration.operations(lambda: model.text(model.seen), runtime)
+            total += calls * acceleration.operations(lambda: model.prompts(model.seen), runtime)
         return 2 * train.epochs * total
 
     if settings.runs_towers and acceleration.compiles(runtime, work):

@@ -15,7 +15,7 @@ from czsl.backbones.causal import CausalBlock, CausalParts, SharedPrefixTower
 from czsl.backbones.families import Towers, pretrained
 from czsl.backbones.families.pretrained import CLIP
 from czsl.backbones.image import ImageTower
-from czsl.backbones.text import TextTower
+from czsl.backbones.text import Ending, TextTower
 from czsl.errors import CzslError
 
 
@@ -81,6 +81,11 @@ def wrap_image(
     anatomy, project = Anatomy("vision.encoder.layers", 1, CLIP), projection or nn.Identity()
     if projection is None:
         anatomy = anatomy._replace(special_tokens=0, pooling="vision.head.attention")
+
+    def last_layers(tokens: Tensor) -> Tensor:
+        x = vision.post_layernorm(tokens)
+        return project(x) if projection else torch.cat([vision.head(x)[:, None].to(x), x], 1)
+
     return ImageTower(
         nn.ModuleDict({"vision": vision, "projection": project}),
         lambda pixels: project(vision(pixels, interpolate_pos_encoding=True).pooler_output),
@@ -88,6 +93,7 @@ def wrap_image(
         geometry,
         normalisation,
         anatomy,
+        last_layers,
     )
 
 
@@ -111,7 +117,10 @@ def _siglip_text(model: Any, tokenizer: Any) -> TextTower:
 
 def wrap_siglip_text(text: Any, tokenize: Callable[[list[str]], Tensor]) -> TextTower:
     embedding, anatomy = text.embeddings.token_embedding, Anatomy("encoder.layers", sublayers=CLIP)
-    return TextTower(text, embedding, tokenize, lambda ids: text(ids).pooler_output, anatomy)
+    ending = Ending(text.encoder.layers[-1], lambda x: text.head(text.final_layer_norm(x[:, -1])))
+    return TextTower(
+        text, embedding, tokenize, lambda ids: text(ids).pooler_output, anatomy, ending
+    )
 
 
 def _clip_text(model: Any, tokenizer: Any) -> TextTower:

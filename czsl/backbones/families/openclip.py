@@ -2,6 +2,7 @@
 
 import logging
 import warnings
+from pathlib import Path
 from typing import Any
 
 import open_clip
@@ -25,21 +26,24 @@ from torchvision.transforms.functional import pil_modes_mapping
 
 from czsl.backbones.anatomy import Anatomy, Geometry, Sublayers
 from czsl.backbones.causal import CausalBlock, CausalParts, SharedPrefixTower
-from czsl.backbones.families import Towers
+from czsl.backbones.families import Towers, openai_archive
 from czsl.backbones.image import ImageTower
-from czsl.backbones.text import TextTower
+from czsl.backbones.text import Ending, TextTower
 from czsl.errors import CzslError
 
 PREFIXES = ("hf-hub:", "local-dir:")
 
 
-def is_architecture(name: str) -> bool:
-    return name in open_clip.list_models()
+def is_named(name: str) -> bool:
+    """Whether it is in one of open_clip's own forms."""
+    return name.startswith(PREFIXES) or name.partition("/")[0] in open_clip.list_models()
 
 
 def load(name: str, image_size: int | None, version: int) -> Towers:
     architecture, model, preprocess = _open(name, image_size)
-    return wrap(model, preprocess, open_clip.get_tokenizer(architecture))
+    if architecture:
+        return wrap(model, preprocess, open_clip.get_tokenizer(architecture))
+    return wrap(model, preprocess, open_clip.SimpleTokenizer(context_length=model.context_length))
 
 
 def load_image(name: str, image_size: int | None, version: int) -> ImageTower:
@@ -47,7 +51,10 @@ def load_image(name: str, image_size: int | None, version: int) -> ImageTower:
     return _image_tower(*_open(name, image_size)[1:])
 
 
-def _open(name: str, image_size: int | None) -> tuple[str, Any, Any]:
+def _open(name: str, image_size: int | None) -> tuple[str | None, Any, Any]:
+    if not is_named(name):
+        model = openai_archive.model_of(Path(name).expanduser(), image_size)
+        return None, model, open_clip.image_transform(model.visual.image_size, is_train=False)
     logging.getLogger("open_clip").setLevel(logging.CRITICAL)  # its errors are raised too
     architecture, tag = (name, None) if name.startswith(PREFIXES) else _split(name)
     with warnings.catch_warnings():
@@ -86,10 +93,12 @@ def _image_tower(model: Any, preprocess: Any) -> ImageTower:
         geometry = geometry._replace(fit="longest", fill=steps[1].fill)
     elif not isinstance(steps[1], CenterCrop):
         geometry = geometry._replace(fit="squash")
-    normalisation = normalise.mean, normalise.std
-    return ImageTower(
-        visual, model.encode_image, Compose(steps), geometry, normalisation, _anatomy(visual)
-    )
+    normalisation, anatomy = (normalise.mean, normalise.std), _anatomy(visual)
+    tower = ImageTower(visual, model.encode_image, Compose(steps), geometry, normalisation, anatomy)
+    match visual:
+        case VisionTransformer(pool_type="tok", attn_pool=None, proj=Tensor()):
+            tower.project = lambda tokens: visual.ln_post(tokens) @ visual.proj
+    return tower
 
 
 def _anatomy(visual: Any) -> Anatomy:
@@ -156,7 +165,7 @@ def _causal_tower(text: Any, tokenizer: Any) -> TextTower:
     anatomy = Anatomy("transformer.resblocks", sublayers=_sublayers(blocks))
     tower = text, text.token_embedding, tokenize, encode_ids, anatomy
     if set(map(type, blocks)) != {ResidualAttentionBlock}:
-        return TextTower(*tower)
+        return TextTower(*tower, Ending(blocks[-1], lambda states: project(states[:, -1])))
     marks = tokenizer.sot_token_id, tokenizer.eot_token_id
     parts = CausalParts(marks, text.positional_embedding, list(map(_causal_block, blocks)), project)
     return SharedPrefixTower(*tower, parts)

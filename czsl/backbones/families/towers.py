@@ -11,7 +11,7 @@ from czsl.backbones.anatomy import Anatomy, Geometry, Sublayers
 from czsl.backbones.families import Towers, pretrained
 from czsl.backbones.families.pretrained import CLIP
 from czsl.backbones.image import ImageTower
-from czsl.backbones.text import TextTower
+from czsl.backbones.text import Ending, TextTower
 from czsl.errors import CzslError
 
 LOGIT_SCALE = 20.0
@@ -162,4 +162,5 @@ def _text_tower(name: str) -> TextTower:
         states = model(ids, attention_mask=mask).last_hidden_state
         return (states * mask[..., None]).sum(1) / mask.sum(1, keepdim=True)
 
-    return TextTower(model, model.get_input_embeddings(), tokenize, encode_ids)
+    ending = Ending(model, lambda states: states.mean(1))  # learned prompts have no padding
+    return TextTower(model, model.get_input_embeddings(), tokenize, encode_ids, ending=ending)
