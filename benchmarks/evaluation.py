@@ -20,7 +20,7 @@ from czsl.vocabulary import Vocabulary
 BATCH = 64
 
 
-def _open_world(names: Vocabulary) -> candidates.Candidates:
+def filtered_world(names: Vocabulary) -> candidates.Candidates:
     feasibility = np.random.default_rng(0).random(names.shape)
     return candidates.open_world(
         names, feasibility, candidates.even_thresholds(names, feasibility, 1)
@@ -29,7 +29,7 @@ def _open_world(names: Vocabulary) -> candidates.Candidates:
 
 def _evaluations(size: Size, run: Runtime) -> list[Timing]:
     names, images = synthetic.vocabulary("cgqa"), synthetic.counts("cgqa").images[2]
-    world, labels = _open_world(names), synthetic.labels(names, "test", images)
+    world, labels = filtered_world(names), synthetic.labels(names, "test", images)
     unfiltered = candidates.given(names, np.ones(names.shape, dtype=bool))
     pairs, seen = np.argwhere(np.ones(names.shape)), names.grid("train").ravel()
     # Several batches in turn, so that none is still in the processor's cache.
@@ -76,7 +76,7 @@ def test_set(
     method: str, tuning: str, dataset: str, images: int, size: Size, run: Runtime, plain: bool
 ) -> Timing:
     names, run = synthetic.vocabulary(dataset), synthetic.plain(run) if plain else run
-    world, labels = _open_world(names), synthetic.labels(names, "test", images)
+    world, labels = filtered_world(names), synthetic.labels(names, "test", images)
     model = synthetic.model(method, tuning, names, size.towers, run, dense=plain)
     features = synthetic.features(model, images).to("cpu")  # as the stage reads them
     test = rows.Rows(labels, features)

@@ -140,21 +140,23 @@ def model(
     block: dict[str, Any] = {"train": {"epochs": 1, "batch_size": batch}}
     if method == "fusion":
         block["experts"] = list(get_args(fusion.Expert))
-    chosen, scoring = settings.resolve(PARAMS.model_copy(update={"tuning": tuning}), method, block)
+    p = PARAMS.model_copy(update={"tuning": tuning, "dataset": "cgqa"})
+    chosen, scoring = settings.resolve(p, method, block)
+    dim = TOWERS[towers]["embed_dim"] if towers in TOWERS else DIM
     kinds = (MEAN_PATCH,) if towers in SIGLIPS else (MEAN_PATCH, CLASS_TOKEN)
     primitives, width = (
         sum(names.shape),
         DIM if towers in SIGLIPS else TOWERS[towers]["vision_cfg"]["width"],
     )
-    parts = {OUTPUT: DIM} | {f"{n}_{i}": width for n in kinds for i in range(4)}
+    parts = {OUTPUT: dim} | {f"{n}_{i}": width for n in kinds for i in range(4)}
 
     def unit(count: int) -> Tensor:
-        return F.normalize(torch.randn(count, DIM, device=run.device), dim=1)
+        return F.normalize(torch.randn(count, dim, device=run.device), dim=1)
 
     reads_pairs = method == "dpjl" and tuning == "heads"
     pairs = torch.empty(
-        names.shape[0] * names.shape[1] if reads_pairs else 0, DIM, device=run.device
-    ).normal_(0, DIM**-0.5)
+        names.shape[0] * names.shape[1] if reads_pairs else 0, dim, device=run.device
+    ).normal_(0, dim**-0.5)
     record = Record(
         name=towers,
         weights="random",
@@ -191,7 +193,7 @@ def features(model: Model, count: int) -> Parts:
 
 def batch(model: Model, count: int) -> tuple[Parts, Tensor]:
     names, device, inputs = model.vocabulary, model.runtime.device, features(model, count)
-    if model.adapters:
+    if model.settings.reads_pixels:
         size = model.towers.image.size
         pixels = torch.randint(256, (count, 3, size, size), dtype=torch.uint8, device=device)
         inputs = Parts({PIXELS: pixels})

@@ -4,7 +4,7 @@ import argparse
 
 import torch
 
-from benchmarks import evaluation, images, start_up, streaming, synthetic, timing, training
+from benchmarks import evaluation, images, rivals, start_up, streaming, synthetic, timing, training
 from czsl import runtime
 from czsl.params import Compute
 
@@ -17,6 +17,8 @@ GROUPS = {
         streaming.streaming,
         evaluation.evaluator,
         evaluation.open_world,
+        rivals.figure3,
+        rivals.rivals_open_world,
         images.extraction,
         images.onnx_runtime,
         images.check,

@@ -22,16 +22,22 @@ from czsl.vocabulary import Vocabulary
 BATCH = 64
 
 
-def _stepper(
-    method: str, tuning: str, names: Vocabulary, towers: str, run: Runtime, plain: bool = False
+def stepper(
+    method: str,
+    tuning: str,
+    names: Vocabulary,
+    towers: str,
+    run: Runtime,
+    plain: bool = False,
+    batch: int = BATCH,
 ) -> Callable[[], torch.Tensor]:
     model = synthetic.model(method, tuning, names, towers, run, dense=plain)
     assert model.settings.train
     loop.accelerate(model, len(names.seen), model.settings.train)
-    step, batch = Step(model.train(), 5e-4, 1e-5), synthetic.batch(model, BATCH)
+    step, inputs = Step(model.train(), 5e-4, 1e-5), synthetic.batch(model, batch)
     if plain:
         step.optimizer = cast(Adam, torch.optim.Adam(model.parameters(), 5e-4, weight_decay=1e-5))
-    return lambda: step([batch], 1, BATCH)
+    return lambda: step([inputs], 1, batch)
 
 
 def step(
@@ -39,7 +45,7 @@ def step(
 ) -> Timing:
     startup.keep_freed_memory()
     run = synthetic.plain(run) if plain else run
-    work = _stepper(method, tuning, synthetic.vocabulary(dataset), towers, run, plain)
+    work = stepper(method, tuning, synthetic.vocabulary(dataset), towers, run, plain)
     repeats = size.repeats * (5 if tuning == "heads" else 1)
     [timing] = measure(run, work, repeats=repeats, warm_up=WARM_UP + 2 if run.on_gpu else 1)
     if not work().isfinite().all():
@@ -70,7 +76,7 @@ def prompts(size: Size, run: Runtime) -> None:
 
 def _more_primitives(size: Size, run: Runtime) -> list[Timing]:
     works = (
-        _stepper("cofad", "heads", synthetic.vocabulary("cgqa", n), size.towers, run)
+        stepper("cofad", "heads", synthetic.vocabulary("cgqa", n), size.towers, run)
         for n in (10, 1)
     )
     return measure(run, *works, repeats=3 * size.repeats, warm_up=WARM_UP + 2)

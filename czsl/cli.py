@@ -199,7 +199,8 @@ def study(
         str,
         typer.Argument(
             help="A YAML file, or one of seeds, eta, scoring, cofad-table3, dpjl-table3, "
-            "dpjl-table4, fusion and learning-curve."
+            "dpjl-table4, fusion, learning-curve, cofad-paper-table2 or 3, and dpjl-paper-table2, "
+            "3 or 4."
         ),
     ],
     settings: Annotated[
@@ -234,11 +235,10 @@ def table(
 
     chosen = definition.load(name) if name else None
     rows = tables.group(experiments.results(chosen.owns if chosen else lambda _: True))
-    shown = (
-        tables.difference(rows, *diff, split)
-        if diff
-        else tables.summary(rows, split, chosen.choose if chosen else None)
-    )
+    if diff:
+        shown = tables.difference(rows, *diff, split)
+    else:
+        shown = chosen.table(rows, split) if chosen else tables.summary(rows, split, None)
     print(tables.render(shown, style), end="")
 
 

@@ -1,18 +1,16 @@
 """A model for use, trained on all labelled photos.
 
 Nothing is left to validate it on. So it takes over all that the evaluated model chose on held-out
-photos: the epoch, the filter's threshold, the biases and the calibration.
+photos: the epoch, the filter, the biases and the calibration.
 """
 
 from typing import Any
 
-import numpy as np
 import torch
 
 from czsl import artifacts, params, paths, runtime, startup
 from czsl.backbones import feature_file
 from czsl.datasets.manifest import Manifest
-from czsl.graph.feasibility import feasibility
 from czsl.model import answerer, saved
 from czsl.model.description import Settings
 from czsl.model.model import Fixed, Model
@@ -54,11 +52,10 @@ def _untrained(method: str, manifest: Manifest, run: runtime.Runtime) -> Model:
     vocabulary, labels = merged.vocabulary, merged.splits["train"].labels
     everything = feature_file.Split(paths.IMAGE_FEATURES, SPLITS)
     alignment, _ = aligning.fit(everything, vocabulary.index(labels))
-    prompts = np.split(text.prompts.cpu().numpy(), [len(vocabulary.attributes)])
     fixed = Fixed(
         alignment={name: torch.from_numpy(array) for name, array in alignment.items()},
         inputs=evaluated.fixed.inputs,
-        graph={"feasibility": torch.from_numpy(feasibility(vocabulary.grid("train"), *prompts))},
+        graph=evaluated.fixed.graph,
         # The test photos are held out from the evaluated model too, and narrow the bounds.
         trust=calibration.fit(evaluated, list(workspace.held_out(evaluated, manifest).values())),
     )

@@ -2,24 +2,30 @@
 
 import time
 
+import torch
+
 from czsl import artifacts, errors, params, paths, runtime
 from czsl.datasets.manifest import Manifest
 from czsl.evaluation import adaptation, candidates, protocol, results
+from czsl.graph import feasibility_file
 from czsl.model import rows, saved
-from czsl.pipeline import workspace
+from czsl.pipeline import provenance, workspace
 from czsl.training import calibration
 
 
 def main(method: str) -> None:
-    started, run = time.monotonic(), runtime.local(params.load().compute)
+    started, p = time.monotonic(), params.load()
+    run, given = runtime.local(p.compute), feasibility_file.locate(p)
     own = artifacts.read_json(paths.settings(f"evaluate/{method}"))
     manifest, checkpoint = Manifest.read(paths.MANIFEST), paths.CHECKPOINTS / method
     vocabulary, options = manifest.vocabulary, params.Evaluation(**own["evaluation"])
     model = saved.load(checkpoint, run, workspace.text(vocabulary, run))
     model.choose(scoring=model.method.ScoringParams(**own["scoring"]))
-    model.fixed.graph.update(artifacts.read_arrays(paths.FEASIBILITY, framework="pt"))
 
-    feasibility, thresholds = model.fixed.graph["feasibility"].numpy(), []
+    feasibility, thresholds = artifacts.read_arrays(paths.FEASIBILITY)["feasibility"], []
+    if given:
+        feasibility = feasibility_file.read(given, vocabulary)
+    model.fixed.graph["feasibility"] = torch.tensor(feasibility)
     if options.filter:
         thresholds = candidates.even_thresholds(vocabulary, feasibility, options.filter_may_drop)
     everything = candidates.open_world(vocabulary, feasibility, thresholds)
@@ -41,7 +47,8 @@ def main(method: str) -> None:
         )
         record = {
             **model.description.model_dump(exclude={"vocabulary"}),
-            "evaluation": options.model_dump(),
+            "evaluation": options.model_dump() | {"feasibility": feasibility_file.identity(given)},
+            **provenance.describe(),
             "counts": counts,
             "metrics": results.by_split(worlds, "metrics"),
             "curves": results.by_split(worlds, "curve"),

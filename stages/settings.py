@@ -3,6 +3,7 @@
 from typing import Any
 
 from czsl import artifacts, code_hashes, errors, params, paths
+from czsl.graph import feasibility_file
 from czsl.graph.clustering import Clustering
 from czsl.pipeline import without_torch
 
@@ -11,10 +12,11 @@ def main() -> None:
     from czsl.pipeline.settings import resolve_all  # after the stand-ins for torch are in place
 
     p, own = params.load(), dict[str, dict[str, Any]]()
-    hashes, evaluation = code_hashes.stages(p.methods), p.model_dump(include={"evaluation"})
+    hashes, evaluation = code_hashes.stages(p.methods), p.evaluation.model_dump()
+    evaluation["feasibility"] = feasibility_file.identity(feasibility_file.locate(p))
     for method, (settings, scoring) in resolve_all().items():
         own[f"train/{method}"] = {"settings": settings.model_dump()}
-        own[f"evaluate/{method}"] = {"scoring": scoring.model_dump(), **evaluation}
+        own[f"evaluate/{method}"] = {"scoring": scoring.model_dump(), "evaluation": evaluation}
         if isinstance(settings.params, Clustering):
             options = settings.params.model_dump(include=set(Clustering.model_fields))
             own.setdefault("clusters", {})[method] = {**options, "seed": p.seed}

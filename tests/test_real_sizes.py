@@ -2,11 +2,15 @@
 
 import json
 
+import numpy as np
 import pytest
+import torch
 from project import ROOT, Project, stages_run
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from benchmarks import synthetic
 from czsl import runtime
+from czsl.model import rows
 from czsl.params import Compute
 from czsl.training.step import Step
 
@@ -53,3 +57,28 @@ def test_the_default_run_gives_the_committed_metrics(tmp_path):
         )
         assert 10 < committed < 90
     assert {"baseline", "cofad", "dpjl", "fusion"} <= {path.stem for path in ROOT.glob("metrics/*")}
+
+
+class Largest(TorchDispatchMode):
+    values = 0
+
+    def __torch_dispatch__(self, function, types, arguments=(), options=None):
+        result = function(*arguments, **options or {})
+        if isinstance(result, torch.Tensor):
+            self.values = max(self.values, result.untyped_storage().nbytes() // result.itemsize)
+        return result
+
+
+@pytest.mark.parametrize("method", ["troika", "dfsp", "cams"])
+def test_a_rival_holds_nothing_larger_than_cgqas_open_world_prototypes(method, monkeypatch):
+    sizes = {"width": 16, "layers": 1}
+    vision = sizes | {"image_size": 16, "patch_size": 8, "head_width": 16}
+    towers = {"embed_dim": 16, "vision_cfg": vision, "text_cfg": sizes | {"heads": 1}}
+    monkeypatch.setitem(synthetic.TOWERS, "tiny", towers)
+    names, cpu = synthetic.vocabulary("cgqa"), runtime.local(Compute(device="cpu"))
+    model = synthetic.model(method, "prompts", names, "tiny", cpu)
+    pairs, (images, _) = np.argwhere(np.ones(names.shape)), synthetic.batch(model, 4)
+    with Largest() as largest:
+        [scores] = rows.scores(model, [images], model.prototypes(pairs))
+    assert scores.shape == (4, 413 * 674) and scores.isfinite().all()
+    assert largest.values == 16 * len(pairs)

@@ -1,11 +1,15 @@
 import csv
 import itertools
 import shutil
+from pathlib import Path
 
 import pytest
-from project import Project
+from dvc.utils.hydra import apply_overrides
+from project import ROOT, Project
 
 from czsl.errors import CzslError
+from czsl.params import load
+from czsl.pipeline.settings import resolve_all
 from czsl.report import learning_curve, tables
 from czsl.studies import definition, running
 
@@ -90,7 +94,8 @@ def test_a_built_in_study_is_valid_and_can_be_copied(path, tmp_path, monkeypatch
     (tmp_path / "dvc.yaml").touch()
     study = definition.load(path.stem)
     assert definition.load(str(shutil.copy(path, tmp_path))) == study
-    assert len(running.plan(study, [])) == len(study.seeds) * len(study.variants)
+    study = study.model_copy(update={"seeds": [0]})
+    assert len(running.plan(study, [])) == len(study.variants) * (len(study.datasets) or 1)
 
 
 @pytest.mark.parametrize(
@@ -117,3 +122,45 @@ def test_a_learning_curve_has_a_line_for_each_method():
         "cofad": [2.5, 10.5, 30.5],
         "fusion": [22.5, 30.5, 50.5],
     }
+
+
+@pytest.mark.parametrize("params", ["params.yaml", "tests/fixtures/format-1/project/params.yaml"])
+def test_a_papers_table_has_the_papers_setting(params, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "dvc.yaml").touch()
+    study, found = definition.load("dpjl-paper-table2").model_copy(update={"seeds": [0]}), {}
+    shutil.copy(ROOT / params, "params.yaml")
+    for overrides in running.plan(study, []).values():
+        apply_overrides(path := Path(shutil.copy(ROOT / params, "run.yaml")), overrides)
+        p, [(settings, scoring)] = load(path), resolve_all(path).values()
+        assert (p.backbone_name, p.evaluation.filter_may_drop) == ("clip-vit-l-14", 1)
+        assert (settings.tuning, settings.params.attention) == ("adapters", "authors")
+        found[p.dataset] = scoring.scoring, scoring.alpha
+    alphas = {"ut-zappos": 0.3, "mit-states": 0.7, "cgqa": "unweighted"}
+    assert found == {dataset: ("released", alpha) for dataset, alpha in alphas.items()}
+    [only] = running.plan(study, ["dataset=cgqa"]).values()
+    assert [setting for setting in only if setting.startswith("dataset=")] == ["dataset=cgqa"]
+
+
+def test_published_rows_follow_the_measured_ones_of_their_data_set_and_are_marked():
+    study = definition.load("cofad-paper-table3")
+    rows = tables.group([result(0, 10) | {"dataset": name} for name in ("ut-zappos", "cgqa")])
+    table = as_csv(study.table(rows, "test"))
+    assert [(line["row"], line["figures"]) for line in table] == [
+        line
+        for number in "12"
+        for line in [(number, "measured"), *[("", "published, CoFAD's Table 3")] * 11]
+    ]
+    own = [line for line in table[13:] if line["method"] == "cofad"]
+    assert {line["variant"]: line["closed AUC mean"] for line in own} == {
+        "": "40.7",
+        "pair_loss=masking": "41.1",
+        "pair_loss=discard": "8.6",
+        "clusters=false": "35.8",
+    }
+    assert {(line["data"], line["open AUC mean"]) for line in own} == {("ut-zappos", "")}
+    assert "nan" not in tables.render(study.table(rows, "test"), "markdown")
+    assert len(study.table(rows, "val")) == 2
+    assert study.table(own := tables.group([result(0, 10)]), "test") == tables.summary(
+        own, "test", None
+    )

@@ -2,11 +2,12 @@
 
 import torch
 
-from czsl import methods
+from czsl import methods, params
 from czsl.backbones import adapters
 from czsl.backbones.loading import Backbone
 from czsl.backbones.text_features import Spelling
 from czsl.errors import CzslError
+from czsl.graph import feasibility_file
 from czsl.pipeline.settings import resolve_all
 from czsl.runtime import Runtime
 from czsl.vocabulary import PREFIX, Vocabulary
@@ -17,15 +18,18 @@ def check(vocabulary: Vocabulary, backbone: Backbone, runtime: Runtime) -> None:
     """For every method in `methods`, so that the last cannot fail after the first has trained."""
     with runtime.autocast():
         name, width = backbone.record.name, backbone.text.encode([PREFIX]).shape[1]
+    blocks = len(backbone.image.blocks)
     every = [settings for settings, _ in resolve_all().values()]
     for settings in every:
         methods.get(settings.method).check(settings.params, vocabulary, width)
         if settings.adapters:
-            adapters.depths(backbone.image, settings.adapters, name)
-        if settings.reads_patches and not len(backbone.image.blocks):
+            adapters.depths(backbone.image, settings.adapters_for(blocks), name)
+        if settings.reads_patches and not blocks:
             raise CzslError(
                 f"{settings.method} needs patch tokens, and {name} gives none. "
                 "Use another backbone."
             )
     if any(settings.prompts for settings in every):
         Spelling(backbone.text, vocabulary).check_tokens()
+    if given := feasibility_file.locate(params.load()):
+        feasibility_file.read(given, vocabulary)

@@ -1,6 +1,5 @@
 """The report: one HTML file that needs no network and runs no script."""
 
-import csv
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +7,7 @@ import jinja2
 from matplotlib.figure import Figure
 
 from czsl.errors import CzslError
-from czsl.report import figures
+from czsl.report import figures, published
 from czsl.report.examples import Examples
 from czsl.vocabulary import Vocabulary
 
@@ -56,18 +55,8 @@ def render(
     return environment.get_template("page.html.j2").render(
         run=first,
         results=results,
-        published=published(first["dataset"]),
+        published=published.by_method(first["dataset"]),
         figures={name: figures.svg_uri(figure) for name, figure in drawn.items()},
         extremes={method: examples.extremes(method) for method in methods},
         galleries=galleries,
     )
-
-
-def published(dataset: str) -> dict[str, dict[str, Any]]:
-    """The papers' test figures on CLIP ViT-L/14: method → its tuning, source and each world."""
-    methods: dict[str, dict[str, Any]] = {}
-    for row in csv.DictReader((HERE / "published.csv").read_text(encoding="utf-8").splitlines()):
-        if row["dataset"] == dataset:
-            entry = methods.setdefault(row["method"], {k: row[k] for k in ("tuning", "source")})
-            entry[row["world"]] = {key: float(row[key]) for key in ("seen", "unseen", "hm", "auc")}
-    return methods

@@ -1,5 +1,6 @@
 """Results over seeds, as Markdown, LaTeX or CSV."""
 
+import itertools
 import json
 import re
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from tabulate import tabulate
 
 from czsl.errors import CzslError
 from czsl.evaluation.metrics import HEADLINE
+from czsl.report import published
 from czsl.spreadsheets import to_csv
 from czsl.vocabulary import WORLDS
 
@@ -29,6 +31,8 @@ class Spread(NamedTuple):
     std: float | None  # None for one seed
 
     def __str__(self) -> str:
+        if np.isnan(self.mean):  # a world that a published row lacks
+            return ""
         return f"{self.mean:.1f}" if self.std is None else f"{self.mean:.1f} ± {self.std:.1f}"
 
 
@@ -110,6 +114,24 @@ def summary(rows: list[Row], split: str, choose: str | None) -> list[dict[str, A
             line["chosen"] = "yes" if best is row else ""
         table.append(line)
     return table
+
+
+def beside_published(table: list[dict[str, Any]], source: str) -> list[dict[str, Any]]:
+    """A summary on test, with the rows of a paper's table after those of each data set."""
+    joined, quoted = [], [row for row in published.rows() if row.source == source]
+    for dataset, lines in itertools.groupby(table, lambda line: line["data"].split()[0]):
+        joined += [{"row": line["row"], "figures": "measured"} | line for line in lines]
+        for row in quoted:
+            if row.dataset == dataset:
+                line: dict[str, Any] = dict.fromkeys(joined[-1], "")
+                line["figures"] = f"published, {source}"
+                line |= {"data": dataset, "method": row.method, "variant": row.variant}
+                line |= {"tuning": row.tuning, "split": "test"}
+                for world, key in FIGURES:
+                    value = row.worlds[world][key] if world in row.worlds else np.nan
+                    line[f"{world} {TITLES[key]}"] = Spread(value, None)
+                joined.append(line)
+    return joined if len(joined) > len(table) else table
 
 
 def difference(rows: list[Row], first: int, second: int, split: str) -> list[dict[str, Any]]:

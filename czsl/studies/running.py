@@ -1,5 +1,6 @@
 """A study's experiments, through DVC's own queue."""
 
+import itertools
 import json
 import shutil
 import subprocess
@@ -11,6 +12,7 @@ from typing import Any
 
 from czsl import artifacts, code_hashes, experiments, params, paths
 from czsl.errors import OWN_COPY, CzslError, bullets
+from czsl.graph import feasibility_file
 from czsl.pipeline import settings
 from czsl.report import tables
 from czsl.schema import read_yaml
@@ -45,7 +47,7 @@ def run(name: str, extra: list[str]) -> None:
             f"These experiments failed; `dvc queue logs NAME` says why:{bullets(failed)}"
         )
     rows = tables.group(experiments.results(planned.__contains__))
-    print(tables.render(tables.summary(rows, "test", study.choose), "markdown"), end="")
+    print(tables.render(study.table(rows, "test"), "markdown"), end="")
     if study.plot:
         from czsl.report import figures, learning_curve  # matplotlib is slow to import
 
@@ -58,11 +60,12 @@ def plan(study: definition.Study, extra: list[str]) -> dict[str, list[str]]:
     """Each experiment's name and its overrides, all validated before any is queued."""
     planned = {}
     _state.cache_clear()
-    for seed in study.seeds:
-        for variant, own in study.variants.items():
+    chosen = any(setting.lstrip("+").startswith("dataset=") for setting in extra)
+    for dataset in [None] if chosen or not study.datasets else study.datasets:
+        shared = _overrides(study.params | ({"dataset": dataset} if dataset else {}))
+        for seed, (variant, own) in itertools.product(study.seeds, study.variants.items()):
             # A study is for figures, which a refitted model has none of.
-            fixed = {**own, "seed": seed, "++refit": []}
-            overrides = [*_overrides(study.params), *extra, *_overrides(fixed)]
+            overrides = [*shared, *extra, *_overrides({**own, "seed": seed, "++refit": []})]
             planned[study.experiment(variant, seed, _fingerprint(overrides))] = overrides
     return planned
 
@@ -87,7 +90,7 @@ def _fingerprint(overrides: list[str]) -> str:
             raise CzslError(f"With {' '.join(overrides)}: {cause}") from None
         p = params.load(path)
         state = _state(Path.cwd(), tuple(p.methods), p.datasets.custom.source)
-        return artifacts.fingerprint(read_yaml(path), state)
+        return artifacts.fingerprint(read_yaml(path), state, feasibility_file.locate(p))
 
 
 @cache

@@ -1,0 +1,26 @@
+# DPJL's Table 3, in the paper's setting: one kind of prototype, in training or at inference.
+seeds: [0, 1, 2]
+datasets: [ut-zappos, mit-states]
+published: DPJL's Table 3
+params:
+  backbone: clip-vit-l-14
+  features.image_size: auto
+  tuning: adapters
+  ++photos_per_pair: all  # ++ sets a key also where params.yaml lacks it
+  evaluation.filter: true
+  evaluation.filter_may_drop: 1
+  methods: [dpjl]
+  ++dpjl.follow: authors  # whose code gave the published figures
+  ++dpjl.attention: auto
+  ++dpjl.visual_start: auto
+  dpjl.scoring: auto
+  dpjl.alpha: auto
+  dpjl.prototypes: both
+  dpjl.text_decomposition: attention
+  dpjl.visual_decomposition: mlp
+variants:
+  both: {}
+  text-inference: {dpjl.alpha: 1}
+  visual-inference: {dpjl.alpha: 0}
+  text: {dpjl.prototypes: text}
+  visual: {dpjl.prototypes: visual}
