@@ -133,7 +133,7 @@ stages:
       - data/models/${item}
       - data/results/${item}
       - data/reported/${item}.json  # the results without their timings
-      - data/evaluated/${item}  # empty; see refit
+      - data/evaluated/${item}  # only a mark; see refit
       metrics:
       - metrics/${item}.json: {cache: false}
 

@@ -30,9 +30,16 @@ def warn(message: str) -> None:
     print(f"note: {message}", file=sys.stderr)
 
 
-def bullets(items: Iterable[str]) -> str:
+def bullets(items: Iterable[str], most: int | None = None) -> str:
     """One indented line an item, to follow a colon."""
-    return "".join(f"\n  {item}" for item in items)
+    lines = list(items)
+    if most and len(lines) > most:
+        lines[most:] = [f"and {len(lines) - most:,} more"]
+    return "".join(f"\n  {line}" for line in lines)
+
+
+def counted(number: int, one: str, many: str = "") -> str:
+    return f"{number:,} {one if number == 1 else many or f'{one}s'}"
 
 
 def first_line(error: BaseException) -> str:

@@ -35,7 +35,7 @@ def refit(method: str, own: dict[str, Any]) -> None:
         with scratch.resumable(f"refit-{method}", *inputs) as kept:
             startup.collect_as_usual()
             fit(model, rows, None, kept / "state")
-            calibration.remember(model, rows)
+            calibration.remember(model, rows, workspace.decoys(model))
             if run.rank == 0:
                 model.fixed.photos.update(workspace.photos(merged, model.settings))
                 saved.keep_prototypes(model, model.prototypes(answerer.open_world(model).pairs))

@@ -73,7 +73,7 @@ def main(method: str) -> None:
     cost["evaluate_seconds"] = round(time.monotonic() - started, 1)
     artifacts.write_json(folder / "cost.json", cost)
     results.write_metrics(paths.METRICS / f"{method}.json", headline)
-    artifacts.write_text(paths.EVALUATED / method, "")
+    artifacts.write_text(paths.EVALUATED / method, method)  # DVC warns of an empty file
 
 
 if __name__ == "__main__":

@@ -36,7 +36,7 @@ def train(settings: Settings, code: str, manifest: Manifest, run: runtime.Runtim
     with scratch.resumable(f"train-{method}", code, *inputs) as kept:
         startup.collect_as_usual()
         curve = fit(model, rows["train"], rows["val"], kept / "state")
-        calibration.remember(model, rows["train"])
+        calibration.remember(model, rows["train"], workspace.decoys(model))
         model.fixed.photos.update(workspace.photos(manifest, settings))
         adapted = {split: rows[split].encoded(model).features.to("cpu") for split in encode}
         if run.rank == 0:

@@ -1,10 +1,13 @@
 import json
 import shutil
 
+import numpy as np
 import pandas as pd
 import pytest
-from PIL import Image, ImageOps
+from PIL import Image, ImageEnhance, ImageOps
 from project import ROOT, Project
+
+from czsl.catalogue import near_copies
 
 PLANTED = {20: ("blue", "bar"), 70: ("green", "pole"), 140: ("red", "ball"), 230: ("yellow", "bar")}
 AWKWARD = "=<script>alert(1)</script>"
@@ -79,3 +82,11 @@ def test_features_of_format_1_need_no_photos(tmp_path):
     (project / "data/source.json").write_text('{"format_version":1,"name":"gone","in_store":false}')
     project.run("czsl", "audit", "--output", "audit.html")
     assert "cannot be read here" in (project / "audit.html").read_text()
+
+
+@pytest.mark.parametrize("brightness", [0.8, 1.1])
+def test_a_copy_may_be_brighter_or_darker_but_not_of_another_colour(photos, brightness):
+    picture = Image.open(photos / "images/034.png")
+    own, changed = np.asarray(picture), ImageEnhance.Brightness(picture).enhance(brightness)
+    assert near_copies._likeness(own, np.asarray(changed)) >= near_copies.LEAST_CORRELATION
+    assert near_copies._likeness(own, own[:, :, ::-1]) == 0

@@ -10,7 +10,7 @@ from dvc.utils.hydra import apply_overrides
 from project import Project, run
 
 from czsl import params
-from czsl.datasets import custom
+from czsl.datasets import checks, custom
 from czsl.datasets.listing import Row
 from czsl.errors import CzslError
 from czsl.params import Columns
@@ -129,7 +129,7 @@ def test_another_table_beside_folders_of_pairs_changes_nothing(tmp_path):
     assert [row.object for row in custom.read(tmp_path).rows] == ["hat", "shoe"]
 
 
-@pytest.mark.parametrize("name", ["sku", "product_id", "Style", "Item No."])
+@pytest.mark.parametrize("name", ["sku", "product_id", "Style", "Variant SKU", "Item No."])
 def test_a_product_id_is_suggested_as_the_group(styles, name, capsys):
     (styles / "labels.csv").write_text(f"image,attribute,object,{name}\n1,a,o,X\n2,a,o,X")
     custom.read(styles)
@@ -147,3 +147,32 @@ def test_the_command_and_the_stage_take_a_mapping(photos, own_photos, toy_params
     project = Project(tmp_path / "project").set(toy_params | own).stages("download", "split")
     assert project.json("data/settings/split.json")["columns"] == {"attribute": "2024"}
     assert project.json("data/split/vocabulary.json")["attributes"][0] == "blue"
+
+
+def test_split_csv_stands_in_for_a_table_whose_columns_were_mapped(styles):
+    (styles / "labels.csv").write_text("image,attribute,object,split,group\n1,red,hat,val,X")
+    found = custom.read(styles, MAPPING.model_copy(update={"group": "sku"})).rows
+    assert found == [Row("images/1.jpg", "red", "hat", "val", "X")]
+
+
+@pytest.mark.parametrize("cell", ["https://shop.example/p/1.jpg?v=2", r"C:\shop\1.jpg"])
+def test_an_address_elsewhere_stands_for_the_file_of_its_name(styles, cell):
+    (styles / "labels.csv").write_text(f"image,attribute,object\n{cell},red,hat")
+    assert custom.read(styles).rows[0].image == "images/1.jpg"
+
+
+def test_a_shops_state_and_set_are_not_taken_in_silence(styles, capsys):
+    (styles / "labels.csv").write_text("image,colour,object,state\n1,red,hat,draft")
+    custom.read(styles)
+    assert commands(capsys.readouterr().err)[0][-1] == "attribute=colour"
+    (styles / "labels.csv").write_text("image,attribute,object,Set\n1,red,hat,2-piece")
+    with pytest.raises(CzslError, match="rename the column 'Set'"):
+        custom.read(styles)
+
+
+def test_a_placeholder_that_makes_one_huge_group_is_named(own_photos, capsys):
+    table = pd.read_csv(own_photos / "labels.csv").drop(columns="split")
+    table["group"] = ["N/A"] * 32 + list(range(224))
+    table.to_csv(own_photos / "labels.csv")
+    checks.build("custom", own_photos, custom.read(own_photos), params.Splitting(rule="stable"))
+    assert "The group 'N/A' has 32 of the 256 photos" in capsys.readouterr().err

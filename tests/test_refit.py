@@ -83,9 +83,10 @@ def test_evaluate_counts_the_training_photos_and_scores_the_rest(
         assert list(result["held_out"]["accuracy"].values()) == pytest.approx(expected, abs=0.01)
 
 
-def test_evaluate_on_the_test_split_agrees_with_the_pipeline(shop, photos):
+@pytest.mark.parametrize("options", [(), ("--split", "test")])
+def test_evaluate_holds_out_the_pipelines_test_photos(shop, photos, options):
     table = pd.read_csv(shop / "data/results/cofad/pairs.csv")
-    printed = run("czsl", "evaluate", shop / "data/models/cofad", photos, "--split", "test")
-    [line] = [line for line in printed.splitlines() if "  pair right" in line]
+    printed = run("czsl", "evaluate", shop / "data/models/cofad", photos, *options)
+    *_, line = [line for line in printed.splitlines() if "  pair right" in line]
     expected = np.average(table.open_accuracy, weights=table.images)
     assert float(line.split()[-1]) == pytest.approx(expected, abs=0.06)

@@ -18,6 +18,7 @@ from sklearn.metrics.pairwise import cosine_similarity
 
 import czsl
 from czsl import spreadsheets
+from czsl.backbones import decoys
 from czsl.catalogue.comparison import calibration_error
 from czsl.errors import CzslError
 from czsl.model import trust
@@ -117,10 +118,21 @@ def test_unfamiliar_is_far_from_the_five_nearest_training_photos(shop, photos, n
     pictures = [*labelled(new_photos)[0], *map(Image.fromarray, noise)]
     tagged, expected = model.tag(pictures, accept=0.1), nearness(model.embed(pictures))
     marked = [own["unfamiliar"] for own in tagged]
-    assert marked == list(expected < nearness(val).min()) and any(marked)
+    own = model.embed(pictures) - train.mean(0)
+    to_train, to_decoys = (
+        cosine_similarity(own, others - train.mean(0)).max(1)
+        for others in (train, model.embed(decoys.pictures()))
+    )
+    assert marked == list((expected < nearness(val).min()) | (to_decoys > to_train)) and any(marked)
     assert [own["attribute"]["accepted"] for own in tagged if own["unfamiliar"]] == [False] * sum(
         marked
     )
+
+
+@pytest.mark.parametrize("tuning", ["heads", "adapters"])
+def test_a_blank_is_unfamiliar_even_among_photos_of_its_colour(project, tuning):
+    model = czsl.load(project.set({"tuning": tuning}).fit("cofad") / "data/models/cofad")
+    assert model.tag(Image.new("RGB", (50, 40), (125, 125, 125)))[0]["unfamiliar"]
 
 
 @pytest.mark.slow
@@ -192,11 +204,18 @@ def test_the_output_has_a_row_for_each_photo_and_no_formula(shop, photos, suffix
 
 
 def test_an_output_that_would_fail_or_destroy_is_refused_first(own_photos):
+    table, kinds = pd.read_csv(own_photos / "labels.csv"), (".csv", ".xlsx")
+    spreadsheets.write_xlsx(own_photos / "products.xlsx", table)
+    for name in ("labels.csv", "products.xlsx"):
+        spreadsheets.check_output(own_photos / name, kinds, list(table))
     for path, message in [
-        ("labels.csv", "may hold your labels"),
+        ("labels.csv", "is not overwritten"),
+        ("products.xlsx", "is not overwritten"),
         ("tags.txt", "ends in .csv or .xlsx"),
         ("labels.csv/tags.csv", "cannot be written"),
         ("tags.xlsx", "holds only 1,048,575 rows"),
     ]:
         with pytest.raises(CzslError, match=message):
-            spreadsheets.check_output(own_photos / path, (".csv", ".xlsx"), 2**20 * ("xls" in path))
+            spreadsheets.check_output(
+                own_photos / path, kinds, ["image"], 2**20 * (path == "tags.xlsx")
+            )

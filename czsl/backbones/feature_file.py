@@ -12,6 +12,7 @@ import numpy as np
 from czsl import artifacts
 from czsl.backbones.part_names import FLAT
 
+DECOYS = "decoys"  # stored like a split, and as a fact. Format 1 has none.
 FLOAT = np.dtype("<f4")
 # Takes a split, the index of an image in it, and that image's parts.
 Put = Callable[[str, int, Mapping[str, Any]], None]

@@ -9,8 +9,9 @@ from torch import Tensor
 from tqdm import tqdm
 
 from czsl.artifacts import fingerprint
-from czsl.backbones import acceleration, feature_file, pixels
+from czsl.backbones import acceleration, decoys, feature_file, pixels
 from czsl.backbones.encoder import Encoder, run_tower
+from czsl.backbones.feature_file import DECOYS
 from czsl.backbones.image import ImageTower
 from czsl.backbones.store import Row
 from czsl.images import ImageFile, check_unchanged
@@ -43,7 +44,7 @@ def extract(encoder: Encoder, splits: dict[str, list[ImageFile]], path: Path) ->
         check_unchanged([file for files in splits.values() for file in files])
     runtime.barrier()
 
-    encoded: set[str] = set()
+    encoded, nothing = set[str](), decoys.encode(encoder.tower, runtime)
     if runtime.world > 1:  # the processes hand over their work through the store
         mine = slice(runtime.rank, None, runtime.world)
         shares = [itertools.chain(*_batches(files, runtime)[mine]) for files in distinct.values()]
@@ -53,8 +54,11 @@ def extract(encoder: Encoder, splits: dict[str, list[ImageFile]], path: Path) ->
         counts, record = {split: len(files) for split, files in splits.items()}, encoder.record
         assert record.parts
         photos = fingerprint([[file.hash for file in files] for files in splits.values()])
-        facts = {"backbone": record.model_dump(), "photos": photos}
+        facts = {"backbone": record.model_dump(), "photos": photos, DECOYS: True}
+        counts[DECOYS] = nothing.count
         with feature_file.writing(path, counts, record.parts, **facts) as put:
+            for index, parts in enumerate(nothing.split(1)):
+                put(DECOYS, index, parts)
             for image, row, new in _gather(encoder, distinct.values()):
                 for split, index in places[image]:
                     put(split, index, row)

@@ -17,7 +17,7 @@ from czsl.datasets import checks, thumbnails
 from czsl.datasets.listing import Row
 from czsl.datasets.location import Location
 from czsl.datasets.manifest import Manifest
-from czsl.errors import CzslError, bullets, warn
+from czsl.errors import CzslError, bullets, counted, warn
 from czsl.images import ImageFile
 from czsl.vocabulary import SPLITS
 
@@ -42,7 +42,7 @@ def run(output: Path | None, as_json: bool) -> None:
         raise CzslError(f"There is no {paths.PARAMS} here. Change to the project's root folder.")
     manifest, source = Manifest.read(paths.MANIFEST), Location.read(paths.SOURCE)
     if output:
-        spreadsheets.check_output(output, (".csv", ".html"))
+        spreadsheets.check_output(output, (".csv", ".html"), [*KEYS, "split", "near_copies"])
         if not source.in_store and output.resolve().is_relative_to(Path(source.name).resolve()):
             raise CzslError(f"{output} is inside the data set's folder. Choose a place outside it.")
     rows, merged = manifest.rows(), manifest.merged()
@@ -64,7 +64,8 @@ def run(output: Path | None, as_json: bool) -> None:
         if copies:
             warn(_listed(copies))
     elif output:
-        print(f"{output} ranks {len(table):,} labels, and lists {len(copies):,} near-copies.")
+        found = counted(len(copies), "near-copy", "near-copies")
+        print(f"{output} ranks {len(table):,} labels, and lists {found}.")
     else:
         shown = table[KEYS][:PRINTED].astype(str).to_numpy().tolist()
         text = tabulate(shown, KEYS, disable_numparse=True)
@@ -96,9 +97,8 @@ def _copies(rows: list[Row], files: list[ImageFile]) -> list[Copy]:
 def _listed(copies: list[Copy]) -> str:
     if not copies:
         return "No near-copies cross splits or have different labels."
-    lines = [f"{c.first.image} and {c.second.image}: {c.fault}" for c in copies[:PRINTED]]
-    more = [f"and {len(copies) - PRINTED:,} more"] * (len(copies) > PRINTED)
-    return f"These are near-copies:{bullets(lines + more)}"
+    lines = [f"{c.first.image} and {c.second.image}: {c.fault}" for c in copies]
+    return f"These are near-copies:{bullets(lines, PRINTED)}"
 
 
 def _with_copies(table: pd.DataFrame, copies: list[Copy]) -> pd.DataFrame:

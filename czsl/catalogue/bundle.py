@@ -18,6 +18,7 @@ from torch import Tensor, nn
 from czsl import artifacts, devices, images
 from czsl.backbones.encoder import probe_file
 from czsl.errors import CzslError, first_line, warn
+from czsl.images import is_clutter
 from czsl.model.answerer import Answerer, Answers
 from czsl.model.trust import KINDS
 from czsl.params import Compute
@@ -32,7 +33,8 @@ TOLERANCE = 5e-3  # on a probability, or on a score as a share of its size if th
 
 def create(model: Path, folder: Path) -> None:
     """Nothing is left in `folder` unless the bundle has passed its check."""
-    own = {entry.name for entry in folder.iterdir()} if folder.is_dir() else set()
+    names = (entry.name for entry in folder.iterdir()) if folder.is_dir() else ()
+    own = {name for name in names if not is_clutter(name)}
     if (
         (folder.exists() and not folder.is_dir())
         or (own and "bundle.json" not in own)

@@ -41,7 +41,8 @@ def compare(
             hashes = as_numbers(fingerprint(folder / row.image) for row in rows)
         answers = [tagged[folder / row.image] for row in rows]
         tables.append((_table(predictor, rows, answers, hashes), predictor.model.description))
-    fresh = ~np.any([table.get("train", np.zeros(len(rows), bool)) for table, _ in tables], axis=0)
+    used = pd.concat([table.filter(["train", "val"]) for table, _ in tables], axis=1)
+    fresh = ~used.to_numpy(bool).any(1)
     return [
         {"model": str(model), "refitted": description.refitted, **_figures(table, fresh)}
         for model, (table, description) in zip(models, tables, strict=True)
@@ -62,7 +63,10 @@ def _table(
     for split, own in model.fixed.photos.items():
         table[split] = np.isin(hashes, own.numpy())
     if not model.fixed.photos:
-        warn(f"{predictor.folder} is too old to record which photos it was trained on.")
+        warn(
+            f"{predictor.folder} is too old to record which photos it was trained on, so they may "
+            "be among the held-out ones."
+        )
     if predictor.trust:
         table["unfamiliar"] = [answer["unfamiliar"] for answer in answers]
         for kind in KINDS:
@@ -72,7 +76,7 @@ def _table(
 
 
 def _figures(table: pd.DataFrame, fresh: np.ndarray) -> dict[str, Any]:
-    """`fresh` marks the photos that none of the models was trained on."""
+    """`fresh` marks the photos that none of the models was trained or validated on."""
     counts = {
         "images": len(table),
         "trained_on": int(table["train"].sum()) if "train" in table else None,
@@ -127,7 +131,7 @@ def as_text(results: list[dict[str, Any]], accept: float) -> str:
             "  validated on": unknown if result["trained_on"] is None else result["validated_on"],
             "  with a label that it lacks": result["unknown_labels"],
             **(every if held["images"] < result["images"] else {}),
-            "Photos that no model was trained on": held["images"],
+            "Held out: in no model's train or val": held["images"],
             **by_kind("  {} right, % ", held["accuracy"]),
             **by_kind(f"  {{}}s accepted at {accept:g}, %", held["accepted"]),
             **by_kind("  accepted {}s right, %", held["precision"]),

@@ -21,6 +21,7 @@ SUSPECTS = 5
 LEAST_COSINE = 0.5
 SIDE = 32  # pixels, at which two pictures are compared
 LEAST_CORRELATION = 0.98  # of their detail
+MOST_GAIN = 1.3  # in brightness
 MOST_DIFFERENCE = 20  # of 255, in all but a hundredth of the pixels
 
 
@@ -55,9 +56,13 @@ def _suspects(embeddings: torch.Tensor) -> set[tuple[int, int]]:
 
 
 def _likeness(first: np.ndarray, second: np.ndarray) -> float:
-    gaps = np.abs(first.astype(int) - second).max(2)
+    first, second = sorted((first / 1.0, second / 1.0), key=np.sum)
+    if (unclipped := (first > 20) & (second < 235)).any():
+        gain = np.median(second[unclipped] / first[unclipped])
+        first = np.minimum(255, np.clip(gain, 1, MOST_GAIN) * first)
+    gaps = np.abs(first - second).max(2)
     if (gaps > MOST_DIFFERENCE).mean() > 0.01:
         return 0
     # A grey level's worth of noise is allowed for, so that two blank pictures are alike too.
-    a, b = (x - gaussian_filter(x, (1.5, 1.5, 0)) for x in (first / 1.0, second / 1.0))
+    a, b = (x - gaussian_filter(x, (1.5, 1.5, 0)) for x in (first, second))
     return float(((a * b).mean() + 1) / np.sqrt(((a * a).mean() + 1) * ((b * b).mean() + 1)))

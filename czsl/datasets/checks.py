@@ -148,7 +148,12 @@ def _inspect(folder: Path, rows: list[Row], skip: bool) -> dict[str, _Content]:
     outcomes = dict(zip(paths, results, strict=True))
     failures = [outcome for outcome in outcomes.values() if isinstance(outcome, str)]
     summary = f"{len(failures):,} of {len(paths):,} images are missing or unreadable"
-    if failures and (not skip or len(failures) == len(paths)):
+    if len(failures) == len(paths):
+        raise CzslError(
+            f"{summary}:{bullets(failures, 5)}\nThe images must be files inside {folder}. "
+            "A table names each by its path there, or by its file name."
+        )
+    if failures and not skip:
         raise CzslError(
             f"{summary}:{bullets(failures)}\nMend them. In your own data, "
             "datasets.custom.split.skip_unreadable=true leaves them out, "
@@ -164,6 +169,12 @@ def _draw(
 ) -> np.ndarray:
     """[N]: each row's split, as an index into SPLITS. A row that has one keeps it."""
     group_of = linked(rows, [contents[row.image].pixels for row in rows])
+    for name, count in Counter(row.group for row in rows if row.group).most_common(1):
+        if count > max(20, len(rows) // 10):
+            warn(
+                f"The group {name!r} has {count:,} of the {len(rows):,} photos, which all go to "
+                "one split. If it only stands for no group, leave those cells empty."
+            )
     given = np.array([SPLITS.index(row.split) if row.split else FREE for row in rows])
     free = int((given == FREE).sum())
     if free == len(rows):

@@ -22,7 +22,7 @@ HINTS = {
     "object": "type subcategory category class kind article product item label",
 }
 PRODUCT = re.compile(
-    "(parent)?sku(id|code)?|asin|mpn|handle|style|"
+    "(parent|variant|product|item)?sku(id|code)?|asin|mpn|handle|style|"
     "(product|style|item|article|model|parent|listing)(group)?(id|code|no|nr|number|ref)"
 )
 
@@ -40,6 +40,8 @@ def candidates(cells: list[str], columns: Columns) -> dict[str, list[int]]:
         for role, name in columns
         if name
     }
+    if cells[: len(SYNONYMS)] == list(SYNONYMS):  # split.csv, in place of the table that was mapped
+        mapped = {role: at for role, at in mapped.items() if at}
     free = [(i, key) for i, key in enumerate(keys) if not any(i in at for at in mapped.values())]
     return {
         role: [i for i, key in free if key == role]
@@ -66,7 +68,13 @@ def places(table: Path, header: list[str], columns: Columns) -> dict[str, int]:
     chosen = {role: at[0] for role, at in found.items() if at}
     if len({chosen[role] for role in REQUIRED}) < len(REQUIRED):
         raise CzslError("The image, the attribute and the object each need a column of their own.")
-    unread = (name for i, name in enumerate(header) if i not in chosen.values())
+    unread = [name for i, name in enumerate(header) if i not in chosen.values()]
+    if _key(taken := header[chosen["attribute"]]) == "state" and not columns.attribute:
+        for name in [name for name in unread if _key(name) in HINTS["attribute"].split()][:1]:
+            warn(
+                f"The column {taken!r} is read as the attribute. If {name!r} is meant, say so:"
+                + _to_type(table, columns, {"attribute": name})
+            )
     if "group" not in chosen and (ids := [n for n in unread if PRODUCT.fullmatch(_key(n))]):
         warn(
             f"The column {ids[0]!r} looks like a product id. Shots of one product inflate the "

@@ -6,6 +6,7 @@ import unicodedata
 from collections import defaultdict
 from functools import cached_property
 from pathlib import Path
+from urllib.parse import unquote
 
 from czsl import images
 from czsl.errors import CzslError
@@ -23,16 +24,20 @@ class Locator:
 
     @cached_property
     def _on_disk(self) -> list[dict[str, list[str]]]:
-        """The files by path, by path without the suffix, and by name without it."""
-        indices: list[dict[str, list[str]]] = [defaultdict(list) for _ in range(3)]
+        """The files by path, by path without the suffix, by name without it, and by name."""
+        indices: list[dict[str, list[str]]] = [defaultdict(list) for _ in range(4)]
         for name in images.names(self._folder):
             stem = _fold(name).rpartition(".")[0]
-            for index, key in zip(indices, (_fold(name), stem, stem.split("/")[-1]), strict=True):
+            keys = _fold(name), stem, stem.split("/")[-1], _fold(name).split("/")[-1]
+            for index, key in zip(indices, keys, strict=True):
                 index[key].append(name)
         return indices
 
     def __call__(self, typed: str) -> str:
         """Relative to the folder. A file that is not there keeps the path that was typed."""
+        if re.match(r"https?://|[A-Z]:[\\/]", typed):  # where the shop keeps it; a copy is here
+            name = unquote(re.split(r"[\\/]", typed.partition("?")[0])[-1])
+            return self(name) if self.exists(name) else typed
         path = os.path.normpath(typed.replace("\\", "/"))
         if path.startswith("/"):
             path = os.path.relpath(Path(path).parent.resolve() / Path(path).name, self._root)

@@ -50,6 +50,7 @@ def _listing(
 ) -> Listing:
     rows, problems, unlabelled, overlong = [], {}, {}, {}
     after = max(places.values()) + 1  # the first of the columns that are not read
+    split = names[places["split"]] if "split" in places else ""
     for number, line in lines:
         if not any(line) or line == names:
             continue
@@ -65,9 +66,9 @@ def _listing(
             if empty := [role for role in REQUIRED if not getattr(row, role)]:
                 unlabelled[number] = f"no {' and no '.join(empty)}"
             elif surplus:
-                overlong[number] = _checked(row, locate), line[after]
+                overlong[number] = _checked(row, locate, split), line[after]
             else:
-                rows.append(_checked(row, locate))
+                rows.append(_checked(row, locate, split))
         except CzslError as error:
             problems[number] = str(error)
         check_length(len(rows) + len(problems) + len(unlabelled) + len(overlong))
@@ -101,11 +102,13 @@ def _listing(
     return Listing(rows, skipped=len(unlabelled))
 
 
-def _checked(row: Row, locate: Locator) -> Row:
+def _checked(row: Row, locate: Locator, split: str) -> Row:
+    """`split` is the name of that column."""
     if errors := SHEET_ERRORS.intersection(row):
         raise CzslError(f"{min(errors)} is a spreadsheet's error, not a value")
     if row.split and row.split.lower() not in SPLIT_NAMES:
-        raise CzslError(f"the split is {row.split!r}; use train, val or test")
+        other = f", or rename the column {split!r}" if split.lower() != "split" else ""
+        raise CzslError(f"the split is {row.split!r}; use train, val or test{other}")
     return row._replace(image=locate(row.image), split=SPLIT_NAMES.get(row.split.lower(), ""))
 
 
@@ -125,5 +128,4 @@ def _check_line_breaks(row: Row, line: list[str], image: int, locate: Locator) -
 
 
 def _by_line(problems: dict[int, str]) -> str:
-    more = [f"and {len(problems) - 50:,} more"] if len(problems) > 50 else []
-    return bullets([f"line {n}: {problems[n]}" for n in sorted(problems)[:50]] + more)
+    return bullets((f"line {n}: {problems[n]}" for n in sorted(problems)), 50)

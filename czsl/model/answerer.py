@@ -49,9 +49,8 @@ class Choices:
             return Answers(scores, columns)
         every = trust.pair_probabilities(scored.logs, self.unseen, known.softmax)
         best, odds = every.gather(1, columns), trust.log_odds(every, self.on_device, columns[:, 0])
-        near = trust.familiarity(scored.output, known.references, known.centre)
         confidence = trust.answer_probabilities(odds, best[:, 0], known.lines)
-        return Answers(scores, columns, best, confidence, near < known.familiar_from)
+        return Answers(scores, columns, best, confidence, known.unfamiliar(scored.output))
 
 
 class Answerer:

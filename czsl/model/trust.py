@@ -34,6 +34,15 @@ class Trust:
     attribute: Tensor
     object: Tensor
     pair: Tensor
+    decoys: Tensor | None = None  # [K, e]: blank pictures and noise, like the references
+
+    def unfamiliar(self, output: Tensor) -> Tensor:
+        """[B]: whether a photo is far from the training photos, or nearer to a decoy."""
+        far = familiarity(output, self.references, self.centre) < self.familiar_from
+        if self.decoys is None:
+            return far
+        own = direction(output, self.centre)
+        return far | ((own @ self.decoys.T).amax(1) > (own @ self.references.T).amax(1))
 
     def threshold(self, kind: str, precision: float) -> float | None:
         """The lowest that vouches for the precision."""

@@ -19,6 +19,7 @@ from czsl.model.description import Description, Settings
 from czsl.model.model import Fixed, Model
 from czsl.model.on_disk import OnDisk
 from czsl.model.rows import Rows
+from czsl.parts import Parts
 from czsl.pipeline import preflight
 from czsl.runtime import Runtime
 from czsl.vocabulary import SPLITS, Vocabulary
@@ -94,6 +95,18 @@ def held_out(model: Model, manifest: Manifest) -> dict[str, Rows]:
     return {
         split: rows(model, manifest, split, features, live).encoded(model) for split in SPLITS[1:]
     }
+
+
+def decoys(model: Model) -> Parts | None:
+    """As the trained model sees them."""
+    if model.adapters:
+        from czsl.backbones import decoys  # with torchvision, which cached features do not need
+
+        return decoys.encode(model.eval().towers.image, model.runtime)
+    if feature_file.DECOYS not in read_facts(paths.IMAGE_FEATURES):
+        return None
+    parts = feature_file.Split(paths.IMAGE_FEATURES, feature_file.DECOYS).read()
+    return Parts((name, torch.from_numpy(part)) for name, part in parts.items())
 
 
 def photos(manifest: Manifest, settings: Settings) -> dict[str, Tensor]:

@@ -9,7 +9,7 @@ from typing import Any
 from tqdm import tqdm
 
 from czsl import images, spreadsheets
-from czsl.errors import CzslError, warn
+from czsl.errors import CzslError, counted, warn
 from czsl.model.trust import KINDS
 from czsl.prediction import search as searching
 from czsl.prediction import tags
@@ -18,6 +18,8 @@ from czsl.prediction.predictor import Predictor, Question
 from czsl.spreadsheets import printable
 
 Tagged = dict[str, Any]  # as `tags.as_json` gives it
+_ANSWERS = [f"{kind}{end}" for kind in KINDS for end in ("", "_probability", "_accepted")]
+COLUMNS = ["image", *_ANSWERS, "seen", "unfamiliar", "error"]
 
 
 def predict(
@@ -33,7 +35,7 @@ def predict(
     if not files:
         raise CzslError(f"There are no images in {', '.join(map(str, places))}.")
     if output:
-        spreadsheets.check_output(output, (".csv", ".xlsx"), len(files))
+        spreadsheets.check_output(output, (".csv", ".xlsx"), COLUMNS, len(files))
     judged = accept is not None or as_json or output is not None
     precision = tags.check_precision(tags.PRECISION if accept is None else accept)
     predictor, rows = Predictor.open(model, device, "--device"), dict[str, dict[str, Any]]()
@@ -87,16 +89,16 @@ def _row(tagged: Tagged) -> dict[str, Any]:
 def _write(output: Path, rows: list[dict[str, Any]]) -> None:
     import pandas as pd  # slow to import
 
-    tagged = [f"{kind}{end}" for kind in KINDS for end in ("", "_probability", "_accepted")]
-    table = pd.DataFrame(rows, columns=["image", *tagged, "seen", "unfamiliar", "error"])
+    table = pd.DataFrame(rows, columns=COLUMNS)
     is_csv = output.suffix.lower() == ".csv"
     (spreadsheets.write_csv if is_csv else spreadsheets.write_xlsx)(output, table)
     *accepted, unfamiliar = (
         sum(bool(row.get(key)) for row in rows)
         for key in (*(f"{kind}_accepted" for kind in KINDS), "unfamiliar")
     )
-    counts = ", ".join(f"{n:,} {kind}s" for n, kind in zip(accepted, KINDS, strict=True))
-    warn(f"{output} has {len(rows):,} photos. Accepted: {counts}. Unfamiliar: {unfamiliar:,}.")
+    counts = ", ".join(counted(n, kind) for n, kind in zip(accepted, KINDS, strict=True))
+    photos = counted(len(rows), "photo")
+    warn(f"{output} has {photos}. Accepted: {counts}. Unfamiliar: {unfamiliar:,}.")
 
 
 def search(model: Path, query: str, folder: Path, top_k: int, device: str, as_json: bool) -> None:

@@ -59,10 +59,10 @@ def thresholds(
         return dict.fromkeys(KINDS)
     found = {kind: trust.threshold(kind, precision) for kind in KINDS}
     if lacking := [kind for kind in KINDS if found[kind] is None]:
-        best = (max(getattr(trust, kind)[1].tolist(), default=0) for kind in lacking)
+        best = (f"{max(getattr(trust, k)[1].tolist(), default=0):g} on {k}s" for k in lacking)
         warn(
             f"No {' or '.join(lacking)} is accepted, because the held-out photos cannot vouch for "
-            f"a precision of {precision:g}, only for {' and '.join(f'{b:g}' for b in best)}. "
+            f"a precision of {precision:g}, only for {' and '.join(best)}. "
             "Ask for less, mend wrong labels (`czsl audit`), or label more photos."
         )
     return found

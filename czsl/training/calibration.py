@@ -15,6 +15,7 @@ from czsl.model.answerer import Answerer, open_world
 from czsl.model.model import Model, Prototypes
 from czsl.model.rows import Rows, in_batches
 from czsl.model.trust import KINDS, Scored
+from czsl.parts import Parts
 
 REFERENCES = 4096
 MOST_IMAGES = 5000  # of each held-out split, evenly spaced
@@ -25,8 +26,8 @@ RISK = 0.025
 
 
 @torch.no_grad()
-def remember(model: Model, rows: Rows) -> None:
-    """Keep the embeddings of some training photos: one of each pair, then a second, and so on."""
+def remember(model: Model, rows: Rows, decoys: Parts | None) -> None:
+    """Keep the embeddings of the decoys, and of training photos: one of each pair, then more."""
     pairs = model.vocabulary.index(rows.labels)
     order = np.argsort(pairs, kind="stable")
     rank = np.arange(len(pairs)) - np.searchsorted(pairs[order], pairs[order])
@@ -34,6 +35,8 @@ def remember(model: Model, rows: Rows) -> None:
     output = model.alignment.output(rows.tuned_features(model, chosen))
     centre = F.normalize(output, dim=1).mean(0)
     model.fixed.trust.update(references=trust.direction(output, centre).half(), centre=centre)
+    if decoys:
+        model.fixed.trust["decoys"] = trust.direction(model.alignment.output(decoys), centre)
 
 
 @torch.no_grad()
