@@ -74,6 +74,7 @@ stages:
     - data/graph/feasibility.safetensors
     outs:
     - data/inputs
+    - data/clustered  # only a mark; see train
 
   # Each image's features are kept in data/store, so a rerun encodes only new images.
   image_features:
@@ -101,13 +102,15 @@ stages:
     outs:
     - data/features/alignment.safetensors
 
+  # It reads its file in data/inputs, and its settings hold all that decides that file. As a dep, a
+  # file inside another stage's folder fails DVC's experiments in a clone whose cache is empty.
   train:
     foreach: ${methods}
     do:
       cmd: python -m stages.train ${item}
       deps:
       - data/settings/train/${item}.json
-      - data/inputs/${item}.safetensors
+      - data/clustered  # only for the order
       - data/source.json
       - data/split/manifest.json
       - data/features/images.safetensors

@@ -15,7 +15,7 @@ from czsl.artifacts import fingerprint
 from czsl.errors import CzslError
 
 ROOT = Path(__file__).parent.parent
-DATA = (".j2", ".csv", ".json")
+DATA = (".j2", ".css", ".js", ".csv", ".json")
 METHOD_STAGES = ("train", "evaluate")
 
 

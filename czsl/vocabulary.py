@@ -16,6 +16,7 @@ from czsl.artifacts import read_json, write_json
 
 SPLITS = ("train", "val", "test")
 WORLDS = ("closed", "open")
+KINDS = ("attribute", "object", "pair")  # of answer
 PREFIX = "a photo of"
 
 
@@ -51,6 +52,14 @@ class Vocabulary:
         """Each pair's position in a list that has it."""
         order = np.argsort(self.index(among))
         return order[np.searchsorted(self.index(among), self.index(pairs), sorter=order)]
+
+    def turns(self, labels: np.ndarray, by: np.ndarray | None = None) -> np.ndarray:
+        """[N]: each image's number among those of its pair, in order or `by` rising values."""
+        pairs = self.index(labels)
+        order = np.lexsort((np.arange(len(pairs)) if by is None else by, pairs))
+        return (np.arange(len(pairs)) - np.searchsorted(pairs[order], pairs[order]))[
+            order.argsort()
+        ]
 
     def pairs_at(self, index: np.ndarray) -> np.ndarray:
         return np.stack(np.divmod(index, len(self.objects)), axis=-1)

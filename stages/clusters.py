@@ -18,6 +18,7 @@ def main() -> None:
             weights = artifacts.read_arrays(paths.FEASIBILITY)["feasibility"]
         clusters = cluster(weights, own["eta"], own["fuzziness"], own["seed"])
         artifacts.write_arrays(paths.inputs(method), asdict(clusters), eigen_gap=clusters.eigen_gap)
+    artifacts.write_text(paths.CLUSTERED, "done")
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import time
 
+import numpy as np
 import torch
 
 from czsl import artifacts, errors, params, paths, runtime
@@ -10,7 +11,7 @@ from czsl.evaluation import adaptation, candidates, protocol, results
 from czsl.graph import feasibility_file
 from czsl.model import rows, saved
 from czsl.pipeline import provenance, workspace
-from czsl.training import calibration
+from czsl.training import acceptance, calibration
 
 
 def main(method: str) -> None:
@@ -42,9 +43,8 @@ def main(method: str) -> None:
         saved.save(model, paths.MODELS / method)
         headline = results.headline(worlds)
         counts, settings = manifest.counts(), model.settings
-        counts["images"]["train"] = len(
-            manifest.training_images(settings.photos_per_pair, settings.seed)
-        )
+        chosen = manifest.training_images(settings.photos_per_pair, settings.seed)
+        counts["images"]["train"] = len(chosen)
         record = {
             **model.description.model_dump(exclude={"vocabulary"}),
             "evaluation": options.model_dump() | {"feasibility": feasibility_file.identity(given)},
@@ -52,6 +52,7 @@ def main(method: str) -> None:
             "counts": counts,
             "metrics": results.by_split(worlds, "metrics"),
             "curves": results.by_split(worlds, "curve"),
+            "acceptance": acceptance.measure(model, splits["test"], prototypes),
             "training": artifacts.read_json(checkpoint / "training.json")["curve"],
         }
         if options.adapt:  # the figures above and the saved model stay inductive
@@ -66,7 +67,9 @@ def main(method: str) -> None:
         folder, worlds, vocabulary, images, labels["test"], manifest.fingerprint
     )
     artifacts.write_json(folder / "results.json", record)
+    trained = vocabulary.places(manifest.splits["train"].labels[chosen], vocabulary.seen)
     reported = {"results": record, "predictions": predictions}
+    reported["training_images"] = np.bincount(trained, minlength=len(vocabulary.seen)).tolist()
     artifacts.write_json(paths.REPORTED / f"{method}.json", reported, indent=None)
     timings = paths.TIMINGS / f"{method}.json"  # no dep, or every training would rerun this stage
     cost = artifacts.read_json(timings) if timings.exists() else run.describe()

@@ -8,27 +8,30 @@ from czsl.vocabulary import WORLDS, Vocabulary
 def main() -> None:
     p = params.load()
     reported = {m: artifacts.read_json(paths.REPORTED / f"{m}.json") for m in p.methods}
-    results = {m: own["results"] for m, own in reported.items()}
-    predictions = {m: own["predictions"] for m, own in reported.items()}
-    vocabulary = Vocabulary.read(paths.VOCABULARY)
-    drawn = {"curves": figures.seen_unseen(results), "clusters": figures.no_clusters()}
+    results, vocabulary = (
+        {m: reported[m]["results"] for m in p.methods},
+        Vocabulary.read(paths.VOCABULARY),
+    )
+    drawn, clusters = (
+        {"curves": figures.seen_unseen(results), "clusters": figures.no_clusters()},
+        None,
+    )
     if "cofad" in p.methods:
-        arrays, facts = artifacts.read_arrays(at := paths.inputs("cofad")), artifacts.read_facts(at)
-        drawn["clusters"] = figures.clusters(arrays, facts["eigen_gap"], vocabulary)
+        clusters = artifacts.read_arrays(at := paths.inputs("cofad")) | artifacts.read_facts(at)
+        drawn["clusters"] = figures.clusters(clusters, clusters["eigen_gap"], vocabulary)
     for name, figure in drawn.items():
         figures.save_png(figure, paths.PLOTS / f"{name}.png")
     for world in WORLDS:
         artifacts.write_text(paths.PLOTS / f"{world}.csv", plots.curves_csv(results, world))
 
-    rivals = {}
-    if p.report.compare:
+    other = None
+    if compared := p.report.compare:
         with experiments.repository() as repo:
-            rivals = experiments.read(repo, p.report.compare, "predictions.json")
+            other = page.Other(compared, experiments.read(repo, compared, "predictions.json"))
     thumbnails = artifacts.read_json(paths.THUMBNAILS)["images"]
-    html = page.render(
-        results, predictions, rivals, p.report.compare, vocabulary, thumbnails, drawn
+    artifacts.write_text(
+        paths.REPORT, page.render(reported, vocabulary, thumbnails, clusters, other)
     )
-    artifacts.write_text(paths.REPORT, html)
 
 
 if __name__ == "__main__":

@@ -20,6 +20,7 @@ def main() -> None:
         if isinstance(settings.params, Clustering):
             options = settings.params.model_dump(include=set(Clustering.model_fields))
             own.setdefault("clusters", {})[method] = {**options, "seed": p.seed}
+            own[f"train/{method}"]["inputs"] = hashes["graph"], hashes["clusters"]
     if p.dataset == "custom":  # dvc.yaml cannot name a key that older params files lack
         own["split"] = {"columns": p.datasets.custom.columns.model_dump(exclude_none=True)}
     own["refit"] = {

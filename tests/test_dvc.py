@@ -40,7 +40,7 @@ def test_repro_gives_metrics_and_then_has_nothing_to_do(project):
             split: {world: list(m) for world, m in worlds.items()}
             for split, worlds in project.metrics(method).items()
         }
-        figures = ["seen", "unseen", "hm", "auc"]
+        figures = ["seen", "unseen", "hm", "auc", "accuracy"]
         assert layout == {split: {"closed": figures, "open": figures} for split in ("val", "test")}
     zero_shot = project.metrics("baseline")["test"]["closed"]
     assert zero_shot["seen"] > 50 and zero_shot["unseen"] > 75  # chance is 1 in 12, and 1 in 2
@@ -136,6 +136,18 @@ def test_a_queued_experiment_reuses_the_features(project):
 
 
 @pytest.mark.slow
+def test_experiments_reuse_a_training_in_a_clone_whose_cache_is_empty(project, tmp_path):
+    project.run("git", "clone", "--quiet", ".", tmp_path / "clone")
+    clone, shared = (
+        Project(tmp_path / "clone"),
+        ("dvc", "exp", "run", "--temp", "-Smethods=[cofad]", "-Sseed=1"),
+    )
+    clone.run(*shared)
+    ran = stages_run(clone.run(*shared, "-Scofad.scoring=log"))
+    assert ran == {"settings", "evaluate@cofad", "report"}
+
+
+@pytest.mark.slow
 def test_a_failed_stage_is_not_taken_for_finished(project):
     for _ in range(2):
         output = experiment(project, "cofad.attribute_weight=1e300", ok=False)
@@ -182,7 +194,7 @@ def test_a_study_its_table_and_a_comparison_in_the_report(project):
     assert project.run("czsl", "study", "mine.yaml", "-S", "cofad.train.epochs=2") == printed
     assert project.run("dvc", "exp", "list", "--name-only").split() == names
     assert stages_run(experiment(project, f"report.compare={names[0]}")) == {"settings", "report"}
-    assert f"cofad in {names[0]} disagree" in (project / "data/report/index.html").read_text()
+    assert f">cofad in {names[0]}</th>" in (project / "data/report/index.html").read_text()
 
 
 @pytest.mark.slow

@@ -64,7 +64,11 @@ def test_what_they_cannot_offer_is_said_once(photos, tmp_path, monkeypatch, caps
 def test_params_manifest_and_features_still_train(photos, tmp_path, monkeypatch):
     project = Project(shutil.copytree(FORMAT_1 / "project", tmp_path / "project"))
     project.stages("align", "graph", "clusters").fit("baseline", "cofad", "fusion")
-    assert project.metrics("baseline") == json.loads((FORMAT_1 / "baseline.json").read_text())
+    released = json.loads((FORMAT_1 / "baseline.json").read_text())
+    assert project.metrics("baseline") == {
+        split: {world: figures | {"accuracy": ANY} for world, figures in worlds.items()}
+        for split, worlds in released.items()
+    }
     project.set({"refit": ["fusion"]}).stages("refit fusion")
     monkeypatch.chdir(project.folder)
     toy.write_towers(project / "towers")

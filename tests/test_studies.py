@@ -161,6 +161,21 @@ def test_published_rows_follow_the_measured_ones_of_their_data_set_and_are_marke
     assert {(line["data"], line["open AUC mean"]) for line in own} == {("ut-zappos", "")}
     assert "nan" not in tables.render(study.table(rows, "test"), "markdown")
     assert len(study.table(rows, "val")) == 2
+    assert "0.43" in tables.render(
+        definition.load("cofad-paper-table2").table(rows, "test"), "latex"
+    )
     assert study.table(own := tables.group([result(0, 10)]), "test") == tables.summary(
         own, "test", None
     )
+
+
+def test_another_feasibility_file_of_the_same_name_gives_other_params(tmp_path, monkeypatch):
+    monkeypatch.chdir(Project(tmp_path).set({"evaluation.feasibility": "f.pt"}).folder)
+    (tmp_path / "dvc.yaml").touch()
+    study, found = definition.load("seeds").model_copy(update={"seeds": [0]}), {}
+    for content in ("first", "second"):
+        Path("f.pt").write_text(content)
+        [(name, overrides)] = running.plan(study, []).items()
+        apply_overrides(path := Path(shutil.copy("params.yaml", "run.yaml")), overrides)
+        found[name] = Path(load(path).evaluation.feasibility)
+    assert [path.read_text() for path in found.values()] == ["first", "second"]

@@ -22,8 +22,8 @@ from czsl.backbones import decoys
 from czsl.catalogue.comparison import calibration_error
 from czsl.errors import CzslError
 from czsl.model import trust
-from czsl.model.trust import KINDS
 from czsl.training import calibration
+from czsl.vocabulary import KINDS
 
 MODELS = ["models/fusion", "models/cofad", "final/fusion"]
 

@@ -20,11 +20,11 @@ from czsl.backbones.encoder import probe_file
 from czsl.errors import CzslError, first_line, warn
 from czsl.images import is_clutter
 from czsl.model.answerer import Answerer, Answers
-from czsl.model.trust import KINDS
 from czsl.params import Compute
 from czsl.prediction import tags
 from czsl.prediction.predictor import Predictor, Question
 from czsl.runtime import Runtime
+from czsl.vocabulary import KINDS
 
 SCRIPT = Path(__file__).with_name("standalone.py")
 FILES = {"model.onnx", "model.onnx.data", "bundle.json", "predict.py", "__pycache__"}

@@ -12,10 +12,9 @@ from czsl.datasets.listing import Row
 from czsl.errors import CzslError, warn
 from czsl.model import saved
 from czsl.model.description import Description
-from czsl.model.trust import KINDS
 from czsl.prediction.pictures import OnError, with_progress
 from czsl.prediction.predictor import Predictor, Question
-from czsl.vocabulary import words
+from czsl.vocabulary import KINDS, words
 
 BINS = 10
 

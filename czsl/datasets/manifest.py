@@ -70,12 +70,11 @@ class Manifest:
 
     def training_images(self, per_pair: int | None, seed: int) -> np.ndarray:
         """Sorted indices of all, or of at most so many a pair. A larger draw holds a smaller."""
-        pairs = self.vocabulary.index(self.splits["train"].labels)
+        labels = self.splits["train"].labels
         if per_pair is None:
-            return np.arange(len(pairs))
-        order = np.lexsort((np.random.default_rng(seed).random(len(pairs)), pairs))
-        rank = np.arange(len(pairs)) - np.searchsorted(pairs[order], pairs[order])
-        return np.sort(order[rank < per_pair])
+            return np.arange(len(labels))
+        draws = np.random.default_rng(seed).random(len(labels))
+        return np.flatnonzero(self.vocabulary.turns(labels, draws) < per_pair)
 
     def untrained(self) -> list[str]:
         """The primitives that have no training image."""

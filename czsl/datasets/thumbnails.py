@@ -1,7 +1,8 @@
-"""Small copies of a sample of test images, so that the report needs no data set."""
+"""Small copies of the test images, so that the report needs no data set."""
 
 import base64
 import io
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -9,19 +10,23 @@ import numpy as np
 from czsl.datasets.manifest import Manifest
 from czsl.images import ImageFile
 
-COUNT = 400
+COUNT = 8000
 SIZE = 128
+MANY, SIZE_OF_MANY = 2000, 96  # so that more of them fit into the report
 
 
 def sample(manifest: Manifest, folder: Path) -> dict[str, str]:
-    """Base64 JPEG by image path, in a fixed random order."""
-    images, files = manifest.splits["test"].images, manifest.files(folder)["test"]
-    chosen = np.random.default_rng(0).permutation(len(images))[:COUNT]
-    return {images[index]: of(files[index]) for index in chosen}
+    """Base64 WebP by image path. Every pair gets one before any gets a second."""
+    test, files = manifest.splits["test"], manifest.files(folder)["test"]
+    chosen = np.argsort(manifest.vocabulary.turns(test.labels), kind="stable")[:COUNT]
+    size = SIZE if len(chosen) <= MANY else SIZE_OF_MANY
+    with ThreadPoolExecutor(8) as pool:
+        made = pool.map(lambda index: of(files[index], size, "WEBP", 65), chosen)
+        return dict(zip((test.images[index] for index in chosen), made, strict=True))
 
 
-def of(file: ImageFile, size: int = SIZE) -> str:
+def of(file: ImageFile, size: int, form: str = "JPEG", quality: int = 80) -> str:
     image, content = file.open(), io.BytesIO()
     image.thumbnail((size, size))
-    image.save(content, "JPEG", quality=80)
+    image.save(content, form, quality=quality)
     return base64.b64encode(content.getvalue()).decode()

@@ -10,6 +10,8 @@ from torch import Tensor
 from czsl.evaluation.candidates import Candidates, closed_world
 from czsl.evaluation.metrics import Result
 
+ACCURACY = "accuracy"  # of the pair, at the bias and the filter that were chosen on val
+
 # Given candidates and a split's name, the split's scores in batches [B, P].
 Scores = Callable[[Candidates, str], Iterator[Tensor]]
 
@@ -37,12 +39,18 @@ def evaluate(
 def _world(
     scores: Scores, val: Candidates, test: Candidates, labels: dict[str, np.ndarray], top_k: int
 ) -> World:
-    results = val.measure(val.summarise(scores(val, "val")), labels["val"])
+    summaries = val.summarise(scores(val, "val"))
+    results = val.measure(summaries, labels["val"])
     level = int(np.argmax([result.metrics["auc"] for result in results]))  # ties: the mildest
-    result, *top = rank(
-        scores(test, "test"), test, labels["test"], level, results[level].bias, top_k
-    )
-    return World(results[level], result, val.thresholds[level], *top)
+    chosen, bias, index = results[level], results[level].bias, val.vocabulary.index
+    result, *top = rank(scores(test, "test"), test, labels["test"], level, bias, top_k)
+    chosen.metrics[ACCURACY] = _percent(summaries[level].predictions(bias) == index(labels["val"]))
+    result.metrics[ACCURACY] = _percent(top[0][:, 0] == index(labels["test"]))
+    return World(chosen, result, val.thresholds[level], *top)
+
+
+def _percent(right: np.ndarray) -> float:
+    return 100 * float(right.mean())
 
 
 def rank(

@@ -9,7 +9,7 @@ import pandas as pd
 
 from czsl.artifacts import write_json, write_text
 from czsl.evaluation.metrics import HEADLINE
-from czsl.evaluation.protocol import World
+from czsl.evaluation.protocol import ACCURACY, World
 from czsl.spreadsheets import BOM, to_csv
 from czsl.vocabulary import Vocabulary
 
@@ -23,8 +23,9 @@ def by_split(worlds: dict[str, World], field: str) -> dict[str, Any]:
 
 
 def headline(worlds: dict[str, World]) -> dict[str, Any]:
+    keys = *HEADLINE, ACCURACY
     return {
-        split: {world: {key: round(m[key], 2) for key in HEADLINE} for world, m in results.items()}
+        split: {world: {key: round(m[key], 2) for key in keys} for world, m in results.items()}
         for split, results in by_split(worlds, "metrics").items()
     }
 

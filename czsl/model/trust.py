@@ -10,7 +10,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-KINDS = ("attribute", "object", "pair")
 NEIGHBOURS = 5
 NEVER_SURE = 1e-6
 

@@ -10,12 +10,12 @@ from tqdm import tqdm
 
 from czsl import images, spreadsheets
 from czsl.errors import CzslError, counted, warn
-from czsl.model.trust import KINDS
 from czsl.prediction import search as searching
 from czsl.prediction import tags
 from czsl.prediction.pictures import OnError, Picture, with_progress
 from czsl.prediction.predictor import Predictor, Question
 from czsl.spreadsheets import printable
+from czsl.vocabulary import KINDS
 
 Tagged = dict[str, Any]  # as `tags.as_json` gives it
 _ANSWERS = [f"{kind}{end}" for kind in KINDS for end in ("", "_probability", "_accepted")]

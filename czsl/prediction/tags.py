@@ -4,7 +4,8 @@ import os
 from typing import Any, NamedTuple, Self
 
 from czsl.errors import CzslError, warn
-from czsl.model.trust import KINDS, Trust
+from czsl.model.trust import Trust
+from czsl.vocabulary import KINDS
 
 PRECISION = 0.95  # unless another is asked for
 NOT_CALIBRATED = (

@@ -1,62 +1,127 @@
-"""The report: one HTML file that needs no network and runs no script."""
+"""The report: one HTML file that needs no network."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jinja2
-from matplotlib.figure import Figure
+import numpy as np
+from jinja2.utils import htmlsafe_json_dumps
+from markupsafe import Markup
 
 from czsl.errors import CzslError
-from czsl.report import figures, published
-from czsl.report.examples import Examples
-from czsl.vocabulary import Vocabulary
+from czsl.report import charts, explorer, published
+from czsl.report.findings import Findings, best_on_validation
+from czsl.report.tables import flatten
+from czsl.report.text import visible
+from czsl.vocabulary import KINDS, WORLDS, Vocabulary
 
-HERE = Path(__file__).parent
+MOST_BYTES = 9_500_000
+PHOTOS_AT_LEAST = 2_000_000  # bytes, even where the answers alone fill the page
+USUAL_PRECISION = "0.95"
+
+
+class Other(NamedTuple):
+    """A second experiment."""
+
+    name: str
+    predictions: dict[str, dict[str, Any]]  # by method
 
 
 def render(
-    results: figures.Results,
-    predictions: dict[str, dict[str, Any]],
-    rivals: dict[str, dict[str, Any]],
-    rival_name: str | None,
+    reported: dict[str, dict[str, Any]],
     vocabulary: Vocabulary,
     thumbnails: dict[str, str],
-    drawn: dict[str, Figure],
+    clusters: dict[str, Any] | None = None,
+    other: Other | None = None,
 ) -> str:
-    """`rivals` are the predictions of a second experiment, by method."""
-    methods, first = list(results), next(iter(results.values()))
-    shared = {method: f"{method} in {rival_name}" for method in methods if method in rivals}
-    if rival_name and not shared:
-        raise CzslError(f"{rival_name} ran none of {', '.join(methods)}. Change report.compare.")
-    if any(
-        rivals[method]["dataset_fingerprint"] != first["dataset_fingerprint"] for method in shared
-    ):
-        raise CzslError(
-            f"{rival_name} ran on other data. Change report.compare, or set it to null."
-        )
-    examples = Examples(
-        predictions | {label: rivals[m] for m, label in shared.items()}, vocabulary, thumbnails
-    )
-    galleries = {"Right": examples.agreed(methods, True), "Wrong": examples.agreed(methods, False)}
-    if len(methods) > 1:
-        galleries["Where the methods disagree"] = examples.disputed(methods)
-    for method, label in shared.items():
-        galleries[f"Where {method} here and {label} disagree"] = examples.disputed([method, label])
+    """`reported` has what the evaluate stage leaves for each method, and `clusters` are CoFAD's."""
+    order = best_on_validation({method: own["results"] for method, own in reported.items()})
+    results, run = {m: reported[m]["results"] for m in order}, reported[order[0]]["results"]
+    elsewhere = _comparable(other, order, run["dataset_fingerprint"]) if other else {}
+    predictions = {method: reported[method]["predictions"] for method in order}
+    predictions |= {name: other.predictions[m] for m, name in elsewhere.items()} if other else {}
+    findings = Findings(predictions, vocabulary)
+    saved = {w: {name: findings.accuracies(name, w) for name in predictions} for w in WORLDS}
+    content = {
+        "run": run,
+        "results": results,
+        "best": order[0],
+        "findings": findings,
+        "saved": saved,
+        "elsewhere": elsewhere,
+        "published": published.by_method(run["dataset"]),
+        "curves": {world: charts.seen_unseen(results, saved[world], world) for world in WORLDS},
+        "acceptance": {
+            m: charts.acceptance(own["acceptance"], USUAL_PRECISION) for m, own in results.items()
+        },
+        "training": charts.training(results),
+        "kept": {m: charts.kept_epoch(r["training"]) for m, r in results.items() if r["training"]},
+        "clusters": clusters and _members(clusters, vocabulary),
+        "eigen_gap": clusters and clusters["eigen_gap"],
+        "settings": {method: _settings(result) for method, result in results.items()},
+        "data": _json(explorer.data(findings, reported[order[0]]["training_images"])),
+    }
+    template = _environment().get_template("page.html.j2")
+    room = max(PHOTOS_AT_LEAST, MOST_BYTES - len(template.render(content, photos="").encode()))
+    return template.render(content, photos=_json(explorer.photos(findings, thumbnails, room)))
 
-    drawn = {**drawn, "grid": figures.pair_grid(vocabulary)}
-    if any(result["training"] for result in results.values()):
-        drawn["training"] = figures.training(results)
+
+def _comparable(other: Other, methods: list[str], fingerprint: str) -> dict[str, str]:
+    """The methods that both experiments ran, with their names in the other."""
+    shared = {m: f"{m} in {other.name}" for m in methods if m in other.predictions}
+    if not shared:
+        raise CzslError(f"{other.name} ran none of {', '.join(methods)}. Change report.compare.")
+    if any(other.predictions[m]["dataset_fingerprint"] != fingerprint for m in shared):
+        raise CzslError(
+            f"{other.name} ran on other data. Change report.compare, or set it to null."
+        )
+    return shared
+
+
+def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(HERE),
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
+        finalize=lambda value: visible(value) if type(value) is str else value,
         trim_blocks=True,
     )
-    return environment.get_template("page.html.j2").render(
-        run=first,
-        results=results,
-        published=published.by_method(first["dataset"]),
-        figures={name: figures.svg_uri(figure) for name, figure in drawn.items()},
-        extremes={method: examples.extremes(method) for method in methods},
-        galleries=galleries,
+    environment.filters |= {"tenths": "{:.1f}".format, "grouped": "{:,}".format}
+    environment.globals |= {"KINDS": KINDS, "FEW": explorer.FEW, "USUAL": USUAL_PRECISION}
+    return environment
+
+
+def _json(content: Any) -> Markup:
+    """With escapes for all that could end a script element."""
+    return htmlsafe_json_dumps(content, separators=(",", ":"), ensure_ascii=False)
+
+
+def _members(clusters: dict[str, Any], vocabulary: Vocabulary) -> list[dict[str, list[Any]]]:
+    """Each cluster's attributes and objects with their memberships, the firmest first."""
+    names, found = vocabulary.attributes + vocabulary.objects, []
+    for cluster, shares in enumerate(clusters["memberships"].T):
+        own = [
+            i for i in np.argsort(-shares, kind="stable") if clusters["assignment"][i] == cluster
+        ]
+        kinds: dict[str, list[Any]] = {"Attributes": [], "Objects": []}
+        for index in own:
+            kind = "Attributes" if index < len(vocabulary.attributes) else "Objects"
+            kinds[kind].append((names[index], float(shares[index])))
+        found.append(kinds)
+    return found
+
+
+def _settings(result: dict[str, Any]) -> dict[str, str]:
+    """What is particular to a method, under its keys in params.yaml."""
+    settings, method = result["settings"], result["settings"]["method"]
+    nested = {"tuning": settings["tuning"], method: settings["params"] | result["scoring"]}
+    nested |= {key: settings[key] for key in ("prompts", "adapters") if settings[key]}
+    return {key: _shown(value) for key, value in flatten(nested).items()}
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, list):
+        return ", ".join(map(_shown, value))
+    return (
+        str(value).lower() if isinstance(value, bool) else "none" if value is None else str(value)
     )

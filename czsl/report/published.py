@@ -27,13 +27,10 @@ def rows() -> list[Published]:
     return list(found.values())
 
 
-def by_method(dataset: str) -> dict[str, Published]:
-    """Each method's main result, with each world from the first table that has it."""
-    methods: dict[str, Published] = {}
+def by_method(dataset: str) -> dict[str, dict[str, Published]]:
+    """Each method's main result in each world, from the first table that has it."""
+    methods: dict[str, dict[str, Published]] = {}
     for row in rows():
         if row.dataset == dataset and not row.variant:
-            first = methods.setdefault(row.method, row)
-            if row.worlds.keys() - first.worlds.keys():
-                sources, worlds = f"{first.source} and {row.source}", row.worlds | first.worlds
-                methods[row.method] = first._replace(source=sources, worlds=worlds)
+            methods[row.method] = dict.fromkeys(row.worlds, row) | methods.get(row.method, {})
     return methods

@@ -31,9 +31,14 @@ class Spread(NamedTuple):
     std: float | None  # None for one seed
 
     def __str__(self) -> str:
-        if np.isnan(self.mean):  # a world that a published row lacks
-            return ""
         return f"{self.mean:.1f}" if self.std is None else f"{self.mean:.1f} ± {self.std:.1f}"
+
+
+class Quoted(Spread):
+    """With the digits that a paper prints. NaN stands for a world that its table lacks."""
+
+    def __str__(self) -> str:
+        return "" if np.isnan(self.mean) else f"{self.mean:.2f}".removesuffix("0")
 
 
 @dataclass(frozen=True)
@@ -129,7 +134,7 @@ def beside_published(table: list[dict[str, Any]], source: str) -> list[dict[str,
                 line |= {"tuning": row.tuning, "split": "test"}
                 for world, key in FIGURES:
                     value = row.worlds[world][key] if world in row.worlds else np.nan
-                    line[f"{world} {TITLES[key]}"] = Spread(value, None)
+                    line[f"{world} {TITLES[key]}"] = Quoted(value, None)
                 joined.append(line)
     return joined if len(joined) > len(table) else table
 

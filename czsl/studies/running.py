@@ -66,7 +66,8 @@ def plan(study: definition.Study, extra: list[str]) -> dict[str, list[str]]:
         for seed, (variant, own) in itertools.product(study.seeds, study.variants.items()):
             # A study is for figures, which a refitted model has none of.
             overrides = [*shared, *extra, *_overrides({**own, "seed": seed, "++refit": []})]
-            planned[study.experiment(variant, seed, _fingerprint(overrides))] = overrides
+            p, fingerprint = _checked(overrides)
+            planned[study.experiment(variant, seed, fingerprint)] = overrides + _pinned(p)
     return planned
 
 
@@ -76,8 +77,18 @@ def _overrides(values: dict[str, Any]) -> list[str]:
     return [f"{key}={json.dumps(value, ensure_ascii=False, default=str)}" for key, value in flat]
 
 
-def _fingerprint(overrides: list[str]) -> str:
-    """Of the params as the experiment will have them, its code, and the user's photos."""
+def _pinned(p: params.Params) -> list[str]:
+    """DVC does not watch a feasibility file, so it is given a copy whose path shows its content."""
+    if not (given := feasibility_file.locate(p)):
+        return []
+    copy = paths.store().absolute() / "feasibility" / artifacts.fingerprint(given) / given.name
+    with artifacts.atomic(copy) as partial:
+        shutil.copyfile(given, partial)
+    return _overrides({feasibility_file.KEY: str(copy)})
+
+
+def _checked(overrides: list[str]) -> tuple[params.Params, str]:
+    """The params as the experiment will have them, and a hash of those, its code and its data."""
     from dvc.utils.hydra import apply_overrides
 
     with tempfile.TemporaryDirectory() as folder:
@@ -90,7 +101,8 @@ def _fingerprint(overrides: list[str]) -> str:
             raise CzslError(f"With {' '.join(overrides)}: {cause}") from None
         p = params.load(path)
         state = _state(Path.cwd(), tuple(p.methods), p.datasets.custom.source)
-        return artifacts.fingerprint(read_yaml(path), state, feasibility_file.locate(p))
+        given = feasibility_file.identity(feasibility_file.locate(p))
+        return p, artifacts.fingerprint(read_yaml(path), state, given)
 
 
 @cache

@@ -14,8 +14,9 @@ from czsl.model import trust
 from czsl.model.answerer import Answerer, open_world
 from czsl.model.model import Model, Prototypes
 from czsl.model.rows import Rows, in_batches
-from czsl.model.trust import KINDS, Scored
+from czsl.model.trust import Scored
 from czsl.parts import Parts
+from czsl.vocabulary import KINDS
 
 REFERENCES = 4096
 MOST_IMAGES = 5000  # of each held-out split, evenly spaced
@@ -28,10 +29,7 @@ RISK = 0.025
 @torch.no_grad()
 def remember(model: Model, rows: Rows, decoys: Parts | None) -> None:
     """Keep the embeddings of the decoys, and of training photos: one of each pair, then more."""
-    pairs = model.vocabulary.index(rows.labels)
-    order = np.argsort(pairs, kind="stable")
-    rank = np.arange(len(pairs)) - np.searchsorted(pairs[order], pairs[order])
-    chosen = np.sort(order[np.argsort(rank, kind="stable")[:REFERENCES]])
+    chosen = np.sort(np.argsort(model.vocabulary.turns(rows.labels), kind="stable")[:REFERENCES])
     output = model.alignment.output(rows.tuned_features(model, chosen))
     centre = F.normalize(output, dim=1).mean(0)
     model.fixed.trust.update(references=trust.direction(output, centre).half(), centre=centre)

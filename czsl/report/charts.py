@@ -1,0 +1,106 @@
+"""The report's charts, laid out for a narrow screen. parts.html.j2 draws them as inline SVG.
+
+They take their colours from the page's style, and so follow its theme, which a picture could not.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+from matplotlib.ticker import MaxNLocator
+
+from czsl.vocabulary import KINDS
+
+Point = tuple[float, float]
+LEFT, RIGHT, TOP, BOTTOM = 46, 326, 12, 206  # of the plot, in a picture of 340 × 250
+MARKS_A_LINE = 4
+
+
+@dataclass
+class Line:
+    name: str
+    style: int  # of its colour, dashes and marks
+    points: list[Point]
+    chosen: list[Point] = field(default_factory=list)  # drawn large
+
+    @property
+    def marks(self) -> list[Point]:
+        """A few of its points, at other places than those of the next line."""
+        step = max(1, len(self.points) // MARKS_A_LINE)
+        return self.points[self.style % step :: step]
+
+
+class Axis(NamedTuple):
+    title: str
+    ticks: dict[str, float]  # their places, by their labels
+
+
+class Chart(NamedTuple):
+    x: Axis
+    y: Axis
+    lines: list[Line]  # in the picture's coordinates
+
+
+def chart(lines: list[Line], titles: tuple[str, str], within: Sequence[Point] = ()) -> Chart:
+    """The axes cover all points, and those `within`."""
+    every = np.array([*within, *(point for line in lines for point in line.points + line.chosen)])
+    locator = MaxNLocator(5, steps=[1, 2, 5, 10], integer=True, min_n_ticks=2)
+    ticks = [locator.tick_values(own.min(), max(own.max(), own.min() + 0.5)) for own in every.T]
+    sides = list(zip(ticks, [(LEFT, RIGHT), (BOTTOM, TOP)], strict=True))
+
+    def place(value: float, side: int) -> float:
+        own, ends = sides[side]
+        return round(float(np.interp(value, (own[0], own[-1]), ends)), 1)
+
+    def placed(points: list[Point]) -> list[Point]:
+        return [(place(x, 0), place(y, 1)) for x, y in points]
+
+    x, y = (Axis(titles[i], {f"{t + 0:g}": place(t, i) for t in ticks[i]}) for i in range(2))
+    return Chart(x, y, [Line(a.name, a.style, placed(a.points), placed(a.chosen)) for a in lines])
+
+
+def seen_unseen(results: dict[str, Any], saved: dict[str, dict[str, float]], world: str) -> Chart:
+    lines = []
+    for style, (method, result) in enumerate(results.items()):
+        curve, own = result["curves"]["test"][world], saved[method]
+        points = list(zip(curve["unseen"], curve["seen"], strict=True))
+        lines.append(Line(method, style, points, [(own["unseen"], own["seen"])]))
+    return chart(lines, ("Right on unseen pairs, %", "Right on seen pairs, %"), [(0, 0)])
+
+
+def acceptance(measured: dict[str, Any], asked: str) -> Chart:
+    """The large marks are the thresholds for the precision `asked`."""
+
+    def points(entries: list[dict[str, Any]]) -> list[Point]:
+        return [(entry["accepted"], entry["precision"]) for entry in entries if entry["images"]]
+
+    lines = [
+        Line(
+            f"{kind}s", i, points(measured[kind]["curve"]), points([measured[kind]["asked"][asked]])
+        )
+        for i, kind in enumerate(KINDS)
+    ]
+    return chart(lines, ("Photos accepted, %", "Precision, %"), [(0, 100), (100, 90)])
+
+
+def training(results: dict[str, Any]) -> dict[str, Chart]:
+    """Of the methods that take steps, if any does."""
+    losses, aucs = [], []
+    for style, (method, result) in enumerate(results.items()):
+        if curve := result["training"]:
+            kept = kept_epoch(curve)["epoch"] - 1
+            loss = [(entry["epoch"], sum(entry["losses"].values())) for entry in curve]
+            auc = [(entry["epoch"], entry["val_auc"]) for entry in curve]
+            losses.append(Line(method, style, loss, [loss[kept]]))
+            aucs.append(Line(method, style, auc, [auc[kept]]))
+    if not losses:
+        return {}
+    return {
+        "auc": chart(aucs, ("Epoch", "Validation AUC"), [(0, aucs[0].points[0][1])]),
+        "loss": chart(losses, ("Epoch", "Training loss"), [(0, 0)]),
+    }
+
+
+def kept_epoch(curve: list[dict[str, Any]]) -> dict[str, Any]:
+    return max(curve, key=lambda entry: entry["val_auc"])
