@@ -6,8 +6,11 @@
 # Only `settings` names source files. It writes a small file for each later stage, with the hash of
 # the code that the stage imports and, for a method's stages, that method's params.
 stages:
+  # It always runs, since it also looks at files that DVC cannot watch: a user's photos, under links
+  # too, and any feasibility file.
   settings:
     cmd: python -m stages.settings
+    always_changed: true
     deps:
     - params.yaml  # as a file: its keys would be a third of dvc.lock, which DVC rewrites often
     - czsl
@@ -26,7 +29,6 @@ stages:
     outs:
     - data/source.json
 
-  # DVC has no conditional deps, so the custom folder is one whichever data set is chosen.
   split:
     cmd: python -m stages.split
     params:
@@ -35,8 +37,8 @@ stages:
     deps:
     - data/settings/split.json
     - data/source.json
-    - ${datasets.custom.source}
     outs:
+    - data/split/contents.json
     - data/split/manifest.json
     - data/split/split.csv
     - data/split/vocabulary.json

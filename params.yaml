@@ -207,7 +207,7 @@ datasets:
     eta: 4
     lr: 0.0005
     batch_size: 32
-    source: data/custom  # absolute path of the folder; it must exist whichever data set is chosen
+    source: data/custom  # absolute path of the folder
     columns:  # your table's name for each column, where it is not the usual one
       image:
       attribute:

@@ -21,7 +21,7 @@ import torch
 
 from benchmarks import evaluation, images, synthetic, training
 from benchmarks.timing import Timing, apart
-from czsl import devices, errors, runtime
+from czsl import devices, endings, errors, runtime
 from czsl.artifacts import write_text
 from czsl.params import Compute
 
@@ -176,4 +176,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    errors.run(main)
+    endings.explain("Run `make gpu-check` again.")
+    main()

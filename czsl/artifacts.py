@@ -91,7 +91,7 @@ def _reading(path: Path) -> Iterator[None]:
         yield
     except FileNotFoundError:
         raise CzslError(f"{path} is missing. `dvc repro` makes it.") from None
-    except (json.JSONDecodeError, UnicodeDecodeError, SafetensorError) as error:
+    except (json.JSONDecodeError, UnicodeDecodeError, RecursionError, SafetensorError) as error:
         raise CzslError(
             f"{path} is damaged ({first_line(error)}). Copy or make it again."
         ) from None

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from czsl import errors, startup
+from czsl import endings, errors, startup
 
 if TYPE_CHECKING:
     from czsl.datasets.listing import Listing
@@ -252,6 +252,12 @@ def init(folder: Annotated[Path, typer.Argument(help="Where the project is to be
 
 
 def main() -> None:
+    endings.explain("Run the same command again to go on.")
     startup.start_quickly()
     startup.keep_freed_memory()
-    errors.run(app)
+    try:
+        app()
+    except SystemExit as end:
+        if end.code == 130:  # which is what typer makes of Ctrl-C
+            raise KeyboardInterrupt from None
+        raise

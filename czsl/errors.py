@@ -1,7 +1,7 @@
-"""Mistakes that a user can mend, and how they reach the terminal."""
+"""Mistakes that a user can mend. czsl/endings.py brings them to the terminal."""
 
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Iterator
 
 OWN_COPY = "If you added or edited the method, run `python -m czsl` in that project."
 
@@ -10,19 +10,18 @@ class CzslError(ValueError):
     """Bad input. The message names the cause and the remedy."""
 
 
-def run(main: Callable[[], object]) -> None:
-    """Run a program, ending a user's mistake in one message and no traceback."""
-    try:
-        main()
-    except (CzslError, OSError) as error:
-        sys.exit(f"error: {error}")
-
-
-def run_for_method(main: Callable[[str], object]) -> None:
-    """Run a stage whose one argument is a method's name."""
+def method_argument() -> str:
+    """Of a stage that takes one."""
     if len(sys.argv) != 2:
-        sys.exit("error: This stage takes the name of one method, such as fusion.")
-    run(lambda: main(sys.argv[1]))
+        raise CzslError("This stage takes the name of one method, such as fusion.")
+    return sys.argv[1]
+
+
+def chain(error: BaseException | None) -> Iterator[BaseException]:
+    """The error and those that led to it."""
+    while error is not None:
+        yield error
+        error = error.__cause__ or error.__context__
 
 
 def warn(message: str) -> None:

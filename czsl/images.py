@@ -3,26 +3,35 @@
 import io
 import os
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from PIL import ExifTags, Image, UnidentifiedImageError
+import pillow_heif
+from PIL import ExifTags, Image, PngImagePlugin, UnidentifiedImageError
 
 from czsl.artifacts import fingerprint
-from czsl.errors import CzslError, bullets, first_line
+from czsl.errors import CzslError, bullets, counted, first_line, warn
 
 MAX_PIXELS = 150_000_000
 MAX_BYTES = 2**31
 MAX_ASPECT = 500
-# Some that Pillow cannot read, such as HEIC and camera RAW, are listed so that they are reported.
+MAX_METADATA = 2**26  # bytes of a PNG's text or profile, unpacked
+MAX_DEPTH = 100  # of folders in folders
+NARROW = 2**14  # 16-bit values that all lie under this give a dark picture
+VALUES = "czsl values"  # the key in `Image.info` of an `OddRange`
+# Some that Pillow cannot read, such as camera RAW, are listed so that they are reported.
 SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".avif"}
     | {".ppm", ".pgm", ".heic", ".heif", ".dng", ".cr2", ".cr3", ".jp2", ".jxl", ".nef", ".arw"}
+    | {".mpo", ".hif", ".apng", ".pnm", ".pbm", ".pjpeg", ".jif"}
 )
-CLUTTER = frozenset({"thumbs.db", "__macosx", "@eadir"})
+CLUTTER = frozenset(
+    {"thumbs.db", "ehthumbs.db", "desktop.ini", "icon\r", "__macosx", "@eadir", "$recycle.bin"}
+)
 UPRIGHT = {  # by EXIF orientation
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -34,15 +43,39 @@ UPRIGHT = {  # by EXIF orientation
 }
 
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # MAX_PIXELS decides
+warnings.filterwarnings("ignore", ".*EXIF data", module="PIL")  # broken metadata means no rotation
+PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_MEMORY = MAX_METADATA
+pillow_heif.register_heif_opener()
+
+
+class OddRange(NamedTuple):
+    """Of a file with 16 or 32 bits, whose values do not fill 0 to 65,535 or go beyond it."""
+
+    low: int
+    high: int
+    hash: str  # of the values, which 8 bits may no longer tell from another file's
 
 
 def is_clutter(name: str) -> bool:
-    """Whether a file or folder is hidden, or was left by a desktop."""
-    return name.startswith(".") or name.lower() in CLUTTER
+    """Whether a file or folder is hidden, or was left by a desktop or by Excel."""
+    return name.startswith((".", "~$")) or name.lower() in CLUTTER
 
 
-def names(folder: Path) -> Iterator[str]:
-    """The image files under a folder, relative to it, in a fixed order, following links once."""
+def has_suffix(name: str) -> bool:
+    return name[name.rfind(".") :].lower() in SUFFIXES
+
+
+def is_picture(path: Path) -> bool:
+    """By its content."""
+    try:
+        Image.open(path).close()
+    except Exception:  # each of Pillow's readers has its own way to fail
+        return False
+    return True
+
+
+def all_names(folder: Path) -> Iterator[str]:
+    """The files under a folder but for clutter, relative to it, in order, following links once."""
 
     def fail(error: OSError) -> None:
         raise error
@@ -50,15 +83,43 @@ def names(folder: Path) -> Iterator[str]:
     visited = set()
     for parent, folders, files in os.walk(folder, onerror=fail, followlinks=True):
         real, start = os.path.realpath(parent), Path(parent).relative_to(folder).parts
+        if len(start) > MAX_DEPTH:
+            raise CzslError(
+                f"{folder / start[0]} has folders nested deeper than the limit of {MAX_DEPTH}. "
+                "Move its images up, or move it away."
+            )
         folders[:] = [] if real in visited else sorted(f for f in folders if not is_clutter(f))
         for name in [] if real in visited else sorted(files):
-            if not is_clutter(name) and name[name.rfind(".") :].lower() in SUFFIXES:
+            if not is_clutter(name):
                 yield "/".join((*start, name))
         visited.add(real)
 
 
+def names(folder: Path) -> Iterator[str]:
+    """Of the image files."""
+    return filter(has_suffix, all_names(folder))
+
+
+def note_others(folder: Path) -> None:
+    """Where a folder's images are the input, no other file is left out in silence."""
+    if others := [name for name in all_names(folder) if not has_suffix(name)]:
+        count = counted(len(others), "file")
+        warn(f"{folder} has {count} with no image's suffix, left out:{bullets(others, 10)}")
+
+
 def walk(folder: Path) -> Iterator[Path]:
     return (folder / name for name in names(folder))
+
+
+def note_odd_ranges(found: Mapping[str, OddRange]) -> None:
+    """Nothing in a file says whether it has 12 bits of 16, or is a dark picture."""
+    if found:
+        lines = (f"{name}: {own.low:,} to {own.high:,}" for name, own in found.items())
+        warn(
+            "16 or 32 bits are read as the range 0 to 65,535. These files use only the low part of "
+            "that range, and come out nearly black, or they go beyond it. Scale them to the whole "
+            f"range, or save them with 8 bits:{bullets(lines, 100)}"
+        )
 
 
 class ImageFile(NamedTuple):
@@ -113,11 +174,15 @@ def decode(content: bytes, origin: Path | str) -> Image.Image:
         with Image.open(io.BytesIO(content)) as image:
             return to_rgb(image)
     except UnidentifiedImageError:
-        reason = "not an image that can be read (use JPEG, PNG or WebP)"
+        reason = "not an image that can be read (use JPEG, PNG, WebP or HEIC)"
     except Image.DecompressionBombError:
         reason = f"more than the limit of {MAX_PIXELS:,} pixels"
+    except MemoryError:
+        raise  # the file is not to blame
     except Exception as error:  # each of Pillow's decoders has its own way to fail
         reason = first_line(error)
+        if "MAX_TEXT" in reason:
+            reason = f"more than the limit of {MAX_METADATA // 2**20} MiB of metadata"
     raise CzslError(f"{origin}: {reason}")
 
 
@@ -129,11 +194,20 @@ def to_rgb(image: Image.Image) -> Image.Image:
     if image.mode == "F":
         raise CzslError("floating-point pixels have no fixed range (save it with 8 or 16 bits)")
     image.load()  # which turns a TIFF upright, and removes its tag
+    turn, odd = None, None
     # Not ImageOps.exif_transpose, which also rewrites the EXIF and fails on one malformed field.
-    if (turn := UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))) is not None:
+    with suppress(Exception):  # broken metadata means no rotation
+        turn = UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    if turn is not None:
         image = image.transpose(turn)
     if image.mode.startswith("I"):  # Pillow's own conversion clips 16 bits instead of scaling
-        image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
+        values = np.asarray(image)
+        if values.min() < 0 or not NARROW <= values.max() < 2**16:
+            odd = OddRange(int(values.min()), int(values.max()), fingerprint(values.tobytes()))
+        image = Image.fromarray((values.clip(0, 65535) >> 8).astype(np.uint8))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image if image.mode == "RGB" else image.convert("RGB")
+    image = image if image.mode == "RGB" else image.convert("RGB")
+    if odd:
+        image.info[VALUES] = odd
+    return image

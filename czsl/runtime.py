@@ -2,6 +2,7 @@
 
 import logging
 import os
+import signal
 import sys
 import threading
 import time
@@ -13,7 +14,7 @@ from typing import Any, Self
 import torch
 from torch import distributed
 
-from czsl import devices
+from czsl import devices, endings
 from czsl.errors import CzslError
 from czsl.params import Compute
 
@@ -144,6 +145,7 @@ def _end_with(launcher: int) -> None:
 
 def _torchrun(processes: int, stage: str) -> int:
     from torch.distributed import run
+    from torch.distributed.elastic.multiprocessing.api import SignalException
     from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
 
     logging.getLogger("torch.distributed.elastic").setLevel(logging.CRITICAL)
@@ -151,8 +153,14 @@ def _torchrun(processes: int, stage: str) -> int:
     rendezvous = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
     try:
         run.main([*rendezvous, f"--nproc-per-node={processes}", "--module", stage, *sys.argv[1:]])
-    except ChildFailedError:
+    except ChildFailedError as error:
+        if error.get_first_failure()[1].exitcode == -signal.SIGKILL:
+            raise CzslError(endings.killed()) from None
         return 1  # the process that failed has said why
+    except SignalException as error:
+        if error.sigval != signal.SIGINT:
+            raise
+        raise KeyboardInterrupt from None
     return 0
 
 

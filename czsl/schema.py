@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from pathlib import Path
+from types import UnionType
 from typing import Annotated, Any, Literal, TypeVar, get_args
 
 import yaml
@@ -37,7 +38,7 @@ B = TypeVar("B", bound=BaseModel)
 def read_yaml(path: Path) -> Any:
     try:
         return yaml.safe_load(path.read_bytes())
-    except yaml.YAMLError as error:
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
         raise CzslError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
 
 
@@ -85,4 +86,6 @@ def _allowed(block: Any, keys: list[int | str]) -> list[str]:
             block = {f.alias or n: f for n, f in block.model_fields.items()}[key].annotation
         else:
             block = get_args(block)[-1]
+        if isinstance(block, UnionType):  # a block that may be absent
+            block = get_args(block)[0]
     return [field.alias or name for name, field in block.model_fields.items()]

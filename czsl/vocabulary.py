@@ -4,26 +4,39 @@ Shapes throughout: A attributes, O objects, P pairs, N images, B images in a bat
 of the text space. A list of pairs is [P, 2]: attribute index, object index.
 """
 
+import html
 import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+from pydantic import TypeAdapter
 
 from czsl.artifacts import read_json, write_json
+from czsl.errors import CzslError
 
 SPLITS = ("train", "val", "test")
 WORLDS = ("closed", "open")
 KINDS = ("attribute", "object", "pair")  # of answer
 PREFIX = "a photo of"
+NAMES = TypeAdapter(list[str])
+QUOTES = str.maketrans("\u2018\u2019\u02bc\u201c\u201d\u2010", "'''\"\"-")
 
 
 def words(name: str) -> str:
     """A name as it stands in a prompt: `Faux.Leather` is "faux leather"."""
     spaced = unicodedata.normalize("NFC", name).replace(".", " ").replace("_", " ")
     return " ".join(spaced.lower().split())
+
+
+@lru_cache(2**15)
+def identity(name: str) -> str:
+    """The same for names that tokenizers or people read alike, such as ｒｅｄ and Red."""
+    plain = unicodedata.normalize("NFKC", html.unescape(name) if ";" in name else name)
+    return words("".join(c for c in plain.translate(QUOTES) if unicodedata.category(c) != "Cf"))
 
 
 def prompt(*names: str) -> str:
@@ -88,8 +101,14 @@ class Vocabulary:
 
     @classmethod
     def from_json(cls, content: dict[str, Any]) -> Self:
-        pairs = {s: np.array(content["pairs"][s], dtype=np.int64).reshape(-1, 2) for s in SPLITS}
-        return cls(content["attributes"], content["objects"], pairs)
+        try:
+            pairs = {s: np.array(content["pairs"][s], np.int64).reshape(-1, 2) for s in SPLITS}
+            a, o = (NAMES.validate_python(content[side]) for side in ("attributes", "objects"))
+            found = cls(a, o, pairs)
+            np.ravel_multi_index(tuple(np.concatenate(list(pairs.values())).T), found.shape)
+        except (KeyError, TypeError, ValueError, OverflowError):
+            raise CzslError("should have lists of names, and each split's pairs of them") from None
+        return found
 
     def write(self, path: Path) -> None:
         write_json(path, self.to_json(), indent=None)

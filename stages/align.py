@@ -1,6 +1,6 @@
 """Fit the map from image features into the text space, on training images alone."""
 
-from czsl import errors, paths
+from czsl import paths
 from czsl.artifacts import read_json, write_arrays
 from czsl.backbones import feature_file
 from czsl.datasets.manifest import Manifest
@@ -17,4 +17,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    errors.run(main)
+    main()

@@ -2,7 +2,7 @@
 
 from dataclasses import asdict
 
-from czsl import artifacts, errors, params, paths
+from czsl import artifacts, params, paths
 from czsl.graph.clusters import cluster
 from czsl.vocabulary import Vocabulary
 
@@ -22,4 +22,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    errors.run(main)
+    main()

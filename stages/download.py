@@ -1,6 +1,6 @@
 """Put the data set's images on disk, and record where."""
 
-from czsl import errors, params, paths
+from czsl import params, paths
 from czsl.datasets import benchmarks, shapes
 from czsl.datasets.location import Location
 
@@ -18,4 +18,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    errors.run(main)
+    main()

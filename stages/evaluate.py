@@ -80,4 +80,4 @@ def main(method: str) -> None:
 
 
 if __name__ == "__main__":
-    errors.run_for_method(main)
+    main(errors.method_argument())

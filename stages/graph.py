@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from czsl import artifacts, errors, paths
+from czsl import artifacts, paths
 from czsl.graph.feasibility import feasibility
 from czsl.vocabulary import Vocabulary
 
@@ -15,4 +15,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    errors.run(main)
+    main()

@@ -1,6 +1,6 @@
 """Gather every image's frozen features from the store, and encode those that it lacks."""
 
-from czsl import errors, params, paths, runtime, startup
+from czsl import params, paths, runtime, startup
 from czsl.backbones import acceleration, image_features, loading
 from czsl.backbones.encoder import Encoder
 from czsl.datasets.location import Location
@@ -27,4 +27,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    errors.run(main)
+    main()

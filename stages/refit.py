@@ -1,9 +1,10 @@
 """Train each method in `refit` once more on all labelled photos, with what validation chose."""
 
+import signal
 import subprocess
 import sys
 
-from czsl import artifacts, errors, paths
+from czsl import artifacts, paths
 
 
 def main(method: str | None = None) -> None:
@@ -14,9 +15,12 @@ def main(method: str | None = None) -> None:
 
         return refit(method, own)
     for name in own["methods"]:  # each in a process of its own, which may start torchrun
-        if subprocess.run([sys.executable, "-m", "stages.refit", name]).returncode:
-            sys.exit(1)
+        with subprocess.Popen([sys.executable, "-m", "stages.refit", name]) as process:
+            signal.signal(signal.SIGINT, signal.SIG_IGN)  # it answers Ctrl-C, and any failure
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        if process.returncode:
+            sys.exit(process.returncode)
 
 
 if __name__ == "__main__":
-    errors.run(lambda: main(*sys.argv[1:2]))
+    main(*sys.argv[1:2])

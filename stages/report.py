@@ -1,6 +1,6 @@
 """Write the figures and the HTML report of the methods in `methods`."""
 
-from czsl import artifacts, errors, experiments, params, paths
+from czsl import artifacts, experiments, params, paths
 from czsl.report import figures, page, plots
 from czsl.vocabulary import WORLDS, Vocabulary
 
@@ -35,4 +35,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    errors.run(main)
+    main()

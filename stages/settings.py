@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from czsl import artifacts, code_hashes, errors, params, paths
+from czsl import artifacts, code_hashes, params, paths
 from czsl.graph import feasibility_file
 from czsl.graph.clustering import Clustering
-from czsl.pipeline import without_torch
+from czsl.pipeline import dropped, without_torch
 
 
 def main() -> None:
@@ -21,8 +21,13 @@ def main() -> None:
             options = settings.params.model_dump(include=set(Clustering.model_fields))
             own.setdefault("clusters", {})[method] = {**options, "seed": p.seed}
             own[f"train/{method}"]["inputs"] = hashes["graph"], hashes["clusters"]
-    if p.dataset == "custom":  # dvc.yaml cannot name a key that older params files lack
-        own["split"] = {"columns": p.datasets.custom.columns.model_dump(exclude_none=True)}
+    if p.dataset == "custom":  # dvc.yaml cannot name `columns`, which older params files lack
+        from czsl.datasets import contents
+
+        own["split"] = {
+            "columns": p.datasets.custom.columns.model_dump(exclude_none=True),
+            "contents": contents.last_known(paths.project_root() / p.datasets.custom.source),
+        }
     own["refit"] = {
         "methods": {
             m: [(hashes[s], own[s]) for s in (f"train/{m}", f"evaluate/{m}")] for m in p.refit
@@ -32,7 +37,8 @@ def main() -> None:
         own["align"] = {"photos_per_pair": p.photos_per_pair, "seed": p.seed}
     for stage in hashes.keys() - {"settings"}:
         artifacts.write_json(paths.settings(stage), {"code": hashes[stage], **own.get(stage, {})})
+    dropped.note(p.methods)
 
 
 if __name__ == "__main__":
-    errors.run(lambda: without_torch.run(main, "stages.settings"))
+    without_torch.run(main, "stages.settings")

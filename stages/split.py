@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from czsl import artifacts, errors, params, paths, spreadsheets
+from czsl import artifacts, params, paths, spreadsheets
 from czsl.datasets import benchmarks, checks, custom, thumbnails
 from czsl.datasets.location import Location
 
@@ -21,7 +21,9 @@ def main() -> None:
     manifest.vocabulary.write(paths.VOCABULARY)
     artifacts.write_json(paths.THUMBNAILS, {"images": thumbnails.sample(manifest, folder)})
     manifest.write(paths.MANIFEST)
+    contents = artifacts.read_json(paths.settings("split")).get("contents")
+    artifacts.write_json(paths.CONTENTS, {"contents": contents})
 
 
 if __name__ == "__main__":
-    errors.run(main)
+    main()

@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from czsl import artifacts, code_hashes, errors, params, paths, runtime
+from czsl import artifacts, code_hashes, params, paths, runtime
 from czsl.backbones import loading, text_features
 from czsl.pipeline import preflight, scratch
 from czsl.vocabulary import Vocabulary
@@ -14,7 +14,7 @@ def main() -> None:
     vocabulary, run = Vocabulary.read(paths.VOCABULARY), runtime.local(p.compute)
     backbone = loading.load(p.backbone_name)
     preflight.check(vocabulary, backbone, run)
-    text_features.note_namesakes(backbone.text, vocabulary)
+    text_features.note_namesakes(alike := text_features.namesakes(backbone.text, vocabulary))
     tower = backbone.text.to(run.device)
     pairs = torch.from_numpy(np.argwhere(np.ones(vocabulary.shape)))
     weights, code = backbone.record.weights, code_hashes.stage("text_features")
@@ -25,8 +25,8 @@ def main() -> None:
             **text_features.primitives(tower, vocabulary, run),
         }
         on_cpu = {name: tensor.cpu() for name, tensor in features.items()}
-        artifacts.write_arrays(paths.TEXT_FEATURES, on_cpu, weights=weights)
+        artifacts.write_arrays(paths.TEXT_FEATURES, on_cpu, weights=weights, namesakes=alike)
 
 
 if __name__ == "__main__":
-    errors.run(main)
+    main()

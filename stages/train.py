@@ -50,4 +50,4 @@ def train(settings: Settings, code: str, manifest: Manifest, run: runtime.Runtim
 
 
 if __name__ == "__main__":
-    errors.run_for_method(main)
+    main(errors.method_argument())

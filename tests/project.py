@@ -15,8 +15,10 @@ import yaml
 from samples import CPU
 
 from czsl import methods, paths
-from czsl.artifacts import read_arrays
+from czsl.artifacts import read_arrays, read_json, write_json
 from czsl.datasets.manifest import Manifest
+from czsl.errors import CzslError
+from czsl.model import saved
 from czsl.params import method_names
 from czsl.parts import Parts
 from czsl.pipeline import workspace
@@ -151,3 +153,14 @@ class Project:
         self.run("git", "add", "--all")
         self.run("git", "commit", "--quiet", "--allow-empty", "--message", "test")
         return self
+
+
+def edit_model(folder, old, new):
+    """As czsl would have saved it, had the text of model.json been another."""
+    path = folder / "model.json"
+    path.write_text(path.read_text().replace(old, new))
+    with contextlib.suppress(CzslError):
+        described = read_json(path)
+        del described["hashes"]
+        write_json(path, described | {"hashes": saved._hashes(folder, described)})
+    return folder

@@ -1,9 +1,11 @@
 """The pipeline through the real DVC, on the tiny CLIP."""
 
 import json
+import re
 import shutil
 
 import pytest
+import torch
 import yaml
 from PIL import Image
 from project import ROOT, Project, stages_run
@@ -44,7 +46,7 @@ def test_repro_gives_metrics_and_then_has_nothing_to_do(project):
         assert layout == {split: {"closed": figures, "open": figures} for split in ("val", "test")}
     zero_shot = project.metrics("baseline")["test"]["closed"]
     assert zero_shot["seen"] > 50 and zero_shot["unseen"] > 75  # chance is 1 in 12, and 1 in 2
-    assert stages_run(project.run("dvc", "repro")) == set()
+    assert stages_run(project.run("dvc", "repro")) == {"settings"}
 
 
 def test_eta_reruns_cofad_alone_and_shows_in_the_diffs(project):
@@ -98,11 +100,15 @@ def test_a_comment_reruns_nothing_and_an_edit_to_a_method_reruns_it_alone(projec
     assert stages_run(project.run("dvc", "repro")) == of("dpjl") | {"report"}
 
 
-def test_training_to_the_same_weights_reruns_nothing_after_it(project):
+def test_training_to_the_same_weights_reruns_no_evaluation(project):
     edit(project, "czsl/training/loop.py", "EDITED = True")
-    assert stages_run(project.run("dvc", "repro")) == {"settings", *(f"train@{m}" for m in METHODS)}
+    assert stages_run(project.run("dvc", "repro")) == {
+        "settings",
+        "refit",
+        *(f"train@{m}" for m in METHODS),
+    }
     project.run("dvc", "repro", "--force", "--single-item", "evaluate@cofad")
-    assert stages_run(project.run("dvc", "repro")) == set()
+    assert stages_run(project.run("dvc", "repro")) == {"settings"}
     assert {"train_seconds", "evaluate_seconds", "device", "precision"} <= set(
         project.json("data/results/cofad/cost.json")
     )
@@ -156,8 +162,14 @@ def test_a_failed_stage_is_not_taken_for_finished(project):
 
 
 @pytest.mark.slow
-def test_changing_the_photos_reruns_the_pipeline(project, own_photos):
+def test_results_follow_the_photos_and_only_the_photos(project, own_photos, tmp_path):
+    (own_photos / "images").symlink_to(shutil.move(own_photos / "images", tmp_path / "linked"))
     experiment(project, f"datasets.custom.source={own_photos}", "methods=[baseline]")
+    for name in (".DS_Store", "images/._001.png", "~$labels.xlsx", "notes.txt"):
+        (own_photos / name).write_text("x")
+    (own_photos / "gone").symlink_to("nowhere")
+    (own_photos / "images/003.png").touch()
+    assert stages_run(project.run("dvc", "repro")) == {"settings"}
     shutil.move(own_photos / "images/001.png", own_photos / "moved.png")
     assert "001.png: no such file" in project.run("dvc", "repro", ok=False)
     shutil.copy(own_photos / "images/002.png", own_photos / "images/001.png")
@@ -166,14 +178,37 @@ def test_changing_the_photos_reruns_the_pipeline(project, own_photos):
 
 
 @pytest.mark.slow
-def test_results_are_shared_through_a_remote(project, tmp_path):
+def test_results_are_shared_through_a_remote_without_the_photos(project, own_photos, tmp_path):
+    experiment(project, f"datasets.custom.source={own_photos}", "methods=[cofad]")
     project.run("dvc", "remote", "add", "--default", "shared", tmp_path / "remote")
     project.commit().run("dvc", "push")
     project.run("git", "clone", "--quiet", ".", tmp_path / "clone")
+    shutil.rmtree(own_photos)
     clone = Project(tmp_path / "clone")
     clone.run("dvc", "pull")
-    assert stages_run(clone.run("dvc", "repro")) == set()
-    assert clone.json("data/models/dpjl/model.json") == project.json("data/models/dpjl/model.json")
+    assert stages_run(clone.run("dvc", "repro")) == {"settings"}
+    model = "data/models/cofad/model.json"
+    assert clone.json(model) == project.json(model)
+    assert stages_run(experiment(clone, "cofad.eta=2")) == of("cofad") | {"clusters", "report"}
+    assert "Copy them there" in experiment(clone, "tuning=adapters", ok=False)
+
+
+@pytest.mark.slow
+def test_a_model_that_a_failure_or_a_shorter_list_removed_comes_back_as_told(project):
+    before = (model := project / "data/models/dpjl/weights.safetensors").read_bytes()
+    torch.save({"feasibility": torch.zeros(3)}, project / "wrong.pt")
+    project.set({"evaluation.feasibility": "wrong.pt"})
+    output = project.run("dvc", "repro", "evaluate@dpjl", ok=False)
+    assert not model.exists()
+    project.run(*re.search("`(dvc checkout .*?)`", output)[1].split())
+    assert model.read_bytes() == before
+
+    project.run("git", "checkout", ".")
+    both = project.run("sh", "-c", "dvc exp run -S 'methods=[baseline]' 2>&1")
+    assert "No longer in `methods`: cofad, dpjl" in both
+    project.run("git", "checkout", "params.yaml")
+    assert "train@dpjl" not in stages_run(project.run("dvc", "repro"))
+    assert model.read_bytes() == before
 
 
 @pytest.mark.slow

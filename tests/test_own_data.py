@@ -197,10 +197,9 @@ def test_repeated_rows_count_once(photos, own_photos):
     assert build(own_photos).counts() == build(photos).counts()
 
 
-def test_links_that_dvc_cannot_follow_are_named(photos, tmp_path, capsys):
+def test_a_linked_folder_is_read_and_a_broken_link_is_named(photos, tmp_path, capsys):
     shutil.copy(photos / "labels.csv", tmp_path)
     (tmp_path / "images").symlink_to(photos / "images")
     (tmp_path / "gone.png").symlink_to("nowhere")
     assert build(tmp_path).fingerprint == build(photos).fingerprint
-    notes = capsys.readouterr().err
-    assert "gone.png is a broken link" in notes and "under the linked folder" in notes
+    assert "no label for 1 image in its folder, left out:\n  gone.png" in capsys.readouterr().err

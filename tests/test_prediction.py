@@ -7,7 +7,7 @@ import pytest
 import torch
 import toy
 from PIL import Image
-from project import FEATURES, Project, run
+from project import FEATURES, Project, edit_model, run
 from samples import CPU, close, some_pixels
 
 import czsl
@@ -81,18 +81,16 @@ def test_search_finds_the_composition(model_dir, photos):
     ],
 )
 def test_a_model_that_cannot_be_trusted_is_refused(model_dir, old, new, message, tmp_path):
-    path = shutil.copytree(model_dir, tmp_path / "model") / "model.json"
-    path.write_text(path.read_text().replace(old, new))
+    folder = edit_model(shutil.copytree(model_dir, tmp_path / "model"), old, new)
     with pytest.raises(CzslError, match=message):
-        czsl.load(path.parent)
+        czsl.load(folder)
 
 
 def test_a_model_of_other_code_says_so(model_dir, tmp_path, capsys):
     czsl.load(model_dir)
     assert "another version" not in capsys.readouterr().err
-    path = shutil.copytree(model_dir, tmp_path / "model") / "model.json"
-    path.write_text(path.read_text().replace(code_hashes.method("cofad"), "other"))
-    czsl.load(path.parent)
+    folder = shutil.copytree(model_dir, tmp_path / "model")
+    czsl.load(edit_model(folder, code_hashes.method("cofad"), "other"))
     assert "another version of czsl/methods/cofad.py" in capsys.readouterr().err
 
 

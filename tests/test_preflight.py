@@ -80,3 +80,17 @@ def test_through_dvc(toy_params, tmp_path):
     project = Project(tmp_path).set(toy_params).with_dvc()
     output = project.run("dvc", "exp", "run", "-S", "dpjl.attention_heads=5", ok=False)
     assert "should divide 32" in output and not (project / "data/store/features").exists()
+
+
+def test_names_that_are_mostly_alike_stop_all_but_a_method_that_reads_no_text(project, tmp_path):
+    for name in ("vocabulary", "manifest"):
+        path = project / f"data/split/{name}.json"
+        text = path.read_text().replace('"red"', '"红"').replace('"blue"', '"蓝"')
+        path.write_text(text.replace('"green"', '"绿"'), "utf-8")
+    project.set({"backbone": toy.write_towers(tmp_path / "towers"), "methods": ["probe", "cofad"]})
+    for stage in ("text_features", "image_features"):
+        with pytest.raises(CzslError, match=r"(?s)'蓝' and '绿' and '红'.*multilingual.*of cofad"):
+            project.stages(stage)
+    project.set({"methods": ["probe"]}).stages(*FEATURES[2:]).fit("probe")
+    with pytest.raises(CzslError, match="same text"):
+        project.fit("fusion")

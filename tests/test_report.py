@@ -121,7 +121,9 @@ def opened(browser, awkward):
 
 
 def cells(tab, table):
-    script = "rows => rows.map(row => [...row.cells].map(cell => cell.innerText.split('\\n')[0]))"
+    script = (
+        "rows => rows.map(row => [...row.cells].map(cell => cell.firstChild.textContent.trim()))"
+    )
     return tab.locator(f"{table} tbody tr").evaluate_all(script)
 
 
@@ -220,6 +222,10 @@ def test_pairs_are_sorted_searched_and_opened_by_the_keyboard(opened):
     assert tab.inner_text("#dialog-title") == r"深蓝\x07 frame"
     tab.keyboard.press("Escape")
     assert tab.evaluate("document.activeElement.matches('#pairs tbody button')")
+    assert all(row[0].startswith("frame taken for") for row in cells(tab, "#objects"))
+    tab.goto("about:blank")
+    tab.go_back()
+    assert len(cells(tab, "#pairs")) == (1 if tab.input_value("#search") else 16)
     tab.locator(".legend input").first.press("Space")
     assert tab.locator("#numbers .chart").first.locator(".chosen").filter(visible=True).count() == 2
 
@@ -245,6 +251,7 @@ def test_the_chosen_epoch_and_the_settings(awkward, opened):
     expected = ["cofad", f"{np.argmax(aucs) + 1} of 3", f"{max(aucs):.1f}", f"{auc:.1f}"]
     assert expected in [[cell.strip() for cell in row] for row in cells(tab, "#epochs")]
     tab.evaluate("document.querySelectorAll('details').forEach(d => d.open = true)")
+    assert ("cofad" in tab.inner_text("#went")) == (np.argmax(aucs) != 1)
     assert ["cofad.train.lr", "0.003"] in cells(tab, ".facts")
     assert cells(tab, "#counts")[2] == ["Test", "80", "32", "2"]
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 from dvc.utils.hydra import apply_overrides
-from project import ROOT, Project
+from project import ROOT, Project, run
 
 from czsl.errors import CzslError
 from czsl.params import load
@@ -169,13 +169,42 @@ def test_published_rows_follow_the_measured_ones_of_their_data_set_and_are_marke
     )
 
 
-def test_another_feasibility_file_of_the_same_name_gives_other_params(tmp_path, monkeypatch):
+def test_another_feasibility_file_of_the_same_name_is_another_experiment(tmp_path, monkeypatch):
     monkeypatch.chdir(Project(tmp_path).set({"evaluation.feasibility": "f.pt"}).folder)
     (tmp_path / "dvc.yaml").touch()
-    study, found = definition.load("seeds").model_copy(update={"seeds": [0]}), {}
-    for content in ("first", "second"):
+    study, names = definition.load("seeds").model_copy(update={"seeds": [0]}), set()
+    for content in ("first", "second", "first"):
         Path("f.pt").write_text(content)
-        [(name, overrides)] = running.plan(study, []).items()
-        apply_overrides(path := Path(shutil.copy("params.yaml", "run.yaml")), overrides)
-        found[name] = Path(load(path).evaluation.feasibility)
-    assert [path.read_text() for path in found.values()] == ["first", "second"]
+        names.update(running.plan(study, []))
+    assert len(names) == 2
+
+
+def test_a_shared_setting_shows_between_methods_and_in_a_difference():
+    results = [result(seed, 10 + seed) for seed in (0, 1)] + [result(s, 9 * s) for s in (0, 1)]
+    for index, own in enumerate(results):
+        own["evaluation"] = {"filter": True, "filter_may_drop": index // 2, "feasibility": None}
+        own["settings"] |= {"method": ("cofad", "dpjl")[index // 2], "code": str(index // 2)}
+        own["settings"]["prompts"] = {"dropout": 0.3} if index < 2 else None
+    rows = tables.group(results)
+    variants = [line["variant"] for line in tables.summary(rows, "test", None)]
+    assert variants == ["filter_may_drop=0", "filter_may_drop=1"]
+    found = tables.difference(rows, 1, 2, "test")[0]["difference"]
+    assert found == "(cofad filter_may_drop=0) − (dpjl filter_may_drop=1)"
+
+
+def test_cofads_feasibility_is_not_the_filters():
+    results = [result(0, 10, feasibility=value) for value in (True, False)]
+    assert len(tables.group([own | {"evaluation": {"feasibility": None}} for own in results])) == 2
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex on PATH")
+def test_the_latex_compiles_with_awkward_names(tmp_path):
+    names = "50%_off|$5 <b>", r"[a]\input{x}^~#&", "*é«η»深😀", 'a\n\n"b"--!`\x07'
+    rows = tables.group([result(0, 1, backbone=name) for name in names])
+    parts = [tables.summary(own, "test", None) for own in (rows, *([row] for row in rows))]
+    body = "".join(tables.render(table, "latex") for table in parts)  # alone, each is a caption
+    document = rf"\documentclass{{article}}\begin{{document}}{body}\listoftables\end{{document}}"
+    (tmp_path / "t.tex").write_text(document, "utf-8")
+    for _ in range(2):
+        run("pdflatex", "-halt-on-error", "-interaction=nonstopmode", "t.tex", cwd=tmp_path)
+    assert "[U+6DF1]" in (tmp_path / "t.lot").read_text()

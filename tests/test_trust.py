@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 import torch
 from PIL import Image
-from project import FEATURES, Project, run
+from project import FEATURES, Project, edit_model, run
 from scipy import stats
 from sklearn.metrics.pairwise import cosine_similarity
 
@@ -183,8 +183,7 @@ def test_the_python_interface(shop, photos):
 @pytest.mark.parametrize("suffix", [".csv", ".xlsx"])
 def test_the_output_has_a_row_for_each_photo_and_no_formula(shop, photos, suffix, tmp_path):
     model = shutil.copytree(shop / "data/models/fusion", tmp_path / "model")
-    described = (model / "model.json").read_text()
-    (model / "model.json").write_text(described.replace('"red"', '"=1+1"'))
+    edit_model(model, '"red"', '"=1+1"')
     for name in ("=a.png", "é\x07.png", os.fsdecode(b"\xe9.png")):
         shutil.copy(photos / "images/020.png", tmp_path / name)
     (tmp_path / "broken.png").touch()

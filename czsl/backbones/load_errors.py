@@ -1,9 +1,8 @@
 """Why a backbone did not load. Loaders wrap the true cause in errors of their own."""
 
-from collections.abc import Iterator
 from urllib.error import HTTPError, URLError
 
-from czsl.errors import CzslError, first_line
+from czsl.errors import CzslError, chain, first_line
 
 
 def explain(error: BaseException) -> tuple[str, str | None]:
@@ -11,8 +10,8 @@ def explain(error: BaseException) -> tuple[str, str | None]:
     from huggingface_hub import errors as hub
     from huggingface_hub import is_offline_mode
 
-    chain = [] if isinstance(error, CzslError) else list(_chain(error))
-    for link in chain:
+    links = [] if isinstance(error, CzslError) else list(chain(error))
+    for link in links:
         match link:
             case hub.GatedRepoError():
                 return "it is gated", (
@@ -31,19 +30,13 @@ def explain(error: BaseException) -> tuple[str, str | None]:
                 return f"a package is missing ({_gist(link)})", "Install it with pip."
     # The hub's client raises the first of these for any request that failed, so it comes last.
     unreachable = hub.LocalEntryNotFoundError | ConnectionError | TimeoutError | URLError
-    if any(isinstance(link, unreachable) and not isinstance(link, HTTPError) for link in chain):
+    if any(isinstance(link, unreachable) and not isinstance(link, HTTPError) for link in links):
         if is_offline_mode():
             return "it has not been downloaded, and HF_HUB_OFFLINE is set", "Unset that."
         return "it has not been downloaded, and there is no connection to the hub", (
             "Check the connection to huggingface.co, and any proxy."
         )
     return (str(error) if isinstance(error, CzslError) else _gist(error)), None
-
-
-def _chain(error: BaseException | None) -> Iterator[BaseException]:
-    while error is not None:
-        yield error
-        error = error.__cause__ or error.__context__
 
 
 def _gist(error: BaseException) -> str:

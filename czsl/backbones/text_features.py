@@ -18,6 +18,10 @@ from czsl.errors import CzslError, bullets, warn
 from czsl.runtime import Runtime, memory_advice
 from czsl.vocabulary import PREFIX, Vocabulary, prompt, words
 
+MULTILINGUAL = (
+    "towers:facebook/dinov2-small+sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+)
+
 
 def in_chunks(encode: Callable[[slice], Tensor], count: int, runtime: Runtime) -> Tensor:
     """Unit-length [count, d] from `encode`, which is given one slice at a time."""
@@ -74,19 +78,32 @@ class Spelling:
         return torch.cat(features).index_select(0, torch.cat(order).argsort().to(prefix.device))
 
 
-def note_namesakes(tower: TextTower, vocabulary: Vocabulary) -> None:
-    """A tokenizer may drop all that tells two names apart: SigLIP's reads A+ and A- alike."""
-    alike = []
+def namesakes(tower: TextTower, vocabulary: Vocabulary) -> list[list[list[str]]]:
+    """For the attributes and for the objects, the groups of names that give the same tokens.
+
+    SigLIP's tokenizer reads A+ and A- alike, and MiniLM's knows few Chinese words.
+    """
+    sides = []
     for names in (vocabulary.attributes, vocabulary.objects):
         by_tokens = defaultdict(list)
         for name, ids in zip(names, tower.tokenize(list(map(prompt, names))).tolist(), strict=True):
-            by_tokens[tuple(ids)].append(repr(name))
-        alike += [" and ".join(same) for same in by_tokens.values() if len(same) > 1]
-    if alike:
-        warn(
-            "The backbone reads these labels as the same text, so their prompts cannot tell them "
-            f"apart. Rename them in words that it knows:{bullets(alike[:20])}"
-        )
+            by_tokens[tuple(ids)].append(name)
+        sides.append([same for same in by_tokens.values() if len(same) > 1])
+    return sides
+
+
+def describe_namesakes(sides: list[list[list[str]]]) -> str:
+    groups = (" and ".join(map(repr, same)) for side in sides for same in side)
+    return (
+        "The backbone reads these labels as the same text, so their prompts cannot tell them "
+        f"apart:{bullets(groups, 20)}\nRename them in words that it knows, or use a multilingual "
+        f"text tower, as in backbone={MULTILINGUAL}"
+    )
+
+
+def note_namesakes(sides: list[list[list[str]]]) -> None:
+    if any(sides):
+        warn(describe_namesakes(sides))
 
 
 @torch.no_grad()

@@ -110,6 +110,8 @@ def _facts(predictor: Predictor) -> dict[str, Any]:
         "images": {
             "max_pixels": images.MAX_PIXELS,
             "max_aspect": images.MAX_ASPECT,
+            "max_metadata": images.MAX_METADATA,
+            "max_depth": images.MAX_DEPTH,
             "turns": images.UPRIGHT,
             "suffixes": sorted(images.SUFFIXES),
             "clutter": sorted(images.CLUTTER),

@@ -14,7 +14,7 @@ from czsl.model import saved
 from czsl.model.description import Description
 from czsl.prediction.pictures import OnError, with_progress
 from czsl.prediction.predictor import Predictor, Question
-from czsl.vocabulary import KINDS, words
+from czsl.vocabulary import KINDS, identity
 
 BINS = 10
 
@@ -25,7 +25,7 @@ def compare(
     """Each model's figures, in percent."""
     for model in models:
         saved.describe(model)  # so that the last cannot fail after the first has run
-    rows = list({(r.image, words(r.attribute), words(r.object)): r for r in rows}.values())
+    rows = list({(r.image, identity(r.attribute), identity(r.object)): r for r in rows}.values())
     tables: list[tuple[pd.DataFrame, Description]] = []
     for model in models:
         predictor = Predictor.open(model, device, "--device")
@@ -55,9 +55,9 @@ def _table(
     model, table = predictor.model, pd.DataFrame({"known": [True] * len(rows)})
     sides = {"attribute": model.vocabulary.attributes, "object": model.vocabulary.objects}
     for kind, names in sides.items():
-        truth = pd.Series([words(getattr(row, kind)) for row in rows])
-        table[kind] = truth == [words(answer[kind]["name"]) for answer in answers]
-        table["known"] &= truth.isin(list(map(words, names)))
+        truth = pd.Series([identity(getattr(row, kind)) for row in rows])
+        table[kind] = truth == [identity(answer[kind]["name"]) for answer in answers]
+        table["known"] &= truth.isin(list(map(identity, names)))
     table["pair"] = table["attribute"] & table["object"]
     for split, own in model.fixed.photos.items():
         table[split] = np.isin(hashes, own.numpy())

@@ -2,18 +2,24 @@
 
     python predict.py IMAGE... [--top-k 5] [--accept 0.95]
 
-In a program: `Bundle(folder).tag(path_or_file)`.
+HEIC files need pillow-heif too. In a program: `Bundle(folder).tag(path_or_file)`.
 """
 
 import argparse
 import json
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnxruntime
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, PngImagePlugin
+
+with suppress(ImportError):
+    import pillow_heif
+
+    pillow_heif.register_heif_opener()
 
 FORMAT_VERSION = 2
 KINDS = ("attribute", "object", "pair")
@@ -24,6 +30,7 @@ class Bundle:
         self.facts = json.loads(Path(folder, "bundle.json").read_bytes())
         if self.facts["format_version"] > FORMAT_VERSION:
             raise ValueError("bundle.json is newer than predict.py. Copy the whole folder.")
+        PngImagePlugin.MAX_TEXT_CHUNK = self.facts["images"]["max_metadata"]
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 3
         model = str(Path(folder, "model.onnx"))
@@ -67,7 +74,9 @@ class Bundle:
         if max(image.size) > limits["max_aspect"] * min(image.size):
             raise ValueError("one side is too many times the other")
         image.load()
-        orientation = str(image.getexif().get(ExifTags.Base.Orientation))
+        orientation = None
+        with suppress(Exception):  # broken metadata means no rotation
+            orientation = str(image.getexif().get(ExifTags.Base.Orientation))
         if orientation in limits["turns"]:
             image = image.transpose(limits["turns"][orientation])
         if image.mode.startswith("I"):
@@ -120,13 +129,17 @@ def main() -> None:
         )
 
 
-def _files(folder: Path, facts: dict[str, Any]) -> list[Path]:
+def _files(folder: Path, facts: dict[str, Any], depth: int = 0) -> list[Path]:
     """A folder's images, and then those of its sub-folders."""
-    entries = sorted(e for e in folder.iterdir() if e.name[0] != ".")
+    if depth > facts["max_depth"]:
+        sys.exit(f"error: Folders are nested deeper than the limit of {facts['max_depth']}.")
+    entries = sorted(e for e in folder.iterdir() if not e.name.startswith((".", "~$")))
     entries = [e for e in entries if e.name.lower() not in facts["clutter"]]
     files = [e for e in entries if e.suffix.lower() in facts["suffixes"] and not e.is_dir()]
+    for other in sorted({e for e in entries if not e.is_dir()}.difference(files)):
+        print(f"note: {other} has no image's suffix, and is left out.", file=sys.stderr)
     deeper = [e for e in entries if e.is_dir() and not folder.resolve().is_relative_to(e.resolve())]
-    return files + [file for entry in deeper for file in _files(entry, facts)]
+    return files + [file for entry in deeper for file in _files(entry, facts, depth + 1)]
 
 
 if __name__ == "__main__":

@@ -2,12 +2,14 @@
 
 import csv
 import io
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 import ftfy
 
+from czsl.datasets.listing import MAX_ROWS
 from czsl.errors import CzslError, first_line, warn
 
 SUFFIXES = (".csv", ".tsv", ".xlsx")
@@ -17,7 +19,13 @@ INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u2060\u200e\u200f\u00ad\x1a"))
 Lines = Iterator[tuple[int, list[str]]]  # line number, cells
 
 
-def readings(table: Path) -> Iterator[Lines]:
+class Reading(NamedTuple):
+    lines: Lines
+    # The rows after those that were taken, if there may be too many. It is quicker than `lines`.
+    count_rest: Callable[[], int] = lambda: 0
+
+
+def readings(table: Path) -> Iterator[Reading]:
     """Each sheet of a workbook, or the file read with each delimiter."""
     return _sheets(table) if table.suffix.lower() == ".xlsx" else _delimited(table)
 
@@ -26,7 +34,7 @@ def readings(table: Path) -> Iterator[Lines]:
 def explained(table: Path) -> Iterator[None]:
     try:
         yield
-    except (CzslError, OSError):
+    except (CzslError, OSError, MemoryError):
         raise
     except Exception as error:  # from csv, zipfile, the XML parser or openpyxl
         raise CzslError(
@@ -35,23 +43,38 @@ def explained(table: Path) -> Iterator[None]:
         ) from None
 
 
-def _delimited(table: Path) -> Iterator[Lines]:
+def _delimited(table: Path) -> Iterator[Reading]:
     text, encoding = ftfy.guess_bytes(table.read_bytes())
     if not encoding.startswith("utf"):
         warn(f"{table} is not Unicode. If its names come out wrong, save it as CSV UTF-8.")
 
-    def lines(delimiter: str) -> Lines:
-        file = io.StringIO(text.lstrip("\ufeff"), newline="")
-        reader = csv.reader(file, delimiter=delimiter, skipinitialspace=True)
-        start = 1
-        for cells in reader:
-            yield start, [_clean(cell) for cell in cells]
-            start = reader.line_num + 1
+    file, long = (
+        io.StringIO(text.lstrip("\ufeff"), newline=""),
+        max(map(text.count, "\r\n")) > MAX_ROWS,
+    )
 
-    return map(lines, DELIMITERS)
+    def reading(delimiter: str) -> Reading:
+        """They share the file, and each keeps its own place in it."""
+        place = 0
+
+        def lines() -> Lines:
+            nonlocal place
+            reader, start = csv.reader(file, delimiter=delimiter, skipinitialspace=True), 1
+            while file.seek(place) is not None and (cells := next(reader, None)) is not None:
+                place = file.tell()
+                yield start, [_clean(cell) for cell in cells]
+                start = reader.line_num + 1
+
+        def count_rest() -> int:
+            file.seek(place)
+            return sum(map(any, csv.reader(file, delimiter=delimiter))) if long else 0
+
+        return Reading(lines(), count_rest)
+
+    return map(reading, DELIMITERS)
 
 
-def _sheets(table: Path) -> Iterator[Lines]:
+def _sheets(table: Path) -> Iterator[Reading]:
     import openpyxl  # slow to import, and few need it
 
     for sheet in openpyxl.load_workbook(
@@ -59,7 +82,7 @@ def _sheets(table: Path) -> Iterator[Lines]:
     ):
         sheet.reset_dimensions()  # some programs record a wrong size, which would cut the table
         rows = ([_clean("" if v is None else str(v)) for v in row] for row in sheet.values)
-        yield enumerate(rows, 1)
+        yield Reading(enumerate(rows, 1))
 
 
 def _clean(cell: str) -> str:

@@ -1,36 +1,23 @@
 """From a listing to a manifest: every check that needs no model."""
 
-import hashlib
-import itertools
-import os
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
-from tqdm import tqdm
 
-from czsl.artifacts import fingerprint
-from czsl.datasets import splitting, stable_split
+from czsl.datasets import inspection, splitting, stable_split
 from czsl.datasets.listing import Listing, Row
 from czsl.datasets.manifest import Manifest, Split
 from czsl.datasets.stable_split import FREE
 from czsl.errors import CzslError, bullets, warn
-from czsl.images import decode, read_bytes
 from czsl.params import Splitting
-from czsl.vocabulary import SPLITS, Vocabulary, words
+from czsl.vocabulary import SPLITS, Vocabulary, identity
 
 MAX_PRIMITIVES = 10_000
 MAX_PAIRS = 2_000_000
-
-
-class _Content(NamedTuple):
-    file: str  # hash of the bytes, the same on every machine
-    pixels: bytes  # hash of the picture, the same for a copy with other metadata
 
 
 def build(
@@ -40,7 +27,7 @@ def build(
     if not listing.rows:
         raise CzslError(f"{folder} lists no labelled images.")
     _check_size(listing)
-    contents = _inspect(folder, listing.rows, params.skip_unreadable)
+    contents = inspection.of_images(folder, listing.rows, params.skip_unreadable)
     rows = sorted(row for row in listing.rows if row.image in contents)
     skipped = listing.skipped + len(listing.rows) - len(rows)
     if not official:
@@ -85,14 +72,23 @@ def build(
     _check_splits(manifest)
     if repeated:
         warn(f"{len(repeated):,} pictures are in more than one split. The official split is kept.")
+    empty = np.setdiff1d(
+        vocabulary.index(vocabulary.seen), vocabulary.index(splits["train"].labels)
+    )
+    if len(empty):
+        named = (" ".join(vocabulary.names(pair)) for pair in vocabulary.pairs_at(empty))
+        warn(
+            "These pairs are listed for training and so count as seen, but no training image shows "
+            f"them:{bullets(named, 20)}"
+        )
     if untrained := manifest.untrained():
         warn(f"No training image shows these, so only names describe them: {', '.join(untrained)}")
     return manifest
 
 
 def _check_size(listing: Listing) -> None:
-    a = len(set(map(words, {row.attribute for row in listing.rows})))
-    o = len(set(map(words, {row.object for row in listing.rows})))
+    a = len(set(map(identity, {row.attribute for row in listing.rows})))
+    o = len(set(map(identity, {row.object for row in listing.rows})))
     if max(a, o) > MAX_PRIMITIVES or a * o > MAX_PAIRS:
         raise CzslError(
             f"{a:,} attributes × {o:,} objects is past the limit of {MAX_PRIMITIVES:,} of either "
@@ -101,7 +97,9 @@ def _check_size(listing: Listing) -> None:
 
 
 def _without_repeats(rows: list[Row]) -> list[Row]:
-    unique = {(row.image, words(row.attribute), words(row.object), row.split): row for row in rows}
+    unique = {
+        (row.image, identity(row.attribute), identity(row.object), row.split): row for row in rows
+    }
     for key in [key for key in unique if key[3]]:  # a row with a split repeats one without
         unique.pop((*key[:3], ""), None)
     if len(unique) < len(rows):
@@ -116,56 +114,16 @@ def _primitives(names: list[str], merge: bool) -> tuple[list[str], dict[str, int
     """Sorted names, and each spelling's index. The commonest spelling of a prompt names it."""
     spellings = defaultdict(list)
     for name, _ in sorted(Counter(names).items(), key=lambda item: (-item[1], item[0])):
-        if not words(name):
+        if not identity(name):
             raise CzslError(f"The label {name!r} has no word in it. Rename it.")
-        spellings[words(name) if merge else name].append(name)
+        spellings[identity(name) if merge else name].append(name)
     ordered = [spellings[key] for key in sorted(spellings)]
     index = {name: i for i, same in enumerate(ordered) for name in same}
     return [" ".join(same[0].split()) for same in ordered], index
 
 
-def _inspect(folder: Path, rows: list[Row], skip: bool) -> dict[str, _Content]:
-    """Decode every image once, so that none can fail in the middle of a long run."""
-
-    def inspect(image: str) -> _Content | str:
-        try:
-            content = read_bytes(folder / image)
-            picture = decode(content, folder / image)
-        except CzslError as error:
-            return str(error)
-        pixels = hashlib.sha256(repr(picture.size).encode() + picture.tobytes()).digest()
-        return _Content(fingerprint(content), pixels)
-
-    def inspect_all(paths: list[str]) -> Iterator[_Content | str]:
-        chunks = (paths[start : start + 64] for start in range(0, len(paths), 64))
-        with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
-            yield from itertools.chain.from_iterable(
-                pool.map(lambda chunk: [inspect(path) for path in chunk], chunks)
-            )
-
-    paths = sorted({row.image for row in rows})
-    results = tqdm(inspect_all(paths), "checking", len(paths), unit="image", delay=1)
-    outcomes = dict(zip(paths, results, strict=True))
-    failures = [outcome for outcome in outcomes.values() if isinstance(outcome, str)]
-    summary = f"{len(failures):,} of {len(paths):,} images are missing or unreadable"
-    if len(failures) == len(paths):
-        raise CzslError(
-            f"{summary}:{bullets(failures, 5)}\nThe images must be files inside {folder}. "
-            "A table names each by its path there, or by its file name."
-        )
-    if failures and not skip:
-        raise CzslError(
-            f"{summary}:{bullets(failures)}\nMend them. In your own data, "
-            "datasets.custom.split.skip_unreadable=true leaves them out, "
-            "as does `czsl check --skip-unreadable`."
-        )
-    if failures:
-        warn(f"{summary}, and are left out:{bullets(failures)}")
-    return {path: found for path, found in outcomes.items() if isinstance(found, _Content)}
-
-
 def _draw(
-    rows: list[Row], labels: np.ndarray, contents: dict[str, _Content], params: Splitting
+    rows: list[Row], labels: np.ndarray, contents: dict[str, inspection.Content], params: Splitting
 ) -> np.ndarray:
     """[N]: each row's split, as an index into SPLITS. A row that has one keeps it."""
     group_of = linked(rows, [contents[row.image].pixels for row in rows])
@@ -189,7 +147,7 @@ def _draw(
         # A group's name outranks its files, so that a new shot leaves it where it is.
         group.key = max(group.key, f"name {row.group}" if row.group else contents[row.image].file)
         group.given = max(group.given, split)
-        group.pairs[words(row.attribute), words(row.object)] += 1
+        group.pairs[identity(row.attribute), identity(row.object)] += 1
     return np.where(given == FREE, stable_split.generate(groups, params)[group_of], given)
 
 

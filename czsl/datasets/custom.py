@@ -3,9 +3,10 @@
 from contextlib import suppress
 from pathlib import Path
 
+from czsl import images
 from czsl.datasets import cells, field, folders, table
 from czsl.datasets.listing import Listing
-from czsl.errors import CzslError, warn
+from czsl.errors import CzslError, bullets, counted, warn
 from czsl.images import is_clutter
 from czsl.params import Columns
 
@@ -17,7 +18,6 @@ def read(folder: Path, columns: Columns = USUAL, skip_unlabelled: bool = False) 
         raise CzslError(
             f"{folder} is not a folder. Give the folder that holds the images and labels."
         )
-    _note_links(folder)
     tables = [path for path in sorted(folder.iterdir()) if _is_table(path)]
     if named := [path for path in tables if path.stem.lower() == "labels"]:
         return _one_of(named, columns, skip_unlabelled, all_hold_labels=True)
@@ -42,9 +42,7 @@ def read(folder: Path, columns: Columns = USUAL, skip_unlabelled: bool = False) 
 
 
 def _is_table(path: Path) -> bool:
-    """Excel keeps a file `~$NAME` beside an open workbook."""
-    visible = not is_clutter(path.name) and not path.name.startswith("~$")
-    return visible and path.suffix.lower() in cells.SUFFIXES and not path.is_dir()
+    return not is_clutter(path.name) and path.suffix.lower() in cells.SUFFIXES and not path.is_dir()
 
 
 def _one_of(
@@ -58,7 +56,9 @@ def _one_of(
         except table.NoHeader as error:
             refusals.append(str(error))
     if len(found) == 1:
-        return found.popitem()[1]
+        path, listing = found.popitem()
+        _note_unlisted(path, listing)
+        return listing
     if refusals and not found:
         raise table.NoHeader("\n".join(refusals))
     names = " and ".join(path.name for path in found or tables)
@@ -67,12 +67,10 @@ def _one_of(
     )
 
 
-def _note_links(folder: Path) -> None:
-    for link in filter(Path.is_symlink, folder.rglob("*")):
-        if not link.exists():
-            warn(f"{link} is a broken link, at which DVC stops. Remove it.")
-        elif link.is_dir() and not link.resolve().is_relative_to(folder.resolve()):
-            warn(
-                f"DVC does not notice changes under the linked folder {link}. After any, run "
-                "`dvc repro --force --single-item split`."
-            )
+def _note_unlisted(table: Path, listing: Listing) -> None:
+    listed = {row.image for row in listing.rows}
+    if unlisted := [name for name in images.names(table.parent) if name not in listed]:
+        count = counted(len(unlisted), "image")
+        warn(
+            f"{table.name} has no label for {count} in its folder, left out:{bullets(unlisted, 10)}"
+        )

@@ -11,7 +11,7 @@ from czsl import images
 from czsl.artifacts import read_pickled
 from czsl.datasets.listing import Listing, Row, check_length
 from czsl.datasets.manifest import Manifest
-from czsl.errors import CzslError
+from czsl.errors import CzslError, counted, warn
 from czsl.vocabulary import SPLITS
 
 METADATA = "metadata_compositional-split-natural.t7"
@@ -31,8 +31,8 @@ def read(folder: Path) -> Listing:
         by_path[relative.replace(" ", "_")].append(relative)
         by_name[path.name].append(relative)
 
-    rows = []
-    for entry in _metadata(folder / METADATA):
+    rows, entries = [], _metadata(folder / METADATA)
+    for entry in entries:
         if (
             entry["set"] in SPLITS
             and entry["attr"] != "NA"
@@ -53,6 +53,8 @@ def read(folder: Path) -> Listing:
                     "that image. Move the right one there."
                 )
             rows.append(Row(image, entry["attr"], entry["obj"], entry["set"]))
+    if dropped := sum(entry["set"] in SPLITS for entry in entries) - len(rows):
+        warn(f"Left out, as marked NA or of a pair in no list: {counted(dropped, 'row')}.")
     return Listing(rows, pairs)
 
 
@@ -75,9 +77,15 @@ def _metadata(path: Path) -> list[dict[str, Any]]:
     entries = read_pickled(path)
     keys = {"image", "attr", "obj", "set"}
     if not isinstance(entries, list) or not all(
-        isinstance(e, dict) and keys <= e.keys() for e in entries
+        isinstance(e, dict)
+        and keys <= e.keys()
+        and all(isinstance(e[key], str | None) for key in keys)
+        and isinstance(e.get("_image", ""), str)
+        for e in entries
     ):
-        raise CzslError(f"{path} should be a list of dicts with image, attr, obj and set.")
+        raise CzslError(
+            f"{path} should be a list of dicts with the texts image, attr, obj and set."
+        )
     check_length(len(entries))
     return entries
 
@@ -90,6 +98,12 @@ def export(manifest: Manifest, source: Path, target: Path) -> None:
         raise CzslError(f"{target} exists and is not an empty folder. Choose another.")
     if target.resolve().is_relative_to(source.resolve()):
         raise CzslError(f"{target} is inside the data set's folder. Choose a place outside it.")
+
+    if "NA" in manifest.vocabulary.attributes:
+        raise CzslError(
+            "The field's layout takes the attribute NA for a missing label, and drops its images "
+            "on reading. Rename it in your data, for example to N-A, and run `dvc repro`."
+        )
 
     def names(pair: Any) -> list[str]:
         return ["_".join(name.split()) for name in manifest.vocabulary.names(pair)]

@@ -17,10 +17,9 @@ UNREAD_TABLES = (".xls", ".ods")
 
 def read(folder: Path) -> Listing:
     files: dict[tuple[str, ...], list[str]] = {}
-    for count, path in enumerate(images.walk(folder), 1):
+    for count, name in enumerate(images.names(folder), 1):
         check_length(count)
-        relative = path.relative_to(folder)
-        files.setdefault(relative.parts[:-1], []).append(relative.as_posix())
+        files.setdefault(tuple(name.split("/")[:-1]), []).append(name)
     if not files:
         raise CzslError(f"{folder} has no images. It should hold {LAYOUTS}.")
 
@@ -62,4 +61,5 @@ def read(folder: Path) -> Listing:
             f"{rows[0].image} is read as the attribute {rows[0].attribute!r} "
             f"and the object {rows[0].object!r}."
         )
+    images.note_others(folder)
     return Listing(rows)

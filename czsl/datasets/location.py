@@ -15,12 +15,12 @@ class Location:
     in_store: bool  # then `name` is relative to the store, and the same on every machine
 
     def folder(self) -> Path:
-        folder = paths.store() / self.name if self.in_store else Path(self.name)
+        folder = (paths.store() if self.in_store else paths.project_root()) / self.name
         if not folder.is_dir():
             remedy = (
                 "Run `dvc repro --force --single-item download` to get them."
                 if self.in_store
-                else "Set the data set's source to the absolute path of a folder."
+                else "Copy them there, or set the data set's source to their absolute path."
             )
             raise CzslError(f"There is no folder of images at {folder}. {remedy}")
         return folder

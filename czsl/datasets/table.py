@@ -13,10 +13,14 @@ from czsl.datasets.locator import Locator
 from czsl.errors import CzslError, bullets, warn
 from czsl.params import Columns
 from czsl.spreadsheets import unguarded
+from czsl.vocabulary import identity
 
 HEADER_WITHIN = 50  # rows
 NAMES_AN_IMAGE = re.compile(rf"({'|'.join(map(re.escape, images.SUFFIXES))})\b", re.I)
 SHEET_ERRORS = {"#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!", "#SPILL!"}
+SEVERAL = re.compile(
+    r"""[\[{](.*[,"'].*)?[\]}]""", re.S
+)  # a list or a dict, as labelling tools write
 ZEROS = "The file is damaged, or is UTF-16 with no byte-order mark. Save it again as CSV UTF-8."
 SURPLUS = "more cells than the header; quote any cell with a separator"
 
@@ -28,10 +32,11 @@ class NoHeader(CzslError):
 def read(table: Path, columns: Columns, skip_unlabelled: bool = False) -> Listing:
     found, starts, locate = [], [], Locator(table.parent)
     with cells.explained(table):
-        for lines in cells.readings(table):
+        for lines, count_rest in cells.readings(table):
             starts.append(start := list[list[str]]())
             for _, row in itertools.islice(lines, HEADER_WITHIN):
                 if not header.lacking(row, columns):
+                    check_length(count_rest())
                     found.append((row, lines))
                     break
                 start.append(row)
@@ -99,13 +104,30 @@ def _listing(
         warn(
             f"{len(unlabelled):,} rows have an empty cell, and are left out:{_by_line(unlabelled)}"
         )
+    for names_found in (attributes, objects):
+        _note_joined(names_found)
     return Listing(rows, skipped=len(unlabelled))
+
+
+def _note_joined(names: set[str]) -> None:
+    """`black/white` may be a class of its own, so these are not refused."""
+    known = set(map(identity, names))
+    parts = {name: re.split("[,;|/]", name) for name in sorted(names)}
+    if joined := [
+        n for n, own in parts.items() if own[1:] and known.issuperset(map(identity, own))
+    ]:
+        warn(
+            "These labels look like several values, but each is read as one name. If several are "
+            f"meant, give each a row:{bullets(joined, 10)}"
+        )
 
 
 def _checked(row: Row, locate: Locator, split: str) -> Row:
     """`split` is the name of that column."""
     if errors := SHEET_ERRORS.intersection(row):
         raise CzslError(f"{min(errors)} is a spreadsheet's error, not a value")
+    for cell in filter(SEVERAL.fullmatch, (row.attribute, row.object)):
+        raise CzslError(f"{cell} holds several values, or a list; give one plain name a row")
     if row.split and row.split.lower() not in SPLIT_NAMES:
         other = f", or rename the column {split!r}" if split.lower() != "split" else ""
         raise CzslError(f"the split is {row.split!r}; use train, val or test{other}")

@@ -27,7 +27,13 @@ class Evaluator:
         self._pairs, seen = _numpy(pairs), _numpy(seen)
         if self._pairs.ndim != 2 or self._pairs.shape[1] != 2:
             raise CzslError(f"pairs has the shape {self._pairs.shape}, but should be [pairs, 2].")
-        if seen.shape != (len(self._pairs),) or not np.isin(seen, (0, 1)).all():
+        if self._pairs.dtype.kind == "V":
+            raise CzslError("pairs should hold plain indices, not records.")
+        if (
+            seen.shape != (len(self._pairs),)
+            or seen.dtype.kind == "V"
+            or not np.isin(seen, (0, 1)).all()
+        ):
             raise CzslError(f"seen should be {len(self._pairs)} booleans, one for each pair.")
         self._seen = seen.astype(bool)
         if self._seen.all() or not self._seen.any():

@@ -1,7 +1,6 @@
 """The metrics of any model's scores, from a NumPy archive."""
 
 import zipfile
-import zlib
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +17,9 @@ def score(path: Path) -> dict[str, float]:
     try:
         with np.load(path) as file:
             arrays = {name: file[name] for name in ARRAYS if name in file}
-    except (ValueError, zipfile.BadZipFile, zlib.error) as error:
+    except (FileNotFoundError, MemoryError):
+        raise
+    except Exception as error:  # from zipfile, zlib, or the parser of an array's header
         raise CzslError(
             f"{path} cannot be read ({first_line(error)}). Save plain arrays of numbers."
         ) from None

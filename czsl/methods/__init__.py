@@ -134,6 +134,7 @@ class Method(nn.Module):
     validated: tuple[str, ...] = ()  # the buffers that `fit_on_validation` sets, for a refit
     features: ClassVar[tuple[Feature, ...]] = ("embedding",)  # what it reads of `Images`
     token_blocks: int = 1  # with "patches": how many of the last blocks it reads, at most
+    reads_text: ClassVar[bool] = True  # False: it works whatever the text tower makes of the names
     reads_states: ClassVar[bool] = False  # whether `read_states` makes its `Text`
 
     def __init__(self, params: Any, task: Task) -> None:

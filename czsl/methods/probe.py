@@ -19,6 +19,7 @@ class Probe(Method):
     Params = ProbeParams
     mode = "frozen"
     features = ("layers",)
+    reads_text = False
 
     def __init__(self, params: ProbeParams, task: Task) -> None:
         super().__init__(params, task)

@@ -1,6 +1,7 @@
 """The model folder: what was trained, and all else that predicting needs but the backbone."""
 
 from pathlib import Path
+from typing import Any
 
 from czsl import artifacts, code_hashes
 from czsl.backbones import loading
@@ -13,6 +14,8 @@ from czsl.model.saved_text import SavedText
 from czsl.runtime import Runtime
 from czsl.schema import validate
 
+ARRAYS = ("weights.safetensors", "fixed.safetensors")
+RESTORE = "Copy the folder again or, in its project, restore it with `dvc checkout --force`."
 OTHER_WEIGHTS = "The model works only with the weights that it was trained on; restore them."
 # The hashes of released methods whose models today's files run with the same answers.
 RELEASED_CODE = {
@@ -32,7 +35,16 @@ def save(model: Model, folder: Path) -> None:
     fixed = {f"{group}/{name}": t for group, arrays in groups for name, t in arrays.items()}
     artifacts.write_arrays(folder / "weights.safetensors", weights)
     artifacts.write_arrays(folder / "fixed.safetensors", fixed)
-    artifacts.write_json(folder / "model.json", model.description.model_dump(), indent=None)
+    described = model.description.model_dump(mode="json")
+    hashes = _hashes(folder, described)
+    artifacts.write_json(folder / "model.json", described | {"hashes": hashes}, indent=None)
+
+
+def _hashes(folder: Path, described: dict[str, Any]) -> dict[str, str]:
+    """That of model.json leaves out the backbone's name, which is edited when a backbone moves."""
+    own = described | {"backbone": described["backbone"] | {"name": ""}}
+    files = {name: artifacts.fingerprint(folder / name) for name in ARRAYS}
+    return {"model.json": artifacts.fingerprint(own), **files}
 
 
 def keep_prototypes(model: Model, everything: Prototypes) -> None:
@@ -48,13 +60,22 @@ def describe(folder: Path) -> Description:
     path = folder / "model.json"
     if not path.is_file():
         raise CzslError(f"{folder} has no model.json. Give a folder such as data/models/fusion.")
-    return validate(Description, artifacts.read_json(path), path)
+    if absent := [name for name in ARRAYS if not (folder / name).is_file()]:
+        raise CzslError(f"{folder} lacks {' and '.join(absent)}. {RESTORE}")
+    described = artifacts.read_json(path)
+    recorded = described.pop("hashes", None)  # format 1 has none
+    if recorded is not None and isinstance(described.get("backbone"), dict):
+        found, recorded = _hashes(folder, described), recorded if isinstance(recorded, dict) else {}
+        if changed := [str(folder / name) for name in found if recorded.get(name) != found[name]]:
+            raise CzslError(
+                f"{' and '.join(changed)}: damaged or edited since the model was saved. {RESTORE}"
+            )
+    return validate(Description, described, path)
 
 
 def identity(folder: Path) -> str:
     """Changes with anything in the model."""
-    names = "model.json", "weights.safetensors", "fixed.safetensors"
-    return artifacts.fingerprint(*(folder / name for name in names))
+    return artifacts.fingerprint(*(folder / name for name in ("model.json", *ARRAYS)))
 
 
 def load(folder: Path, runtime: Runtime, text: FrozenText | None = None) -> Model:

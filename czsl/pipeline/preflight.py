@@ -5,7 +5,7 @@ import torch
 from czsl import methods, params
 from czsl.backbones import adapters
 from czsl.backbones.loading import Backbone
-from czsl.backbones.text_features import Spelling
+from czsl.backbones.text_features import Spelling, describe_namesakes, namesakes
 from czsl.errors import CzslError
 from czsl.graph import feasibility_file
 from czsl.pipeline.settings import resolve_all
@@ -20,6 +20,7 @@ def check(vocabulary: Vocabulary, backbone: Backbone, runtime: Runtime) -> None:
         name, width = backbone.record.name, backbone.text.encode([PREFIX]).shape[1]
     blocks = len(backbone.image.blocks)
     every = [settings for settings, _ in resolve_all().values()]
+    check_names(namesakes(backbone.text, vocabulary), vocabulary, [s.method for s in every])
     for settings in every:
         methods.get(settings.method).check(settings.params, vocabulary, width)
         if settings.adapters:
@@ -33,3 +34,14 @@ def check(vocabulary: Vocabulary, backbone: Backbone, runtime: Runtime) -> None:
         Spelling(backbone.text, vocabulary).check_tokens()
     if given := feasibility_file.locate(params.load()):
         feasibility_file.read(given, vocabulary)
+
+
+def check_names(alike: list[list[list[str]]], vocabulary: Vocabulary, listed: list[str]) -> None:
+    """A method can learn to tell a few names apart, but not most."""
+    readers = [name for name in listed if methods.get(name).reads_text]
+    sides = zip(alike, vocabulary.shape, strict=False)
+    if readers and any(2 * sum(map(len, groups)) > count for groups, count in sides):
+        raise CzslError(
+            f"{describe_namesakes(alike)}\nOr set methods=[probe], which reads no text, "
+            f"in place of {', '.join(readers)}."
+        )

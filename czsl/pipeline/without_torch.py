@@ -33,5 +33,6 @@ def run(main: Callable[[], None], module: str) -> None:
     try:
         main()
     except Exception:
-        again = f"import runpy, torch; runpy.run_module({module!r}, run_name='__main__')"
+        again = "import runpy, sys; sys.argv[0] = '-m'; import stages, torch; "
+        again += f"runpy.run_module({module!r}, run_name='__main__')"
         os.execv(sys.executable, [sys.executable, "-c", again])

@@ -27,6 +27,8 @@ from czsl.vocabulary import SPLITS, Vocabulary
 
 def untrained_model(settings: Settings, manifest: Manifest, runtime: Runtime) -> Model:
     record = Record(**read_facts(paths.ALIGNMENT)["backbone"])
+    alike = read_facts(paths.TEXT_FEATURES).get("namesakes", [])
+    preflight.check_names(alike, manifest.vocabulary, [settings.method])
     description = Description(
         dataset=manifest.dataset,
         dataset_fingerprint=manifest.fingerprint,

@@ -32,6 +32,8 @@ def predict(
     as_json: bool,
 ) -> None:
     files = [file for at in places for file in (images.walk(at) if at.is_dir() else [at])]
+    for folder in filter(Path.is_dir, places):
+        images.note_others(folder)
     if not files:
         raise CzslError(f"There are no images in {', '.join(map(str, places))}.")
     if output:
@@ -102,8 +104,10 @@ def _write(output: Path, rows: list[dict[str, Any]]) -> None:
 
 
 def search(model: Path, query: str, folder: Path, top_k: int, device: str, as_json: bool) -> None:
-    if folder.is_dir() and not any(images.names(folder)):
-        raise CzslError(f"There are no images in {folder}.")
+    if folder.is_dir():
+        images.note_others(folder)
+        if not any(images.names(folder)):
+            raise CzslError(f"There are no images in {folder}.")
     among = folder if folder.is_dir() else [folder]
     with reporting_unreadable() as (on_error, _):
         predictor = Predictor.open(model, device, "--device")

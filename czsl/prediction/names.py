@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from czsl.errors import CzslError
-from czsl.vocabulary import Vocabulary, words
+from czsl.vocabulary import Vocabulary, identity
 
 Named = str | tuple[str, str]  # "red shoe", or ("red", "shoe")
 
@@ -21,8 +21,9 @@ def _closest(typed: str, known: Iterable[str]) -> list[str]:
 
 def find(vocabulary: Vocabulary, pair: Named) -> tuple[int, int]:
     sides = vocabulary.attributes, vocabulary.objects
-    attributes, objects = ({words(name): i for i, name in enumerate(side)} for side in sides)
-    parts = words(pair).split() if isinstance(pair, str) else list(map(words, pair))
+    # A model of format 1 may have two spellings of a name, and the plain one sorts first.
+    attributes, objects = ({identity(n): i for i, n in [*enumerate(side)][::-1]} for side in sides)
+    parts = identity(pair).split() if isinstance(pair, str) else list(map(identity, pair))
     cuts = ((" ".join(parts[:i]), " ".join(parts[i:])) for i in range(1, len(parts)))
     found = [(attributes[a], objects[o]) for a, o in cuts if a in attributes and o in objects]
     if not found and isinstance(pair, str) and "," in pair:

@@ -18,7 +18,7 @@ from czsl.model.model import Model
 from czsl.model.saved import OTHER_WEIGHTS
 from czsl.parts import Parts
 from czsl.runtime import Runtime
-from czsl.vocabulary import PREFIX, Vocabulary, prompt, words
+from czsl.vocabulary import PREFIX, Vocabulary, identity, prompt, words
 
 # Both were chosen on validation photos. A name's mean score over the training images is partly a
 # bias and partly earned, and a known name has a trained model behind it.
@@ -33,17 +33,17 @@ def extended(known: Vocabulary, attributes: Iterable[str], objects: Iterable[str
         ("attribute", known.attributes, attributes),
         ("object", known.objects, objects),
     ):
-        names, taken = list(own), set(map(words, own))
+        names, taken = list(own), set(map(identity, own))
         for name in [new] if isinstance(new, str) else new:
             if not isinstance(name, str) or not words(name):
                 raise CzslError(f"The new {kind} {name!r} should be one or more words.")
-            if words(name) in taken:
+            if identity(name) in taken:
                 warn(f"The model has the {kind} {name!r} already.")
             else:
                 if "," in name:
                     warn(f"{name!r} is taken as one {kind}. To add several, give each apart.")
                 names.append(" ".join(name.split()))
-                taken.add(words(name))
+                taken.add(identity(name))
         sides.append(names)
     return Vocabulary(sides[0], sides[1], known.pairs)
 
@@ -75,7 +75,7 @@ class NewWords:
     def __init__(self, model: Model, tower: TextTower, vocabulary: Vocabulary) -> None:
         """`vocabulary` is the model's, `extended`."""
         self._model, self.vocabulary = model, vocabulary
-        text_features.note_namesakes(tower, vocabulary)
+        text_features.note_namesakes(text_features.namesakes(tower, vocabulary))
         self._sides: list[tuple[Tensor, int]] = []  # all prompts' features, and how many are known
         known = model.frozen_text.prompts.split(list(model.vocabulary.shape))
         for own, names in zip(known, (vocabulary.attributes, vocabulary.objects), strict=True):

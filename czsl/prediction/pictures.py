@@ -22,7 +22,7 @@ from czsl.backbones.image import ImageTower
 from czsl.backbones.part_names import PIXELS
 from czsl.backbones.store import Row
 from czsl.errors import CzslError
-from czsl.images import decode, read_bytes, to_rgb
+from czsl.images import VALUES, decode, note_odd_ranges, read_bytes, to_rgb
 from czsl.parts import Parts
 
 Picture = str | os.PathLike[str] | Image.Image | bytes | bytearray | memoryview | IO[bytes]
@@ -107,7 +107,10 @@ class Reader:
         key = fingerprint(content)
         if self._encoder and (row := self._encoder.store.get(key)):
             return row
-        return _New(pixels.to_pixels(decode(content, Path(image)), self._tower.resize), key)
+        picture = decode(content, Path(image))
+        if VALUES in picture.info:
+            note_odd_ranges({str(image): picture.info[VALUES]})
+        return _New(pixels.to_pixels(picture, self._tower.resize), key)
 
     def _inputs(self, found: list[Row | _New]) -> Parts:
         new, encoded = [item for item in found if isinstance(item, _New)], []

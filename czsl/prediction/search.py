@@ -12,7 +12,7 @@ from czsl.prediction.names import Named
 from czsl.prediction.pictures import OnError, Picture
 from czsl.prediction.predictor import Predictor
 from czsl.prediction.search_index import Index
-from czsl.vocabulary import words
+from czsl.vocabulary import identity
 
 
 def search(
@@ -56,7 +56,7 @@ def _candidates(predictor: Predictor, query: Named) -> np.ndarray | None:
         if not isinstance(query, str):
             raise
         sides = vocabulary.attributes, vocabulary.objects
-        a, o = (np.array([words(name) == words(query) for name in side]) for side in sides)
+        a, o = (np.array([identity(name) == identity(query) for name in side]) for side in sides)
         if a.any() or o.any():
             wanted = a[pairs[:, 0]] | o[pairs[:, 1]]
             return kept if (kept := wanted & _unfiltered(predictor)).any() else wanted

@@ -110,12 +110,19 @@ function openDialog(title, ...content) {
 const whoAnswers = () => `${$("model").value}, in the ${$("world").value} world`;
 
 function openPair({ pair, images, wrong }) {
-  const shown = element("div", {}, ...gallery(images));
-  const only = (text, some) => button(text, () => shown.replaceChildren(...gallery(some)), "link");
-  const summary = element("p", {}, `${whoAnswers()}, is right on ${number(images.length - wrong.length)} of its `,
-    only(`${number(images.length)} test ${images.length === 1 ? "photo" : "photos"}`, images), ".");
+  const shown = element("div");
+  const show = (some, title, ...more) => {
+    const heading = element("p", { className: "more", tabIndex: -1 }, element("strong", {}, ...title), ...more);
+    shown.replaceChildren(heading, ...gallery(some));
+    return heading;
+  };
+  const showAll = () => show(images, ["All of its test photos, mistakes first"]);
+  const only = (answer, some) => button(nameOf(answer), () =>
+    show(some, ["Taken for ", isolated(nameOf(answer))], button("Show all of the pair", () => showAll().focus())).focus(), "link");
+  showAll();
+  const summary = element("p", {}, `${whoAnswers()}, is right on ${number(images.length - wrong.length)} of ${number(images.length)}.`);
   const columns = [
-    { title: "Answer", value: ([answer]) => nameOf(answer), cell: ([answer, own]) => only(nameOf(answer), own) },
+    { title: "Answer", value: ([answer]) => nameOf(answer), cell: ([answer, own]) => only(answer, own) },
     { title: "Photos", value: ([, own]) => own.length },
     { title: "Share", value: ([, own]) => own.length, cell: ([, own]) => share(own.length, images.length) },
   ];
@@ -124,12 +131,17 @@ function openPair({ pair, images, wrong }) {
   openDialog(nameOf(pair), summary, ...table, shown);
 }
 
+function selection() {
+  const typed = $("search").value.trim();
+  return `${$("kind").value}${typed && ` with “${typed}”`}, as answered by ${whoAnswers()}`;
+}
+
 const orders = { pairs: { index: 3, sign: -1 }, attributes: { index: 1, sign: -1 }, objects: { index: 1, sign: -1 } };
 
-function showPairs(ofKind, matches) {
+function showPairs(isChosen) {
   const byPair = groupBy(everyImage, (image) => data.labels[image]);
   const rows = [...new Set(Object.values(data.pairs).flat())]
-    .filter((pair) => ofKind(pair) && matches(nameOf(pair)))
+    .filter(isChosen)
     .map((pair) => ({ pair, images: byPair.get(pair) ?? [] }))
     .map((row) => ({ ...row, wrong: row.images.filter((image) => !isRight(image)) }));
   const right = (row) => row.images.length - row.wrong.length;
@@ -144,14 +156,14 @@ function showPairs(ofKind, matches) {
     { title: "Wrong", value: (row) => (row.images.length ? row.wrong.length : null), cell: (row) => (row.images.length ? row.wrong.length : "–") },
     { title: "Right", value: (row) => (row.images.length ? right(row) / row.images.length : null), cell: (row) => share(right(row), row.images.length) },
   ];
-  $("pairs").replaceChildren(sortable("All pairs in the data", columns, rows, orders.pairs, 16));
+  $("pairs").replaceChildren(sortable(`Pairs: ${selection()}`, columns, rows, orders.pairs, 16));
 }
 
-function showConfusions(id, partOf, images, matches) {
+function showConfusions(id, partOf, images) {
   const rows = [];
   for (const [truth, own] of groupBy(images, (image) => partOf(data.labels[image]))) {
     for (const [answer, wrong] of groupBy(own, (image) => partOf(answerOf(image)))) {
-      if (answer !== truth && matches(`${truth} ${answer}`, "some")) rows.push({ truth, answer, wrong, total: own.length });
+      if (answer !== truth) rows.push({ truth, answer, wrong, total: own.length });
     }
   }
   const title = (row) => element("span", {}, isolated(row.truth), " taken for ", isolated(row.answer));
@@ -161,7 +173,7 @@ function showConfusions(id, partOf, images, matches) {
     { title: "Photos", value: (row) => row.wrong.length },
     { title: "Of its photos", value: (row) => row.wrong.length / row.total, cell: (row) => share(row.wrong.length, row.total) },
   ];
-  $(id).replaceChildren(sortable(`Confusions among ${id}`, columns, rows, orders[id], 8));
+  $(id).replaceChildren(sortable(`Confusions among ${id}, in the photos of these pairs`, columns, rows, orders[id], 8));
 }
 
 function showDisputes(images) {
@@ -172,27 +184,30 @@ function showDisputes(images) {
     won: images.filter((image) => isRight(image, own) && !isRight(image, other)),
     lost: images.filter((image) => !isRight(image, own) && isRight(image, other)),
   })).filter(({ other }) => other !== own);
+  const closeness = ({ other }) => data.models[own].alike[$("world").value].includes(other)
+    ? [element("small", {}, "over all test photos, too close to tell")]
+    : [];
   const photosOf = (row, some, winner) => some.length
     ? button(number(some.length), () => openDialog(`Where only ${winner} is right`, ...gallery(some, [own, row.other])), "link")
     : 0;
   const columns = [
-    { title: "Other method", value: (row) => row.name },
+    { title: "Other method", value: (row) => row.name, cell: (row) => [row.name, ...closeness(row)] },
     { title: "Only this one is right", value: (row) => row.won.length, cell: (row) => photosOf(row, row.won, $("model").value) },
     { title: "Only the other is right", value: (row) => row.lost.length, cell: (row) => photosOf(row, row.lost, row.name) },
   ];
-  const caption = `Test photos on which ${$("model").value} and another disagree`;
+  const caption = `Photos of these pairs on which ${$("model").value} and another disagree`;
   $("disputes").replaceChildren(...(rows.length ? [sortable(caption, columns, rows, { index: 2, sign: -1 }, 20)] : []));
 }
 
 function refresh() {
   const words = folded($("search").value).trim().split(/\s+/);
-  const matches = (text, how = "every") => words[how]((word) => folded(text).includes(word));
-  const ofKind = (pair) => $("kind").value !== (trainingImages.has(pair) ? "unseen" : "seen");
-  const images = everyImage.filter((image) => ofKind(data.labels[image]));
-  showPairs(ofKind, matches);
-  showConfusions("attributes", attributeOf, images, matches);
-  showConfusions("objects", objectOf, images, matches);
-  showDisputes(images.filter((image) => matches(nameOf(data.labels[image]))));
+  const isChosen = (pair) => $("kind").value !== (trainingImages.has(pair) ? "unseen" : "seen")
+    && words.every((word) => folded(nameOf(pair)).includes(word));
+  const images = everyImage.filter((image) => isChosen(data.labels[image]));
+  showPairs(isChosen);
+  showConfusions("attributes", attributeOf, images);
+  showConfusions("objects", objectOf, images);
+  showDisputes(images);
 }
 
 $("model").append(...data.models.map(({ name }) => element("option", {}, name)));
@@ -207,3 +222,4 @@ for (const box of document.querySelectorAll(".legend input")) {
   };
 }
 refresh();
+addEventListener("pageshow", refresh);  // after Back, the browser has restored the controls

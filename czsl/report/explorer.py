@@ -15,6 +15,11 @@ def data(findings: Findings, training_images: list[int]) -> dict[str, Any]:
     """A pair is its index among all A×O. `training_images` counts those of each seen pair."""
     vocabulary = findings.vocabulary
     pairs = {split: vocabulary.index(own).tolist() for split, own in vocabulary.pairs.items()}
+
+    def alike(name: str, world: str) -> list[int]:
+        leads = (findings.lead(name, other, world) for other in findings.answers)
+        return [index for index, lead in enumerate(leads) if lead.may_be_zero]
+
     return {
         "few": FEW,
         "attributes": list(map(visible, vocabulary.attributes)),
@@ -24,7 +29,8 @@ def data(findings: Findings, training_images: list[int]) -> dict[str, Any]:
         "images": list(map(visible, findings.images)),
         "labels": findings.truth.tolist(),
         "models": [
-            {"name": visible(name), **{world: own.tolist() for world, own in worlds.items()}}
+            {"name": visible(name), "alike": {world: alike(name, world) for world in worlds}}
+            | {world: own.tolist() for world, own in worlds.items()}
             for name, worlds in findings.answers.items()
         ],
     }

@@ -60,9 +60,9 @@ class Findings:
         centre, reach = p + Z**2 / (2 * n), Z * math.sqrt(p * (1 - p) / n + Z**2 / (4 * n**2))
         return Estimate(100 * p, *(100 * (centre + x) / (1 + Z**2 / n) for x in (-reach, reach)))
 
-    def lead(self, name: str, other: str) -> Estimate:
+    def lead(self, name: str, other: str, world: str = "open") -> Estimate:
         """In the pair's accuracy, with Bonett and Price's interval for paired answers."""
-        gaps = self.right(name) / 1 - self.right(other)
+        gaps = self.right(name, world) / 1 - self.right(other, world)
         n = len(gaps) + 2
         wins, losses = (((gaps == side).sum() + 1) / n for side in (1, -1))
         reach = Z * math.sqrt(self._gathering(gaps) * (wins + losses - (wins - losses) ** 2) / n)

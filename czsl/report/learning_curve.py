@@ -1,6 +1,7 @@
 """A study's AUC against the number of training photos a pair."""
 
 from collections import defaultdict
+from dataclasses import replace
 
 from matplotlib.figure import Figure
 
@@ -15,7 +16,7 @@ MARKERS = "osD^vP*Xph"
 def draw(rows: list[Row], split: str) -> Figure:
     """A line for each method, with the range of its seeds."""
     sizes = [*sorted({row.params[KEY] for row in rows} - {"all"}), "all"]
-    others = [Row(row.setting, row.params | {KEY: None}, row.by_seed) for row in rows]
+    others = [replace(row, params=row.params | {KEY: None}) for row in rows]
     differing = [key for key in rows[0].setting if len({row.setting[key] for row in rows}) > 1]
     lines: dict[str, dict[int, Row]] = defaultdict(dict)
     for row, other in zip(rows, others, strict=True):

@@ -56,6 +56,7 @@ def render(
         },
         "training": charts.training(results),
         "kept": {m: charts.kept_epoch(r["training"]) for m, r in results.items() if r["training"]},
+        "doubts": {m: doubt for m, r in results.items() if (doubt := _doubt(r["training"]))},
         "clusters": clusters and _members(clusters, vocabulary),
         "eigen_gap": clusters and clusters["eigen_gap"],
         "settings": {method: _settings(result) for method, result in results.items()},
@@ -86,7 +87,7 @@ def _environment() -> jinja2.Environment:
         finalize=lambda value: visible(value) if type(value) is str else value,
         trim_blocks=True,
     )
-    environment.filters |= {"tenths": "{:.1f}".format, "grouped": "{:,}".format}
+    environment.filters |= {"tenths": "{:.1f}".format, "grouped": "{:,}".format, "listed": _listed}
     environment.globals |= {"KINDS": KINDS, "FEW": explorer.FEW, "USUAL": USUAL_PRECISION}
     return environment
 
@@ -94,6 +95,22 @@ def _environment() -> jinja2.Environment:
 def _json(content: Any) -> Markup:
     """With escapes for all that could end a script element."""
     return htmlsafe_json_dumps(content, separators=(",", ":"), ensure_ascii=False)
+
+
+def _listed(names: list[str]) -> str:
+    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+
+
+def _doubt(curve: list[dict[str, Any]]) -> str | None:
+    """What a course of training suggests, if it is not the usual one."""
+    if not curve:
+        return None
+    first, last = (sum(entry["losses"].values()) for entry in (curve[0], curve[-1]))
+    if len(curve) > 1 and last >= first:
+        return "Its loss did not fall. Try another learning rate."
+    if (kept := charts.kept_epoch(curve)) is curve[-1]:
+        return "It was best at the end, so more epochs may help."
+    return "It was best at once. Try a lower learning rate." if kept is curve[0] else None
 
 
 def _members(clusters: dict[str, Any], vocabulary: Vocabulary) -> list[dict[str, list[Any]]]:

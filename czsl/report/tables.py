@@ -13,6 +13,7 @@ from tabulate import tabulate
 from czsl.errors import CzslError
 from czsl.evaluation.metrics import HEADLINE
 from czsl.report import published
+from czsl.report.text import visible
 from czsl.spreadsheets import to_csv
 from czsl.vocabulary import WORLDS
 
@@ -22,8 +23,9 @@ LATEX = {
     **{sign: f"\\{sign}" for sign in "&%$#_{}"},
     **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"},
     **{"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "*": "{*}"},
-    **{"±": r"$\pm$", "−": "$-$"},
+    **{"±": r"$\pm$", "−": "$-$", "`": r"\textasciigrave{}", '"': r"\texttt{\char34}"},
 }
+EVERY_ENGINE = set("ÀÁÂÃÄÅÆÇÈÉÊËÌÍÎÏÑÒÓÔÕÖØÙÚÛÜÝßàáâãäåæçèéêëìíîïñòóôõöøùúûüýÿŒœŠšŽžČčŘřŁł")
 
 
 class Spread(NamedTuple):
@@ -48,6 +50,7 @@ class Row:
     setting: dict[str, str]  # data set, backbone, tuning and method
     params: dict[str, Any]
     by_seed: dict[int, dict[str, Any]]
+    shared: frozenset[str]  # the params that are not the method's own
 
     def values(
         self, split: str, world: str, key: str, seeds: list[int] | None = None
@@ -73,14 +76,22 @@ def group(results: list[dict[str, Any]]) -> list[Row]:
         }
         settings["photos_per_pair"] = settings.get("photos_per_pair") or "all"
         evaluation = {k: v for k, v in result["evaluation"].items() if k not in ("top_k", "adapt")}
-        nested = {**settings.pop("params"), **result["scoring"], **settings, **evaluation}
-        params = {**flatten(nested), "weights": backbone["weights"]}
+        evaluation["feasibility_file"] = evaluation.pop("feasibility", None) or "none"
+        settings["precision"] = result.get("precision") or settings.get("precision")
+        own_params = {
+            **settings.pop("params"),
+            **result["scoring"],
+            "code": settings.pop("code", ""),
+        }
+        shared = flatten({**settings, **evaluation})
+        shared = {key: value for key, value in shared.items() if value is not None}  # if it is used
+        params = {**flatten(own_params), **shared, "weights": backbone["weights"]}
         kinds = [(method, params, result["metrics"])]
         if "transductive" in result:
             adapted = {key: "log" if key == "scoring" else value for key, value in params.items()}
             kinds.append((f"{method} (transductive)", adapted, result["transductive"]))
         for name, own, metrics in kinds:
-            row = Row({**setting, "method": name}, own, {})
+            row = Row({**setting, "method": name}, own, {}, frozenset(shared))
             key = json.dumps([row.setting, own, result["dataset_fingerprint"]], sort_keys=True)
             rows.setdefault(key, row).by_seed[seed] = metrics
 
@@ -92,10 +103,17 @@ def group(results: list[dict[str, Any]]) -> list[Row]:
 
 
 def variant(row: Row, rows: list[Row]) -> str:
-    """The params that tell a row from the others of its setting."""
-    peers = [other.params for other in rows if other.setting == row.setting]
+    """The params that tell a row from others: its own within its setting, and shared ones."""
+
+    def compared(key: str, other: Row) -> bool:
+        if key == "weights":
+            return other.setting["backbone"] == row.setting["backbone"]
+        return other.setting == row.setting or key in row.shared & other.shared
+
     differing = (
-        key for key, value in row.params.items() if any(peer.get(key) != value for peer in peers)
+        key
+        for key, value in row.params.items()
+        if any(compared(key, other) and other.params.get(key) != value for other in rows)
     )
     return " ".join(f"{key}={json.dumps(row.params[key])}" for key in differing).replace('"', "")
 
@@ -192,11 +210,18 @@ def render(table: list[dict[str, Any]], style: str) -> str:
 
 def _as_latex(text: str) -> str:
     """tabulate's own escaping misses captions, `|`, and a `[` or `*` that starts a row."""
-    return text.translate(str.maketrans(LATEX))
+    return re.sub("-(?=-)", "-{}", "".join(map(_latex_sign, visible(text))))
+
+
+def _latex_sign(sign: str) -> str:
+    if sign in LATEX or sign.isascii() or sign in EVERY_ENGINE:
+        return LATEX.get(sign, sign)
+    # pdfLaTeX stops at a letter that it lacks. LuaLaTeX and XeLaTeX take any.
+    return f"\\ifx\\Umathchar\\undefined{{[U+{ord(sign):04X}]}}\\else {sign}\\fi{{}}"
 
 
 def _as_markdown(text: str) -> str:
-    return re.sub(r"[\\`*<>|\[\]$~&]|(?<!\w)_|_(?!\w)", r"\\\g<0>", text)
+    return re.sub(r"[\\`*<>|\[\]$~&]|(?<!\w)_|_(?!\w)", r"\\\g<0>", visible(text))
 
 
 def _spread_out(line: dict[str, Any]) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from czsl import artifacts, code_hashes, experiments, params, paths
+from czsl.datasets import contents
 from czsl.errors import OWN_COPY, CzslError, bullets
 from czsl.graph import feasibility_file
 from czsl.pipeline import settings
@@ -66,8 +67,7 @@ def plan(study: definition.Study, extra: list[str]) -> dict[str, list[str]]:
         for seed, (variant, own) in itertools.product(study.seeds, study.variants.items()):
             # A study is for figures, which a refitted model has none of.
             overrides = [*shared, *extra, *_overrides({**own, "seed": seed, "++refit": []})]
-            p, fingerprint = _checked(overrides)
-            planned[study.experiment(variant, seed, fingerprint)] = overrides + _pinned(p)
+            planned[study.experiment(variant, seed, _fingerprint(overrides))] = overrides
     return planned
 
 
@@ -77,18 +77,8 @@ def _overrides(values: dict[str, Any]) -> list[str]:
     return [f"{key}={json.dumps(value, ensure_ascii=False, default=str)}" for key, value in flat]
 
 
-def _pinned(p: params.Params) -> list[str]:
-    """DVC does not watch a feasibility file, so it is given a copy whose path shows its content."""
-    if not (given := feasibility_file.locate(p)):
-        return []
-    copy = paths.store().absolute() / "feasibility" / artifacts.fingerprint(given) / given.name
-    with artifacts.atomic(copy) as partial:
-        shutil.copyfile(given, partial)
-    return _overrides({feasibility_file.KEY: str(copy)})
-
-
-def _checked(overrides: list[str]) -> tuple[params.Params, str]:
-    """The params as the experiment will have them, and a hash of those, its code and its data."""
+def _fingerprint(overrides: list[str]) -> str:
+    """Of the params as the experiment will have them, its code, and the user's files."""
     from dvc.utils.hydra import apply_overrides
 
     with tempfile.TemporaryDirectory() as folder:
@@ -100,14 +90,13 @@ def _checked(overrides: list[str]) -> tuple[params.Params, str]:
             cause = str(error.__cause__ or error).replace(str(path), str(paths.PARAMS))
             raise CzslError(f"With {' '.join(overrides)}: {cause}") from None
         p = params.load(path)
-        state = _state(Path.cwd(), tuple(p.methods), p.datasets.custom.source)
+        photos = Path(p.datasets.custom.source) if p.dataset == "custom" else None
+        state = _state(Path.cwd(), tuple(p.methods), photos)
         given = feasibility_file.identity(feasibility_file.locate(p))
-        return p, artifacts.fingerprint(read_yaml(path), state, given)
+        return artifacts.fingerprint(read_yaml(path), state, given)
 
 
 @cache
-def _state(root: Path, methods: tuple[str, ...], photos: str) -> str:
-    stats = [(str(file), file.lstat()) for file in sorted(Path(photos).rglob("*"))]
-    listing = [(name, stat.st_size, stat.st_mtime_ns) for name, stat in stats]
+def _state(root: Path, methods: tuple[str, ...], photos: Path | None) -> str:
     code = code_hashes.stages(methods, root), read_yaml(root / "dvc.yaml")
-    return artifacts.fingerprint(listing, code)
+    return artifacts.fingerprint(contents.last_known(photos) if photos else None, code)

@@ -1,0 +1,88 @@
+"""Ctrl-C, a full disk and a lack of memory, in real processes."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+from project import ROOT, environment
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc and /dev/full")
+TRAIN = sys.executable, "-m", "stages.train", "cofad"
+
+
+def start(project, *command):
+    return subprocess.Popen(
+        command,
+        cwd=project.folder,
+        env=environment(PYTHONPATH=str(ROOT), TQDM_DISABLE="1"),
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # as in a terminal
+    )
+
+
+def worker(process, library):
+    """The process that does the work, once it has loaded the library."""
+    while process.poll() is None:
+        for child in Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split():
+            if library in Path(f"/proc/{child}/maps").read_text():
+                return int(child)
+        time.sleep(0.01)
+    raise AssertionError(process.stderr.read())
+
+
+def last_words(process):
+    lines = process.communicate()[1].strip().splitlines()
+    said = [line for line in lines if line.strip() and not line.startswith("cofad:")]
+    assert len(said) == 1, "\n".join(said)
+    return process.returncode, said[0]
+
+
+@pytest.mark.parametrize("moment", ["importing", "training"])
+def test_ctrl_c_ends_in_one_line(project, moment):
+    process = start(project.set({"cofad.train.epochs": 10**5}).stages(), *TRAIN)
+    worker(process, "libtorch")
+    while moment == "training" and not list(project.folder.glob("data/scratch/*/state")):
+        assert process.poll() is None
+        time.sleep(0.05)
+    os.killpg(process.pid, signal.SIGINT)
+    assert last_words(process) == (130, "Interrupted. Run `dvc repro` to go on from here.")
+
+
+def test_ctrl_c_ends_a_command_in_one_line(shop, photos):
+    process = start(shop, "czsl", "predict", "data/models/fusion", photos)
+    worker(process, "libtorch")
+    process.send_signal(signal.SIGINT)
+    assert last_words(process) == (130, "Interrupted. Run the same command again to go on.")
+
+
+def test_a_process_that_the_system_kills_is_explained(project):
+    process = start(project, *TRAIN)
+    os.kill(worker(process, "libtorch"), signal.SIGKILL)
+    status, line = last_words(process)
+    assert status == 137 and "want of memory" in line and "compute.batch_size" in line
+
+
+def test_an_allocation_that_fails_is_explained(project):
+    project.set({"fusion.hidden": 10**12}).including("fusion")
+    status, line = last_words(start(project, *TRAIN[:-1], "fusion"))
+    assert status == 1 and line.startswith("error: Out of memory. ")
+
+
+def test_a_full_disk_is_explained_and_the_next_run_succeeds(project):
+    command = sys.executable, "-m", "stages.evaluate", "baseline"
+    project.stages("train baseline")
+    (project / "data/models/baseline").mkdir(parents=True)
+    (project / "data/models/baseline/.model.json.partial").symlink_to("/dev/full")
+    status, line = last_words(start(project, *command))
+    assert status == 1 and line.startswith("error: The disk is full") and "Free some" in line
+    assert line.endswith(
+        "`dvc checkout evaluate@baseline` brings back any earlier data/models/baseline."
+    )
+    assert start(project, *command).communicate()[1] == "" and project.metrics("baseline")
