@@ -256,7 +256,7 @@ def main() -> None:
     startup.start_quickly()
     startup.keep_freed_memory()
     try:
-        app()
+        typer.main.get_command(app)()  # `app()` would put in an exception hook of its own
     except SystemExit as end:
         if end.code == 130:  # which is what typer makes of Ctrl-C
             raise KeyboardInterrupt from None
