@@ -31,7 +31,8 @@ def explain(go_on: str, afterword: str = "") -> None:
     interrupted = False
 
     def say(message: str) -> None:
-        print(" ".join(filter(None, [message, afterword])), file=sys.stderr, flush=True)
+        between = "\n" if "\n" in message else " "
+        print(between.join(filter(None, [message, afterword])), file=sys.stderr, flush=True)
 
     def end_interrupted() -> None:
         if "RANK" not in os.environ:  # under torchrun, the launcher speaks for all

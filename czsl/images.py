@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -53,7 +54,6 @@ class OddRange(NamedTuple):
 
     low: int
     high: int
-    hash: str  # of the values, which 8 bits may no longer tell from another file's
 
 
 def is_clutter(name: str) -> bool:
@@ -74,13 +74,16 @@ def is_picture(path: Path) -> bool:
     return True
 
 
-def all_names(folder: Path) -> Iterator[str]:
-    """The files under a folder but for clutter, relative to it, in order, following links once."""
+def all_names(folder: Path, repeats: list[str] | None = None) -> Iterator[str]:
+    """The files under a folder but for clutter, relative to it, in a fixed order.
+
+    A linked folder whose files are found under another name is passed over, and joins `repeats`.
+    """
 
     def fail(error: OSError) -> None:
         raise error
 
-    visited = set()
+    visited, top = set(), folder.resolve()
     for parent, folders, files in os.walk(folder, onerror=fail, followlinks=True):
         real, start = os.path.realpath(parent), Path(parent).relative_to(folder).parts
         if len(start) > MAX_DEPTH:
@@ -88,11 +91,15 @@ def all_names(folder: Path) -> Iterator[str]:
                 f"{folder / start[0]} has folders nested deeper than the limit of {MAX_DEPTH}. "
                 "Move its images up, or move it away."
             )
-        folders[:] = [] if real in visited else sorted(f for f in folders if not is_clutter(f))
-        for name in [] if real in visited else sorted(files):
-            if not is_clutter(name):
-                yield "/".join((*start, name))
+        own = Path(real).relative_to(top).parts if Path(real).is_relative_to(top) else start
+        if real in visited or (own != start and not any(map(is_clutter, own))):
+            folders.clear()
+            if repeats is not None:
+                repeats.append("/".join(start))
+            continue
         visited.add(real)
+        folders[:] = sorted(name for name in folders if not is_clutter(name))
+        yield from ("/".join((*start, name)) for name in sorted(files) if not is_clutter(name))
 
 
 def names(folder: Path) -> Iterator[str]:
@@ -102,9 +109,14 @@ def names(folder: Path) -> Iterator[str]:
 
 def note_others(folder: Path) -> None:
     """Where a folder's images are the input, no other file is left out in silence."""
-    if others := [name for name in all_names(folder) if not has_suffix(name)]:
+    repeats: list[str] = []
+    names = (name for name in all_names(folder, repeats) if not has_suffix(name))
+    others = [name if (folder / name).exists() else f"{name}, a broken link" for name in names]
+    if others:
         count = counted(len(others), "file")
         warn(f"{folder} has {count} with no image's suffix, left out:{bullets(others, 10)}")
+    if repeats:
+        warn(f"These links repeat another folder, and are left out:{bullets(repeats, 10)}")
 
 
 def walk(folder: Path) -> Iterator[Path]:
@@ -193,6 +205,7 @@ def to_rgb(image: Image.Image) -> Image.Image:
         raise CzslError(f"one side is more than {MAX_ASPECT} times the other")
     if image.mode == "F":
         raise CzslError("floating-point pixels have no fixed range (save it with 8 or 16 bits)")
+    deep = any(re.search(";16[BLN]", str(tile.args)) for tile in getattr(image, "tile", ()))
     image.load()  # which turns a TIFF upright, and removes its tag
     turn, odd = None, None
     # Not ImageOps.exif_transpose, which also rewrites the EXIF and fails on one malformed field.
@@ -203,8 +216,12 @@ def to_rgb(image: Image.Image) -> Image.Image:
     if image.mode.startswith("I"):  # Pillow's own conversion clips 16 bits instead of scaling
         values = np.asarray(image)
         if values.min() < 0 or not NARROW <= values.max() < 2**16:
-            odd = OddRange(int(values.min()), int(values.max()), fingerprint(values.tobytes()))
+            odd = OddRange(int(values.min()), int(values.max()))
         image = Image.fromarray((values.clip(0, 65535) >> 8).astype(np.uint8))
+    elif deep:  # colour with 16 bits, of which Pillow has kept the upper 8
+        values = np.asarray(image.convert("RGB"))
+        if (high := 256 * int(values.max()) + 255) < NARROW:
+            odd = OddRange(256 * int(values.min()), high)
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     image = image if image.mode == "RGB" else image.convert("RGB")

@@ -199,15 +199,18 @@ def test_a_small_output_of_an_adapter_reaches_the_embedding_in_bfloat16(backbone
     for run in (CPU, HALF):
         torch.manual_seed(0)
         tower = placed(loading.load(backbone_name), run).image
-        pixels = some_pixels(tower, 64 if tower.size > 32 else 256)
+        pixels = some_pixels(tower, 16 if tower.size > 32 else 128)
         [(_, last)] = adapters.insert(tower, Adapters(blocks=1, scale=1), "toy").eval()
         streams = []
         tower.blocks[-1].register_forward_hook(lambda _b, _i, x, seen=streams: seen.append(x))
         with torch.no_grad(), run.autocast():
             before = tower(pixels)["output"]
-            last.up.bias.normal_(0, 2**-12 * streams[0].float().abs().median())
-        with torch.no_grad(), run.autocast():
-            shifts.append((tower(pixels)["output"] - before).flatten())
+        after = []
+        for _ in range(24):  # one bias may round alike in every image
+            with torch.no_grad(), run.autocast():
+                last.up.bias.normal_(0, 2**-12 * streams[0].float().abs().median())
+                after.append(tower(pixels)["output"])
+        shifts.append((torch.stack(after) - before).flatten())
         assert streams[0].dtype == torch.float32
     exact, half = shifts
     assert half @ exact / (exact @ exact) == pytest.approx(1, abs=0.3)

@@ -81,7 +81,8 @@ def test_features_of_format_1_need_no_photos(tmp_path):
     project = Project(shutil.copytree(ROOT / "tests/fixtures/format-1/project", tmp_path / "p"))
     (project / "data/source.json").write_text('{"format_version":1,"name":"gone","in_store":false}')
     project.run("czsl", "audit", "--output", "audit.html")
-    assert "cannot be read here" in (project / "audit.html").read_text()
+    page = (project / "audit.html").read_text()
+    assert "cannot be read here" in page and "were not looked for" in page
 
 
 @pytest.mark.parametrize("brightness", [0.8, 1.1])

@@ -131,7 +131,7 @@ def test_another_table_beside_folders_of_pairs_changes_nothing(tmp_path):
 
 @pytest.mark.parametrize("name", ["sku", "product_id", "Style", "Variant SKU", "Item No."])
 def test_a_product_id_is_suggested_as_the_group(styles, name, capsys):
-    (styles / "labels.csv").write_text(f"image,attribute,object,{name}\n1,a,o,X\n2,a,o,X")
+    (styles / "labels.csv").write_text(f"image,attribute,object,{name}\n1,a,o,X\n2,a,o,X\n3,a,o,X")
     custom.read(styles)
     assert commands(capsys.readouterr().err)[0][-2:] == ["--column", f"group={name}"]
     assert {row.group for row in custom.read(styles, Columns(group=name)).rows} == {"X"}

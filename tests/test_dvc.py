@@ -107,8 +107,9 @@ def test_training_to_the_same_weights_reruns_no_evaluation(project):
         "refit",
         *(f"train@{m}" for m in METHODS),
     }
-    project.run("dvc", "repro", "--force", "--single-item", "evaluate@cofad")
-    assert stages_run(project.run("dvc", "repro")) == {"settings"}
+    for rerun in ({"settings", "report"}, {"settings"}):  # the first records the changed tree
+        project.run("dvc", "repro", "--force", "--single-item", "evaluate@cofad")
+        assert stages_run(project.run("dvc", "repro")) == rerun
     assert {"train_seconds", "evaluate_seconds", "device", "precision"} <= set(
         project.json("data/results/cofad/cost.json")
     )

@@ -14,12 +14,12 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc and
 TRAIN = sys.executable, "-m", "stages.train", "cofad"
 
 
-def start(project, *command):
+def start(project, *command, output=subprocess.DEVNULL):
     return subprocess.Popen(
         command,
         cwd=project.folder,
         env=environment(PYTHONPATH=str(ROOT), TQDM_DISABLE="1"),
-        stdout=subprocess.DEVNULL,
+        stdout=output,
         stderr=subprocess.PIPE,
         text=True,
         start_new_session=True,
@@ -59,6 +59,14 @@ def test_ctrl_c_ends_a_command_in_one_line(shop, photos):
     process = start(shop, "czsl", "predict", "data/models/fusion", photos)
     worker(process, "libtorch")
     process.send_signal(signal.SIGINT)
+    assert last_words(process) == (130, "Interrupted. Run the same command again to go on.")
+
+
+def test_ctrl_c_ends_a_command_at_work_in_one_line(shop, photos):
+    command = "czsl", "predict", "data/models/fusion", *[photos / "images"] * 200
+    process = start(shop, *command, output=subprocess.PIPE)
+    process.stdout.readline()
+    os.killpg(process.pid, signal.SIGINT)
     assert last_words(process) == (130, "Interrupted. Run the same command again to go on.")
 
 

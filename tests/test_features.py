@@ -28,7 +28,7 @@ def test_fusion_is_handed_each_part_at_its_own_width(toy_params, tmp_path):
 def test_a_method_is_served_only_what_it_declares(project):
     model, (inputs, _) = project.model("cofad")
     assert model.alignment.reads == ["output"]
-    assert model.images(inputs)[1:] == ({}, None)
+    assert model.images(inputs)[1:] == ({}, None, ())
 
 
 @pytest.fixture

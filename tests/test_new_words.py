@@ -90,7 +90,7 @@ def test_bad_names(without, test_photos, capsys):
     assert "is taken as one object" in capsys.readouterr().err
     assert model.predict(photo, add_attributes=["RED"]) == model.predict(photo)
     assert "has the attribute 'RED' already" in capsys.readouterr().err
-    names = new_words.extended(model._predictor._vocabulary, [], ["top  hat", "Top_Hat"])
+    names = new_words.extended(model._predictor.model.vocabulary, [], ["top  hat", "Top_Hat"])
     assert names.objects[3:] == ["top hat"]
 
 

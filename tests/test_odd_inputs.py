@@ -3,6 +3,8 @@
 import json
 import os
 import shutil
+import struct
+from zlib import compress, crc32
 
 import numpy as np
 import pandas as pd
@@ -105,6 +107,29 @@ def test_values_in_part_of_their_range_are_named_and_are_no_copies(kind, gain, t
     assert "only the low part" in notes and notes.count(".tif: ") == 64
 
 
+def test_colour_with_12_of_16_bits_is_named_too(tmp_path):
+    def chunk(kind, content):
+        return struct.pack(
+            f">I4s{len(content)}sI", len(content), kind, content, crc32(kind + content)
+        )
+
+    for value, odd in ((4095, True), (65535, False)):
+        head, row = (
+            struct.pack(">IIBBBBB", 1, 1, 16, 2, 0, 0, 0),
+            struct.pack(">B3H", 0, value, 9, 9),
+        )
+        chunks = chunk(b"IHDR", head), chunk(b"IDAT", compress(row)), chunk(b"IEND", b"")
+        picture = images.decode(b"\x89PNG\r\n\x1a\n" + b"".join(chunks), "a.png")
+        assert picture.info.get(images.VALUES) == ((0, 4095) if odd else None)
+
+
+def test_a_link_does_not_take_another_folders_photos(tmp_path, capsys):
+    by_pair(tmp_path, lambda picture, path: picture.save(f"{path}.png"))
+    (tmp_path / "azure").symlink_to("blue")
+    assert {row.attribute for row in custom.read(tmp_path).rows} == set(toy.COLOURS)
+    assert "repeat another folder, and are left out:\n  azure" in capsys.readouterr().err
+
+
 def test_names_that_are_not_utf_8_are_named_and_still_predicted(shop, tmp_path):
     by_pair(tmp_path, lambda picture, path: picture.save(os.fsencode(path) + b"\xe9.png", "PNG"))
     with pytest.raises(CzslError, match=r"(?s)64 of the names.*Rename.*blue/ball/0\\udce9\.png"):
@@ -113,7 +138,9 @@ def test_names_that_are_not_utf_8_are_named_and_still_predicted(shop, tmp_path):
     assert r"red/bar/3\udce9.png" in printed
 
 
-@pytest.mark.parametrize("cell", ['{"choices": ["red", "shiny"]}', "['red']", "[red, shiny]", "[]"])
+@pytest.mark.parametrize(
+    "cell", ['{"choices": ["red", "shiny"]}', "['red']", "[red, shiny]", "[]", "('a', 'b')"]
+)
 def test_a_cell_with_several_values_is_quoted(own_photos, cell):
     with pytest.raises(CzslError) as refusal:
         custom.read(relabelled(own_photos, [0, 16], cell))
@@ -127,7 +154,7 @@ def test_joined_names_are_noted(own_photos, capsys):
 
 @pytest.mark.parametrize("name", ["ｒｅｄ", "R\u200dED", "&#114;ed"])
 def test_names_that_read_alike_are_one(photos, own_photos, name):
-    found = build(relabelled(own_photos, [0, 20], name))
+    found = build(relabelled(own_photos, range(50), name))
     assert found.fingerprint == build(photos).fingerprint
     assert names.find(found.vocabulary, f"{name} bar") == names.find(found.vocabulary, "red bar")
 

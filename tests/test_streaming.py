@@ -49,9 +49,12 @@ def test_features_that_do_not_fit_are_never_held_and_give_the_same_model(
     held = project.copy(tmp_path / "held").stages("align").fit("fusion")
     counts, read = [], feature_file.Split.read
     monkeypatch.setattr(rows, "CPU_BYTES", 0)
-    monkeypatch.setattr(
-        feature_file.Split, "read", lambda s, r: counts.append(len(r)) or read(s, r)
-    )
+
+    def counted(split, wanted=slice(None)):
+        counts.append(len(split.chosen[wanted]))
+        return read(split, wanted)
+
+    monkeypatch.setattr(feature_file.Split, "read", counted)
     project.set({"fusion.train.batch_size": 64}).including("fusion").stages("align")
     assert max(counts) == 40
     project.fit("fusion")

@@ -24,7 +24,8 @@ def test_one_pool_serves_a_whole_run_and_changes_nothing(project, tmp_path, monk
     monkeypatch.setattr(workers.Pool, "map", lambda *a: pools.append(a[0]) or start(*a))
     other = project.set({"tuning": "adapters"}).copy(tmp_path / "other").set({"compute.workers": 2})
     assert same(project.fit("cofad").weights("cofad"), other.fit("cofad").weights("cofad"))
-    assert len(pools) == 3 + 3 + 2 and len(set(pools)) == 1  # epochs, validations, val and test
+    assert len(pools) == 3 + 3 + 1 + 2  # epochs, validations, the references, val and test
+    assert len(set(pools)) == 1
 
 
 def test_workers_are_no_forks_of_the_run_and_send_nothing_through_shared_memory(project, photos):

@@ -49,28 +49,29 @@ def run(output: Path | None, as_json: bool) -> None:
     table = _ranked(manifest)
     try:
         files = merged.files(source.folder())["train"]
-        copies = _copies(rows, files)
+        copies: list[Copy] | None = _copies(rows, files)
     except CzslError as error:
         warn(f"Near-copies are not listed, because they need the photos. {error}")
-        files, copies = [], []
+        files, copies = [], None
 
     if output and output.suffix.lower() == ".csv":
-        spreadsheets.write_csv(output, _with_copies(table, copies))
+        spreadsheets.write_csv(output, _with_copies(table, copies or []))
     elif output:
         by_image = {row.image: file for row, file in zip(rows, files, strict=False)}
-        artifacts.write_text(output, spreadsheets.printable(_page(table, copies, by_image)))
+        artifacts.write_text(output, spreadsheets.printable(_page(table, copies or [], by_image)))
     if as_json:
         print("[\n" + ",\n".join(map(json.dumps, table[KEYS].to_dict("records"))) + "\n]")
         if copies:
             warn(_listed(copies))
     elif output:
-        found = counted(len(copies), "near-copy", "near-copies")
-        print(f"{output} ranks {len(table):,} labels, and lists {found}.")
+        found = f", and lists {counted(len(copies or []), 'near-copy', 'near-copies')}"
+        print(f"{output} ranks {len(table):,} labels{found * (copies is not None)}.")
     else:
         shown = table[KEYS][:PRINTED].astype(str).to_numpy().tolist()
         text = tabulate(shown, KEYS, disable_numparse=True)
         print(spreadsheets.printable(f"{text}\n\n{_listed(copies)}"))
-        print("To see the photos, add `--output audit.html`.")
+        if files:
+            print("To see the photos, add `--output audit.html`.")
 
 
 def _ranked(manifest: Manifest) -> pd.DataFrame:
@@ -94,7 +95,9 @@ def _copies(rows: list[Row], files: list[ImageFile]) -> list[Copy]:
     return [Copy(rows[i], rows[j]) for i, j in found]
 
 
-def _listed(copies: list[Copy]) -> str:
+def _listed(copies: list[Copy] | None) -> str:
+    if copies is None:
+        return "Near-copies were not looked for."
     if not copies:
         return "No near-copies cross splits or have different labels."
     lines = [f"{c.first.image} and {c.second.image}: {c.fault}" for c in copies]
@@ -120,6 +123,7 @@ def _page(table: pd.DataFrame, copies: list[Copy], files: dict[str, ImageFile]) 
     )
     return environment.get_template("audit.html.j2").render(
         total=len(table),
+        has_photos=bool(files),
         doubts=shown,
         copies=copies[:PICTURED],
         copy_count=len(copies),

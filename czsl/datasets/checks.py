@@ -14,7 +14,7 @@ from czsl.datasets.manifest import Manifest, Split
 from czsl.datasets.stable_split import FREE
 from czsl.errors import CzslError, bullets, warn
 from czsl.params import Splitting
-from czsl.vocabulary import SPLITS, Vocabulary, identity
+from czsl.vocabulary import SPLITS, Vocabulary, identity, words
 
 MAX_PRIMITIVES = 10_000
 MAX_PAIRS = 2_000_000
@@ -119,7 +119,9 @@ def _primitives(names: list[str], merge: bool) -> tuple[list[str], dict[str, int
         spellings[identity(name) if merge else name].append(name)
     ordered = [spellings[key] for key in sorted(spellings)]
     index = {name: i for i, same in enumerate(ordered) for name in same}
-    return [" ".join(same[0].split()) for same in ordered], index
+    # A full-width spelling is no word to some tokenizers, so a plain one goes first.
+    shown = [min(same, key=lambda name: words(name) != identity(name)) for same in ordered]
+    return [" ".join(name.split()) for name in shown], index
 
 
 def _draw(

@@ -13,9 +13,9 @@ from pathlib import Path
 from czsl import images, paths
 from czsl.artifacts import fingerprint, read_json, write_text
 from czsl.datasets import cells
-from czsl.errors import CzslError
+from czsl.errors import CzslError, warn
 
-LABELS = (*cells.SUFFIXES, ".t7")  # at the top
+NAMED = [f"labels{suffix}" for suffix in cells.SUFFIXES]
 
 
 def of(folder: Path) -> str:
@@ -25,6 +25,9 @@ def of(folder: Path) -> str:
     with suppress(OSError, ValueError):
         known = json.loads(memory.read_bytes())
     found = {name: [_stamp(f"{folder}/{name}"), ""] for name in images.all_names(folder)}
+
+    if any(name.lower() in NAMED for name in found):  # then no other table is read
+        found = {n: own for n, own in found.items() if n.lower() in NAMED or not _is_table(n)}
 
     def complete(names: list[str]) -> None:
         for name in names:
@@ -42,9 +45,16 @@ def of(folder: Path) -> str:
 
 def last_known(folder: Path) -> str | None:
     """Where the folder is absent, as after `dvc pull`, it is what the split was made from."""
-    if folder.is_dir():
+    if folder.is_dir() and any(folder.iterdir()):  # a disk that is not mounted leaves an empty one
         return of(folder)
-    return read_json(paths.CONTENTS)["contents"] if paths.CONTENTS.exists() else None
+    known = read_json(paths.CONTENTS)["contents"] if paths.CONTENTS.exists() else None
+    if known:
+        warn(f"{folder} is absent or empty. What was made from its photos stays in use.")
+    return known
+
+
+def _is_table(name: str) -> bool:
+    return "/" not in name and name.lower().endswith(cells.SUFFIXES)
 
 
 def _stamp(path: str) -> str:
@@ -58,7 +68,7 @@ def _stamp(path: str) -> str:
 def _hash(folder: Path, name: str) -> str:
     """Empty for a file that is neither labels nor a picture."""
     path = folder / name
-    labels = name.endswith("_pairs.txt") or ("/" not in name and name.lower().endswith(LABELS))
+    labels = name.endswith(("_pairs.txt", ".t7")) or _is_table(name)
     try:
         if path.is_file() and (labels or images.has_suffix(name) or images.is_picture(path)):
             return fingerprint(path)

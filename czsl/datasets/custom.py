@@ -69,6 +69,11 @@ def _one_of(
 
 def _note_unlisted(table: Path, listing: Listing) -> None:
     listed = {row.image for row in listing.rows}
+    if hidden := sorted(name for name in listed if any(map(is_clutter, name.split("/")))):
+        warn(
+            "These images are hidden, so a change to them reruns nothing. Rename them or their "
+            f"folder:{bullets(hidden, 10)}"
+        )
     if unlisted := [name for name in images.names(table.parent) if name not in listed]:
         count = counted(len(unlisted), "image")
         warn(

@@ -1,6 +1,7 @@
 """The folder layout that other CZSL code uses: pair lists, a .t7 file and images/."""
 
 import shutil
+import tempfile
 from collections import defaultdict
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -92,8 +93,6 @@ def _metadata(path: Path) -> list[dict[str, Any]]:
 
 def export(manifest: Manifest, source: Path, target: Path) -> None:
     """Copy a split into a new folder. Spaces in names become underscores, as the lists need."""
-    import torch
-
     if target.exists() and (not target.is_dir() or any(target.iterdir())):
         raise CzslError(f"{target} exists and is not an empty folder. Choose another.")
     if target.resolve().is_relative_to(source.resolve()):
@@ -104,6 +103,17 @@ def export(manifest: Manifest, source: Path, target: Path) -> None:
             "The field's layout takes the attribute NA for a missing label, and drops its images "
             "on reading. Rename it in your data, for example to N-A, and run `dvc repro`."
         )
+
+    target.absolute().parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=target.absolute().parent, prefix=".") as name:
+        _write(manifest, source, partial := Path(name))
+        target.mkdir(exist_ok=True)
+        for entry in ("images", LISTS, METADATA):
+            shutil.move(partial / entry, target / entry)
+
+
+def _write(manifest: Manifest, source: Path, target: Path) -> None:
+    import torch
 
     def names(pair: Any) -> list[str]:
         return ["_".join(name.split()) for name in manifest.vocabulary.names(pair)]
@@ -123,4 +133,4 @@ def export(manifest: Manifest, source: Path, target: Path) -> None:
             shutil.copyfile(source / image, copy)
             attribute, obj = names(label)
             entries.append({"image": relative, "attr": attribute, "obj": obj, "set": name})
-    torch.save(entries, target / METADATA)  # last: without it the folder is not a data set
+    torch.save(entries, target / METADATA)

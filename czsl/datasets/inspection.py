@@ -33,7 +33,8 @@ def of_images(folder: Path, rows: list[Row], skip: bool) -> dict[str, Content]:
         except CzslError as error:
             return str(error)
         odd = picture.info.get(VALUES)
-        pixels = hashlib.sha256(repr((picture.size, odd)).encode() + picture.tobytes()).digest()
+        shown = content if odd else picture.tobytes()  # where 8 bits may have lost all differences
+        pixels = hashlib.sha256(repr(picture.size).encode() + shown).digest()
         return Content(fingerprint(content), pixels, odd)
 
     def inspect_all(paths: list[str]) -> Iterator[Content | str]:

@@ -19,7 +19,7 @@ HEADER_WITHIN = 50  # rows
 NAMES_AN_IMAGE = re.compile(rf"({'|'.join(map(re.escape, images.SUFFIXES))})\b", re.I)
 SHEET_ERRORS = {"#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!", "#SPILL!"}
 SEVERAL = re.compile(
-    r"""[\[{](.*[,"'].*)?[\]}]""", re.S
+    r"""[\[{](.*[,"'].*)?[\]}]|\(["'].*\)""", re.S
 )  # a list or a dict, as labelling tools write
 ZEROS = "The file is damaged, or is UTF-16 with no byte-order mark. Save it again as CSV UTF-8."
 SURPLUS = "more cells than the header; quote any cell with a separator"
@@ -112,7 +112,7 @@ def _listing(
 def _note_joined(names: set[str]) -> None:
     """`black/white` may be a class of its own, so these are not refused."""
     known = set(map(identity, names))
-    parts = {name: re.split("[,;|/]", name) for name in sorted(names)}
+    parts = {name: re.split("[,;|/+&\u3001]", identity(name)) for name in sorted(names)}
     if joined := [
         n for n, own in parts.items() if own[1:] and known.issuperset(map(identity, own))
     ]:

@@ -63,7 +63,7 @@ def describe(folder: Path) -> Description:
     if absent := [name for name in ARRAYS if not (folder / name).is_file()]:
         raise CzslError(f"{folder} lacks {' and '.join(absent)}. {RESTORE}")
     described = artifacts.read_json(path)
-    recorded = described.pop("hashes", None)  # format 1 has none
+    recorded = described.pop("hashes", {} if "refitted" in described else None)  # not in format 1
     if recorded is not None and isinstance(described.get("backbone"), dict):
         found, recorded = _hashes(folder, described), recorded if isinstance(recorded, dict) else {}
         if changed := [str(folder / name) for name in found if recorded.get(name) != found[name]]:
