@@ -10,7 +10,7 @@ from sklearn.preprocessing import StandardScaler
 from czsl.backbones import alignment, feature_file
 from czsl.model import rows
 from czsl.model.on_disk import OnDisk
-from czsl.training import loop
+from czsl.training import calibration, loop
 
 
 def test_the_alignment_in_batches_is_scikit_learns_on_all_rows():
@@ -45,6 +45,7 @@ def test_features_that_do_not_fit_are_never_held_and_give_the_same_model(
     project, tmp_path, monkeypatch
 ):
     monkeypatch.setattr(loop, "PREPARED", 40)
+    monkeypatch.setattr(calibration, "REFERENCES", 40)
     monkeypatch.setattr(feature_file.Split, "BATCH", 40)
     held = project.copy(tmp_path / "held").stages("align").fit("fusion")
     counts, read = [], feature_file.Split.read
