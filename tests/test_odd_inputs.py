@@ -21,6 +21,7 @@ from czsl.datasets import cells, checks, contents, custom, field, listing
 from czsl.errors import CzslError
 from czsl.params import Splitting
 from czsl.prediction import names
+from czsl.vocabulary import Vocabulary
 
 PICTURE = toy.draw("red", "ball", np.random.default_rng(0)).crop((0, 0, 32, 24))
 PICTURE = PICTURE.filter(ImageFilter.GaussianBlur(1))  # so that lossy formats can keep it
@@ -204,3 +205,16 @@ def test_the_hash_of_a_folder_is_that_of_its_pictures_and_labels(own_photos, tmp
     path.write_text(path.read_text().replace("red", "tan"))
     os.utime(path, ns=(stat.st_atime_ns, stat.st_mtime_ns))
     assert len({*found, contents.of(own_photos)}) == 3
+
+
+def test_a_mistyped_pair_is_compared_with_each_side_apart(monkeypatch):
+    known = Vocabulary(
+        [f"colour no {i}" for i in range(300)], [f"thing{i}" for i in range(200)], {}
+    )
+    sizes, closest = [], names._closest
+    monkeypatch.setattr(
+        names, "_closest", lambda t, k: sizes.append(len(k := [*k])) or closest(t, k)
+    )
+    with pytest.raises(CzslError, match="for example: colour no 77 thing12,"):
+        names.find(known, "colur no 77 thng12")
+    assert sum(sizes) == 300 + 200 + 9

@@ -1,7 +1,9 @@
 """Pairs as users type them."""
 
 import difflib
+import itertools
 from collections.abc import Iterable
+from statistics import median_low
 
 import numpy as np
 
@@ -33,9 +35,10 @@ def find(vocabulary: Vocabulary, pair: Named) -> tuple[int, int]:
         raise CzslError(f"{pair!r} can be read in several ways. Put a comma after the attribute.")
     if not found:
         # Each side apart, since there can be millions of pairs.
-        ends = parts[0] if parts else "", parts[-1] if parts else ""
+        a, o = (median_low(n.count(" ") + 1 for n in side) for side in (attributes, objects))
+        ends = " ".join(parts[:a]), " ".join(parts[-o:])
         near = [_closest(end, side) for end, side in zip(ends, (attributes, objects), strict=True)]
-        close = _closest(" ".join(parts), [f"{a} {o}" for a in near[0] for o in near[1]])
+        close = _closest(" ".join(parts), map(" ".join, itertools.product(*near)))
         raise Unknown(
             f"{pair!r} is no attribute and object that the model knows. "
             f"It knows, for example: {', '.join(close)}."
