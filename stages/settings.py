@@ -37,6 +37,7 @@ def main() -> None:
         own["align"] = {"photos_per_pair": p.photos_per_pair, "seed": p.seed}
     for stage in hashes.keys() - {"settings"}:
         artifacts.write_json(paths.settings(stage), {"code": hashes[stage], **own.get(stage, {})})
+    dropped.clear(p.methods)
     dropped.note(p.methods)
 
 

@@ -277,7 +277,7 @@ def test_queued_experiments_share_one_download_that_dvc_never_copies(mirror, tmp
     project.run("dvc", "repro", "--force", "split")
     assert len(mirror.requests) == 1
     cached = [file for file in (project / ".dvc/cache/files").rglob("*") if file.is_file()]
-    starts = b"{", b"[", "\ufeffimage,".encode()  # JSON, and split.csv
+    starts = b"{", b"[", b"image,"  # JSON, and split.csv
     assert cached and all(file.read_bytes().startswith(starts) for file in cached)
 
 

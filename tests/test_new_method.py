@@ -79,7 +79,7 @@ def test_the_example_runs_through_dvc_and_the_shared_tests_find_it(toy_params, t
     shutil.copy(ROOT / "pyproject.toml", project.folder)
     chosen = "tests/test_every_method.py", "tests/test_params.py", "-k", f"{name} or test_params"
     output = project.run("python", "-m", "pytest", "--verbose", *chosen)
-    assert len(re.findall(rf"{name}-\w+.* PASSED", output)) == 6  # two tests in three modes
+    assert len(re.findall(rf"{name}-\w+.* PASSED", output)) == 9  # three tests in three modes
     project.run("ruff", "check", "czsl/methods")
 
     settings = f"-Smethods=[{name}]", f"-S{name}.train.lr=0.01"

@@ -1,11 +1,19 @@
-"""A word on the methods that were in `methods` at the last run, and are not now."""
+"""The methods that were in `methods` at the last run, and are not now."""
 
 from contextlib import suppress
 from pathlib import Path
 
 import yaml
 
+from czsl import paths
 from czsl.errors import warn
+
+
+def clear(methods: list[str]) -> None:
+    """These folders are deps, so a file left in them would make a clone's hashes differ."""
+    for file in (*paths.REPORTED.glob("*.json"), *paths.EVALUATED.glob("*")):
+        if file.stem not in methods:
+            file.unlink()
 
 
 def note(methods: list[str]) -> None:
