@@ -71,6 +71,8 @@ def test_bfloat16_against_float32(either, tmp_path):
     for file in ("data/features/images.safetensors", "data/features/text.safetensors"):
         found, expected = (read_arrays(each / file, framework="pt") for each in (half, either))
         assert not any(torch.equal(found[name], expected[name]) for name in expected)
+        if "lengths" in expected:
+            assert (found.pop("lengths") / expected.pop("lengths") - 1).abs().max() < 0.05
         assert all(torch.cosine_similarity(found[n], expected[n]).min() > 0.99 for n in expected)
     assert half.losses("dpjl") == pytest.approx(either.losses("dpjl"), rel=0.05, abs=0.02)
 
