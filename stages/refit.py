@@ -9,11 +9,12 @@ from czsl import artifacts, paths
 
 def main(method: str | None = None) -> None:
     own = artifacts.read_json(paths.settings("refit"))
-    paths.FINAL.mkdir(exist_ok=True)
     if method:
         from czsl.refitting import refit  # with torch, for which an empty list need not wait
 
         return refit(method, own)
+    # So that the folder is never empty, of which DVC warns.
+    artifacts.write_text(paths.FINAL / "README.txt", "The models of the methods in `refit`.\n")
     for name in own["methods"]:  # each in a process of its own, which may start torchrun
         with subprocess.Popen([sys.executable, "-m", "stages.refit", name]) as process:
             signal.signal(signal.SIGINT, signal.SIG_IGN)  # it answers Ctrl-C, and any failure
