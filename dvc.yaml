@@ -143,7 +143,7 @@ stages:
       - metrics/${item}.json: {cache: false}
 
   # One stage, since `foreach` would fail on a params file without `refit`. It reads data/models,
-  # but depends on what decides the listed methods' models, so that no other method reruns it.
+  # but depends on what decides the listed methods' models, so that no other method's params rerun it.
   refit:
     cmd: python -m stages.refit
     deps:

@@ -71,7 +71,7 @@ def test_alpha_reruns_dpjls_evaluation_alone(project):
 
 def test_a_seed_reruns_neither_split_nor_features(project):
     ran = stages_run(experiment(project, "seed=1", "methods=[cofad]"))
-    assert ran == of("cofad") | {"clusters", "report"}
+    assert ran == of("cofad") | {"clusters", "refit", "report"}  # the list of methods has changed
     assert "dpjl" not in (project / "plots/open.csv").read_text()
 
 
@@ -84,7 +84,7 @@ def test_refit_reruns_alone_and_only_for_its_own_methods(project):
     del params["refit"], params["datasets"]["custom"]["columns"]  # as in format 1
     (project / "params.yaml").write_text(yaml.safe_dump(params))
     project.run("dvc", "repro")
-    assert list((project / "data/final").iterdir()) == []
+    assert [path.name for path in (project / "data/final").iterdir()] == ["README.txt"]
 
 
 def edit(project, file, line):
