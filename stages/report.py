@@ -27,7 +27,8 @@ def main() -> None:
     other = None
     if compared := p.report.compare:
         with experiments.repository() as repo:
-            other = page.Other(compared, experiments.read(repo, compared, "predictions.json"))
+            files = "predictions.json", "results.json"
+            other = page.Other(compared, *(experiments.read(repo, compared, f) for f in files))
     thumbnails = artifacts.read_json(paths.THUMBNAILS)["images"]
     artifacts.write_text(
         paths.REPORT, page.render(reported, vocabulary, thumbnails, clusters, other)

@@ -230,7 +230,9 @@ def test_a_study_its_table_and_a_comparison_in_the_report(project):
     assert project.run("czsl", "study", "mine.yaml", "-S", "cofad.train.epochs=2") == printed
     assert project.run("dvc", "exp", "list", "--name-only").split() == names
     assert stages_run(experiment(project, f"report.compare={names[0]}")) == {"settings", "report"}
-    assert f">cofad in {names[0]}</th>" in (project / "data/report/index.html").read_text()
+    report = (project / "data/report/index.html").read_text()
+    assert f">cofad in {names[0]}</th>" in report
+    assert re.search(r">train\.epochs</th><td>\d+</td><td>2</td>", report)
 
 
 @pytest.mark.slow

@@ -85,7 +85,12 @@ def large(awkward, tmp_path_factory):
     noise.save(photo := io.BytesIO(), "WEBP")
     thumbnails = dict.fromkeys(images, base64.b64encode(photo.getvalue()).decode())
     found = cluster(vocabulary.grid("train"), 8, 2.0, 0)
-    other = page.Other("an-experiment" * 5, {m: own["predictions"] for m, own in reported.items()})
+    there = {m: copy.deepcopy(own["results"]) for m, own in reported.items()}
+    there["dpjl"]["settings"] |= {"seed": 7, "tuning": "prompts", "prompts": {"dropout": 0.1}}
+    there["dpjl"]["settings"]["params"]["train"]["epochs"] = 99
+    there["dpjl"]["evaluation"]["feasibility"] = f"<b>{'long' * 20}.pt"
+    predictions = {m: own["predictions"] for m, own in reported.items()}
+    other = page.Other("an-experiment" * 5, predictions, there)
     clusters = vars(found) | {"eigen_gap": found.eigen_gap}
     path = tmp_path_factory.mktemp("large") / "index.html"
     path.write_text(page.render(reported, vocabulary, thumbnails, clusters, other), "utf-8")
@@ -290,6 +295,20 @@ def test_at_cgqas_size_with_ten_methods(opened, large):
     assert tab.locator("dialog img").count() > 0
 
 
+def test_a_comparison_lists_the_settings_that_differ(opened, large):
+    tab = opened(large)
+    tab.click("#changed summary")
+    assert {key: there for key, _, there in cells(tab, "#changed")} == {
+        "tuning": "prompts",
+        "train.epochs": "99",
+        "feasibility_file": f"<b>{'long' * 20}.pt",
+        "seed": "7",
+        "prompts.dropout": "0.1",
+    }
+    assert ["tuning", "heads", "prompts"] in cells(tab, "#changed")
+    assert tab.inner_text("#changed").count("has the same settings in both") == 9
+
+
 def test_one_method_that_takes_no_steps(awkward, opened, tmp_path):
     reported = {"baseline": read_json(awkward / "data/reported/baseline.json")}
     html = page.render(reported, Vocabulary.read(awkward / "data/split/vocabulary.json"), {})
@@ -309,6 +328,6 @@ def test_no_csv_cell_is_a_formula(awkward, name):
 
 def test_a_second_experiment_must_be_of_the_same_data(awkward):
     reported = {"cofad": read_json(awkward / "data/reported/cofad.json")}
-    other = page.Other("two", {"cofad": {"dataset_fingerprint": "other"}})
+    other = page.Other("two", {"cofad": {"dataset_fingerprint": "other"}}, {})
     with pytest.raises(CzslError, match="ran on other data"):
         page.render(reported, None, {}, other=other)

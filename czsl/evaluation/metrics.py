@@ -1,7 +1,7 @@
 """The field's metrics, from four numbers an image."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from czsl.errors import CzslError
 HEADLINE = ("seen", "unseen", "hm", "auc")
 POINTS = 20
 STEP_BACK = 1e-4
+USUAL_PRECISION = 0.95  # of accepted answers, unless another is asked for
 
 
 class Summary(NamedTuple):
@@ -78,3 +79,8 @@ def measure(summary: Summary, labels: np.ndarray, pairs: np.ndarray, seen: np.nd
         {"seen": (100 * s).tolist(), "unseen": (100 * u).tolist()},
         float(bias),
     )
+
+
+def kept_epoch(curve: list[dict[str, Any]]) -> dict[str, Any]:
+    """The entry of a training curve whose weights are kept: the first with the best AUC on val."""
+    return max(curve, key=lambda entry: entry["val_auc"])

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from matplotlib.ticker import MaxNLocator
 
+from czsl.evaluation.metrics import kept_epoch
 from czsl.vocabulary import KINDS
 
 Point = tuple[float, float]
@@ -100,7 +101,3 @@ def training(results: dict[str, Any]) -> dict[str, Chart]:
         "auc": chart(aucs, ("Epoch", "Validation AUC"), [(0, aucs[0].points[0][1])]),
         "loss": chart(losses, ("Epoch", "Training loss"), [(0, 0)]),
     }
-
-
-def kept_epoch(curve: list[dict[str, Any]]) -> dict[str, Any]:
-    return max(curve, key=lambda entry: entry["val_auc"])

@@ -9,22 +9,25 @@ from jinja2.utils import htmlsafe_json_dumps
 from markupsafe import Markup
 
 from czsl.errors import CzslError
+from czsl.evaluation.metrics import USUAL_PRECISION, kept_epoch
 from czsl.report import charts, explorer, published
 from czsl.report.findings import Findings, best_on_validation
-from czsl.report.tables import flatten
+from czsl.report.tables import differing, flatten
 from czsl.report.text import visible
 from czsl.vocabulary import KINDS, WORLDS, Vocabulary
 
 MOST_BYTES = 9_500_000
 PHOTOS_AT_LEAST = 2_000_000  # bytes, even where the answers alone fill the page
-USUAL_PRECISION = "0.95"
+USUAL = str(USUAL_PRECISION)  # as a key of the results
 
 
 class Other(NamedTuple):
     """A second experiment."""
 
     name: str
-    predictions: dict[str, dict[str, Any]]  # by method
+    # Both are by method.
+    predictions: dict[str, dict[str, Any]]
+    results: dict[str, dict[str, Any]]
 
 
 def render(
@@ -49,13 +52,12 @@ def render(
         "findings": findings,
         "saved": saved,
         "elsewhere": elsewhere,
+        "changed": other and {m: _changed(results[m], other.results[m]) for m in elsewhere},
         "published": published.by_method(run["dataset"]),
         "curves": {world: charts.seen_unseen(results, saved[world], world) for world in WORLDS},
-        "acceptance": {
-            m: charts.acceptance(own["acceptance"], USUAL_PRECISION) for m, own in results.items()
-        },
+        "acceptance": {m: charts.acceptance(r["acceptance"], USUAL) for m, r in results.items()},
         "training": charts.training(results),
-        "kept": {m: charts.kept_epoch(r["training"]) for m, r in results.items() if r["training"]},
+        "kept": {m: kept_epoch(r["training"]) for m, r in results.items() if r["training"]},
         "doubts": {m: doubt for m, r in results.items() if (doubt := _doubt(r["training"]))},
         "clusters": clusters and _members(clusters, vocabulary),
         "eigen_gap": clusters and clusters["eigen_gap"],
@@ -79,6 +81,10 @@ def _comparable(other: Other, methods: list[str], fingerprint: str) -> dict[str,
     return shared
 
 
+def _changed(here: dict[str, Any], there: dict[str, Any]) -> dict[str, list[str]]:
+    return {key: list(map(_shown, values)) for key, values in differing(here, there).items()}
+
+
 def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
@@ -88,7 +94,7 @@ def _environment() -> jinja2.Environment:
         trim_blocks=True,
     )
     environment.filters |= {"tenths": "{:.1f}".format, "grouped": "{:,}".format, "listed": _listed}
-    environment.globals |= {"KINDS": KINDS, "FEW": explorer.FEW, "USUAL": USUAL_PRECISION}
+    environment.globals |= {"KINDS": KINDS, "FEW": explorer.FEW, "USUAL": USUAL}
     return environment
 
 
@@ -108,7 +114,7 @@ def _doubt(curve: list[dict[str, Any]]) -> str | None:
     first, last = (sum(entry["losses"].values()) for entry in (curve[0], curve[-1]))
     if len(curve) > 1 and last >= first:
         return "Its loss did not fall. Try another learning rate."
-    if (kept := charts.kept_epoch(curve)) is curve[-1]:
+    if (kept := kept_epoch(curve)) is curve[-1]:
         return "It was best at the end, so more epochs may help."
     return "It was best at once. Try a lower learning rate." if kept is curve[0] else None
 
