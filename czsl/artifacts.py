@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -109,6 +110,15 @@ def fingerprint(*parts: Any) -> str:
         else:
             digest.update(json.dumps(part, sort_keys=True).encode())
     return digest.hexdigest()[:16]
+
+
+def stamp(path: str) -> tuple[int, int, int]:
+    """Changes when the file does. A copy can keep its size and mtime, but not its ctime."""
+    try:
+        facts = os.stat(path)  # noqa: PTH116, since making the paths would take most of the time
+    except OSError:  # which reading it will report
+        return -1, -1, -1
+    return facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns
 
 
 def as_numbers(fingerprints: Iterable[str]) -> np.ndarray:

@@ -79,17 +79,19 @@ def killed() -> str:
     return f"The process was killed, most likely for want of memory. {MEMORY}"
 
 
+def out_of_memory(error: BaseException) -> bool:
+    return isinstance(error, MemoryError) or bool(EXHAUSTED.search(str(error)))
+
+
 def _message(error: BaseException) -> str | None:
     """None for a fault of czsl's own, which deserves its traceback."""
     if isinstance(error, CzslError) and str(error).startswith("Out of memory"):
         return str(error)  # with a remedy for the place where it happened
     for link in chain(error):
-        if isinstance(link, MemoryError):
-            return f"Out of memory. {MEMORY}"
         if not isinstance(link, CzslError):  # which may quote a user's text
             if FULL.search(str(link)):
                 return f"The disk is full ({str(link).splitlines()[0]}). {DISK}"
-            if EXHAUSTED.search(str(link)):
+            if out_of_memory(link):
                 return f"Out of memory. {MEMORY}"
     return str(error) if isinstance(error, CzslError | OSError) else None
 

@@ -164,7 +164,7 @@ def check_unchanged(files: Sequence[ImageFile]) -> None:
 def _changed(files: list[ImageFile]) -> CzslError:
     return CzslError(
         f"{len(files):,} of the images changed or vanished after the split stage read them:"
-        f"{bullets(str(file.path) for file in files[:20])}\n"
+        f"{bullets((str(file.path) for file in files), 20)}\n"
         "Run `dvc repro --force --single-item split`, and then `dvc repro`."
     )
 

@@ -11,6 +11,7 @@ import torch
 from czsl import artifacts, params, paths, runtime, startup
 from czsl.backbones import feature_file
 from czsl.datasets.manifest import Manifest
+from czsl.evaluation.metrics import kept_epoch
 from czsl.model import answerer, saved
 from czsl.model.description import Settings
 from czsl.model.model import Fixed, Model
@@ -74,7 +75,6 @@ def _chosen(settings: Settings) -> Settings:
     changes: dict[str, Any] = {"photos_per_pair": None}
     if settings.train:
         curve = artifacts.read_json(paths.CHECKPOINTS / settings.method / "training.json")["curve"]
-        epochs = max(curve, key=lambda entry: entry["val_auc"])["epoch"]
-        train = settings.train.model_copy(update={"epochs": epochs})
+        train = settings.train.model_copy(update={"epochs": kept_epoch(curve)["epoch"]})
         changes["params"] = settings.params.model_copy(update={"train": train})
     return settings.model_copy(update=changes)

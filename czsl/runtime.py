@@ -169,7 +169,6 @@ def memory_advice(remedy: str) -> Iterator[None]:
     try:
         yield
     except (RuntimeError, MemoryError) as error:
-        exhausted = isinstance(error, torch.OutOfMemoryError | MemoryError)
-        if exhausted or "allocate memory" in str(error):
+        if isinstance(error, torch.OutOfMemoryError) or endings.out_of_memory(error):
             raise CzslError(f"Out of memory. {remedy}") from None
         raise

@@ -106,7 +106,7 @@ def _without_repeats(rows: list[Row]) -> list[Row]:
         warn(f"{len(rows) - len(unique):,} rows repeat another, and count once.")
     labels = Counter(image for image, *_ in {key[:3] for key in unique})
     if several := sorted(image for image, count in labels.items() if count > 1):
-        warn(f"These images have several labels, and count once for each:{bullets(several[:20])}")
+        warn(f"These images have several labels, and count once for each:{bullets(several, 20)}")
     return list(unique.values())
 
 

@@ -5,13 +5,12 @@ link, and fails where the folder is absent.
 """
 
 import json
-import os
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
 from czsl import images, paths
-from czsl.artifacts import fingerprint, read_json, write_text
+from czsl.artifacts import fingerprint, read_json, stamp, write_text
 from czsl.datasets import cells
 from czsl.errors import CzslError, warn
 
@@ -24,15 +23,15 @@ def of(folder: Path) -> str:
     known: dict[str, list[str]] = {}
     with suppress(OSError, ValueError):
         known = json.loads(memory.read_bytes())
-    found = {name: [_stamp(f"{folder}/{name}"), ""] for name in images.all_names(folder)}
+    found = {name: [str(stamp(f"{folder}/{name}")), ""] for name in images.all_names(folder)}
 
     if any(name.lower() in NAMED for name in found):  # then no other table is read
         found = {n: own for n, own in found.items() if n.lower() in NAMED or not _is_table(n)}
 
     def complete(names: list[str]) -> None:
         for name in names:
-            stamp, earlier = found[name][0], known.get(name, [None])
-            found[name] = earlier if earlier[0] == stamp else [stamp, _hash(folder, name)]
+            now, earlier = found[name][0], known.get(name, [None])
+            found[name] = earlier if earlier[0] == now else [now, _hash(folder, name)]
 
     names = list(found)
     with ThreadPoolExecutor(8) as pool:
@@ -55,14 +54,6 @@ def last_known(folder: Path) -> str | None:
 
 def _is_table(name: str) -> bool:
     return "/" not in name and name.lower().endswith(cells.SUFFIXES)
-
-
-def _stamp(path: str) -> str:
-    try:
-        stat = os.stat(path)  # noqa: PTH116, which is twice as fast
-    except OSError:
-        return ""
-    return f"{stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}"
 
 
 def _hash(folder: Path, name: str) -> str:

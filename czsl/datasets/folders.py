@@ -53,7 +53,7 @@ def read(folder: Path) -> Listing:
             )
         raise CzslError(
             f"{folder} should hold {LAYOUTS}. A name of several words needs two levels, as in "
-            f"`navy blue/shoe/`. These do not tell attribute from object:{bullets(unclear[:50])}"
+            f"`navy blue/shoe/`. These do not tell attribute from object:{bullets(unclear, 50)}"
         )
     # `red shoe/front/` fits the layout too, but its owner means something else.
     if any(all(" " in words(row[side]) for row in rows) for side in (1, 2)):

@@ -74,8 +74,10 @@ def describe(folder: Path) -> Description:
 
 
 def identity(folder: Path) -> str:
-    """Changes with anything in the model."""
-    return artifacts.fingerprint(*(folder / name for name in ("model.json", *ARRAYS)))
+    """Changes with anything in a model that loads. Only format 1 records no hashes."""
+    path = folder / "model.json"
+    unrecorded = () if "hashes" in artifacts.read_json(path) else ARRAYS
+    return artifacts.fingerprint(path, *(folder / name for name in unrecorded))
 
 
 def load(folder: Path, runtime: Runtime, text: FrozenText | None = None) -> Model:

@@ -37,11 +37,12 @@ class Trust:
 
     def unfamiliar(self, output: Tensor) -> Tensor:
         """[B]: whether a photo is far from the training photos, or nearer to a decoy."""
-        far = familiarity(output, self.references, self.centre) < self.familiar_from
+        own = direction(output, self.centre)
+        cosines = own @ self.references.float().T
+        far = _mean_of_nearest(cosines) < self.familiar_from
         if self.decoys is None:
             return far
-        own = direction(output, self.centre)
-        return far | ((own @ self.decoys.T).amax(1) > (own @ self.references.T).amax(1))
+        return far | ((own @ self.decoys.T).amax(1) > cosines.amax(1))
 
     def threshold(self, kind: str, precision: float) -> float | None:
         """The lowest that vouches for the precision."""
@@ -55,8 +56,11 @@ def direction(output: Tensor, centre: Tensor) -> Tensor:
 
 def familiarity(output: Tensor, references: Tensor, centre: Tensor) -> Tensor:
     """[B]: the mean cosine to the nearest training photos."""
-    cosines = direction(output, centre) @ references.float().T
-    return cosines.topk(min(NEIGHBOURS, len(references))).values.mean(1)
+    return _mean_of_nearest(direction(output, centre) @ references.float().T)
+
+
+def _mean_of_nearest(cosines: Tensor) -> Tensor:
+    return cosines.topk(min(NEIGHBOURS, cosines.shape[1])).values.mean(1)
 
 
 def pair_probabilities(logs: Tensor, unseen: Tensor, softmax: Tensor) -> Tensor:

@@ -10,6 +10,7 @@ from tqdm import tqdm
 
 from czsl import images, spreadsheets
 from czsl.errors import CzslError, counted, warn
+from czsl.evaluation.metrics import USUAL_PRECISION
 from czsl.prediction import search as searching
 from czsl.prediction import tags
 from czsl.prediction.pictures import OnError, Picture, with_progress
@@ -39,7 +40,7 @@ def predict(
     if output:
         spreadsheets.check_output(output, (".csv", ".xlsx"), COLUMNS, len(files))
     judged = accept is not None or as_json or output is not None
-    precision = tags.check_precision(tags.PRECISION if accept is None else accept)
+    precision = tags.check_precision(USUAL_PRECISION if accept is None else accept)
     predictor, rows = Predictor.open(model, device, "--device"), dict[str, dict[str, Any]]()
 
     def recorded(answers: Iterable[Tagged]) -> Iterator[Tagged]:

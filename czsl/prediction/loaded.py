@@ -9,7 +9,8 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-from czsl.prediction import search, tags
+from czsl.evaluation.metrics import USUAL_PRECISION
+from czsl.prediction import search
 from czsl.prediction.names import Named
 from czsl.prediction.pictures import Picture, several
 from czsl.prediction.predictor import Predictor, Question
@@ -49,7 +50,7 @@ class LoadedModel:
         top_k: int = 5,
         pairs: Iterable[Named] | None = None,
         *,
-        accept: float = tags.PRECISION,
+        accept: float = USUAL_PRECISION,
         add_attributes: Names = None,
         add_objects: Names = None,
     ) -> list[dict[str, Any]]:

@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from czsl import images
-from czsl.artifacts import fingerprint
+from czsl.artifacts import fingerprint, stamp
 from czsl.backbones import store
 from czsl.errors import first_line, warn
 from czsl.model import rows
@@ -70,13 +70,9 @@ def of_folder(
 ) -> tuple[list[str], Index]:
     """The readable files' names in the folder, and their index. Only changed files are read."""
     names = list(images.names(folder))
-    stamps = np.array([_stamp(f"{folder}/{name}") for name in names], np.int64).reshape(-1, 3)
-    path, key, places, known = (
-        _place(predictor, folder),
-        _key(predictor),
-        np.full(len(names), -1),
-        [],
-    )
+    stamps = np.array([stamp(f"{folder}/{name}") for name in names], np.int64).reshape(-1, 3)
+    path, key = _place(predictor, folder), _key(predictor)
+    places, known = np.full(len(names), -1), []
     if path and (kept := store.recall(path, key)):
         earlier = {n: i for i, n in enumerate(os.fsdecode(kept["names"].tobytes()).split("\0"))}
         places = np.array([earlier.get(name, -1) for name in names], dtype=int)
@@ -103,15 +99,6 @@ def of_folder(
     elif not path and len(names) >= WORTH_KEEPING:
         warn("There is no store here. Set CZSL_STORE to a folder, and the next search is quick.")
     return names, index
-
-
-def _stamp(path: str) -> tuple[int, int, int]:
-    """A copy can keep a file's size and date of change, but not its ctime."""
-    try:
-        facts = os.stat(path)  # noqa: PTH116, since making the paths would take most of the time
-    except OSError:  # which reading it will report
-        return -1, -1, -1
-    return facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns
 
 
 def _place(predictor: Predictor, folder: Path) -> Path | None:

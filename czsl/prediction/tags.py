@@ -7,7 +7,6 @@ from czsl.errors import CzslError, warn
 from czsl.model.trust import Trust
 from czsl.vocabulary import KINDS
 
-PRECISION = 0.95  # unless another is asked for
 NOT_CALIBRATED = (
     "This model was saved before czsl had probabilities, so it gives none, accepts nothing and "
     "marks no photo as unfamiliar until it is trained again."

@@ -14,6 +14,7 @@ from tqdm import tqdm
 
 from czsl.backbones import acceleration
 from czsl.errors import CzslError, warn
+from czsl.evaluation.metrics import kept_epoch
 from czsl.methods import ADD_TRAIN, Images, Labels, Training
 from czsl.model.model import Model
 from czsl.model.rows import Rows
@@ -198,8 +199,8 @@ def _end_leg(model: Model, progress: Progress, names: list[str], losses: list[Te
 
 
 def _end_epoch(model: Model, progress: Progress, auc: float | None) -> None:
-    if auc is None or all(auc > entry["val_auc"] for entry in progress.curve):
-        progress.best = {name: t.detach().cpu().clone() for name, t in model.state_dict().items()}
     losses = {name: total / progress.step for name, total in progress.losses.items()}
     progress.epoch, progress.step, progress.losses = progress.epoch + 1, 0, {}
     progress.curve.append({"epoch": progress.epoch, "losses": losses, "val_auc": auc})
+    if auc is None or kept_epoch(progress.curve) is progress.curve[-1]:
+        progress.best = {name: t.detach().cpu().clone() for name, t in model.state_dict().items()}
