@@ -37,6 +37,12 @@ def bullets(items: Iterable[str], most: int | None = None) -> str:
     return "".join(f"\n  {line}" for line in lines)
 
 
+def listed(items: Iterable[str], last: str = "and") -> str:
+    """As in "a, b and c"."""
+    *first, final = items
+    return f"{', '.join(first)} {last} {final}" if first else final
+
+
 def counted(number: int, one: str, many: str = "") -> str:
     return f"{number:,} {one if number == 1 else many or f'{one}s'}"
 

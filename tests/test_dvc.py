@@ -232,7 +232,7 @@ def test_a_study_its_table_and_a_comparison_in_the_report(project):
     assert stages_run(experiment(project, f"report.compare={names[0]}")) == {"settings", "report"}
     report = (project / "data/report/index.html").read_text()
     assert f">cofad in {names[0]}</th>" in report
-    assert re.search(r">train\.epochs</th><td>\d+</td><td>2</td>", report)
+    assert re.search(r">cofad\.train\.epochs</th><td>\d+</td><td>2</td>", report)
 
 
 @pytest.mark.slow

@@ -78,6 +78,7 @@ def test_search_finds_the_composition(model_dir, photos):
         ('"image_tower": "', '"image_tower": "0', r"weights of .* have changed"),
         ('"bias"', "", "is damaged"),
         ('"clusters": true', '"clusters": false', "trained with another czsl/methods/cofad"),
+        ('"method": "cofad"', '"method": "mine"', "^There is no method 'mine'.*python -m czsl"),
     ],
 )
 def test_a_model_that_cannot_be_trusted_is_refused(model_dir, old, new, message, tmp_path):

@@ -14,10 +14,9 @@ import pytest
 import toy
 from PIL import Image
 from playwright.sync_api import sync_playwright
-from project import FEATURES, Project
+from project import FEATURES, ROOT, Project
 
 from czsl.artifacts import read_json
-from czsl.errors import CzslError
 from czsl.graph.clusters import cluster
 from czsl.params import method_names
 from czsl.report import page
@@ -295,18 +294,22 @@ def test_at_cgqas_size_with_ten_methods(opened, large):
     assert tab.locator("dialog img").count() > 0
 
 
-def test_a_comparison_lists_the_settings_that_differ(opened, large):
-    tab = opened(large)
+@pytest.mark.parametrize("width", [390, 1280])
+def test_a_comparison_lists_the_settings_that_differ(opened, large, width):
+    tab = opened(large, width)
     tab.click("#changed summary")
     assert {key: there for key, _, there in cells(tab, "#changed")} == {
         "tuning": "prompts",
-        "train.epochs": "99",
-        "feasibility_file": f"<b>{'long' * 20}.pt",
+        "dpjl.train.epochs": "99",
+        "evaluation.feasibility": f"<b>{'long' * 20}.pt",
         "seed": "7",
         "prompts.dropout": "0.1",
     }
     assert ["tuning", "heads", "prompts"] in cells(tab, "#changed")
     assert tab.inner_text("#changed").count("has the same settings in both") == 9
+    here, there = (cell.bounding_box()["width"] for cell in tab.locator("#changed td").all()[:2])
+    assert here == pytest.approx(there, abs=1) and there > 90
+    assert tab.inner_text("#elsewhere").count("the same answers") == 10
 
 
 def test_one_method_that_takes_no_steps(awkward, opened, tmp_path):
@@ -326,8 +329,20 @@ def test_no_csv_cell_is_a_formula(awkward, name):
     assert {"'=1+1", AWKWARD["red"]} <= found and not any(cell.startswith("=") for cell in found)
 
 
-def test_a_second_experiment_must_be_of_the_same_data(awkward):
+@pytest.mark.parametrize(("method", "reason"), [("cofad", "on other data"), ("x", "none of cofad")])
+def test_an_experiment_that_cannot_be_compared_is_left_out(awkward, method, reason, capsys):
     reported = {"cofad": read_json(awkward / "data/reported/cofad.json")}
-    other = page.Other("two", {"cofad": {"dataset_fingerprint": "other"}}, {})
-    with pytest.raises(CzslError, match="ran on other data"):
-        page.render(reported, None, {}, other=other)
+    other = page.Other("two", {method: {"dataset_fingerprint": "other"}}, {})
+    vocabulary = Vocabulary.read(awkward / "data/split/vocabulary.json")
+    html, note = page.render(reported, vocabulary, {}, other=other), f"two ran {reason}, so it"
+    assert note in html and note in capsys.readouterr().err and 'id="elsewhere"' not in html
+
+
+def test_an_experiment_of_format_1_can_be_compared(awkward):
+    own = read_json(awkward / "data/reported/cofad.json")
+    old = read_json(ROOT / "tests/fixtures/format-1/models/cofad/model.json")
+    old["evaluation"] = {"filter": False, "filter_may_drop": 0.0, "top_k": 5, "adapt": False}
+    other = page.Other("old", {"cofad": own["predictions"]}, {"cofad": old})
+    vocabulary = Vocabulary.read(awkward / "data/split/vocabulary.json")
+    html = page.render({"cofad": own}, vocabulary, {}, other=other)
+    assert ">evaluation.filter</th><td>true</td><td>false</td>" in html

@@ -149,7 +149,7 @@ def test_a_real_backbone_marks_blanks_and_noise(toy_params, new_photos, tmp_path
 @pytest.mark.parametrize(
     ("options", "reason"),
     [
-        ({"accept": 0.999}, "cannot vouch for a precision of 0.999, only for 0."),
+        ({"accept": 0.999}, "fusion cannot vouch for a precision of 0.999, only for 0."),
         ({"accept": 0.5, "pairs": ["red ball"]}, "do not hold with given pairs"),
         ({"accept": 0.5, "add_objects": ["hat"]}, "or new words"),
     ],

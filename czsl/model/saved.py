@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from czsl import artifacts, code_hashes
+from czsl import artifacts, code_hashes, methods
 from czsl.backbones import loading
 from czsl.errors import OWN_COPY, CzslError, warn
 from czsl.model import saved_text
@@ -70,6 +70,8 @@ def describe(folder: Path) -> Description:
             raise CzslError(
                 f"{' and '.join(changed)}: damaged or edited since the model was saved. {RESTORE}"
             )
+    if isinstance(settings := described.get("settings"), dict) and "method" in settings:
+        methods.get(settings["method"])  # a method that this czsl lacks is no fault of the file
     return validate(Description, described, path)
 
 

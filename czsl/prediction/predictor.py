@@ -85,7 +85,7 @@ class Predictor:
         choices, score = self._scorer(question)
         own = question.pairs is not None or choices.vocabulary.shape != self.model.vocabulary.shape
         if (accept, own) not in self._thresholds:  # so that each note is given once
-            self._thresholds[accept, own] = tags.thresholds(self.trust, accept, own)
+            self._thresholds[accept, own] = tags.thresholds(self.trust, accept, self.folder, own)
         answers = self._answers(images, choices, score, question.top_k, on_error)
         return (tags.as_json(answer, self._thresholds[accept, own]) for answer in answers)
 

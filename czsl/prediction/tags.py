@@ -1,9 +1,10 @@
 """An image's answer, and which parts of it may be accepted unchecked."""
 
 import os
+from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-from czsl.errors import CzslError, warn
+from czsl.errors import CzslError, listed, warn
 from czsl.model.trust import Trust
 from czsl.vocabulary import KINDS
 
@@ -45,7 +46,7 @@ def check_precision(precision: float) -> float:
 
 
 def thresholds(
-    trust: Trust | None, precision: float, own_candidates: bool = False
+    trust: Trust | None, precision: float, model: Path, own_candidates: bool = False
 ) -> dict[str, float | None]:
     """For each of the KINDS. A note says why where there is none."""
     check_precision(precision)
@@ -61,8 +62,8 @@ def thresholds(
     if lacking := [kind for kind in KINDS if found[kind] is None]:
         best = (f"{max(getattr(trust, k)[1].tolist(), default=0):g} on {k}s" for k in lacking)
         warn(
-            f"No {' or '.join(lacking)} is accepted, because the held-out photos cannot vouch for "
-            f"a precision of {precision:g}, only for {' and '.join(best)}. "
+            f"No {listed(lacking, 'or')} is accepted, because the held-out photos of {model} "
+            f"cannot vouch for a precision of {precision:g}, only for {listed(best)}. "
             "Ask for less, mend wrong labels (`czsl audit`), or label more photos."
         )
     return found

@@ -46,6 +46,9 @@ class Findings:
     def right(self, name: str, world: str = "open") -> np.ndarray:
         return self.answers[name][world] == self.truth
 
+    def same(self, name: str, other: str) -> bool:
+        return np.array_equal(self.answers[name]["open"], self.answers[other]["open"])
+
     def accuracies(self, name: str, world: str = "open") -> dict[str, float]:
         right, at = self.right(name, world), self.vocabulary.pairs_at
         attribute, obj = (at(self.answers[name][world]) == at(self.truth)).T

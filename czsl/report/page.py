@@ -8,11 +8,11 @@ import numpy as np
 from jinja2.utils import htmlsafe_json_dumps
 from markupsafe import Markup
 
-from czsl.errors import CzslError
+from czsl.errors import listed, warn
 from czsl.evaluation.metrics import USUAL_PRECISION, kept_epoch
 from czsl.report import charts, explorer, published
 from czsl.report.findings import Findings, best_on_validation
-from czsl.report.tables import differing, flatten
+from czsl.report.tables import flatten
 from czsl.report.text import visible
 from czsl.vocabulary import KINDS, WORLDS, Vocabulary
 
@@ -40,7 +40,10 @@ def render(
     """`reported` has what the evaluate stage leaves for each method, and `clusters` are CoFAD's."""
     order = best_on_validation({method: own["results"] for method, own in reported.items()})
     results, run = {m: reported[m]["results"] for m in order}, reported[order[0]]["results"]
-    elsewhere = _comparable(other, order, run["dataset_fingerprint"]) if other else {}
+    if obstacle := other and _obstacle(other, order, run["dataset_fingerprint"]):
+        warn(obstacle)
+        other = None
+    elsewhere = {m: f"{m} in {other.name}" for m in order if other and m in other.predictions}
     predictions = {method: reported[method]["predictions"] for method in order}
     predictions |= {name: other.predictions[m] for m, name in elsewhere.items()} if other else {}
     findings = Findings(predictions, vocabulary)
@@ -52,6 +55,7 @@ def render(
         "findings": findings,
         "saved": saved,
         "elsewhere": elsewhere,
+        "obstacle": obstacle,
         "changed": other and {m: _changed(results[m], other.results[m]) for m in elsewhere},
         "published": published.by_method(run["dataset"]),
         "curves": {world: charts.seen_unseen(results, saved[world], world) for world in WORLDS},
@@ -69,20 +73,23 @@ def render(
     return template.render(content, photos=_json(explorer.photos(findings, thumbnails, room)))
 
 
-def _comparable(other: Other, methods: list[str], fingerprint: str) -> dict[str, str]:
-    """The methods that both experiments ran, with their names in the other."""
-    shared = {m: f"{m} in {other.name}" for m in methods if m in other.predictions}
+def _obstacle(other: Other, methods: list[str], fingerprint: str) -> str | None:
+    """It is no error, because `report.compare` stays set while the data and the methods change."""
+    shared = [other.predictions[m] for m in methods if m in other.predictions]
     if not shared:
-        raise CzslError(f"{other.name} ran none of {', '.join(methods)}. Change report.compare.")
-    if any(other.predictions[m]["dataset_fingerprint"] != fingerprint for m in shared):
-        raise CzslError(
-            f"{other.name} ran on other data. Change report.compare, or set it to null."
-        )
-    return shared
+        reason = f"ran none of {', '.join(methods)}"
+    elif any(own["dataset_fingerprint"] != fingerprint for own in shared):
+        reason = "ran on other data"
+    else:
+        return None
+    return f"{other.name} {reason}, so it is not compared. Change report.compare, or clear it."
 
 
-def _changed(here: dict[str, Any], there: dict[str, Any]) -> dict[str, list[str]]:
-    return {key: list(map(_shown, values)) for key, values in differing(here, there).items()}
+def _changed(*results: dict[str, Any]) -> dict[str, tuple[str, str]]:
+    """The settings in which a method's results here and there differ."""
+    here, there = (_settings(result) | _shared_settings(result) for result in results)
+    both = {key: (here.get(key, "none"), there.get(key, "none")) for key in here | there}
+    return {key: values for key, values in both.items() if values[0] != values[1]}
 
 
 def _environment() -> jinja2.Environment:
@@ -93,7 +100,7 @@ def _environment() -> jinja2.Environment:
         finalize=lambda value: visible(value) if type(value) is str else value,
         trim_blocks=True,
     )
-    environment.filters |= {"tenths": "{:.1f}".format, "grouped": "{:,}".format, "listed": _listed}
+    environment.filters |= {"tenths": "{:.1f}".format, "grouped": "{:,}".format, "listed": listed}
     environment.globals |= {"KINDS": KINDS, "FEW": explorer.FEW, "USUAL": USUAL}
     return environment
 
@@ -101,10 +108,6 @@ def _environment() -> jinja2.Environment:
 def _json(content: Any) -> Markup:
     """With escapes for all that could end a script element."""
     return htmlsafe_json_dumps(content, separators=(",", ":"), ensure_ascii=False)
-
-
-def _listed(names: list[str]) -> str:
-    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
 
 
 def _doubt(curve: list[dict[str, Any]]) -> str | None:
@@ -139,6 +142,21 @@ def _settings(result: dict[str, Any]) -> dict[str, str]:
     settings, method = result["settings"], result["settings"]["method"]
     nested = {"tuning": settings["tuning"], method: settings["params"] | result["scoring"]}
     nested |= {key: settings[key] for key in ("prompts", "adapters") if settings[key]}
+    return {key: _shown(value) for key, value in flatten(nested).items()}
+
+
+def _shared_settings(result: dict[str, Any]) -> dict[str, str]:
+    """What else decides its figures. The results of format 1 lack some keys."""
+    settings, backbone = result["settings"], result["backbone"]
+    nested = {
+        "backbone": backbone["name"],
+        "features.image_size": backbone["image_size"],
+        "compute.precision": result.get("precision") or backbone.get("precision"),
+        "seed": settings["seed"],
+        "photos_per_pair": settings.get("photos_per_pair") or "all",
+        "evaluation": result["evaluation"],
+        "The method's code": settings.get("code"),
+    }
     return {key: _shown(value) for key, value in flatten(nested).items()}
 
 

@@ -118,13 +118,6 @@ def variant(row: Row, rows: list[Row]) -> str:
     return " ".join(f"{key}={json.dumps(row.params[key])}" for key in differing).replace('"', "")
 
 
-def differing(first: dict[str, Any], second: dict[str, Any]) -> dict[str, tuple[Any, Any]]:
-    """The settings in which two results.json files differ. None stands for one that is unused."""
-    rows = (group([result])[0] for result in (first, second))
-    a, b = ({**row.setting, **row.params, "seed": min(row.by_seed)} for row in rows)
-    return {key: (a.get(key), b.get(key)) for key in a | b if a.get(key) != b.get(key)}
-
-
 def summary(rows: list[Row], split: str, choose: str | None) -> list[dict[str, Any]]:
     """With `choose`, such as "open.hm", each setting's best row on validation is marked."""
     table = []

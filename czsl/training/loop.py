@@ -139,7 +139,8 @@ def _epochs(
                 _end_leg(model, progress, step.names, losses)
                 if progress.step == steps:
                     _end_epoch(model, progress, validation_auc(model, val) if val else None)
-                    bar.set_postfix(val_auc=progress.curve[-1]["val_auc"], refresh=False)
+                    if val:
+                        bar.set_postfix(val_auc=progress.curve[-1]["val_auc"], refresh=False)
                 if state and runtime.rank == 0 and (now := time.monotonic()) >= next_save:
                     progress.save(state, model, step.optimizer)
                     next_save = now + max(SAVE_EVERY, SAVE_PAUSES * (time.monotonic() - now))
