@@ -14,7 +14,7 @@ from safetensors.numpy import save_file
 
 from czsl.errors import CzslError, first_line
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 @contextmanager
@@ -46,6 +46,10 @@ def read_json(path: Path) -> dict[str, Any]:
 
 def parse_json(text: str | bytes, origin: Path | str) -> dict[str, Any]:
     """The content of a versioned JSON document, without its version."""
+    return _versioned(text, origin)[1]
+
+
+def _versioned(text: str | bytes, origin: Path | str) -> tuple[int, dict[str, Any]]:
     content = json.loads(text)
     version = content.pop("format_version", None) if isinstance(content, dict) else None
     if type(version) is not int or version < 1:
@@ -55,7 +59,7 @@ def parse_json(text: str | bytes, origin: Path | str) -> dict[str, Any]:
             f"{origin} has format version {version}, and this czsl reads up to "
             f"{FORMAT_VERSION}. Upgrade czsl."
         )
-    return content
+    return version, content
 
 
 def metadata(**facts: Any) -> dict[str, str]:
@@ -75,8 +79,13 @@ def write_arrays(path: Path, arrays: Mapping[str, Any], **facts: Any) -> None:
 
 
 def read_facts(path: Path) -> dict[str, Any]:
+    return read_header(path)[1]
+
+
+def read_header(path: Path) -> tuple[int, dict[str, Any]]:
+    """The format of a file of arrays, and its facts."""
     with _reading(path), safe_open(path, "numpy") as file:
-        return parse_json((file.metadata() or {}).get("czsl", "{}"), path)
+        return _versioned((file.metadata() or {}).get("czsl", "{}"), path)
 
 
 def read_arrays(path: Path, *names: str, framework: str = "numpy") -> dict[str, Any]:

@@ -1,29 +1,20 @@
-"""Image files as people have them, opened as upright 8-bit RGB."""
+"""Image files as people have them: finding them, and reading them under their hash."""
 
 import io
 import os
-import re
-import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-import pillow_heif
-from PIL import ExifTags, Image, PngImagePlugin, UnidentifiedImageError
+from PIL import Image, UnidentifiedImageError
 
+from czsl import opening
 from czsl.artifacts import fingerprint
 from czsl.errors import CzslError, bullets, counted, first_line, warn
 
-MAX_PIXELS = 150_000_000
 MAX_BYTES = 2**31
-MAX_ASPECT = 500
-MAX_METADATA = 2**26  # bytes of a PNG's text or profile, unpacked
 MAX_DEPTH = 100  # of folders in folders
-NARROW = 2**14  # 16-bit values that all lie under this give a dark picture
-VALUES = "czsl values"  # the key in `Image.info` of an `OddRange`
 # Some that Pillow cannot read, such as camera RAW, are listed so that they are reported.
 SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".avif"}
@@ -33,27 +24,6 @@ SUFFIXES = frozenset(
 CLUTTER = frozenset(
     {"thumbs.db", "ehthumbs.db", "desktop.ini", "icon\r", "__macosx", "@eadir", "$recycle.bin"}
 )
-UPRIGHT = {  # by EXIF orientation
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
-
-warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # MAX_PIXELS decides
-warnings.filterwarnings("ignore", ".*EXIF data", module="PIL")  # broken metadata means no rotation
-PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_MEMORY = MAX_METADATA
-pillow_heif.register_heif_opener()
-
-
-class OddRange(NamedTuple):
-    """Of a file with 16 or 32 bits, whose values do not fill 0 to 65,535 or go beyond it."""
-
-    low: int
-    high: int
 
 
 def is_clutter(name: str) -> bool:
@@ -123,17 +93,6 @@ def walk(folder: Path) -> Iterator[Path]:
     return (folder / name for name in names(folder))
 
 
-def note_odd_ranges(found: Mapping[str, OddRange]) -> None:
-    """Nothing in a file says whether it has 12 bits of 16, or is a dark picture."""
-    if found:
-        lines = (f"{name}: {own.low:,} to {own.high:,}" for name, own in found.items())
-        warn(
-            "16 or 32 bits are read as the range 0 to 65,535. These files use only the low part of "
-            "that range, and come out nearly black, or they go beyond it. Scale them to the whole "
-            f"range, or save them with 8 bits:{bullets(lines, 100)}"
-        )
-
-
 class ImageFile(NamedTuple):
     """A file as the split stage found it."""
 
@@ -165,7 +124,8 @@ def _changed(files: list[ImageFile]) -> CzslError:
     return CzslError(
         f"{len(files):,} of the images changed or vanished after the split stage read them:"
         f"{bullets((str(file.path) for file in files), 20)}\n"
-        "Run `dvc repro --force --single-item split`, and then `dvc repro`."
+        "Run `dvc repro`. If they are of a built-in data set, first delete its folder and run "
+        "`dvc repro --force --single-item download`."
     )
 
 
@@ -184,47 +144,26 @@ def read_bytes(path: Path) -> bytes:
 def decode(content: bytes, origin: Path | str) -> Image.Image:
     try:
         with Image.open(io.BytesIO(content)) as image:
-            return to_rgb(image)
+            return opening.to_rgb(image)
     except UnidentifiedImageError:
         reason = "not an image that can be read (use JPEG, PNG, WebP or HEIC)"
     except Image.DecompressionBombError:
-        reason = f"more than the limit of {MAX_PIXELS:,} pixels"
+        reason = f"more than the limit of {opening.MAX_PIXELS:,} pixels"
     except MemoryError:
         raise  # the file is not to blame
     except Exception as error:  # each of Pillow's decoders has its own way to fail
         reason = first_line(error)
         if "MAX_TEXT" in reason:
-            reason = f"more than the limit of {MAX_METADATA // 2**20} MiB of metadata"
+            reason = f"more than the limit of {opening.MAX_METADATA // 2**20} MiB of metadata"
     raise CzslError(f"{origin}: {reason}")
 
 
-def to_rgb(image: Image.Image) -> Image.Image:
-    if image.width * image.height > MAX_PIXELS:
-        raise CzslError(f"more than the limit of {MAX_PIXELS:,} pixels")
-    if max(image.size) > MAX_ASPECT * min(image.size):
-        raise CzslError(f"one side is more than {MAX_ASPECT} times the other")
-    if image.mode == "F":
-        raise CzslError("floating-point pixels have no fixed range (save it with 8 or 16 bits)")
-    deep = any(re.search(";16[BLN]", str(tile.args)) for tile in getattr(image, "tile", ()))
-    image.load()  # which turns a TIFF upright, and removes its tag
-    turn, odd = None, None
-    # Not ImageOps.exif_transpose, which also rewrites the EXIF and fails on one malformed field.
-    with suppress(Exception):  # broken metadata means no rotation
-        turn = UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
-    if turn is not None:
-        image = image.transpose(turn)
-    if image.mode.startswith("I"):  # Pillow's own conversion clips 16 bits instead of scaling
-        values = np.asarray(image)
-        if values.min() < 0 or not NARROW <= values.max() < 2**16:
-            odd = OddRange(int(values.min()), int(values.max()))
-        image = Image.fromarray((values.clip(0, 65535) >> 8).astype(np.uint8))
-    elif deep:  # colour with 16 bits, of which Pillow has kept the upper 8
-        values = np.asarray(image.convert("RGB"))
-        if (high := 256 * int(values.max()) + 255) < NARROW:
-            odd = OddRange(256 * int(values.min()), high)
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    image = image if image.mode == "RGB" else image.convert("RGB")
-    if odd:
-        image.info[VALUES] = odd
-    return image
+def opens_anew(path: Path) -> bool:
+    """Whether formats 1 and 2 read the file otherwise: they took any colours and any 16 bits."""
+    try:
+        with Image.open(path) as image:
+            if opening.is_deep(image):
+                opening.to_rgb(image)
+            return opening.conversion(image) is not None
+    except Exception:  # decoding it says why
+        return True

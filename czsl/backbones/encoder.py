@@ -15,7 +15,7 @@ from czsl.backbones.image import ImageTower
 from czsl.backbones.loading import OWN_SIZE, ImageBackbone
 from czsl.backbones.store import Row, Store
 from czsl.errors import CzslError, first_line, warn
-from czsl.images import decode
+from czsl.images import ImageFile, decode, opens_anew
 from czsl.parts import Parts
 from czsl.runtime import Runtime, memory_advice
 
@@ -68,9 +68,8 @@ class Encoder:
         self.record = record.model_copy(
             update={"precision": runtime.precision, "parts": probe.widths}
         )
-        self.key = (
-            f"{backbone.image_weights}-{record.image_size}px-{runtime.precision}-v{record.version}"
-        )
+        size = f"{record.image_size}px{'-whole' if self.tower.squeezed else ''}"
+        self.key = f"{backbone.image_weights}-{size}-{runtime.precision}-v{record.version}"
         self.store = Store(
             store / "features" / self.key, _rows(probe)[0], TOLERANCE[runtime.precision]
         )
@@ -79,6 +78,9 @@ class Encoder:
                 f"{record.name} no longer gives the features that are in the store, perhaps "
                 "because a library has changed. Its images are encoded again."
             )
+
+    def stored(self, file: ImageFile) -> Row | None:
+        return self.store.get(file.hash, lambda: not opens_anew(file.path))
 
     def encode(self, batch: Tensor, hashes: Sequence[str | None]) -> list[Row]:
         """The features of uint8 [B, 3, H, W], which are kept under the hashes of their files."""

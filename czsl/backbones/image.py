@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import partial
+from operator import methodcaller
 from typing import Any
 
 import torch
@@ -20,6 +21,7 @@ POOLED_BLOCKS = 4
 class ImageTower(nn.Module):
     mean: Tensor
     std: Tensor
+    squeezed = False  # whether it resizes otherwise than the backbone's makers do
 
     def __init__(
         self,
@@ -38,6 +40,14 @@ class ImageTower(nn.Module):
         self.anatomy, self.blocks = anatomy, anatomy.blocks_of(model)
         for name, values in zip(("mean", "std"), normalisation, strict=True):
             self.register_buffer(name, torch.tensor(values).view(3, 1, 1), persistent=False)
+
+    def stop_cropping(self) -> None:
+        """Squeeze a picture into the tower's size, so that no part of it is cut off."""
+        own = self.geometry
+        if own.fit == "shortest" or own.scaled != own.size:
+            self.geometry = Geometry("squash", own.size, own.size, own.resample)
+            self.resize = methodcaller("resize", own.size[::-1], own.resample)
+            self.squeezed = True
 
     def forward(self, pixels: Tensor, patches: int = 0) -> Parts:
         """From uint8 [B, 3, H, W], in float32. It gives the tokens of the last `patches` blocks."""

@@ -75,7 +75,7 @@ def _gather(
     for files in splits:
         missing = []
         for file in files:
-            if row := encoder.store.get(file.hash):
+            if row := encoder.stored(file):
                 yield file.hash, row, False
             else:
                 missing.append(file)

@@ -22,6 +22,7 @@ from czsl.runtime import Runtime
 
 ALIASES = {
     "siglip-b-16": "transformers:google/siglip-base-patch16-224",
+    "siglip2-b-16": "transformers:google/siglip2-base-patch16-224",
     "clip-vit-l-14": "ViT-L-14-quickgelu/openai",
     "clip-vit-b-32": "ViT-B-32-quickgelu/openai",
     "dinov2-minilm": "towers:facebook/dinov2-small+sentence-transformers/all-MiniLM-L6-v2",
@@ -45,16 +46,18 @@ class Backbone(ImageBackbone):
     text: TextTower
 
 
-def load(name: str, image_size: int | None = None, version: int = VERSION) -> Backbone:
+def load(
+    name: str, image_size: int | None = None, version: int = VERSION, crop: bool = True
+) -> Backbone:
     """On the CPU. There is no fallback to another model or to random weights."""
     with _explained(name, image_size) as full_name:
         towers = _family(full_name).load(full_name, image_size, version)
-    return freeze(name, towers, version)
+    return freeze(name, towers, version, crop)
 
 
 def restore(record: Record, runtime: Runtime, remedy: str) -> Backbone:
     """The backbone of the record, on the device. `remedy` is said if its weights have changed."""
-    backbone = load(record.name, record.image_size, record.version)
+    backbone = load(record.name, record.image_size, record.version, record.crop)
     record.expect(backbone.record.weights, remedy)
     acceleration.place(backbone.image, runtime)
     acceleration.place(backbone.text, runtime)
@@ -65,6 +68,8 @@ def restore_image(record: Record, runtime: Runtime, remedy: str) -> ImageBackbon
     """As `restore`, without the text tower. The record must have an `image_tower`."""
     with _explained(record.name, record.image_size) as full_name:
         image = _family(full_name).load_image(full_name, record.image_size, record.version)
+    if not record.crop:
+        image.stop_cropping()
     at_this_size, at_any_size = _hashes(image.eval().requires_grad_(False))
     record.expect(_joined(at_any_size), remedy, image_only=True)
     acceleration.place(image, runtime)
@@ -105,7 +110,9 @@ def _family(name: str) -> ModuleType:
     raise CzslError("it is neither a known name nor in one of the known forms")
 
 
-def freeze(name: str, towers: Towers, version: int = VERSION) -> Backbone:
+def freeze(name: str, towers: Towers, version: int = VERSION, crop: bool = True) -> Backbone:
+    if not crop:
+        towers.image.stop_cropping()
     image, text = (
         towers.image.eval().requires_grad_(False),
         towers.text.eval().requires_grad_(False),
@@ -121,6 +128,7 @@ def freeze(name: str, towers: Towers, version: int = VERSION) -> Backbone:
         fitted_map=not towers.shared_space,
         version=version,
         image_tower=_joined(at_any_size),
+        crop=crop,
     )
     return Backbone(image, record, _joined(at_this_size), text)
 

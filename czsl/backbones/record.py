@@ -24,6 +24,7 @@ class Record(Block):
     precision: str | None = None  # of the image tower, resolved
     parts: dict[str, int] | None = None  # each part's width, in order
     image_tower: str | None = None  # hash of its weights alone, for loading it alone
+    crop: bool = True  # whether a picture is cut to the centre, where the backbone's makers do so
 
     def expect(self, weights: str, remedy: str, image_only: bool = False) -> None:
         if weights != (known := self.image_tower if image_only else self.weights):

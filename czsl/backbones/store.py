@@ -9,15 +9,17 @@ needs no lock and survives kills, damage and deletion, also on a network file sy
 """
 
 import uuid
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 
-from czsl.artifacts import fingerprint, read_arrays, read_facts, write_arrays
+from czsl.artifacts import fingerprint, read_arrays, read_header, write_arrays
 from czsl.errors import CzslError, first_line, warn
 
 PROBE = "probe"
+COLOURS_SINCE = 3  # the first format whose photos were read with their colour profiles
 
 Row = dict[str, np.ndarray]  # one image's parts
 
@@ -41,10 +43,19 @@ class Store:
     def generation(self) -> str:
         return self._generations[0].name
 
-    def get(self, image: str) -> Row | None:
-        """The features of the file with this hash, unless they are absent or damaged."""
+    def get(self, image: str, still_right: Callable[[], bool] = lambda: True) -> Row | None:
+        """The features of the file with this hash, unless they are absent or damaged.
+
+        Those of an earlier format are written in this one if `still_right` says so.
+        """
         for generation in self._generations:
-            if row := recall(_place(generation, image), image):
+            path = _place(generation, image)
+            row, version = _read(path, image)
+            if row and version < COLOURS_SINCE:
+                if not still_right():
+                    continue
+                self._write(path, image, row)
+            if row:
                 return {name: row[name] for name in self._probe}
         return None
 
@@ -84,11 +95,16 @@ def _checksum(row: Row, key: str) -> str:
 
 def recall(path: Path, key: str) -> Row | None:
     """What `keep` wrote under this key, unless it is absent or damaged."""
+    return _read(path, key)[0]
+
+
+def _read(path: Path, key: str) -> tuple[Row | None, int]:
+    """With its format."""
     try:
-        checksum, row = read_facts(path).get("checksum"), read_arrays(path)
+        (version, facts), row = read_header(path), read_arrays(path)
     except (CzslError, OSError):
-        return None
-    return row if checksum == _checksum(row, key) else None
+        return None, 0
+    return row if facts.get("checksum") == _checksum(row, key) else None, version
 
 
 def _close(stored: Row | None, probe: Row, tolerance: float) -> bool:

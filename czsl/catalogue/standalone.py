@@ -8,20 +8,16 @@ HEIC files need pillow-heif too. In a program: `Bundle(folder).tag(path_or_file)
 import argparse
 import json
 import sys
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnxruntime
-from PIL import ExifTags, Image, PngImagePlugin
+from PIL import Image
 
-with suppress(ImportError):
-    import pillow_heif
+from czsl.opening import to_rgb
 
-    pillow_heif.register_heif_opener()
-
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 KINDS = ("attribute", "object", "pair")
 
 
@@ -30,7 +26,6 @@ class Bundle:
         self.facts = json.loads(Path(folder, "bundle.json").read_bytes())
         if self.facts["format_version"] > FORMAT_VERSION:
             raise ValueError("bundle.json is newer than predict.py. Copy the whole folder.")
-        PngImagePlugin.MAX_TEXT_CHUNK = self.facts["images"]["max_metadata"]
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 3
         model = str(Path(folder, "model.onnx"))
@@ -43,7 +38,7 @@ class Bundle:
 
     def tag(self, file: Any, top_k: int = 5, accept: float = 0.95) -> dict[str, Any]:
         with Image.open(file) as picture:
-            pixels = np.asarray(self._fitted(self._upright_rgb(picture))).transpose(2, 0, 1)
+            pixels = np.asarray(self._fitted(to_rgb(picture))).transpose(2, 0, 1)
         scores, pairs, seen, *trust = (
             x[0] for x in self.session.run(None, {"pixels": pixels[None]})
         )
@@ -65,26 +60,8 @@ class Bundle:
             probability, least = confidence and confidence[i], self.threshold(kind, accept)
             accepted = least is not None and not unfamiliar and (probability or 0) >= least
             tagged[kind] = {"name": name, "probability": probability, "accepted": accepted}
+        tagged["pair"]["accepted"] = all(tagged[kind]["accepted"] for kind in KINDS)
         return tagged
-
-    def _upright_rgb(self, image: Image.Image) -> Image.Image:
-        limits = self.facts["images"]
-        if image.width * image.height > limits["max_pixels"] or image.mode == "F":
-            raise ValueError("it has too many pixels, or floating-point ones")
-        if max(image.size) > limits["max_aspect"] * min(image.size):
-            raise ValueError("one side is too many times the other")
-        image.load()
-        orientation = None
-        with suppress(Exception):  # broken metadata means no rotation
-            orientation = str(image.getexif().get(ExifTags.Base.Orientation))
-        if orientation in limits["turns"]:
-            image = image.transpose(limits["turns"][orientation])
-        if image.mode.startswith("I"):
-            image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
-        if image.has_transparency_data:
-            white = Image.new("RGBA", image.size, "white")
-            image = Image.alpha_composite(white, image.convert("RGBA"))
-        return image.convert("RGB")
 
     def _fitted(self, image: Image.Image) -> Image.Image:
         how = self.facts["geometry"]
@@ -114,7 +91,8 @@ def main() -> None:
     bundle, found, failed = Bundle(), [], False
     if lacking := [kind for kind in KINDS if bundle.threshold(kind, asked.accept) is None]:
         reason = f"no threshold vouches for a precision of {asked.accept}"
-        print(f"note: No {' or '.join(lacking)} is accepted, because {reason}.", file=sys.stderr)
+        kinds = " or ".join(dict.fromkeys([*lacking, "pair"]))
+        print(f"note: No {kinds} is accepted, because {reason}.", file=sys.stderr)
     for place in asked.images:
         for file in _files(place, bundle.facts["images"]) if place.is_dir() else [place]:
             try:

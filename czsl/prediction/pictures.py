@@ -22,7 +22,8 @@ from czsl.backbones.image import ImageTower
 from czsl.backbones.part_names import PIXELS
 from czsl.backbones.store import Row
 from czsl.errors import CzslError
-from czsl.images import VALUES, decode, note_odd_ranges, read_bytes, to_rgb
+from czsl.images import ImageFile, decode, read_bytes
+from czsl.opening import to_rgb
 from czsl.parts import Parts
 
 Picture = str | os.PathLike[str] | Image.Image | bytes | bytearray | memoryview | IO[bytes]
@@ -94,7 +95,10 @@ class Reader:
 
     def _open(self, image: Picture) -> Row | _New:
         if isinstance(image, Image.Image):
-            return _New(pixels.to_pixels(to_rgb(image), self._tower.resize), None)
+            try:
+                return _New(pixels.to_pixels(to_rgb(image), self._tower.resize), None)
+            except ValueError as error:
+                raise CzslError(f"The PIL image: {error}") from None
         if isinstance(image, BYTES):
             picture = decode(bytes(image), "The image's bytes")
             return _New(pixels.to_pixels(picture, self._tower.resize), None)
@@ -105,11 +109,9 @@ class Reader:
             )
         content = read_bytes(Path(image))
         key = fingerprint(content)
-        if self._encoder and (row := self._encoder.store.get(key)):
+        if self._encoder and (row := self._encoder.stored(ImageFile(Path(image), key))):
             return row
         picture = decode(content, Path(image))
-        if VALUES in picture.info:
-            note_odd_ranges({str(image): picture.info[VALUES]})
         return _New(pixels.to_pixels(picture, self._tower.resize), key)
 
     def _inputs(self, found: list[Row | _New]) -> Parts:

@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from czsl import images
-from czsl.artifacts import fingerprint, stamp
+from czsl.artifacts import FORMAT_VERSION, fingerprint, stamp
 from czsl.backbones import store
 from czsl.errors import first_line, warn
 from czsl.model import rows
@@ -109,4 +109,5 @@ def _place(predictor: Predictor, folder: Path) -> Path | None:
 
 def _key(predictor: Predictor) -> str:
     generation = predictor.encoder and predictor.encoder.store.generation
-    return fingerprint(predictor.saved, predictor.model.runtime.precision, generation, BEST)
+    precision = predictor.model.runtime.precision
+    return fingerprint(predictor.saved, precision, generation, BEST, FORMAT_VERSION)
