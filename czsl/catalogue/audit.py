@@ -6,20 +6,20 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import jinja2
+import numpy as np
 import pandas as pd
 from tabulate import tabulate
 
-from czsl import artifacts, paths, spreadsheets
+from czsl import artifacts, outputs, params, paths, spreadsheets
 from czsl.backbones.feature_file import Split
-from czsl.backbones.part_names import FLAT, OUTPUT
-from czsl.catalogue import doubts, near_copies
-from czsl.datasets import checks, thumbnails
+from czsl.catalogue import doubts
+from czsl.datasets import thumbnails
 from czsl.datasets.listing import Row
 from czsl.datasets.location import Location
 from czsl.datasets.manifest import Manifest
 from czsl.errors import CzslError, bullets, counted, warn
 from czsl.images import ImageFile
-from czsl.vocabulary import SPLITS
+from czsl.pipeline import outside
 
 KEYS = ["image", "attribute", "object", "suggested_attribute", "suggested_object", "score"]
 PRINTED, PICTURED = 20, 200
@@ -38,27 +38,29 @@ class Copy(NamedTuple):
 
 
 def run(output: Path | None, as_json: bool) -> None:
-    if not paths.PARAMS.is_file():
-        raise CzslError(f"There is no {paths.PARAMS} here. Change to the project's root folder.")
+    outside.check_split(params.load())
     manifest, source = Manifest.read(paths.MANIFEST), Location.read(paths.SOURCE)
     if output:
-        spreadsheets.check_output(output, (".csv", ".html"), [*KEYS, "split", "near_copies"])
+        outputs.check_file(output, (".csv", ".html"))
         if not source.in_store and output.resolve().is_relative_to(Path(source.name).resolve()):
             raise CzslError(f"{output} is inside the data set's folder. Choose a place outside it.")
     rows, merged = manifest.rows(), manifest.merged()
-    table = _ranked(manifest)
+    table, copies = _ranked(manifest), _copies(manifest)
     try:
         files = merged.files(source.folder())["train"]
-        copies: list[Copy] | None = _copies(rows, files)
     except CzslError as error:
-        warn(f"Near-copies are not listed, because they need the photos. {error}")
-        files, copies = [], None
+        warn(f"No photos can be shown. {error}")
+        files = []
 
-    if output and output.suffix.lower() == ".csv":
-        spreadsheets.write_csv(output, _with_copies(table, copies or []))
-    elif output:
-        by_image = {row.image: file for row, file in zip(rows, files, strict=False)}
-        artifacts.write_text(output, spreadsheets.printable(_page(table, copies or [], by_image)))
+    if output:
+        with outputs.writing(output) as partial:
+            if output.suffix.lower() == ".csv":
+                spreadsheets.write_csv(partial, _with_copies(table, copies or []))
+            else:
+                by_image = {row.image: file for row, file in zip(rows, files, strict=False)}
+                artifacts.write_text(
+                    partial, spreadsheets.printable(_page(table, copies, by_image))
+                )
     if as_json:
         print("[\n" + ",\n".join(map(json.dumps, table[KEYS].to_dict("records"))) + "\n]")
         if copies:
@@ -77,11 +79,11 @@ def run(output: Path | None, as_json: bool) -> None:
 def _ranked(manifest: Manifest) -> pd.DataFrame:
     """A line for each labelled photo, the most doubtful first."""
     rows, every = manifest.rows(), manifest.merged().splits["train"]
-    features, vocabulary = Split(paths.IMAGE_FEATURES, SPLITS), manifest.vocabulary
+    features, vocabulary = Split(paths.IMAGE_FEATURES, tuple(manifest.splits)), manifest.vocabulary
     made_for = artifacts.read_facts(paths.IMAGE_FEATURES).get("photos", manifest.photos)
     if made_for != manifest.photos or len(features.chosen) != len(rows):
         raise CzslError("The features are of other photos than the split. Run `dvc repro`.")
-    groups = checks.linked(rows, every.hashes)
+    groups = np.concatenate(list(manifest.products.values()))
     scores, suggested = doubts.judge(features, every.labels, groups, vocabulary.shape)
     table = pd.DataFrame(rows)
     table[KEYS[3:5]] = list(map(vocabulary.names, suggested))
@@ -89,15 +91,19 @@ def _ranked(manifest: Manifest) -> pd.DataFrame:
     return table[[*KEYS, "split"]].sort_values("score", ascending=False, kind="stable")
 
 
-def _copies(rows: list[Row], files: list[ImageFile]) -> list[Copy]:
-    [embeddings] = Split(paths.IMAGE_FEATURES, SPLITS, (OUTPUT, FLAT)).read().values()
-    found = near_copies.find(embeddings, files, lambda i, j: bool(Copy(rows[i], rows[j]).fault))
-    return [Copy(rows[i], rows[j]) for i, j in found]
+def _copies(manifest: Manifest) -> list[Copy] | None:
+    """Each picture's first row, with those of its others that differ from it."""
+    if manifest.near_copies_across_splits() is None:
+        return None
+    first: dict[int, Row] = {}
+    rows = zip(manifest.pictures.tolist(), manifest.rows(), strict=True)
+    found = (Copy(first.setdefault(picture, row), row) for picture, row in rows)
+    return [copy for copy in found if copy.fault]
 
 
 def _listed(copies: list[Copy] | None) -> str:
     if copies is None:
-        return "Near-copies were not looked for."
+        return "Near-copies were not looked for. `dvc repro` finds them."
     if not copies:
         return "No near-copies cross splits or have different labels."
     lines = [f"{c.first.image} and {c.second.image}: {c.fault}" for c in copies]
@@ -112,7 +118,8 @@ def _with_copies(table: pd.DataFrame, copies: list[Copy]) -> pd.DataFrame:
     return table.assign(near_copies=["; ".join(others[image]) for image in table.image])
 
 
-def _page(table: pd.DataFrame, copies: list[Copy], files: dict[str, ImageFile]) -> str:
+def _page(table: pd.DataFrame, found: list[Copy] | None, files: dict[str, ImageFile]) -> str:
+    copies = found or []
     shown: list[Any] = list(table[:PICTURED].itertuples())
     images = {row.image for row in shown} | {r.image for copy in copies[:PICTURED] for r in copy}
     environment = jinja2.Environment(
@@ -123,7 +130,7 @@ def _page(table: pd.DataFrame, copies: list[Copy], files: dict[str, ImageFile]) 
     )
     return environment.get_template("audit.html.j2").render(
         total=len(table),
-        has_photos=bool(files),
+        searched=found is not None,
         doubts=shown,
         copies=copies[:PICTURED],
         copy_count=len(copies),

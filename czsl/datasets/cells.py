@@ -2,10 +2,12 @@
 
 import csv
 import io
+import re
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import ftfy
 
@@ -14,6 +16,7 @@ from czsl.errors import CzslError, first_line, warn
 
 SUFFIXES = (".csv", ".tsv", ".xlsx")
 DELIMITERS = ",;\t|"
+MERGED = re.compile(rb"""mergeCell\s+ref=["']([A-Z]+\d+:[A-Z]+\d+)""")
 INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u2060\u200e\u200f\u00ad\x1a"))
 
 Lines = Iterator[tuple[int, list[str]]]  # line number, cells
@@ -81,8 +84,28 @@ def _sheets(table: Path) -> Iterator[Reading]:
         io.BytesIO(table.read_bytes()), read_only=True, data_only=True
     ):
         sheet.reset_dimensions()  # some programs record a wrong size, which would cut the table
-        rows = ([_clean("" if v is None else str(v)) for v in row] for row in sheet.values)
-        yield Reading(enumerate(rows, 1))
+        yield Reading(_unmerged(sheet))
+
+
+def _unmerged(sheet: Any) -> Lines:
+    """A cell that is merged over several rows gives its value to each."""
+    from openpyxl.utils import range_boundaries
+
+    starting = defaultdict(list)
+    with sheet._get_source() as xml:  # openpyxl reads merged cells only if it holds all in memory
+        for area in MERGED.findall(xml.read()):
+            left, top, _, bottom = range_boundaries(area.decode())
+            starting[top].append((left - 1, bottom))
+    above: dict[int, tuple[str, int]] = {}  # by column: a value, and its last row
+    for number, values in enumerate(sheet.values, 1):
+        row = [_clean("" if value is None else str(value)) for value in values]
+        above = {column: own for column, own in above.items() if own[1] >= number}
+        if any(row):
+            for column, (value, _) in above.items():
+                row += [""] * (column + 1 - len(row))
+                row[column] = value
+        above |= {at: ("".join(row[at : at + 1]), last) for at, last in starting.get(number, ())}
+        yield number, row
 
 
 def _clean(cell: str) -> str:

@@ -1,18 +1,17 @@
 """From a listing to a manifest: every check that needs no model."""
 
+import itertools
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
-from czsl.datasets import inspection, splitting, stable_split
-from czsl.datasets.listing import Listing, Row
+from czsl.datasets import drawing, inspection, kinship
+from czsl.datasets.drawing import PLACES
+from czsl.datasets.listing import UNUSED, Listing, Row
 from czsl.datasets.manifest import Manifest, Split
-from czsl.datasets.stable_split import FREE
-from czsl.errors import CzslError, bullets, warn
+from czsl.errors import CzslError, bullets, counted, warn
 from czsl.params import Splitting
 from czsl.vocabulary import SPLITS, Vocabulary, identity, words
 
@@ -32,6 +31,13 @@ def build(
     skipped = listing.skipped + len(listing.rows) - len(rows)
     if not official:
         rows = _without_repeats(rows)
+    pictures = kinship.pictures(rows, [contents[row.image] for row in rows])
+    if not official:
+        real = ~kinship.stand_ins(rows, pictures)
+        rows, pictures = list(itertools.compress(rows, real)), pictures[real]
+        skipped += int((~real).sum())
+        if not rows:
+            raise CzslError(f"{folder} has no photos but placeholders.")
     listed = [pair for pairs in (listing.pairs or {}).values() for pair in pairs]
     pairs = [(row.attribute, row.object) for row in rows] + listed
     attributes, attribute_index = _primitives([a for a, _ in pairs], merge=not official)
@@ -42,13 +48,12 @@ def build(
         return np.array(found, dtype=np.int64).reshape(-1, 2)
 
     labels = indices(pairs[: len(rows)])
-    pictures = [contents[row.image].pixels for row in rows]
     if all(row.split for row in rows):
-        assigned = np.array([SPLITS.index(row.split) for row in rows])
+        assigned = np.array([PLACES.index(row.split) for row in rows])
     else:
-        assigned = _draw(rows, labels, contents, params)
+        assigned = drawing.draw(rows, listing.rows, labels, pictures, contents, params)
 
-    repeated = _divided(rows, assigned, pictures)
+    repeated = _divided(rows, assigned, [contents[row.image].pixels for row in rows])
     if repeated and not official:
         raise CzslError(
             "The same picture is in more than one split, which would inflate the results. "
@@ -60,26 +65,34 @@ def build(
         )
 
     splits, split_pairs = {}, {}
-    for index, name in enumerate(SPLITS):
+    for index, name in enumerate(PLACES):
         chosen = np.flatnonzero(assigned == index)
         paths = [rows[i].image for i in chosen]
         hashes, groups = [contents[path].file for path in paths], [rows[i].group for i in chosen]
-        splits[name] = Split(paths, hashes, labels[chosen], groups if any(groups) else None)
-        also = indices(listing.pairs[name] if listing.pairs else [])
-        split_pairs[name] = np.unique(np.concatenate([labels[chosen], also]), axis=0)
+        if paths or name != UNUSED:
+            named = groups if any(groups) else None
+            splits[name] = Split(paths, hashes, labels[chosen], named, pictures[chosen].tolist())
+        if name != UNUSED:
+            also = indices(listing.pairs[name] if listing.pairs else [])
+            split_pairs[name] = np.unique(np.concatenate([labels[chosen], also]), axis=0)
     vocabulary = Vocabulary(attributes, objects, split_pairs)
     manifest = Manifest(dataset, vocabulary, splits, skipped, len(repeated))
     _check_splits(manifest)
     if repeated:
         warn(f"{len(repeated):,} pictures are in more than one split. The official split is kept.")
+    elif across := manifest.near_copies_across_splits():
+        warn(
+            f"The data's own split has near-copies of {counted(across, 'picture')} on both sides, "
+            "which flatters the results. They record this count, and `czsl audit` lists the photos."
+        )
     empty = np.setdiff1d(
         vocabulary.index(vocabulary.seen), vocabulary.index(splits["train"].labels)
     )
     if len(empty):
-        named = (" ".join(vocabulary.names(pair)) for pair in vocabulary.pairs_at(empty))
+        lacking = (" ".join(vocabulary.names(pair)) for pair in vocabulary.pairs_at(empty))
         warn(
             "These pairs are listed for training and so count as seen, but no training image shows "
-            f"them:{bullets(named, 20)}"
+            f"them:{bullets(lacking, 20)}"
         )
     if untrained := manifest.untrained():
         warn(f"No training image shows these, so only names describe them: {', '.join(untrained)}")
@@ -97,16 +110,11 @@ def _check_size(listing: Listing) -> None:
 
 
 def _without_repeats(rows: list[Row]) -> list[Row]:
-    unique = {
-        (row.image, identity(row.attribute), identity(row.object), row.split): row for row in rows
-    }
+    unique = {(row.image, *row.label, row.split): row for row in rows}
     for key in [key for key in unique if key[3]]:  # a row with a split repeats one without
         unique.pop((*key[:3], ""), None)
     if len(unique) < len(rows):
         warn(f"{len(rows) - len(unique):,} rows repeat another, and count once.")
-    labels = Counter(image for image, *_ in {key[:3] for key in unique})
-    if several := sorted(image for image, count in labels.items() if count > 1):
-        warn(f"These images have several labels, and count once for each:{bullets(several, 20)}")
     return list(unique.values())
 
 
@@ -124,54 +132,14 @@ def _primitives(names: list[str], merge: bool) -> tuple[list[str], dict[str, int
     return [" ".join(name.split()) for name in shown], index
 
 
-def _draw(
-    rows: list[Row], labels: np.ndarray, contents: dict[str, inspection.Content], params: Splitting
-) -> np.ndarray:
-    """[N]: each row's split, as an index into SPLITS. A row that has one keeps it."""
-    group_of = linked(rows, [contents[row.image].pixels for row in rows])
-    for name, count in Counter(row.group for row in rows if row.group).most_common(1):
-        if count > max(20, len(rows) // 10):
-            warn(
-                f"The group {name!r} has {count:,} of the {len(rows):,} photos, which all go to "
-                "one split. If it only stands for no group, leave those cells empty."
-            )
-    given = np.array([SPLITS.index(row.split) if row.split else FREE for row in rows])
-    free = int((given == FREE).sum())
-    if free == len(rows):
-        warn(f"The data has no split of its own, so one is generated from the seed {params.seed}.")
-        if params.rule == "random":
-            return splitting.generate(labels, group_of, params)
-    else:
-        warn(f"{free:,} of the {len(rows):,} rows have no split, so theirs is drawn.")
-    groups = [stable_split.Group() for _ in range(group_of.max() + 1)]
-    for row, index, split in zip(rows, group_of.tolist(), given.tolist(), strict=True):
-        group = groups[index]
-        # A group's name outranks its files, so that a new shot leaves it where it is.
-        group.key = max(group.key, f"name {row.group}" if row.group else contents[row.image].file)
-        group.given = max(group.given, split)
-        group.pairs[identity(row.attribute), identity(row.object)] += 1
-    return np.where(given == FREE, stable_split.generate(groups, params)[group_of], given)
-
-
-def linked(rows: list[Row], pictures: list[bytes] | list[str]) -> np.ndarray:
-    """[N]: a number shared by rows that have a group or a picture in common."""
-    first: dict[object, int] = {}
-    links = [
-        (i, first.setdefault(key, i))
-        for i, row in enumerate(rows)
-        for key in (pictures[i], row.group)
-        if key
-    ]
-    graph = coo_array((np.ones(len(links)), tuple(np.array(links).T)), (len(rows), len(rows)))
-    return connected_components(graph, directed=False)[1]
-
-
 def _divided(rows: list[Row], assigned: np.ndarray, keys: list[str] | list[bytes]) -> list[str]:
     """A line for each key whose rows are in several splits."""
     first: dict[object, int] = {}
     lines = {}
     for i, key in enumerate(keys):
-        if key and assigned[j := first.setdefault(key, i)] != assigned[i]:
+        if not key or PLACES[assigned[i]] == UNUSED:
+            continue
+        if assigned[j := first.setdefault(key, i)] != assigned[i]:
             lines[key] = " and ".join(f"{rows[k].image} ({SPLITS[assigned[k]]})" for k in (j, i))
     return list(lines.values())
 

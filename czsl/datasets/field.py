@@ -121,7 +121,8 @@ def _write(manifest: Manifest, source: Path, target: Path) -> None:
     (target / LISTS).mkdir(parents=True)
     nested = all(i.startswith("images/") for s in manifest.splits.values() for i in s.images)
     entries = []
-    for name, split in manifest.splits.items():
+    for name in SPLITS:
+        split = manifest.splits[name]
         lines = "".join(" ".join(names(pair)) + "\n" for pair in manifest.vocabulary.pairs[name])
         (target / LISTS / f"{name}_pairs.txt").write_text(lines, encoding="utf-8")
         for image, label in zip(

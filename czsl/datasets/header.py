@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Callable
 from pathlib import Path
 
-from czsl.errors import CzslError, warn
+from czsl.errors import CzslError, listed, warn
 from czsl.params import Columns
 
 SYNONYMS = {
@@ -22,9 +22,10 @@ HINTS = {
     "object": "type subcategory category class kind article product item label",
 }
 PRODUCT = re.compile(
-    "(parent|variant|product|item)?sku(id|code)?|asin|mpn|handle|style|"
+    "(parent|variant|product|item)?sku(id|code)?|asin|mpn|handle|style|product|"
     "(product|style|item|article|model|parent|listing)(group)?(id|code|no|nr|number|ref)"
 )
+VAGUE = ("style", "handle", "product")  # which may hold a few kinds, such as casual and formal
 
 
 def _key(name: str) -> str:
@@ -55,8 +56,10 @@ def lacking(cells: list[str], columns: Columns) -> list[str]:
     return [r for r in SYNONYMS if not found[r] and (r in REQUIRED or getattr(columns, r))]
 
 
-def places(table: Path, header: list[str], columns: Columns) -> dict[str, int]:
-    """The index of each column that the table has."""
+def places(
+    table: Path, header: list[str], columns: Columns, rows: list[list[str]]
+) -> dict[str, int]:
+    """The index of each column that the table has. `rows` are its first."""
     found = candidates(header, columns)
     for role, at in found.items():
         if len(at) > 1:
@@ -75,13 +78,26 @@ def places(table: Path, header: list[str], columns: Columns) -> dict[str, int]:
                 f"The column {taken!r} is read as the attribute. If {name!r} is meant, say so:"
                 + _to_type(table, columns, {"attribute": name})
             )
-    if "group" not in chosen and (ids := [n for n in unread if PRODUCT.fullmatch(_key(n))]):
-        warn(
-            f"The column {ids[0]!r} looks like a product id. Shots of one product inflate the "
-            "results unless they stay in one split, so make it the group:"
-            + _to_type(table, columns, {"group": ids[0]})
-        )
+    if "group" not in chosen:
+        free = (i for i in range(len(header)) if i not in chosen.values())
+        ids = [i for i in free if _names_products(header[i], ["".join(r[i : i + 1]) for r in rows])]
+        if len(ids) > 1:
+            raise CzslError(
+                f"{table}: {listed(repr(header[i]) for i in ids)} could each name the product, "
+                "whose photos must stay in one split. Choose the one that all of them share:"
+                + _to_type(table, columns, {"group": header[ids[0]]})
+            )
+        if ids:
+            chosen["group"] = ids[0]
+            warn(f"The column {header[ids[0]]!r} is the group, so a product stays in one split.")
     return chosen
+
+
+def _names_products(name: str, cells: list[str]) -> bool:
+    if not PRODUCT.fullmatch(_key(name)):
+        return False
+    filled = [cell for cell in cells if cell]
+    return len(set(filled)) ** 2 > len(filled) if _key(name) in VAGUE else bool(filled)
 
 
 def refusal(

@@ -3,9 +3,12 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from czsl.artifacts import fingerprint
 from czsl.errors import CzslError
+from czsl.vocabulary import identity
 
 MAX_ROWS = 2_000_000
+UNUSED = "unused"  # the split of photos that only a refitted model learns from
 SPLIT_NAMES = {
     **dict.fromkeys(["train", "training"], "train"),
     **dict.fromkeys(["val", "valid", "validation", "dev"], "val"),
@@ -20,6 +23,11 @@ class Row(NamedTuple):
     split: str = ""  # empty: to be generated
     group: str = ""
 
+    @property
+    def label(self) -> tuple[str, str]:
+        """The same for all spellings."""
+        return identity(self.attribute), identity(self.object)
+
 
 @dataclass(frozen=True)
 class Listing:
@@ -27,6 +35,11 @@ class Listing:
     # The field's layout lists each split's pairs, and some of them may have no image.
     pairs: dict[str, list[tuple[str, str]]] | None = None
     skipped: int = 0  # rows without a label that were left out on request
+
+
+def product_hash(group: str, obj: str) -> str:
+    """With its object, since two collections may both number their products from 1."""
+    return fingerprint(group, identity(obj))
 
 
 def check_length(rows: int) -> None:

@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from czsl.artifacts import fingerprint, read_json, write_json
+from czsl.datasets.joining import joined
 from czsl.datasets.listing import Row
 from czsl.images import ImageFile
 from czsl.vocabulary import SPLITS, Vocabulary
@@ -19,14 +20,16 @@ class Split:
     hashes: list[str]  # of the files
     labels: np.ndarray  # [N, 2]
     groups: list[str] | None = None  # None where the data has none
+    # A number shared by a picture and its near-copies, in any split. Formats 1 and 2 have none.
+    pictures: list[int] | None = None
 
 
 @dataclass(frozen=True)
 class Manifest:
     dataset: str
     vocabulary: Vocabulary
-    splits: dict[str, Split]
-    skipped: int = 0  # unreadable images left out on request
+    splits: dict[str, Split]  # the SPLITS and then, if it has any photos, UNUSED
+    skipped: int = 0  # placeholders, and unreadable images that were left out on request
     repeated: int = 0  # images in more than one split, which only a benchmark may have
 
     @cached_property
@@ -48,12 +51,34 @@ class Manifest:
         }
 
     def rows(self) -> list[Row]:
-        """Those of train, then of val, then of test."""
+        """In the order of the splits."""
         return [
             Row(image, *self.vocabulary.names(label), name, split.groups[i] if split.groups else "")
             for name, split in self.splits.items()
             for i, (image, label) in enumerate(zip(split.images, split.labels, strict=True))
         ]
+
+    @cached_property
+    def pictures(self) -> np.ndarray:
+        """[N], in the order of `rows`. Where near-copies were not looked for, the files decide."""
+        numbers = [x for split in self.splits.values() for x in split.pictures or split.hashes]
+        return np.unique(numbers, return_inverse=True)[1]
+
+    @cached_property
+    def products(self) -> dict[str, np.ndarray]:
+        """For each split [N]: a number shared by photos with a group or a picture in common."""
+        splits = self.splits.values()
+        groups = (name for split in splits for name in split.groups or [""] * len(split.images))
+        numbers = joined(len(self.pictures), groups, self.pictures.tolist())
+        ends = np.cumsum([len(split.images) for split in splits])
+        return dict(zip(self.splits, np.split(numbers, ends[:-1]), strict=True))
+
+    def near_copies_across_splits(self) -> int | None:
+        """How many pictures are in several splits. None where they were not looked for."""
+        if self.splits["train"].pictures is None:
+            return None
+        in_each = (np.unique(self.splits[name].pictures or []) for name in SPLITS)
+        return int((np.bincount(np.concatenate(list(in_each)).astype(int)) > 1).sum())
 
     def merged(self) -> "Manifest":
         """With every image in train, in the order of `rows`."""
@@ -62,7 +87,9 @@ class Manifest:
         labels = np.concatenate([split.labels for split in splits])
         seen = np.unique(np.concatenate([labels, vocabulary.seen]), axis=0)
         vocabulary = replace(vocabulary, pairs=vocabulary.pairs | {"train": seen})
-        return replace(self, vocabulary=vocabulary, splits={"train": Split(images, hashes, labels)})
+        groups = [name for s in splits for name in s.groups or [""] * len(s.images)]
+        whole = Split(images, hashes, labels, groups, self.pictures.tolist())
+        return replace(self, vocabulary=vocabulary, splits={"train": whole})
 
     def is_seen(self, split: str) -> np.ndarray:
         """[N]: whether an image's pair is a training pair."""
@@ -96,12 +123,14 @@ class Manifest:
             "unseen_images": {name: int((~self.is_seen(name)).sum()) for name in SPLITS[1:]},
             "skipped_images": self.skipped,
             "repeated_images": self.repeated,
+            "near_copies_across_splits": self.near_copies_across_splits(),
         }
 
     def write(self, path: Path) -> None:
         splits = {
             name: {"images": split.images, "hashes": split.hashes, "labels": split.labels.tolist()}
             | ({"groups": split.groups} if split.groups else {})
+            | ({"pictures": split.pictures} if split.pictures else {})
             for name, split in self.splits.items()
         }
         content = {"dataset": self.dataset, "skipped": self.skipped, "repeated": self.repeated}

@@ -3,11 +3,15 @@
 A hash of its names decides whether a pair is unseen, and a hash of its group or file decides where
 a photo of a seen pair goes. Neither depends on the other photos. What does depend on them are the
 repairs below, which therefore move single groups wherever they can, and not whole pairs.
+
+A group that gains a colour stays where it is. If it is in train and the new pair is unseen, those
+photos are set aside, since training must not see the pair, and val and test must not see the group.
 """
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from statistics import median
 
 import numpy as np
 
@@ -21,6 +25,8 @@ ATTEMPTS = 30
 # A primitive gets a quarter of its photos for training, but at most this share of all photos. That
 # bounds how many move back once a new pair gives it training photos of its own.
 TOP_UP = 0.01
+# A pair withholds at most this share of all photos, or twice the median pair's if that is more.
+MOST_WITHHELD = 0.1
 
 Pair = tuple[str, str]
 
@@ -31,20 +37,20 @@ class Group:
 
     key: str = ""  # what its draw is made from
     given: int = FREE
-    pairs: Counter[Pair] = field(default_factory=Counter)
+    pairs: Counter[Pair] = field(default_factory=Counter)  # in the order of the table
+    placed: Counter[Pair] = field(default_factory=Counter)  # the photos whose rows have a split
+    unsure: set[Pair] = field(default_factory=set)  # of pictures that have several labels
 
 
-def generate(groups: list[Group], params: Splitting) -> np.ndarray:
-    """Each group's split, as an index into SPLITS."""
-    homes = _homes(groups, params)
-    draws = [_draw(params.seed, group.key) for group in groups]
-    plan = _Plan(groups, draws, homes, params.held_out)
+def generate(groups: list[Group], params: Splitting) -> tuple[np.ndarray, set[tuple[int, Pair]]]:
+    """Each group's split, as an index into SPLITS, and the groups' pairs that are set aside."""
+    plan = _Plan(groups, _homes(groups, params), params)
     for split in (VAL, TEST):
         if not plan.has_unseen(split):
             plan = _with_unseen_pair(plan, split, params)
     for split in (VAL, TEST):
         plan.hold_out_one(split)
-    return np.array(plan.split)
+    return np.array(plan.split), {(i, pair) for i, own in enumerate(plan.aside) for pair in own}
 
 
 def _draw(seed: int, *key: str) -> float:
@@ -60,7 +66,9 @@ def _homes(groups: list[Group], params: Splitting) -> dict[Pair, int]:
     given: dict[Pair, Counter[int]] = defaultdict(Counter)
     for group in groups:
         for pair, count in group.pairs.items():
-            given[pair][group.given] += count
+            # A new colour of a product in train does not make its pair seen.
+            counts = group.given != TRAIN or group.placed[pair]
+            given[pair][group.given if counts else FREE] += count
 
     def home(pair: Pair, photos: Counter[int]) -> int:
         if photos[TRAIN]:
@@ -74,14 +82,15 @@ def _homes(groups: list[Group], params: Splitting) -> dict[Pair, int]:
 
 def _with_unseen_pair(plan: "_Plan", split: int, params: Splitting) -> "_Plan":
     others = Counter(primitive for pair in plan.homes for primitive in enumerate(pair))
-    kept = {pair for group in plan.groups if group.given == TRAIN for pair in group.pairs}
+    kept = {pair for group in plan.groups if group.given == TRAIN for pair in +group.placed}
+    last = {pair for group in plan.groups for pair in group.unsure} | set(plan.large)
     spare = [
         pair
-        for pair in sorted(plan.homes, key=lambda pair: _draw(params.seed, *pair))
+        for pair in sorted(plan.homes, key=lambda pair: (pair in last, _draw(params.seed, *pair)))
         if pair not in kept and all(others[primitive] > 1 for primitive in enumerate(pair))
     ]
     for pair in spare[:ATTEMPTS]:
-        new = _Plan(plan.groups, plan.draws, plan.homes | {pair: split}, params.held_out)
+        new = _Plan(plan.groups, plan.homes | {pair: split}, params, plan.stand_ins | {pair})
         if all(new.has_unseen(s) for s in (VAL, TEST) if s == split or plan.has_unseen(s)):
             warn(
                 f"The draw left {SPLITS[split]} no unseen pair, so {' '.join(pair)!r} stands in. "
@@ -98,46 +107,93 @@ def _with_unseen_pair(plan: "_Plan", split: int, params: Splitting) -> "_Plan":
 
 class _Plan:
     def __init__(
-        self, groups: list[Group], draws: list[float], homes: dict[Pair, int], held_out: float
+        self,
+        groups: list[Group],
+        homes: dict[Pair, int],
+        params: Splitting,
+        stand_ins: frozenset[Pair] = frozenset(),
     ) -> None:
-        self.groups, self.draws, self.homes = groups, draws, homes
-        self.home = [max(homes[pair] for pair in group.pairs) for group in groups]
+        """`stand_ins` are unseen whatever else holds."""
+        self.groups, self.homes, self.stand_ins = groups, homes, stand_ins
+        self.draws = [_draw(params.seed, group.key) for group in groups]
+        self.every = self._photos(range(len(groups)))
+        most = max(MOST_WITHHELD * self.every.total(), 2 * median(self.every.values()))
+        given = {pair for group in groups if group.given > TRAIN for pair in group.pairs}
+        self.large = {p: most / n for p, n in self.every.items() if n > most and p not in given}
+        # Where most products span pairs, following any one of them would depend on the rows' order.
+        spanning = sum(group.pairs.total() for group in groups if len(group.pairs) > 1)
+        self.by_pair = 2 * spanning <= self.every.total()
+
+        self.home = [self._home(group, params.seed) for group in groups]
+        fixed = [TRAIN if g.given == FREE and g.unsure else g.given for g in groups]
         self.split = [
-            group.given if group.given != FREE else home or _by_share(draw, held_out)
-            for group, home, draw in zip(groups, self.home, draws, strict=True)
+            given if given != FREE else home or _by_share(draw, params.held_out)
+            for given, home, draw in zip(fixed, self.home, self.draws, strict=True)
+        ]
+        self.aside = [
+            self._withheld(group) if split == TRAIN else set()
+            for group, split in zip(groups, self.split, strict=True)
         ]
         # Those of seen pairs first, since training on them costs no unseen pair.
         self.free = sorted(
-            (i for i, group in enumerate(groups) if group.given == FREE),
-            key=lambda i: (self.home[i], min(groups[i].pairs) if self.home[i] else (), -draws[i]),
+            (i for i in range(len(groups)) if fixed[i] == FREE),
+            key=lambda i: (
+                self.home[i],
+                min(groups[i].pairs) if self.home[i] else (),
+                -self.draws[i],
+            ),
         )
-        self.trained = self._photos(i for i, split in enumerate(self.split) if split == TRAIN)
+        self.trained = Counter[Pair]()
+        for index in range(len(groups)):
+            self.trained.update(self._trained(index))
         for index in self.free:  # a seen pair needs a training photo
-            if self.home[index] == TRAIN and not all(map(self.trained.get, groups[index].pairs)):
-                self._move(index, TRAIN)
+            own = groups[index].pairs
+            if not self.home[index] and not all(homes[p] or self.trained[p] for p in own):
+                self._move(index, TRAIN, self._withheld(groups[index]))
         self._top_up()
+
+    def _home(self, group: Group, seed: int) -> int:
+        """The split into which the group follows an unseen pair, or else TRAIN."""
+        for pair in sorted(self.stand_ins.intersection(group.pairs)):
+            return self.homes[pair]
+        first = next(iter(group.pairs))
+        spared = first in self.large and _draw(seed, group.key, "large") >= self.large[first]
+        return self.homes[first] if self.by_pair and not spared else TRAIN
+
+    def _withheld(self, group: Group) -> set[Pair]:
+        """The pairs that are set aside if the group is in train."""
+        return {
+            pair
+            for pair in group.pairs
+            if self.homes[pair]
+            and (pair in self.stand_ins or not (pair in self.large or pair in group.unsure))
+        }
 
     def _photos(self, indices: Iterable[int]) -> Counter[Pair]:
         return Counter(pair for i in indices for pair in self.groups[i].pairs.elements())
 
-    def _top_up(self) -> None:
-        every = self._photos(range(len(self.groups)))
-        most = int(TOP_UP * every.total())
-        lack = Counter({p: max(1, min(most, n // 4)) for p, n in _primitives(every).items()})
-        lack.subtract(_primitives(self.trained))
-        for index in self.free:
-            if self.split[index] != TRAIN:
-                own = _primitives(self.groups[index].pairs)
-                if any(lack[primitive] > 0 for primitive in own):
-                    self._move(index, TRAIN)
-                    lack.subtract(own)
+    def _trained(self, index: int) -> Counter[Pair]:
+        own = self.groups[index].pairs.items() if self.split[index] == TRAIN else ()
+        return Counter({pair: count for pair, count in own if pair not in self.aside[index]})
 
-    def _move(self, index: int, split: int) -> None:
-        if self.split[index] == TRAIN:
-            self.trained.subtract(self.groups[index].pairs)
-        if split == TRAIN:
-            self.trained.update(self.groups[index].pairs)
-        self.split[index] = split
+    def _top_up(self) -> None:
+        most, every = int(TOP_UP * self.every.total()), _primitives(self.every)
+        lack = Counter({primitive: max(1, min(most, n // 4)) for primitive, n in every.items()})
+        lack.subtract(_primitives(self.trained))
+        in_train = [index for index, own in enumerate(self.aside) if own]
+        for index in (*in_train, *self.free):
+            if self.split[index] != TRAIN or self.aside[index]:
+                before, group = self._trained(index), self.groups[index]
+                rest = group.pairs - before
+                needed = {pair for pair in rest if any(lack[p] > 0 for p in enumerate(pair))}
+                if needed:
+                    self._move(index, TRAIN, self._withheld(group) - needed - set(before))
+                    lack.subtract(_primitives(self._trained(index) - before))
+
+    def _move(self, index: int, split: int, aside: Iterable[Pair] = ()) -> None:
+        self.trained.subtract(self._trained(index))
+        self.split[index], self.aside[index] = split, set(aside)
+        self.trained.update(self._trained(index))
 
     def _pairs_in(self, split: int) -> Counter[Pair]:
         return self._photos(i for i, own in enumerate(self.split) if own == split)
@@ -150,8 +206,8 @@ class _Plan:
         if any(map(self.trained.get, self._pairs_in(split))):
             return
         for index in sorted(self.free, key=self.draws.__getitem__):
-            own = self.groups[index].pairs.items()
-            if self.split[index] == TRAIN and all(self.trained[pair] > n for pair, n in own):
+            own = self._trained(index).items()
+            if own and all(self.trained[pair] > n for pair, n in own):
                 return self._move(index, split)
         raise CzslError(
             "This data cannot give a compositional split. Val and test each need an image of a "

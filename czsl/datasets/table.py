@@ -8,7 +8,7 @@ from czsl import images
 from czsl.datasets import cells, header
 from czsl.datasets.cells import Lines
 from czsl.datasets.header import REQUIRED
-from czsl.datasets.listing import SPLIT_NAMES, Listing, Row, check_length
+from czsl.datasets.listing import SPLIT_NAMES, UNUSED, Listing, Row, check_length
 from czsl.datasets.locator import Locator
 from czsl.errors import CzslError, bullets, warn
 from czsl.params import Columns
@@ -16,6 +16,7 @@ from czsl.spreadsheets import unguarded
 from czsl.vocabulary import identity
 
 HEADER_WITHIN = 50  # rows
+SAMPLE = 5000  # rows that tell what a column holds
 NAMES_AN_IMAGE = re.compile(rf"({'|'.join(map(re.escape, images.SUFFIXES))})\b", re.I)
 SHEET_ERRORS = {"#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!", "#SPILL!"}
 SEVERAL = re.compile(
@@ -33,20 +34,22 @@ def read(table: Path, columns: Columns, skip_unlabelled: bool = False) -> Listin
     found, starts, locate = [], [], Locator(table.parent)
     with cells.explained(table):
         for lines, count_rest in cells.readings(table):
-            starts.append(start := list[list[str]]())
+            starts.append(titles := list[list[str]]())
             for _, row in itertools.islice(lines, HEADER_WITHIN):
                 if not header.lacking(row, columns):
                     check_length(count_rest())
                     found.append((row, lines))
                     break
-                start.append(row)
+                titles.append(row)
         if not found:
             fullest = max(starts, key=lambda rows: sum(map(len, rows)), default=[])
             raise NoHeader(header.refusal(table, fullest, columns, locate.exists))
         if len(found) > 1:
             raise CzslError(f"{table} has labels on {len(found)} sheets. Keep them on one.")
         names, lines = found[0]
-        places = header.places(table, names, columns)
+        start = list(itertools.islice(lines, SAMPLE))
+        places = header.places(table, names, columns, [line for _, line in start if line != names])
+        lines = itertools.chain(start, lines)
         return _listing(table, names, places, lines, locate, skip_unlabelled)
 
 
@@ -128,10 +131,11 @@ def _checked(row: Row, locate: Locator, split: str) -> Row:
         raise CzslError(f"{min(errors)} is a spreadsheet's error, not a value")
     for cell in filter(SEVERAL.fullmatch, (row.attribute, row.object)):
         raise CzslError(f"{cell} holds several values, or a list; give one plain name a row")
-    if row.split and row.split.lower() not in SPLIT_NAMES:
+    known = SPLIT_NAMES | {"": "", UNUSED: UNUSED}
+    if row.split.lower() not in known:
         other = f", or rename the column {split!r}" if split.lower() != "split" else ""
         raise CzslError(f"the split is {row.split!r}; use train, val or test{other}")
-    return row._replace(image=locate(row.image), split=SPLIT_NAMES.get(row.split.lower(), ""))
+    return row._replace(image=locate(row.image), split=known[row.split.lower()])
 
 
 def _check_line_breaks(row: Row, line: list[str], image: int, locate: Locator) -> None:
