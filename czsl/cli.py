@@ -40,7 +40,7 @@ def _show(content: dict[str, Any], as_json: bool) -> None:
     for key, value in content.items():
         if isinstance(value, dict):
             value = ", ".join(f"{name} {count:,}" for name, count in value.items())
-        print(f"{key:<16}{value:.2f}" if isinstance(value, float) else f"{key:<16}{value}")
+        print(f"{key:<15}", f"{value:.2f}" if isinstance(value, float) else value)
 
 
 @app.command()
@@ -88,11 +88,14 @@ def check(
 @app.command()
 def export(folder: Annotated[Path, typer.Argument(help="A new or empty folder.")]) -> None:
     """Copy this project's current split into the field's layout, for use with other code."""
-    from czsl import paths
+    from czsl import outputs, params, paths
     from czsl.datasets import field
     from czsl.datasets.location import Location
     from czsl.datasets.manifest import Manifest
+    from czsl.pipeline import outside
 
+    outside.check_split(params.load())
+    outputs.check_place(folder)
     field.export(Manifest.read(paths.MANIFEST), Location.read(paths.SOURCE).folder(), folder)
 
 

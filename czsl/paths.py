@@ -20,6 +20,7 @@ CHECKPOINTS = Path("data/checkpoints")
 TIMINGS = Path("data/timings")
 MODELS = Path("data/models")
 EVALUATED = Path("data/evaluated")
+REFITTED = Path("data/refitted")
 FINAL = Path("data/final")
 RESULTS = Path("data/results")
 REPORTED = Path("data/reported")
@@ -27,14 +28,23 @@ REPORT = Path("data/report/index.html")
 STUDIES = Path("data/studies")
 METRICS = Path("metrics")
 PLOTS = Path("plots")
+SETTINGS = Path("data/settings")
+INPUTS = Path("data/inputs")
+SCRATCH = Path("data/scratch")
+# The folders in which a stage's outputs lie, or that the user is told to delete for space.
+REWRITTEN = (
+    *(file.parent for file in (MANIFEST, IMAGE_FEATURES, FEASIBILITY, REPORT)),
+    *(SETTINGS, INPUTS, CHECKPOINTS, TIMINGS, MODELS, EVALUATED, REFITTED, FINAL, RESULTS),
+    *(REPORTED, SCRATCH, STORE / "features"),
+)
 
 
 def settings(stage: str) -> Path:
-    return Path(f"data/settings/{stage}.json")
+    return SETTINGS / f"{stage}.json"
 
 
 def inputs(method: str) -> Path:
-    return Path(f"data/inputs/{method}.safetensors")
+    return INPUTS / f"{method}.safetensors"
 
 
 def project_root() -> Path:
@@ -49,4 +59,4 @@ def store() -> Path:
 
 def scratch() -> Path:
     """Unfinished work. DVC deletes a stage's outputs before it starts, so this lies outside."""
-    return project_root() / "data/scratch"
+    return project_root() / SCRATCH

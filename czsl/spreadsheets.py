@@ -1,6 +1,5 @@
 """CSV and Excel files in which a user's text stays text."""
 
-import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -29,34 +28,9 @@ def unguarded(cell: str) -> str:
     return cell[1:] if cell[:1] == "'" and cell[1:].startswith(FORMULA_STARTS) else cell
 
 
-def check_output(path: Path, suffixes: tuple[str, ...], header: list[str], rows: int = 0) -> None:
-    """Before the long work whose result it is to hold. Only a table like it may be replaced."""
-    if path.suffix.lower() not in suffixes or path.is_dir():
-        raise CzslError(f"The output {path} should be a file that ends in {' or '.join(suffixes)}.")
-    is_table = path.suffix.lower() in (".csv", ".xlsx")
-    if is_table and path.is_file() and path.stat().st_size and _header(path) != header:
-        raise CzslError(
-            f"{path} is not an earlier output of this command, and is not overwritten. "
-            "Give another name."
-        )
+def check_rows(path: Path, rows: int) -> None:
     if path.suffix.lower() == ".xlsx" and rows > SHEET_ROWS:
         raise CzslError(f"A sheet holds only {SHEET_ROWS:,} rows. Write a .csv file.")
-    if (
-        not os.access(folder := next(filter(Path.exists, path.absolute().parents)), os.W_OK)
-        or not folder.is_dir()
-    ):
-        raise CzslError(f"The output {path} cannot be written, since {folder} takes no new file.")
-
-
-def _header(path: Path) -> list[str] | None:
-    import pandas as pd
-
-    try:
-        return list(
-            (pd.read_csv if path.suffix.lower() == ".csv" else pd.read_excel)(path, nrows=0)
-        )
-    except Exception:  # whatever it is, czsl did not write it
-        return None
 
 
 def write_csv(path: Path, table: "pd.DataFrame") -> None:

@@ -15,7 +15,7 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
-from czsl import artifacts, devices, images
+from czsl import artifacts, devices, images, opening, outputs
 from czsl.backbones.encoder import probe_file
 from czsl.errors import CzslError, first_line, warn
 from czsl.images import is_clutter
@@ -27,20 +27,14 @@ from czsl.runtime import Runtime
 from czsl.vocabulary import KINDS
 
 SCRIPT = Path(__file__).with_name("standalone.py")
-FILES = {"model.onnx", "model.onnx.data", "bundle.json", "predict.py", "__pycache__"}
+FACTS = "bundle.json"
 TOLERANCE = 5e-3  # on a probability, or on a score as a share of its size if that is above 1
 
 
 def create(model: Path, folder: Path) -> None:
     """Nothing is left in `folder` unless the bundle has passed its check."""
-    names = (entry.name for entry in folder.iterdir()) if folder.is_dir() else ()
-    own = {name for name in names if not is_clutter(name)}
-    if (
-        (folder.exists() and not folder.is_dir())
-        or (own and "bundle.json" not in own)
-        or own - FILES
-    ):
-        raise CzslError(f"{folder} holds something other than a bundle. Choose a new folder.")
+    outputs.check_place(folder)
+    _check_untouched(folder)
     predictor = Predictor(model, Runtime(Compute(precision="float32"), devices.CPU), None)
     if predictor.trust is None:
         warn(tags.NOT_CALIBRATED)
@@ -48,13 +42,44 @@ def create(model: Path, folder: Path) -> None:
     with tempfile.TemporaryDirectory(dir=folder.absolute().parent, prefix=".") as name:
         (partial := Path(name, "bundle")).mkdir()
         _export(predictor, partial / "model.onnx")
-        artifacts.write_json(partial / "bundle.json", _facts(predictor), indent=None)
-        shutil.copyfile(SCRIPT, partial / "predict.py")
+        artifacts.write_text(partial / "predict.py", _script())
+        facts = json.loads(json.dumps(_facts(predictor)))
+        artifacts.write_json(partial / FACTS, facts | {"hash": _hash(partial, facts)}, indent=None)
         check(predictor, partial, Path(name))
+        _check_untouched(folder)
         folder.mkdir(exist_ok=True)
         (folder / "model.onnx.data").unlink(missing_ok=True)
         for file in partial.iterdir():
             shutil.move(file, folder / file.name)
+
+
+def _files(folder: Path) -> list[Path]:
+    return [f for f in folder.iterdir() if not is_clutter(f.name) and f.name != "__pycache__"]
+
+
+def _hash(folder: Path, facts: dict[str, Any]) -> str:
+    others = (file for file in _files(folder) if file.name != FACTS)
+    return artifacts.fingerprint(facts, {file.name: artifacts.fingerprint(file) for file in others})
+
+
+def _check_untouched(folder: Path) -> None:
+    """Only a bundle that is as czsl wrote it is replaced."""
+    if not folder.exists() or (folder.is_dir() and not _files(folder)):
+        return
+    if not (folder / FACTS).is_file() or any(file.is_dir() for file in _files(folder)):
+        raise CzslError(f"{folder} holds something other than a bundle. Choose a new folder.")
+    facts = artifacts.read_json(folder / FACTS)
+    if facts.pop("hash", None) != _hash(folder, facts):
+        raise CzslError(
+            f"The bundle in {folder} may hold your own changes, and is not overwritten. "
+            "Choose a new folder, or delete that one."
+        )
+
+
+def _script() -> str:
+    """With the source of `opening`, less its docstring, in place of the line that imports it."""
+    source = Path(opening.__file__).read_text("utf-8").split('"""', 2)[2].lstrip()
+    return SCRIPT.read_text("utf-8").replace("from czsl.opening import to_rgb\n", source + "\n")
 
 
 class _Graph(nn.Module):
@@ -108,11 +133,7 @@ def _facts(predictor: Predictor) -> dict[str, Any]:
         "objects": model.vocabulary.objects,
         "geometry": model.towers.image.geometry._asdict(),
         "images": {
-            "max_pixels": images.MAX_PIXELS,
-            "max_aspect": images.MAX_ASPECT,
-            "max_metadata": images.MAX_METADATA,
             "max_depth": images.MAX_DEPTH,
-            "turns": images.UPRIGHT,
             "suffixes": sorted(images.SUFFIXES),
             "clutter": sorted(images.CLUTTER),
         },

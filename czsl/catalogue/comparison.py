@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 from tabulate import tabulate
 
-from czsl.artifacts import as_numbers, fingerprint
-from czsl.datasets.listing import Row
+from czsl.artifacts import as_numbers
+from czsl.datasets import inspection, kinship
+from czsl.datasets.listing import Row, product_hash
 from czsl.errors import CzslError, warn
 from czsl.model import saved
 from czsl.model.description import Description
@@ -25,7 +26,7 @@ def compare(
     """Each model's figures, in percent."""
     for model in models:
         saved.describe(model)  # so that the last cannot fail after the first has run
-    rows = list({(r.image, identity(r.attribute), identity(r.object)): r for r in rows}.values())
+    rows = list({(row.image, row.label): row for row in rows}.values())
     tables: list[tuple[pd.DataFrame, Description]] = []
     for model in models:
         predictor = Predictor.open(model, device, "--device")
@@ -37,10 +38,15 @@ def compare(
         if not (rows := [row for row in rows if folder / row.image in tagged]):
             raise CzslError(f"None of the labelled photos in {folder} can be read.")
         if not tables:
-            hashes = as_numbers(fingerprint(folder / row.image) for row in rows)
+            read = inspection.of_images(folder, rows, skip=False)
+            contents = [read[row.image] for row in rows]
+            hashes = as_numbers(content.file for content in contents)
+            products = kinship.products(rows, kinship.pictures(rows, contents))
         answers = [tagged[folder / row.image] for row in rows]
-        tables.append((_table(predictor, rows, answers, hashes), predictor.model.description))
-    used = pd.concat([table.filter(["train", "val"]) for table, _ in tables], axis=1)
+        tables.append(
+            (_table(predictor, rows, answers, hashes, products), predictor.model.description)
+        )
+    used = pd.concat([table.filter(["known_product"]) for table, _ in tables], axis=1)
     fresh = ~used.to_numpy(bool).any(1)
     return [
         {"model": str(model), "refitted": description.refitted, **_figures(table, fresh)}
@@ -49,7 +55,11 @@ def compare(
 
 
 def _table(
-    predictor: Predictor, rows: list[Row], answers: list[dict[str, Any]], hashes: np.ndarray
+    predictor: Predictor,
+    rows: list[Row],
+    answers: list[dict[str, Any]],
+    hashes: np.ndarray,
+    products: np.ndarray,
 ) -> pd.DataFrame:
     """A line for each labelled photo."""
     model, table = predictor.model, pd.DataFrame({"known": [True] * len(rows)})
@@ -59,9 +69,14 @@ def _table(
         table[kind] = truth == [identity(answer[kind]["name"]) for answer in answers]
         table["known"] &= truth.isin(list(map(identity, names)))
     table["pair"] = table["attribute"] & table["object"]
-    for split, own in model.fixed.photos.items():
-        table[split] = np.isin(hashes, own.numpy())
-    if not model.fixed.photos:
+    if photos := {name: own.numpy() for name, own in model.fixed.photos.items()}:
+        named = as_numbers(product_hash(row.group, row.object) for row in rows)
+        used = np.zeros(len(rows), bool)
+        for split in ("train", "val"):
+            table[split] = np.isin(hashes, photos[split])
+            used |= table[split].to_numpy() | np.isin(named, photos.get(f"{split}_products", []))
+        table["known_product"] = np.isin(products, products[used])
+    else:
         warn(
             f"{predictor.folder} is too old to record which photos it was trained on, so they may "
             "be among the held-out ones."
@@ -75,11 +90,14 @@ def _table(
 
 
 def _figures(table: pd.DataFrame, fresh: np.ndarray) -> dict[str, Any]:
-    """`fresh` marks the photos that none of the models was trained or validated on."""
+    """`fresh` marks the photos that show no product that a model was trained or validated on."""
     counts = {
         "images": len(table),
         "trained_on": int(table["train"].sum()) if "train" in table else None,
         "validated_on": int(table["val"].sum()) if "val" in table else None,
+        "related": int(table.eval("known_product & ~train & ~val").sum())
+        if "val" in table
+        else None,
         "unknown_labels": int((~table["known"]).sum()),
     }
     held_out = {"images": int(fresh.sum()), **_accuracy(table[fresh]), **_trust(table[fresh])}
@@ -128,9 +146,12 @@ def as_text(results: list[dict[str, Any]], accept: float) -> str:
             "Photos": result["images"],
             "  trained on": unknown if result["trained_on"] is None else result["trained_on"],
             "  validated on": unknown if result["trained_on"] is None else result["validated_on"],
+            "  other shots or copies of those": unknown
+            if result["related"] is None
+            else result["related"],
             "  with a label that it lacks": result["unknown_labels"],
             **(every if held["images"] < result["images"] else {}),
-            "Held out: in no model's train or val": held["images"],
+            "Held out: of products that no model knows": held["images"],
             **by_kind("  {} right, % ", held["accuracy"]),
             **by_kind(f"  {{}}s accepted at {accept:g}, %", held["accepted"]),
             **by_kind("  accepted {}s right, %", held["precision"]),

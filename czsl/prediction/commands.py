@@ -8,8 +8,8 @@ from typing import Any
 
 from tqdm import tqdm
 
-from czsl import images, spreadsheets
-from czsl.errors import CzslError, counted, warn
+from czsl import images, outputs, spreadsheets
+from czsl.errors import CzslError, bullets, counted, warn
 from czsl.evaluation.metrics import USUAL_PRECISION
 from czsl.prediction import search as searching
 from czsl.prediction import tags
@@ -38,7 +38,12 @@ def predict(
     if not files:
         raise CzslError(f"There are no images in {', '.join(map(str, places))}.")
     if output:
-        spreadsheets.check_output(output, (".csv", ".xlsx"), COLUMNS, len(files))
+        outputs.check_file(output, (".csv", ".xlsx"))
+        spreadsheets.check_rows(output, len(files))
+        if output.exists() and (absent := [str(at) for at in places if not at.exists()]):
+            raise CzslError(
+                f"{output} is kept, because there is no such file or folder:{bullets(absent, 10)}"
+            )
     judged = accept is not None or as_json or output is not None
     precision = tags.check_precision(USUAL_PRECISION if accept is None else accept)
     predictor, rows = Predictor.open(model, device, "--device"), dict[str, dict[str, Any]]()
@@ -61,7 +66,7 @@ def predict(
             for tagged in found:
                 if not output:
                     tqdm.write(printable(_lines(tagged, judged)))
-        if output:
+        if output and rows:  # a table of nothing but errors replaces none
             rows |= {str(file): {"error": reason} for file, reason in failures.items()}
             _write(output, [{"image": str(file), **rows[str(file)]} for file in files])
 
@@ -94,7 +99,8 @@ def _write(output: Path, rows: list[dict[str, Any]]) -> None:
 
     table = pd.DataFrame(rows, columns=COLUMNS)
     is_csv = output.suffix.lower() == ".csv"
-    (spreadsheets.write_csv if is_csv else spreadsheets.write_xlsx)(output, table)
+    with outputs.writing(output) as partial:
+        (spreadsheets.write_csv if is_csv else spreadsheets.write_xlsx)(partial, table)
     *accepted, unfamiliar = (
         sum(bool(row.get(key)) for row in rows)
         for key in (*(f"{kind}_accepted" for kind in KINDS), "unfamiliar")

@@ -57,7 +57,7 @@ def text_tower(model: Model) -> TextTower:
         )
     if isinstance(model.backbone, loading.Backbone):
         return model.backbone.text
-    backbone = loading.load(record.name, record.image_size, record.version)
+    backbone = loading.load(record.name, record.image_size, record.version, record.crop)
     record.expect(backbone.record.weights, OTHER_WEIGHTS)
     acceleration.place(backbone.text, model.runtime)
     return backbone.text

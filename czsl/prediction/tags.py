@@ -61,8 +61,9 @@ def thresholds(
     found = {kind: trust.threshold(kind, precision) for kind in KINDS}
     if lacking := [kind for kind in KINDS if found[kind] is None]:
         best = (f"{max(getattr(trust, k)[1].tolist(), default=0):g} on {k}s" for k in lacking)
+        kinds = listed(dict.fromkeys([*lacking, "pair"]), "or")  # a pair needs both of its parts
         warn(
-            f"No {listed(lacking, 'or')} is accepted, because the held-out photos of {model} "
+            f"No {kinds} is accepted, because the held-out photos of {model} "
             f"cannot vouch for a precision of {precision:g}, only for {listed(best)}. "
             "Ask for less, mend wrong labels (`czsl audit`), or label more photos."
         )
@@ -86,4 +87,5 @@ def as_json(answer: Answer, least: dict[str, float | None]) -> dict[str, Any]:
             threshold is not None and (probability or 0) >= threshold and not answer.unfamiliar
         )
         content[KINDS[i]] = {"name": name, "probability": probability, "accepted": accepted}
+    content["pair"]["accepted"] = all(content[kind]["accepted"] for kind in KINDS)
     return content
