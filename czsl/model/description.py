@@ -29,12 +29,18 @@ class Settings(Block):
     precision: Precision | None = None
     processes: int | None = None
     deterministic: bool = False
+    # The keys of `params` that hold the preset's value, until `fitted` has seen the data.
+    automatic: list[str] = Field(default_factory=list, exclude=True)
 
     @field_validator("params", mode="before")
     @classmethod
     def _of_the_method(cls, params: Any, info: ValidationInfo) -> Any:
         name = info.data.get("method", "")
         return validate(methods.get(name).Params, params, "The model", name)
+
+    def fitted(self, vocabulary: Vocabulary) -> "Settings":
+        params = self.params.fitted(vocabulary, self.automatic)
+        return self.model_copy(update={"params": params, "automatic": []})
 
     @property
     def tuned(self) -> Tuning:

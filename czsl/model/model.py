@@ -38,7 +38,7 @@ class Fixed:
     graph: dict[str, Tensor] = field(default_factory=dict)  # for the open-world filter
     prototypes: dict[str, Tensor] = field(default_factory=dict)  # for `SavedText`
     trust: dict[str, Tensor] = field(default_factory=dict)  # the fields of `Trust`
-    photos: dict[str, Tensor] = field(default_factory=dict)  # hashes of train's and val's files
+    photos: dict[str, Tensor] = field(default_factory=dict)  # hashes of files and products
 
 
 class Prototypes(NamedTuple):

@@ -27,6 +27,7 @@ class Rows:
     labels: np.ndarray  # [N, 2]
     features: Parts | OnDisk  # frozen
     files: list[ImageFile] | None = None  # with these, the model's image tower runs
+    products: np.ndarray | None = None  # [N]: shared by a product's shots. None: each is its own.
 
     def placed(self, model: Model) -> "Rows":
         """With what every epoch reads of the features on the model's device, if that has room."""
@@ -48,7 +49,8 @@ class Rows:
             length, width, _ = tokens.of_images(tower, runtime, "", blocks)
             if 4 * len(self.files) * (blocks + 1) * length * width > CPU_BYTES:
                 return self
-        return Rows(self.labels, image_features.encode(tower, self.files, runtime, blocks))
+        features = image_features.encode(tower, self.files, runtime, blocks)
+        return replace(self, features=features, files=None)
 
     def tuned_features(self, model: Model, chosen: np.ndarray) -> Parts:
         """Of some images, on the CPU: as stored, or as the tower with adapters gives them."""
@@ -59,10 +61,13 @@ class Rows:
         files = [self.files[index] for index in chosen]
         return image_features.encode(model.eval().towers.image, files, model.runtime)
 
+    def spaced(self, most: int) -> np.ndarray:
+        count = len(self.labels)
+        return np.arange(min(count, most)) * count // min(count, most)
+
     def sample(self, model: Model, most: int) -> tuple[Iterator[Parts], np.ndarray]:
         """The model's input for at most so many evenly spaced images, and their labels."""
-        count = len(self.labels)
-        chosen = np.arange(min(count, most)) * count // min(count, most)
+        chosen = self.spaced(most)
         size = 128 if self.files is None else model.runtime.batch_size
         indices = list(torch.from_numpy(chosen).split(size))
         return self.batches(model, indices, None), self.labels[chosen]

@@ -19,13 +19,16 @@ RESTORE = "Copy the folder again or, in its project, restore it with `dvc checko
 OTHER_WEIGHTS = "The model works only with the weights that it was trained on; restore them."
 # The hashes of released methods whose models today's files run with the same answers.
 RELEASED_CODE = {
-    "baseline": ["7924714ebacf592d"],
-    "cofad": ["53f6b5b0f2617d95"],
-    "coop": ["0e5ff651c7c9407b"],
-    "csp": ["99e0df1cfe4d8f0c"],
-    "dpjl": ["3b1b5ee2e4b94c2b"],
-    "fusion": ["38d02871896898df"],
-    "probe": ["eaa376878cae33df"],
+    "baseline": ["7924714ebacf592d", "980560cc5b628a5f"],
+    "cams": ["28a599bcb86b1451"],
+    "cofad": ["53f6b5b0f2617d95", "72776ffcbc1845ae"],
+    "coop": ["0e5ff651c7c9407b", "e76057eee969c131"],
+    "csp": ["99e0df1cfe4d8f0c", "2192deac1de99043"],
+    "dfsp": ["ecfc98650e12f1e4"],
+    "dpjl": ["3b1b5ee2e4b94c2b", "7f2ecd0647a06f13"],
+    "fusion": ["38d02871896898df", "1d1739f1aa09c809"],
+    "probe": ["eaa376878cae33df", "c034b623d8005f56"],
+    "troika": ["c1183bfd5181df01"],
 }
 
 

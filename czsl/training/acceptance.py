@@ -32,24 +32,27 @@ def measure(model: Model, rows: Rows, known: Prototypes) -> dict[str, Any]:
     right = choices.pairs[best[:, 0]] == labels
     right = np.column_stack([right, right.all(1)])
     found: dict[str, Any] = {"images": len(labels), "unfamiliar": _percent(odd.mean())}
-    for kind, probability, hit in zip(KINDS, sure[~odd].T, right[~odd].T, strict=True):
-        hits = np.append(0, hit[np.argsort(-probability, kind="stable")].cumsum())
-        counts = np.unique(np.linspace(min(FIRST, len(hit)), len(hit), POINTS).round().astype(int))
-        limits = {asked: trust.threshold(kind, asked) for asked in ASKED}
-        accepted = {
-            asked: 0 if limit is None else int((probability.astype(float) >= limit).sum())
-            for asked, limit in limits.items()
-        }
+    sure, right = sure[~odd].astype(float), right[~odd]
+    accepted = {}
+    for asked in ASKED:
+        limits = (trust.threshold(kind, asked) for kind in KINDS)
+        accepted[asked] = sure >= [np.inf if limit is None else limit for limit in limits]
+        accepted[asked][:, 2] = accepted[asked].all(1)  # a pair only with both of its parts
+    for i, kind in enumerate(KINDS):
+        ranked = right[np.argsort(-sure[:, i], kind="stable"), i]
+        counts = np.linspace(min(FIRST, len(ranked)), len(ranked), POINTS).round().astype(int)
         found[kind] = {
-            "curve": [_point(n, hits, len(labels)) for n in counts.tolist() if n],
-            "asked": {str(asked): _point(n, hits, len(labels)) for asked, n in accepted.items()},
+            "curve": [_point(ranked[:n], len(labels)) for n in np.unique(counts) if n],
+            "asked": {
+                str(p): _point(right[own[:, i], i], len(labels)) for p, own in accepted.items()
+            },
         }
     return found
 
 
-def _point(count: int, hits: np.ndarray, images: int) -> dict[str, Any]:
-    precision = _percent(hits[count] / count) if count else None
-    return {"images": count, "accepted": _percent(count / images), "precision": precision}
+def _point(right: np.ndarray, images: int) -> dict[str, Any]:
+    precision = _percent(right.mean()) if len(right) else None
+    return {"images": len(right), "accepted": _percent(len(right) / images), "precision": precision}
 
 
 def _percent(share: float) -> float:

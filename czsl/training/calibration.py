@@ -71,12 +71,16 @@ def fit(model: Model, held_out: list[Rows], known: Prototypes | None = None) -> 
     least = near.sort().values[max(0, int(MARKED * (len(near) + 1)) - 1)]
     sure, familiar = trust.answer_probabilities(odds, pair, lines), (near >= least).numpy()
     # New photos show other unseen pairs, so each of these is one trial, however many photos it has.
-    labels = np.concatenate([rows.sample(model, MOST_IMAGES)[1] for rows in held_out])
+    labels = np.concatenate([rows.labels[rows.spaced(MOST_IMAGES)] for rows in held_out])
+    products = np.arange(len(labels))
+    if given := [r.products[r.spaced(MOST_IMAGES)] for r in held_out if r.products is not None]:
+        products = np.concatenate(given)
     is_seen = model.vocabulary.grid("train")[tuple(labels.T)]
-    clusters = np.where(is_seen, -1 - np.arange(len(labels)), model.vocabulary.index(labels))
+    clusters = np.where(is_seen, -1 - products, model.vocabulary.index(labels))
+    kept = clusters[familiar], products[familiar]
     tables = {
         kind: torch.from_numpy(
-            thresholds(*(x[familiar] for x in (sure[:, i].numpy(), right[:, i].numpy(), clusters)))
+            thresholds(sure[:, i].numpy()[familiar], right[:, i].numpy()[familiar], *kept)
         )
         for i, kind in enumerate(KINDS)
     }
@@ -124,27 +128,38 @@ def _likeliest(
     return optimize.minimize(loss, start, method="Nelder-Mead", options=options).x
 
 
-def thresholds(probabilities: np.ndarray, right: np.ndarray, clusters: np.ndarray) -> np.ndarray:
+def thresholds(
+    probabilities: np.ndarray, right: np.ndarray, clusters: np.ndarray, products: np.ndarray
+) -> np.ndarray:
     """[2, T]: rising thresholds, and a lower bound on the precision of the answers from each up.
 
-    The bound is Clopper and Pearson's, rounded down to a thousandth. Where mistakes gather in some
-    `clusters`, the answers count as fewer (Korn and Graubard). A threshold is listed only if its
-    bound is above that of every lower one.
+    The bound is Clopper and Pearson's, rounded down to a thousandth. The shots of one product count
+    as one answer, since a sample without mistakes cannot show that they would fail together (Kish's
+    effective size). Where mistakes gather in some `clusters`, the answers count as fewer still
+    (Korn and Graubard). A threshold is listed only if its bound is above that of every lower one.
     """
     order = np.argsort(-probabilities, kind="stable")
     levels, hit, count = probabilities[order], right[order] / 1.0, np.arange(len(order)) + 1
-    share, earlier = hit.cumsum() / count, np.zeros((2, len(order)))
-    totals: dict[int, np.ndarray] = defaultdict(lambda: np.zeros(2))
-    for index, cluster in enumerate(clusters[order].tolist()):
-        earlier[:, index] = totals[cluster]
-        totals[cluster] += hit[index], 1
+    share = hit.cumsum() / count
     # The sum over the clusters of (hits - share * answers)², from the growth of its three terms.
-    h, n = earlier
+    h, n = _earlier(hit, clusters[order])
     hh, hn, nn = np.cumsum([hit * (2 * h + 1), h + hit * (n + 1), 2 * n + 1], axis=1)
     variance, binomial = hh - 2 * share * hn + share**2 * nn, count * share * (1 - share)
     effective = count / np.maximum(1, variance / np.where(binomial > 0, binomial, np.inf))
+    squares = np.cumsum(2 * _earlier(hit, products[order])[1] + 1)  # of the products' answers
+    effective = np.minimum(effective, count**2 / squares)
     bounds = special.betaincinv(share * effective, (1 - share) * effective + 1, RISK)
     last = np.append(levels[1:] < levels[:-1], True)  # of equal probabilities
     levels, bounds = levels[last][::-1], np.floor(1000 * np.nan_to_num(bounds))[last][::-1] / 1000
     gains = bounds > np.maximum.accumulate(np.append(0, bounds[:-1]))
     return np.stack([levels[gains], bounds[gains]])
+
+
+def _earlier(hit: np.ndarray, clusters: np.ndarray) -> np.ndarray:
+    """[2, N]: how many right answers, and how many in all, each answer's cluster has before it."""
+    earlier = np.zeros((2, len(hit)))
+    totals: dict[int, np.ndarray] = defaultdict(lambda: np.zeros(2))
+    for index, cluster in enumerate(clusters.tolist()):
+        earlier[:, index] = totals[cluster]
+        totals[cluster] += hit[index], 1
+    return earlier
