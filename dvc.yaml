@@ -1,13 +1,14 @@
 # The pipeline. Each stage is the file of its name in stages/.
 #
 #   download → split ─┬→ image_features ─┬→ align ───────────┐
-#                     └→ text_features ──┴→ graph → clusters ┴→ train → evaluate → refit, report
+#                     └→ text_features ──┴→ graph → clusters ┴→ train → evaluate ─┬→ report
+#                                                                                 └→ refit_train → refit
 #
 # Only `settings` names source files. It writes a small file for each later stage, with the hash of
 # the code that the stage imports and, for a method's stages, that method's params.
 stages:
   # It always runs, since it also looks at files that DVC cannot watch: a user's photos, under links
-  # too, and any feasibility file.
+  # too, a backbone on the local disk, and any feasibility file.
   settings:
     cmd: python -m stages.settings
     always_changed: true
@@ -138,23 +139,32 @@ stages:
       - data/models/${item}
       - data/results/${item}
       - data/reported/${item}.json  # the results without their timings
-      - data/evaluated/${item}  # only a mark; see refit
+      - data/evaluated/${item}  # only a mark; see refit_train
       metrics:
       - metrics/${item}.json: {cache: false}
 
   # One stage, since `foreach` would fail on a params file without `refit`. It reads data/models,
   # but depends on what decides the listed methods' models, so that no other method's params rerun it.
-  refit:
-    cmd: python -m stages.refit
+  refit_train:
+    cmd: python -m stages.refit_train
     deps:
-    - data/settings/refit.json
+    - data/settings/refit_train.json
     - data/evaluated  # only for the order
     - data/source.json
     - data/split/manifest.json
     - data/features/images.safetensors
     - data/features/text.safetensors
     outs:
-    - data/final
+    - data/refitted
+
+  # Apart from the training, since DVC keeps no earlier runs of a stage whose output persists.
+  refit:
+    cmd: python -m stages.refit
+    deps:
+    - data/settings/refit.json
+    - data/refitted
+    outs:
+    - data/final: {persist: true}
 
   report:
     cmd: python -m stages.report

@@ -15,9 +15,16 @@ FULL = re.compile("No space left on device|Disk quota exceeded")
 EXHAUSTED = re.compile(
     "allocate memory|out of memory|bad_alloc|failed to map segment|can't start new thread", re.I
 )
+SHARED = re.compile("/dev/shm|shared memory", re.I)
 DISK = (
-    "Free some space, and run the same command again. Old experiments (`dvc gc --workspace`), "
-    "data/store/features and data/scratch can be deleted, and are computed again when needed."
+    "Free some space, and run the same command again. You can delete data/scratch, which holds "
+    "unfinished work, and data/store/features, from which photos are spared a second encoding. "
+    "`dvc gc --all-commits --all-experiments` deletes the outputs of earlier runs that no commit "
+    "and no experiment records."
+)
+SHARED_MEMORY = (
+    "The shared memory in /dev/shm is full, and not the disk. Enlarge it, as with Docker's "
+    "`--shm-size=8g`, or set NCCL_SHM_DISABLE=1. Then run the same command again."
 )
 MEMORY = (
     "Close other programs, lower compute.batch_size or a method's train.micro_batch, or use a "
@@ -89,6 +96,8 @@ def _message(error: BaseException) -> str | None:
         return str(error)  # with a remedy for the place where it happened
     for link in chain(error):
         if not isinstance(link, CzslError):  # which may quote a user's text
+            if FULL.search(str(link)) and SHARED.search(str(link)):
+                return SHARED_MEMORY
             if FULL.search(str(link)):
                 return f"The disk is full ({str(link).splitlines()[0]}). {DISK}"
             if out_of_memory(link):

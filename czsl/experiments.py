@@ -52,6 +52,15 @@ def read(repo: Any, rev: str, file: str) -> dict[str, dict[str, Any]]:
         ) from None
 
 
+def kept(repo: Any, rev: str) -> bool:
+    """Whether its results are still in DVC's cache, from which `dvc gc` deletes them."""
+    try:
+        read(repo, rev, "results.json")
+    except CzslError:
+        return False
+    return True
+
+
 def results(wanted: Callable[[str], bool]) -> list[dict[str, Any]]:
     """Every method's results.json, in each experiment whose name is wanted."""
     found: list[dict[str, Any]] = []

@@ -170,6 +170,11 @@ class Params(Block):
         return self.preset.backbone if self.backbone == "auto" else self.backbone
 
     @property
+    def crops(self) -> bool:
+        """The benchmarks keep the papers' crop. Of a user's own photos, nothing is cut off."""
+        return self.dataset != "custom"
+
+    @property
     def image_size(self) -> int | None:
         """None is the backbone's own size. A preset's size goes with the preset's backbone."""
         size = self.features.image_size

@@ -18,7 +18,6 @@ from czsl.model.model import Fixed, Model
 from czsl.pipeline import aligning, scratch, workspace
 from czsl.training import calibration
 from czsl.training.loop import fit
-from czsl.vocabulary import SPLITS
 
 
 def refit(method: str, own: dict[str, Any]) -> None:
@@ -27,11 +26,11 @@ def refit(method: str, own: dict[str, Any]) -> None:
     compute = params.load().compute.model_copy(update={"processes": chosen["processes"] or 1})
     startup.keep_freed_memory()
     advice = "The features do not fit. Set compute.device to cpu, or use a smaller backbone."
-    with runtime.parallel(compute, "stages.refit") as run, runtime.memory_advice(advice):
+    with runtime.parallel(compute, "stages.refit_train") as run, runtime.memory_advice(advice):
         manifest = Manifest.read(paths.MANIFEST)
         model, merged = _untrained(method, manifest, run), manifest.merged()
-        live = model.settings.reads_pixels
-        rows = workspace.rows(model, merged, "train", paths.IMAGE_FEATURES, live, SPLITS)
+        live, splits = model.settings.reads_pixels, tuple(manifest.splits)
+        rows = workspace.rows(model, merged, "train", paths.IMAGE_FEATURES, live, splits)
         inputs = own["code"], own["methods"][method], model.description.model_dump(), run.world
         with scratch.resumable(f"refit-{method}", *inputs) as kept:
             startup.collect_as_usual()
@@ -40,7 +39,7 @@ def refit(method: str, own: dict[str, Any]) -> None:
             if run.rank == 0:
                 model.fixed.photos.update(workspace.photos(merged, model.settings))
                 saved.keep_prototypes(model, model.prototypes(answerer.open_world(model).pairs))
-                saved.save(model, paths.FINAL / method)
+                saved.save(model, paths.REFITTED / method)
                 print(
                     f"{paths.FINAL / method} is trained on all {len(rows.labels):,} photos, so it "
                     f"has no test figure of its own. metrics/ has those of {paths.MODELS / method}."
@@ -51,7 +50,7 @@ def _untrained(method: str, manifest: Manifest, run: runtime.Runtime) -> Model:
     text, merged = workspace.text(manifest.vocabulary, run), manifest.merged()
     evaluated = saved.load(paths.MODELS / method, run, text)
     vocabulary, labels = merged.vocabulary, merged.splits["train"].labels
-    everything = feature_file.Split(paths.IMAGE_FEATURES, SPLITS)
+    everything = feature_file.Split(paths.IMAGE_FEATURES, tuple(manifest.splits))
     alignment, _ = aligning.fit(everything, vocabulary.index(labels))
     fixed = Fixed(
         alignment={name: torch.from_numpy(array) for name, array in alignment.items()},

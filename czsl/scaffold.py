@@ -13,7 +13,6 @@ PROJECT = (
     "dvc.yaml",
     "params.yaml",
     "stages",
-    "data/custom/README.md",
     ".gitignore",
     ".dvcignore",
     ".dvc/config",

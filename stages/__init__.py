@@ -12,8 +12,6 @@ def _way_back(command: list[str]) -> str:
             return f"`dvc checkout evaluate@{method}` brings back any earlier data/models/{method}."
         case [_, "stages.split"]:
             return "`dvc checkout split` brings back any earlier split."
-        case [_, "stages.refit"] | ["stages.refit", _]:
-            return "`dvc checkout refit` brings back any earlier models in data/final."
     return ""
 
 

@@ -1,14 +1,14 @@
 """Fit the map from image features into the text space, on training images alone."""
 
 from czsl import paths
-from czsl.artifacts import read_json, write_arrays
+from czsl.artifacts import write_arrays
 from czsl.backbones import feature_file
 from czsl.datasets.manifest import Manifest
-from czsl.pipeline import aligning
+from czsl.pipeline import aligning, current
 
 
 def main() -> None:
-    own, manifest = read_json(paths.settings("align")), Manifest.read(paths.MANIFEST)
+    own, manifest = current.settings("align"), Manifest.read(paths.MANIFEST)
     chosen = manifest.training_images(own.get("photos_per_pair"), own.get("seed", 0))
     labels = manifest.vocabulary.index(manifest.splits["train"].labels[chosen])
     train = feature_file.Split(paths.IMAGE_FEATURES, "train", chosen=chosen)

@@ -3,10 +3,15 @@
 from czsl import params, paths
 from czsl.datasets import benchmarks, shapes
 from czsl.datasets.location import Location
+from czsl.pipeline import current, outside
 
 
 def main() -> None:
-    p = params.load()
+    with current.inputs("download", outside.download) as p:
+        _run(p)
+
+
+def _run(p: params.Params) -> None:
     match p.preset:
         case params.Shapes(source=drawing):
             location = shapes.generate(drawing)

@@ -10,14 +10,14 @@ from czsl.datasets.manifest import Manifest
 from czsl.evaluation import adaptation, candidates, protocol, results
 from czsl.graph import feasibility_file
 from czsl.model import rows, saved
-from czsl.pipeline import provenance, workspace
+from czsl.pipeline import current, provenance, workspace
 from czsl.training import acceptance, calibration
 
 
 def main(method: str) -> None:
     started, p = time.monotonic(), params.load()
     run, given = runtime.local(p.compute), feasibility_file.locate(p)
-    own = artifacts.read_json(paths.settings(f"evaluate/{method}"))
+    own = current.settings("evaluate", method)
     manifest, checkpoint = Manifest.read(paths.MANIFEST), paths.CHECKPOINTS / method
     vocabulary, options = manifest.vocabulary, params.Evaluation(**own["evaluation"])
     model = saved.load(checkpoint, run, workspace.text(vocabulary, run))
@@ -27,7 +27,11 @@ def main(method: str) -> None:
     if given:
         feasibility = feasibility_file.read(given, vocabulary)
     model.fixed.graph["feasibility"] = torch.tensor(feasibility)
-    if options.filter:
+    file = "feasibility file"
+    current.compare(
+        {file: options.feasibility or ""}, {file: feasibility_file.identity(given) or ""}
+    )
+    if options.filter and (given or options.filter_may_drop or candidates.can_filter(vocabulary)):
         thresholds = candidates.even_thresholds(vocabulary, feasibility, options.filter_may_drop)
     everything = candidates.open_world(vocabulary, feasibility, thresholds)
     labels = {split: manifest.splits[split].labels for split in ("val", "test")}
@@ -47,7 +51,7 @@ def main(method: str) -> None:
         counts["images"]["train"] = len(chosen)
         record = {
             **model.description.model_dump(exclude={"vocabulary"}),
-            "evaluation": options.model_dump() | {"feasibility": feasibility_file.identity(given)},
+            "evaluation": options.model_dump(),
             **provenance.describe(),
             "counts": counts,
             "metrics": results.by_split(worlds, "metrics"),

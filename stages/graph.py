@@ -4,10 +4,12 @@ import numpy as np
 
 from czsl import artifacts, paths
 from czsl.graph.feasibility import feasibility
+from czsl.pipeline import current
 from czsl.vocabulary import Vocabulary
 
 
 def main() -> None:
+    current.settings("graph")
     vocabulary = Vocabulary.read(paths.VOCABULARY)
     prompts = artifacts.read_arrays(paths.TEXT_FEATURES, "prompts")["prompts"]
     scores = feasibility(vocabulary.grid("train"), *np.split(prompts, [len(vocabulary.attributes)]))

@@ -5,16 +5,20 @@ from czsl.backbones import acceleration, image_features, loading
 from czsl.backbones.encoder import Encoder
 from czsl.datasets.location import Location
 from czsl.datasets.manifest import Manifest
-from czsl.pipeline import preflight, scratch
+from czsl.pipeline import current, outside, preflight, scratch
 
 
 def main() -> None:
-    p = params.load()
+    with current.inputs("image_features", outside.image_features) as p:
+        _run(p)
+
+
+def _run(p: params.Params) -> None:
     startup.keep_freed_memory()
     manifest = Manifest.read(paths.MANIFEST)
     files = manifest.files(Location.read(paths.SOURCE).folder())
     with runtime.parallel(p.compute, "stages.image_features") as run:
-        backbone = loading.load(p.backbone_name, p.image_size)
+        backbone = loading.load(p.backbone_name, p.image_size, crop=p.crops)
         preflight.check(manifest.vocabulary, backbone, run)
         acceleration.place(backbone.image, run)
         encoder = Encoder(backbone, run, paths.store())

@@ -1,27 +1,30 @@
-"""Train each method in `refit` once more on all labelled photos, with what validation chose."""
+"""Put the refitted models in data/final, each in place of the last only once it is whole.
 
-import signal
-import subprocess
-import sys
+DVC empties a stage's outputs before it starts, but not this one's. So that nothing passes from one
+experiment into another, the folder ends as an exact copy of data/refitted.
+"""
 
-from czsl import artifacts, paths
+import shutil
+import tempfile
+from pathlib import Path
+
+from czsl import paths
+from czsl.pipeline import current
 
 
-def main(method: str | None = None) -> None:
-    own = artifacts.read_json(paths.settings("refit"))
-    if method:
-        from czsl.refitting import refit  # with torch, for which an empty list need not wait
-
-        return refit(method, own)
-    # So that the folder is never empty, of which DVC warns.
-    artifacts.write_text(paths.FINAL / "README.txt", "The models of the methods in `refit`.\n")
-    for name in own["methods"]:  # each in a process of its own, which may start torchrun
-        with subprocess.Popen([sys.executable, "-m", "stages.refit", name]) as process:
-            signal.signal(signal.SIGINT, signal.SIG_IGN)  # it answers Ctrl-C, and any failure
-        signal.signal(signal.SIGINT, signal.default_int_handler)
-        if process.returncode:
-            sys.exit(process.returncode)
+def main() -> None:
+    current.settings("refit")
+    paths.FINAL.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=paths.FINAL.parent, prefix=".final-") as name:
+        new, old = Path(name, "new"), Path(name, "old")
+        shutil.copytree(paths.REFITTED, new, copy_function=shutil.copyfile)
+        old.mkdir()
+        for entry in sorted({path.name for at in (new, paths.FINAL) for path in at.iterdir()}):
+            if (paths.FINAL / entry).exists():
+                (paths.FINAL / entry).rename(old / entry)
+            if (new / entry).exists():
+                (new / entry).rename(paths.FINAL / entry)
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:2])
+    main()

@@ -1,12 +1,17 @@
 """Write the figures and the HTML report of the methods in `methods`."""
 
 from czsl import artifacts, experiments, params, paths
+from czsl.pipeline import current, outside
 from czsl.report import figures, page, plots
 from czsl.vocabulary import WORLDS, Vocabulary
 
 
 def main() -> None:
-    p = params.load()
+    with current.inputs("report", outside.report) as p:
+        _run(p)
+
+
+def _run(p: params.Params) -> None:
     reported = {m: artifacts.read_json(paths.REPORTED / f"{m}.json") for m in p.methods}
     results, vocabulary = (
         {m: reported[m]["results"] for m in p.methods},

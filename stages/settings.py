@@ -1,11 +1,12 @@
 """Check the params, and write one small file for each later stage, with the hash of its code."""
 
+import sys
 from typing import Any
 
 from czsl import artifacts, code_hashes, params, paths
 from czsl.graph import feasibility_file
 from czsl.graph.clustering import Clustering
-from czsl.pipeline import dropped, without_torch
+from czsl.pipeline import dropped, ignoring, outside, without_torch
 
 
 def main() -> None:
@@ -15,20 +16,21 @@ def main() -> None:
     hashes, evaluation = code_hashes.stages(p.methods), p.evaluation.model_dump()
     evaluation["feasibility"] = feasibility_file.identity(feasibility_file.locate(p))
     for method, (settings, scoring) in resolve_all().items():
-        own[f"train/{method}"] = {"settings": settings.model_dump()}
+        own[f"train/{method}"] = {
+            "settings": settings.model_dump(),
+            "automatic": settings.automatic,
+        }
         own[f"evaluate/{method}"] = {"scoring": scoring.model_dump(), "evaluation": evaluation}
         if isinstance(settings.params, Clustering):
             options = settings.params.model_dump(include=set(Clustering.model_fields))
-            own.setdefault("clusters", {})[method] = {**options, "seed": p.seed}
+            options |= {"seed": p.seed, "automatic": settings.automatic}
+            own.setdefault("clusters", {"methods": {}})["methods"][method] = options
             own[f"train/{method}"]["inputs"] = hashes["graph"], hashes["clusters"]
-    if p.dataset == "custom":  # dvc.yaml cannot name `columns`, which older params files lack
-        from czsl.datasets import contents
-
-        own["split"] = {
-            "columns": p.datasets.custom.columns.model_dump(exclude_none=True),
-            "contents": contents.last_known(paths.project_root() / p.datasets.custom.source),
-        }
-    own["refit"] = {
+    for stage, found in outside.recorded(p).items():
+        own.setdefault(stage, {})["outside"] = found
+    if folder := outside.photos(p):
+        ignoring.ignore(folder)
+    own["refit_train"] = {
         "methods": {
             m: [(hashes[s], own[s]) for s in (f"train/{m}", f"evaluate/{m}")] for m in p.refit
         }
@@ -38,8 +40,9 @@ def main() -> None:
     for stage in hashes.keys() - {"settings"}:
         artifacts.write_json(paths.settings(stage), {"code": hashes[stage], **own.get(stage, {})})
     dropped.clear(p.methods)
-    dropped.note(p.methods)
 
 
 if __name__ == "__main__":
+    if "torch" not in sys.modules:  # where it is, this is the second start
+        dropped.note()
     without_torch.run(main, "stages.settings")

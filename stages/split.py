@@ -5,10 +5,15 @@ import pandas as pd
 from czsl import artifacts, params, paths, spreadsheets
 from czsl.datasets import benchmarks, checks, custom, thumbnails
 from czsl.datasets.location import Location
+from czsl.pipeline import current, outside
 
 
 def main() -> None:
-    p = params.load()
+    with current.inputs("split", outside.split) as p:
+        _run(p)
+
+
+def _run(p: params.Params) -> None:
     folder, split = Location.read(paths.SOURCE).folder(), p.preset.split
     if isinstance(split, params.Counts):
         listing = benchmarks.read(p.dataset, folder, split)
@@ -21,8 +26,10 @@ def main() -> None:
     manifest.vocabulary.write(paths.VOCABULARY)
     artifacts.write_json(paths.THUMBNAILS, {"images": thumbnails.sample(manifest, folder)})
     manifest.write(paths.MANIFEST)
-    contents = artifacts.read_json(paths.settings("split")).get("contents")
-    artifacts.write_json(paths.CONTENTS, {"contents": contents})
+    read = artifacts.read_json(paths.settings("split"))["outside"]
+    artifacts.write_json(
+        paths.CONTENTS, {"contents": read.get(outside.PHOTOS), "params": read["params"]}
+    )
 
 
 if __name__ == "__main__":

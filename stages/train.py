@@ -7,15 +7,15 @@ from czsl.backbones import feature_file
 from czsl.datasets.manifest import Manifest
 from czsl.model import saved
 from czsl.model.description import Settings
-from czsl.pipeline import scratch, workspace
+from czsl.pipeline import current, scratch, workspace
 from czsl.training import calibration
 from czsl.training.loop import fit
 from czsl.vocabulary import SPLITS
 
 
 def main(method: str) -> None:
-    own = artifacts.read_json(paths.settings(f"train/{method}"))
-    settings = Settings(**own["settings"])
+    own = current.settings("train", method)
+    settings = Settings(**own["settings"], automatic=own["automatic"])
     compute = params.load().compute.model_copy(update={"processes": settings.processes or 1})
     startup.keep_freed_memory()
     advice = "The features do not fit. Set compute.device to cpu, or use a smaller backbone."

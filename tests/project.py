@@ -37,7 +37,6 @@ PIPELINE = (
     ".gitignore",
     ".dvc/config",
     ".dvc/.gitignore",
-    "data/custom",
 )
 
 
@@ -99,6 +98,9 @@ class Project:
         with contextlib.chdir(self.folder):
             for stage in ("settings", *stages):
                 name, *method = stage.split()
+                if name == "refit":
+                    importlib.import_module("stages.refit_train").main(*method)
+                    method = []
                 importlib.import_module(f"stages.{name}").main(*method)
         return self
 

@@ -13,6 +13,8 @@ from czsl.evaluation.metrics import Result, Summary, measure
 from czsl.vocabulary import Vocabulary
 
 THRESHOLDS = 49
+# A threshold under the least feasible of n pairs still removes one in n + 1 of the other true ones.
+ENOUGH_PAIRS = 100
 
 
 @dataclass(frozen=True)
@@ -98,6 +100,11 @@ def open_world(
     starts = len(vocabulary.seen) + np.searchsorted(tiers[order], np.arange(len(thresholds) + 1))
     pairs = np.concatenate([vocabulary.seen, unseen[order]])
     return Candidates(vocabulary, pairs, starts.tolist(), [None, *thresholds])
+
+
+def can_filter(vocabulary: Vocabulary) -> bool:
+    """Whether val has enough unseen pairs to choose a threshold that spares the true ones."""
+    return len(vocabulary.unseen("val")) >= ENOUGH_PAIRS
 
 
 def even_thresholds(

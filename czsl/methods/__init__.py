@@ -1,7 +1,7 @@
 """What a method is. Each file beside this one defines one, and names its class `METHOD`."""
 
 import importlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
@@ -112,6 +112,10 @@ class MethodParams(Block):
     def automatic(cls, values: dict[str, Any], dataset: str) -> dict[str, Any]:
         """What `auto` means in a block of these values, for its own keys and those of `train`."""
         return {}
+
+    def fitted(self, vocabulary: Vocabulary, automatic: Collection[str]) -> Self:
+        """With the preset's values for the keys in `automatic` made to fit the data."""
+        return self
 
     def own_adapters(self) -> dict[str, Any]:
         """The keys of `adapters` that the method sets itself."""

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import yaml
 
@@ -16,16 +17,19 @@ def clear(methods: list[str]) -> None:
             file.unlink()
 
 
-def note(methods: list[str]) -> None:
-    earlier = []
-    with suppress(OSError, KeyError, TypeError, yaml.YAMLError):
-        lock = yaml.load(
-            Path("dvc.lock").read_bytes(), getattr(yaml, "CSafeLoader", yaml.SafeLoader)
-        )
-        earlier = lock["stages"]["clusters"]["params"]["params.yaml"]["methods"]
-    if gone := [method for method in earlier if method not in methods]:
-        warn(
-            f"No longer in `methods`: {', '.join(gone)}. DVC may remove their models and results "
-            "from data/, but keeps them in its cache. To get them back, list them again with the "
-            "same params and run `dvc repro`."
-        )
+def note() -> None:
+    """Before the params are checked, since DVC has removed the files even if they are refused."""
+    with suppress(OSError, KeyError, TypeError, ValueError, RecursionError, yaml.YAMLError):
+        earlier = _read(Path("dvc.lock"))["stages"]["clusters"]["params"]["params.yaml"]["methods"]
+        now = _read(paths.PARAMS)["methods"]
+        if gone := [method for method in earlier if method not in now]:
+            warn(
+                f"No longer in `methods`: {', '.join(gone)}. DVC may remove their models and "
+                "results from data/, but keeps them in its cache. This brings them back, with no "
+                f"training while the other params are the same:\n"
+                f"  dvc exp run -S 'methods=[{','.join(earlier)}]'"
+            )
+
+
+def _read(path: Path) -> Any:
+    return yaml.load(path.read_bytes(), getattr(yaml, "CSafeLoader", yaml.SafeLoader))

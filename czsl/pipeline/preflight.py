@@ -19,7 +19,7 @@ def check(vocabulary: Vocabulary, backbone: Backbone, runtime: Runtime) -> None:
     with runtime.autocast():
         name, width = backbone.record.name, backbone.text.encode([PREFIX]).shape[1]
     blocks = len(backbone.image.blocks)
-    every = [settings for settings, _ in resolve_all().values()]
+    every = [settings.fitted(vocabulary) for settings, _ in resolve_all().values()]
     check_names(namesakes(backbone.text, vocabulary), vocabulary, [s.method for s in every])
     for settings in every:
         methods.get(settings.method).check(settings.params, vocabulary, width)

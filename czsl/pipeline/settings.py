@@ -43,7 +43,8 @@ def resolve(p: Params, name: str, block: dict[str, object]) -> tuple[Settings, S
     scoring = {key: values.pop(key) for key in method.ScoringParams.model_fields}
     own = p.preset.model_dump(include=set(method.Params.Preset.model_fields))
     preset = validate(method.Params.Preset, own, paths.PARAMS, "datasets", p.dataset)
-    values |= {key: value for key, value in preset if values[key] == "auto"}
+    automatic = {key: value for key, value in preset if values[key] == "auto"}
+    values |= automatic
     mode = method.mode or p.tuning
     tuned = MODES[mode]
     if train := values.get("train"):
@@ -67,5 +68,6 @@ def resolve(p: Params, name: str, block: dict[str, object]) -> tuple[Settings, S
         precision=p.compute.precision if tuned.prompts or "patches" in method.features else None,
         processes=p.compute.processes if tuned.adapters else None,
         deterministic=p.compute.deterministic,
+        automatic=list(automatic),
     )
     return settings, validate(method.ScoringParams, scoring, paths.PARAMS, name)

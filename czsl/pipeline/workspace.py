@@ -11,8 +11,9 @@ from czsl import paths
 from czsl.artifacts import as_numbers, read_arrays, read_facts
 from czsl.backbones import feature_file, loading
 from czsl.backbones.record import STALE_FEATURES, Record
+from czsl.datasets.listing import product_hash
 from czsl.datasets.location import Location
-from czsl.datasets.manifest import Manifest
+from czsl.datasets.manifest import Manifest, Split
 from czsl.images import check_unchanged
 from czsl.model.cached_text import FrozenText
 from czsl.model.description import Description, Settings
@@ -34,7 +35,7 @@ def untrained_model(settings: Settings, manifest: Manifest, runtime: Runtime) ->
         dataset_fingerprint=manifest.fingerprint,
         backbone=record,
         precision=runtime.precision if settings.runs_towers else record.precision,
-        settings=settings,
+        settings=settings.fitted(manifest.vocabulary),
         vocabulary=manifest.vocabulary,
     )
     files = paths.ALIGNMENT, paths.inputs(settings.method)
@@ -86,7 +87,8 @@ def rows(
         files = [every[index] for index in chosen]
         check_unchanged(files)
     parts = feature_file.Split(features, stored_as or split, model.alignment.reads, chosen)
-    return Rows(labels[chosen], OnDisk(parts), files)
+    products = None if split == "train" else manifest.products[split]
+    return Rows(labels[chosen], OnDisk(parts), files, products)
 
 
 def held_out(model: Model, manifest: Manifest) -> dict[str, Rows]:
@@ -112,8 +114,13 @@ def decoys(model: Model) -> Parts | None:
 
 
 def photos(manifest: Manifest, settings: Settings) -> dict[str, Tensor]:
-    """The hashes of the files that a model learns from, and of those that it chooses on."""
-    chosen = manifest.training_images(settings.photos_per_pair, settings.seed)
-    hashes = {name: as_numbers(split.hashes) for name, split in manifest.splits.items()}
-    own = {"train": hashes["train"][chosen], "val": hashes.get("val", as_numbers([]))}
-    return {name: torch.from_numpy(numbers) for name, numbers in own.items()}
+    """The hashes of the files and products that a model learns from, and that it chooses on."""
+    chosen, found = manifest.training_images(settings.photos_per_pair, settings.seed), {}
+    for name in ("train", "val"):
+        split = manifest.splits.get(name, Split([], [], np.empty((0, 2), int)))
+        own = chosen if name == "train" else range(len(split.images))
+        found[name] = as_numbers(split.hashes[i] for i in own)
+        objects = [manifest.vocabulary.objects[obj] for obj in split.labels[:, 1]]
+        named = {(split.groups[i], objects[i]) for i in own if split.groups and split.groups[i]}
+        found[f"{name}_products"] = as_numbers(product_hash(*each) for each in sorted(named))
+    return {name: torch.from_numpy(numbers) for name, numbers in found.items()}

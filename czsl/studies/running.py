@@ -11,10 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from czsl import artifacts, code_hashes, experiments, params, paths
-from czsl.datasets import contents
 from czsl.errors import OWN_COPY, CzslError, bullets
 from czsl.graph import feasibility_file
-from czsl.pipeline import settings
+from czsl.pipeline import outside, settings
 from czsl.report import tables
 from czsl.schema import read_yaml
 from czsl.studies import definition
@@ -33,6 +32,9 @@ def run(name: str, extra: list[str]) -> None:
                 f"Queued experiments see only files that git tracks. `git add`:{bullets(code)}"
             )
         planned, done = plan(study, extra), experiments.finished(repo)
+        if lost := [name for name in planned if name in done and not experiments.kept(repo, name)]:
+            repo.experiments.remove(lost)  # DVC would not run a name again
+            done = experiments.finished(repo)
         todo = {name: planned[name] for name in planned if name not in done}
         waiting = {entry.name for entry in repo.experiments.celery_queue.iter_queued()}
         for experiment, overrides in todo.items():
@@ -59,7 +61,7 @@ def run(name: str, extra: list[str]) -> None:
 
 def plan(study: definition.Study, extra: list[str]) -> dict[str, list[str]]:
     """Each experiment's name and its overrides, all validated before any is queued."""
-    planned = {}
+    planned, files = {}, dict[Any, Any]()
     _state.cache_clear()
     chosen = any(setting.lstrip("+").startswith("dataset=") for setting in extra)
     for dataset in [None] if chosen or not study.datasets else study.datasets:
@@ -67,7 +69,7 @@ def plan(study: definition.Study, extra: list[str]) -> dict[str, list[str]]:
         for seed, (variant, own) in itertools.product(study.seeds, study.variants.items()):
             # A study is for figures, which a refitted model has none of.
             overrides = [*shared, *extra, *_overrides({**own, "seed": seed, "++refit": []})]
-            planned[study.experiment(variant, seed, _fingerprint(overrides))] = overrides
+            planned[study.experiment(variant, seed, _fingerprint(overrides, files))] = overrides
     return planned
 
 
@@ -77,8 +79,8 @@ def _overrides(values: dict[str, Any]) -> list[str]:
     return [f"{key}={json.dumps(value, ensure_ascii=False, default=str)}" for key, value in flat]
 
 
-def _fingerprint(overrides: list[str]) -> str:
-    """Of the params as the experiment will have them, its code, and the user's files."""
+def _fingerprint(overrides: list[str], files: dict[Any, Any]) -> str:
+    """Of the experiment's params and code, and of the user's files, whose hashes `files` keeps."""
     from dvc.utils.hydra import apply_overrides
 
     with tempfile.TemporaryDirectory() as folder:
@@ -90,13 +92,17 @@ def _fingerprint(overrides: list[str]) -> str:
             cause = str(error.__cause__ or error).replace(str(path), str(paths.PARAMS))
             raise CzslError(f"With {' '.join(overrides)}: {cause}") from None
         p = params.load(path)
-        photos = Path(p.datasets.custom.source) if p.dataset == "custom" else None
-        state = _state(Path.cwd(), tuple(p.methods), photos)
+        state = _state(Path.cwd(), tuple(p.methods))
+        if (key := (outside.photos(p), p.backbone_name)) not in files:
+            found = outside.recorded(p)
+            files[key] = (
+                found["split"].get(outside.PHOTOS),
+                found["text_features"].get(outside.WEIGHTS),
+            )
         given = feasibility_file.identity(feasibility_file.locate(p))
-        return artifacts.fingerprint(read_yaml(path), state, given)
+        return artifacts.fingerprint(read_yaml(path), state, files[key], given)
 
 
 @cache
-def _state(root: Path, methods: tuple[str, ...], photos: Path | None) -> str:
-    code = code_hashes.stages(methods, root), read_yaml(root / "dvc.yaml")
-    return artifacts.fingerprint(contents.last_known(photos) if photos else None, code)
+def _state(root: Path, methods: tuple[str, ...]) -> str:
+    return artifacts.fingerprint(code_hashes.stages(methods, root), read_yaml(root / "dvc.yaml"))

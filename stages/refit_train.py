@@ -1,0 +1,28 @@
+"""Train each method in `refit` once more on all labelled photos, with what validation chose."""
+
+import signal
+import subprocess
+import sys
+
+from czsl import artifacts, paths
+from czsl.pipeline import current
+
+
+def main(method: str | None = None) -> None:
+    own = current.settings("refit_train")
+    if method:
+        from czsl.refitting import refit  # with torch, for which an empty list need not wait
+
+        return refit(method, own)
+    # So that the folder is never empty, of which DVC warns.
+    artifacts.write_text(paths.REFITTED / "README.txt", "The models of the methods in `refit`.\n")
+    for name in own["methods"]:  # each in a process of its own, which may start torchrun
+        with subprocess.Popen([sys.executable, "-m", "stages.refit_train", name]) as process:
+            signal.signal(signal.SIGINT, signal.SIG_IGN)  # it answers Ctrl-C, and any failure
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        if process.returncode:
+            sys.exit(process.returncode)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:2])
