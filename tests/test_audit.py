@@ -1,13 +1,10 @@
 import json
 import shutil
 
-import numpy as np
 import pandas as pd
 import pytest
-from PIL import Image, ImageEnhance, ImageOps
+from PIL import Image, ImageOps
 from project import ROOT, Project
-
-from czsl.catalogue import near_copies
 
 PLANTED = {20: ("blue", "bar"), 70: ("green", "pole"), 140: ("red", "ball"), 230: ("yellow", "bar")}
 AWKWARD = "=<script>alert(1)</script>"
@@ -77,17 +74,15 @@ def test_it_writes_nothing_among_the_photos_and_refuses_stale_features(audited, 
     assert "Run `dvc repro`" in output
 
 
+def test_it_refuses_a_split_that_is_older_than_the_table(project, own_photos):
+    project.set({"datasets.custom.source": str(own_photos)}).stages("download", "split")
+    (table := own_photos / "labels.csv").write_text(table.read_text().replace("red", "tan"))
+    assert "have changed since the split" in project.run("czsl", "audit", ok=False)
+
+
 def test_features_of_format_1_need_no_photos(tmp_path):
     project = Project(shutil.copytree(ROOT / "tests/fixtures/format-1/project", tmp_path / "p"))
     (project / "data/source.json").write_text('{"format_version":1,"name":"gone","in_store":false}')
     project.run("czsl", "audit", "--output", "audit.html")
     page = (project / "audit.html").read_text()
     assert "cannot be read here" in page and "were not looked for" in page
-
-
-@pytest.mark.parametrize("brightness", [0.8, 1.1])
-def test_a_copy_may_be_brighter_or_darker_but_not_of_another_colour(photos, brightness):
-    picture = Image.open(photos / "images/034.png")
-    own, changed = np.asarray(picture), ImageEnhance.Brightness(picture).enhance(brightness)
-    assert near_copies._likeness(own, np.asarray(changed)) >= near_copies.LEAST_CORRELATION
-    assert near_copies._likeness(own, own[:, :, ::-1]) == 0

@@ -2,13 +2,18 @@ import shutil
 
 import numpy as np
 import open_clip
+import pandas as pd
 import pytest
 import torch
 import torch.nn.functional as F
 import toy
+from huggingface_hub import hf_hub_download
+from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError
+from PIL import Image
 from project import FEATURES, Project
 from samples import CPU, NAMES, PAIRS, PHOTO, close
 
+import czsl
 from czsl.artifacts import read_arrays
 from czsl.backbones import alignment, loading, pixels, text_features
 from czsl.backbones.families import openclip
@@ -56,14 +61,28 @@ def test_features_are_open_clips_own_on_other_towers(options, tmp_path):
 
 
 @pytest.mark.slow
-def test_the_real_vit_b_32():
+def test_openais_vit_b_32_gives_open_clips_own_logits(toy_params, photos, tmp_path):
     try:
-        parts = open_clip.create_model_from_pretrained("ViT-B-32-quickgelu", "openai")
-    except RuntimeError:
-        pytest.skip("the hub does not serve OpenAI's ViT-B/32")
-    backbone = loading.load("clip-vit-b-32")
-    assert backbone.record.logit_scale == pytest.approx(100, abs=0.1)
-    assert_equals_open_clip(backbone, *parts, open_clip.get_tokenizer("ViT-B-32-quickgelu"))
+        hf_hub_download("timm/vit_base_patch32_clip_224.openai", "open_clip_model.safetensors")
+    except (HfHubHTTPError, LocalEntryNotFoundError):
+        pytest.skip("OpenAI's ViT-B/32 cannot be downloaded")
+    model, preprocess = open_clip.create_model_from_pretrained("ViT-B-32-quickgelu", "openai")
+    tokenizer, table = open_clip.get_tokenizer("ViT-B-32"), pd.read_csv(photos / "labels.csv")[::4]
+    assert_equals_open_clip(loading.load("clip-vit-b-32"), model, preprocess, tokenizer)
+
+    (tmp_path / "images").symlink_to(photos / "images")
+    table.to_csv(tmp_path / "labels.csv")
+    own = {"backbone": "clip-vit-b-32", "datasets.custom.source": str(tmp_path)}
+    project = Project(tmp_path / ".project").set(toy_params | own | {"methods": ["baseline"]})
+    found = czsl.load(project.stages(*FEATURES).fit("baseline") / "data/models/baseline")
+    [ranked] = found.predict(photos / "images/001.png", 16)
+    bias = project.json("data/models/baseline/model.json")["bias"]["open"]
+    with torch.no_grad():
+        picture = preprocess(Image.open(photos / "images/001.png"))[None]
+        prompts = tokenizer([f"a photo of {p.attribute} {p.object}" for p in ranked])
+        logits = model.get_logits(picture, prompts)[0][0]
+    assert len(ranked) == 16 and (ranked[0].attribute, logits.std() > 1) == ("red", True)
+    assert [p.score - bias * (not p.seen) for p in ranked] == pytest.approx(logits, abs=2e-3)
 
 
 def test_a_text_tower_of_transformers_inside_open_clip(tmp_path):

@@ -2,6 +2,7 @@
 
 import io
 import json
+import runpy
 import shutil
 import sys
 
@@ -73,8 +74,14 @@ def test_it_opens_images_as_czsl_does(made, mode):
     picture = Image.fromarray(np.dstack([np.asarray(PHOTO), np.asarray(PHOTO)[..., 0]]))
     picture = picture.convert("L" if mode == "I;16" else mode).convert(mode)
     picture.save(file, "JPEG" if mode == "CMYK" else "PNG", exif=exif)
-    found = standalone.Bundle(made)._upright_rgb(Image.open(file))
+    found = runpy.run_path(made / "predict.py")["to_rgb"](Image.open(file))
     assert found.tobytes() == images.decode(file.getvalue(), "").tobytes()
+
+
+def test_it_reads_colour_profiles(made, tmp_path):
+    with Image.open(toy.save_wide(PHOTO, tmp_path / "wide.png")) as wide:
+        found = runpy.run_path(made / "predict.py")["to_rgb"](wide)
+    assert np.abs(np.asarray(found, int) - PHOTO).max() <= 3
 
 
 def resizes_alike(tower, made):
@@ -99,6 +106,8 @@ def test_it_knows_each_of_open_clips_ways_to_resize(mode, size, made, tmp_path):
     path.write_text(json.dumps(json.loads(path.read_text()) | {"preprocess_cfg": own}))
     tower = loading.load(name).image
     assert tower.geometry.fit == mode and resizes_alike(tower, made)
+    whole = loading.load(name, crop=False).image
+    assert whole.geometry.fit != "shortest" and resizes_alike(whole, made)
 
 
 def agrees(model, folder, photos):
@@ -135,3 +144,13 @@ def test_a_bundle_that_differs_is_not_written_and_nothing_is_lost(
     with pytest.raises(CzslError, match="other than a bundle"):
         bundle.create(shop / "data/models/fusion", tmp_path)
     assert set(tmp_path.iterdir()) == {script, folder}
+
+
+@pytest.mark.parametrize("name", ["predict.py", "bundle.json", "notes.txt"])
+def test_a_bundle_that_a_person_has_changed_is_kept(shop, made, name, tmp_path):
+    path = shutil.copytree(made, tmp_path / "bundle") / name
+    path.touch()
+    path.write_text(edited := path.read_text().replace("red", "tan") + "\n")
+    with pytest.raises(CzslError, match="may hold your own changes"):
+        bundle.create(shop / "data/models/fusion", path.parent)
+    assert path.read_text() == edited

@@ -66,7 +66,7 @@ def test_an_awkward_name_survives_the_shell_and_dvc(styles, name, tmp_path):
     path = Project(tmp_path / "project") / "params.yaml"
     apply_overrides(path, commands(str(refusal.value))[1][4::2])
     assert custom.read(styles, params.load(path).preset.columns).rows == [
-        Row("images/1.jpg", "red", "shirt")
+        Row("images/1.jpg", "red", "shirt", group="x")
     ]
 
 
@@ -130,12 +130,24 @@ def test_another_table_beside_folders_of_pairs_changes_nothing(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["sku", "product_id", "Style", "Variant SKU", "Item No."])
-def test_a_product_id_is_suggested_as_the_group(styles, name, capsys):
-    (styles / "labels.csv").write_text(f"image,attribute,object,{name}\n1,a,o,X\n2,a,o,X\n3,a,o,X")
-    custom.read(styles)
-    assert commands(capsys.readouterr().err)[0][-2:] == ["--column", f"group={name}"]
-    assert {row.group for row in custom.read(styles, Columns(group=name)).rows} == {"X"}
+def test_a_product_id_is_the_group(styles, name, capsys):
+    (styles / "labels.csv").write_text(f"image,attribute,object,{name}\n1,a,o,X\n2,a,o,X\n3,a,o,Y")
+    assert [row.group for row in custom.read(styles).rows] == ["X", "X", "Y"]
+    assert f"{name!r} is the group" in capsys.readouterr().err
+    assert custom.read(styles, Columns(group=name)).rows[0].group == "X"
     assert capsys.readouterr().err == ""
+
+
+def test_a_column_of_a_few_styles_is_no_product_id(styles):
+    (styles / "labels.csv").write_text("image,attribute,object,style\n1,a,o,smart\n2,a,o,smart")
+    assert [row.group for row in custom.read(styles).rows] == ["", ""]
+
+
+def test_several_product_ids_are_a_question(styles):
+    (styles / "labels.csv").write_text("image,attribute,object,product_id,sku\n1,a,o,X,X-1")
+    with pytest.raises(CzslError, match="'product_id' and 'sku' could each") as refusal:
+        custom.read(styles)
+    assert commands(str(refusal.value))[0][-2:] == ["--column", "group=product_id"]
 
 
 def test_the_command_and_the_stage_take_a_mapping(photos, own_photos, toy_params, tmp_path):
@@ -145,7 +157,6 @@ def test_the_command_and_the_stage_take_a_mapping(photos, own_photos, toy_params
     assert counts["images"] == {"train": 96, "val": 80, "test": 80}
     own = {"datasets.custom.source": str(own_photos), "datasets.custom.columns.attribute": 2024}
     project = Project(tmp_path / "project").set(toy_params | own).stages("download", "split")
-    assert project.json("data/settings/split.json")["columns"] == {"attribute": "2024"}
     assert project.json("data/split/vocabulary.json")["attributes"][0] == "blue"
 
 

@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+from pathlib import Path
 
 import pytest
 import torch
@@ -71,15 +72,15 @@ def test_alpha_reruns_dpjls_evaluation_alone(project):
 
 def test_a_seed_reruns_neither_split_nor_features(project):
     ran = stages_run(experiment(project, "seed=1", "methods=[cofad]"))
-    assert ran == of("cofad") | {"clusters", "refit", "report"}  # the list of methods has changed
+    assert ran == of("cofad") | {"clusters", "refit_train", "report"}  # `methods` has changed
     assert "dpjl" not in (project / "plots/open.csv").read_text()
 
 
 def test_refit_reruns_alone_and_only_for_its_own_methods(project):
-    assert stages_run(experiment(project, "refit=[dpjl]")) == {"settings", "refit"}
+    assert stages_run(experiment(project, "refit=[dpjl]")) == {"settings", "refit_train", "refit"}
     assert project.json("data/final/dpjl/model.json")["refitted"]
-    assert "refit" not in stages_run(experiment(project, "cofad.scoring=log"))
-    assert "refit" in stages_run(experiment(project, "dpjl.scoring=log"))
+    assert "refit_train" not in stages_run(experiment(project, "cofad.scoring=log"))
+    assert "refit_train" in stages_run(experiment(project, "dpjl.scoring=log"))
     params = yaml.safe_load((project / "params.yaml").read_text())
     del params["refit"], params["datasets"]["custom"]["columns"]  # as in format 1
     (project / "params.yaml").write_text(yaml.safe_dump(params))
@@ -104,7 +105,7 @@ def test_training_to_the_same_weights_reruns_no_evaluation(project):
     edit(project, "czsl/training/loop.py", "EDITED = True")
     assert stages_run(project.run("dvc", "repro")) == {
         "settings",
-        "refit",
+        "refit_train",
         *(f"train@{m}" for m in METHODS),
     }
     for rerun in ({"settings", "report"}, {"settings"}):  # the first records the changed tree
@@ -213,6 +214,55 @@ def test_a_model_that_a_failure_or_a_shorter_list_removed_comes_back_as_told(pro
 
 
 @pytest.mark.slow
+def test_a_mistyped_method_names_the_command_that_brings_the_models_back(project):
+    before = (model := project / "data/models/dpjl/weights.safetensors").read_bytes()
+    output = experiment(project, "methods=[baseline,dpjk]", ok=False)
+    ran = stages_run(project.run("sh", "-c", re.search("  (dvc exp run .*)", output)[1]))
+    assert model.read_bytes() == before and "train@dpjl" not in ran
+
+
+@pytest.mark.slow
+def test_a_failed_refit_keeps_the_last_model_and_no_experiment_inherits_one(project):
+    experiment(project, "refit=[baseline]")
+    before = (model := project / "data/final/baseline/fixed.safetensors").read_bytes()
+    edit(project, "czsl/refitting.py", "raise SystemExit('broken')")
+    assert "broken" in project.run("dvc", "repro", ok=False)
+    assert model.read_bytes() == before
+    project.run("git", "checkout", "czsl")
+    experiment(project, "refit=[cofad]")
+    assert {path.name for path in (project / "data/final").iterdir()} == {"README.txt", "cofad"}
+    experiment(project, "refit=[baseline]")
+    assert model.read_bytes() == before and not (project / "data/final/cofad").exists()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("place", ["data/custom", "my photos"])
+def test_git_and_experiments_leave_photos_in_the_project_alone(project, own_photos, place):
+    (folder := project / place).mkdir()
+    (folder / "images").symlink_to(own_photos / "images")
+    table = Path(shutil.copy(own_photos / "labels.csv", folder))
+    settings = f"-Sdatasets.custom.source={place}", "-Smethods=[baseline]"
+    project.run("dvc", "exp", "run", "--name", "first", *settings)
+    table.write_text(edited := table.read_text().replace("red", "tan"))
+    project.run("dvc", "exp", "apply", "first")
+    assert table.read_text() == edited and (folder / "images").is_symlink()
+    assert "labels.csv" not in project.commit().run("git", "ls-files")
+
+
+@pytest.mark.slow
+def test_no_split_is_cached_under_labels_that_it_did_not_read(project, own_photos):
+    experiment(project, f"datasets.custom.source={own_photos}", "methods=[baseline]")
+    original = (table := own_photos / "labels.csv").read_text()
+    table.write_text(original.replace("red", "tan"))
+    output = project.run("dvc", "repro", "--force", "--single-item", "split", ok=False)
+    assert "a change to the photos or labels" in output
+    project.run("dvc", "repro", "split")
+    table.write_text(original)
+    project.run("dvc", "repro")
+    assert "red" in project.json("data/models/baseline/model.json")["vocabulary"]["attributes"]
+
+
+@pytest.mark.slow
 def test_a_study_its_table_and_a_comparison_in_the_report(project):
     study = "seeds: [0, 1]\nparams: {methods: [cofad]}\n"
     study += "variants: {full: {}, plain: {cofad: {clusters: false}}}\n"
@@ -229,6 +279,8 @@ def test_a_study_its_table_and_a_comparison_in_the_report(project):
     )
     assert project.run("czsl", "study", "mine.yaml", "-S", "cofad.train.epochs=2") == printed
     assert project.run("dvc", "exp", "list", "--name-only").split() == names
+    project.run("dvc", "gc", "--workspace", "--force")
+    assert project.run("czsl", "study", "mine.yaml", "-S", "cofad.train.epochs=2") == printed
     assert stages_run(experiment(project, f"report.compare={names[0]}")) == {"settings", "report"}
     report = (project / "data/report/index.html").read_text()
     assert f">cofad in {names[0]}</th>" in report

@@ -10,6 +10,8 @@ from pathlib import Path
 import pytest
 from project import ROOT, environment
 
+from czsl import endings
+
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc and /dev/full")
 TRAIN = sys.executable, "-m", "stages.train", "cofad"
 
@@ -81,6 +83,12 @@ def test_an_allocation_that_fails_is_explained(project):
     project.set({"fusion.hidden": 10**12}).including("fusion")
     status, line = last_words(start(project, *TRAIN[:-1], "fusion"))
     assert status == 1 and line.startswith("error: Out of memory. ")
+
+
+def test_full_shared_memory_is_not_taken_for_the_disk():
+    error = "NCCL error: Error while creating /dev/shm/nccl-x: No space left on device"
+    message = endings._message(RuntimeError(error))
+    assert "--shm-size" in message and "dvc gc" not in message
 
 
 def test_a_full_disk_is_explained_and_the_next_run_succeeds(project):

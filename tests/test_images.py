@@ -2,9 +2,12 @@ import warnings
 
 import numpy as np
 import pytest
+import toy
 from PIL import ExifTags, Image, ImageOps
 
-from czsl import images
+import czsl
+from czsl import images, params
+from czsl.backbones import loading
 from czsl.errors import CzslError
 
 RED = Image.new("RGB", (4, 2), (200, 30, 30))
@@ -30,6 +33,35 @@ def test_any_mode_becomes_the_colour_that_a_person_sees(name, image, colour, tmp
     image.save(tmp_path / name)
     [path] = images.walk(tmp_path)
     assert opened(path).getpixel((0, 0)) == pytest.approx(colour, abs=4)
+
+
+@pytest.mark.parametrize(
+    ("mode", "name"), [("RGB", "a.jpg"), ("RGB", "a.tif"), ("RGB", "a.webp"), ("RGBA", "a.png")]
+)
+def test_a_colour_profile_is_followed(mode, name, tmp_path):
+    path = toy.save_wide(RED.convert(mode), tmp_path / name)
+    with Image.open(path) as stored:
+        assert stored.getpixel((0, 0))[1] > 45
+    assert opened(path).getpixel((0, 0)) == pytest.approx((200, 30, 30), abs=3)
+
+
+def test_a_profile_that_is_broken_or_for_other_channels_means_srgb(tmp_path):
+    with Image.open(toy.save_wide(RED, path := tmp_path / "a.tif")) as wide:
+        profile = wide.info["icc_profile"]
+    for picture, own in ((RED, profile[:200]), (RED, b"junk"), (RED.convert("CMYK"), profile)):
+        picture.save(path, icc_profile=own)
+        assert opened(path).getpixel((0, 0)) == (200, 30, 30)
+
+
+def test_nothing_is_cut_off_the_users_own_photos(project, tiny_clip):
+    tall = Image.new("RGB", (32, 96), "grey")
+    tall.paste(marked := toy.draw("red", "ball", np.random.default_rng(0)), (0, 64))
+    model = czsl.load(project.fit("baseline") / "data/models/baseline")
+    first, second = model.embed([tall, tall.resize(marked.size, Image.Resampling.BICUBIC)])
+    assert first @ second == pytest.approx(1, abs=1e-5)
+    assert loading.load(tiny_clip).image.resize(tall).getcolors() == [(32 * 32, (128, 128, 128))]
+    assert not params.load(project / "params.yaml").crops
+    assert params.load(project.set({"dataset": "ut-zappos"}) / "params.yaml").crops
 
 
 @pytest.mark.parametrize("name", ["a.png", "a.tif", "a.jpg"])

@@ -15,7 +15,7 @@ from PIL import ExifTags, Image, ImageFilter
 from PIL.PngImagePlugin import PngInfo
 from project import run
 
-from czsl import images
+from czsl import images, opening
 from czsl.catalogue import bundle, standalone
 from czsl.datasets import cells, checks, contents, custom, field, listing
 from czsl.errors import CzslError
@@ -58,6 +58,7 @@ def write_odd_files(folder):
     PICTURE.save(folder / "history.png", pnginfo=history)
     PICTURE.save(folder / "two.MPO", "MPO", save_all=True, append_images=[PICTURE], quality=95)
     PICTURE.save(folder / "phone.HEIC", quality=95)
+    toy.save_wide(PICTURE, folder / "wide.png")
     sideways = PICTURE.transpose(Image.Transpose.ROTATE_90)
     sideways.save(folder / "sideways.heic", quality=95, exif=turned.tobytes())
 
@@ -65,7 +66,7 @@ def write_odd_files(folder):
 def test_odd_files_are_the_picture_that_they_show(tmp_path):
     write_odd_files(tmp_path)
     files = list(images.walk(tmp_path))
-    assert len(files) == 8
+    assert len(files) == 9
     for file in files:
         found = np.asarray(images.decode(file.read_bytes(), file), float)
         assert np.abs(found - PICTURE).mean() < 8, file
@@ -79,11 +80,11 @@ def test_a_bundle_reads_them_too(shop, tmp_path):
     found = json.loads(run("python", tmp_path / "bundle/predict.py", own))
     PICTURE.save(tmp_path / "plain.png")
     expected = standalone.Bundle(tmp_path / "bundle").tag(tmp_path / "plain.png")["pair"]["name"]
-    assert [tagged["pair"]["name"] for tagged in found] == [expected] * 8
+    assert [tagged["pair"]["name"] for tagged in found] == [expected] * 9
 
 
 def test_the_limit_on_metadata_is_named(tmp_path):
-    PICTURE.save(path := tmp_path / "a.png", icc_profile=bytes(images.MAX_METADATA + 1))
+    PICTURE.save(path := tmp_path / "a.png", icc_profile=bytes(opening.MAX_METADATA + 1))
     with pytest.raises(CzslError, match="limit of 64 MiB of metadata"):
         images.decode(path.read_bytes(), path)
 
@@ -114,29 +115,28 @@ def test_a_list_that_is_cut_says_how_many_more_there_are(tmp_path, capsys):
 
 
 @pytest.mark.parametrize(("kind", "gain"), [("u2", 16), ("u2", 1), ("i4", 1), ("i4", 2**16)])
-def test_values_in_part_of_their_range_are_named_and_are_no_copies(kind, gain, tmp_path, capsys):
+def test_values_whose_white_is_unknown_are_refused(kind, gain, tmp_path):
     def save(picture, path):
         Image.fromarray(np.asarray(picture.convert("L"), kind) * gain).save(f"{path}.tif")
 
-    assert len(build(by_pair(tmp_path, save)).rows()) == 64
-    notes = capsys.readouterr().err
-    assert "only the low part" in notes and notes.count(".tif: ") == 64
+    with pytest.raises(CzslError, match=r"\.tif: .* 16 bits.*save it with 8 bits"):
+        build(by_pair(tmp_path, save))
 
 
-def test_colour_with_12_of_16_bits_is_named_too(tmp_path):
+def test_colour_with_12_of_16_bits_is_refused_too():
     def chunk(kind, content):
         return struct.pack(
             f">I4s{len(content)}sI", len(content), kind, content, crc32(kind + content)
         )
 
-    for value, odd in ((4095, True), (65535, False)):
-        head, row = (
-            struct.pack(">IIBBBBB", 1, 1, 16, 2, 0, 0, 0),
-            struct.pack(">B3H", 0, value, 9, 9),
-        )
+    def decode(red):
+        head, row = struct.pack(">IIBBBBB", 1, 1, 16, 2, 0, 0, 0), struct.pack(">B3H", 0, red, 9, 9)
         chunks = chunk(b"IHDR", head), chunk(b"IDAT", compress(row)), chunk(b"IEND", b"")
-        picture = images.decode(b"\x89PNG\r\n\x1a\n" + b"".join(chunks), "a.png")
-        assert picture.info.get(images.VALUES) == ((0, 4095) if odd else None)
+        return images.decode(b"\x89PNG\r\n\x1a\n" + b"".join(chunks), "a.png")
+
+    assert decode(65535).getpixel((0, 0)) == (255, 0, 0)
+    with pytest.raises(CzslError, match="no value above 4,095 of 65,535"):
+        decode(4095)
 
 
 def test_a_link_does_not_take_another_folders_photos(tmp_path, capsys):

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import toy
+from PIL import Image
 from project import EVERY, FEATURES, Project, run
 
 import czsl
@@ -90,3 +91,16 @@ def test_evaluate_holds_out_the_pipelines_test_photos(shop, photos, options):
     *_, line = [line for line in printed.splitlines() if "  pair right" in line]
     expected = np.average(table.open_accuracy, weights=table.images)
     assert float(line.split()[-1]) == pytest.approx(expected, abs=0.06)
+
+
+def test_evaluate_holds_out_no_other_shot_or_copy_of_what_a_model_knows(project, own_photos):
+    table = pd.read_csv(own_photos / "labels.csv").assign(group=lambda t: t.index)
+    table.to_csv(own_photos / "labels.csv", index=False)
+    project.set({"datasets.custom.source": str(own_photos)}).stages(*FEATURES).fit("probe")
+    toy.draw("red", "bar", np.random.default_rng(1)).save(own_photos / "shot.png")
+    Image.open(own_photos / table.image[17]).resize((99, 99)).save(own_photos / "copy.png")
+    table.loc[256] = "shot.png", "red", "bar", "test", 16
+    table.loc[257] = "copy.png", "red", "bar", "test", 999
+    table.drop(16).to_csv(own_photos / "labels.csv", index=False)
+    [found] = json.loads(project.run("czsl", "evaluate", "data/models/probe", own_photos, "--json"))
+    assert (found["trained_on"], found["related"], found["held_out"]["images"]) == (95, 2, 80)

@@ -1,5 +1,6 @@
 """The split that survives growth, a split given for some rows, and split.csv."""
 
+import copy
 import itertools
 import shutil
 from collections import Counter
@@ -22,7 +23,7 @@ STABLE = Splitting(rule="stable")
 
 def draw(pairs, seed=0):
     groups = [Group(str(i), pairs=Counter([pair])) for i, pair in enumerate(pairs)]
-    return stable_split.generate(groups, Splitting(seed=seed))
+    return stable_split.generate(groups, Splitting(seed=seed))[0]
 
 
 def catalogue(rng, count, a=12, o=15, concentration=0.3):
@@ -44,6 +45,36 @@ def test_a_tenth_more_moves_at_most_a_fiftieth(growth, seed):
     elif growth == "attribute":
         new = [("new", obj) for _, obj in new]
     assert (draw(old, seed) != draw(old + new, seed)[:800]).mean() <= 0.02
+
+
+@pytest.mark.parametrize("colours", [1, 3], ids=["most have one colour", "most have several"])
+@pytest.mark.parametrize("seed", range(20))
+def test_products_that_gain_colours_move_at_most_a_hundredth(colours, seed):
+    rng = np.random.default_rng(seed)
+    pairs = catalogue(rng, 400)
+    old = [Group(str(i), pairs=Counter({pair: 2})) for i, pair in enumerate(pairs)]
+
+    def recoloured(groups, count):
+        groups = copy.deepcopy(groups)
+        for i in rng.choice(len(groups), count):
+            groups[i].pairs[pairs[rng.integers(400)][0], pairs[i][1]] += 2
+        return groups
+
+    def places(groups):
+        split, aside = stable_split.generate(groups, Splitting(seed=seed))
+        own = ((i, pair) for i, group in enumerate(groups) for pair in group.pairs)
+        return {key: "unused" if key in aside else split[key[0]] for key in own}
+
+    old = recoloured(old, 400 * (colours - 1))
+    before, after = places(old), places(recoloured(old, 40 * colours))
+    assert np.mean([after[key] != place for key, place in before.items()]) <= 0.01
+
+
+@pytest.mark.parametrize("large", range(9))
+def test_a_pair_with_most_of_the_photos_leaves_half_to_train_on(large):
+    pairs = list(itertools.product(["red", "green", "blue"], ["ball", "bar", "pole"]))
+    for seed in range(5):
+        assert (draw(pairs * 12 + [pairs[large]] * 188, seed) == 0).mean() >= 0.5
 
 
 @given(st.integers(0, 10**6), st.integers(3, 7), st.integers(3, 7))

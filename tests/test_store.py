@@ -14,7 +14,7 @@ from PIL import Image
 from project import ROOT, Project, environment, run
 
 import czsl
-from czsl import images
+from czsl import opening
 from czsl.artifacts import read_arrays
 from czsl.backbones import encoder, feature_file, image_features
 from czsl.backbones.store import Store
@@ -160,7 +160,7 @@ def test_one_entry_that_cannot_be_written_does_not_stop_the_others(project, extr
 
 def test_an_encoder_that_has_drifted_is_noticed(project, extract, monkeypatch, capsys):
     with monkeypatch.context() as patch:
-        patch.setattr(images, "to_rgb", lambda image: image.convert("RGB"))  # drops transparency
+        patch.setattr(opening, "to_rgb", lambda image: image.convert("RGB"))  # drops transparency
         project.stages("image_features")
     output = capsys.readouterr()
     assert "256 encoded" in output.out and "no longer gives the features" in output.err

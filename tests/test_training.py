@@ -12,6 +12,7 @@ from samples import CPU, same
 
 from czsl.datasets.manifest import Manifest
 from czsl.errors import CzslError
+from czsl.evaluation import candidates
 from czsl.methods import Training
 from czsl.training import loop
 from czsl.training.step import Step
@@ -74,12 +75,29 @@ def test_the_best_epoch_is_kept(project):
     assert project.metrics("cofad")["val"]["closed"]["auc"] == round(max(aucs), 2)
 
 
-def test_the_filter_can_be_turned_off(project):
+def test_the_filter_acts_only_where_val_has_enough_unseen_pairs(project, monkeypatch):
+    assert project.fit("cofad").json("data/models/cofad/model.json")["threshold"] is None
+    monkeypatch.setattr(candidates, "ENOUGH_PAIRS", 2)
     filtered = project.fit("cofad").metrics("cofad")["val"]["open"]["auc"]
     assert project.json("data/models/cofad/model.json")["threshold"] is not None
     project.set({"evaluation.filter": False}).fit("cofad")
     assert project.json("data/models/cofad/model.json")["threshold"] is None
     assert project.metrics("cofad")["val"]["open"]["auc"] < filtered
+
+
+def test_the_fields_practice_filters_whatever_val_has(project):
+    project.set({"evaluation.filter_may_drop": 1}).fit("cofad")
+    assert project.json("data/models/cofad/model.json")["threshold"] is not None
+
+
+def test_the_automatic_eta_fits_two_attributes(project, own_photos):
+    table = pd.read_csv(own_photos / "labels.csv").query("attribute in ('red', 'blue')")
+    table.to_csv(own_photos / "labels.csv", index=False)
+    project.set({"datasets.custom.source": str(own_photos), "refit": ["cofad"]}).stages(*FEATURES)
+    project.fit("cofad").stages("refit cofad")
+    assert project.json("data/final/cofad/model.json")["settings"]["params"]["eta"] == 2
+    with pytest.raises(CzslError, match="eta"):
+        project.set({"cofad.eta": 4}).stages("clusters")
 
 
 def test_a_loss_that_is_not_finite_stops_the_run(project):

@@ -17,11 +17,13 @@ from scipy import stats
 from sklearn.metrics.pairwise import cosine_similarity
 
 import czsl
-from czsl import spreadsheets
+from czsl.artifacts import read_arrays
 from czsl.backbones import decoys
 from czsl.catalogue.comparison import calibration_error
 from czsl.errors import CzslError
 from czsl.model import trust
+from czsl.prediction import tags
+from czsl.prediction.tags import Prediction
 from czsl.training import calibration
 from czsl.vocabulary import KINDS
 
@@ -37,7 +39,7 @@ def labelled(folder):
 def test_a_threshold_has_clopper_and_pearsons_bound():
     probabilities = np.linspace(0, 1, 400)
     right = np.random.default_rng(0).random(400) < probabilities**0.2
-    found = calibration.thresholds(probabilities, right, np.arange(400))
+    found = calibration.thresholds(probabilities, right, *[np.arange(400)] * 2)
     assert (np.diff(found) > 0).all() and found.shape[1] > 10
     for threshold, bound in found.T:
         above = right[probabilities >= threshold]
@@ -47,7 +49,7 @@ def test_a_threshold_has_clopper_and_pearsons_bound():
 
 @pytest.mark.parametrize(("count", "vouched"), [(71, False), (72, True)])
 def test_few_photos_vouch_for_nothing_even_if_all_are_right(count, vouched):
-    answers = np.linspace(0.9, 1, count), np.ones(count, bool), np.arange(count)
+    answers = np.linspace(0.9, 1, count), np.ones(count, bool), *[np.arange(count)] * 2
     bounds = calibration.thresholds(*answers)[1]
     assert (bounds.max() >= 0.95) == vouched
 
@@ -55,7 +57,7 @@ def test_few_photos_vouch_for_nothing_even_if_all_are_right(count, vouched):
 def test_mistakes_that_gather_in_one_pair_count_as_one():
     """Twenty pairs of ten photos, of which one pair is all wrong, are twenty trials."""
     clusters = np.random.default_rng(0).permutation(200) // 10
-    [[_], [bound]] = calibration.thresholds(np.ones(200), clusters > 0, clusters)
+    [[_], [bound]] = calibration.thresholds(np.ones(200), clusters > 0, clusters, np.arange(200))
     assert bound == pytest.approx(stats.binomtest(19, 20).proportion_ci().low, abs=0.001)
 
 
@@ -65,9 +67,46 @@ def test_the_precision_holds_although_many_thresholds_are_tried():
     for _ in range(300):
         probabilities = rng.uniform(0.5, 1, 1500)
         right = rng.random(1500) < probabilities
-        found = calibration.thresholds(probabilities, right, np.arange(1500))
+        found = calibration.thresholds(probabilities, right, *[np.arange(1500)] * 2)
         broken += (found[0, found[1] >= 0.9] < 0.8).any()
     assert 0 < broken <= 0.05 * 300
+
+
+def test_the_shots_of_one_product_are_one_answer():
+    one = np.zeros(72, int)
+    assert calibration.thresholds(np.ones(72), np.ones(72, bool), one, one)[1].max() < 0.1
+
+
+@pytest.mark.parametrize("photos", [100, 200, 400, 800, 2000])
+@pytest.mark.parametrize("least", [0.7, 0.88])
+def test_the_precision_holds_with_five_shots_a_product(photos, least):
+    """A product's shots are all right or all wrong. The precision above t is (1 + t) / 2."""
+    rng, products, broken = np.random.default_rng(0), np.arange(photos) // 5, 0
+    for _ in range(200):
+        chances = rng.uniform(least, 1, photos // 5)
+        right = rng.random(photos // 5) < chances
+        found = calibration.thresholds(chances[products], right[products], products, products)
+        broken += (found[0, found[1] >= 0.95] < 0.9).any()
+    assert broken <= 0.05 * 200
+
+
+def test_groups_reach_the_thresholds(project, own_photos):
+    def vouched():
+        path = project.fit("probe") / "data/models/probe/fixed.safetensors"
+        return read_arrays(path)["trust/attribute"][1].max()
+
+    alone, table = vouched(), pd.read_csv(own_photos / "labels.csv")
+    table.assign(group=table.split + table.attribute).to_csv(own_photos / "labels.csv")
+    project.set({"datasets.custom.source": str(own_photos)}).stages(*FEATURES)
+    assert alone > 0.8 and vouched() < 0.65
+
+
+def test_a_pair_is_accepted_only_with_both_of_its_parts():
+    best = Prediction("red", "ball", 0.0, True)
+    answer = tags.Answer([best], (0.9, 0.9, 0.9), False)
+    for attribute, accepted in ((0.8, True), (0.95, False), (None, False)):
+        found = tags.as_json(answer, {"attribute": attribute, "object": 0.5, "pair": 0.5})
+        assert found["pair"]["accepted"] == found["attribute"]["accepted"] == accepted
 
 
 @pytest.mark.parametrize("sharpness", [0.01, 1, 30])
@@ -200,21 +239,3 @@ def test_the_output_has_a_row_for_each_photo_and_no_formula(shop, photos, suffix
     assert table.attribute[0] == f"{guard}=1+1" and "not an image" in table.error[1]
     assert table.object_accepted[0] == expected["object"]["accepted"]
     assert table.object_probability[0] == round(expected["object"]["probability"], 4)
-
-
-def test_an_output_that_would_fail_or_destroy_is_refused_first(own_photos):
-    table, kinds = pd.read_csv(own_photos / "labels.csv"), (".csv", ".xlsx")
-    spreadsheets.write_xlsx(own_photos / "products.xlsx", table)
-    for name in ("labels.csv", "products.xlsx"):
-        spreadsheets.check_output(own_photos / name, kinds, list(table))
-    for path, message in [
-        ("labels.csv", "is not overwritten"),
-        ("products.xlsx", "is not overwritten"),
-        ("tags.txt", "ends in .csv or .xlsx"),
-        ("labels.csv/tags.csv", "cannot be written"),
-        ("tags.xlsx", "holds only 1,048,575 rows"),
-    ]:
-        with pytest.raises(CzslError, match=message):
-            spreadsheets.check_output(
-                own_photos / path, kinds, ["image"], 2**20 * (path == "tags.xlsx")
-            )

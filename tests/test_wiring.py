@@ -63,7 +63,7 @@ def of(*methods):
         ("czsl/methods/dpjl.py", of("dpjl")),
         ("czsl/layers/composition.py", of("dpjl")),
         ("czsl/layers/decomposition.py", of("cofad", "dpjl")),
-        ("czsl/training/loop.py", {"train/cofad", "train/dpjl", "refit"}),
+        ("czsl/training/loop.py", {"train/cofad", "train/dpjl", "refit_train"}),
         ("czsl/report/page.html.j2", {"report"}),
         ("czsl/report/explorer.js", {"report"}),
         ("czsl/prediction/predictor.py", set()),

@@ -3,12 +3,13 @@
 import io
 import itertools
 import json
+import struct
 
 import numpy as np
 import torch
 import torch.nn.functional as F
-from PIL import Image, ImageDraw
-from safetensors.torch import save_file
+from PIL import Image, ImageCms, ImageDraw
+from safetensors.torch import load_file, save_file
 
 COLOURS = {
     "red": (220, 40, 40),
@@ -102,6 +103,35 @@ def write_clip(folder, text=None, vision=None, steps=0, seed=0, words=False, **o
             optimizer.step()
     save_file(model.state_dict(), folder / "open_clip_model.safetensors")
     return name
+
+
+def write_lasting_clip(folder):
+    """Its weights are a formula, and so the same in every release."""
+    name, path = write_clip(folder), folder / "open_clip_model.safetensors"
+    weights = load_file(path)
+    for key, weight in weights.items():
+        if weight.ndim > 1 or "embedding" in key:
+            values = np.random.RandomState(weight.numel()).normal(0, 0.2, weight.shape)
+            weights[key] = torch.tensor(values, dtype=torch.float32)
+        else:
+            weights[key] = weight.abs().round()
+    save_file(weights, path)
+    return name
+
+
+def save_wide(picture, path):
+    """With the primaries of Display P3, as a phone saves it. A viewer shows the same colours."""
+    primaries = (0.515, 0.241, -0.001), (0.292, 0.692, 0.042), (0.157, 0.067, 0.784)
+    usual = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB"))
+    profile = bytearray(usual.tobytes())
+    for tag, xyz in zip((b"rXYZ", b"gXYZ", b"bXYZ"), primaries, strict=True):
+        [start] = struct.unpack_from(">I", profile, profile.index(tag) + 4)
+        struct.pack_into(">3i", profile, start + 8, *(round(value * 2**16) for value in xyz))
+    wide = ImageCms.profileToProfile(picture.convert("RGB"), usual, io.BytesIO(profile))
+    if picture.has_transparency_data:
+        wide.putalpha(picture.getchannel("A"))
+    wide.save(path, icc_profile=bytes(profile))
+    return path
 
 
 def write_dual_encoder(folder, kind):
