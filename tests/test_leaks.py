@@ -110,7 +110,7 @@ def test_a_placeholder_is_left_out_and_links_no_products(table, tmp_path, capsys
     expected, blanks = splits(build(tmp_path, table)), table[::5].assign(image="soon.png")
     scene("red", "bar", np.random.default_rng(1)).save(tmp_path / "soon.png")
     assert splits(build(tmp_path, pd.concat([table, blanks]))).equals(expected)
-    assert "soon.png, in 20 rows with 16 labels" in capsys.readouterr().err
+    assert "soon.png, in 16 rows with 16 labels" in capsys.readouterr().err
 
 
 @RULES

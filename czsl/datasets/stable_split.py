@@ -4,12 +4,13 @@ A hash of its names decides whether a pair is unseen, and a hash of its group or
 a photo of a seen pair goes. Neither depends on the other photos. What does depend on them are the
 repairs below, which therefore move single groups wherever they can, and not whole pairs.
 
-A group that gains a colour stays where it is. If it is in train and the new pair is unseen, those
-photos are set aside, since training must not see the pair, and val and test must not see the group.
+The repairs count only each group's first pair, so a group that gains a colour moves neither itself
+nor another. If it is in train and the new pair is unseen, those photos are set aside, since
+training must not see the pair, and val and test must not see the group.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from statistics import median
 
@@ -25,10 +26,12 @@ ATTEMPTS = 30
 # A primitive gets a quarter of its photos for training, but at most this share of all photos. That
 # bounds how many move back once a new pair gives it training photos of its own.
 TOP_UP = 0.01
-# A pair withholds at most this share of all photos, or twice the median pair's if that is more.
-MOST_WITHHELD = 0.1
+# A pair with more than this share of all photos, and with twice the median pair's, is large. It
+# withholds only some of them, by a smooth rule, since a sharp one would move them all at once.
+LARGE = 0.08
 
 Pair = tuple[str, str]
+Primitive = tuple[int, str]  # its place in a pair, and its name
 
 
 @dataclass
@@ -40,6 +43,10 @@ class Group:
     pairs: Counter[Pair] = field(default_factory=Counter)  # in the order of the table
     placed: Counter[Pair] = field(default_factory=Counter)  # the photos whose rows have a split
     unsure: set[Pair] = field(default_factory=set)  # of pictures that have several labels
+
+    @property
+    def first(self) -> Pair:
+        return next(iter(self.pairs))
 
 
 def generate(groups: list[Group], params: Splitting) -> tuple[np.ndarray, set[tuple[int, Pair]]]:
@@ -114,17 +121,22 @@ class _Plan:
         stand_ins: frozenset[Pair] = frozenset(),
     ) -> None:
         """`stand_ins` are unseen whatever else holds."""
-        self.groups, self.homes, self.stand_ins = groups, homes, stand_ins
+        self.groups, self.homes, self.stand_ins, self.seed = groups, homes, stand_ins, params.seed
         self.draws = [_draw(params.seed, group.key) for group in groups]
-        self.every = self._photos(range(len(groups)))
-        most = max(MOST_WITHHELD * self.every.total(), 2 * median(self.every.values()))
-        given = {pair for group in groups if group.given > TRAIN for pair in group.pairs}
-        self.large = {p: most / n for p, n in self.every.items() if n > most and p not in given}
+        every, firsts = self._photos(range(len(groups))), self._firsts(range(len(groups)))
         # Where most products span pairs, following any one of them would depend on the rows' order.
         spanning = sum(group.pairs.total() for group in groups if len(group.pairs) > 1)
-        self.by_pair = 2 * spanning <= self.every.total()
+        self.by_pair = 2 * spanning <= every.total()
+        sizes = firsts if self.by_pair else every
+        most = max(LARGE * sizes.total(), 2 * median(sizes.values()))
+        given = {pair for group in groups if group.given > TRAIN for pair in group.pairs}
+        self.large = {  # the share of its photos that each withholds
+            pair: 2 / (size / most + most / size)
+            for pair, size in sizes.items()
+            if size > most and pair not in given
+        }
 
-        self.home = [self._home(group, params.seed) for group in groups]
+        self.home = list(map(self._home, groups))
         fixed = [TRAIN if g.given == FREE and g.unsure else g.given for g in groups]
         self.split = [
             given if given != FREE else home or _by_share(draw, params.held_out)
@@ -139,26 +151,34 @@ class _Plan:
             (i for i in range(len(groups)) if fixed[i] == FREE),
             key=lambda i: (
                 self.home[i],
-                min(groups[i].pairs) if self.home[i] else (),
+                groups[i].first if self.home[i] else (),
                 -self.draws[i],
             ),
         )
         self.trained = Counter[Pair]()
         for index in range(len(groups)):
             self.trained.update(self._trained(index))
+        shown = self._firsts(i for i, g in enumerate(groups) if g.first in self._trained(i))
         for index in self.free:  # a seen pair needs a training photo
-            own = groups[index].pairs
-            if not self.home[index] and not all(homes[p] or self.trained[p] for p in own):
-                self._move(index, TRAIN, self._withheld(groups[index]))
-        self._top_up()
+            group = groups[index]
+            if not (homes[group.first] or shown[group.first] or self.home[index]):
+                self._move(index, TRAIN, self._withheld(group))
+                shown += self._firsts([index])
+        most = int(TOP_UP * firsts.total())
+        wanted = Counter({p: max(1, min(most, n // 4)) for p, n in _primitives(firsts).items()})
+        self._top_up(wanted - _primitives(shown), lambda index: self._firsts([index]))
+        untrained = _primitives(every).keys() - _primitives(+self.trained)
+        self._top_up(Counter(untrained), lambda index: groups[index].pairs)
 
-    def _home(self, group: Group, seed: int) -> int:
+    def _home(self, group: Group) -> int:
         """The split into which the group follows an unseen pair, or else TRAIN."""
         for pair in sorted(self.stand_ins.intersection(group.pairs)):
             return self.homes[pair]
-        first = next(iter(group.pairs))
-        spared = first in self.large and _draw(seed, group.key, "large") >= self.large[first]
-        return self.homes[first] if self.by_pair and not spared else TRAIN
+        follows = self.by_pair and not self._spared(group, group.first)
+        return self.homes[group.first] if follows else TRAIN
+
+    def _spared(self, group: Group, pair: Pair) -> bool:
+        return pair in self.large and _draw(self.seed, group.key, "large") >= self.large[pair]
 
     def _withheld(self, group: Group) -> set[Pair]:
         """The pairs that are set aside if the group is in train."""
@@ -166,8 +186,12 @@ class _Plan:
             pair
             for pair in group.pairs
             if self.homes[pair]
-            and (pair in self.stand_ins or not (pair in self.large or pair in group.unsure))
+            and (pair in self.stand_ins or not (self._spared(group, pair) or pair in group.unsure))
         }
+
+    def _firsts(self, indices: Iterable[int]) -> Counter[Pair]:
+        own = map(self.groups.__getitem__, indices)
+        return Counter(group.first for group in own for _ in range(group.pairs[group.first]))
 
     def _photos(self, indices: Iterable[int]) -> Counter[Pair]:
         return Counter(pair for i in indices for pair in self.groups[i].pairs.elements())
@@ -176,19 +200,15 @@ class _Plan:
         own = self.groups[index].pairs.items() if self.split[index] == TRAIN else ()
         return Counter({pair: count for pair, count in own if pair not in self.aside[index]})
 
-    def _top_up(self) -> None:
-        most, every = int(TOP_UP * self.every.total()), _primitives(self.every)
-        lack = Counter({primitive: max(1, min(most, n // 4)) for primitive, n in every.items()})
-        lack.subtract(_primitives(self.trained))
+    def _top_up(self, lack: Counter[Primitive], offer: Callable[[int], Counter[Pair]]) -> None:
+        """Train on photos that the groups `offer`, until no primitive lacks any."""
         in_train = [index for index, own in enumerate(self.aside) if own]
-        for index in (*in_train, *self.free):
-            if self.split[index] != TRAIN or self.aside[index]:
-                before, group = self._trained(index), self.groups[index]
-                rest = group.pairs - before
-                needed = {pair for pair in rest if any(lack[p] > 0 for p in enumerate(pair))}
-                if needed:
-                    self._move(index, TRAIN, self._withheld(group) - needed - set(before))
-                    lack.subtract(_primitives(self._trained(index) - before))
+        for index in (*in_train, *self.free) if lack else ():
+            before = self._trained(index)
+            rest = offer(index) - before
+            if needed := {pair for pair in rest if any(lack[p] > 0 for p in enumerate(pair))}:
+                self._move(index, TRAIN, self._withheld(self.groups[index]) - needed - set(before))
+                lack.subtract(_primitives(rest & self._trained(index)))
 
     def _move(self, index: int, split: int, aside: Iterable[Pair] = ()) -> None:
         self.trained.subtract(self._trained(index))
@@ -215,8 +235,8 @@ class _Plan:
         )
 
 
-def _primitives(pairs: Counter[Pair]) -> Counter[tuple[int, str]]:
-    photos: Counter[tuple[int, str]] = Counter()
+def _primitives(pairs: Counter[Pair]) -> Counter[Primitive]:
+    photos = Counter[Primitive]()
     for pair, count in pairs.items():
         for primitive in enumerate(pair):
             photos[primitive] += count
