@@ -1,6 +1,6 @@
 format_version: 1  # of this file
 dataset: shapes  # shapes | ut-zappos | mit-states | cgqa | custom
-backbone: auto  # auto (the data set's) | siglip-b-16 | clip-vit-l-14 | clip-vit-b-32 | dinov2-minilm | see docs/backbones.md
+backbone: auto  # auto (the data set's) | siglip2-b-16 | siglip-b-16 | clip-vit-l-14 | clip-vit-b-32 | dinov2-minilm | see docs/backbones.md
 tuning: heads  # heads (cached features) | prompts | adapters (the papers' setting)
 methods:  # which files of czsl/methods to run
 - baseline
@@ -27,7 +27,7 @@ adapters:  # bottlenecks in the image tower, in `adapters` tuning
 baseline: {}  # the nearest pair prompt; it has no parameters
 
 cofad:  # concept-oriented feature adjustment
-  eta: auto  # number of clusters, at most min(A, O); auto: the data set's
+  eta: auto  # number of clusters, at most min(A, O); auto: the data set's, within that bound
   fuzziness: 2.0  # f of Eq. 8, above 1; larger spreads a primitive over more clusters
   feasibility: true  # weigh unseen pairs in the graph (Eq. 11); false: the 0/1 graph of Eq. 3
   clusters: true  # false: no label adjustment, the ablation of Table 3
@@ -150,8 +150,8 @@ cams:  # a rival. auto: as for troika
     micro_batch: auto  # images in memory at once, in each process; auto: the whole batch
 
 evaluation:  # for every method
-  filter: true  # drop infeasible pairs from the open world, at a threshold chosen on validation
-  filter_may_drop: 0.0  # share of val's unseen pairs that a threshold may remove; 1: no bound, as in the field
+  filter: true  # drop infeasible pairs from the open world, if val has 100 unseen pairs to choose a threshold on
+  filter_may_drop: 0.0  # share of val's unseen pairs that a threshold may remove; above 0 it acts on any data, and 1 is the field's practice
   feasibility:  # absolute path of a feasibility_<data set>.pt for the filter, or of its folder; empty: from the text tower
   top_k: 5  # predictions kept for each test image
   adapt: false  # also report the open world with a pair prior estimated on unlabelled images (transductive)

@@ -103,7 +103,7 @@ def test_groups_reach_the_thresholds(project, own_photos):
 
 def test_a_pair_is_accepted_only_with_both_of_its_parts():
     best = Prediction("red", "ball", 0.0, True)
-    answer = tags.Answer([best], (0.9, 0.9, 0.9), False)
+    answer = tags.Answer(None, [best], [0.9, 0.9, 0.9], False)
     for attribute, accepted in ((0.8, True), (0.95, False), (None, False)):
         found = tags.as_json(answer, {"attribute": attribute, "object": 0.5, "pair": 0.5})
         assert found["pair"]["accepted"] == found["attribute"]["accepted"] == accepted
