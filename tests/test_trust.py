@@ -150,16 +150,15 @@ def test_unfamiliar_is_far_from_the_five_nearest_training_photos(shop, photos, n
     train, val = (model.embed(np.array(files)[truth.split == s]) for s in ("train", "val"))
 
     def nearness(embeddings):
-        cosines = cosine_similarity(embeddings - train.mean(0), train - train.mean(0))
+        cosines = cosine_similarity(embeddings, train)
         return np.sort(cosines)[:, -5:].mean(1)
 
     noise = np.random.default_rng(0).integers(256, size=(20, 32, 32, 3), dtype=np.uint8)
     pictures = [*labelled(new_photos)[0], *map(Image.fromarray, noise)]
     tagged, expected = model.tag(pictures, accept=0.1), nearness(model.embed(pictures))
     marked = [own["unfamiliar"] for own in tagged]
-    own = model.embed(pictures) - train.mean(0)
     to_train, to_decoys = (
-        cosine_similarity(own, others - train.mean(0)).max(1)
+        cosine_similarity(model.embed(pictures), others).max(1)
         for others in (train, model.embed(decoys.pictures()))
     )
     assert marked == list((expected < nearness(val).min()) | (to_decoys > to_train)) and any(marked)
@@ -183,6 +182,21 @@ def test_a_real_backbone_marks_blanks_and_noise(toy_params, new_photos, tmp_path
     odd = [Image.new("RGB", (64, 64), colour) for colour in ("white", "black", "orange")]
     assert all(own["unfamiliar"] for own in model.tag([*odd, *map(Image.fromarray, noise)]))
     assert np.mean([own["unfamiliar"] for own in model.tag(labelled(new_photos)[0])]) <= 0.05
+
+
+@pytest.mark.slow
+def test_a_model_of_shoes_marks_other_goods(toy_params, shared_data, tmp_path):
+    (tmp_path / "images").symlink_to(shared_data / "shoes/images")
+    pd.read_csv(shared_data / "shoes/labels.csv")[::3].to_csv(tmp_path / "labels.csv")
+    real = {"backbone": "dinov2-minilm", "features.image_size": 112, "methods": ["probe"]}
+    real["datasets.custom.source"] = str(tmp_path)
+    project = Project(tmp_path / ".project").set(toy_params | real).stages(*FEATURES).fit("probe")
+    others = pd.read_csv(shared_data / "fashion/labels.csv")
+    others = others[others.object.isin(["Caps", "Tops", "Backpacks"])].image[::6]
+    tagged = czsl.load(project / "data/models/probe").tag(
+        shared_data / "fashion" / i for i in others
+    )
+    assert len(tagged) > 50 and np.mean([own["unfamiliar"] for own in tagged]) >= 0.95
 
 
 @pytest.mark.parametrize(

@@ -54,7 +54,8 @@ class Bundle:
             for i, (a, o) in enumerate(pairs[:top_k])
         ]
         name = str(file) if isinstance(file, str | Path) else None
-        tagged = {"image": name, "predictions": predictions, "unfamiliar": unfamiliar}
+        tagged: dict[str, Any] = {"image": name, "predictions": predictions}
+        tagged["unfamiliar"] = unfamiliar
         names = [predictions[0][kind] for kind in KINDS[:2]]
         for i, (kind, name) in enumerate(zip(KINDS, [*names, " ".join(names)], strict=True)):
             probability, least = confidence and confidence[i], self.threshold(kind, accept)

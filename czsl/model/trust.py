@@ -24,8 +24,7 @@ class Scored(NamedTuple):
 
 @dataclass(frozen=True)
 class Trust:
-    references: Tensor  # [R, e]: some training photos, as `direction` gives them
-    centre: Tensor  # [e]
+    references: Tensor  # [R, e]: some training photos, at unit length
     familiar_from: Tensor  # the least `familiarity` of a photo that is not marked
     softmax: Tensor  # [2]: the logarithm of the temperature, and a bias on unseen pairs
     lines: Tensor  # [2, 2]: for attributes and objects, a slope and an intercept on the log-odds
@@ -34,10 +33,11 @@ class Trust:
     object: Tensor
     pair: Tensor
     decoys: Tensor | None = None  # [K, e]: blank pictures and noise, like the references
+    centre: Tensor | None = None  # [e]: what format 2 took from every embedding first
 
     def unfamiliar(self, output: Tensor) -> Tensor:
         """[B]: whether a photo is far from the training photos, or nearer to a decoy."""
-        own = direction(output, self.centre)
+        own = _direction(output, self.centre)
         cosines = own @ self.references.float().T
         far = _mean_of_nearest(cosines) < self.familiar_from
         if self.decoys is None:
@@ -50,13 +50,15 @@ class Trust:
         return next((threshold for threshold, bound in rows if bound >= precision), None)
 
 
-def direction(output: Tensor, centre: Tensor) -> Tensor:
-    return F.normalize(F.normalize(output, dim=1) - centre, dim=1)
+def _direction(output: Tensor, centre: Tensor | None) -> Tensor:
+    """New models have no centre: what all training photos share is what other photos lack."""
+    unit = F.normalize(output, dim=1)
+    return unit if centre is None else F.normalize(unit - centre, dim=1)
 
 
-def familiarity(output: Tensor, references: Tensor, centre: Tensor) -> Tensor:
+def familiarity(output: Tensor, references: Tensor, centre: Tensor | None) -> Tensor:
     """[B]: the mean cosine to the nearest training photos."""
-    return _mean_of_nearest(direction(output, centre) @ references.float().T)
+    return _mean_of_nearest(_direction(output, centre) @ references.float().T)
 
 
 def _mean_of_nearest(cosines: Tensor) -> Tensor:

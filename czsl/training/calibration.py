@@ -31,10 +31,9 @@ def remember(model: Model, rows: Rows, decoys: Parts | None) -> None:
     """Keep the embeddings of the decoys, and of training photos: one of each pair, then more."""
     chosen = np.sort(np.argsort(model.vocabulary.turns(rows.labels), kind="stable")[:REFERENCES])
     output = model.alignment.output(rows.tuned_features(model, chosen))
-    centre = F.normalize(output, dim=1).mean(0)
-    model.fixed.trust.update(references=trust.direction(output, centre).half(), centre=centre)
+    model.fixed.trust["references"] = F.normalize(output, dim=1).half()
     if decoys:
-        model.fixed.trust["decoys"] = trust.direction(model.alignment.output(decoys), centre)
+        model.fixed.trust["decoys"] = F.normalize(model.alignment.output(decoys), dim=1)
 
 
 @torch.no_grad()
@@ -42,7 +41,8 @@ def fit(model: Model, held_out: list[Rows], known: Prototypes | None = None) -> 
     """The arrays of `Trust` besides those of `remember`, for the model's open world and bias."""
     answerer = Answerer(model, open_world(model), model.description.bias["open"], known)
     choices, device = answerer.choices, model.runtime.device
-    references, centre = (model.fixed.trust[name].to(device) for name in ("references", "centre"))
+    known_photos = {name: array.to(device) for name, array in model.fixed.trust.items()}
+    references, centre = known_photos["references"], known_photos.get("centre")
 
     def batches(most: int) -> Iterator[tuple[Scored, Tensor, Tensor]]:
         """With the best columns [B], and whether the answer of each kind is right [B, 3]."""
