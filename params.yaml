@@ -72,6 +72,7 @@ fusion:  # a weighted sum of unlike experts: for the best result rather than a r
   - gaussian
   - zero-shot
   - corrected
+  - support
   hidden: 512  # width of the `layers` and `corrected` experts
   dropout: 0.5  # in the trained experts
   noise: 0.4  # how much of another image's features the `layers` expert is shown in training

@@ -10,10 +10,11 @@ from scipy.stats import multivariate_normal
 from sklearn.linear_model import LogisticRegression
 
 from czsl.errors import CzslError
-from czsl.layers import stacking, zero_shot
+from czsl.layers import stacking, support, zero_shot
 from czsl.layers.gaussian import AdditiveGaussian, Moments
 from czsl.methods import Images, Labels
 from czsl.parts import Parts
+from czsl.training import validation
 
 pytestmark = pytest.mark.usefixtures("exact")
 
@@ -131,6 +132,39 @@ def test_weights_follow_the_evidence_and_stay_at_their_prior_without_it():
     assert many.tolist() == pytest.approx([1, 0.3, 0], abs=0.06) and many[2] == 0
     few = stacking.weights([(scores[:1] / 10, truth[:1])], seen, prior)
     assert few.tolist() == pytest.approx(prior.tolist(), abs=0.03)
+
+
+def test_support_is_the_share_of_like_primitives_that_have_the_pair():
+    seen = torch.rand(5, 7) < 0.5
+    seen[4] = False
+
+    def share(grid, row, column):
+        grid, others = grid.double(), [k for k in range(grid.shape[1]) if k != column]
+        likeness = torch.cosine_similarity(grid[:, others], grid[:, [column]], dim=0)
+        return likeness @ grid[row, others] / likeness.sum() if likeness.any() else 0
+
+    found = support.support(seen)
+    for a, o in itertools.product(range(5), range(7)):
+        mean = (share(seen, a, o) + share(seen.T, o, a)) / 2
+        assert found[a, o] == pytest.approx(0 if seen[a, o] else np.log(float(mean) + 0.1))
+
+
+def test_support_moves_unseen_pairs_alone_also_on_separate_towers():
+    case = Case("fusion", shared_space=False, experts=["layers", "corrected", "support"])
+    case.method.weights.copy_(torch.tensor([0, 1]))
+    prior = case.method.support[*torch.tensor(CANDIDATES).T]
+    assert not prior[: len(SEEN)].any() and prior[len(SEEN) :].all()
+    torch.testing.assert_close(case.scores(), prior.log_softmax(0).expand(3, -1))
+
+
+@pytest.mark.parametrize(("most", "count"), [(4096, 16), (1, 15)])
+def test_the_weights_are_fitted_in_the_open_world(project, most, count, monkeypatch):
+    offered, weights = [], stacking.weights
+    monkeypatch.setattr(validation, "MOST_OTHERS", most)
+    monkeypatch.setattr(stacking, "weights", lambda *a: offered.append(a[1]) or weights(*a))
+    torch.set_default_dtype(torch.float32)
+    project.including("fusion").stages("train fusion")
+    assert offered[-1].tolist() == [True] * 12 + [False] * (count - 12)
 
 
 def test_an_expert_list_with_nothing_to_train_is_refused(project):

@@ -88,5 +88,5 @@ def test_a_shipped_block_shows_all_of_its_defaults(name):
     method = methods.get(name)
     defaults = method.Params().model_dump() | method.ScoringParams().model_dump()
     if name == "fusion":  # a file without the key keeps the experts that it had
-        defaults["experts"] += ["zero-shot", "corrected"]
+        defaults["experts"] += ["zero-shot", "corrected", "support"]
     assert yaml.safe_load((ROOT / "params.yaml").read_text())[name] == defaults

@@ -167,7 +167,8 @@ class Method(nn.Module):
     ) -> None:
         """Fit a few buffers on held-out images, before each epoch's validation AUC is taken.
 
-        `pairs` is the closed world, with the seen ones first. Images come with their place in it.
+        `pairs` is the open world, or a sample of a large one, with the seen pairs first. Images
+        come with their place in it.
         """
 
     def read_states(self, chunks: Iterable[PromptStates], pairs: Tensor) -> Text:

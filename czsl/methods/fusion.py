@@ -16,6 +16,7 @@ from czsl.layers import stacking
 from czsl.layers.decomposition import Disentangler
 from czsl.layers.gaussian import AdditiveGaussian
 from czsl.layers.similarity import pair_sum
+from czsl.layers.support import support
 from czsl.layers.zero_shot import Correction, ZeroShot
 from czsl.methods import (
     Batches,
@@ -30,19 +31,19 @@ from czsl.methods import (
 )
 from czsl.schema import Count, Dropout, Positive, Weight
 
-Expert = Literal["words", "layers", "gaussian", "zero-shot", "corrected"]
+Expert = Literal["words", "layers", "gaussian", "zero-shot", "corrected", "support"]
 FROM_ZERO_SHOT = {"zero-shot", "corrected"}  # which need towers that share a space
-# Without those two, the weights are fixed in this ratio. The Gaussian is calibrated, while the
-# trained experts are too sure of themselves.
+# With these experts alone, the weights are fixed in this ratio.
 RATIO = {"words": 1, "layers": 1, "gaussian": 2}
-# With either, they are fitted, starting from these. Zero-shot has one for attributes and one for
+# With any other, they are fitted, starting from these. Zero-shot has one for attributes and one for
 # objects, since a backbone may know the ones far better than the others.
 PRIOR = {
-    "words": [0.15],
+    "words": [0.25],  # or 0 beside `corrected`, which does the same work better
     "layers": [0.4],
-    "gaussian": [0.2],
-    "zero-shot": [0.35, 0.15],
-    "corrected": [0.25],
+    "gaussian": [0.15],
+    "zero-shot": [0.15, 0.05],
+    "corrected": [0.45],
+    "support": [1.5],
 }
 SMOOTHING = {"layers": 0.1, "corrected": 0.1}
 
@@ -90,10 +91,15 @@ class Fusion(Method):
             self.gaussian = AdditiveGaussian(shape, task.layers_dim)
         if "corrected" in self.experts:
             self.correction = Correction(shape, task.dim, params.hidden, params.dropout)
-        self.fitted = not FROM_ZERO_SHOT.isdisjoint(self.experts)
-        if self.fitted:
+        if "support" in self.experts:
+            grid = torch.from_numpy(task.vocabulary.grid("train"))
+            self.support = nn.Buffer(support(grid), persistent=False)
+        if FROM_ZERO_SHOT.intersection(self.experts):
             self.zero_shot = ZeroShot(shape, task.dim)
-            self.start = [weight for expert in self.experts for weight in PRIOR[expert]]
+        self.fitted = not set(self.experts) <= RATIO.keys()
+        if self.fitted:
+            prior = PRIOR | ({"words": [0.0]} if "corrected" in self.experts else {})
+            self.start = [weight for expert in self.experts for weight in prior[expert]]
         else:
             self.start = [
                 RATIO[e] / sum(map(RATIO.__getitem__, self.experts)) for e in self.experts
@@ -106,7 +112,7 @@ class Fusion(Method):
                 lambda: ((images.layers, self.seen[labels.pair]) for images, labels in batches()),
                 self.params.shrinkage,
             )
-        if self.fitted:
+        if FROM_ZERO_SHOT.intersection(self.experts):
             self.zero_shot.fit(self.pair_prompts, (images.embedding for images, _ in batches()))
 
     def words(self, images: Images, text: Text) -> tuple[Tensor, Tensor]:
@@ -123,6 +129,8 @@ class Fusion(Method):
                 return [pair_sum(*self.words(images, text), pairs)]
             case "gaussian":
                 return [self.gaussian(images.layers, pairs)]
+            case "support":
+                return [self.support[pairs[:, 0], pairs[:, 1]].expand(len(images.embedding), -1)]
             case "zero-shot":
                 sides = (self.scale * self.zero_shot(images.embedding)).split(self.sizes, dim=1)
                 return [side.index_select(1, pairs[:, i]) for i, side in enumerate(sides)]
@@ -148,7 +156,7 @@ class Fusion(Method):
                 losses[expert] = F.cross_entropy(a, labels.attribute) + F.cross_entropy(
                     o, labels.object
                 )
-            else:
+            elif expert != "support":
                 first, *rest = self.logits(expert, images, text, self.seen)
                 losses[expert] = F.cross_entropy(
                     sum(rest, first), labels.pair, label_smoothing=SMOOTHING.get(expert, 0.0)
