@@ -212,7 +212,7 @@ def test_a_killed_download_resumes_and_gives_the_same_manifest(mirror, tmp_path)
     mirror.faults["images"] = ["stall"]
     command = [sys.executable, "-m", "stages.download"]
     with subprocess.Popen(
-        command, cwd=killed.folder, env=environment(PYTHONPATH=str(ROOT))
+        command, cwd=killed.stages().folder, env=environment(PYTHONPATH=str(ROOT))
     ) as process:
         while not any(part.stat().st_size for part in killed.folder.rglob("*.part")):
             assert process.poll() is None

@@ -72,7 +72,8 @@ def test_it_opens_images_as_czsl_does(made, mode):
     file, exif = io.BytesIO(), Image.Exif()
     exif[274] = 6
     picture = Image.fromarray(np.dstack([np.asarray(PHOTO), np.asarray(PHOTO)[..., 0]]))
-    picture = picture.convert("L" if mode == "I;16" else mode).convert(mode)
+    deep = Image.fromarray(np.asarray(picture.convert("L"), np.uint16) * 257)
+    picture = deep if mode == "I;16" else picture.convert(mode)
     picture.save(file, "JPEG" if mode == "CMYK" else "PNG", exif=exif)
     found = runpy.run_path(made / "predict.py")["to_rgb"](Image.open(file))
     assert found.tobytes() == images.decode(file.getvalue(), "").tobytes()

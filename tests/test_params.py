@@ -71,7 +71,7 @@ def test_a_presets_image_size_goes_with_its_backbone(tmp_path):
 
 def test_a_preset_without_eta_keeps_its_default(tmp_path):
     project = Project(tmp_path).set({"datasets.shapes": {"backbone": "dinov2-minilm"}}).stages()
-    assert project.json("data/settings/clusters.json")["cofad"]["eta"] == 4
+    assert project.json("data/settings/clusters.json")["methods"]["cofad"]["eta"] == 4
 
 
 @pytest.mark.parametrize("setting", ["cofad.eta=3", "seed=7", "dpjl.train.lr=0.003"])

@@ -74,7 +74,7 @@ def test_search_finds_the_composition(model_dir, photos):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"format_version": 2', '"format_version": 3', r"format version 3.*Upgrade czsl"),
+        ('"format_version": 3', '"format_version": 4', r"format version 4.*Upgrade czsl"),
         ('"image_tower": "', '"image_tower": "0', r"weights of .* have changed"),
         ('"bias"', "", "is damaged"),
         ('"clusters": true', '"clusters": false', "trained with another czsl/methods/cofad"),

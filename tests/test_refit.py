@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import toy
-from PIL import Image
+from PIL import Image, ImageOps
 from project import EVERY, FEATURES, Project, run
 
 import czsl
@@ -98,7 +98,7 @@ def test_evaluate_holds_out_no_other_shot_or_copy_of_what_a_model_knows(project,
     table.to_csv(own_photos / "labels.csv", index=False)
     project.set({"datasets.custom.source": str(own_photos)}).stages(*FEATURES).fit("probe")
     toy.draw("red", "bar", np.random.default_rng(1)).save(own_photos / "shot.png")
-    Image.open(own_photos / table.image[17]).resize((99, 99)).save(own_photos / "copy.png")
+    ImageOps.mirror(Image.open(own_photos / table.image[17])).save(own_photos / "copy.png")
     table.loc[256] = "shot.png", "red", "bar", "test", 16
     table.loc[257] = "copy.png", "red", "bar", "test", 999
     table.drop(16).to_csv(own_photos / "labels.csv", index=False)

@@ -13,7 +13,7 @@ from samples import CPU, same
 from czsl.datasets.manifest import Manifest
 from czsl.errors import CzslError
 from czsl.evaluation import candidates
-from czsl.methods import Training
+from czsl.methods import Training, fusion
 from czsl.training import loop
 from czsl.training.step import Step
 
@@ -166,8 +166,10 @@ def test_fusion_on_separate_towers_leaves_out_what_needs_zero_shot(toy_params, t
     params = {**toy_params, "backbone": toy.write_towers(tmp_path)}
     project = Project(tmp_path / "project").set(params).stages(*FEATURES)
     every = project.fit("fusion").weights("fusion")
+    project.set({"fusion.experts": ["words", "layers", "gaussian", "support"]}).fit("fusion")
+    assert same(every, project.weights("fusion")) and len(every["method.weights"]) == 4
     project.set({"fusion.experts": ["words", "layers", "gaussian"]}).fit("fusion")
-    assert same(every, project.weights("fusion")) and "method.weights" not in every
+    assert "method.weights" not in project.weights("fusion")
 
 
 def test_fusion_leans_on_zero_shot_where_photos_are_few(project):
@@ -178,7 +180,7 @@ def test_fusion_leans_on_zero_shot_where_photos_are_few(project):
     new, weights = auc("fusion"), project.weights("fusion")["method.weights"]
     project.set({"fusion.experts": ["words", "layers", "gaussian"]})
     assert new > auc("fusion") and new >= auc("baseline") - 5
-    assert weights[3:5].sum() > 0.5  # zero-shot's prior
+    assert weights[3:5].sum() > sum(fusion.PRIOR["zero-shot"])
 
 
 def test_photos_per_pair_hides_the_other_photos_from_every_fit(toy_params, own_photos, tmp_path):

@@ -64,6 +64,11 @@ def _draw(seed: int, *key: str) -> float:
     return int(fingerprint(seed, key), 16) / 2**64
 
 
+def _taper(x: float) -> float:
+    """About x near 0, and level at 1."""
+    return x + x**2 - x**3
+
+
 def _by_share(draw: float, share: float) -> int:
     return VAL if draw < share else TEST if draw < 2 * share else TRAIN
 
@@ -131,7 +136,7 @@ class _Plan:
         most = max(LARGE * sizes.total(), 2 * median(sizes.values()))
         given = {pair for group in groups if group.given > TRAIN for pair in group.pairs}
         self.large = {  # the share of its photos that each withholds
-            pair: 2 / (size / most + most / size)
+            pair: _taper(most / size)
             for pair, size in sizes.items()
             if size > most and pair not in given
         }
