@@ -70,7 +70,7 @@ def to_rgb(image: Image.Image) -> Image.Image:
 def is_deep(image: Image.Image) -> bool:
     """Whether a file that is not yet loaded has 16 or 32 bits a value."""
     tiles = getattr(image, "tile", ())
-    return image.mode[0] == "I" or any(re.search(";16[BLN]", str(tile.args)) for tile in tiles)
+    return image.mode[0] == "I" or any(re.search(";16[BLN]", str(tile[3])) for tile in tiles)
 
 
 def _in_eight_bits(image: Image.Image) -> Image.Image:

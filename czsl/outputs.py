@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from czsl import paths
+from czsl import ignoring, paths
 from czsl.artifacts import atomic, fingerprint, write_text
 from czsl.errors import CzslError
 
@@ -17,7 +17,7 @@ from czsl.errors import CzslError
 def check_place(path: Path) -> None:
     """For a file or a folder."""
     for place in (path.absolute(), path.resolve()):
-        for root in (root for root in place.parents if (root / paths.PARAMS).is_file()):
+        for root in _projects(place):
             own = Path(os.path.relpath(place, root))
             for folder in filter(own.is_relative_to, paths.REWRITTEN):
                 free = next(n for n in (own.name, f"my-{own.name}") if not (root / n).is_dir())
@@ -47,6 +47,16 @@ def writing(path: Path) -> Iterator[Path]:
         # Both, so that a kill before the file is replaced leaves that one known.
         write_text(_receipt(path), "\n".join([*_untouched(path), new]))
     write_text(_receipt(path), new)
+    keep_from_experiments(path)
+
+
+def keep_from_experiments(path: Path) -> None:
+    for root in _projects(path.resolve()):
+        ignoring.ignore(path.resolve(), root)
+
+
+def _projects(place: Path) -> list[Path]:
+    return [root for root in place.parents if (root / paths.PARAMS).is_file()]
 
 
 def _receipt(path: Path) -> Path:

@@ -3,10 +3,10 @@
 import sys
 from typing import Any
 
-from czsl import artifacts, code_hashes, params, paths
+from czsl import artifacts, code_hashes, ignoring, params, paths
 from czsl.graph import feasibility_file
 from czsl.graph.clustering import Clustering
-from czsl.pipeline import dropped, ignoring, outside, without_torch
+from czsl.pipeline import dropped, outside, without_torch
 
 
 def main() -> None:
@@ -29,7 +29,7 @@ def main() -> None:
     for stage, found in outside.recorded(p).items():
         own.setdefault(stage, {})["outside"] = found
     if folder := outside.photos(p):
-        ignoring.ignore(folder)
+        ignoring.ignore(folder, paths.project_root())
     own["refit_train"] = {
         "methods": {
             m: [(hashes[s], own[s]) for s in (f"train/{m}", f"evaluate/{m}")] for m in p.refit

@@ -143,6 +143,22 @@ def test_a_column_of_a_few_styles_is_no_product_id(styles):
     assert [row.group for row in custom.read(styles).rows] == ["", ""]
 
 
+@pytest.mark.parametrize(
+    ("name", "cells", "groups"),
+    [
+        ("id", "7,7,8,9", "7,7,8,9"),
+        ("id", "6,7,8,9", ",,,"),
+        ("EAN", "7,N/A,-,9", "7,,,9"),
+        ("product_code", "H,H,S,S", ",,,"),
+    ],
+    ids=["products", "rows", "gaps", "objects"],
+)
+def test_a_columns_cells_say_whether_it_names_products(styles, name, cells, groups):
+    rows = {"image": [1, 2, 3, 3], "attribute": "red", "object": ["hat", "hat", "shoe", "shoe"]}
+    pd.DataFrame(rows | {name: cells.split(",")}).to_csv(styles / "labels.csv", index=False)
+    assert [row.group for row in custom.read(styles).rows] == groups.split(",")
+
+
 def test_several_product_ids_are_a_question(styles):
     (styles / "labels.csv").write_text("image,attribute,object,product_id,sku\n1,a,o,X,X-1")
     with pytest.raises(CzslError, match="'product_id' and 'sku' could each") as refusal:
@@ -183,7 +199,7 @@ def test_a_shops_state_and_set_are_not_taken_in_silence(styles, capsys):
 
 def test_a_placeholder_that_makes_one_huge_group_is_named(own_photos, capsys):
     table = pd.read_csv(own_photos / "labels.csv").drop(columns="split")
-    table["group"] = ["N/A"] * 32 + list(range(224))
+    table["group"] = ["misc"] * 32 + list(range(224))
     table.to_csv(own_photos / "labels.csv")
     checks.build("custom", own_photos, custom.read(own_photos), params.Splitting(rule="stable"))
-    assert "The group 'N/A' has 32 of the 256 photos" in capsys.readouterr().err
+    assert "The group 'misc' has 32 of the 256 photos" in capsys.readouterr().err

@@ -58,9 +58,17 @@ def with_copies(folder, table, name, change):
         ("left{}.png", ImageOps.mirror),
         ("dark{}.png", lambda picture: ImageEnhance.Brightness(picture).enhance(0.85)),
         ("{}-64x64.jpg", lambda picture: picture.crop((9, 9, 73, 73))),
+        ("{}_rot90_crop.jpg", lambda picture: picture.rotate(90).crop((9, 9, 99, 99))),
         ("{}_jpg.rf." + "0f" * 16 + ".jpg", lambda picture: picture.rotate(15)),
     ],
-    ids=["smaller", "mirrored", "darker", "a site's crop", "a labelling tool's turn"],
+    ids=[
+        "smaller",
+        "mirrored",
+        "darker",
+        "a site's crop",
+        "a script's turn",
+        "a labelling tool's turn",
+    ],
 )
 def test_a_copy_follows_its_original(table, name, change, rule, tmp_path):
     copies = with_copies(tmp_path, table, name, change)
@@ -110,7 +118,24 @@ def test_a_placeholder_is_left_out_and_links_no_products(table, tmp_path, capsys
     expected, blanks = splits(build(tmp_path, table)), table[::5].assign(image="soon.png")
     scene("red", "bar", np.random.default_rng(1)).save(tmp_path / "soon.png")
     assert splits(build(tmp_path, pd.concat([table, blanks]))).equals(expected)
-    assert "soon.png, in 16 rows with 16 labels" in capsys.readouterr().err
+    assert "soon.png, in 20 rows with 16 labels" in capsys.readouterr().err
+
+
+def test_an_outfit_is_no_placeholder_but_one_picture_for_many_products_is(table, tmp_path):
+    table["group"] = table.index
+    outfit = table[1:3].assign(image=table.image[0], group=[100, 101])
+    blanks = table.query("object == 'bar' and attribute != 'red'").assign(image="soon.png")
+    scene("red", "bar", np.random.default_rng(1)).save(tmp_path / "soon.png")
+    found = splits(build(tmp_path, pd.concat([table, outfit, blanks])))
+    assert list(found[table.image[0]]) == ["train"] * 3 and "soon.png" not in found
+
+
+def test_sizes_that_share_a_photo_are_one_product(table, tmp_path):
+    table = table.sort_values(["attribute", "object"], ignore_index=True)
+    table["group"] = (table.index // 2).astype(str) + "-S"
+    large = table[::2].assign(group=lambda t: t.group.str.replace("S", "XL"))
+    found = splits(build(tmp_path, pd.concat([table, large])))
+    assert list(found[table.image[::2]]) == list(found[table.image[1::2]])
 
 
 @RULES

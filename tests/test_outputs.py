@@ -3,6 +3,7 @@
 import openpyxl
 import pandas as pd
 import pytest
+from project import Project
 
 from czsl import outputs, spreadsheets
 from czsl.catalogue import bundle
@@ -72,3 +73,14 @@ def test_an_output_that_would_fail_or_destroy_is_refused_first(own_photos, name,
 def test_a_workbook_has_a_last_row(tmp_path):
     with pytest.raises(CzslError, match="holds only 1,048,575 rows"):
         spreadsheets.check_rows(tmp_path / "tags.xlsx", 2**20)
+
+
+def test_git_leaves_an_output_alone_or_a_note_says_how_to_make_it(tmp_path, capsys):
+    project = Project(tmp_path).with_dvc()
+    for name in ("my tags.csv", "tracked.csv"):
+        with outputs.writing(project / name) as partial:
+            partial.write_text("tags")
+    project.run("git", "add", "--force", "tracked.csv")
+    assert project.commit().run("git", "ls-files", "*.csv", ":!czsl") == "tracked.csv\n"
+    outputs.keep_from_experiments(project / "tracked.csv")
+    assert "`git rm -r --cached tracked.csv`" in capsys.readouterr().err

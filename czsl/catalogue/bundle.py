@@ -51,6 +51,7 @@ def create(model: Path, folder: Path) -> None:
         (folder / "model.onnx.data").unlink(missing_ok=True)
         for file in partial.iterdir():
             shutil.move(file, folder / file.name)
+    outputs.keep_from_experiments(folder)
 
 
 def _files(folder: Path) -> list[Path]:

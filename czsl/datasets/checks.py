@@ -9,6 +9,7 @@ import numpy as np
 
 from czsl.datasets import drawing, inspection, kinship
 from czsl.datasets.drawing import PLACES
+from czsl.datasets.joining import joined
 from czsl.datasets.listing import UNUSED, Listing, Row
 from czsl.datasets.manifest import Manifest, Split
 from czsl.errors import CzslError, bullets, counted, warn
@@ -29,8 +30,6 @@ def build(
     contents = inspection.of_images(folder, listing.rows, params.skip_unreadable)
     rows = sorted(row for row in listing.rows if row.image in contents)
     skipped = listing.skipped + len(listing.rows) - len(rows)
-    if not official:
-        rows = _without_repeats(rows)
     pictures = kinship.pictures(rows, [contents[row.image] for row in rows])
     if not official:
         real = ~kinship.stand_ins(rows, pictures)
@@ -38,6 +37,8 @@ def build(
         skipped += int((~real).sum())
         if not rows:
             raise CzslError(f"{folder} has no photos but placeholders.")
+        unique = _without_repeats(rows)
+        rows, pictures = list(unique.values()), pictures[list(unique)]
     listed = [pair for pairs in (listing.pairs or {}).values() for pair in pairs]
     pairs = [(row.attribute, row.object) for row in rows] + listed
     attributes, attribute_index = _primitives([a for a, _ in pairs], merge=not official)
@@ -109,13 +110,17 @@ def _check_size(listing: Listing) -> None:
         )
 
 
-def _without_repeats(rows: list[Row]) -> list[Row]:
-    unique = {(row.image, *row.label, row.split): row for row in rows}
+def _without_repeats(rows: list[Row]) -> dict[int, Row]:
+    """By their places. Groups that share a row, as a product's sizes do, get one name."""
+    unique = {(row.image, *row.label, row.split): i for i, row in enumerate(rows)}
     for key in [key for key in unique if key[3]]:  # a row with a split repeats one without
         unique.pop((*key[:3], ""), None)
-    if len(unique) < len(rows):
-        warn(f"{len(rows) - len(unique):,} rows repeat another, and count once.")
-    return list(unique.values())
+    if len(unique) == len(rows):
+        return dict(enumerate(rows))
+    warn(f"{len(rows) - len(unique):,} rows repeat another, and count once.")
+    linked = joined(len(rows), (r.group for r in rows), ((r.image, r.label) for r in rows)).tolist()
+    names = dict(sorted(zip(linked, (row.group for row in rows), strict=True)))
+    return {i: rows[i]._replace(group=names[linked[i]]) for i in unique.values()}
 
 
 def _primitives(names: list[str], merge: bool) -> tuple[list[str], dict[str, int]]:

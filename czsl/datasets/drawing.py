@@ -41,7 +41,8 @@ def draw(
         )
     if free.all():
         warn(f"The data has no split of its own, so one is generated from the seed {params.seed}.")
-        if params.rule == "random" and not unsure.any():
+        dominated = 3 * np.unique(labels, axis=0, return_counts=True)[1].max() > len(rows)
+        if params.rule == "random" and not (unsure.any() or dominated):  # which it cannot handle
             return splitting.generate(labels, product, params)
     else:
         warn(f"{free.sum():,} of the {len(rows):,} rows have no split, so theirs is drawn.")

@@ -22,10 +22,11 @@ HINTS = {
     "object": "type subcategory category class kind article product item label",
 }
 PRODUCT = re.compile(
-    "(parent|variant|product|item)?sku(id|code)?|asin|mpn|handle|style|product|"
-    "(product|style|item|article|model|parent|listing)(group)?(id|code|no|nr|number|ref)"
+    "(parent|variant|product|item)?(sku|asin|handle)(id|code|no|number)?|mpn|ean|gtin|upc|barcode|"
+    "p?id|style|product|model|"
+    "(prod|product|style|item|article|model|parent|listing)(group)?(id|code|no|nr|number|ref)"
 )
-VAGUE = ("style", "handle", "product")  # which may hold a few kinds, such as casual and formal
+VAGUE = ("style", "handle", "product", "model")  # which may hold kinds, such as casual and formal
 
 
 def _key(name: str) -> str:
@@ -80,7 +81,8 @@ def places(
             )
     if "group" not in chosen:
         free = (i for i in range(len(header)) if i not in chosen.values())
-        ids = [i for i in free if _names_products(header[i], ["".join(r[i : i + 1]) for r in rows])]
+        objects = _column(rows, chosen["object"])
+        ids = [i for i in free if _names_products(header[i], _column(rows, i), objects)]
         if len(ids) > 1:
             raise CzslError(
                 f"{table}: {listed(repr(header[i]) for i in ids)} could each name the product, "
@@ -89,15 +91,26 @@ def places(
             )
         if ids:
             chosen["group"] = ids[0]
-            warn(f"The column {header[ids[0]]!r} is the group, so a product stays in one split.")
+            warn(
+                f"The column {header[ids[0]]!r} is the group, so rows that share its value stay in "
+                "one split. If it names no product, rename it."
+            )
     return chosen
 
 
-def _names_products(name: str, cells: list[str]) -> bool:
-    if not PRODUCT.fullmatch(_key(name)):
+def _column(rows: list[list[str]], index: int) -> list[str]:
+    return ["".join(row[index : index + 1]) for row in rows]
+
+
+def _names_products(name: str, cells: list[str], objects: list[str]) -> bool:
+    key, filled = _key(name), [cell for cell in cells if cell]
+    if not (filled and PRODUCT.fullmatch(key)):
         return False
-    filled = [cell for cell in cells if cell]
-    return len(set(filled)) ** 2 > len(filled) if _key(name) in VAGUE else bool(filled)
+    kinds = len(set(filled))
+    if key == "id" and kinds == len(filled):  # a row's own number
+        return False
+    codes_for_objects = kinds == len(set(objects)) == len(set(zip(cells, objects, strict=True))) > 1
+    return kinds**2 > len(filled) or not (codes_for_objects or key in (*VAGUE, "id"))
 
 
 def refusal(

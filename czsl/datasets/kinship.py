@@ -13,10 +13,15 @@ from czsl.datasets.listing import Row
 from czsl.errors import bullets, counted, warn
 
 # What labelling tools and web sites add to the name of a photo that they have turned or cropped.
-DERIVED = re.compile(
-    r"(_[a-z]{3,4}\.rf\.[0-9a-f]{32}|-\d+x\d+|[-_]aug(mented)?[-_]?\d*)?\.\w+$", re.I
+CHANGES = (
+    "aug(mented)?|rot(ated?)?|[hv]?flip(ped)?|mirror(ed)?|crop(ped)?|zoom(ed)?|bright(er|ness)?|"
+    "contrast|blur(red)?|nois[ey]|resized?|scaled|thumb(nail)?|edit(ed)?|copy"
 )
-MANY_LABELS = 6  # more than one real photo shows
+DERIVED = re.compile(
+    rf"(_[a-z]{{3,4}}\.rf\.[0-9a-f]{{32}}|(-\d+x\d+|[-_ ]+({CHANGES})[-_ ]?\d*)+)?\.\w+$", re.I
+)
+# A picture is a placeholder from so many labels on, or from half as many on so many products.
+MANY_LABELS, MANY_PRODUCTS = 6, 8
 
 
 def pictures(rows: list[Row], contents: list[Content]) -> np.ndarray:
@@ -55,8 +60,7 @@ def stand_ins(rows: list[Row], pictures: np.ndarray) -> np.ndarray:
         members[pictures[index]].append(rows[index])
     for picture, own in members.items():
         labels, owners = {row.label for row in own}, {row.group or row.image for row in own}
-        unrelated = len({obj for _, obj in labels}) > 1 and min(len(labels), len(owners)) >= 3
-        if unrelated or len(labels) >= MANY_LABELS:
+        if len(labels) >= (MANY_LABELS // 2 if len(owners) >= MANY_PRODUCTS else MANY_LABELS):
             named[picture] = f"{min(own).image}, in {len(own):,} rows with {len(labels):,} labels"
     if named:
         warn(

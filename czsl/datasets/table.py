@@ -18,6 +18,7 @@ from czsl.vocabulary import identity
 HEADER_WITHIN = 50  # rows
 SAMPLE = 5000  # rows that tell what a column holds
 NAMES_AN_IMAGE = re.compile(rf"({'|'.join(map(re.escape, images.SUFFIXES))})\b", re.I)
+NO_GROUP = {"-", "--", "?", "n/a", "na", "nan", "none", "null", "unknown"}
 SHEET_ERRORS = {"#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!", "#SPILL!"}
 SEVERAL = re.compile(
     r"""[\[{](.*[,"'].*)?[\]}]|\(["'].*\)""", re.S
@@ -135,7 +136,8 @@ def _checked(row: Row, locate: Locator, split: str) -> Row:
     if row.split.lower() not in known:
         other = f", or rename the column {split!r}" if split.lower() != "split" else ""
         raise CzslError(f"the split is {row.split!r}; use train, val or test{other}")
-    return row._replace(image=locate(row.image), split=known[row.split.lower()])
+    group = "" if row.group.lower() in NO_GROUP else row.group
+    return row._replace(image=locate(row.image), split=known[row.split.lower()], group=group)
 
 
 def _check_line_breaks(row: Row, line: list[str], image: int, locate: Locator) -> None:
