@@ -172,7 +172,10 @@ compute:  # how the work is run
   cuda_graphs: false  # replay steps on cached features as one CUDA graph; not yet run on a GPU
 
 backbones:  # values tuned on one backbone, which take the place of the data set's
-  siglip-b-16:  # chosen on validation: see docs/measurements.md
+  siglip-b-16:  # chosen on the validation photos of a fashion catalogue
+    lr: 0.0005  # learning rate
+    batch_size: 64  # images a step
+  siglip2-b-16:  # as for siglip-b-16, whose architecture it has
     lr: 0.0005  # learning rate
     batch_size: 64  # images a step
   dinov2-minilm:  # small features, and so larger batches than the papers'
@@ -203,7 +206,7 @@ datasets:
       unseen: 0.15
       held_out: 0.12
   custom:  # your own photos: docs/own-data.md
-    backbone: siglip-b-16
+    backbone: siglip2-b-16
     image_size: auto
     eta: 4
     lr: 0.0005
