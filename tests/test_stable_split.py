@@ -70,6 +70,14 @@ def test_products_that_gain_colours_move_at_most_a_hundredth(colours, seed):
     assert np.mean([after[key] != place for key, place in before.items()]) <= 0.01
 
 
+def test_where_most_products_have_several_colours_their_order_does_not_matter():
+    rng = np.random.default_rng(0)
+    own = [[(f"a{a}", obj) for a in rng.choice(12, 3)] for _, obj in catalogue(rng, 200)]
+    groups = ([Group(str(i), pairs=Counter(p[::s])) for i, p in enumerate(own)] for s in (1, -1))
+    (first, aside), (second, other) = (stable_split.generate(each, STABLE) for each in groups)
+    assert (first == second).all() and aside == other
+
+
 @pytest.mark.parametrize("large", range(9))
 def test_a_pair_with_most_of_the_photos_leaves_half_to_train_on(large):
     pairs = list(itertools.product(["red", "green", "blue"], ["ball", "bar", "pole"]))

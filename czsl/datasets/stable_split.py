@@ -163,17 +163,21 @@ class _Plan:
         self.trained = Counter[Pair]()
         for index in range(len(groups)):
             self.trained.update(self._trained(index))
-        shown = self._firsts(i for i, g in enumerate(groups) if g.first in self._trained(i))
-        for index in self.free:  # a seen pair needs a training photo
-            group = groups[index]
-            if not (homes[group.first] or shown[group.first] or self.home[index]):
+        if self.by_pair:
+            self._repair(firsts)
+        trained, wanted = _primitives(+self.trained), _wanted(every)
+        lack = Counter({p: count for p, count in wanted.items() if not trained[p]})
+        self._top_up(lack, lambda index: groups[index].pairs)
+
+    def _repair(self, firsts: Counter[Pair]) -> None:
+        """Give training a photo of each seen pair, and enough of each primitive."""
+        shown = self._firsts(i for i, g in enumerate(self.groups) if g.first in self._trained(i))
+        for index in self.free:
+            group = self.groups[index]
+            if not (self.homes[group.first] or shown[group.first] or self.home[index]):
                 self._move(index, TRAIN, self._withheld(group))
                 shown += self._firsts([index])
-        most = int(TOP_UP * firsts.total())
-        wanted = Counter({p: max(1, min(most, n // 4)) for p, n in _primitives(firsts).items()})
-        self._top_up(wanted - _primitives(shown), lambda index: self._firsts([index]))
-        untrained = _primitives(every).keys() - _primitives(+self.trained)
-        self._top_up(Counter(untrained), lambda index: groups[index].pairs)
+        self._top_up(_wanted(firsts) - _primitives(shown), lambda index: self._firsts([index]))
 
     def _home(self, group: Group) -> int:
         """The split into which the group follows an unseen pair, or else TRAIN."""
@@ -238,6 +242,11 @@ class _Plan:
             "This data cannot give a compositional split. Val and test each need an image of a "
             "training pair, and too few pairs have one to spare. Add images, or use smaller groups."
         )
+
+
+def _wanted(pairs: Counter[Pair]) -> Counter[Primitive]:
+    most = int(TOP_UP * pairs.total())
+    return Counter({p: max(1, min(most, n // 4)) for p, n in _primitives(pairs).items()})
 
 
 def _primitives(pairs: Counter[Pair]) -> Counter[Primitive]:
