@@ -165,9 +165,8 @@ class _Plan:
             self.trained.update(self._trained(index))
         if self.by_pair:
             self._repair(firsts)
-        trained, wanted = _primitives(+self.trained), _wanted(every)
-        lack = Counter({p: count for p, count in wanted.items() if not trained[p]})
-        self._top_up(lack, lambda index: groups[index].pairs)
+        untrained = _primitives(every).keys() - _primitives(+self.trained)
+        self._top_up(Counter(untrained), lambda index: groups[index].pairs)
 
     def _repair(self, firsts: Counter[Pair]) -> None:
         """Give training a photo of each seen pair, and enough of each primitive."""
@@ -177,7 +176,9 @@ class _Plan:
             if not (self.homes[group.first] or shown[group.first] or self.home[index]):
                 self._move(index, TRAIN, self._withheld(group))
                 shown += self._firsts([index])
-        self._top_up(_wanted(firsts) - _primitives(shown), lambda index: self._firsts([index]))
+        most = int(TOP_UP * firsts.total())
+        wanted = Counter({p: max(1, min(most, n // 4)) for p, n in _primitives(firsts).items()})
+        self._top_up(wanted - _primitives(shown), lambda index: self._firsts([index]))
 
     def _home(self, group: Group) -> int:
         """The split into which the group follows an unseen pair, or else TRAIN."""
@@ -242,11 +243,6 @@ class _Plan:
             "This data cannot give a compositional split. Val and test each need an image of a "
             "training pair, and too few pairs have one to spare. Add images, or use smaller groups."
         )
-
-
-def _wanted(pairs: Counter[Pair]) -> Counter[Primitive]:
-    most = int(TOP_UP * pairs.total())
-    return Counter({p: max(1, min(most, n // 4)) for p, n in _primitives(pairs).items()})
 
 
 def _primitives(pairs: Counter[Pair]) -> Counter[Primitive]:

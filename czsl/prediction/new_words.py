@@ -53,7 +53,7 @@ def text_tower(model: Model) -> TextTower:
     if record.fitted_map:
         raise CzslError(
             f"This model cannot take new words, because the towers of {record.name} share no "
-            "space. Label some photos of them, or train on a backbone such as siglip-b-16."
+            "space. Label some photos of them, or train on a backbone such as siglip2-b-16."
         )
     if isinstance(model.backbone, loading.Backbone):
         return model.backbone.text
