@@ -67,7 +67,7 @@ def test_openais_vit_b_32_gives_open_clips_own_logits(toy_params, photos, tmp_pa
     except (HfHubHTTPError, LocalEntryNotFoundError):
         pytest.skip("OpenAI's ViT-B/32 cannot be downloaded")
     model, preprocess = open_clip.create_model_from_pretrained("ViT-B-32-quickgelu", "openai")
-    tokenizer, table = open_clip.get_tokenizer("ViT-B-32"), pd.read_csv(photos / "labels.csv")[::4]
+    tokenizer, table = open_clip.get_tokenizer("ViT-B-32"), pd.read_csv(photos / "labels.csv")[::3]
     assert_equals_open_clip(loading.load("clip-vit-b-32"), model, preprocess, tokenizer)
 
     (tmp_path / "images").symlink_to(photos / "images")

@@ -22,6 +22,7 @@ REFERENCES = 4096
 MOST_IMAGES = 5000  # of each held-out split, evenly spaced
 MOST_SCORES = 2**24  # that the temperature is fitted on
 MARKED = 0.02  # share of the held-out photos that counts as unfamiliar
+LEEWAY = 8  # of n photos, the farthest say little, so their distance is stretched by this over n
 # One tail of a 95% interval. A one-sided 5% would leave no room for trying many thresholds.
 RISK = 0.025
 
@@ -69,6 +70,7 @@ def fit(model: Model, held_out: list[Rows], known: Prototypes | None = None) -> 
     odds, pair, near, right = (torch.cat(part).cpu() for part in zip(*found, strict=True))
     lines = torch.stack([_line(odds[:, side], right[:, side]) for side in range(2)])
     least = near.sort().values[max(0, int(MARKED * (len(near) + 1)) - 1)]
+    least = least - (1 - least) * LEEWAY / len(near)
     sure, familiar = trust.answer_probabilities(odds, pair, lines), (near >= least).numpy()
     # New photos show other unseen pairs, so each of these is one trial, however many photos it has.
     labels = np.concatenate([rows.labels[rows.spaced(MOST_IMAGES)] for rows in held_out])
