@@ -161,7 +161,7 @@ def test_unfamiliar_is_far_from_the_five_nearest_training_photos(shop, photos, n
         cosine_similarity(model.embed(pictures), others).max(1)
         for others in (train, model.embed(decoys.pictures()))
     )
-    far = 1 - expected > 1.1 * (1 - nearness(val).min())  # val has 80 photos
+    far = 1 - expected > (1 + 5 / 80) * (1 - nearness(val).min())  # val has 80 photos
     assert marked == list(far | (to_decoys > to_train)) and any(marked)
     assert [own["attribute"]["accepted"] for own in tagged if own["unfamiliar"]] == [False] * sum(
         marked

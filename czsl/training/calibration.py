@@ -22,7 +22,7 @@ REFERENCES = 4096
 MOST_IMAGES = 5000  # of each held-out split, evenly spaced
 MOST_SCORES = 2**24  # that the temperature is fitted on
 MARKED = 0.02  # share of the held-out photos that counts as unfamiliar
-LEEWAY = 8  # of n photos, the farthest say little, so their distance is stretched by this over n
+LEEWAY = 5  # of n photos, the farthest say little, so their distance is stretched by this over n
 # One tail of a 95% interval. A one-sided 5% would leave no room for trying many thresholds.
 RISK = 0.025
 
