@@ -48,7 +48,7 @@ def test_every_tuning_mode_through_dvc(backbone, toy_params, tmp_path):
 def test_the_default_run_gives_the_committed_metrics(tmp_path):
     """Within what another processor's rounding can do to a training run."""
     project = Project(tmp_path).with_dvc()
-    # With the two threads of the committed run, since their number changes the rounding too.
+    # With a fixed number of threads, since that changes the rounding too.
     project.run("dvc", "repro", OMP_NUM_THREADS="2", OMP_WAIT_POLICY="PASSIVE")
     for path in (ROOT / "metrics").glob("*.json"):
         committed = json.loads(path.read_text())["test"]["closed"]["auc"]
