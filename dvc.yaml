@@ -1,30 +1,23 @@
-# The pipeline. Each stage is the file of its name in stages/.
+# The pipeline. Each stage is the module of its name in czsl's package `stages`.
 #
 #   download → split ─┬→ image_features ─┬→ align ───────────┐
 #                     └→ text_features ──┴→ graph → clusters ┴→ train → evaluate ─┬→ report
 #                                                                                 └→ refit_train → refit
 #
-# Only `settings` names source files. It writes a small file for each later stage, with the hash of
-# the code that the stage imports and, for a method's stages, that method's params.
+# `settings` writes a small file for each later stage, with its params, the hash of the code that it
+# imports, and the hash of any files that DVC cannot watch. So a change reruns only what it concerns.
 stages:
-  # It always runs, since it also looks at files that DVC cannot watch: a user's photos, under links
-  # too, a backbone on the local disk, and any feasibility file.
   settings:
     cmd: python -m stages.settings
-    always_changed: true
+    always_changed: true  # since it looks at the code, the user's photos and a local backbone
     deps:
-    - params.yaml  # as a file: its keys would be a third of dvc.lock, which DVC rewrites often
-    - czsl
-    - stages
+    - params.yaml
     outs:
-    - data/settings
+    - data/settings: {persist: true}  # it remembers the hashes of files that are now absent
 
   # The images stay in data/store, outside DVC, which would hash and copy every one.
   download:
     cmd: python -m stages.download
-    params:
-    - dataset
-    - datasets.${dataset}.source
     deps:
     - data/settings/download.json
     outs:
@@ -32,9 +25,6 @@ stages:
 
   split:
     cmd: python -m stages.split
-    params:
-    - dataset
-    - datasets.${dataset}.split
     deps:
     - data/settings/split.json
     - data/source.json
@@ -48,10 +38,6 @@ stages:
   # DVC takes ready stages in the order written, so the quick ones come before image_features.
   text_features:
     cmd: python -m stages.text_features
-    params:
-    - backbone
-    - datasets.${dataset}.backbone
-    - compute.precision
     deps:
     - data/settings/text_features.json
     - data/split/vocabulary.json
@@ -69,25 +55,17 @@ stages:
 
   clusters:
     cmd: python -m stages.clusters
-    params:
-    - methods
     deps:
     - data/settings/clusters.json
     - data/split/vocabulary.json
     - data/graph/feasibility.safetensors
     outs:
-    - data/inputs
-    - data/clustered  # only a mark; see train
+    # Restored from DVC's run cache, a folder that holds deps fails experiments in a new clone.
+    - data/inputs: {persist: true}
 
   # Each image's features are kept in data/store, so a rerun encodes only new images.
   image_features:
     cmd: python -m stages.image_features
-    params:
-    - backbone
-    - datasets.${dataset}.backbone
-    - datasets.${dataset}.image_size
-    - features
-    - compute.precision
     deps:
     - data/settings/image_features.json
     - data/source.json
@@ -105,15 +83,13 @@ stages:
     outs:
     - data/features/alignment.safetensors
 
-  # It reads its file in data/inputs, and its settings hold all that decides that file. As a dep, a
-  # file inside another stage's folder fails DVC's experiments in a clone whose cache is empty.
   train:
     foreach: ${methods}
     do:
       cmd: python -m stages.train ${item}
       deps:
       - data/settings/train/${item}.json
-      - data/clustered  # only for the order
+      - data/inputs/${item}.safetensors
       - data/source.json
       - data/split/manifest.json
       - data/features/images.safetensors
@@ -139,17 +115,16 @@ stages:
       - data/models/${item}
       - data/results/${item}
       - data/reported/${item}.json  # the results without their timings
-      - data/evaluated/${item}  # only a mark; see refit_train
       metrics:
       - metrics/${item}.json: {cache: false}
 
-  # One stage, since `foreach` would fail on a params file without `refit`. It reads data/models,
-  # but depends on what decides the listed methods' models, so that no other method's params rerun it.
+  # One stage, since `foreach` would fail on an earlier params.yaml before czsl could say why.
   refit_train:
     cmd: python -m stages.refit_train
     deps:
     - data/settings/refit_train.json
-    - data/evaluated  # only for the order
+    - data/checkpoints
+    - data/models
     - data/source.json
     - data/split/manifest.json
     - data/features/images.safetensors
@@ -168,9 +143,6 @@ stages:
 
   report:
     cmd: python -m stages.report
-    params:
-    - methods
-    - report
     deps:
     - data/settings/report.json
     - data/reported
@@ -182,7 +154,7 @@ stages:
     plots:
     - plots/closed.csv: &curve
         cache: false
-        template: czsl/report/curves.vega.json
+        template: .dvc/plots/curves.json
         title: Closed world, test split
         x: unseen
         y: seen

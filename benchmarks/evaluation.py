@@ -11,11 +11,12 @@ import czsl
 from benchmarks import synthetic
 from benchmarks.synthetic import Size
 from benchmarks.timing import Timing, apart, beside_plain, measure, show
+from czsl.compute.runtime import Runtime
+from czsl.data.sources.benchmarks import COUNTS
+from czsl.data.vocabulary import Vocabulary
 from czsl.evaluation import candidates, protocol
 from czsl.evaluation.metrics import POINTS
 from czsl.model import rows
-from czsl.runtime import Runtime
-from czsl.vocabulary import Vocabulary
 
 BATCH = 64
 
@@ -28,7 +29,7 @@ def filtered_world(names: Vocabulary) -> candidates.Candidates:
 
 
 def _evaluations(size: Size, run: Runtime) -> list[Timing]:
-    names, images = synthetic.vocabulary("cgqa"), synthetic.counts("cgqa").images[2]
+    names, images = synthetic.vocabulary("cgqa"), COUNTS["cgqa"].images[2]
     world, labels = filtered_world(names), synthetic.labels(names, "test", images)
     unfiltered = candidates.given(names, np.ones(names.shape, dtype=bool))
     pairs, seen = np.argwhere(np.ones(names.shape)), names.grid("train").ravel()
@@ -67,7 +68,7 @@ def open_world(size: Size, run: Runtime) -> None:
         synthetic.DATASETS,
     ):
         if tuning == "heads" or dataset in size.prompted_worlds:
-            images = round(size.test_share * synthetic.counts(dataset).images[2])
+            images = round(size.test_share * COUNTS[dataset].images[2])
             name = f"{method} `{tuning}`, open-world {dataset}, {images:,} images"
             beside_plain(name, test_set, method, tuning, dataset, images, size, run)
 
@@ -82,12 +83,22 @@ def test_set(
     test = rows.Rows(labels, features)
 
     def streamed() -> None:
-        scores = rows.world_scores(model, model.prototypes(world.pairs), {"test": test})
+        scores = rows.world_scores(
+            model, model.prototypes(world.pairs), {"test": test}, model.method.ScoringParams()
+        )
         protocol.rank(scores(world, "test"), world, labels, level=0, bias=0, k=5)
 
     def full_matrix() -> None:
         """All scores at once, and a prediction from them at each bias, for one threshold."""
-        matrix = torch.cat(list(rows.scores(model, [features], model.prototypes(world.pairs))))
+        matrix = torch.cat(
+            list(
+                rows.scores(
+                    model,
+                    [features],
+                    model.prototypes(world.pairs, None, model.method.ScoringParams()),
+                )
+            )
+        )
         unseen = torch.arange(len(world.pairs), device=run.device) >= world.seen_count
         for bias in np.linspace(-1, 1, POINTS + 1):
             (matrix + bias * unseen).argmax(1)

@@ -21,9 +21,11 @@ import torch
 
 from benchmarks import evaluation, images, synthetic, training
 from benchmarks.timing import Timing, apart
-from czsl import devices, endings, errors, runtime
-from czsl.artifacts import write_text
-from czsl.params import Compute
+from czsl import errors
+from czsl.compute import devices, endings, runtime
+from czsl.config.params import Compute
+from czsl.data.sources.benchmarks import COUNTS
+from czsl.formats.artifacts import write_text
 
 ROOT = Path(__file__).parent.parent
 TABLE, LOG = ROOT / "data/gpu-check.md", ROOT / "data/gpu-check.log"
@@ -89,7 +91,7 @@ def cases(device: torch.device) -> Iterator[Case]:
     eager = runtime.Runtime(Compute(), device)
     fast = runtime.Runtime(Compute(compile="always", cuda_graphs=True), device)
     fast = fast if fast.on_gpu else eager
-    step, count = training.step, round(size.test_share * synthetic.counts("cgqa").images[2])
+    step, count = training.step, round(size.test_share * COUNTS["cgqa"].images[2])
 
     for run, how, ms in ((fast, "CUDA graph", 1), (eager, "eager", None)):
         work = partial(step, "cofad", "heads", "cgqa", size.towers, size, run, False)

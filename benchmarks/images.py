@@ -13,15 +13,16 @@ from PIL import Image
 from benchmarks import synthetic
 from benchmarks.synthetic import Size
 from benchmarks.timing import Timing, apart, measure, show
-from czsl import startup
-from czsl.artifacts import fingerprint
-from czsl.backbones import acceleration, image_features, pixels
-from czsl.backbones.encoder import Encoder
+from czsl.backbones import acceleration
 from czsl.backbones.loading import Backbone
-from czsl.datasets import checks, custom
-from czsl.images import ImageFile
-from czsl.params import Compute, Splitting
-from czsl.runtime import Runtime
+from czsl.compute.runtime import Runtime
+from czsl.config.params import Compute, Splitting
+from czsl.data import checks
+from czsl.data.labels import custom
+from czsl.data.photos.hashed import ImageFile
+from czsl.features import image_features, pixels
+from czsl.features.encoder import Encoder
+from czsl.formats.artifacts import fingerprint
 
 REPEATS = 5
 SIGLIP_JPEGS = 32
@@ -38,7 +39,6 @@ def _jpegs(folder: str, count: int) -> list[ImageFile]:
 
 def _extractor(backbone: Backbone, files: list[ImageFile], run: Runtime) -> Callable[[], object]:
     """As the stage extracts. Each call starts from an empty store, and none compiles."""
-    startup.keep_freed_memory()
     folder = files[0].path.parent
     eager = replace(run, compute=run.compute.model_copy(update={"compile": "never"}))
     empty = [Encoder(backbone, eager, folder / f"store {i}") for i in range(REPEATS + 1)]

@@ -8,10 +8,9 @@ from benchmarks import synthetic, training
 from benchmarks.evaluation import filtered_world
 from benchmarks.synthetic import Size
 from benchmarks.timing import Timing, apart, measure, show
-from czsl import startup
+from czsl.compute.runtime import Runtime
 from czsl.evaluation import protocol
 from czsl.model import rows
-from czsl.runtime import Runtime
 from czsl.training.step import WARM_UP
 
 RIVALS = ("troika", "dfsp", "cams")
@@ -22,7 +21,6 @@ PLOT = Path("data/benchmarks/figure3.png")
 
 def _step(method: str, size: Size, run: Runtime) -> Timing:
     """With adapters, unless the method has a mode of its own."""
-    startup.keep_freed_memory()
     names = synthetic.vocabulary("cgqa")
     work = training.stepper(method, "adapters", names, TOWERS, run, batch=BATCH)
     repeats, warm_up = (size.repeats, WARM_UP + 2) if run.on_gpu else (2, 1)

@@ -13,9 +13,9 @@ import numpy as np
 
 from benchmarks.synthetic import Size
 from benchmarks.timing import Timing, show
-from czsl import scaffold
-from czsl.datasets import shapes
-from czsl.runtime import Runtime
+from czsl.compute.runtime import Runtime
+from czsl.data.sources import shapes
+from czsl.projects import scaffold
 
 REPEATS = 5
 

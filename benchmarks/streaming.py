@@ -8,11 +8,11 @@ import numpy as np
 from benchmarks import synthetic
 from benchmarks.synthetic import DIM, Size
 from benchmarks.timing import Timing, apart, measure, show
-from czsl import startup
-from czsl.backbones import alignment, feature_file
+from czsl.compute.runtime import Runtime
+from czsl.features import alignment
+from czsl.formats import feature_file
 from czsl.model.on_disk import OnDisk
 from czsl.model.rows import Rows
-from czsl.runtime import Runtime
 from czsl.training import loop
 
 COUNTS = (500_000, 50_000)
@@ -22,7 +22,6 @@ MAPPED = 2  # parts, about as wide together as those of dinov2-minilm
 
 def _fits(count: int, run: Runtime) -> list[Timing]:
     """With SigLIP's five parts, and MIT-States' attributes and objects."""
-    startup.keep_freed_memory()
     names, rng = synthetic.vocabulary("mit-states"), np.random.default_rng(0)
     model = synthetic.model("fusion", "heads", names, "SigLIP B/16", run, batch=BATCH)
     widths, pool = model.alignment.widths, rng.standard_normal((10_007, DIM), np.float32)

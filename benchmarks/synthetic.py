@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 import numpy as np
 import open_clip
@@ -14,22 +14,22 @@ from PIL.Image import Resampling
 from torch import Tensor
 from torchvision.transforms import InterpolationMode, Resize
 
-from czsl import params
 from czsl.backbones import acceleration, loading
 from czsl.backbones.anatomy import Geometry
 from czsl.backbones.families import Towers, dual_encoders, openclip
 from czsl.backbones.part_names import CLASS_TOKEN, MEAN_PATCH, OUTPUT, PIXELS
+from czsl.backbones.parts import Parts
 from czsl.backbones.record import Record
 from czsl.backbones.text import TextTower
-from czsl.methods import fusion
+from czsl.compute.runtime import Runtime
+from czsl.config import params
+from czsl.data.sources.benchmarks import COUNTS
+from czsl.data.vocabulary import Vocabulary
 from czsl.model.cached_text import FrozenText
 from czsl.model.description import Description
-from czsl.model.model import Fixed, Model
-from czsl.parts import Parts
+from czsl.model.model import Given, Model
 from czsl.pipeline import settings
-from czsl.runtime import Runtime
 from czsl.training import loop
-from czsl.vocabulary import Vocabulary
 
 PARAMS = params.load(Path(__file__).parent.parent / "params.yaml")
 DATASETS = ("ut-zappos", "mit-states", "cgqa")
@@ -69,10 +69,6 @@ SIZES = {
 }
 
 
-def counts(dataset: str) -> params.Counts:
-    return getattr(PARAMS.datasets, dataset.replace("-", "_")).split
-
-
 def plain(run: Runtime) -> Runtime:
     """Float32 and eager, on the same device."""
     return Runtime(params.Compute(precision="float32"), run.device)
@@ -80,7 +76,7 @@ def plain(run: Runtime) -> Runtime:
 
 def vocabulary(dataset: str, times: int = 1) -> Vocabulary:
     """With the published counts, or with `times` as many attributes, objects and pairs."""
-    real = counts(dataset)
+    real = COUNTS[dataset]
     a, o, seen = (times * n for n in (real.attributes, real.objects, real.train_pairs))
     val, test = real.val_pairs[1], real.test_pairs[1]
     chosen = np.random.default_rng(0).choice(a * o, seen + val + test, replace=False)
@@ -138,10 +134,8 @@ def model(
 ) -> Model:
     """As the train stage builds it."""
     block: dict[str, Any] = {"train": {"epochs": 1, "batch_size": batch}}
-    if method == "fusion":
-        block["experts"] = list(get_args(fusion.Expert))
     p = PARAMS.model_copy(update={"tuning": tuning, "dataset": "cgqa"})
-    chosen, scoring = settings.resolve(p, method, block)
+    chosen, _ = settings.resolve(p, method, block)
     dim = TOWERS[towers]["embed_dim"] if towers in TOWERS else DIM
     kinds = (MEAN_PATCH,) if towers in SIGLIPS else (MEAN_PATCH, CLASS_TOKEN)
     primitives, width = (
@@ -165,7 +159,7 @@ def model(
         fitted_map=False,
         parts=parts,
     )
-    fixed = Fixed(
+    given = Given(
         {f"mean/{name}": torch.zeros(w) for name, w in parts.items()}
         | {f"std/{name}": torch.ones(w) for name, w in parts.items()},
         {
@@ -178,9 +172,9 @@ def model(
         return pairs.index_select(0, names.index(wanted)) if reads_pairs else unit(len(wanted))
 
     text = FrozenText(unit(primitives), unit(primitives), pair_prompts)
-    description = Description(backbone=record, settings=chosen, scoring=scoring, vocabulary=names)
+    description = Description(backbone=record, settings=chosen, vocabulary=names)
     live = backbone(towers, run, dense) if chosen.runs_towers else None
-    return Model(description, fixed, run, live, text)
+    return Model(description, given, run, live, text)
 
 
 def features(model: Model, count: int) -> Parts:

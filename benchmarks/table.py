@@ -5,8 +5,8 @@ import argparse
 import torch
 
 from benchmarks import evaluation, images, rivals, start_up, streaming, synthetic, timing, training
-from czsl import runtime
-from czsl.params import Compute
+from czsl.compute import runtime
+from czsl.config.params import Compute
 
 GROUPS = {
     group.__name__: group

@@ -11,9 +11,8 @@ from typing import Any, NamedTuple, TypeVar
 
 import torch
 
-from czsl.backbones import workers
+from czsl.compute.runtime import Runtime, memory_advice
 from czsl.errors import CzslError
-from czsl.runtime import Runtime, memory_advice
 
 STATUS = Path("/proc/self/status")
 HEADER = (
@@ -37,18 +36,11 @@ def apart(case: Callable[..., T], *arguments: Any, seconds: float | None = None)
     context.set_forkserver_preload(["benchmarks.table"])
     with ProcessPoolExecutor(1, context) as pool:
         try:
-            return pool.submit(_run, case, *arguments).result(seconds)
+            return pool.submit(case, *arguments).result(seconds)
         except TimeoutError:
             for process in multiprocessing.active_children():
                 process.kill()
             raise
-
-
-def _run(case: Callable[..., T], *arguments: Any) -> T:
-    try:
-        return case(*arguments)
-    finally:  # or the process would wait for its workers, and they for more work
-        workers.pool.cache_clear()
 
 
 def measure(

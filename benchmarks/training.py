@@ -4,20 +4,18 @@ import itertools
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
-from typing import cast
 
 import torch
 
 from benchmarks import synthetic
 from benchmarks.synthetic import Size
 from benchmarks.timing import Timing, apart, beside_plain, measure, show
-from czsl import startup
+from czsl.compute.runtime import Runtime
+from czsl.data.sources.benchmarks import COUNTS
+from czsl.data.vocabulary import Vocabulary
 from czsl.model.rows import Rows
-from czsl.runtime import Runtime
 from czsl.training import loop
-from czsl.training.adam import Adam
 from czsl.training.step import WARM_UP, Step
-from czsl.vocabulary import Vocabulary
 
 BATCH = 64
 
@@ -36,14 +34,13 @@ def stepper(
     loop.accelerate(model, len(names.seen), model.settings.train)
     step, inputs = Step(model.train(), 5e-4, 1e-5), synthetic.batch(model, batch)
     if plain:
-        step.optimizer = cast(Adam, torch.optim.Adam(model.parameters(), 5e-4, weight_decay=1e-5))
+        step.optimizer = torch.optim.Adam(model.parameters(), 5e-4, weight_decay=1e-5)
     return lambda: step([inputs], 1, batch)
 
 
 def step(
     method: str, tuning: str, dataset: str, towers: str, size: Size, run: Runtime, plain: bool
 ) -> Timing:
-    startup.keep_freed_memory()
     run = synthetic.plain(run) if plain else run
     work = stepper(method, tuning, synthetic.vocabulary(dataset), towers, run, plain)
     repeats = size.repeats * (5 if tuning == "heads" else 1)
@@ -85,7 +82,7 @@ def _more_primitives(size: Size, run: Runtime) -> list[Timing]:
 def _epoch(times: int, size: Size, run: Runtime) -> Timing:
     """With its validation, on so many times C-GQA's images."""
     names = synthetic.vocabulary("cgqa")
-    train, val, _ = (times * count for count in synthetic.counts("cgqa").images)
+    train, val, _ = (times * count for count in COUNTS["cgqa"].images)
     model = synthetic.model("cofad", "heads", names, "small", run, batch=size.epoch_batch)
     rows = [
         Rows(synthetic.labels(names, split, count), synthetic.features(model, count))

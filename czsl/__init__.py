@@ -6,9 +6,10 @@
 import importlib
 from typing import Any
 
+__version__ = "0.3.0"
 __all__ = ["Evaluator", "load"]
 
-_HOMES = {"Evaluator": "czsl.evaluation.evaluator", "load": "czsl.prediction.loaded"}
+_HOMES = {"Evaluator": "czsl.evaluation.evaluator", "load": "czsl.serving.loaded"}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,4 +1,4 @@
-"""`python -m czsl` runs the copy of czsl in the current folder, with any methods added to it."""
+"""`python -m czsl` is the command `czsl`."""
 
 from czsl.cli import main
 

@@ -6,10 +6,12 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from czsl import endings, errors, startup
+import czsl
+from czsl import errors
+from czsl.compute import endings, startup
 
 if TYPE_CHECKING:
-    from czsl.datasets.listing import Listing
+    from czsl.data.listing import Listing
 
 app = typer.Typer(
     help="Compositional zero-shot learning. The pipeline itself runs with `dvc repro`.",
@@ -31,6 +33,21 @@ Skip = Annotated[
     typer.Option("--skip-unreadable", help="Leave out unreadable images and unlabelled rows."),
 ]
 ACCEPT = "Accept an answer only where this share of such answers is right."
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"czsl {czsl.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
 
 
 def _show(content: dict[str, Any], as_json: bool) -> None:
@@ -55,8 +72,8 @@ def score(
 
 
 def _listing(folder: Path, mapping: list[str] | None, skip: bool) -> "Listing":
-    from czsl.datasets import custom
-    from czsl.params import Columns
+    from czsl.config.params import Columns
+    from czsl.data.labels import custom
 
     columns = {}
     for role, _, name in (entry.partition("=") for entry in mapping or []):
@@ -77,22 +94,23 @@ def check(
     as_json: Json = False,
 ) -> None:
     """Validate a data set and print its counts, without loading a model."""
-    from czsl.datasets import checks
-    from czsl.params import Splitting
+    from czsl.config.params import Splitting
+    from czsl.data import checks
 
     listing = _listing(folder, column, skip_unreadable)
-    splitting = Splitting(rule="stable", skip_unreadable=skip_unreadable)
+    splitting = Splitting(skip_unreadable=skip_unreadable)
     _show(checks.build("custom", folder, listing, splitting).counts(), as_json)
 
 
 @app.command()
 def export(folder: Annotated[Path, typer.Argument(help="A new or empty folder.")]) -> None:
     """Copy this project's current split into the field's layout, for use with other code."""
-    from czsl import outputs, params, paths
-    from czsl.datasets import field
-    from czsl.datasets.location import Location
-    from czsl.datasets.manifest import Manifest
+    from czsl.config import params, paths
+    from czsl.data.labels import field
+    from czsl.data.manifest import Manifest
+    from czsl.data.sources.location import Location
     from czsl.pipeline import outside
+    from czsl.projects import outputs
 
     outside.check_split(params.load())
     outputs.check_place(folder)
@@ -122,8 +140,8 @@ def predict(
     as_json: Json = False,
 ) -> None:
     """Print each image's most likely compositions."""
-    from czsl.prediction import commands
-    from czsl.prediction.predictor import Question
+    from czsl.serving import commands
+    from czsl.serving.predictor import Question
 
     question = Question(top_k, pair or None, add_attribute or [], add_object or [])
     commands.predict(model_dir, images, question, accept, output, device, as_json)
@@ -139,7 +157,7 @@ def search(
     as_json: Json = False,
 ) -> None:
     """List the images that best show the words."""
-    from czsl.prediction import commands
+    from czsl.serving import commands
 
     commands.search(model_dir, words, folder, top_k, device, as_json)
 
@@ -159,8 +177,8 @@ def evaluate(
     as_json: Json = False,
 ) -> None:
     """Score saved models on the same labelled photos."""
-    from czsl.catalogue import comparison
-    from czsl.prediction import commands
+    from czsl.curation import comparison
+    from czsl.serving import commands
 
     rows = [r for r in _listing(folder, column, skip_unreadable).rows if split in (None, r.split)]
     if not rows:
@@ -180,7 +198,7 @@ def audit(
     as_json: Json = False,
 ) -> None:
     """List this project's most doubtful labels, and its near-copies. It changes no label."""
-    from czsl.catalogue import audit
+    from czsl.curation import audit
 
     audit.run(output, as_json)
 
@@ -190,7 +208,7 @@ def bundle(
     model_dir: ModelDir, folder: Annotated[Path, typer.Argument(help="A new or empty folder.")]
 ) -> None:
     """Write a model as ONNX, with a script that needs neither torch nor czsl."""
-    from czsl.catalogue import bundle
+    from czsl.serving import bundle
 
     bundle.create(model_dir, folder)
     print(f"The bundle gives the model's answers. Run `python {folder / 'predict.py'} IMAGE...`.")
@@ -232,7 +250,7 @@ def table(
     ] = None,
 ) -> None:
     """Print experiments' mean ± standard deviation over seeds."""
-    from czsl import experiments
+    from czsl.projects import experiments
     from czsl.report import tables
     from czsl.studies import definition
 
@@ -247,17 +265,36 @@ def table(
 
 @app.command()
 def init(folder: Annotated[Path, typer.Argument(help="Where the project is to be.")]) -> None:
-    """Copy this pipeline into a new git and DVC project. No file is ever overwritten."""
-    from czsl import scaffold
+    """Start a new git and DVC project. No file is ever overwritten."""
+    from czsl.projects import scaffold
 
     scaffold.create(folder)
     print(f"The project is in {folder}. Change to it and run `dvc repro`.")
 
 
+@app.command()
+def upgrade(
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would change.")] = False,
+) -> None:
+    """Bring a project of an earlier release up to date. It keeps your values and methods."""
+    from czsl.projects import upgrade
+
+    upgrade.run(dry_run)
+
+
+@app.command()
+def check_method(
+    name: Annotated[str, typer.Argument(help="Such as mine, for methods/mine.py.")],
+) -> None:
+    """Run the checks that every method must pass, in each tuning mode."""
+    from czsl.pipeline import method_checks
+
+    method_checks.run(name)
+
+
 def main() -> None:
     endings.explain("Run the same command again to go on.")
     startup.start_quickly()
-    startup.keep_freed_memory()
     try:
         typer.main.get_command(app)()  # `app()` would put in an exception hook of its own
     except SystemExit as end:

@@ -1,20 +1,11 @@
-"""Mistakes that a user can mend. czsl/endings.py brings them to the terminal."""
+"""Mistakes that a user can mend. A bundle's script holds this very source."""
 
 import sys
 from collections.abc import Iterable, Iterator
 
-OWN_COPY = "If you added or edited the method, run `python -m czsl` in that project."
-
 
 class CzslError(ValueError):
     """Bad input. The message names the cause and the remedy."""
-
-
-def method_argument() -> str:
-    """Of a stage that takes one."""
-    if len(sys.argv) != 2:
-        raise CzslError("This stage takes the name of one method, such as fusion.")
-    return sys.argv[1]
 
 
 def chain(error: BaseException | None) -> Iterator[BaseException]:

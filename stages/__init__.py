@@ -2,19 +2,27 @@
 
 import sys
 
-from czsl import endings, startup
+from czsl.compute import endings, startup
+from czsl.config import paths
+from czsl.errors import CzslError
 
 
-def _way_back(command: list[str]) -> str:
-    """DVC has removed a stage's outputs before it starts."""
-    match command[-2:]:
-        case ["stages.evaluate", method]:
-            return f"`dvc checkout evaluate@{method}` brings back any earlier data/models/{method}."
-        case [_, "stages.split"]:
-            return "`dvc checkout split` brings back any earlier split."
-    return ""
+def method_argument() -> str:
+    if len(sys.argv) != 2:
+        raise CzslError("This stage takes the name of one method, such as fusion.")
+    return sys.argv[1]
 
 
-if sys.argv[0] == "-m":  # a stage is starting, and has yet to import its libraries
-    endings.explain("Run `dvc repro` to go on from here.", _way_back(sys.orig_argv))
-startup.start_quickly()
+def _start(stage: str) -> None:
+    way_back = ""  # DVC has removed a stage's outputs before it starts
+    if stage.startswith("evaluate@"):
+        way_back = f"`dvc checkout {stage}` brings back any earlier data/models/{sys.argv[-1]}."
+    elif stage == "split":
+        way_back = "`dvc checkout split` brings back any earlier split."
+    endings.explain("Run `dvc repro` to go on from here.", way_back)
+    endings.note_kills(paths.scratch(), f"The stage {stage}")
+    startup.start_quickly()
+
+
+if sys.argv[0] == "-m" and (module := sys.orig_argv[-len(sys.argv)]).startswith("stages."):
+    _start("@".join([module.removeprefix("stages."), *sys.argv[1:]]))  # before its large imports

@@ -1,24 +1,20 @@
 """Put the data set's images on disk, and record where."""
 
-from czsl import params, paths
-from czsl.datasets import benchmarks, shapes
-from czsl.datasets.location import Location
-from czsl.pipeline import current, outside
+from czsl.config import params, paths
+from czsl.data.sources import benchmarks, shapes
+from czsl.data.sources.location import Location
+from czsl.pipeline import code_hashes, current
 
 
 def main() -> None:
-    with current.inputs("download", outside.download) as p:
-        _run(p)
-
-
-def _run(p: params.Params) -> None:
-    match p.preset:
-        case params.Shapes(source=drawing):
-            location = shapes.generate(drawing)
-        case params.Benchmark(source=downloads):
-            location = benchmarks.fetch(p.dataset, downloads)
-        case params.Custom(source=folder):
-            location = Location(folder, in_store=False)
+    own = current.settings("download")
+    if (name := own["dataset"]) == "shapes":
+        code = code_hashes.of(shapes.__name__, within=(shapes.__name__,))
+        location = shapes.generate(params.Drawing(**own["source"]), code)
+    elif name == "custom":
+        location = Location(own["source"], in_store=False)
+    else:
+        location = benchmarks.fetch(name, params.Downloads(**own["source"]))
     location.write(paths.SOURCE)
 
 

@@ -1,17 +1,23 @@
 """Evaluate one trained model in both worlds, and save it with the choices made on validation."""
 
 import time
+from dataclasses import replace
 
 import numpy as np
-import torch
 
-from czsl import artifacts, errors, params, paths, runtime
-from czsl.datasets.manifest import Manifest
+import czsl
+from czsl.compute import runtime
+from czsl.config import params, paths
+from czsl.data.manifest import Manifest
 from czsl.evaluation import adaptation, candidates, protocol, results
+from czsl.formats import artifacts
 from czsl.graph import feasibility_file
 from czsl.model import rows, saved
-from czsl.pipeline import current, provenance, workspace
-from czsl.training import acceptance, calibration
+from czsl.model.answerer import Answerer, Policy
+from czsl.pipeline import current, workspace
+from czsl.projects import provenance
+from czsl.training import judging
+from stages import method_argument
 
 
 def main(method: str) -> None:
@@ -20,17 +26,13 @@ def main(method: str) -> None:
     own = current.settings("evaluate", method)
     manifest, checkpoint = Manifest.read(paths.MANIFEST), paths.CHECKPOINTS / method
     vocabulary, options = manifest.vocabulary, params.Evaluation(**own["evaluation"])
-    model = saved.load(checkpoint, run, workspace.text(vocabulary, run))
-    model.choose(scoring=model.method.ScoringParams(**own["scoring"]))
+    model, _, photos, _ = saved.load(checkpoint, run, workspace.text(vocabulary, run))
+    rule = model.method.ScoringParams(**own["scoring"])
 
     feasibility, thresholds = artifacts.read_arrays(paths.FEASIBILITY)["feasibility"], []
     if given:
         feasibility = feasibility_file.read(given, vocabulary)
-    model.fixed.graph["feasibility"] = torch.tensor(feasibility)
-    file = "feasibility file"
-    current.compare(
-        {file: options.feasibility or ""}, {file: feasibility_file.identity(given) or ""}
-    )
+    current.expect(options.feasibility == feasibility_file.identity(given), "feasibility file")
     if options.filter and (given or options.filter_may_drop or candidates.can_filter(vocabulary)):
         thresholds = candidates.even_thresholds(vocabulary, feasibility, options.filter_may_drop)
     everything = candidates.open_world(vocabulary, feasibility, thresholds)
@@ -38,31 +40,36 @@ def main(method: str) -> None:
     with runtime.memory_advice("Set compute.device to cpu, or use fewer attributes and objects."):
         splits = workspace.held_out(model, manifest)
         prototypes = model.prototypes(everything.pairs)
-        scores = rows.world_scores(model, prototypes, splits)
+        scores = rows.world_scores(model, prototypes, splits, rule)
         worlds = protocol.evaluate(scores, everything, labels, options.top_k)
         bias = {name: world.val.bias for name, world in worlds.items()}
-        model.choose(threshold=worlds["open"].threshold, bias=bias)
-        model.fixed.trust.update(calibration.fit(model, [splits["val"]], prototypes))
-        saved.keep_prototypes(model, prototypes)
-        saved.save(model, paths.MODELS / method)
+        policy = Policy(rule, bias, worlds["open"].threshold, feasibility)
+        answerer, known = Answerer(model, policy, prototypes), workspace.known(method)
+        val, test = (judging.HeldOut(answerer, known, splits[split]) for split in labels)
+        trust = judging.calibrate([val], known)
+        finished = saved.Saved(model, replace(policy, trust=trust), photos)
+        saved.save(finished, paths.MODELS / method, prototypes)
         headline = results.headline(worlds)
         counts, settings = manifest.counts(), model.settings
         chosen = manifest.training_images(settings.photos_per_pair, settings.seed)
         counts["images"]["train"] = len(chosen)
         record = {
             **model.description.model_dump(exclude={"vocabulary"}),
+            **policy.described(),
             "evaluation": options.model_dump(),
+            "czsl": czsl.__version__,
             **provenance.describe(),
             "counts": counts,
             "metrics": results.by_split(worlds, "metrics"),
             "curves": results.by_split(worlds, "curve"),
-            "acceptance": acceptance.measure(model, splits["test"], prototypes),
+            "acceptance": test.accepted(trust),
             "training": artifacts.read_json(checkpoint / "training.json")["curve"],
         }
         if options.adapt:  # the figures above and the saved model stay inductive
-            with model.logarithmic():
-                scores = adaptation.adapted(scores, everything)
-                adapted = protocol.evaluate(scores, everything, labels, 1)
+            scores = rows.world_scores(model, prototypes, splits, rule.logarithmic())
+            adapted = protocol.evaluate(
+                adaptation.adapted(scores, everything), everything, labels, 1
+            )
             record["transductive"] = results.by_split(adapted, "metrics")
             headline["transductive"] = results.headline(adapted)
 
@@ -80,8 +87,7 @@ def main(method: str) -> None:
     cost["evaluate_seconds"] = round(time.monotonic() - started, 1)
     artifacts.write_json(folder / "cost.json", cost)
     results.write_metrics(paths.METRICS / f"{method}.json", headline)
-    artifacts.write_text(paths.EVALUATED / method, method)  # DVC warns of an empty file
 
 
 if __name__ == "__main__":
-    main(errors.method_argument())
+    main(method_argument())

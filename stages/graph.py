@@ -2,10 +2,11 @@
 
 import numpy as np
 
-from czsl import artifacts, paths
+from czsl.config import paths
+from czsl.data.vocabulary import Vocabulary
+from czsl.formats import artifacts
 from czsl.graph.feasibility import feasibility
 from czsl.pipeline import current
-from czsl.vocabulary import Vocabulary
 
 
 def main() -> None:

@@ -1,24 +1,27 @@
 """Gather every image's frozen features from the store, and encode those that it lacks."""
 
-from czsl import params, paths, runtime, startup
-from czsl.backbones import acceleration, image_features, loading
-from czsl.backbones.encoder import Encoder
-from czsl.datasets.location import Location
-from czsl.datasets.manifest import Manifest
-from czsl.pipeline import current, outside, preflight, scratch
+from typing import Any
+
+from czsl.backbones import acceleration, loading
+from czsl.compute import runtime, startup
+from czsl.config import params, paths
+from czsl.data.manifest import Manifest
+from czsl.data.sources.location import Location
+from czsl.features import image_features
+from czsl.features.encoder import Encoder
+from czsl.pipeline import current, preflight, scratch
 
 
 def main() -> None:
-    with current.inputs("image_features", outside.image_features) as p:
-        _run(p)
+    with current.with_backbone("image_features") as (own, compute):
+        _run(own, compute)
 
 
-def _run(p: params.Params) -> None:
-    startup.keep_freed_memory()
+def _run(own: dict[str, Any], compute: params.Compute) -> None:
     manifest = Manifest.read(paths.MANIFEST)
     files = manifest.files(Location.read(paths.SOURCE).folder())
-    with runtime.parallel(p.compute, "stages.image_features") as run:
-        backbone = loading.load(p.backbone_name, p.image_size, crop=p.crops)
+    with runtime.parallel(compute, "stages.image_features") as run:
+        backbone = loading.load(own["backbone"], own["image_size"], own["crop"])
         preflight.check(manifest.vocabulary, backbone, run)
         acceleration.place(backbone.image, run)
         encoder = Encoder(backbone, run, paths.store())

@@ -8,7 +8,7 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from czsl import paths
+from czsl.config import paths
 from czsl.pipeline import current
 
 

@@ -4,14 +4,17 @@ import signal
 import subprocess
 import sys
 
-from czsl import artifacts, paths
+from czsl.config import paths
+from czsl.formats import artifacts
 from czsl.pipeline import current
 
 
 def main(method: str | None = None) -> None:
     own = current.settings("refit_train")
     if method:
-        from czsl.refitting import refit  # with torch, for which an empty list need not wait
+        from czsl.pipeline.refitting import (
+            refit,  # with torch, for which an empty list need not wait
+        )
 
         return refit(method, own)
     # So that the folder is never empty, of which DVC warns.

@@ -1,48 +1,73 @@
-"""Check the params, and write one small file for each later stage, with the hash of its code."""
+"""Check the params, and write one small file for each later stage, with all that decides it.
 
-import sys
+Its folder persists, since it is also the memory of files that are now absent, and of the methods
+that were listed.
+"""
+
+from contextlib import suppress
 from typing import Any
 
-from czsl import artifacts, code_hashes, ignoring, params, paths
+from czsl.config import params, paths, schema
+from czsl.errors import CzslError, warn
+from czsl.formats import artifacts
 from czsl.graph import feasibility_file
 from czsl.graph.clustering import Clustering
-from czsl.pipeline import dropped, outside, without_torch
+from czsl.pipeline import code_hashes, outside
+from czsl.pipeline.settings import resolve_all
+from czsl.projects import ignoring
 
 
 def main() -> None:
-    from czsl.pipeline.settings import resolve_all  # after the stand-ins for torch are in place
-
-    p, own = params.load(), dict[str, dict[str, Any]]()
+    _note_dropped()
+    p = params.load()
     hashes, evaluation = code_hashes.stages(p.methods), p.evaluation.model_dump()
     evaluation["feasibility"] = feasibility_file.identity(feasibility_file.locate(p))
+    backbone = outside.backbone(p, _earlier("text_features", "files"))
+    per_pair = None if p.photos_per_pair == "all" else p.photos_per_pair
+    own: dict[str, dict[str, Any]] = {
+        "download": {"dataset": p.dataset, **p.preset.model_dump(include={"source"})},
+        "split": outside.split(p, _earlier("split", "files")),
+        "text_features": backbone,
+        "image_features": backbone | {"image_size": p.image_size, "crop": p.crops},
+        "align": {"photos_per_pair": per_pair, "seed": p.seed if per_pair else 0},
+        "clusters": {"methods": dict.fromkeys(p.methods)},
+        "report": {"methods": p.methods, "compare": p.report.compare},
+    }
     for method, (settings, scoring) in resolve_all().items():
-        own[f"train/{method}"] = {
-            "settings": settings.model_dump(),
-            "automatic": settings.automatic,
-        }
+        automatic = {"automatic": settings.automatic}
+        own[f"train/{method}"] = {"settings": settings.model_dump(), **automatic}
         own[f"evaluate/{method}"] = {"scoring": scoring.model_dump(), "evaluation": evaluation}
         if isinstance(settings.params, Clustering):
             options = settings.params.model_dump(include=set(Clustering.model_fields))
-            options |= {"seed": p.seed, "automatic": settings.automatic}
-            own.setdefault("clusters", {"methods": {}})["methods"][method] = options
-            own[f"train/{method}"]["inputs"] = hashes["graph"], hashes["clusters"]
-    for stage, found in outside.recorded(p).items():
-        own.setdefault(stage, {})["outside"] = found
-    if folder := outside.photos(p):
+            own["clusters"]["methods"][method] = options | {"seed": p.seed, **automatic}
+    own["refit_train"] = {"methods": {m: hashes[f"train/{m}"] for m in p.refit}}
+    if folder := outside.folder(p):
         ignoring.ignore(folder, paths.project_root())
-    own["refit_train"] = {
-        "methods": {
-            m: [(hashes[s], own[s]) for s in (f"train/{m}", f"evaluate/{m}")] for m in p.refit
-        }
-    }
-    if p.photos_per_pair != "all":
-        own["align"] = {"photos_per_pair": p.photos_per_pair, "seed": p.seed}
-    for stage in hashes.keys() - {"settings"}:
-        artifacts.write_json(paths.settings(stage), {"code": hashes[stage], **own.get(stage, {})})
-    dropped.clear(p.methods)
+
+    files = {paths.settings(stage): stage for stage in hashes.keys() - {"settings"}}
+    for file, stage in files.items():
+        artifacts.write_json(file, {"code": hashes[stage], **own.get(stage, {})})
+    for file in set(paths.SETTINGS.rglob("*.json")).difference(files):
+        file.unlink()
+
+
+def _earlier(stage: str, key: str) -> Any:
+    with suppress(CzslError):
+        return artifacts.read_json(paths.settings(stage)).get(key)
+
+
+def _note_dropped() -> None:
+    """Before the params are checked, since DVC has removed the files even if they are refused."""
+    with suppress(OSError, KeyError, TypeError):
+        earlier, now = _earlier("report", "methods"), schema.read_yaml(paths.PARAMS)["methods"]
+        if gone := [method for method in earlier if method not in now]:
+            warn(
+                f"No longer in `methods`: {', '.join(gone)}. DVC may remove their models and "
+                "results from data/, but keeps them in its cache. This brings them back, with no "
+                f"training while the other params are the same:\n"
+                f"  dvc exp run -S 'methods=[{','.join(earlier)}]'"
+            )
 
 
 if __name__ == "__main__":
-    if "torch" not in sys.modules:  # where it is, this is the second start
-        dropped.note()
-    without_torch.run(main, "stages.settings")
+    main()

@@ -2,34 +2,38 @@
 
 import pandas as pd
 
-from czsl import artifacts, params, paths, spreadsheets
-from czsl.datasets import benchmarks, checks, custom, thumbnails
-from czsl.datasets.location import Location
+from czsl.config import params, paths
+from czsl.data import checks
+from czsl.data.labels import custom
+from czsl.data.photos import thumbnails
+from czsl.data.sources import benchmarks
+from czsl.data.sources.location import Location
+from czsl.formats import artifacts, spreadsheets
 from czsl.pipeline import current, outside
 
 
 def main() -> None:
-    with current.inputs("split", outside.split) as p:
-        _run(p)
-
-
-def _run(p: params.Params) -> None:
-    folder, split = Location.read(paths.SOURCE).folder(), p.preset.split
-    if isinstance(split, params.Counts):
-        listing = benchmarks.read(p.dataset, folder, split)
-        manifest = checks.build(p.dataset, folder, listing, params.Splitting(), official=True)
-    else:
-        columns = p.preset.columns if isinstance(p.preset, params.Custom) else custom.USUAL
-        listing = custom.read(folder, columns, split.skip_unreadable)
-        manifest = checks.build(p.dataset, folder, listing, split)
+    own, location = current.settings("split"), Location.read(paths.SOURCE)
+    folder, name, split = (
+        location.folder(),
+        own["dataset"],
+        params.Splitting(**own.get("split", {})),
+    )
+    users = None if location.in_store else folder
+    with current.watching("photos or labels", own["files"], lambda: outside.photos(users)):
+        if official := name in benchmarks.SOURCES:
+            listing = benchmarks.read(name, folder)
+        else:
+            columns = params.Columns(**own.get("columns", {}))
+            listing = custom.read(folder, columns, split.skip_unreadable)
+        manifest = checks.build(name, folder, listing, split, official)
+        test, files = manifest.splits["test"], manifest.files(folder)["test"]
+        small = thumbnails.sample(test.images, files, manifest.vocabulary.turns(test.labels))
+    artifacts.write_json(paths.THUMBNAILS, {"images": small})
     spreadsheets.write_csv(paths.SPLIT_TABLE, pd.DataFrame(sorted(manifest.rows())))
     manifest.vocabulary.write(paths.VOCABULARY)
-    artifacts.write_json(paths.THUMBNAILS, {"images": thumbnails.sample(manifest, folder)})
     manifest.write(paths.MANIFEST)
-    read = artifacts.read_json(paths.settings("split"))["outside"]
-    artifacts.write_json(
-        paths.CONTENTS, {"contents": read.get(outside.PHOTOS), "params": read["params"]}
-    )
+    artifacts.write_json(paths.CONTENTS, {key: own[key] for key in own if key != "code"})
 
 
 if __name__ == "__main__":

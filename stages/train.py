@@ -2,22 +2,24 @@
 
 import time
 
-from czsl import artifacts, errors, params, paths, runtime, startup
-from czsl.backbones import feature_file
-from czsl.datasets.manifest import Manifest
+from czsl.compute import runtime, startup
+from czsl.config import params, paths
+from czsl.data.manifest import Manifest
+from czsl.data.vocabulary import SPLITS
+from czsl.formats import artifacts, feature_file
 from czsl.model import saved
+from czsl.model.answerer import Policy
 from czsl.model.description import Settings
 from czsl.pipeline import current, scratch, workspace
-from czsl.training import calibration
+from czsl.training import judging
 from czsl.training.loop import fit
-from czsl.vocabulary import SPLITS
+from stages import method_argument
 
 
 def main(method: str) -> None:
     own = current.settings("train", method)
     settings = Settings(**own["settings"], automatic=own["automatic"])
     compute = params.load().compute.model_copy(update={"processes": settings.processes or 1})
-    startup.keep_freed_memory()
     advice = "The features do not fit. Set compute.device to cpu, or use a smaller backbone."
     with runtime.parallel(compute, "stages.train") as run, runtime.memory_advice(advice):
         train(settings, own["code"], Manifest.read(paths.MANIFEST), run)
@@ -36,12 +38,13 @@ def train(settings: Settings, code: str, manifest: Manifest, run: runtime.Runtim
     with scratch.resumable(f"train-{method}", code, *inputs) as kept:
         startup.collect_as_usual()
         curve = fit(model, rows["train"], rows["val"], kept / "state")
-        calibration.remember(model, rows["train"], workspace.decoys(model))
-        model.fixed.photos.update(workspace.photos(manifest, settings))
+        known = judging.known(model, rows["train"], workspace.decoys(model))
         adapted = {split: rows[split].encoded(model).features.to("cpu") for split in encode}
         if run.rank == 0:
             out = paths.CHECKPOINTS / method
-            saved.save(model, out)
+            photos = workspace.photos(manifest, settings)
+            saved.save(saved.Saved(model, Policy(model.method.scoring), photos), out)
+            artifacts.write_arrays(out / "known.safetensors", known._asdict())
             artifacts.write_json(out / "training.json", {"curve": curve})
             if adapted:
                 feature_file.write(out / "features.safetensors", adapted)
@@ -50,4 +53,4 @@ def train(settings: Settings, code: str, manifest: Manifest, run: runtime.Runtim
 
 
 if __name__ == "__main__":
-    main(errors.method_argument())
+    main(method_argument())

@@ -13,7 +13,7 @@ from hypothesis import settings
 from project import FEATURES, ROOT, Project, takes_steps
 
 from czsl.backbones import loading
-from czsl.params import method_names
+from czsl.config import method_files
 
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("quick")
@@ -70,7 +70,7 @@ def toy_params(photos, tiny_clip):
         "methods": ["baseline", "cofad", "dpjl"],
         "compute.device": "cpu",
         "compute.precision": "float32",
-        **{f"{m}.train.epochs": 3 for m in method_names() if takes_steps(m)},
+        **{f"{m}.train.epochs": 3 for m in method_files.names() if takes_steps(m)},
     }
 
 
@@ -85,6 +85,19 @@ def prepared(once, toy_params):
 def project(prepared, tmp_path):
     """A project with the toy photos' features on the tiny CLIP, ready to train."""
     return prepared.copy(tmp_path / "project")
+
+
+@pytest.fixture(scope="session")
+def trained(once, prepared):
+    """Gives a project, not to be changed, in which a method is trained and evaluated."""
+
+    def project(method, tuning="heads"):
+        def build(folder):
+            prepared.copy(folder).set({"tuning": tuning}).fit(method)
+
+        return Project(once(f"{method}-{tuning}", build))
+
+    return project
 
 
 @pytest.fixture(scope="session")

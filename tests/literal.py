@@ -7,9 +7,9 @@ import torch
 import torch.nn.functional as F
 
 from czsl import methods
+from czsl.backbones.parts import Parts
+from czsl.data.vocabulary import Vocabulary
 from czsl.methods import Images, Labels, PromptStates, Task, Tokens
-from czsl.parts import Parts
-from czsl.vocabulary import Vocabulary
 
 A, O, D, SCALE = 3, 4, 16, 7.0  # noqa: E741
 S, W, L, WT = 5, 24, 3, 8  # the count and width of an image's tokens, and of a prompt's

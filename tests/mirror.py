@@ -9,7 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import torch
 from PIL import Image
 
-from czsl.datasets.field import LISTS, METADATA
+from czsl.data.labels.field import LISTS, METADATA
 
 
 class Mirror(ThreadingHTTPServer):
@@ -30,16 +30,24 @@ class Handler(BaseHTTPRequestHandler):
         name, start = self.path[1:], int(self.headers.get("Range", "bytes=0-")[6:].split("-")[0])
         self.server.requests.append((name, start))
         fault = (self.server.faults.get(name) or [None]).pop(0)
+        if fault == 429:
+            self.send_response(429)
+            self.send_header("Retry-After", "77")
+            return self.end_headers()
         if name not in self.server.files or isinstance(fault, int):
             return self.send_error(fault or 404)
         whole = self.server.files[name]
         start = 0 if fault == "no ranges" else start
         self.send_response(206 if start else 200)
-        self.send_header("Content-Length", str(len(whole) - start))
+        if fault != "drop, no length":
+            self.send_header("Content-Length", str(len(whole) - start))
+        if fault == "gzip":
+            self.send_header("Content-Encoding", "gzip")
         if start:
             self.send_header("Content-Range", f"bytes {start}-{len(whole) - 1}/{len(whole)}")
         self.end_headers()
-        self.wfile.write(whole[start : len(whole) * 3 // 4 if fault in ("drop", "stall") else None])
+        is_cut = fault in ("drop", "drop, no length", "stall")
+        self.wfile.write(whole[start : len(whole) * 3 // 4 if is_cut else None])
         if fault == "stall":
             self.server.released.wait(120)
 

@@ -1,6 +1,8 @@
 """A project folder, whose stages run in this process or through the real DVC."""
 
+import atexit
 import contextlib
+import functools
 import importlib
 import json
 import os
@@ -8,36 +10,32 @@ import re
 import shutil
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import torch
+import warm
 import yaml
 from samples import CPU
 
-from czsl import methods, paths
-from czsl.artifacts import read_arrays, read_json, write_json
-from czsl.datasets.manifest import Manifest
+from czsl import methods
+from czsl.backbones.parts import Parts
+from czsl.config import method_files, paths
+from czsl.data.manifest import Manifest
 from czsl.errors import CzslError
-from czsl.model import saved
-from czsl.params import method_names
-from czsl.parts import Parts
+from czsl.formats import model_folder
+from czsl.formats.artifacts import read_arrays, read_json, write_json, write_text
 from czsl.pipeline import workspace
 from czsl.pipeline.settings import resolve_all
+from czsl.projects import scaffold, upgrade
 from czsl.training.loop import fit_closed_forms, training_labels
 
 ROOT = Path(__file__).parent.parent
 FEATURES = ("download", "split", "text_features", "graph", "clusters", "image_features", "align")
 TUNINGS = ("heads", "prompts", "adapters")
-EVERY = [(m, t) for m in method_names() for t in (TUNINGS[:1] if methods.get(m).mode else TUNINGS)]
-PIPELINE = (
-    "czsl",
-    "stages",
-    "dvc.yaml",
-    ".dvcignore",
-    ".gitignore",
-    ".dvc/config",
-    ".dvc/.gitignore",
-)
+EVERY = [
+    (m, t) for m in method_files.names() for t in (TUNINGS[:1] if methods.get(m).mode else TUNINGS)
+]
 
 
 def environment(**extra):
@@ -46,11 +44,22 @@ def environment(**extra):
     }
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     clean = {k: v for k, v in os.environ.items() if k != "PYTHONDONTWRITEBYTECODE"}
-    return {**clean, **who, "PATH": path, "DVC_NO_ANALYTICS": "1", **extra}
+    return {**clean, **who, "PATH": path, "DVC_NO_ANALYTICS": "1", "PYTHONPATH": str(ROOT), **extra}
 
 
-def run(*command, cwd=None, ok=True, **env):
-    """The command's output. It must succeed, or else fail with no traceback."""
+@functools.cache
+def warm_folder():
+    folder = Path(tempfile.mkdtemp())
+    atexit.register(
+        lambda server: (server.communicate(), shutil.rmtree(folder)), warm.start(folder)
+    )
+    return folder
+
+
+def run(*command, cwd=None, ok=True, cold=False, **env):
+    """The command's output. It must succeed, or else fail with no traceback. See warm.py."""
+    if not (cold or env):
+        env["PATH"] = f"{warm_folder()}{os.pathsep}{environment()['PATH']}"
     done = subprocess.run(
         list(map(str, command)), cwd=cwd, env=environment(**env), text=True, capture_output=True
     )
@@ -145,11 +154,23 @@ class Project:
         return run(*command, cwd=self.folder, **options)
 
     def with_dvc(self):
-        for name in PIPELINE:
-            (self / name).parent.mkdir(exist_ok=True)
-            (shutil.copytree if (ROOT / name).is_dir() else shutil.copy)(ROOT / name, self / name)
+        """As `czsl init` makes it."""
+        for name, text in scaffold.files().items():
+            if not (self / name).exists():
+                write_text(self / name, text)
         self.run("git", "init", "--quiet")
         return self.commit()
+
+    def upgraded(self):
+        with contextlib.chdir(self.folder):
+            upgrade.run(dry=False)
+        return self
+
+    def with_source(self):
+        """As a clone has it."""
+        for name in ("czsl", "stages"):
+            shutil.copytree(ROOT / name, self / name)
+        return self
 
     def commit(self):
         self.run("git", "add", "--all")
@@ -164,5 +185,5 @@ def edit_model(folder, old, new):
     with contextlib.suppress(CzslError):
         described = read_json(path)
         del described["hashes"]
-        write_json(path, described | {"hashes": saved._hashes(folder, described)})
+        write_json(path, described | {"hashes": model_folder.hashes(folder, described)})
     return folder

@@ -1,12 +1,13 @@
 """Small inputs and comparisons that several test files use."""
 
 import numpy as np
+import pytest
 import torch
 import toy
 
-from czsl import runtime
-from czsl.params import Compute
-from czsl.vocabulary import Vocabulary
+from czsl.compute import runtime
+from czsl.config.params import Compute
+from czsl.data.vocabulary import Vocabulary
 
 CPU = runtime.local(Compute(device="cpu", precision="float32"))
 NAMES = Vocabulary(["Faux.Leather", "red", "crème_brûlée"], ["Boots.Mid-Calf", "ball", "007"], {})
@@ -26,3 +27,16 @@ def same(first, second):
 
 def some_pixels(tower, count=2):
     return torch.randint(256, (count, 3, tower.size, tower.size), dtype=torch.uint8)
+
+
+def alike(found, expected):
+    match expected:
+        case dict():
+            return list(found) == list(expected) and all(
+                alike(found[k], expected[k]) for k in found
+            )
+        case list():
+            return len(found) == len(expected) and all(map(alike, found, expected))
+        case float():
+            return found == pytest.approx(expected, abs=2e-3)
+    return found == expected

@@ -7,9 +7,12 @@ import pytest
 import torch
 import toy
 from project import EVERY, TUNINGS, takes_steps
+from samples import CPU, some_pixels
 
 import czsl
-from czsl.training.step import Step
+from czsl.backbones.parts import Parts
+from czsl.model import saved
+from czsl.pipeline import method_checks
 
 ABLATIONS = [
     ("cofad", {"cofad.clusters": False, "cofad.pair_loss": "masking"}),
@@ -28,24 +31,19 @@ def test_all_that_is_trainable_learns_and_nothing_else_changes(project, method, 
     backbone, trained = model.backbone, set(model.parameters())
     towers = [*backbone.image.parameters(), *backbone.text.parameters()] if backbone else []
     frozen = {p: p.clone() for p in towers if p not in trained}
-    step = Step(model.train(), 0.01, 0)
-    for _ in range(2):  # an adapter's first layer has no gradient until its second leaves zero
-        step([batch], 1, len(batch[1]))
-    idle = [n for n, p in model.named_parameters() if p.grad is None or p.grad.abs().max() < 1e-6]
-    assert idle == []
+    assert list(method_checks.of_training(model, batch)) == []
     assert all(p.grad is None and torch.equal(p, before) for p, before in frozen.items())
     assert bool(frozen) == model.settings.runs_towers
 
 
 @pytest.mark.parametrize(("method", "tuning"), EVERY)
 def test_a_copied_model_agrees_with_the_evaluation(
-    project, photos, method, tuning, tmp_path, monkeypatch
+    trained, photos, method, tuning, tmp_path, monkeypatch
 ):
     monkeypatch.chdir(tmp_path)  # in no project, so there is no store
-    project.set({"tuning": tuning}).fit(method)
+    project = trained(method, tuning)
     table = pd.read_csv(project / f"data/results/{method}/predictions.csv")
     shutil.copytree(project / f"data/models/{method}", tmp_path / "elsewhere")
-    shutil.rmtree(project.folder)
     model = czsl.load(tmp_path / "elsewhere")
     closed = [pair for pair in toy.PAIRS if toy.UNSEEN.get(pair) != "val"]
     for world, pairs in (("open", None), ("closed", closed)):
@@ -61,11 +59,10 @@ def test_a_copied_model_agrees_with_the_evaluation(
 
 
 @pytest.mark.parametrize(("method", "tuning"), EVERY)
-def test_an_images_scores_do_not_depend_on_its_batch(project, method, tuning):
-    model, batch = project.set({"tuning": tuning}).model(method)
-    if takes_steps(method):  # so that adapters, and all else that starts at 0, count
-        Step(model.train(), 0.01, 0)([batch], 1, len(batch[1]))
-    images, prototypes = batch[0], model.prototypes(toy.PAIRS)
+def test_an_images_scores_do_not_depend_on_its_batch(trained, method, tuning):
+    model, policy, *_ = saved.load(trained(method, tuning) / f"data/models/{method}", CPU)
+    images = Parts(pixels=some_pixels(model.towers.image, 12))
+    prototypes = model.prototypes(toy.PAIRS, None, policy.scoring.logarithmic())
     with torch.no_grad():
         alone = torch.cat([model(image, prototypes) for image in images.split(1)])
         torch.testing.assert_close(model(images, prototypes), alone, atol=1e-4, rtol=1e-4)

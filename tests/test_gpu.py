@@ -12,10 +12,10 @@ import torch
 from project import EVERY, FEATURES, takes_steps
 
 import czsl
-from czsl import runtime
-from czsl.artifacts import read_arrays
+from czsl.compute import runtime
+from czsl.config.params import Compute
+from czsl.formats.artifacts import read_arrays
 from czsl.model.on_disk import OnDisk
-from czsl.params import Compute
 from czsl.training import loop, step
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

@@ -9,9 +9,9 @@ from project import ROOT, Project, stages_run
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from benchmarks import synthetic
-from czsl import runtime
+from czsl.compute import runtime
+from czsl.config.params import Compute
 from czsl.model import rows
-from czsl.params import Compute
 from czsl.training.step import Step
 
 pytestmark = pytest.mark.slow

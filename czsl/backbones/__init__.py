@@ -1,1 +1,1 @@
-"""Frozen image and text towers, and what is tuned inside them."""
+"""Frozen image and text towers."""

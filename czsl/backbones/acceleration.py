@@ -12,7 +12,7 @@ from czsl.backbones import rewrites
 from czsl.backbones.causal import SharedPrefixTower
 from czsl.backbones.image import ImageTower
 from czsl.backbones.text import TextTower
-from czsl.runtime import Runtime
+from czsl.compute.runtime import Runtime
 
 # An estimate: compiling takes about a minute and saves about a fifth, so it needs five minutes
 # of work to repay. An eager step on an H100 does about 2e14 operations a second.

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from czsl.backbones.anatomy import Anatomy, Geometry
 from czsl.backbones.part_names import CLASS_TOKEN, MEAN_PATCH, OUTPUT, PATCHES, TOKENS
-from czsl.parts import Parts
+from czsl.backbones.parts import Parts
 
 POOLED_BLOCKS = 4
 

@@ -10,15 +10,15 @@ from types import ModuleType
 
 import torch
 
-from czsl.artifacts import fingerprint
 from czsl.backbones import acceleration
 from czsl.backbones.families import Towers
 from czsl.backbones.image import ImageTower
 from czsl.backbones.load_errors import explain
-from czsl.backbones.record import VERSION, Record
+from czsl.backbones.record import Record
 from czsl.backbones.text import TextTower
+from czsl.compute.runtime import Runtime
 from czsl.errors import CzslError
-from czsl.runtime import Runtime
+from czsl.formats.artifacts import fingerprint
 
 ALIASES = {
     "siglip-b-16": "transformers:google/siglip-base-patch16-224",
@@ -47,17 +47,17 @@ class Backbone(ImageBackbone):
 
 
 def load(
-    name: str, image_size: int | None = None, version: int = VERSION, crop: bool = True
+    name: str, image_size: int | None = None, crop: bool = True, first_token: bool = False
 ) -> Backbone:
     """On the CPU. There is no fallback to another model or to random weights."""
     with _explained(name, image_size) as full_name:
-        towers = _family(full_name).load(full_name, image_size, version)
-    return freeze(name, towers, version, crop)
+        towers = _family(full_name).load(full_name, image_size, first_token)
+    return freeze(name, towers, crop, first_token)
 
 
 def restore(record: Record, runtime: Runtime, remedy: str) -> Backbone:
     """The backbone of the record, on the device. `remedy` is said if its weights have changed."""
-    backbone = load(record.name, record.image_size, record.version, record.crop)
+    backbone = load(record.name, record.image_size, record.crop, record.first_token)
     record.expect(backbone.record.weights, remedy)
     acceleration.place(backbone.image, runtime)
     acceleration.place(backbone.text, runtime)
@@ -67,7 +67,7 @@ def restore(record: Record, runtime: Runtime, remedy: str) -> Backbone:
 def restore_image(record: Record, runtime: Runtime, remedy: str) -> ImageBackbone:
     """As `restore`, without the text tower. The record must have an `image_tower`."""
     with _explained(record.name, record.image_size) as full_name:
-        image = _family(full_name).load_image(full_name, record.image_size, record.version)
+        image = _family(full_name).load_image(full_name, record.image_size, record.first_token)
     if not record.crop:
         image.stop_cropping()
     at_this_size, at_any_size = _hashes(image.eval().requires_grad_(False))
@@ -110,7 +110,7 @@ def _family(name: str) -> ModuleType:
     raise CzslError("it is neither a known name nor in one of the known forms")
 
 
-def freeze(name: str, towers: Towers, version: int = VERSION, crop: bool = True) -> Backbone:
+def freeze(name: str, towers: Towers, crop: bool = True, first_token: bool = False) -> Backbone:
     if not crop:
         towers.image.stop_cropping()
     image, text = (
@@ -126,7 +126,7 @@ def freeze(name: str, towers: Towers, version: int = VERSION, crop: bool = True)
         image_size=towers.image.size,
         logit_scale=towers.logit_scale,
         fitted_map=not towers.shared_space,
-        version=version,
+        first_token=first_token,
         image_tower=_joined(at_any_size),
         crop=crop,
     )

@@ -7,9 +7,8 @@ patches         [B, T, w]  the last block's patch tokens; only on request, and n
 tokens_K        [B, S, w]  with those: all tokens after block K, for as many last blocks as asked
 pixels          [B, 3, H, W], in place of all these where the tower is still to run
 embedding       [B, d]     in the text space; made from the others, where it is worth keeping
-flat            [B, D]     the first three kinds side by side, as format 1 cached them
 """
 
 OUTPUT, MEAN_PATCH, CLASS_TOKEN = "output", "mean_patch", "class_token"
 PATCHES, TOKENS = "patches", "tokens"
-PIXELS, EMBEDDING, FLAT = "pixels", "embedding", "flat"
+PIXELS, EMBEDDING = "pixels", "embedding"

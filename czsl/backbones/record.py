@@ -1,11 +1,7 @@
 """What cached features and models record about the backbone that made them."""
 
+from czsl.config.schema import Block
 from czsl.errors import CzslError
-from czsl.schema import Block
-
-# Raise this when the same file and weights would give other features: another way to decode,
-# resize or pool. Families must go on serving each earlier version to the models that name it.
-VERSION = 2
 
 STALE_FEATURES = (
     "Restore the weights, or compute the features again: "
@@ -19,12 +15,12 @@ class Record(Block):
     image_size: int
     logit_scale: float
     fitted_map: bool  # the towers share no space, so one is fitted: that is not zero-shot
-    # Format 1 recorded none of the following, and the defaults stand for it.
-    version: int = 1
-    precision: str | None = None  # of the image tower, resolved
-    parts: dict[str, int] | None = None  # each part's width, in order
-    image_tower: str | None = None  # hash of its weights alone, for loading it alone
     crop: bool = True  # whether a picture is cut to the centre, where the backbone's makers do so
+    first_token: bool = False  # a separate tower's first token is read, even if it is a patch
+    image_tower: str | None = None  # hash of its weights alone, for loading it alone
+    # These two are known once an image is encoded.
+    precision: str | None = None
+    parts: dict[str, int] | None = None  # the widths into which the tower's features are divided
 
     def expect(self, weights: str, remedy: str, image_only: bool = False) -> None:
         if weights != (known := self.image_tower if image_only else self.weights):

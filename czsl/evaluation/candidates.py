@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from czsl.data.vocabulary import Vocabulary
 from czsl.evaluation.maxima import maxima
 from czsl.evaluation.metrics import Result, Summary, measure
-from czsl.vocabulary import Vocabulary
 
 THRESHOLDS = 49
 # A threshold under the least feasible of n pairs still removes one in n + 1 of the other true ones.
@@ -54,18 +54,17 @@ class Candidates:
             measure(summary, self.vocabulary.index(labels), pairs, seen) for summary in summaries
         ]
 
+    def biased(self, scores: Tensor, columns: Tensor, bias: float) -> Tensor:
+        """In float64, where the bias does not round small probabilities into ties."""
+        return scores.double() + bias * (columns >= self.seen_count).double()
+
     def top_k(self, scores: Tensor, level: int, bias: float, k: int) -> tuple[Tensor, Tensor]:
         """[B, k] each: the best scores after the filter and the bias, and their columns."""
-        values, columns = [], []
-        for start, stop, shift in (
-            (0, self.seen_count, 0),
-            (self.starts[level], len(self.pairs), bias),
-        ):
-            best = scores[:, start:stop].topk(min(k, stop - start))
-            values.append(best.values.double() + shift)
-            columns.append(best.indices + start)
-        ordered, order = torch.cat(values, 1).sort(dim=1, descending=True, stable=True)
-        return ordered[:, :k], torch.cat(columns, 1).gather(1, order[:, :k])
+        spans = (0, self.seen_count), (self.starts[level], len(self.pairs))
+        best = torch.cat([a + scores[:, a:b].topk(min(k, b - a)).indices for a, b in spans], 1)
+        values = self.biased(scores.gather(1, best), best, bias)
+        ordered, order = values.sort(dim=1, descending=True, stable=True)
+        return ordered[:, :k], best.gather(1, order[:, :k])
 
 
 def _by_span(scores: Tensor, spans: list[tuple[int, int]]) -> tuple[Tensor, Tensor]:

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from czsl.artifacts import write_json, write_text
+from czsl.data.vocabulary import Vocabulary
 from czsl.evaluation.metrics import HEADLINE
 from czsl.evaluation.protocol import ACCURACY, World
-from czsl.spreadsheets import BOM, to_csv
-from czsl.vocabulary import Vocabulary
+from czsl.formats.artifacts import write_json, write_text
+from czsl.formats.spreadsheets import BOM, to_csv
 
 
 def by_split(worlds: dict[str, World], field: str) -> dict[str, Any]:

@@ -18,12 +18,6 @@ class Clusters:
     memberships: np.ndarray  # [A+O, η]
     eigenvalues: np.ndarray  # [A+O], ascending
 
-    @property
-    def eigen_gap(self) -> float:
-        """Eq. 6."""
-        eta = self.memberships.shape[1]
-        return float(self.eigenvalues[eta] - self.eigenvalues[eta - 1])
-
 
 def cluster(weights: np.ndarray, eta: int, fuzziness: float, seed: int) -> Clusters:
     """From the weights [A, O] of the bipartite graph."""

@@ -4,10 +4,10 @@ from pathlib import Path
 
 import numpy as np
 
-from czsl.artifacts import fingerprint, read_pickled
+from czsl.config.params import Params
+from czsl.data.vocabulary import Vocabulary
 from czsl.errors import CzslError
-from czsl.params import Params
-from czsl.vocabulary import Vocabulary
+from czsl.formats.artifacts import fingerprint, read_pickled
 
 KEY = "evaluation.feasibility"
 

@@ -6,9 +6,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from czsl.backbones.parts import Parts
 from czsl.errors import CzslError
 from czsl.layers.similarity import pair_sum
-from czsl.parts import Parts
 
 HELD_OUT = 5  # one training image in so many sets the temperature
 MOST_TRIED = 20_000  # of those

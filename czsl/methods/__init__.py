@@ -3,6 +3,7 @@
 import importlib
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
 import torch
@@ -10,13 +11,13 @@ import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor, nn
 
-from czsl.errors import OWN_COPY, CzslError
+from czsl.backbones.parts import Parts
+from czsl.config import method_files
+from czsl.config.schema import Auto, Block, Count, Positive, Weight
+from czsl.config.tuning import Mode
+from czsl.data.vocabulary import Vocabulary
+from czsl.errors import CzslError, listed
 from czsl.layers.similarity import cosine_to_unit
-from czsl.params import method_names
-from czsl.parts import Parts
-from czsl.schema import Auto, Block, Count, Positive, Weight
-from czsl.tuning import Mode
-from czsl.vocabulary import Vocabulary
 
 Feature = Literal["embedding", "layers", "patches"]
 Batch = Annotated[Count, Field(ge=2)]  # BatchNorm needs two images
@@ -131,6 +132,8 @@ class Scoring(Block):
 
 
 class Method(nn.Module):
+    # A model records it, and loads under no other. Raise it if saved weights change their meaning.
+    version: ClassVar[int] = 1
     Params: ClassVar[type[MethodParams]] = MethodParams
     ScoringParams: ClassVar[type[Scoring]] = Scoring
     mode: ClassVar[Mode | None] = None  # for a method that is defined by what it tunes
@@ -181,18 +184,24 @@ class Method(nn.Module):
 
     def scorer(self, text: Text, pairs: Tensor) -> Scorer:
         """Compute the prototypes of the candidates `pairs` [P, 2] once, for many batches."""
-        raise CzslError(f"{type(self).__name__} needs a `scorer`: see docs/adding-a-method.md.")
+        raise CzslError(f"{type(self).__name__} needs a `scorer(self, text, pairs)`.")
 
 
-def get(name: str) -> type[Method]:
-    if name not in method_names():
+def get(name: str, *near: Path) -> type[Method]:
+    """The project's `methods` folder counts as a part of this package. See `own_folders`."""
+    __path__.extend(str(at) for at in method_files.own_folders(*near) if str(at) not in __path__)
+    files = [file for at in __path__ for file in Path(at).glob("[!_.]*.py") if file.stem == name]
+    if not files:
         raise CzslError(
-            f"There is no method {name!r}. The methods are {', '.join(method_names())}. {OWN_COPY}"
+            f"There is no method {name!r}. The methods are {', '.join(method_files.names(*near))}. "
+            f"If it is your own, work in the project that has methods/{name}.py."
         )
+    if len({file.read_bytes() for file in files}) > 1:
+        raise CzslError(f"{listed(map(str, files))} are methods of one name. Rename yours.")
     method = getattr(importlib.import_module(f"{__name__}.{name}"), "METHOD", None)
     if not (isinstance(method, type) and issubclass(method, Method)):
         raise CzslError(
-            f"czsl/methods/{name}.py should end with `METHOD = ` and its subclass of Method. "
+            f"{files[0]} should end with `METHOD = ` and its subclass of Method. "
             "If the file holds no method, start its name with an underscore."
         )
     return method

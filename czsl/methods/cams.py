@@ -7,11 +7,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from czsl.config.schema import Auto, Count, Dropout, Share, Weight
 from czsl.layers import paths
 from czsl.layers.similarity import cosine_to_unit
 from czsl.layers.transformer import MLP, Block, attend, heads_for
 from czsl.methods import Images, Labels, Method, MethodParams, Scorer, Scoring, Task, Text, Training
-from czsl.schema import Auto, Count, Dropout, Share, Weight
 
 PUBLISHED = {  # m, r, β, rate, batch
     "mit-states": (8, 128, 0.85, 1e-4, 64),

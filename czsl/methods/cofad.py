@@ -11,12 +11,12 @@ import torch.nn.functional as F
 from pydantic import StrictBool
 from torch import Tensor, nn
 
+from czsl.config.schema import Dropout, Weight
+from czsl.data.vocabulary import Vocabulary
 from czsl.graph.clustering import Clustering, check_eta
 from czsl.layers.decomposition import Disentangler
 from czsl.layers.similarity import pair_product, pair_sum
 from czsl.methods import Images, Labels, Method, MethodParams, Scorer, Scoring, Task, Text, Training
-from czsl.schema import Dropout, Weight
-from czsl.vocabulary import Vocabulary
 
 
 class CoFADParams(Clustering, MethodParams):

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from czsl.config.schema import Dropout, Share, Weight
 from czsl.layers.similarity import cosine, cosine_to_unit
 from czsl.layers.transformer import Block, LearnedProjection, heads_for
 from czsl.methods import (
@@ -20,7 +21,6 @@ from czsl.methods import (
     Text,
     Training,
 )
-from czsl.schema import Dropout, Share, Weight
 
 RATES = {"mit-states": 1e-4, "ut-zappos": 5e-4, "cgqa": 5e-5}
 

@@ -9,13 +9,13 @@ import torch.nn.functional as F
 from pydantic import model_validator
 from torch import Tensor, nn
 
+from czsl.config.schema import Auto, Count, Dropout, Share, Weight
+from czsl.data.vocabulary import Vocabulary
 from czsl.errors import CzslError
 from czsl.layers.composition import Composition
 from czsl.layers.decomposition import AuthorsCrossAttention, CrossAttention, Disentangler
 from czsl.layers.similarity import cosine_to_unit, pair_sum
 from czsl.methods import Images, Labels, Method, MethodParams, Scorer, Scoring, Task, Text, Training
-from czsl.schema import Auto, Count, Dropout, Share, Weight
-from czsl.vocabulary import Vocabulary
 
 Decomposition = Literal["attention", "mlp"]
 AUTHORS_ALPHA = {"ut-zappos": 0.3, "mit-states": 0.7, "cgqa": "unweighted"}

@@ -5,13 +5,14 @@ the work between them, and the sum would lose what it gains from their independe
 """
 
 from collections.abc import Iterable, Iterator
-from typing import Literal
+from typing import Literal, get_args
 
 import torch
 import torch.nn.functional as F
 from pydantic import Field, field_validator
 from torch import Tensor, nn
 
+from czsl.config.schema import Count, Dropout, Positive, Weight
 from czsl.layers import stacking
 from czsl.layers.decomposition import Disentangler
 from czsl.layers.gaussian import AdditiveGaussian
@@ -29,7 +30,6 @@ from czsl.methods import (
     Text,
     Training,
 )
-from czsl.schema import Count, Dropout, Positive, Weight
 
 Expert = Literal["words", "layers", "gaussian", "zero-shot", "corrected", "support"]
 FROM_ZERO_SHOT = {"zero-shot", "corrected"}  # which need towers that share a space
@@ -49,7 +49,7 @@ SMOOTHING = {"layers": 0.1, "corrected": 0.1}
 
 
 class FusionParams(MethodParams):
-    experts: list[Expert] = Field(default=["words", "layers", "gaussian"])
+    experts: list[Expert] = Field(default=list(get_args(Expert)))
     hidden: Count = 512
     dropout: Dropout = 0.5
     noise: Weight = 0.4
@@ -94,7 +94,8 @@ class Fusion(Method):
         if "support" in self.experts:
             grid = torch.from_numpy(task.vocabulary.grid("train"))
             self.support = nn.Buffer(support(grid), persistent=False)
-        if FROM_ZERO_SHOT.intersection(self.experts):
+        self.starts_from_zero_shot = bool(FROM_ZERO_SHOT.intersection(self.experts))
+        if self.starts_from_zero_shot:
             self.zero_shot = ZeroShot(shape, task.dim)
         self.fitted = not set(self.experts) <= RATIO.keys()
         if self.fitted:
@@ -112,7 +113,7 @@ class Fusion(Method):
                 lambda: ((images.layers, self.seen[labels.pair]) for images, labels in batches()),
                 self.params.shrinkage,
             )
-        if FROM_ZERO_SHOT.intersection(self.experts):
+        if self.starts_from_zero_shot:
             self.zero_shot.fit(self.pair_prompts, (images.embedding for images, _ in batches()))
 
     def words(self, images: Images, text: Text) -> tuple[Tensor, Tensor]:

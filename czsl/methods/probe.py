@@ -4,9 +4,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from czsl.config.schema import Positive
 from czsl.layers.similarity import pair_sum
 from czsl.methods import Images, Labels, Method, MethodParams, Scorer, Task, Text
-from czsl.schema import Positive
 
 NEVER = -1e4  # the logit of a primitive with no training image
 

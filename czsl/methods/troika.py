@@ -7,11 +7,11 @@ import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor, nn
 
+from czsl.config.schema import Auto, Count, Dropout, Weight
 from czsl.layers import paths
 from czsl.layers.decomposition import Disentangler
 from czsl.layers.transformer import MLP, LearnedProjection, attend, heads_for
 from czsl.methods import Images, Labels, Method, MethodParams, Scorer, Scoring, Task, Text, Training
-from czsl.schema import Auto, Count, Dropout, Weight
 
 PULLED_AT_ONCE = 2**14  # prototypes, over all images of a batch
 PUBLISHED = {  # layers, their dropout, primitive_weight, rate, batch

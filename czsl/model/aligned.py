@@ -7,8 +7,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from czsl.backbones.part_names import EMBEDDING, OUTPUT, PATCHES, TOKENS
+from czsl.backbones.parts import Parts
 from czsl.methods import Images
-from czsl.parts import Parts
 
 CHUNK = 4096  # images
 
@@ -38,9 +38,17 @@ class Alignment:
     def output(self, parts: Parts) -> Tensor:
         return parts[OUTPUT]
 
-    @property
-    def mean_output(self) -> Tensor:
-        return self.arrays[f"mean/{OUTPUT}"]
+    def mean_output(self, width: int) -> Tensor:
+        return torch.cat([self.arrays[f"mean/{name}"] for name in self.widths])[:width]
+
+    def divided(self, parts: Parts) -> Parts:
+        """With all of a tower's features in the model's own parts, where those are others."""
+        vectors = Parts((name, part) for name, part in parts.items() if part.ndim == 2)
+        whole = sum(vectors.widths.values()) == sum(self.widths.values()) and OUTPUT in parts
+        if not whole or vectors.widths == self.widths:
+            return parts
+        own = vectors.joined().split(list(self.widths.values()), 1)
+        return Parts(parts | dict(zip(self.widths, own, strict=True)))
 
     def _scaled(self, parts: Parts, names: Collection[str]) -> Parts:
         return Parts(
@@ -53,39 +61,3 @@ class Alignment:
             return parts
         embeddings = [self(chunk).embedding for chunk in parts.split(CHUNK)]
         return Parts({**(parts if self.layers else {}), EMBEDDING: torch.cat(embeddings)})
-
-
-class FlatAlignment:
-    """Format 1's, on one vector. Its models know that as nine equal cuts, whatever the parts."""
-
-    reads = None  # every part
-
-    def __init__(self, arrays: dict[str, Tensor], dim: int) -> None:
-        self.arrays, self.dim = arrays, dim
-        self.widths = self._cuts(arrays["mean"][None]).widths
-
-    def __call__(self, parts: Parts) -> Images:
-        flat = self._flat(parts)
-        scaled = (flat - self.arrays["mean"]) / self.arrays["std"]
-        embedding = flat[:, : self.dim]
-        if (weight := self.arrays.get("weight")) is not None:
-            embedding = F.linear(scaled[:, : weight.shape[1]], weight, self.arrays["bias"])
-        return Images(embedding, self._cuts(scaled), parts.get(PATCHES), _tokens(parts))
-
-    def output(self, parts: Parts) -> Tensor:
-        return self._flat(parts)[:, : self.dim]
-
-    @property
-    def mean_output(self) -> Tensor:
-        return self.arrays["mean"][: self.dim]
-
-    def condense(self, parts: Parts) -> Parts:
-        return parts
-
-    @staticmethod
-    def _flat(parts: Parts) -> Tensor:
-        return torch.cat([part for part in parts.values() if part.ndim == 2], 1)
-
-    @staticmethod
-    def _cuts(flat: Tensor) -> Parts:
-        return Parts((f"cut_{i}", cut) for i, cut in enumerate(flat.tensor_split(9, 1)))

@@ -1,18 +1,21 @@
 """From images to a saved model's answers. Prediction, calibration and the bundle all run this."""
 
-from typing import NamedTuple
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from czsl.backbones.parts import Parts
+from czsl.data.vocabulary import WORLDS, Vocabulary
 from czsl.evaluation import candidates
 from czsl.evaluation.candidates import Candidates
-from czsl.model import trust
+from czsl.methods import Scoring
 from czsl.model.model import Model, Prototypes
-from czsl.model.trust import Scored, Trust
-from czsl.parts import Parts
-from czsl.vocabulary import Vocabulary
+from czsl.trust import trust
+from czsl.trust.trust import Scored, Trust
 
 
 class Answers(NamedTuple):
@@ -24,13 +27,31 @@ class Answers(NamedTuple):
     unfamiliar: Tensor | None = None  # [B]
 
 
-def open_world(model: Model, vocabulary: Vocabulary | None = None) -> Candidates:
-    """With the model's filter, which keeps the pairs of any new words in `vocabulary`."""
-    vocabulary = vocabulary or model.vocabulary
-    feasibility, threshold = np.full(vocabulary.shape, np.inf), model.description.threshold
-    if (known := model.fixed.graph.get("feasibility")) is not None:
-        feasibility[: len(known), : known.shape[1]] = known.numpy()
-    return candidates.open_world(vocabulary, feasibility, [] if threshold is None else [threshold])
+@dataclass(frozen=True)
+class Policy:
+    """How scores become answers. It is chosen on held-out photos, and `Answerer` applies it."""
+
+    scoring: Scoring
+    bias: Mapping[str, float] = field(default_factory=lambda: dict.fromkeys(WORLDS, 0.0))
+    threshold: float | None = None  # of the open-world filter
+    feasibility: np.ndarray | None = None  # [A, O], which the threshold is for
+    trust: Trust | None = None
+
+    def described(self) -> dict[str, Any]:
+        """Without its arrays."""
+        return {
+            "scoring": self.scoring.model_dump(),
+            "threshold": self.threshold,
+            "bias": self.bias,
+        }
+
+    def open_world(self, vocabulary: Vocabulary) -> Candidates:
+        """The filter keeps the pairs of any new words at the end of the vocabulary."""
+        scores = np.full(vocabulary.shape, np.inf)
+        if (known := self.feasibility) is not None:
+            scores[: len(known), : known.shape[1]] = known
+        thresholds = [] if self.threshold is None else [self.threshold]
+        return candidates.open_world(vocabulary, scores, thresholds)
 
 
 class Choices:
@@ -55,25 +76,34 @@ class Choices:
 
 class Answerer:
     def __init__(
-        self, model: Model, world: Candidates, bias: float, known: Prototypes | None = None
+        self,
+        model: Model,
+        policy: Policy,
+        known: Prototypes | None = None,
+        given: Candidates | None = None,
     ) -> None:
-        """It takes its prompts from any `known` prototypes."""
-        self.model, self.choices = model, Choices(world, model.runtime.device)
-        self.prototypes = self._logarithmic = model.prototypes(world.pairs, known)
-        self._shift = bias * self.choices.unseen.double()
-        self.scores_are_logs = model.method.scoring == model.method.scoring.logarithmic()
+        """In the open world, or among `given` pairs. It takes its prompts from any `known`."""
+        self.model, self.world = model, given or policy.open_world(model.vocabulary)
+        self.choices = Choices(self.world, model.runtime.device)
+        self._bias, rule = policy.bias["closed" if given else "open"], policy.scoring
+        self._columns = torch.arange(len(self.world.pairs), device=model.runtime.device)
+        self.prototypes = self._logarithmic = model.prototypes(self.world.pairs, known, rule)
+        self.scores_are_logs = rule == rule.logarithmic()
         if not self.scores_are_logs:
-            with model.logarithmic():
-                self._logarithmic = model.prototypes(world.pairs, self.prototypes)
+            self._logarithmic = model.prototypes(
+                self.world.pairs, self.prototypes, rule.logarithmic()
+            )
+
+    def unfiltered(self, inputs: Parts) -> Scored:
+        """For all of the world's pairs, from pixels or features on the device."""
+        model, parts = self.model, self.model.encode(inputs)
+        scores = self.world.biased(model(parts, self.prototypes), self._columns, self._bias)
+        # The bias was chosen for the scores, and would be on another scale for other logs.
+        logs = scores.float() if self.scores_are_logs else model(parts, self._logarithmic)
+        return Scored(scores, logs, model.alignment.output(parts))
 
     def __call__(self, inputs: Parts) -> Scored:
-        """Of pixels or features on the device."""
-        model, columns = self.model, self.choices.columns
-        parts = model.encode(inputs)
-        # In float64, where the bias does not round small probabilities into ties.
-        scores = model(parts, self.prototypes).index_select(1, columns).double() + self._shift
-        logs = scores.float()
-        if not self.scores_are_logs:
-            with model.logarithmic():
-                logs = model(parts, self._logarithmic).index_select(1, columns)
-        return Scored(scores, logs, model.alignment.output(parts))
+        """For the choices."""
+        scores, logs, output = self.unfiltered(inputs)
+        columns = self.choices.columns
+        return Scored(scores.index_select(1, columns), logs.index_select(1, columns), output)

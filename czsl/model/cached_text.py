@@ -9,10 +9,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from czsl.backbones import text_features
 from czsl.backbones.text import TextTower
-from czsl.runtime import Runtime
-from czsl.vocabulary import Vocabulary
+from czsl.compute.runtime import Runtime
+from czsl.data.vocabulary import Vocabulary
+from czsl.features import text_features
 
 CHUNK = 16_384
 
@@ -24,7 +24,7 @@ class FrozenText:
     prompts: Tensor  # [A+O, d]
     words: Tensor  # [A+O, d]
     pairs: Callable[[Tensor], Tensor]  # [P, 2] → a new tensor [P, d]
-    lengths: Tensor | None = None  # [A+O]: of the words, before scaling. Format 1 has none.
+    lengths: Tensor | None = None  # [A+O]: of the words, before scaling, if known
 
     @classmethod
     def encode(cls, tower: TextTower, vocabulary: Vocabulary, runtime: Runtime) -> Self:

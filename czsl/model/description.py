@@ -1,24 +1,24 @@
-"""All of a model that is not a tensor. It is stored as model.json."""
+"""What a model is, besides its tensors and its policy. It is stored in model.json."""
 
 from typing import Annotated, Any
 
 import pydantic
 from pydantic import Field, SerializeAsAny, ValidationInfo, field_validator
 
-from czsl import code_hashes, methods
+from czsl import methods
 from czsl.backbones.record import Record
-from czsl.methods import MethodParams, Scoring, Training
-from czsl.params import Adapters, Precision, Prompts
-from czsl.schema import Block, validate
-from czsl.tuning import MODES, Mode, Tuning
-from czsl.vocabulary import Vocabulary
+from czsl.config.params import Adapters, Precision, Prompts
+from czsl.config.schema import Block, validate
+from czsl.config.tuning import MODES, Mode, Tuning
+from czsl.data.vocabulary import Vocabulary
+from czsl.methods import MethodParams, Training
 
 
 class Settings(Block):
     """What decides a model's training, besides the data and the backbone."""
 
     method: str
-    code: str = Field(default_factory=lambda known: code_hashes.method(known["method"]))
+    version: int = Field(default_factory=lambda known: methods.get(known["method"]).version)
     tuning: Mode = "heads"
     seed: int = 0
     photos_per_pair: int | None = None  # None: all
@@ -76,23 +76,11 @@ class Description(Block):
     dataset: str = ""
     dataset_fingerprint: str = ""
     backbone: Record
-    precision: str | None = None  # of the towers in training; format 1 did not record it
+    precision: str | None = None  # of the towers in training
     settings: Settings
     refitted: bool = False  # trained on val and test too, so that it has no test figure
-    # An evaluation sets these three. Until then, the model has the rule that chose its epoch.
-    scoring: SerializeAsAny[Scoring] | None = None
-    threshold: float | None = None  # of the open-world filter
-    bias: dict[str, float] = Field(default={"closed": 0, "open": 0})  # best by validation HM
     vocabulary: Annotated[
         pydantic.InstanceOf[Vocabulary],
         pydantic.BeforeValidator(lambda v: Vocabulary.from_json(v) if isinstance(v, dict) else v),
         pydantic.PlainSerializer(Vocabulary.to_json),
     ]
-
-    @field_validator("scoring", mode="before")
-    @classmethod
-    def _of_the_method(cls, scoring: Any, info: ValidationInfo) -> Any:
-        if scoring is None or not (settings := info.data.get("settings")):
-            return None
-        name = settings.method
-        return validate(methods.get(name).ScoringParams, scoring, "The model", name)

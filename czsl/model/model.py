@@ -1,44 +1,36 @@
 """A method joined to its sources of image features and text prototypes."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+import copy
+from collections.abc import Mapping, Sequence
 from itertools import starmap
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from czsl import methods
-from czsl.backbones import adapters
 from czsl.backbones.loading import Backbone, ImageBackbone
 from czsl.backbones.part_names import OUTPUT, PIXELS
-from czsl.backbones.prompts import SoftPrompts
+from czsl.backbones.parts import Parts
 from czsl.backbones.text import TextTower
+from czsl.compute.runtime import Runtime
+from czsl.config.params import Prompts
 from czsl.errors import CzslError
-from czsl.methods import Images, Labels, PromptStates, Scorer, Text
-from czsl.model import tokens
-from czsl.model.aligned import Alignment, FlatAlignment
+from czsl.methods import Images, Labels, PromptStates, Scorer, Scoring, Text
+from czsl.model import adapters, tokens
+from czsl.model.aligned import Alignment
 from czsl.model.cached_text import CachedText, FrozenText
 from czsl.model.description import Description
+from czsl.model.prompts import SoftPrompts
 from czsl.model.saved_text import SavedText
-from czsl.model.trust import Trust
-from czsl.params import Prompts
-from czsl.parts import Parts
-from czsl.runtime import Runtime
 
 
-@dataclass(frozen=True)
-class Fixed:
-    """The arrays that a model is given and does not train."""
+class Given(NamedTuple):
+    """The arrays that a model is built from, and does not train."""
 
-    alignment: dict[str, Tensor] = field(default_factory=dict)
-    inputs: dict[str, Tensor] = field(default_factory=dict)  # the method's own
-    graph: dict[str, Tensor] = field(default_factory=dict)  # for the open-world filter
-    prototypes: dict[str, Tensor] = field(default_factory=dict)  # for `SavedText`
-    trust: dict[str, Tensor] = field(default_factory=dict)  # the fields of `Trust`
-    photos: dict[str, Tensor] = field(default_factory=dict)  # hashes of files and products
+    alignment: Mapping[str, Tensor] = {}
+    inputs: Mapping[str, Tensor] = {}  # the method's own
 
 
 class Prototypes(NamedTuple):
@@ -55,25 +47,21 @@ class Model(nn.Module):
     def __init__(
         self,
         description: Description,
-        fixed: Fixed,
+        given: Given,
         runtime: Runtime,
         backbone: ImageBackbone | None = None,
         text: FrozenText | SavedText | None = None,
     ) -> None:
         """The backbone is on the device. With `text`, only a model whose towers run needs one."""
         super().__init__()
-        self.description, self.fixed, self.runtime = description, fixed, runtime
+        self.description, self.given, self.runtime = description, given, runtime
         self.backbone, self.vocabulary = backbone, description.vocabulary
         settings, record, vocabulary = description.settings, description.backbone, self.vocabulary
         self.settings, method, tuned = settings, methods.get(settings.method), settings.tuned
         text = text or FrozenText.encode(self.text_tower, vocabulary, runtime)
         method.check(settings.params, vocabulary, text.words.shape[1])
-        arrays = {name: array.to(runtime.device) for name, array in fixed.alignment.items()}
-        self.alignment = (
-            Alignment(arrays, record.parts, "layers" in method.features)
-            if record.parts
-            else FlatAlignment(arrays, text.words.shape[1])
-        )
+        arrays = {name: array.to(runtime.device) for name, array in given.alignment.items()}
+        self.alignment = Alignment(arrays, record.parts or {}, "layers" in method.features)
         runtime.seed(settings.seed)
         widths, self.frozen_text = self.alignment.widths, text
         task = methods.Task(
@@ -81,7 +69,7 @@ class Model(nn.Module):
             record.logit_scale,
             text.words,
             widths,
-            fixed.inputs,
+            dict(given.inputs),
             not record.fitted_map,
             text.pairs,
             self._word_lengths,
@@ -104,7 +92,7 @@ class Model(nn.Module):
             wanted = settings.adapters_for(len(self.towers.image.blocks))
             self.adapters = adapters.insert(self.towers.image, wanted, record.name)
         self.seen = nn.Buffer(torch.from_numpy(vocabulary.seen), persistent=False)
-        self.to(runtime.device).choose()
+        self.to(runtime.device)
 
     @property
     def towers(self) -> ImageBackbone:
@@ -130,25 +118,17 @@ class Model(nn.Module):
             return 0
         return min(self.method.token_blocks, len(self.towers.image.blocks))
 
-    def choose(self, **choices: Any) -> None:
-        """Set the description's `scoring`, `threshold` or `bias`, which need no training."""
-        self.description = self.description.model_copy(update=choices)
-        self.method.scoring = self.description.scoring or self.method.scoring
-
-    @contextmanager
-    def logarithmic(self) -> Iterator[None]:
-        """Meanwhile it scores by the nearest rule whose scores are logarithms."""
-        rule, self.method.scoring = self.method.scoring, self.method.scoring.logarithmic()
-        try:
-            yield
-        finally:
-            self.method.scoring = rule
-
     @torch.no_grad()
     def prototypes(
-        self, names: Sequence[tuple[str, str]] | np.ndarray, known: Prototypes | None = None
+        self,
+        names: Sequence[tuple[str, str]] | np.ndarray,
+        known: Prototypes | None = None,
+        scoring: Scoring | None = None,
     ) -> Prototypes:
-        """For pairs of names, or of their indices [P, 2]. It takes its prompts from any `known`."""
+        """For pairs of names, or of their indices [P, 2]. It takes its prompts from any `known`.
+
+        Without `scoring`, the rule is the one that chooses the epoch.
+        """
         pairs = names if isinstance(names, np.ndarray) else self.vocabulary.find(names)
         on_device = torch.from_numpy(pairs).to(self.runtime.device)
         same = known and np.array_equal(pairs, known.pairs)
@@ -158,7 +138,9 @@ class Model(nn.Module):
         if known and "pairs" in text and not same:
             rows = self.vocabulary.places(pairs, known.pairs)
             text = text | {"pairs": text["pairs"][rows]}
-        return Prototypes(pairs, text, self.eval().method.scorer(text, on_device))
+        method = copy.copy(self.eval().method)  # with the same weights, and a rule of its own
+        method.scoring = scoring or method.scoring
+        return Prototypes(pairs, text, method.scorer(text, on_device))
 
     def prompts(self, pairs: Tensor) -> Text:
         if isinstance(self.text, SoftPrompts) and self.method.reads_states:
@@ -183,20 +165,12 @@ class Model(nn.Module):
 
     def encode(self, features: Parts) -> Parts:
         """The image tower's parts, from pixels or from themselves."""
-        if PIXELS not in features:
-            return features
-        with self.runtime.autocast():
-            return self.towers.image(features[PIXELS], self.token_blocks)
+        if PIXELS in features:
+            with self.runtime.autocast():
+                features = self.towers.image(features[PIXELS], self.token_blocks)
+        return self.alignment.divided(features)
 
     def frozen_output(self, features: Parts) -> Tensor:
         """[B, e]: the tower's own embedding, as it is without adapters."""
         with adapters.switched_off(self.towers.image):
             return self.encode(features.to(self.runtime.device))[OUTPUT]
-
-    @property
-    def trust(self) -> Trust | None:
-        """None until the model is calibrated, and for format 1."""
-        if "softmax" not in self.fixed.trust:
-            return None
-        arrays = self.fixed.trust | {"references": self.fixed.trust["references"].float()}
-        return Trust(**{name: array.to(self.runtime.device) for name, array in arrays.items()})

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from czsl.backbones.feature_file import Split
-from czsl.parts import Parts
+from czsl.backbones.parts import Parts
+from czsl.formats.feature_file import Split
 
 
 @dataclass(frozen=True)

@@ -8,12 +8,13 @@ import torch
 from torch import Tensor
 
 from czsl.backbones.part_names import PIXELS
+from czsl.backbones.parts import Parts
+from czsl.data.photos.hashed import ImageFile
 from czsl.evaluation.protocol import Scores
-from czsl.images import ImageFile
+from czsl.methods import Scoring
 from czsl.model import tokens
 from czsl.model.model import Model, Prototypes
 from czsl.model.on_disk import OnDisk
-from czsl.parts import Parts
 
 CPU_SCORES = 2**23  # scores in one batch
 GPU_SCORES = 2**25
@@ -42,7 +43,7 @@ class Rows:
         """With the features that the image tower gives now, unless their tokens are too large."""
         if self.files is None:
             return self
-        from czsl.backbones import image_features
+        from czsl.features import image_features
 
         tower, runtime, blocks = model.towers.image, model.runtime, model.token_blocks
         if blocks:
@@ -56,7 +57,7 @@ class Rows:
         """Of some images, on the CPU: as stored, or as the tower with adapters gives them."""
         if self.files is None or not model.adapters:
             return self.features.rows(torch.from_numpy(chosen)).to("cpu")
-        from czsl.backbones import image_features
+        from czsl.features import image_features
 
         files = [self.files[index] for index in chosen]
         return image_features.encode(model.eval().towers.image, files, model.runtime)
@@ -76,7 +77,7 @@ class Rows:
         """The model's input for each batch of indices. With a seed, images may be augmented."""
         if self.files is None:
             return (self.features.rows(batch).to(model.runtime.device) for batch in batches)
-        from czsl.backbones import pixels
+        from czsl.features import pixels
 
         seeds, adapters = None, model.settings.adapters
         if seed is not None and adapters and adapters.augment:
@@ -117,8 +118,10 @@ def scores(
         yield model(batch, prototypes)
 
 
-def world_scores(model: Model, known: Prototypes, splits: dict[str, Rows]) -> Scores:
+def world_scores(
+    model: Model, known: Prototypes, splits: dict[str, Rows], scoring: Scoring
+) -> Scores:
     """Scores on any split of any of the `known` candidates, whose prompts are not encoded again."""
     return lambda candidates, split: scores(
-        model, splits[split].stream(model), model.prototypes(candidates.pairs, known)
+        model, splits[split].stream(model), model.prototypes(candidates.pairs, known, scoring)
     )

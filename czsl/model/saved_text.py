@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from czsl.data.vocabulary import Vocabulary
 from czsl.errors import CzslError
 from czsl.model.cached_text import FrozenText
-from czsl.vocabulary import Vocabulary
 
 MOST_BYTES = 2**27  # of pair prototypes: MIT-States' on ViT-L/14 fit, and C-GQA's do not
 

@@ -8,10 +8,10 @@ from torch import Tensor
 from czsl.backbones.image import ImageTower
 from czsl.backbones.part_names import TOKENS
 from czsl.backbones.text import Prompts, TextTower
+from czsl.compute.runtime import Runtime
+from czsl.data.vocabulary import PREFIX
 from czsl.errors import CzslError
 from czsl.methods import Tokens
-from czsl.runtime import Runtime
-from czsl.vocabulary import PREFIX
 
 
 @torch.no_grad()

@@ -1,51 +1,46 @@
-"""A stage's check that what it reads is what DVC will cache it under.
+"""A stage's settings, and its check that they still describe what it reads.
 
-DVC knows the code and the user's files only through the file that `settings` wrote for the stage,
-and it records the params when the stage has ended.
+DVC knows the code, the params and the user's files only through the file that `settings` wrote.
 """
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from czsl import code_hashes, params, paths
-from czsl.artifacts import fingerprint, read_json
-from czsl.errors import CzslError, listed
-
-STAMP = "stamp"  # of files' dates, which differ between machines and so are never recorded
-
-# What a stage reads besides its deps, under the names by which a message calls it. None is absent.
-Look = Callable[[params.Params], dict[str, Any]]
+from czsl.config import params, paths
+from czsl.config.params import Compute
+from czsl.errors import CzslError
+from czsl.formats.artifacts import read_json
+from czsl.pipeline import code_hashes, outside
+from czsl.pipeline.contents import Survey
 
 
 def settings(stage: str, method: str | None = None) -> dict[str, Any]:
     own = read_json(paths.settings(f"{stage}/{method}" if method else stage))
-    if own["code"] != code_hashes.stage(stage, method):
-        raise _changed(["the code"])
+    expect(own["code"] == code_hashes.stage(stage, method), "code")
     return own
 
 
 @contextmanager
-def inputs(stage: str, look: Look) -> Iterator[params.Params]:
-    """They must be as `settings` found them, from the stage's start to its end."""
-    recorded, p = settings(stage)["outside"], params.load()
-    before = look(p)
-    compare(recorded, before)
-    yield p
-    after = look(params.load())
-    compare(recorded, after)
-    if before.get(STAMP) != after.get(STAMP):
-        raise _changed(["the files"])
+def watching(what: str, recorded: str | None, look: Callable[[], Survey | None]) -> Iterator[None]:
+    """Files that DVC cannot watch must be as `settings` found them, from start to end."""
+    before = look()
+    expect(before is None or before.hash == recorded, what)
+    yield
+    expect(look() == before, what)
 
 
-def compare(recorded: dict[str, Any], found: dict[str, Any]) -> None:
-    known = (key for key, value in found.items() if key != STAMP and value is not None)
-    if keys := [key for key in known if fingerprint(found[key]) != fingerprint(recorded.get(key))]:
-        raise _changed([f"the {key}" for key in keys])
+def expect(unchanged: bool, what: str) -> None:
+    if not unchanged:
+        raise CzslError(
+            f"There was a change to the {what} after the settings stage ran, so this stage's "
+            "result would not belong to its inputs. Run `dvc repro`."
+        )
 
 
-def _changed(what: list[str]) -> CzslError:
-    return CzslError(
-        f"There was a change to {listed(what)} after the settings stage ran, so this stage's "
-        "result would not belong to its inputs. Run `dvc repro`."
-    )
+@contextmanager
+def with_backbone(stage: str) -> Iterator[tuple[dict[str, Any], Compute]]:
+    """The settings of a stage that encodes, and how it is to run."""
+    own = settings(stage)
+    with watching("backbone's files", own["files"], lambda: outside.weights(own["backbone"])):
+        yield own, params.load().compute.model_copy(update={"precision": own["precision"]})

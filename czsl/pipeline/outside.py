@@ -1,92 +1,23 @@
-"""What stages read that is not among their deps: params, and files that DVC cannot watch."""
+"""The files that stages read and DVC cannot watch: a user's photos, and a local backbone.
+
+Those that are absent, as after `dvc pull`, are taken to be as they were when last seen.
+"""
 
 import re
 from pathlib import Path
 from typing import Any
 
-from czsl import paths
-from czsl.artifacts import fingerprint, read_facts, read_json
-from czsl.datasets import contents
+from czsl.config import paths
+from czsl.config.params import Benchmark, Custom, Params
+from czsl.data.photos.finding import is_clutter
 from czsl.errors import CzslError, warn
-from czsl.images import is_clutter
-from czsl.params import Benchmark, Custom, Params
-from czsl.pipeline.current import STAMP, Look
-
-PHOTOS, WEIGHTS = "photos or labels", "backbone's files"
+from czsl.formats.artifacts import fingerprint, read_json
+from czsl.pipeline import contents
+from czsl.pipeline.contents import Survey
 
 
-def download(p: Params) -> dict[str, Any]:
-    return {"params": [p.dataset, p.preset.model_dump(include={"source"})]}
-
-
-def split(p: Params) -> dict[str, Any]:
-    found = {"params": [p.dataset, p.preset.model_dump(include={"split", "columns"})]}
-    if (folder := photos(p)) and _is_there(folder):
-        survey = contents.survey(folder)
-        return found | {PHOTOS: survey.hash, STAMP: survey.stamp}
-    return found
-
-
-def text_features(p: Params) -> dict[str, Any]:
-    found: dict[str, Any] = {"params": [p.backbone_name, p.compute.precision]}
-    if surveys := [_survey(place) for place in _places(p.backbone_name) if place.exists()]:
-        found |= {
-            WEIGHTS: fingerprint([s.hash for s in surveys]),
-            STAMP: [s.stamp for s in surveys],
-        }
-    return found
-
-
-def image_features(p: Params) -> dict[str, Any]:
-    return text_features(p) | {"size of the images": [p.image_size, p.crops]}
-
-
-def clusters(p: Params) -> dict[str, Any]:
-    return {"methods": p.methods}
-
-
-def report(p: Params) -> dict[str, Any]:
-    return {"params": [p.methods, p.report.compare]}
-
-
-LOOKS: dict[str, Look] = {
-    look.__name__: look
-    for look in (download, split, text_features, image_features, clusters, report)
-}
-
-
-def recorded(p: Params) -> dict[str, dict[str, Any]]:
-    """For each stage. Files that are absent, as after `dvc pull`, are taken to be as they were."""
-    found = {stage: look(p) for stage, look in LOOKS.items()}
-    folder = photos(p)
-    if folder and PHOTOS not in found["split"] and (known := last_read()):
-        warn(f"{folder} is absent or empty. What was made from its photos stays in use.")
-        found["split"][PHOTOS] = known
-    moved = any(place.is_absolute() and not place.exists() for place in _places(p.backbone_name))
-    if moved and paths.TEXT_FEATURES.exists():
-        for stage in ("text_features", "image_features"):
-            found[stage][WEIGHTS] = read_facts(paths.TEXT_FEATURES).get("files")
-    return {stage: {k: own[k] for k in sorted(own) if k != STAMP} for stage, own in found.items()}
-
-
-def last_read() -> str | None:
-    """The hash of the photos and labels that the split was made from."""
-    return read_json(paths.CONTENTS)["contents"] if paths.CONTENTS.exists() else None
-
-
-def check_split(p: Params) -> None:
-    """For a command that reads the split outside the pipeline."""
-    now, then = split(p), read_json(paths.CONTENTS) if paths.CONTENTS.exists() else {}
-    pairs = (now.get(PHOTOS), then.get("contents")), (now["params"], then.get("params"))
-    if any(new and old and fingerprint(new) != fingerprint(old) for new, old in pairs):
-        raise CzslError(
-            "The photos, their labels or the data set's params have changed since the split was "
-            "made. Run `dvc repro`, and then this command again."
-        )
-
-
-def photos(p: Params) -> Path | None:
-    """The user's own folder, if the data set has one."""
+def folder(p: Params) -> Path | None:
+    """The user's own, if the data set has one."""
     match p.preset:
         case Custom(source=name):
             return paths.project_root() / name
@@ -95,8 +26,40 @@ def photos(p: Params) -> Path | None:
     return None
 
 
-def _is_there(folder: Path) -> bool:
-    return folder.is_dir() and any(folder.iterdir())  # a disk that is not mounted leaves it empty
+def photos(at: Path | None) -> Survey | None:
+    """A disk that is not mounted leaves the folder empty."""
+    return contents.survey(at) if at and at.is_dir() and any(at.iterdir()) else None
+
+
+def weights(backbone: str) -> Survey | None:
+    surveys = [_survey(place) for place in _places(backbone) if place.exists()]
+    return Survey(*map(fingerprint, zip(*surveys, strict=True))) if surveys else None
+
+
+def split(p: Params, earlier: str | None) -> dict[str, Any]:
+    """What decides the split. `earlier` is the hash that its files had when last seen."""
+    found, files = photos(at := folder(p)), earlier if at else None
+    if files and not found:
+        warn(f"{at} is absent or empty. What was made from its photos stays in use.")
+    own = p.preset.model_dump(mode="json", include={"split", "columns"})
+    return {"dataset": p.dataset, **own, "files": found.hash if found else files}
+
+
+def backbone(p: Params, earlier: str | None) -> dict[str, Any]:
+    found, is_local = weights(p.backbone_name), any(map(Path.is_absolute, _places(p.backbone_name)))
+    files = found.hash if found else earlier if is_local else None
+    return {"backbone": p.backbone_name, "precision": p.compute.precision, "files": files}
+
+
+def check_split(p: Params) -> None:
+    """For a command that reads the split outside the pipeline."""
+    if paths.CONTENTS.exists() and (then := read_json(paths.CONTENTS)) != split(
+        p, then.get("files")
+    ):
+        raise CzslError(
+            "The photos, their labels or the data set's params have changed since the split was "
+            "made. Run `dvc repro`, and then this command again."
+        )
 
 
 def _places(backbone: str) -> list[Path]:

@@ -2,15 +2,16 @@
 
 import torch
 
-from czsl import methods, params
-from czsl.backbones import adapters
+from czsl import methods
 from czsl.backbones.loading import Backbone
-from czsl.backbones.text_features import Spelling, describe_namesakes, namesakes
+from czsl.compute.runtime import Runtime
+from czsl.config import params
+from czsl.data.vocabulary import PREFIX, Vocabulary
 from czsl.errors import CzslError
+from czsl.features.text_features import Spelling, describe_namesakes, namesakes
 from czsl.graph import feasibility_file
+from czsl.model import adapters
 from czsl.pipeline.settings import resolve_all
-from czsl.runtime import Runtime
-from czsl.vocabulary import PREFIX, Vocabulary
 
 
 @torch.no_grad()

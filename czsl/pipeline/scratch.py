@@ -9,9 +9,9 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from czsl import paths
-from czsl.artifacts import fingerprint
+from czsl.config import paths
 from czsl.errors import warn
+from czsl.formats.artifacts import fingerprint
 
 
 @contextmanager

@@ -4,20 +4,21 @@ from pathlib import Path
 
 from pydantic import create_model
 
-from czsl import methods, params, paths
+from czsl import methods
+from czsl.config import method_files, params, paths
+from czsl.config.params import Params, Tuned
+from czsl.config.schema import validate
+from czsl.config.tuning import MODES
 from czsl.errors import CzslError
 from czsl.methods import Scoring
 from czsl.model.description import Settings
-from czsl.params import Params, Tuned
-from czsl.schema import validate
-from czsl.tuning import MODES
 
 
 def resolve_all(path: Path = paths.PARAMS) -> dict[str, tuple[Settings, Scoring]]:
     """For each method in `methods`. The blocks of the others are not read."""
     p = params.load(path)
     try:
-        every = map(methods.get, params.method_names())
+        every = map(methods.get, method_files.names())
         owned = [key for method in every for key in method.Params.Preset.model_fields]
     except Exception:  # a draft that is not in `methods` must stop nothing, and may own any key
         owned = [key for _, preset in p.datasets for key in preset.model_extra]

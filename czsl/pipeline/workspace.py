@@ -7,28 +7,30 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from czsl import paths
-from czsl.artifacts import as_numbers, read_arrays, read_facts
-from czsl.backbones import feature_file, loading
+from czsl.backbones import loading
+from czsl.backbones.parts import Parts
 from czsl.backbones.record import STALE_FEATURES, Record
-from czsl.datasets.listing import product_hash
-from czsl.datasets.location import Location
-from czsl.datasets.manifest import Manifest, Split
-from czsl.images import check_unchanged
+from czsl.compute.runtime import Runtime
+from czsl.config import paths
+from czsl.data.listing import product_hash
+from czsl.data.manifest import Manifest, Split
+from czsl.data.photos.hashed import check_unchanged
+from czsl.data.sources.location import Location
+from czsl.data.vocabulary import SPLITS, Vocabulary
+from czsl.formats import feature_file, migrations
+from czsl.formats.artifacts import as_numbers, read_arrays, read_facts, read_header
 from czsl.model.cached_text import FrozenText
 from czsl.model.description import Description, Settings
-from czsl.model.model import Fixed, Model
+from czsl.model.model import Given, Model
 from czsl.model.on_disk import OnDisk
 from czsl.model.rows import Rows
-from czsl.parts import Parts
 from czsl.pipeline import preflight
-from czsl.runtime import Runtime
-from czsl.vocabulary import SPLITS, Vocabulary
+from czsl.trust.trust import Known
 
 
 def untrained_model(settings: Settings, manifest: Manifest, runtime: Runtime) -> Model:
     record = Record(**read_facts(paths.ALIGNMENT)["backbone"])
-    alike = read_facts(paths.TEXT_FEATURES).get("namesakes", [])
+    alike = migrations.text_facts(*read_header(paths.TEXT_FEATURES))["namesakes"]
     preflight.check_names(alike, manifest.vocabulary, [settings.method])
     description = Description(
         dataset=manifest.dataset,
@@ -39,17 +41,17 @@ def untrained_model(settings: Settings, manifest: Manifest, runtime: Runtime) ->
         vocabulary=manifest.vocabulary,
     )
     files = paths.ALIGNMENT, paths.inputs(settings.method)
-    return assemble(description, Fixed(*(read_arrays(f, framework="pt") for f in files)), runtime)
+    return assemble(description, Given(*(read_arrays(f, framework="pt") for f in files)), runtime)
 
 
-def assemble(description: Description, fixed: Fixed, runtime: Runtime) -> Model:
+def assemble(description: Description, given: Given, runtime: Runtime) -> Model:
     """With the cached text features, and with the backbone if training runs it."""
     backbone = None
     if description.settings.runs_towers:
         backbone = loading.restore(description.backbone, runtime, STALE_FEATURES)
         # The feature stages check too, but they do not rerun when a method's params change.
         preflight.check(description.vocabulary, backbone, runtime)
-    return Model(description, fixed, runtime, backbone, text(description.vocabulary, runtime))
+    return Model(description, given, runtime, backbone, text(description.vocabulary, runtime))
 
 
 def text(vocabulary: Vocabulary, runtime: Runtime) -> FrozenText:
@@ -104,23 +106,27 @@ def held_out(model: Model, manifest: Manifest) -> dict[str, Rows]:
 def decoys(model: Model) -> Parts | None:
     """As the trained model sees them."""
     if model.adapters:
-        from czsl.backbones import decoys  # with torchvision, which cached features do not need
+        from czsl.features import decoys  # with torchvision, which cached features do not need
 
         return decoys.encode(model.eval().towers.image, model.runtime)
-    if feature_file.DECOYS not in read_facts(paths.IMAGE_FEATURES):
+    if not feature_file.has(paths.IMAGE_FEATURES, feature_file.DECOYS):
         return None
     parts = feature_file.Split(paths.IMAGE_FEATURES, feature_file.DECOYS).read()
     return Parts((name, torch.from_numpy(part)) for name, part in parts.items())
 
 
-def photos(manifest: Manifest, settings: Settings) -> dict[str, Tensor]:
+def photos(manifest: Manifest, settings: Settings) -> dict[str, np.ndarray]:
     """The hashes of the files and products that a model learns from, and that it chooses on."""
     chosen, found = manifest.training_images(settings.photos_per_pair, settings.seed), {}
     for name in ("train", "val"):
-        split = manifest.splits.get(name, Split([], [], np.empty((0, 2), int)))
+        split = manifest.splits.get(name, Split([], [], np.empty((0, 2), int), [], []))
         own = chosen if name == "train" else range(len(split.images))
         found[name] = as_numbers(split.hashes[i] for i in own)
         objects = [manifest.vocabulary.objects[obj] for obj in split.labels[:, 1]]
-        named = {(split.groups[i], objects[i]) for i in own if split.groups and split.groups[i]}
+        named = {(split.groups[i], objects[i]) for i in own if split.groups[i]}
         found[f"{name}_products"] = as_numbers(product_hash(*each) for each in sorted(named))
-    return {name: torch.from_numpy(numbers) for name, numbers in found.items()}
+    return found
+
+
+def known(method: str) -> Known:
+    return Known(**read_arrays(paths.CHECKPOINTS / method / "known.safetensors", framework="pt"))

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from matplotlib.ticker import MaxNLocator
 
+from czsl.data.vocabulary import KINDS
 from czsl.evaluation.metrics import kept_epoch
-from czsl.vocabulary import KINDS
 
 Point = tuple[float, float]
 LEFT, RIGHT, TOP, BOTTOM = 46, 326, 12, 206  # of the plot, in a picture of 340 × 250

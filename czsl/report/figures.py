@@ -11,9 +11,10 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from czsl.artifacts import atomic
+from czsl.data.vocabulary import WORLDS, Vocabulary
+from czsl.formats.artifacts import atomic
+from czsl.graph.clustering import eigen_gap
 from czsl.report.text import visible
-from czsl.vocabulary import WORLDS, Vocabulary
 
 mpl.rcParams.update(
     {
@@ -65,7 +66,7 @@ def seen_unseen(results: Results) -> Figure:
     return figure
 
 
-def clusters(arrays: dict[str, np.ndarray], eigen_gap: float, vocabulary: Vocabulary) -> Figure:
+def clusters(arrays: dict[str, np.ndarray], vocabulary: Vocabulary) -> Figure:
     """Each cluster's firmest members, with their memberships, and the spectrum."""
     memberships, eigenvalues = arrays["memberships"], arrays["eigenvalues"]
     eta, names = memberships.shape[1], vocabulary.attributes + vocabulary.objects
@@ -96,7 +97,9 @@ def clusters(arrays: dict[str, np.ndarray], eigen_gap: float, vocabulary: Vocabu
     axes.plot(range(1, len(first) + 1), first, "o-", color="#555555", markersize=3)
     axes.axvspan(eta, eta + 1, color="#DDDDDD")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    axes.set(title=f"Eigen-gap at η = {eta}: {eigen_gap:.4f}", xlabel="Rank", ylabel="Eigenvalue")
+    axes.set(
+        title=f"Eigen-gap at η = {eta}: {eigen_gap(arrays):.4f}", xlabel="Rank", ylabel="Eigenvalue"
+    )
     part = f" (the first {shown} of {eta})" if shown < eta else ""
     figure.suptitle(f"CoFAD's clusters{part}: one colour a cluster, attributes in italics")
     return figure

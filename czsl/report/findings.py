@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from czsl.vocabulary import Vocabulary
+from czsl.data.vocabulary import Vocabulary
 
 Z = 1.96  # of a 95% interval
 

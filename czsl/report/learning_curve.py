@@ -5,9 +5,9 @@ from dataclasses import replace
 
 from matplotlib.figure import Figure
 
+from czsl.data.vocabulary import WORLDS
 from czsl.report import figures
 from czsl.report.tables import Row, variant
-from czsl.vocabulary import WORLDS
 
 KEY = "photos_per_pair"
 MARKERS = "osD^vP*Xph"

@@ -8,13 +8,14 @@ import numpy as np
 from jinja2.utils import htmlsafe_json_dumps
 from markupsafe import Markup
 
+from czsl.data.vocabulary import KINDS, WORLDS, Vocabulary
 from czsl.errors import listed, warn
 from czsl.evaluation.metrics import USUAL_PRECISION, kept_epoch
+from czsl.graph.clustering import eigen_gap
 from czsl.report import charts, explorer, published
 from czsl.report.findings import Findings, best_on_validation
 from czsl.report.tables import flatten
 from czsl.report.text import visible
-from czsl.vocabulary import KINDS, WORLDS, Vocabulary
 
 MOST_BYTES = 9_500_000
 PHOTOS_AT_LEAST = 2_000_000  # bytes, even where the answers alone fill the page
@@ -64,7 +65,7 @@ def render(
         "kept": {m: kept_epoch(r["training"]) for m, r in results.items() if r["training"]},
         "doubts": {m: doubt for m, r in results.items() if (doubt := _doubt(r["training"]))},
         "clusters": clusters and _members(clusters, vocabulary),
-        "eigen_gap": clusters and clusters["eigen_gap"],
+        "eigen_gap": clusters and eigen_gap(clusters),
         "settings": {method: _settings(result) for method, result in results.items()},
         "data": _json(explorer.data(findings, reported[order[0]]["training_images"])),
     }
@@ -146,16 +147,16 @@ def _settings(result: dict[str, Any]) -> dict[str, str]:
 
 
 def _shared_settings(result: dict[str, Any]) -> dict[str, str]:
-    """What else decides its figures. The results of format 1 lack some keys."""
+    """What else decides its figures."""
     settings, backbone = result["settings"], result["backbone"]
     nested = {
         "backbone": backbone["name"],
         "features.image_size": backbone["image_size"],
-        "compute.precision": result.get("precision") or backbone.get("precision"),
+        "compute.precision": result["precision"],
         "seed": settings["seed"],
-        "photos_per_pair": settings.get("photos_per_pair") or "all",
+        "photos_per_pair": settings["photos_per_pair"] or "all",
         "evaluation": result["evaluation"],
-        "The method's code": settings.get("code"),
+        "The method's version": settings["version"],
     }
     return {key: _shown(value) for key, value in flatten(nested).items()}
 

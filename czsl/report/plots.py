@@ -2,8 +2,8 @@
 
 import pandas as pd
 
+from czsl.formats.spreadsheets import to_csv
 from czsl.report.figures import Results
-from czsl.spreadsheets import to_csv
 
 
 def curves_csv(results: Results, world: str) -> str:

@@ -10,12 +10,12 @@ import numpy as np
 import pandas as pd
 from tabulate import tabulate
 
+from czsl.data.vocabulary import WORLDS
 from czsl.errors import CzslError
 from czsl.evaluation.metrics import HEADLINE
+from czsl.formats.spreadsheets import to_csv
 from czsl.report import published
 from czsl.report.text import visible
-from czsl.spreadsheets import to_csv
-from czsl.vocabulary import WORLDS
 
 FIGURES = [(world, key) for world in WORLDS for key in HEADLINE]
 TITLES = {"seen": "S", "unseen": "U", "hm": "HM", "auc": "AUC"}
@@ -74,15 +74,13 @@ def group(results: list[dict[str, Any]]) -> list[Row]:
             "backbone": f"{backbone['name']}, {backbone['image_size']} px",
             "tuning": settings.pop("tuning") + (", fitted map" if backbone["fitted_map"] else ""),
         }
-        settings["photos_per_pair"] = settings.get("photos_per_pair") or "all"
+        settings["photos_per_pair"] = settings["photos_per_pair"] or "all"
         evaluation = {k: v for k, v in result["evaluation"].items() if k not in ("top_k", "adapt")}
-        evaluation["feasibility_file"] = evaluation.pop("feasibility", None) or "none"
-        settings["precision"] = result.get("precision") or settings.get("precision")
-        own_params = {
-            **settings.pop("params"),
-            **result["scoring"],
-            "code": settings.pop("code", ""),
-        }
+        evaluation["feasibility_file"] = evaluation.pop("feasibility") or "none"
+        settings["precision"] = result["precision"]
+        own_params = (
+            settings.pop("params") | result["scoring"] | {"version": settings.pop("version")}
+        )
         shared = flatten({**settings, **evaluation})
         shared = {key: value for key, value in shared.items() if value is not None}  # if it is used
         params = {**flatten(own_params), **shared, "weights": backbone["weights"]}

@@ -6,7 +6,7 @@ params:
   backbone: clip-vit-l-14
   features.image_size: auto
   tuning: adapters
-  ++photos_per_pair: all  # ++ sets a key also where params.yaml lacks it
+  photos_per_pair: all
   evaluation.filter: true
   evaluation.filter_may_drop: 1
   methods: [cofad]

@@ -6,9 +6,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, field_validator
 
+from czsl.config.schema import Block, Seed, read_yaml, validate
 from czsl.errors import CzslError
 from czsl.report import published, tables
-from czsl.schema import Block, Seed, read_yaml, validate
 
 BUILT_IN = Path(__file__).parent
 Name = Annotated[str, BeforeValidator(str), Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]*$")]

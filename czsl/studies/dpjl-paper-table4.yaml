@@ -6,13 +6,13 @@ params:
   backbone: clip-vit-l-14
   features.image_size: auto
   tuning: adapters
-  ++photos_per_pair: all  # ++ sets a key also where params.yaml lacks it
+  photos_per_pair: all
   evaluation.filter: true
   evaluation.filter_may_drop: 1
   methods: [dpjl]
-  ++dpjl.follow: authors  # whose code gave the published figures
-  ++dpjl.attention: auto
-  ++dpjl.visual_start: auto
+  dpjl.follow: authors  # whose code gave the published figures
+  dpjl.attention: auto
+  dpjl.visual_start: auto
   dpjl.scoring: auto
   dpjl.alpha: auto
   dpjl.prototypes: both

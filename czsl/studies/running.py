@@ -10,24 +10,24 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from czsl import artifacts, code_hashes, experiments, params, paths
-from czsl.errors import OWN_COPY, CzslError, bullets
+from czsl.config import params, paths
+from czsl.config.schema import read_yaml
+from czsl.errors import CzslError, bullets
+from czsl.formats import artifacts
 from czsl.graph import feasibility_file
-from czsl.pipeline import outside, settings
+from czsl.pipeline import code_hashes, outside, settings
+from czsl.projects import experiments, provenance
 from czsl.report import tables
-from czsl.schema import read_yaml
 from czsl.studies import definition
 
 
 def run(name: str, extra: list[str]) -> None:
     """Run those of the experiments that have not been run on this code, data and params."""
     study = definition.load(name)
-    if {file.stem for file in Path("czsl/methods").glob("[!_]*.py")} - set(params.method_names()):
-        raise CzslError(f"This project has a method that the installed czsl lacks. {OWN_COPY}")
     params.load()
     with experiments.repository() as repo:
         untracked = repo.scm.untracked_files()
-        if code := [file for file in untracked if Path(file).parts[0] in ("czsl", "stages")]:
+        if code := [file for file in untracked if Path(file).parts[0] in provenance.SOURCE]:
             raise CzslError(
                 f"Queued experiments see only files that git tracks. `git add`:{bullets(code)}"
             )
@@ -68,7 +68,7 @@ def plan(study: definition.Study, extra: list[str]) -> dict[str, list[str]]:
         shared = _overrides(study.params | ({"dataset": dataset} if dataset else {}))
         for seed, (variant, own) in itertools.product(study.seeds, study.variants.items()):
             # A study is for figures, which a refitted model has none of.
-            overrides = [*shared, *extra, *_overrides({**own, "seed": seed, "++refit": []})]
+            overrides = [*shared, *extra, *_overrides({**own, "seed": seed, "refit": []})]
             planned[study.experiment(variant, seed, _fingerprint(overrides, files))] = overrides
     return planned
 
@@ -93,16 +93,13 @@ def _fingerprint(overrides: list[str], files: dict[Any, Any]) -> str:
             raise CzslError(f"With {' '.join(overrides)}: {cause}") from None
         p = params.load(path)
         state = _state(Path.cwd(), tuple(p.methods))
-        if (key := (outside.photos(p), p.backbone_name)) not in files:
-            found = outside.recorded(p)
-            files[key] = (
-                found["split"].get(outside.PHOTOS),
-                found["text_features"].get(outside.WEIGHTS),
-            )
+        if (key := (outside.folder(p), p.backbone_name)) not in files:
+            surveys = outside.photos(key[0]), outside.weights(key[1])
+            files[key] = [survey and survey.hash for survey in surveys]
         given = feasibility_file.identity(feasibility_file.locate(p))
         return artifacts.fingerprint(read_yaml(path), state, files[key], given)
 
 
 @cache
 def _state(root: Path, methods: tuple[str, ...]) -> str:
-    return artifacts.fingerprint(code_hashes.stages(methods, root), read_yaml(root / "dvc.yaml"))
+    return artifacts.fingerprint(code_hashes.stages(methods), read_yaml(root / "dvc.yaml"))

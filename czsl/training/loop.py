@@ -13,17 +13,17 @@ from torch import Tensor, distributed, nn
 from tqdm import tqdm
 
 from czsl.backbones import acceleration
+from czsl.compute.runtime import Runtime, memory_advice
+from czsl.config.params import Preset
+from czsl.data.vocabulary import Vocabulary
 from czsl.errors import CzslError, warn
 from czsl.evaluation.metrics import kept_epoch
 from czsl.methods import ADD_TRAIN, Images, Labels, Training
 from czsl.model.model import Model
 from czsl.model.rows import Rows
-from czsl.params import Preset
-from czsl.runtime import Runtime, memory_advice
 from czsl.training.progress import Progress
 from czsl.training.step import Step
 from czsl.training.validation import validation_auc
-from czsl.vocabulary import Vocabulary
 
 # Steps in a leg. Each leg is seeded afresh, so a run can resume after any, and only at its end
 # does the host wait for the device.
@@ -127,7 +127,7 @@ def _epochs(
             stream = zip(
                 rows.batches(model, indices, seed), (labels[part] for part in indices), strict=True
             )
-            step.optimizer.set_lr(lr * 0.5 ** (progress.epoch // train.halve_every))
+            step.set_lr(lr * 0.5 ** (progress.epoch // train.halve_every))
             model.train()
             for start in range(0, len(todo), LEG):
                 runtime.seed(_seed(seed, progress.step, runtime.rank))

@@ -1,13 +1,14 @@
 """How far a run has come, in a form that survives a kill."""
 
+from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from torch import Tensor, nn
+from torch.optim import Adam
 
-from czsl.artifacts import read_arrays, read_facts, write_arrays
-from czsl.training.adam import Adam
+from czsl.formats.artifacts import read_arrays, read_facts, write_arrays
 
 
 @dataclass
@@ -19,7 +20,7 @@ class Progress:
     best: dict[str, Tensor] = field(default_factory=dict)  # weights of the best epoch
 
     def save(self, path: Path, model: nn.Module, optimizer: Adam) -> None:
-        groups = {"model": model.state_dict(), "best": self.best, "adam": optimizer.state}
+        groups = {"model": model.state_dict(), "best": self.best, **optimizer.state_dict()["state"]}
         arrays = {
             f"{g}/{name}": t.cpu() for g, group in groups.items() for name, t in group.items()
         }
@@ -29,11 +30,12 @@ class Progress:
 
     @classmethod
     def restore(cls, path: Path, model: nn.Module, optimizer: Adam) -> "Progress":
-        groups: dict[str, dict[str, Tensor]] = {"model": {}, "best": {}, "adam": {}}
+        groups: dict[str, dict[str, Tensor]] = defaultdict(dict)
         for key, tensor in read_arrays(path, framework="pt").items():
             group, _, name = key.partition("/")
             groups[group][name] = tensor.clone()
-        model.load_state_dict(groups["model"])
-        for name, tensor in optimizer.state.items():
-            tensor.copy_(groups["adam"][name])
-        return cls(**read_facts(path), best=groups["best"])
+        model.load_state_dict(groups.pop("model"))
+        best = groups.pop("best", {})
+        state = {int(index): moments for index, moments in groups.items()}
+        optimizer.load_state_dict(optimizer.state_dict() | {"state": state})
+        return cls(**read_facts(path), best=best)

@@ -7,9 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
+from czsl.backbones.parts import Parts
 from czsl.model.model import Model
-from czsl.parts import Parts
-from czsl.training.adam import Adam
 
 WARM_UP = 3  # eager steps before a capture
 
@@ -37,10 +36,17 @@ class Step:
         on_host = model.settings.reads_pixels or (tuned.prompts and not tuned.tokens)
         self.graphed = runtime.compute.cuda_graphs and runtime.on_gpu and not on_host
         rate = torch.tensor(lr, device=runtime.device) if self.graphed else lr
-        self.optimizer = Adam(model.parameters(), rate, weight_decay)
+        self.optimizer = torch.optim.Adam(
+            model.parameters(), rate, weight_decay=weight_decay, fused=True, capturable=self.graphed
+        )
         self.names: list[str] = []  # of the losses
         self._eager_steps = self._last_size = 0
         self._graph: tuple[torch.cuda.CUDAGraph, MicroBatch, Tensor] | None = None
+
+    def set_lr(self, lr: float) -> None:
+        """A captured step reads its rate from a tensor."""
+        [group] = self.optimizer.param_groups
+        group["lr"] = group["lr"].fill_(lr) if self.graphed else lr
 
     def __call__(self, parts: Iterable[MicroBatch], count: int, size: int) -> Tensor:
         """Learn from `count` micro-batches of a batch of `size` images over all processes.

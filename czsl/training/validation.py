@@ -6,11 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from czsl.data.vocabulary import Vocabulary
 from czsl.evaluation.candidates import closed_world, given
 from czsl.methods import Images, Method
 from czsl.model.model import Model
 from czsl.model.rows import Rows, in_batches, scores
-from czsl.vocabulary import Vocabulary
 
 MOST_FITTED = 4096  # images, evenly spaced: plenty for a method's few weights
 MOST_OTHERS = 4096  # pairs beyond the closed world that they are fitted against

@@ -1,7 +1,7 @@
 """One file for each library's kind of backbone. Only these know what is where inside a model.
 
-Each has `load(name, image_size, version)`, which returns `Towers`, and `load_image`, which takes
-the same and returns the image tower alone.
+Each has `load(name, image_size, first_token)`, which returns `Towers`, and `load_image`, which
+takes the same and returns the image tower alone.
 """
 
 from typing import NamedTuple

@@ -19,7 +19,7 @@ from czsl.backbones.text import Ending, TextTower
 from czsl.errors import CzslError
 
 
-def load(name: str, image_size: int | None, version: int) -> Towers:
+def load(name: str, image_size: int | None, _first_token: bool) -> Towers:
     name = name.removeprefix("transformers:")
     is_clip, tokenizer, model = _is_clip(name), pretrained.tokenizer(name), pretrained.model(name)
     projection = model.visual_projection if is_clip else None
@@ -29,7 +29,7 @@ def load(name: str, image_size: int | None, version: int) -> Towers:
     return Towers(image, text, model.logit_scale.exp().item(), shared_space=True)
 
 
-def load_image(name: str, image_size: int | None, version: int) -> ImageTower:
+def load_image(name: str, image_size: int | None, _first_token: bool) -> ImageTower:
     name = name.removeprefix("transformers:")
     if not _is_clip(name):
         vision = pretrained.model(name, kind=transformers.SiglipVisionModel)

@@ -39,14 +39,14 @@ def is_named(name: str) -> bool:
     return name.startswith(PREFIXES) or name.partition("/")[0] in open_clip.list_models()
 
 
-def load(name: str, image_size: int | None, version: int) -> Towers:
+def load(name: str, image_size: int | None, _first_token: bool) -> Towers:
     architecture, model, preprocess = _open(name, image_size)
     if architecture:
         return wrap(model, preprocess, open_clip.get_tokenizer(architecture))
     return wrap(model, preprocess, open_clip.SimpleTokenizer(context_length=model.context_length))
 
 
-def load_image(name: str, image_size: int | None, version: int) -> ImageTower:
+def load_image(name: str, image_size: int | None, _first_token: bool) -> ImageTower:
     """open_clip reads a checkpoint whole. Its text tower is not checked, moved or run."""
     return _image_tower(*_open(name, image_size)[1:])
 

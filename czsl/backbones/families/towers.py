@@ -69,9 +69,8 @@ ARCHITECTURES = {
     "pvt": Architecture(None, "first token"),
     "tipsv2_vision_model": _vit("encoder.layer"),
 }
-# Version 1 took the first token of any sequence for a class token. Its models learned from what
-# that gave, so they are still served it, also on architectures that are now refused.
-VERSION_1 = {
+# For a record with `first_token`, which takes the first token of any sequence for a class token.
+FIRST_TOKEN = {
     **{
         kind: known._replace(pooling="first token", special_tokens=1)
         for kind, known in ARCHITECTURES.items()
@@ -86,13 +85,13 @@ VERSION_1 = {
 }
 
 
-def load(name: str, image_size: int | None, version: int) -> Towers:
-    image = load_image(name, image_size, version)
+def load(name: str, image_size: int | None, first_token: bool) -> Towers:
+    image = load_image(name, image_size, first_token)
     return Towers(image, _text_tower(_names(name)[1]), LOGIT_SCALE, shared_space=False)
 
 
-def load_image(name: str, image_size: int | None, version: int) -> ImageTower:
-    return _image_tower(_names(name)[0], image_size, version)
+def load_image(name: str, image_size: int | None, first_token: bool) -> ImageTower:
+    return _image_tower(_names(name)[0], image_size, first_token)
 
 
 def _names(name: str) -> list[str]:
@@ -107,9 +106,9 @@ def _model_type(name: str) -> str:
     return kind
 
 
-def _image_tower(name: str, size: int | None, version: int) -> ImageTower:
+def _image_tower(name: str, size: int | None, first_token: bool) -> ImageTower:
     kind = _model_type(name)
-    architecture = (ARCHITECTURES | (VERSION_1 if version == 1 else {})).get(kind)
+    architecture = (ARCHITECTURES | (FIRST_TOKEN if first_token else {})).get(kind)
     if architecture is None:
         raise CzslError(
             f"czsl does not know the architecture {kind} of {name} as the IMAGE of "

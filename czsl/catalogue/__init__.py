@@ -1,1 +1,0 @@
-"""The steps around a trained model: comparing models, auditing labels, and shipping."""

@@ -1,0 +1,1 @@
+"""Params, presets and paths."""

@@ -1,0 +1,212 @@
+"""params.yaml as typed models. Each method's own block is defined in the method's file."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from packaging.version import Version
+from pydantic import Field, StrictBool, ValidationInfo, field_validator
+
+import czsl
+from czsl.config import method_files, paths, schema
+from czsl.config.schema import Auto, Block, Count, Dropout, Number, Positive, Seed, Share
+from czsl.errors import CzslError
+from czsl.formats import params_file
+
+Precision = Literal["auto", "float32", "bfloat16"]
+SplitShare = Annotated[Number, Field(gt=0, lt=0.5)]
+
+
+class Features(Block):
+    image_size: Auto | Annotated[Count, Field(ge=16, le=2048)] = "auto"
+
+
+class Prompts(Block):
+    dropout: Dropout = 0.3
+
+
+class Adapters(Block):
+    blocks: Literal["all"] | Count = "all"
+    width: Count = 64
+    dropout: Dropout = 0.1
+    scale: Positive = 0.1
+    augment: StrictBool = True
+
+
+class Evaluation(Block):
+    filter: StrictBool = True
+    filter_may_drop: Share = 0.0
+    feasibility: str | None = None
+    top_k: Count = 5
+    adapt: StrictBool = False
+
+
+class Report(Block):
+    compare: str | None = None
+
+
+class Compute(Block):
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    precision: Precision = "auto"
+    deterministic: StrictBool = False
+    processes: Count = 1
+    workers: Auto | Annotated[int, Field(strict=True, ge=0)] = "auto"
+    batch_size: Auto | Count = "auto"
+    checkpointing: StrictBool = False
+    compile: Literal["never", "auto", "always"] = "never"
+    cuda_graphs: StrictBool = False
+
+
+class Columns(Block, coerce_numbers_to_str=True):
+    """The table's own name for each column. None stands for the usual names."""
+
+    image: str | None = None
+    attribute: str | None = None
+    object: str | None = None
+    split: str | None = None
+    group: str | None = None
+
+
+class Splitting(Block):
+    seed: Seed = 0
+    unseen: SplitShare = 0.15
+    held_out: SplitShare = 0.12
+    skip_unreadable: StrictBool = False
+
+
+class Drawing(Block):
+    seed: Seed = 0
+    images_per_pair: Count = 20
+
+
+class Downloads(Block):
+    folder: str | None = None
+    urls: dict[Literal["images", "splits"], list[str]]
+
+
+class Preset(Block, extra="allow"):  # the other keys belong to methods
+    backbone: str = "clip-vit-l-14"
+    image_size: Auto | Count = "auto"
+    lr: Positive = 5e-4
+    batch_size: Count = 32
+
+
+class Shapes(Preset):
+    source: Drawing = Drawing()
+    split: Splitting = Splitting()
+
+
+class Benchmark(Preset):
+    source: Downloads
+
+
+class Custom(Preset):
+    source: str = "data/custom"
+    columns: Columns = Columns()
+    split: Splitting = Splitting()
+
+
+class Datasets(Block):
+    shapes: Shapes
+    ut_zappos: Benchmark = Field(alias="ut-zappos")
+    mit_states: Benchmark = Field(alias="mit-states")
+    cgqa: Benchmark
+    custom: Custom
+
+
+class Tuned(Block):
+    """Values tuned on one backbone, which take the place of the data set's."""
+
+    lr: Auto | Positive = "auto"
+    batch_size: Auto | Count = "auto"
+
+
+class Params(Block):
+    format_version: int
+    needs_czsl: Annotated[str, Field(pattern=r"^\d+(\.\d+)*$")]
+    dataset: Literal["shapes", "ut-zappos", "mit-states", "cgqa", "custom"]
+    backbone: str = "auto"
+    tuning: Literal["heads", "prompts", "adapters"] = "heads"
+    methods: list[str] = Field(min_length=1)
+    refit: list[str] = Field(default_factory=list)
+    seed: Seed = 0
+    photos_per_pair: Literal["all"] | Count = "all"
+    features: Features = Features()
+    prompts: Prompts = Prompts()
+    adapters: Adapters = Adapters()
+    evaluation: Evaluation = Evaluation()
+    report: Report = Report()
+    compute: Compute = Compute()
+    backbones: dict[str, Tuned] = Field(default_factory=dict)
+    datasets: Datasets
+
+    @field_validator("needs_czsl")
+    @classmethod
+    def _installed(cls, version: str) -> str:
+        if Version(version) > Version(czsl.__version__):
+            raise ValueError(f"this is czsl {czsl.__version__}; install a later one")
+        return version
+
+    @field_validator("methods")
+    @classmethod
+    def _known(cls, methods: list[str]) -> list[str]:
+        if not set(methods) <= set(known := method_files.names()) or len(set(methods)) < len(
+            methods
+        ):
+            raise ValueError(f"should list, once each, some of: {', '.join(known)}")
+        return methods
+
+    @field_validator("refit")
+    @classmethod
+    def _evaluated(cls, refit: list[str], info: ValidationInfo) -> list[str]:
+        if not set(refit) <= set(info.data.get("methods", refit)) or len(set(refit)) < len(refit):
+            raise ValueError("should list, once each, only methods that are in `methods`")
+        return refit
+
+    @property
+    def preset(self) -> Shapes | Benchmark | Custom:
+        return getattr(self.datasets, self.dataset.replace("-", "_"))
+
+    @property
+    def backbone_name(self) -> str:
+        return self.preset.backbone if self.backbone == "auto" else self.backbone
+
+    @property
+    def crops(self) -> bool:
+        """The benchmarks keep the papers' crop. Of a user's own photos, nothing is cut off."""
+        return self.dataset != "custom"
+
+    @property
+    def image_size(self) -> int | None:
+        """None is the backbone's own size. A preset's size goes with the preset's backbone."""
+        size = self.features.image_size
+        if size == "auto" and self.backbone_name == self.preset.backbone:
+            size = self.preset.image_size
+        return None if size == "auto" else size
+
+
+def load(path: Path = paths.PARAMS) -> Params:
+    """Everything but the methods' blocks."""
+    blocks = method_files.names()
+    general = {key: value for key, value in _read(path).items() if key not in blocks}
+    return schema.validate(Params, general, path)
+
+
+def method_block(method: str, path: Path = paths.PARAMS) -> dict[str, Any]:
+    """A method's block, not yet validated."""
+    block = _read(path).get(method) or {}
+    if not isinstance(block, dict):
+        raise CzslError(f"{method} in {path} is {block!r}, but should be a block of keys.")
+    return block
+
+
+def _read(path: Path) -> dict[str, Any]:
+    if not path.is_file():
+        raise CzslError(f"There is no {path} here. Change to the project's root folder.")
+    content = schema.read_yaml(path)
+    if not isinstance(content, dict):
+        raise CzslError(f"{path} should hold keys and values, such as `dataset: shapes`.")
+    if params_file.is_earlier(content, path):
+        raise CzslError(
+            f"{path} is of an earlier release. Run `czsl upgrade`, which keeps your values."
+        )
+    return content

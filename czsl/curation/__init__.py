@@ -1,0 +1,1 @@
+"""The steps around a model: auditing labels and comparing models."""

@@ -1,0 +1,1 @@
+"""From folders, tables and archives to a manifest."""

@@ -1,0 +1,1 @@
+"""The layouts in which a folder holds its labels."""

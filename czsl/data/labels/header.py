@@ -1,0 +1,162 @@
+"""Which column of a table holds what, and what to type when its names do not say."""
+
+import re
+import shlex
+from collections.abc import Callable
+from pathlib import Path
+
+from czsl.config.params import Columns
+from czsl.errors import CzslError, listed, warn
+
+SYNONYMS = {
+    "image": "img path file filename filepath imagepath imagefile imagename photo",
+    "attribute": "attr state",
+    "object": "obj",
+    "split": "set subset partition",
+    "group": "groupid",
+}
+REQUIRED = ("image", "attribute", "object")
+# Parts of names, the likeliest first. They only fill in the mapping that a refusal suggests.
+HINTS = {
+    "attribute": "colour color material pattern fabric finish condition brand",
+    "object": "type subcategory category class kind article product item label",
+}
+PRODUCT = re.compile(
+    "(parent|variant|product|item)?(sku|asin|handle)(id|code|no|number)?|mpn|ean|gtin|upc|barcode|"
+    "p?id|style|product|model|"
+    "(prod|product|style|item|article|model|parent|listing)(group)?(id|code|no|nr|number|ref)"
+)
+VAGUE = ("style", "handle", "product", "model")  # which may hold kinds, such as casual and formal
+
+
+def _key(name: str) -> str:
+    return re.sub(r"[\W_]", "", name.lower()).removesuffix("s")
+
+
+def candidates(cells: list[str], columns: Columns) -> dict[str, list[int]]:
+    """Where each column may be. A mapped name wins over its own, and its own over a synonym."""
+    keys = list(map(_key, cells))
+    mapped = {
+        role: [i for i, cell in enumerate(cells) if cell == name]
+        or [i for i, key in enumerate(keys) if key and key == _key(name)]
+        for role, name in columns
+        if name
+    }
+    if cells[: len(SYNONYMS)] == list(SYNONYMS):  # split.csv, in place of the table that was mapped
+        mapped = {role: at for role, at in mapped.items() if at}
+    free = [(i, key) for i, key in enumerate(keys) if not any(i in at for at in mapped.values())]
+    return {
+        role: [i for i, key in free if key == role]
+        or [i for i, key in free if key in synonyms.split()]
+        for role, synonyms in SYNONYMS.items()
+    } | mapped
+
+
+def lacking(cells: list[str], columns: Columns) -> list[str]:
+    found = candidates(cells, columns)
+    return [r for r in SYNONYMS if not found[r] and (r in REQUIRED or getattr(columns, r))]
+
+
+def places(
+    table: Path, header: list[str], columns: Columns, rows: list[list[str]]
+) -> dict[str, int]:
+    """The index of each column that the table has. `rows` are its first."""
+    found = candidates(header, columns)
+    for role, at in found.items():
+        if len(at) > 1:
+            rivals = " and ".join(repr(header[i]) for i in at)
+            raise CzslError(
+                f"{table}: {rivals} could each be the {role} column. Rename one, or choose it:"
+                + _to_type(table, columns, {role: header[at[0]]})
+            )
+    chosen = {role: at[0] for role, at in found.items() if at}
+    if len({chosen[role] for role in REQUIRED}) < len(REQUIRED):
+        raise CzslError("The image, the attribute and the object each need a column of their own.")
+    unread = [name for i, name in enumerate(header) if i not in chosen.values()]
+    if _key(taken := header[chosen["attribute"]]) == "state" and not columns.attribute:
+        for name in [name for name in unread if _key(name) in HINTS["attribute"].split()][:1]:
+            warn(
+                f"The column {taken!r} is read as the attribute. If {name!r} is meant, say so:"
+                + _to_type(table, columns, {"attribute": name})
+            )
+    if "group" not in chosen:
+        free = (i for i in range(len(header)) if i not in chosen.values())
+        objects = _column(rows, chosen["object"])
+        ids = [i for i in free if _names_products(header[i], _column(rows, i), objects)]
+        if len(ids) > 1:
+            raise CzslError(
+                f"{table}: {listed(repr(header[i]) for i in ids)} could each name the product, "
+                "whose photos must stay in one split. Choose the one that all of them share:"
+                + _to_type(table, columns, {"group": header[ids[0]]})
+            )
+        if ids:
+            chosen["group"] = ids[0]
+            warn(
+                f"The column {header[ids[0]]!r} is the group, so rows that share its value stay in "
+                "one split. If it names no product, rename it."
+            )
+    return chosen
+
+
+def _column(rows: list[list[str]], index: int) -> list[str]:
+    return ["".join(row[index : index + 1]) for row in rows]
+
+
+def _names_products(name: str, cells: list[str], objects: list[str]) -> bool:
+    key, filled = _key(name), [cell for cell in cells if cell]
+    if not (filled and PRODUCT.fullmatch(key)):
+        return False
+    kinds = len(set(filled))
+    if key == "id" and kinds == len(filled):  # a row's own number
+        return False
+    codes_for_objects = kinds == len(set(objects)) == len(set(zip(cells, objects, strict=True))) > 1
+    return kinds**2 > len(filled) or not (codes_for_objects or key in (*VAGUE, "id"))
+
+
+def refusal(
+    table: Path, rows: list[list[str]], columns: Columns, exists: Callable[[str], bool]
+) -> str:
+    """For a table whose first `rows` have no header that fits. `exists` finds images."""
+    start = f"{table} has no header with the columns image, attribute and object"
+    filled = [sum(map(bool, row)) for row in rows]
+    if max(filled, default=0) < 2:
+        return f"{start}. It needs all three, as in `image,attribute,object,split`."
+    # Titles above the header have few cells, and a row below it may have a stray one.
+    first = next(i for i, count in enumerate(filled) if count >= min(3, max(filled)))
+    header, body = rows[first], rows[first + 1 :]
+    missing, guesses = lacking(header, columns), dict[str, str]()
+    read = {i for at in candidates(header, columns).values() for i in at}
+    for role in missing:
+        free = [(i, n) for i, n in enumerate(header) if n and i not in read]
+        if role == "image":
+            fits = [i for i, _ in free if any(exists(row[i]) for row in body if i < len(row))]
+        else:
+            fits = [i for hint in HINTS.get(role, "").split() for i, n in free if hint in _key(n)]
+            fits = [i for i in fits if not PRODUCT.fullmatch(_key(header[i]))]
+        guesses[role] = header[fits[0]] if fits else "COLUMN"
+        read.update(fits[:1])
+    absent = (f"{r} ({name!r})" if (name := getattr(columns, r)) else r for r in missing)
+    return (
+        f"{start if set(missing) & set(REQUIRED) else f'{table} lacks a column'}. "
+        f"Its columns are {', '.join(repr(name) for name in header if name)}. "
+        f"Say which one holds the {' and the '.join(absent)}, for example:"
+        + _to_type(table, columns, guesses)
+    )
+
+
+def _to_type(table: Path, columns: Columns, changes: dict[str, str]) -> str:
+    mapping = (columns.model_dump(exclude_none=True) | changes).items()
+    check = ["czsl", "check", str(table.parent)]
+    run = ["dvc", "exp", "run", "-S", "dataset=custom"]
+    run += ["-S", f"datasets.custom.source={_for_dvc(str(table.parent.absolute()))}"]
+    for role, name in mapping:
+        check += ["--column", f"{role}={name}"]
+        run += ["-S", f"datasets.custom.columns.{role}={_for_dvc(name)}"]
+    return f"\n  {shlex.join(check)}\n  {shlex.join(run)}"
+
+
+def _for_dvc(text: str) -> str:
+    """`-S` has a syntax of its own, inside the shell's."""
+    keyword = text.lower() in ("null", "true", "false", "nan", "inf")
+    plain = re.fullmatch(r"[A-Za-z/][\w/.-]*", text, re.ASCII) and not keyword
+    return text if plain else '"{}"'.format(text.replace('"', r"\""))

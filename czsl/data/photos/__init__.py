@@ -1,0 +1,1 @@
+"""Image files: finding, opening, hashing and comparing them."""

@@ -1,0 +1,1 @@
+"""Drawing a split in which no picture and no product lies on two sides."""

@@ -1,0 +1,119 @@
+"""Each image's frozen features, kept by the file's hash and by the encoder.
+
+    <root>/<encoder>/<generation>/probe.safetensors
+    <root>/<encoder>/<generation>/<first two digits>/<hash>.safetensors
+
+The probe is the features of one fixed picture. An encoder whose probe has moved has drifted, and
+starts another generation. Every file is renamed into place and checked when read, so the store
+needs no lock and survives kills, damage and deletion, also on a network file system.
+"""
+
+import uuid
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+
+from czsl.errors import CzslError, first_line, warn
+from czsl.formats import migrations
+from czsl.formats.artifacts import (
+    FORMAT_VERSION,
+    fingerprint,
+    read_arrays,
+    read_header,
+    write_arrays,
+)
+
+PROBE = "probe"
+
+Row = dict[str, np.ndarray]  # one image's parts
+
+
+class Store:
+    def __init__(self, folder: Path, probe: Row, tolerance: float) -> None:
+        """`folder` is the encoder's. `tolerance` is relative to the length of each part."""
+        self._probe, self._warned = probe, False
+        probes = {
+            path.parent: recall(path, PROBE)
+            for path in sorted(folder.glob(f"*/{PROBE}.safetensors"))
+        }
+        # Two first runs at once may each have started one.
+        self._generations = [at for at, row in probes.items() if _close(row, probe, tolerance)]
+        self.drifted = any(probes.values()) and not self._generations
+        if not self._generations:
+            self._generations = [folder / _checksum(probe, PROBE)]
+            self._write(self._generations[0] / f"{PROBE}.safetensors", PROBE, probe)
+
+    @property
+    def generation(self) -> str:
+        return self._generations[0].name
+
+    def get(self, image: str, is_plain: Callable[[], bool] = lambda: True) -> Row | None:
+        """The features of the file with this hash, unless they are absent, damaged or outdated."""
+        for generation in self._generations:
+            row, version = _read(path := _place(generation, image), image)
+            if row and migrations.store_row_holds(version, is_plain):
+                if version < FORMAT_VERSION:  # so that the file need not be opened again
+                    self._write(path, image, row)
+                return {name: row[name] for name in self._probe}
+        return None
+
+    def put(self, image: str, row: Row) -> None:
+        generation = self._generations[0]
+        if not (probe := generation / f"{PROBE}.safetensors").exists():  # deleted during the run
+            self._write(probe, PROBE, self._probe)
+        self._write(_place(generation, image), image, row)
+
+    def _write(self, path: Path, image: str, row: Row) -> None:
+        try:
+            keep(path, image, row)
+        except OSError as error:  # the run has the features all the same
+            if not self._warned:
+                warn(f"Some features cannot be kept in the store: {first_line(error)}")
+            self._warned = True
+
+
+def keep(path: Path, key: str, row: Row) -> None:
+    own = path.with_name(f".{uuid.uuid4().hex}")  # another run may be writing the same file
+    try:
+        write_arrays(own, row, checksum=_checksum(row, key))
+        own.replace(path)
+    finally:
+        with suppress(OSError):
+            own.unlink()
+
+
+def _place(generation: Path, image: str) -> Path:
+    return generation / image[:2] / f"{image}.safetensors"
+
+
+def _checksum(row: Row, key: str) -> str:
+    parts = [(name, row[name].dtype.str, row[name].shape) for name in sorted(row)]
+    return fingerprint(key, parts, *(row[name].tobytes() for name in sorted(row)))
+
+
+def recall(path: Path, key: str) -> Row | None:
+    """What `keep` wrote under this key, unless it is absent or damaged."""
+    return _read(path, key)[0]
+
+
+def _read(path: Path, key: str) -> tuple[Row | None, int]:
+    """With its format."""
+    try:
+        (version, facts), row = read_header(path), read_arrays(path)
+    except (CzslError, OSError):
+        return None, 0
+    return row if facts.get("checksum") == _checksum(row, key) else None, version
+
+
+def _close(stored: Row | None, probe: Row, tolerance: float) -> bool:
+    return (
+        stored is not None
+        and {name: part.shape for name, part in stored.items()}
+        == {name: part.shape for name, part in probe.items()}
+        and all(
+            np.linalg.norm(stored[name] - part) <= tolerance * np.linalg.norm(part)
+            for name, part in probe.items()
+        )
+    )

@@ -1,0 +1,160 @@
+"""Frozen, unit-length text features of primitives and pairs."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import nullcontext
+from pathlib import Path
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+from tqdm import tqdm
+
+from czsl.backbones.text import Prompts, TextTower
+from czsl.compute.runtime import Runtime, memory_advice
+from czsl.data.vocabulary import PREFIX, Vocabulary, prompt, words
+from czsl.errors import CzslError, bullets, warn
+from czsl.formats.artifacts import read_arrays, write_arrays
+
+MULTILINGUAL = (
+    "towers:facebook/dinov2-small+sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+)
+
+
+def in_chunks(encode: Callable[[slice], Tensor], count: int, runtime: Runtime) -> Tensor:
+    """Unit-length [count, d] from `encode`, which is given one slice at a time."""
+    training = torch.is_grad_enabled()  # then the loop has its own advice on memory
+    size = 8192 if training else 64 * runtime.batch_size
+
+    def unit(start: int) -> Tensor:
+        advice = nullcontext() if training else memory_advice("Lower compute.batch_size.")
+        with runtime.autocast(), advice:
+            features = encode(slice(start, start + size))
+        return F.normalize(features.float(), dim=1)
+
+    first = unit(0)
+    if count <= size:
+        return first
+    result = first.new_empty(count, first.shape[1])  # joining a list would need twice the memory
+    result[:size] = first
+    for start in tqdm(range(size, count, size), "prompts", unit="chunk", delay=2, leave=False):
+        result[start : start + size] = unit(start)
+    return result
+
+
+class Spelling:
+    """The word pieces of every primitive's name, from which pair prompts are put together."""
+
+    def __init__(self, tower: TextTower, vocabulary: Vocabulary) -> None:
+        self.names = vocabulary.attributes + vocabulary.objects
+        self.prefix = tower.pieces(PREFIX)
+        self.attributes = [tower.pieces(words(name), PREFIX) for name in vocabulary.attributes]
+        self.objects = [tower.pieces(words(name), PREFIX) for name in vocabulary.objects]
+        sides = (self.attributes, self.objects)
+        self._lengths = [torch.tensor([len(name) for name in side]) for side in sides]
+        self._padded = [pad_sequence(side, batch_first=True) for side in sides]
+        tower.check_length(prompt(*vocabulary.names([int(n.argmax()) for n in self._lengths])))
+
+    def check_tokens(self) -> None:
+        """A learned token starts from its name's pieces, and SigLIP drops all punctuation."""
+        for name, pieces in zip(self.names, self.attributes + self.objects, strict=True):
+            if not len(pieces):
+                raise CzslError(f"The backbone reads no word in the label {name!r}. Rename it.")
+
+    def encode(self, encode: Callable[[Prompts], Tensor], prefix: Tensor, pairs: Tensor) -> Tensor:
+        """[P, d], from one call of `encode` for each combination of the two names' lengths."""
+        pairs = pairs.cpu()
+        first, second = (self._lengths[side][pairs[:, side]] for side in range(2))
+        features, order = [], []
+        for m, n in itertools.product(first.unique().tolist(), second.unique().tolist()):
+            if len(rows := ((first == m) & (second == n)).nonzero()[:, 0]):
+                attributes, attribute_of = pairs[rows, 0].unique(return_inverse=True)
+                middles, middle_of = self._padded[0][attributes, :m], attribute_of.to(prefix.device)
+                endings = self._padded[1][pairs[rows, 1], :n]
+                features.append(encode(Prompts(prefix, middles, middle_of, endings)))
+                order.append(rows)
+        return torch.cat(features).index_select(0, torch.cat(order).argsort().to(prefix.device))
+
+
+def namesakes(tower: TextTower, vocabulary: Vocabulary) -> list[list[list[str]]]:
+    """For the attributes and for the objects, the groups of names that give the same tokens.
+
+    SigLIP's tokenizer reads A+ and A- alike, and MiniLM's knows few Chinese words.
+    """
+    sides = []
+    for names in (vocabulary.attributes, vocabulary.objects):
+        by_tokens = defaultdict(list)
+        for name, ids in zip(names, tower.tokenize(list(map(prompt, names))).tolist(), strict=True):
+            by_tokens[tuple(ids)].append(name)
+        sides.append([same for same in by_tokens.values() if len(same) > 1])
+    return sides
+
+
+def describe_namesakes(sides: list[list[list[str]]]) -> str:
+    groups = (" and ".join(map(repr, same)) for side in sides for same in side)
+    return (
+        "The backbone reads these labels as the same text, so their prompts cannot tell them "
+        f"apart:{bullets(groups, 20)}\nRename them in words that it knows, or use a multilingual "
+        f"text tower, as in backbone={MULTILINGUAL}"
+    )
+
+
+def note_namesakes(sides: list[list[list[str]]]) -> None:
+    if any(sides):
+        warn(describe_namesakes(sides))
+
+
+@torch.no_grad()
+def of_texts(tower: TextTower, texts: list[str], runtime: Runtime) -> Tensor:
+    return in_chunks(lambda chunk: tower.encode(texts[chunk]), len(texts), runtime)
+
+
+@torch.no_grad()
+def primitives(tower: TextTower, vocabulary: Vocabulary, runtime: Runtime) -> dict[str, Tensor]:
+    """[A+O, d] each: the features of the primitives' `prompts` and of their bare `words`.
+
+    `lengths` [A+O] are those of the latter, before they were scaled to 1.
+    """
+    names, lengths = vocabulary.attributes + vocabulary.objects, []
+
+    def bare(chunk: slice) -> Tensor:
+        features = tower.encode(list(map(words, names[chunk])))
+        lengths.append(features.float().norm(dim=1))
+        return features
+
+    return {
+        "prompts": of_texts(tower, list(map(prompt, names)), runtime),
+        "words": in_chunks(bare, len(names), runtime),
+        "lengths": torch.cat(lengths),
+    }
+
+
+@torch.no_grad()
+def pairs(
+    tower: TextTower,
+    vocabulary: Vocabulary,
+    wanted: Tensor,
+    runtime: Runtime,
+    folder: Path | None = None,
+) -> Tensor:
+    """[P, d]: the features of "a photo of <attribute> <object>".
+
+    Each chunk is saved in `folder`, if there is one, and those found there are not redone.
+    """
+    spelling = Spelling(tower, vocabulary)
+
+    def encode(chunk: slice) -> Tensor:
+        if tower.shares_prefixes:
+            return spelling.encode(tower.encode_prompts, spelling.prefix, wanted[chunk])
+        return tower.encode([prompt(*vocabulary.names(pair)) for pair in wanted[chunk].tolist()])
+
+    def resume(chunk: slice) -> Tensor:
+        assert folder
+        path = folder / f"{chunk.start}-{chunk.stop}.safetensors"
+        if not path.exists():
+            write_arrays(path, {"features": encode(chunk).float().cpu()})
+        return read_arrays(path, framework="pt")["features"].to(runtime.device)
+
+    return in_chunks(resume if folder else encode, len(wanted), runtime)

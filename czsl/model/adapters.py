@@ -1,0 +1,88 @@
+"""Trainable bottlenecks inside the frozen image tower."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from czsl.backbones.image import ImageTower
+from czsl.config.params import Adapters
+from czsl.errors import CzslError
+
+
+class Bottleneck(nn.Module):
+    def __init__(self, width: int, params: Adapters) -> None:
+        super().__init__()
+        self.down, self.up = nn.Linear(width, params.width), nn.Linear(params.width, width)
+        self.dropout, self.scale = nn.Dropout(params.dropout), params.scale
+        for parameter in (self.down.bias, self.up.weight, self.up.bias):
+            nn.init.zeros_(parameter)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.scale * self.up(self.dropout(torch.relu(self.down(x))))
+
+
+class AdaptedBlock(nn.Module):
+    """x + sub-layer(x) + bottleneck(x), for the attention and then the MLP."""
+
+    def __init__(self, sublayers: list[list[nn.Module]], bottlenecks: nn.ModuleList) -> None:
+        super().__init__()
+        self.sublayers: Any = nn.ModuleList(map(nn.ModuleList, sublayers))
+        self.bottlenecks = bottlenecks
+
+    def forward(self, x: Tensor, *_mask: Any, **_options: Any) -> Tensor:
+        # A stream in bfloat16 has 8 bits, and would round a bottleneck's small output away.
+        x = x.to(torch.promote_types(x.dtype, torch.float32))
+        for layers, bottleneck in zip(self.sublayers, self.bottlenecks, strict=True):
+            y = read = x.to(layers[0].weight.dtype)  # one cast serves both branches
+            for layer in layers:
+                y = layer(y)
+                y = y[0] if isinstance(y, tuple) else y  # some attention returns its weights too
+            x = x + y + bottleneck(read)
+        return x
+
+
+def depths(tower: ImageTower, params: Adapters, name: str) -> range:
+    """The indices of the blocks to adapt, in the tower of the backbone `name`."""
+    blocks = tower.blocks
+    if tower.anatomy.sublayers is None:
+        kind = type(blocks[0] if len(blocks) else tower.model).__name__
+        raise CzslError(
+            f"The image tower of {name} ({kind}) cannot take adapters, which need plain vision "
+            "transformer blocks. Use tuning=prompts, or another backbone."
+        )
+    count = len(blocks) if params.blocks == "all" else params.blocks
+    if count > len(blocks):
+        raise CzslError(
+            f"adapters.blocks is {count}, but {name} has {len(blocks)}. Lower it, or use all."
+        )
+    return range(len(blocks) - count, len(blocks))
+
+
+def insert(tower: ImageTower, params: Adapters, name: str) -> nn.ModuleList:
+    """Adapt the last blocks and return the new modules. Autograd records nothing below them."""
+    added, indices = nn.ModuleList(), depths(tower, params, name)
+    assert tower.anatomy.sublayers
+    branches = tower.anatomy.sublayers.branches
+    for index in indices:
+        sublayers = [list(map(tower.blocks[index].get_submodule, names)) for names in branches]
+        width = len(sublayers[0][0].weight)  # of a LayerNorm
+        bottlenecks = nn.ModuleList(Bottleneck(width, params) for _ in sublayers)
+        tower.blocks[index] = AdaptedBlock(sublayers, bottlenecks)
+        added.append(bottlenecks)
+    return added
+
+
+@contextmanager
+def switched_off(tower: ImageTower) -> Iterator[None]:
+    """The tower gives its frozen features meanwhile."""
+    scales = {layer: layer.scale for layer in tower.modules() if isinstance(layer, Bottleneck)}
+    try:
+        for layer in scales:
+            layer.scale = 0
+        yield
+    finally:
+        for layer, scale in scales.items():
+            layer.scale = scale

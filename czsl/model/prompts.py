@@ -1,0 +1,104 @@
+"""Text prototypes from learned prompts, through the frozen text tower."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+
+from czsl.backbones.text import Prompts, TextTower
+from czsl.compute.runtime import Runtime
+from czsl.config.tuning import MODES, Tuning
+from czsl.data.vocabulary import Vocabulary
+from czsl.features.text_features import Spelling, in_chunks
+
+CHECKPOINTED_TOKENS = 4096  # whose activations are held at once
+STATES_AT_ONCE = 2**14
+
+
+class SoftPrompts(nn.Module):
+    """A prefix for each branch, and one token for each primitive that the branches share.
+
+    A prefix starts as "a photo of", and a token as the mean of its name's word pieces. Where the
+    tokens are not learned, there is only the pair branch, and names keep all of their pieces.
+    """
+
+    def __init__(
+        self,
+        tower: TextTower,
+        vocabulary: Vocabulary,
+        runtime: Runtime,
+        branches: tuple[str, ...],
+        dropout: float,
+        tuned: Tuning = MODES["prompts"],
+    ) -> None:
+        super().__init__()
+        self.runtime, self.branches, self.sizes = runtime, branches, list(vocabulary.shape)
+        self.spelling = Spelling(tower, vocabulary)
+        # A function, not the module: the frozen tower is no part of what is trained and saved.
+        self.run_tower: Callable[[Prompts], Tensor] = tower.encode_prompts
+        self.run_states: Callable[[Prompts], tuple[Tensor, Tensor]] = tower.encode_states
+        self.positions: Callable[[Prompts], int] = tower.positions
+        self.prefixes = nn.ParameterDict(
+            {branch: self.spelling.prefix.clone() for branch in branches if tuned.prefix}
+        )
+        names = self.spelling.attributes + self.spelling.objects
+        tokens = torch.stack([pieces.mean(0) for pieces in names])  # [A+O, w]
+        self.tokens = nn.Parameter(tokens) if tuned.tokens else None
+        self.dropout = nn.Dropout(dropout)
+
+    def forward(self, pairs: Tensor) -> dict[str, Tensor]:
+        """Unit-length prototypes by branch: [A, d], [O, d] and [P, d]."""
+        tokens = None if self.tokens is None else self.dropout(self.tokens)
+        counts = {"attributes": self.sizes[0], "objects": self.sizes[1], "pairs": len(pairs)}
+        return {
+            branch: in_chunks(
+                partial(self._branch, branch, tokens, pairs), counts[branch], self.runtime
+            )
+            for branch in self.branches
+        }
+
+    def states(self, pairs: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+        """The pair prompts' outputs [n, d] and last states [n, L, w], a few pairs at a time."""
+        assert self.tokens is not None
+        prompts, run = self._of_pairs(self.dropout(self.tokens), pairs), self.run_states
+        checkpointed = self.runtime.compute.checkpointing and torch.is_grad_enabled()
+        most = CHECKPOINTED_TOKENS if checkpointed else STATES_AT_ONCE
+        for chunk in self._chunks(prompts, most):
+            with self.runtime.autocast():
+                output, states = _checkpointed(run, chunk) if checkpointed else run(chunk)
+            yield output.to(self.tokens.dtype), states.to(self.tokens.dtype)
+
+    def _of_pairs(self, tokens: Tensor, pairs: Tensor) -> Prompts:
+        attributes, objects = tokens[:, None].split(self.sizes)
+        prefix = self.prefixes.get("pairs", self.spelling.prefix)
+        return Prompts(prefix, attributes, pairs[:, 0], objects.index_select(0, pairs[:, 1]))
+
+    def _chunks(self, prompts: Prompts, tokens: int) -> Iterator[Prompts]:
+        size = max(1, tokens // self.positions(prompts))
+        for own in zip(prompts.middle_of.split(size), prompts.endings.split(size), strict=True):
+            yield Prompts(*prompts[:2], *own)
+
+    def _branch(self, branch: str, tokens: Tensor | None, pairs: Tensor, chunk: slice) -> Tensor:
+        prefix = self.prefixes.get(branch, self.spelling.prefix)
+        if tokens is None:
+            return self.spelling.encode(self._encode, prefix, pairs[chunk])
+        if branch == "pairs":
+            return self._encode(self._of_pairs(tokens, pairs[chunk]))
+        attributes, objects = tokens[:, None].split(self.sizes)
+        return self._encode(
+            Prompts.of(prefix, (attributes if branch == "attributes" else objects)[chunk])
+        )
+
+    def _encode(self, prompts: Prompts) -> Tensor:
+        if not (self.runtime.compute.checkpointing and torch.is_grad_enabled()):
+            return self.run_tower(prompts)
+        chunks = self._chunks(prompts, CHECKPOINTED_TOKENS)
+        return torch.cat([_checkpointed(self.run_tower, chunk) for chunk in chunks])
+
+
+def _checkpointed(run: Callable[[Prompts], Any], prompts: Prompts) -> Any:
+    """The frozen tower draws no random numbers, so there is no generator to save."""
+    return checkpoint(run, prompts, use_reentrant=False, preserve_rng_state=False)

@@ -1,1 +1,0 @@
-"""The use of a saved model on new images."""

@@ -1,0 +1,80 @@
+"""The results of DVC experiments, read from DVC's cache without touching the workspace."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import yaml
+
+from czsl.config import paths
+from czsl.errors import CzslError, first_line, warn
+from czsl.formats import migrations
+from czsl.formats.artifacts import versioned
+
+
+@contextmanager
+def repository() -> Iterator[Any]:
+    from dvc.exceptions import DvcException  # here, since stages run without DVC too
+    from dvc.repo import Repo
+
+    try:
+        with Repo(str(paths.project_root())) as repo:
+            yield repo
+    except DvcException as error:
+        raise CzslError(f"DVC: {first_line(error)}") from None
+
+
+def finished(repo: Any) -> dict[str, str]:
+    """The revision of each experiment on the current commit, by name, from the oldest."""
+    found = {name: rev for listed in repo.experiments.ls().values() for name, rev in listed}
+    return dict(
+        sorted(found.items(), key=lambda item: repo.scm.resolve_commit(item[1]).commit_time)
+    )
+
+
+def read(repo: Any, rev: str, file: str) -> dict[str, dict[str, Any]]:
+    """The JSON file of that name in data/results/<method>, for each method of a revision."""
+    from dvc.api import DVCFileSystem
+    from dvc.scm import RevError, resolve_rev
+
+    try:
+        files = DVCFileSystem(repo.root_dir, rev=resolve_rev(repo.scm, rev))
+        methods = yaml.safe_load(files.read_bytes(f"/{paths.PARAMS}"))["methods"]
+        places = {method: f"/{(paths.RESULTS / method / file).as_posix()}" for method in methods}
+        found = {method: versioned(files.read_bytes(at), at) for method, at in places.items()}
+        is_results = file == "results.json"
+        return {m: migrations.results(*own) if is_results else own[1] for m, own in found.items()}
+    except RevError:
+        raise CzslError(
+            f"There is no experiment or commit {rev}. `dvc exp list` names them."
+        ) from None
+    except FileNotFoundError:
+        raise CzslError(
+            f"The results of {rev} are not in DVC's cache. Run it, or `dvc exp pull` it."
+        ) from None
+
+
+def kept(repo: Any, rev: str) -> bool:
+    """Whether its results are still in DVC's cache, from which `dvc gc` deletes them."""
+    try:
+        read(repo, rev, "results.json")
+    except CzslError:
+        return False
+    return True
+
+
+def results(wanted: Callable[[str], bool]) -> list[dict[str, Any]]:
+    """Every method's results.json, in each experiment whose name is wanted."""
+    found: list[dict[str, Any]] = []
+    with repository() as repo:
+        for name in filter(wanted, finished(repo)):
+            try:
+                found += read(repo, name, "results.json").values()
+            except CzslError as error:
+                warn(str(error))
+    if not found:
+        raise CzslError(
+            "There is no such experiment on the current commit. Run `czsl study NAME` or "
+            "`dvc exp run`, or check out the commit that they were run on."
+        )
+    return found

@@ -1,0 +1,1 @@
+"""A saved model at work: predict, search and bundle."""

@@ -1,0 +1,1 @@
+"""Probabilities, thresholds and familiarity, and their fitting on held-out photos."""

@@ -1,0 +1,259 @@
+"""What makes the towers faster or smaller, and must change no result."""
+
+import dataclasses
+
+import pytest
+import torch
+import toy
+from samples import CPU, SOME_PAIRS, WORDS, close, some_pixels
+from torch import nn
+
+from czsl.backbones import acceleration, loading, rewrites
+from czsl.compute import runtime
+from czsl.config.params import Adapters, Compute
+from czsl.features import text_features
+from czsl.features.encoder import run_tower
+from czsl.model import adapters
+from czsl.model.prompts import SoftPrompts
+from czsl.training import loop
+from czsl.training.step import Step
+
+HALF = runtime.local(Compute(device="cpu", precision="bfloat16"))
+
+
+def gradients(project, method, micro_batches=1, **compute):
+    run = runtime.local(Compute(**{"device": "cpu", "precision": "float32", **compute}))
+    model, (inputs, labels) = project.model(method, run)
+    for bottlenecks in model.adapters:
+        for bottleneck in bottlenecks:
+            torch.nn.init.normal_(bottleneck.up.weight, std=0.1)
+    loop.accelerate(model, len(labels), model.settings.train)
+    parts = [
+        (inputs.rows(i), labels[i])
+        for i in torch.arange(len(labels), device=run.device).tensor_split(micro_batches)
+    ]
+    Step(model, 0.01, 0)(parts, micro_batches, len(labels))
+    return torch.cat([parameter.grad.flatten() for parameter in model.parameters()])
+
+
+NO_CHANCE = {
+    "tuning": "adapters",
+    "prompts.dropout": 0,
+    "adapters.dropout": 0,
+    "dpjl.visual_decomposition": "attention",
+}
+
+
+def test_checkpointing_changes_nothing_even_with_dropout(project):
+    project.set({"tuning": "adapters"})
+    close(gradients(project, "dpjl", checkpointing=True), gradients(project, "dpjl"))
+
+
+def test_checkpointing_holds_a_bounded_number_of_padded_tokens(tmp_path):
+    tower = loading.load(toy.write_dual_encoder(tmp_path, "siglip")).text
+    run = runtime.local(Compute(device="cpu", precision="float32", checkpointing=True))
+    pairs, sizes = SOME_PAIRS.repeat(50, 1), []
+    expected = SoftPrompts(tower, WORDS, CPU, ("pairs",), 0)(pairs)
+    soft = SoftPrompts(tower, WORDS, run, ("pairs",), 0)
+    tower.embedding.register_forward_hook(lambda _m, ids, _out: sizes.append(ids[0].numel()))
+    close(soft(pairs), expected)
+    assert sum(sizes) == 200 * 48 and max(sizes) <= 4096
+
+
+def test_micro_batches_add_up_to_the_batch(project):
+    close(gradients(project.set(NO_CHANCE), "dpjl", micro_batches=5), gradients(project, "dpjl"))
+
+
+def test_bfloat16_is_close_to_float32(project):
+    half, full = (
+        gradients(project.set(NO_CHANCE), "dpjl", precision=p) for p in ("bfloat16", "float32")
+    )
+    assert torch.cosine_similarity(half, full, dim=0) > 0.99 and not torch.equal(half, full)
+
+
+def test_casting_weights_once_equals_autocast(backbone):
+    run, pixels = (
+        runtime.local(Compute(device="cpu", precision="bfloat16")),
+        some_pixels(backbone.image),
+    )
+    with run.autocast():
+        expected = (
+            backbone.image(pixels),
+            text_features.pairs(backbone.text, WORDS, SOME_PAIRS, run),
+        )
+        acceleration.cast_weights(backbone.image)
+        if backbone.text.shares_prefixes:
+            acceleration.cast_weights(backbone.text)
+        found = backbone.image(pixels), text_features.pairs(backbone.text, WORDS, SOME_PAIRS, run)
+    torch.testing.assert_close(found, expected)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["clip", "siglip"])
+def test_compiled_against_eager(architecture, kind):
+    """On a GPU if there is one."""
+    project = architecture(kind).set({**NO_CHANCE, "adapters.blocks": 2})
+    torch._dynamo.reset()
+    torch._dynamo.utils.counters.clear()
+    compiled = gradients(project, "dpjl", device="auto", compile="always", checkpointing=True)
+    # Frozen and adapted image blocks are two graphs, and the text side adds its own.
+    assert torch._dynamo.utils.counters["stats"]["unique_graphs"] > 2
+    assert not torch._dynamo.utils.counters["graph_break"]
+    eager = gradients(project, "dpjl", device="auto")
+    torch.testing.assert_close(compiled, eager, atol=1e-4, rtol=1e-3)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize("kind", ["clip", "siglip"])
+def test_all_speed_ups_together(architecture, kind, tmp_path):
+    """In the GPU's own precision, with the compiled text side inside a CUDA graph."""
+    changes = {**NO_CHANCE, "tuning": "prompts", "dpjl.train.lr": 1e-4, "dpjl.train.batch_size": 16}
+    eager = architecture(kind).set(
+        {**changes, "compute.device": "cuda", "compute.precision": "auto"}
+    )
+    fast = eager.copy(tmp_path / "fast").set(
+        {"compute.compile": "always", "compute.cuda_graphs": True}
+    )
+    torch._dynamo.reset()
+    assert fast.losses("dpjl") == pytest.approx(eager.losses("dpjl"), rel=0.05, abs=0.02)
+    eager.set({"tuning": "adapters", "adapters.blocks": 2})
+    found, expected = (
+        gradients(eager, "dpjl", device="cuda", precision="auto", compile=mode)
+        for mode in ("always", "never")
+    )
+    assert torch.cosine_similarity(found, expected, dim=0) > 0.99
+
+
+def test_a_smaller_batch_is_not_compiled(tiny_clip, monkeypatch):
+    tower, sizes = loading.load(tiny_clip).image, []
+    monkeypatch.setattr(
+        torch, "compile", lambda f, **_: lambda x, **k: sizes.append(len(x)) or f(x, **k)
+    )
+    acceleration.compile_blocks(tower)
+    for count in (4, 3, 4):
+        tower(some_pixels(tower, count))
+    assert sizes == [4] * 2 * len(tower.blocks)
+
+
+def perturbed(backbone):
+    """A new model's biases are 0 and its gains 1, which would hide a mistake with either."""
+    torch.manual_seed(0)
+    for parameter in dict.fromkeys([*backbone.image.parameters(), *backbone.text.parameters()]):
+        parameter.data = parameter + 0.1 * torch.randn_like(parameter)
+    return backbone
+
+
+def outputs(backbone, pixels, run=CPU):
+    with run.autocast():
+        image = backbone.image(pixels).joined()
+    return image, text_features.pairs(backbone.text, WORDS, SOME_PAIRS, run)
+
+
+def placed(backbone, run):
+    acceleration.place(backbone.image, run)
+    acceleration.place(backbone.text, run)
+    return backbone
+
+
+def test_rewritten_towers_give_the_same_features_and_gradients(backbone):
+    pixels = some_pixels(perturbed(backbone).image).float().requires_grad_()
+
+    def outcome():
+        with torch.no_grad():
+            features = outputs(backbone, pixels)
+        return *features, *torch.autograd.grad(backbone.image(pixels).joined().sin().sum(), pixels)
+
+    expected = outcome()
+    for _ in range(2):  # placing again must not fold again
+        placed(backbone, CPU)
+        close(outcome(), expected)
+
+
+@pytest.mark.parametrize(
+    ("kind", "run", "image", "text"),
+    [
+        ("QuickGELU", CPU, [nn.SiLU], [nn.SiLU]),
+        ("transformers' CLIP", HALF, *[[nn.SiLU, rewrites.Bfloat16Norm]] * 2),
+        ("SigLIP", CPU, [rewrites.SigmoidGELU, rewrites.OneQuery], [rewrites.SigmoidGELU]),
+        ("SigLIP", HALF, [rewrites.Bfloat16Norm], []),
+        ("clip", CPU, [], []),
+    ],
+)
+def test_each_rewrite_applies_where_it_should(kind, run, image, text, tmp_path):
+    backbone = placed(loading.load(toy.BACKBONES[kind](tmp_path)), run)
+    known = {nn.SiLU, rewrites.Bfloat16Norm, rewrites.SigmoidGELU, rewrites.OneQuery}
+    assert known.intersection(map(type, backbone.image.modules())) == set(image)
+    assert known.intersection(map(type, backbone.text.blocks.modules())) == set(text)
+
+
+def test_placed_towers_in_bfloat16_are_about_as_exact_as_under_plain_autocast(backbone):
+    pixels = some_pixels(perturbed(backbone).image, 8)
+    exact, plain = outputs(backbone, pixels), outputs(backbone, pixels, HALF)
+    found = outputs(placed(backbone, HALF), pixels, HALF)
+    for truth, before, after in zip(exact, plain, found, strict=True):
+        assert (after - truth).norm() < 1.5 * (before - truth).norm()
+
+
+def test_a_small_output_of_an_adapter_reaches_the_embedding_in_bfloat16(backbone_name):
+    """Rounding is noise that averages out. A sum that is rounded away leaves nothing."""
+    shifts = []
+    for run in (CPU, HALF):
+        torch.manual_seed(0)
+        tower = placed(loading.load(backbone_name), run).image
+        pixels = some_pixels(tower, 16 if tower.size > 32 else 128)
+        [(_, last)] = adapters.insert(tower, Adapters(blocks=1, scale=1), "toy").eval()
+        streams = []
+        tower.blocks[-1].register_forward_hook(lambda _b, _i, x, seen=streams: seen.append(x))
+        with torch.no_grad(), run.autocast():
+            before = tower(pixels)["output"]
+        after = []
+        for _ in range(24):  # one bias may round alike in every image
+            with torch.no_grad(), run.autocast():
+                last.up.bias.normal_(0, 2**-12 * streams[0].float().abs().median())
+                after.append(tower(pixels)["output"])
+        shifts.append((torch.stack(after) - before).flatten())
+        assert streams[0].dtype == torch.float32
+    exact, half = shifts
+    assert half @ exact / (exact @ exact) == pytest.approx(1, abs=0.3)
+
+
+def test_operations_are_counted(tiny_clip):
+    width, tokens = 32, 17
+    products = 4 * tokens * 12 * width**2 + 16 * 192 * width + width**2
+    attention = 4 * 2 * tokens**2 * width  # which torch counts on a GPU alone
+    counted = acceleration.operations_an_image(loading.load(tiny_clip).image, CPU)
+    assert counted in (2 * products, 2 * (products + attention))
+
+
+@pytest.mark.parametrize(
+    ("on_gpu", "operations_an_image", "images", "expected"),
+    [
+        (True, 162e9, 22_998, True),  # the papers' UT-Zappos run on ViT-L/14
+        (True, 162e9, 1_000, False),
+        (True, 9e9, 30_338, False),  # more than 500,000 images in all, but on ViT-B/32
+        (False, 162e9, 22_998, False),
+    ],
+)
+def test_auto_compiles_by_the_work(
+    project, monkeypatch, on_gpu, operations_an_image, images, expected
+):
+    model, _ = project.set({"tuning": "adapters", "dpjl.train.epochs": 20}).model("dpjl")
+    model.runtime = dataclasses.replace(CPU, compute=Compute(compile="auto", precision="float32"))
+    compiled = []
+    monkeypatch.setattr(runtime.Runtime, "on_gpu", on_gpu)
+    monkeypatch.setattr(acceleration, "operations_an_image", lambda *_: operations_an_image)
+    monkeypatch.setattr(acceleration, "compile_blocks", compiled.append)
+    loop.accelerate(model, images, model.settings.train)
+    assert compiled == ([model.towers.image, model.text_tower] if expected else [])
+
+
+def test_threads_with_images_of_their_own_give_the_same_features(backbone):
+    pixels, threads = some_pixels(backbone.image, 6), torch.get_num_threads()
+    expected, counts = backbone.image(pixels), []
+    backbone.image.register_forward_hook(lambda _t, _i, parts: counts.append(parts.count))
+    torch.set_num_threads(3)
+    try:
+        close(run_tower(backbone.image, pixels, CPU), expected)
+        assert counts == [2, 2, 2] and torch.get_num_threads() == 3
+    finally:
+        torch.set_num_threads(threads)

@@ -1,0 +1,276 @@
+"""The store of each image's features."""
+
+import re
+import shutil
+import subprocess
+import sys
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import toy
+from PIL import Image
+from project import Project, environment, run
+
+import czsl
+from czsl.backbones.parts import Parts
+from czsl.compute.runtime import Runtime
+from czsl.data.photos import opening
+from czsl.errors import CzslError
+from czsl.features import encoder, image_features
+from czsl.features.store import Store
+from czsl.formats import feature_file
+from czsl.formats.artifacts import read_arrays
+
+FEATURES = "data/features/images.safetensors"
+ROW = {"output": np.float32([3, 4]), "block": np.float32([1, 2, 3])}
+
+
+@pytest.fixture
+def extract(capsys):
+    def counts(project, *before):
+        project.stages(*before, "image_features")
+        found = re.search(r"(\d+) encoded, (\d+) reused", capsys.readouterr().out)
+        return int(found[1]), int(found[2])
+
+    return counts
+
+
+@pytest.fixture
+def moved(project, own_photos):
+    """On a copy of the photos, in another folder."""
+    return project.set({"datasets.custom.source": str(own_photos)}).stages("download", "split")
+
+
+def entries(project):
+    return sorted(project.folder.glob("data/store/features/*/*/??/*.safetensors"))
+
+
+def assert_same_features(project, other):
+    found, expected = (read_arrays(each / FEATURES) for each in (project, other))
+    assert found.keys() == expected.keys()
+    for name in expected:
+        np.testing.assert_allclose(found[name], expected[name], atol=1e-4)
+
+
+def test_only_new_and_changed_files_are_encoded(moved, prepared, own_photos, extract, tmp_path):
+    assert extract(moved) == (0, 256)
+    assert (moved / FEATURES).read_bytes() == (prepared / FEATURES).read_bytes()
+    rng = np.random.default_rng(7)
+    with (own_photos / "labels.csv").open("a") as table:
+        for i in range(20):
+            toy.draw("red", "bar", rng).save(own_photos / f"images/{i:03}-new.png")
+            table.write(f"images/{i:03}-new.png,red,bar,train\n")
+    assert extract(moved, "split") == (20, 256)
+    toy.draw("red", "ball", rng).save(own_photos / "images/001.png")
+    assert extract(moved, "split") == (1, 275)
+    afresh = moved.copy(tmp_path / "afresh")
+    shutil.rmtree(afresh / "data/store")
+    assert extract(afresh) == (276, 0)
+    assert_same_features(moved, afresh)
+
+
+def test_a_file_that_is_listed_twice_is_encoded_once(moved, own_photos, extract):
+    shutil.copy(own_photos / "images/017.png", own_photos / "images/018.png")
+    shutil.rmtree(moved / "data/store")
+    assert extract(moved, "split") == (255, 0)
+    names = moved.json("data/split/manifest.json")["splits"]["train"]["images"]
+    rows = feature_file.Split(moved / FEATURES, "train").read()["output"]
+    first, second = (rows[names.index(f"images/{i:03}.png")] for i in (17, 18))
+    assert first.any() and (first == second).all()
+
+
+def test_the_key_is_the_weights_size_and_resolved_precision(project, tiny_clip, extract, tmp_path):
+    copy = shutil.copytree(tiny_clip.removeprefix("local-dir:"), tmp_path / "copy")
+    assert extract(project.set({"backbone": f"local-dir:{copy}"})) == (0, 256)
+    assert extract(project.set({"compute.precision": "bfloat16"})) == (256, 0)
+    assert extract(project.set({"compute.precision": "auto"})) == (0, 256)
+    assert extract(project.set({"features.image_size": 40})) == (256, 0)
+    toy.write_clip(copy, seed=1)
+    assert extract(project) == (256, 0)
+
+
+@pytest.mark.parametrize("late", [False, True], ids=["before the stage", "during it"])
+def test_a_photo_replaced_after_the_split_is_never_kept_under_its_old_hash(
+    moved, prepared, own_photos, extract, late, monkeypatch
+):
+    path = own_photos / "images/020.png"
+    original = path.read_bytes()
+    shutil.rmtree(moved / "data/store")
+
+    def replace():
+        Image.new("RGB", (32, 32), "pink").save(path)
+
+    with monkeypatch.context() as patch:
+        if late:
+            patch.setattr(Runtime, "barrier", lambda _: replace())  # which follows the check
+        else:
+            replace()
+        with pytest.raises(CzslError, match=r"(?s)changed.*020\.png.*dvc repro"):
+            moved.stages("image_features")
+    path.write_bytes(original)
+    extract(moved)
+    assert_same_features(moved, prepared)
+
+
+def test_damaged_entries_are_encoded_again(project, prepared, extract):
+    files = entries(project)
+    whole = files[0].read_bytes()
+    files[1].write_bytes(whole)  # another image's
+    files[0].write_bytes(whole[:-300] + bytes(300))
+    files[2].write_bytes(files[2].read_bytes()[:-1])
+    files[3].write_bytes(b"")
+    files[4].write_bytes(files[4].read_bytes().replace(b"F32", b"I32"))
+    files[5].write_bytes(files[5].read_bytes().replace(b"checksum", b"\xffhecksum"))
+    files[6].unlink()
+    next(project.folder.glob("data/store/features/*/*/probe.safetensors")).write_text("junk")
+    assert extract(project) == (7, 249)
+    assert_same_features(project, prepared)
+    assert extract(project) == (0, 256)
+
+
+def test_the_store_may_be_deleted_during_a_run(project, prepared, extract, monkeypatch):
+    calls, run_tower = [], encoder.run_tower
+
+    def deleting(*arguments):
+        calls.append(None)
+        if len(calls) in (1, 5):
+            shutil.rmtree(project / "data/store")
+        return run_tower(*arguments)
+
+    monkeypatch.setattr(encoder, "run_tower", deleting)
+    assert extract(project) == (256, 0)
+    assert (project / FEATURES).read_bytes() == (prepared / FEATURES).read_bytes()
+    assert extract(project) == (3 * 16, 256 - 3 * 16)
+
+
+def test_a_store_that_cannot_be_written_costs_only_time(project, prepared, capsys):
+    shutil.rmtree(project / "data/store")
+    (project / "data/store").write_text("a file where the folder should be")
+    assert_same_features(project.stages("image_features"), prepared)
+    assert capsys.readouterr().err.count("cannot be kept in the store") == 1
+
+
+def test_one_entry_that_cannot_be_written_does_not_stop_the_others(project, extract):
+    first, *others = entries(project)
+    for file in (first, *others):
+        file.unlink()
+    first.mkdir()
+    assert (extract(project), extract(project)) == ((256, 0), (1, 255))
+
+
+def test_an_encoder_that_has_drifted_is_noticed(project, extract, monkeypatch, capsys):
+    with monkeypatch.context() as patch:
+        patch.setattr(opening, "to_rgb", lambda image: image.convert("RGB"))  # drops transparency
+        project.stages("image_features")
+    output = capsys.readouterr()
+    assert "256 encoded" in output.out and "no longer gives the features" in output.err
+    assert extract(project) == (0, 256)
+
+
+def test_rounding_is_no_drift(tmp_path):
+    Store(tmp_path, ROW, 1e-3).put("abc", ROW)
+    near, far = ({**ROW, "block": ROW["block"] * scale} for scale in (1.0005, 1.002))
+    assert list(Store(tmp_path, near, 1e-3).get("abc")) == list(ROW)
+    assert Store(tmp_path, far, 1e-3).get("abc") is None
+
+
+def test_writers_of_the_same_entries_never_spoil_a_reader(tmp_path):
+    Store(tmp_path, ROW, 0).put("abc", ROW)
+
+    def work(_):
+        store = Store(tmp_path, ROW, 0)
+        return all(store.put("abc", ROW) or store.get("abc") for _ in range(100))
+
+    with ThreadPoolExecutor(4) as pool:
+        assert all(pool.map(work, range(4)))
+    assert [path.name for path in tmp_path.glob("*/ab/*")] == ["abc.safetensors"]
+
+
+KILL_IN_A_WRITE = """
+import itertools, os, signal
+from czsl.formats import artifacts
+from stages import image_features
+
+def save_half(arrays, path, metadata, save=artifacts.save_file, calls=itertools.count()):
+    save(arrays, path, metadata)
+    if next(calls) == 41:  # after the probe and 40 images
+        os.truncate(path, path.stat().st_size // 2)
+        os.kill(os.getpid(), signal.SIGKILL)
+
+artifacts.save_file = save_half
+image_features.main()
+"""
+
+
+def test_a_kill_in_the_middle_of_a_write(project, prepared, extract):
+    shutil.rmtree(project / "data/store")
+    (project / FEATURES).unlink()
+    project.run("python", "-c", KILL_IN_A_WRITE, ok=False)
+    assert not (project / FEATURES).exists()
+    assert extract(project) == (216, 40)
+    assert_same_features(project, prepared)
+
+
+@pytest.mark.slow
+def test_two_projects_fill_one_store_at_once(prepared, extract, tmp_path, monkeypatch):
+    projects = [prepared.copy(tmp_path / name).set({"compute.batch_size": 1}) for name in "ab"]
+    env = environment(CZSL_STORE=str(tmp_path / "store"))
+    command = [sys.executable, "-m", "stages.image_features"]
+    processes = [subprocess.Popen(command, cwd=each.folder, env=env) for each in projects]
+    assert [process.wait() for process in processes] == [0, 0]
+    for each in projects:
+        assert_same_features(each, prepared)
+    monkeypatch.setenv("CZSL_STORE", env["CZSL_STORE"])
+    assert extract(projects[0]) == (0, 256)
+
+
+@pytest.mark.parametrize("stored", [False, True])
+def test_extraction_does_not_hold_the_features(toy_params, stored, tmp_path, monkeypatch):
+    """A tower that gives 1 MiB an image, as NumPy arrays, whose memory Python traces."""
+    rows = encoder._rows
+    wide = lambda parts: [{"output": np.ones(2**18, "float32")} for _ in rows(parts)]  # noqa: E731
+    monkeypatch.setattr(encoder, "_rows", wide)
+    monkeypatch.setattr(Parts, "widths", {"output": 2**18})
+    project = Project(tmp_path).set(toy_params).stages("download", "split")
+    if stored:
+        project.stages("image_features")
+    peaks, extract = [], image_features.extract
+
+    def traced(*arguments):
+        tracemalloc.start()
+        counts = extract(*arguments)
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+        return counts
+
+    monkeypatch.setattr(image_features, "extract", traced)
+    assert (project.stages("image_features") / FEATURES).stat().st_size > 2**28
+    assert peaks[0] < 2**26
+    shutil.rmtree(project / "data")
+
+
+def test_prediction_reads_and_fills_the_projects_store(project, photos, tmp_path, monkeypatch):
+    model, new = czsl.load(project.fit("cofad") / "data/models/cofad"), tmp_path / "new.png"
+    toy.draw("red", "bar", np.random.default_rng(3)).save(new)
+    encoded, run_tower = [], encoder.run_tower
+    monkeypatch.setattr(
+        encoder,
+        "run_tower",
+        lambda t, batch, r: encoded.append(len(batch)) or run_tower(t, batch, r),
+    )
+    files = [photos / "images/001.png", new, photos / "images/200.png"]
+    found = model.predict(files)
+    assert model.predict(files) == found and encoded == [1]
+    for best, file in zip(found, files, strict=True):
+        with Image.open(file) as picture:
+            [direct] = model.predict(picture)
+        assert [p.score for p in best] == pytest.approx([p.score for p in direct], abs=1e-4)
+    assert len(entries(project)) == 257
+
+
+def test_a_model_outside_any_project_starts_no_store(project, photos, tmp_path):
+    shutil.copytree(project.fit("baseline") / "data/models/baseline", tmp_path / "away/model")
+    run("czsl", "predict", "model", photos / "images/001.png", cwd=tmp_path / "away")
+    assert [path.name for path in (tmp_path / "away").iterdir()] == ["model"]

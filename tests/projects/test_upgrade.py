@@ -1,0 +1,154 @@
+"""`czsl upgrade`, on the projects that the two releases' own `czsl init` made."""
+
+import shutil
+import tarfile
+
+import pandas as pd
+import pytest
+import yaml
+from project import ROOT, Project, stages_run
+
+from czsl.config import params
+from czsl.data.manifest import Manifest
+from czsl.errors import CzslError
+from czsl.projects import scaffold
+from czsl.report.tables import flatten
+
+EDITS = {
+    "format_version: 1": "# Our shop, since 2024\nformat_version: 1",
+    "dataset: shapes": "dataset: custom",
+    "fuzziness: 2.0  # f of": "fuzziness: 1.5  # softer # f of",
+    "  kl_weight: 1.0": "  # 2 was worse\n  kl_weight: 1e-05",
+    "source: data/custom": "source: '/photos/été #1'",
+    "      attributes: 16": "      # as published\n      attributes: 16",
+}
+OWN_BLOCK = "\nmine:  # Adam\n  dropout: 0.1  # tried 0.5\n# The end\n"
+METHOD = """\
+from czsl.layers import extra
+from czsl.methods import MethodParams, PairPrompts
+from czsl.schema import Dropout
+
+
+class MineParams(MethodParams):
+    dropout: Dropout = extra.DROPOUT
+
+
+class Mine(PairPrompts):
+    Params, mode = MineParams, "frozen"
+
+
+METHOD = Mine
+"""
+
+
+@pytest.fixture(params=["format-1", "format-2"])
+def old(request, tmp_path):
+    fixtures = ROOT / "tests/fixtures" / request.param
+    with tarfile.open(fixtures / "init.tar.xz") as archive:
+        archive.extractall(tmp_path / "old", filter="data")
+    shutil.copytree(fixtures / "project/data/split", tmp_path / "old/data/split")
+    return Project(tmp_path / "old")
+
+
+def edit(path, changes):
+    text = path.read_text()
+    assert all(before in text for before in changes)
+    for before, after in changes.items():
+        text = text.replace(before, after, 1)
+    path.write_text(text)
+
+
+def snapshot(project):
+    return {file: file.read_bytes() for file in project.folder.rglob("*") if file.is_file()}
+
+
+@pytest.mark.parametrize("end", [b"\n", b"\r\n"])
+def test_an_untouched_project_becomes_a_thin_one(old, end):
+    for file, content in snapshot(old).items():
+        file.write_bytes(content.replace(b"\n", end))
+    before = snapshot(old)
+    assert "remove czsl" in old.run("czsl", "upgrade", "--dry-run") and snapshot(old) == before
+    old.run("czsl", "upgrade")
+    found = {file.relative_to(old.folder) for file in snapshot(old) if "split" not in file.parts}
+    assert found == scaffold.files().keys()
+    assert (old / "dvc.yaml").read_text() == (ROOT / "dvc.yaml").read_text()
+    assert "docs/" not in (old / "params.yaml").read_text()
+    assert old.run("czsl", "upgrade") == "The project is up to date.\n"
+
+
+def test_values_and_comments_are_kept(old):
+    edit(path := old / "params.yaml", EDITS)
+    path.write_text(path.read_text() + OWN_BLOCK)
+    before = flatten(yaml.safe_load(path.read_text()))
+    text = (old.upgraded() / "params.yaml").read_text()
+    after = flatten(yaml.safe_load(text))
+    for key in (key for key in before if after.get(key, "gone") != before[key]):
+        assert key == "format_version" or (".split." in key and key not in after)
+    for comment in (
+        "\n# Our shop, since 2024\n",
+        "  fuzziness: 1.5  # softer # f of",
+        "\n  # 2 was worse\n  kl_weight: 1e-05",
+        "\n  # as published\n  ut-zappos:",
+        "\nmine:  # Adam\n  dropout: 0.1  # tried 0.5\n# The end\n",
+    ):
+        assert comment in text
+
+
+def test_what_a_missing_key_meant_is_written_down(old):
+    content = yaml.safe_load((old / "params.yaml").read_text())
+    del content["fusion"], content["backbones"], content["datasets"]["cgqa"]["lr"]
+    content["datasets"]["custom"]["split"].pop("rule", None)
+    (old / "params.yaml").write_text(yaml.safe_dump(content | {"dataset": "custom"}))
+    assert "copy earlier-split.csv" in old.run("czsl", "upgrade")
+    p = params.load(old / "params.yaml")
+    assert (p.datasets.cgqa.lr, "dinov2-minilm" in p.backbones) == (5e-4, False)
+    assert params.method_block("fusion", old / "params.yaml")["experts"] == [
+        "words",
+        "layers",
+        "gaussian",
+    ]
+    kept = pd.read_csv(old / "earlier-split.csv").set_index("image").split.to_dict()
+    assert kept == {
+        r.image: r.split for r in Manifest.read(old / "data/split/manifest.json").rows()
+    }
+
+
+@pytest.mark.parametrize(
+    "name", ["czsl/methods/cofad.py", "stages/mine.py", "dvc.yaml", "czsl/studies/mine.yaml"]
+)
+def test_it_stops_before_it_would_lose_an_edit(old, name):
+    with (old / name).open("a") as file:
+        file.write("# mine\n")
+    before = snapshot(old)
+    with pytest.raises(CzslError, match=f"nothing was changed:\n  {name}\n"):
+        old.upgraded()
+    assert snapshot(old) == before
+
+
+def test_edited_counts_stop_it_too(old):
+    edit(old / "params.yaml", {"attributes: 16": "attributes: 4"})
+    with pytest.raises(CzslError, match=r"datasets\.ut-zappos\.split"):
+        old.upgraded()
+
+
+def test_in_a_clone_only_the_params_change(tmp_path):
+    clone = Project(tmp_path).with_source()
+    for name in ("pyproject.toml", "tests/fixtures/format-2/project/params.yaml"):
+        shutil.copy(ROOT / name, tmp_path)
+    before, after = snapshot(clone), snapshot(clone.upgraded())
+    assert [file.name for file in before | after if before.get(file) != after.get(file)] == [
+        "params.yaml"
+    ]
+
+
+def test_an_added_method_runs_afterwards(old, toy_params):
+    (old / "czsl/methods/mine.py").write_text(METHOD)
+    (old / "czsl/layers/extra.py").write_text("DROPOUT = 0.2\n")
+    with (old / ".gitignore").open("a") as ignored, (old / "params.yaml").open("a") as values:
+        ignored.write("/notes\n")
+        values.write(OWN_BLOCK)
+    old.run("git", "init", "--quiet")
+    old.commit().upgraded().set(toy_params | {"methods": ["mine"]}).commit()
+    assert "evaluate@mine" in stages_run(old.run("dvc", "repro"))
+    assert old.json("data/models/mine/model.json")["settings"]["params"] == {"dropout": 0.1}
+    assert "/notes\n" in (old / ".gitignore").read_text()

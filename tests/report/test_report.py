@@ -1,0 +1,349 @@
+"""The report in a real browser, and users' text in every output."""
+
+import base64
+import copy
+import csv
+import io
+import itertools
+import re
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+import toy
+from PIL import Image
+from playwright.sync_api import sync_playwright
+from project import FEATURES, ROOT, Project
+
+from czsl.config import method_files
+from czsl.data.vocabulary import Vocabulary
+from czsl.formats import migrations
+from czsl.formats.artifacts import read_json
+from czsl.graph.clusters import cluster
+from czsl.report import page
+
+AWKWARD = {
+    "red": "</script><b>x",
+    "green": "=1+1",
+    "blue": "深蓝\x07",
+    "ball": "50%_off<!--",
+    "bar": "$5 $6",
+    "pole": "__proto__",
+}
+METHODS = ("baseline", "cofad", "dpjl")
+QUIET = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+    "--disable-quic",
+]
+SCREENS = list(itertools.product([390, 1280], ["light", "dark"]))
+INKS = """all => [...new Set(all.map(e =>
+    getComputedStyle(e)[e.ownerSVGElement ? 'fill' : 'color']))]"""
+# Elements that stick out of the window, or out of the dialog that holds them.
+OVERFLOWING = """[...document.querySelectorAll('body *')].filter(e => {
+    const limit = e.parentElement.closest('dialog')?.getBoundingClientRect().right ?? innerWidth;
+    return e.getBoundingClientRect().right > limit + 0.5;
+}).map(e => e.outerHTML.slice(0, 80))"""
+
+
+@pytest.fixture(scope="module")
+def awkward(tmp_path_factory, photos, toy_params):
+    folder = tmp_path_factory.mktemp("awkward")
+    own = shutil.copytree(photos, folder / "photos")
+    table = pd.read_csv(own / "labels.csv").replace(AWKWARD)
+    table["image"] = [
+        (own / i).rename(own / f'="><b>{n}.png').name for n, i in enumerate(table.image)
+    ]
+    table.to_csv(own / "labels.csv", index=False)
+    backbone = toy.write_clip(folder / "clip", text={"context_length": 32})
+    project = Project(folder / "project").set(
+        {**toy_params, "datasets.custom.source": str(own), "backbone": backbone}
+    )
+    return project.stages(*FEATURES).fit(*METHODS).stages("report")
+
+
+@pytest.fixture(scope="module")
+def large(awkward, tmp_path_factory):
+    """C-GQA's size, with ten methods, a second experiment, long names and detailed photos."""
+    rng, source = np.random.default_rng(0), read_json(awkward / "data/reported/dpjl.json")
+    chosen = np.stack(np.divmod(rng.choice(413 * 674, 7555, replace=False), 674), 1)
+    pairs = dict(zip(("train", "val", "test"), np.split(chosen, [5592, 6632]), strict=True))
+    pairs["test"] = np.concatenate([pairs["test"], pairs["train"][:888]])
+    attributes = [f"{'Überlang' * 9 * (i % 3 == 0)}attribute {i}" for i in range(413)]
+    vocabulary = Vocabulary(attributes, [f"حذاء 物体 {i}" for i in range(674)], pairs)
+    labels = rng.choice(vocabulary.index(pairs["test"]), 5098)
+    images, reported = [f"images/{i:08}.jpg" for i in range(5098)], {}
+    for index, method in enumerate(method_files.names()[:10]):
+        own = reported[method] = copy.deepcopy(source)
+        own["results"]["dataset"], own["training_images"] = "cgqa", [4] * 5592
+        answers = np.where(rng.random(5098) < 0.3 + index / 50, labels, rng.permutation(labels))
+        own["predictions"] |= dict.fromkeys(("open", "closed"), answers[:, None].tolist())
+        own["predictions"] |= {"images": images, "labels": labels.tolist()}
+    noise = Image.fromarray(rng.integers(256, size=(96, 96, 3), dtype=np.uint8))
+    noise.save(photo := io.BytesIO(), "WEBP")
+    thumbnails = dict.fromkeys(images, base64.b64encode(photo.getvalue()).decode())
+    found = cluster(vocabulary.grid("train"), 8, 2.0, 0)
+    there = {m: copy.deepcopy(own["results"]) for m, own in reported.items()}
+    there["dpjl"]["settings"] |= {"seed": 7, "tuning": "prompts", "prompts": {"dropout": 0.1}}
+    there["dpjl"]["settings"]["params"]["train"]["epochs"] = 99
+    there["dpjl"]["evaluation"]["feasibility"] = f"<b>{'long' * 20}.pt"
+    predictions = {m: own["predictions"] for m, own in reported.items()}
+    other = page.Other("an-experiment" * 5, predictions, there)
+    clusters = vars(found)
+    path = tmp_path_factory.mktemp("large") / "index.html"
+    path.write_text(page.render(reported, vocabulary, thumbnails, clusters, other), "utf-8")
+    return path
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (chromium := shutil.which("chromium") or shutil.which("google-chrome")):
+        pytest.skip("needs Chromium on PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium, args=QUIET)
+
+
+@pytest.fixture
+def opened(browser, awkward):
+    """Opens a report offline. It may ask for no other file, and its script may not fail."""
+    faults, contexts = [], []
+
+    def open_report(path=awkward / "data/report/index.html", width=1280, theme="light"):
+        size = {"width": width, "height": 800}
+        contexts.append(browser.new_context(offline=True, viewport=size, color_scheme=theme))
+        tab = contexts[-1].new_page()
+        tab.on("pageerror", faults.append)
+        tab.on("request", lambda r: r.url.startswith(("data:", path.as_uri())) or faults.append(r))
+        tab.goto(path.as_uri())
+        return tab
+
+    yield open_report
+    for context in contexts:
+        context.close()
+    assert faults == []
+
+
+def cells(tab, table):
+    script = (
+        "rows => rows.map(row => [...row.cells].map(cell => cell.firstChild.textContent.trim()))"
+    )
+    return tab.locator(f"{table} tbody tr").evaluate_all(script)
+
+
+def answers(project, method, world):
+    path = project / f"data/results/{method}/predictions.csv"
+    table = pd.read_csv(path).query("rank == 1 and world == @world")
+    table = table.replace({"^'=": "=", "\x07": r"\\x07"}, regex=True)
+    table["pair"] = table.attribute + " " + table.object
+    table["predicted_pair"] = table.predicted_attribute + " " + table.predicted_object
+    return table
+
+
+def test_it_opens_with_the_method_chosen_on_validation_and_its_test_accuracy(awkward, opened):
+    best = max(METHODS, key=lambda m: awkward.metrics(m)["val"]["open"]["accuracy"])
+    table, tab = answers(awkward, best, "open"), opened()
+    kinds = "pair", "attribute", "object"
+    expected = [f"{100 * (table[k] == table[f'predicted_{k}']).mean():.1f}%" for k in kinds]
+    assert tab.locator("p").first.locator("strong").all_inner_texts() == [best, *expected]
+    assert re.search("cannot tell|clearly", tab.inner_text("#differences"))
+    assert not re.search(r"seen|world|AUC|HM", tab.inner_text("#answer"))
+
+
+def test_maxima_stand_apart_from_the_saved_model_whose_point_is_marked(awkward, opened):
+    tab, table = opened(), answers(awkward, "dpjl", "closed")
+    seen, unseen = (table.pair == table.predicted_pair).groupby(~table.seen).mean() * 100
+    figures = awkward.metrics("dpjl")["test"]["closed"]
+    [saved] = (row for row in cells(tab, ".saved[data-world=closed]") if row[0] == "dpjl")
+    assert list(map(float, saved[1:])) == pytest.approx(
+        [figures["accuracy"], seen, unseen], abs=0.06
+    )
+    protocol = ".protocol[data-split=test][data-world=closed]"
+    [maxima] = (row for row in cells(tab, protocol) if row[0] == "dpjl")
+    assert list(map(float, maxima[1:])) == pytest.approx(list(figures.values())[:4], abs=0.06)
+    assert "Seen, maximum" in tab.inner_text(protocol) and "published" not in tab.inner_text("main")
+
+    chart = tab.locator("#numbers .chart > svg").last
+    ticks = chart.locator("text[x][text-anchor=middle]").evaluate_all(
+        "ticks => ticks.slice(0, -1).map(t => [+t.getAttribute('x'), +t.textContent])"
+    )
+    mark = chart.locator("g:has(title:text-is('dpjl')) .chosen").get_attribute("transform")
+    x = float(re.search(r"[\d.]+", mark)[0])
+    assert np.interp(x, *np.transpose(ticks)) == pytest.approx(unseen, abs=0.1)
+
+
+@pytest.mark.parametrize("world", ["open", "closed"])
+def test_a_pair_leads_to_what_it_is_mistaken_for_and_to_the_photos(awkward, opened, world):
+    tab, table = opened(), answers(awkward, "baseline", world)
+    tab.select_option("#model", "baseline")
+    tab.select_option("#world", world)
+    wrong = table[table.pair != table.predicted_pair]
+    listed = {row[0]: row[1:] for row in cells(tab, "#pairs")}
+    assert len(listed) == 16 and listed["=1+1 $5 $6"] == ["0", "0", "–", "–"]
+    for pair, own in table.groupby("pair"):
+        count = (wrong.pair == pair).sum()
+        assert listed[pair][1:3] == [str(len(own)), str(count)]
+        assert listed[pair][3].endswith("†") == (len(own) < 10)
+
+    pair = tab.locator("#pairs tbody button").first
+    mistakes = wrong[wrong.pair == pair.inner_text()]
+    pair.click()
+    counts = mistakes.predicted_pair.value_counts().to_dict()
+    assert dict(row[:2] for row in cells(tab, "dialog")).items() <= {
+        (name, str(count)) for name, count in counts.items()
+    }
+    answer = tab.locator("dialog tbody button").first
+    answer.click()
+    expected = mistakes[mistakes.predicted_pair == answer.inner_text()].image
+    assert sorted(tab.locator("dialog figure small").all_inner_texts()) == sorted(expected)
+    widths = "all => Promise.all(all.map(i => i.decode().then(() => i.naturalWidth)))"
+    assert tab.locator("dialog img").evaluate_all(widths) == [32] * len(expected)
+
+    for kind in ("attribute", "object"):
+        said = table[f"predicted_{kind}"]
+        confused = (table[kind] + " taken for " + said)[table[kind] != said].value_counts()
+        rows = cells(tab, f"#{kind}s")
+        assert [int(row[1]) for row in rows] == list(confused)[:8]
+        assert all(confused[name] == int(count) for name, count, _ in rows)
+
+
+def test_pairs_are_sorted_searched_and_opened_by_the_keyboard(opened):
+    tab = opened()
+    tab.evaluate("document.querySelectorAll('details').forEach(d => d.open = true)")
+    controls = tab.locator("a, button, input, select, summary").filter(visible=True)
+    tab.evaluate("reached = new Set(); addEventListener('focusin', e => reached.add(e.target))")
+    for _ in range(controls.count()):
+        tab.keyboard.press("Tab")
+    assert controls.evaluate_all("all => all.length > 50 && all.every(e => reached.has(e))")
+
+    tab.get_by_role("button", name="Test photos").press("Enter")
+    assert [row[2] for row in cells(tab, "#pairs")] == ["16"] * 2 + ["4"] * 12 + ["0"] * 2
+    tab.get_by_role("button", name="Test photos").press("Enter")
+    assert cells(tab, "#pairs")[0][2] == "0"
+    tab.fill("#search", " FRAME  深 ")
+    assert [row[0] for row in cells(tab, "#pairs")] == [r"深蓝\x07 frame"]
+    tab.locator("#pairs tbody button").press("Enter")
+    assert tab.inner_text("#dialog-title") == r"深蓝\x07 frame"
+    tab.keyboard.press("Escape")
+    assert tab.evaluate("document.activeElement.matches('#pairs tbody button')")
+    assert all(row[0].startswith("frame taken for") for row in cells(tab, "#objects"))
+    tab.goto("about:blank")
+    tab.go_back()
+    assert len(cells(tab, "#pairs")) == (1 if tab.input_value("#search") else 16)
+    tab.locator(".legend input").first.press("Space")
+    assert tab.locator("#numbers .chart").first.locator(".chosen").filter(visible=True).count() == 2
+
+
+def test_names_stay_text(opened):
+    tab = opened()
+    tab.click("#clusters summary")
+    for part in ("#pairs", "#clusters"):
+        assert all(
+            name.replace("\x07", r"\x07") in tab.inner_text(part) for name in AWKWARD.values()
+        )
+    tab.locator("#pairs tbody button").first.click()
+    assert tab.locator("dialog figure small").first.inner_text().startswith('="><b>')
+    assert (tab.locator("b").count(), tab.locator("script").count()) == (0, 3)
+
+
+def test_the_chosen_epoch_and_the_settings(awkward, opened):
+    tab, results = opened(), awkward.json("data/results/cofad/results.json")
+    aucs, auc = (
+        [e["val_auc"] for e in results["training"]],
+        results["metrics"]["val"]["closed"]["auc"],
+    )
+    expected = ["cofad", f"{np.argmax(aucs) + 1} of 3", f"{max(aucs):.1f}", f"{auc:.1f}"]
+    assert expected in [[cell.strip() for cell in row] for row in cells(tab, "#epochs")]
+    tab.evaluate("document.querySelectorAll('details').forEach(d => d.open = true)")
+    assert ("cofad" in tab.inner_text("#went")) == (np.argmax(aucs) != 1)
+    assert ["cofad.train.lr", "0.003"] in cells(tab, ".facts")
+    assert cells(tab, "#counts")[2] == ["Test", "80", "32", "2"]
+
+
+def luminance(colour):
+    channels = np.array(re.findall(r"[\d.]+", colour)[:3], float) / 255
+    return ((channels + 0.055) / 1.055) ** 2.4 @ [0.2126, 0.7152, 0.0722]
+
+
+@pytest.mark.parametrize(("width", "theme"), SCREENS)
+def test_it_fits_and_can_be_read_on_every_screen(opened, large, width, theme):
+    for tab in (opened(width=width, theme=theme), opened(large, width, theme)):
+        tab.evaluate("document.querySelectorAll('details').forEach(d => d.open = true)")
+        assert tab.evaluate("document.documentElement.scrollWidth") == width
+        tab.locator("#pairs tbody button").first.click()
+        assert tab.evaluate(OVERFLOWING) == []
+        heights = "all => all.map(t => 12 * Math.hypot(t.getScreenCTM().a, t.getScreenCTM().b))"
+        assert min(tab.locator("svg text").evaluate_all(heights)) >= 12
+        paper = luminance(tab.evaluate("getComputedStyle(document.body).backgroundColor"))
+        assert (paper < 0.1) == (theme == "dark")
+        for ink in tab.locator("p, small, a, button, .wrong, svg text, .mark").evaluate_all(INKS):
+            dark, light = sorted([paper, luminance(ink)])
+            assert (light + 0.05) / (dark + 0.05) >= 4, ink
+
+
+def test_at_cgqas_size_with_ten_methods(opened, large):
+    assert 9e6 < large.stat().st_size < 10e6
+    tab = opened(large)
+    shapes = tab.locator(".legend").first.locator(".mark")
+    assert len(set(shapes.evaluate_all("all => all.map(e => e.getAttribute('d'))"))) == 10
+    row = tab.locator("[data-world=closed] tr.published", has_text="dpjl, ").inner_text()
+    assert "dpjl, published" in row and "16.3" in row
+    assert tab.inner_text("#pairs .more span") == "16 of 7,555"
+    assert len(cells(tab, "#elsewhere")) == 10 and len(cells(tab, "#disputes")) == 19
+    tab.locator("#pairs tbody button").first.click()
+    assert tab.locator("dialog img").count() > 0
+
+
+@pytest.mark.parametrize("width", [390, 1280])
+def test_a_comparison_lists_the_settings_that_differ(opened, large, width):
+    tab = opened(large, width)
+    tab.click("#changed summary")
+    assert {key: there for key, _, there in cells(tab, "#changed")} == {
+        "tuning": "prompts",
+        "dpjl.train.epochs": "99",
+        "evaluation.feasibility": f"<b>{'long' * 20}.pt",
+        "seed": "7",
+        "prompts.dropout": "0.1",
+    }
+    assert ["tuning", "heads", "prompts"] in cells(tab, "#changed")
+    assert tab.inner_text("#changed").count("has the same settings in both") == 9
+    here, there = (cell.bounding_box()["width"] for cell in tab.locator("#changed td").all()[:2])
+    assert here == pytest.approx(there, abs=1) and there > 90
+    assert tab.inner_text("#elsewhere").count("the same answers") == 10
+
+
+def test_one_method_that_takes_no_steps(awkward, opened, tmp_path):
+    reported = {"baseline": read_json(awkward / "data/reported/baseline.json")}
+    html = page.render(reported, Vocabulary.read(awkward / "data/split/vocabulary.json"), {})
+    (tmp_path / "index.html").write_text(html, "utf-8")
+    tab = opened(tmp_path / "index.html")
+    assert tab.inner_text(".verdict").startswith("baseline is the only method")
+    tab.locator("#pairs tbody button").first.click()
+    assert "Not in this report" in tab.inner_text("dialog") and not tab.inner_text("#disputes")
+
+
+@pytest.mark.parametrize("name", ["predictions.csv", "pairs.csv"])
+def test_no_csv_cell_is_a_formula(awkward, name):
+    lines = (awkward / "data/results/cofad" / name).read_text("utf-8-sig").splitlines()
+    found = {cell for row in csv.reader(lines) for cell in row}
+    assert {"'=1+1", AWKWARD["red"]} <= found and not any(cell.startswith("=") for cell in found)
+
+
+@pytest.mark.parametrize(("method", "reason"), [("cofad", "on other data"), ("x", "none of cofad")])
+def test_an_experiment_that_cannot_be_compared_is_left_out(awkward, method, reason, capsys):
+    reported = {"cofad": read_json(awkward / "data/reported/cofad.json")}
+    other = page.Other("two", {method: {"dataset_fingerprint": "other"}}, {})
+    vocabulary = Vocabulary.read(awkward / "data/split/vocabulary.json")
+    html, note = page.render(reported, vocabulary, {}, other=other), f"two ran {reason}, so it"
+    assert note in html and note in capsys.readouterr().err and 'id="elsewhere"' not in html
+
+
+def test_an_experiment_of_format_1_can_be_compared(awkward):
+    own = read_json(awkward / "data/reported/cofad.json")
+    old = read_json(ROOT / "tests/fixtures/format-1/models/cofad/model.json")
+    old["evaluation"] = {"filter": False, "filter_may_drop": 0.0, "top_k": 5, "adapt": False}
+    other = page.Other("old", {"cofad": own["predictions"]}, {"cofad": migrations.results(1, old)})
+    vocabulary = Vocabulary.read(awkward / "data/split/vocabulary.json")
+    html = page.render({"cofad": own}, vocabulary, {}, other=other)
+    assert ">evaluation.filter</th><td>true</td><td>false</td>" in html

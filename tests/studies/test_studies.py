@@ -1,0 +1,213 @@
+import csv
+import itertools
+import shutil
+from pathlib import Path
+
+import pytest
+from dvc.utils.hydra import apply_overrides
+from project import ROOT, Project, run
+
+from czsl.config.params import load
+from czsl.errors import CzslError
+from czsl.pipeline.settings import resolve_all
+from czsl.report import learning_curve, tables
+from czsl.studies import definition, running
+
+
+def result(seed, auc, dataset="shapes", backbone="b", tuning="heads", **params):
+    figures = {"seen": 1, "unseen": 2, "hm": 100 - auc, "auc": auc}
+    return {
+        "dataset": "custom",
+        "dataset_fingerprint": dataset,
+        "backbone": {"name": backbone, "image_size": 32, "fitted_map": False, "weights": "w"},
+        "settings": {
+            "method": "cofad",
+            "seed": seed,
+            "version": 1,
+            "photos_per_pair": None,
+            "tuning": tuning,
+            "params": {"eta": 4, **params},
+        },
+        "scoring": {},
+        "evaluation": {"feasibility": None},
+        "precision": "float32",
+        "metrics": {split: {"closed": figures, "open": figures} for split in ("val", "test")},
+    }
+
+
+def as_csv(table):
+    return list(csv.DictReader(tables.render(table, "csv").splitlines()))
+
+
+def test_only_seeds_are_averaged():
+    others = [
+        result(3, 50, dataset="x"),
+        result(4, 50, backbone="x"),
+        result(5, 50, tuning="x"),
+        result(6, 50, eta=8),
+    ]
+    rows = as_csv(
+        tables.summary(
+            tables.group([result(0, 9), result(0, 10), result(1, 12), result(2, 17), *others]),
+            "test",
+            None,
+        )
+    )
+    assert [(r["seeds"], r["closed AUC mean"], r["closed AUC std"]) for r in rows] == [
+        ("3", "13.0", "3.61")
+    ] + [("1", "50.0", "")] * 4
+    assert [row["variant"] for row in rows[:2]] == ["eta=4", "eta=8"]
+
+
+def test_the_difference_is_paired_by_seed():
+    first = [result(seed, auc) for seed, auc in [(0, 11), (1, 32), (2, 53), (3, 99)]]
+    rows = tables.group(
+        first + [result(seed, auc, eta=8) for seed, auc in [(2, 50), (1, 30), (0, 10)]]
+    )
+    auc = tables.difference(rows, 1, 2, "test")[3]
+    # Differences 1, 2, 3: mean 2, standard error 1/√3, and t(0.975, 2) = 4.303.
+    assert (auc["seeds"], auc["mean"], auc["95% low"], auc["95% high"]) == (3, 2, -0.48, 4.48)
+    with pytest.raises(CzslError, match="two seeds"):
+        tables.difference(tables.group([result(0, 1), result(0, 1, eta=8)]), 1, 2, "test")
+
+
+def test_the_choice_is_made_on_validation():
+    better_on_test = result(0, 20, eta=8)
+    better_on_test["metrics"]["test"] = result(0, 0)["metrics"]["test"]
+    table = tables.summary(tables.group([better_on_test, result(0, 10)]), "test", "open.hm")
+    assert [row["chosen"] for row in table] == ["", "yes"]
+
+
+def test_names_stay_text():
+    table = tables.summary(
+        tables.group([result(0, 1, backbone=name) for name in ("=1+1", "50%_off|$5 <b>")]),
+        "test",
+        None,
+    )
+    assert r"50\%\_off\textbar{}\$5 \textless{}b\textgreater{}" in tables.render(table, "latex")
+    assert r"50%\_off\|\$5 \<b\>" in tables.render(table, "markdown")
+    assert as_csv(table)[1]["backbone"].startswith("'=1+1")
+
+
+@pytest.mark.parametrize(
+    "path", sorted(definition.BUILT_IN.glob("*.yaml")), ids=lambda path: path.stem
+)
+def test_a_built_in_study_is_valid_and_can_be_copied(path, tmp_path, monkeypatch):
+    monkeypatch.chdir(Project(tmp_path).folder)
+    (tmp_path / "dvc.yaml").touch()
+    study = definition.load(path.stem)
+    assert definition.load(str(shutil.copy(path, tmp_path))) == study
+    study = study.model_copy(update={"seeds": [0]})
+    assert len(running.plan(study, [])) == len(study.variants) * (len(study.datasets) or 1)
+
+
+@pytest.mark.parametrize(
+    ("setting", "message"), [("cofad.etta=2", "etta"), ("cofad.fuzziness=1", "greater than 1")]
+)
+def test_a_bad_setting_stops_a_study_before_it_is_queued(setting, message, tmp_path, monkeypatch):
+    monkeypatch.chdir(Project(tmp_path).folder)
+    (tmp_path / "dvc.yaml").touch()
+    with pytest.raises(CzslError, match=message):
+        running.plan(definition.load("eta"), [setting])
+
+
+def test_a_learning_curve_has_a_line_for_each_method():
+    results = []
+    for method, size, seed in itertools.product(("cofad", "fusion"), (None, 10, 2), (0, 1)):
+        results.append(result(seed, (size or 30) + seed + 20 * (method == "fusion")))
+        results[-1]["settings"] |= {"method": method, "photos_per_pair": size}
+    rows = tables.group(results)
+    variants = [line["variant"] for line in tables.summary(rows, "test", None)]
+    assert variants == [f"photos_per_pair={size}" for size in (2, 10, "all")] * 2
+    axes = learning_curve.draw(rows, "test").axes[0]
+    assert [label.get_text() for label in axes.get_xticklabels()] == ["2", "10", "all"]
+    assert {line.get_label(): list(line.get_ydata()) for line in axes.lines} == {
+        "cofad": [2.5, 10.5, 30.5],
+        "fusion": [22.5, 30.5, 50.5],
+    }
+
+
+@pytest.mark.parametrize("params", ["params.yaml", "tests/fixtures/format-1/project/params.yaml"])
+def test_a_papers_table_has_the_papers_setting(params, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    study, found = definition.load("dpjl-paper-table2").model_copy(update={"seeds": [0]}), {}
+    shutil.copy(ROOT / params, "params.yaml")
+    Project(tmp_path).upgraded()
+    for overrides in running.plan(study, []).values():
+        apply_overrides(path := Path(shutil.copy("params.yaml", "run.yaml")), overrides)
+        p, [(settings, scoring)] = load(path), resolve_all(path).values()
+        assert (p.backbone_name, p.evaluation.filter_may_drop) == ("clip-vit-l-14", 1)
+        assert (settings.tuning, settings.params.attention) == ("adapters", "authors")
+        found[p.dataset] = scoring.scoring, scoring.alpha
+    alphas = {"ut-zappos": 0.3, "mit-states": 0.7, "cgqa": "unweighted"}
+    assert found == {dataset: ("released", alpha) for dataset, alpha in alphas.items()}
+    [only] = running.plan(study, ["dataset=cgqa"]).values()
+    assert [setting for setting in only if setting.startswith("dataset=")] == ["dataset=cgqa"]
+
+
+def test_published_rows_follow_the_measured_ones_of_their_data_set_and_are_marked():
+    study = definition.load("cofad-paper-table3")
+    rows = tables.group([result(0, 10) | {"dataset": name} for name in ("ut-zappos", "cgqa")])
+    table = as_csv(study.table(rows, "test"))
+    assert [(line["row"], line["figures"]) for line in table] == [
+        line
+        for number in "12"
+        for line in [(number, "measured"), *[("", "published, CoFAD's Table 3")] * 11]
+    ]
+    own = [line for line in table[13:] if line["method"] == "cofad"]
+    assert {line["variant"]: line["closed AUC mean"] for line in own} == {
+        "": "40.7",
+        "pair_loss=masking": "41.1",
+        "pair_loss=discard": "8.6",
+        "clusters=false": "35.8",
+    }
+    assert {(line["data"], line["open AUC mean"]) for line in own} == {("ut-zappos", "")}
+    assert "nan" not in tables.render(study.table(rows, "test"), "markdown")
+    assert len(study.table(rows, "val")) == 2
+    assert "0.43" in tables.render(
+        definition.load("cofad-paper-table2").table(rows, "test"), "latex"
+    )
+    assert study.table(own := tables.group([result(0, 10)]), "test") == tables.summary(
+        own, "test", None
+    )
+
+
+def test_another_feasibility_file_of_the_same_name_is_another_experiment(tmp_path, monkeypatch):
+    monkeypatch.chdir(Project(tmp_path).set({"evaluation.feasibility": "f.pt"}).folder)
+    (tmp_path / "dvc.yaml").touch()
+    study, names = definition.load("seeds").model_copy(update={"seeds": [0]}), set()
+    for content in ("first", "second", "first"):
+        Path("f.pt").write_text(content)
+        names.update(running.plan(study, []))
+    assert len(names) == 2
+
+
+def test_a_shared_setting_shows_between_methods_and_in_a_difference():
+    results = [result(seed, 10 + seed) for seed in (0, 1)] + [result(s, 9 * s) for s in (0, 1)]
+    for index, own in enumerate(results):
+        own["evaluation"] = {"filter": True, "filter_may_drop": index // 2, "feasibility": None}
+        own["settings"] |= {"method": ("cofad", "dpjl")[index // 2], "version": index // 2}
+        own["settings"]["prompts"] = {"dropout": 0.3} if index < 2 else None
+    rows = tables.group(results)
+    variants = [line["variant"] for line in tables.summary(rows, "test", None)]
+    assert variants == ["filter_may_drop=0", "filter_may_drop=1"]
+    found = tables.difference(rows, 1, 2, "test")[0]["difference"]
+    assert found == "(cofad filter_may_drop=0) − (dpjl filter_may_drop=1)"
+
+
+def test_cofads_feasibility_is_not_the_filters():
+    results = [result(0, 10, feasibility=value) for value in (True, False)]
+    assert len(tables.group([own | {"evaluation": {"feasibility": None}} for own in results])) == 2
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex on PATH")
+def test_the_latex_compiles_with_awkward_names(tmp_path):
+    names = "50%_off|$5 <b>", r"[a]\input{x}^~#&", "*é«η»深😀", 'a\n\n"b"--!`\x07'
+    rows = tables.group([result(0, 1, backbone=name) for name in names])
+    parts = [tables.summary(own, "test", None) for own in (rows, *([row] for row in rows))]
+    body = "".join(tables.render(table, "latex") for table in parts)  # alone, each is a caption
+    document = rf"\documentclass{{article}}\begin{{document}}{body}\listoftables\end{{document}}"
+    (tmp_path / "t.tex").write_text(document, "utf-8")
+    for _ in range(2):
+        run("pdflatex", "-halt-on-error", "-interaction=nonstopmode", "t.tex", cwd=tmp_path)
+    assert "[U+6DF1]" in (tmp_path / "t.lot").read_text()
