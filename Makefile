@@ -30,11 +30,11 @@ endif
 	git -c user.name=czsl -c user.email= commit --quiet --message 'Import the source archive'
 
 test: install
-	$(BIN)/pytest -m 'not slow' --numprocesses 2 --dist loadfile
+	$(BIN)/pytest -m 'not slow' --numprocesses 2 --dist worksteal
 	CUDA_VISIBLE_DEVICES= $(BIN)/pytest --pretend-gpu --numprocesses 2 tests/test_gpu.py
 
 test-slow: install
-	$(BIN)/pytest -m slow --numprocesses 2 --dist loadfile
+	$(BIN)/pytest -m slow --numprocesses 3 --dist worksteal  # three, since DVC often waits
 
 lint: install
 	$(BIN)/ruff check .

@@ -1,8 +1,9 @@
 # The pipeline. Each stage is the module of its name in czsl's package `stages`.
 #
 #   download → split ─┬→ image_features ─┬→ align ───────────┐
-#                     └→ text_features ──┴→ graph → clusters ┴→ train → evaluate ─┬→ report
-#                                                                                 └→ refit_train → refit
+#                     └→ text_features ──┼→ graph → clusters ┴→ train → evaluate ─┬→ report
+#                                        └→ refit_train ─┬────────────────────────┘
+#                                                        └→ refit
 #
 # `settings` writes a small file for each later stage, with its params, the hash of the code that it
 # imports, and the hash of any files that DVC cannot watch. So a change reruns only what it concerns.
@@ -33,6 +34,8 @@ stages:
     - data/split/manifest.json
     - data/split/split.csv
     - data/split/vocabulary.json
+    - data/split/tag_names.json
+    - data/split/tag_labels.json
     - data/split/thumbnails.json
 
   # DVC takes ready stages in the order written, so the quick ones come before image_features.
@@ -41,8 +44,10 @@ stages:
     deps:
     - data/settings/text_features.json
     - data/split/vocabulary.json
+    - data/split/tag_names.json
     outs:
     - data/features/text.safetensors
+    - data/features/tags.safetensors
 
   graph:
     cmd: python -m stages.graph
@@ -123,14 +128,17 @@ stages:
     cmd: python -m stages.refit_train
     deps:
     - data/settings/refit_train.json
-    - data/checkpoints
-    - data/models
     - data/source.json
     - data/split/manifest.json
     - data/features/images.safetensors
     - data/features/text.safetensors
+    - data/split/tag_names.json
+    - data/split/tag_labels.json
+    - data/features/tags.safetensors
     outs:
     - data/refitted
+    metrics:
+    - metrics/final: {cache: false}
 
   # Apart from the training, since DVC keeps no earlier runs of a stage whose output persists.
   refit:
@@ -146,6 +154,7 @@ stages:
     deps:
     - data/settings/report.json
     - data/reported
+    - data/refitted
     - data/inputs
     - data/split/vocabulary.json
     - data/split/thumbnails.json

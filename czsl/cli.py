@@ -1,6 +1,7 @@
 """The command line. Each command imports what it needs, so that `--help` is instant."""
 
 import json
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -11,7 +12,7 @@ from czsl import errors
 from czsl.compute import endings, startup
 
 if TYPE_CHECKING:
-    from czsl.data.listing import Listing
+    from czsl.config.params import Columns, Custom
 
 app = typer.Typer(
     help="Compositional zero-shot learning. The pipeline itself runs with `dvc repro`.",
@@ -32,7 +33,14 @@ Skip = Annotated[
     bool,
     typer.Option("--skip-unreadable", help="Leave out unreadable images and unlabelled rows."),
 ]
-ACCEPT = "Accept an answer only where this share of such answers is right."
+Accept = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="P",
+        help="Accept an answer only where this share of such answers is right. Default: 0.95. "
+        "Repeat it as COLUMN=P, for a column of its own.",
+    ),
+]
 
 
 def _print_version(wanted: bool) -> None:
@@ -71,19 +79,31 @@ def score(
     _show(score_file.score(file), as_json)
 
 
-def _listing(folder: Path, mapping: list[str] | None, skip: bool) -> "Listing":
-    from czsl.config.params import Columns
-    from czsl.data.labels import custom
+def _preset(folder: Path) -> "Custom | None":
+    """The current project's, if it is for this folder."""
+    from czsl.config import params
 
-    columns = {}
+    with suppress(errors.CzslError):
+        if Path((own := params.load().datasets.custom).source).resolve() == folder.resolve():
+            return own
+    return None
+
+
+def _columns(mapping: list[str] | None, folder: Path) -> "Columns":
+    from czsl.config import schema
+    from czsl.config.params import Columns
+
+    if not mapping and (own := _preset(folder)):
+        return own.columns
+    columns: dict[str, Any] = {}
     for role, _, name in (entry.partition("=") for entry in mapping or []):
         if role not in Columns.model_fields or not name or role in columns:
             raise errors.CzslError(
                 "--column takes ROLE=NAME, as in attribute=colour, once for each of the roles "
                 f"{', '.join(Columns.model_fields)}."
             )
-        columns[role] = name
-    return custom.read(folder, Columns(**columns), skip)
+        columns[role] = [tag.strip() for tag in name.split(",")] if role == "tags" else name
+    return schema.validate(Columns, columns, "--column")
 
 
 @app.command()
@@ -96,10 +116,15 @@ def check(
     """Validate a data set and print its counts, without loading a model."""
     from czsl.config.params import Splitting
     from czsl.data import checks
+    from czsl.data.labels import custom
 
-    listing = _listing(folder, column, skip_unreadable)
-    splitting = Splitting(skip_unreadable=skip_unreadable)
-    _show(checks.build("custom", folder, listing, splitting).counts(), as_json)
+    listing, own = custom.read(folder, _columns(column, folder), skip_unreadable), _preset(folder)
+    splitting = (own.split if own else Splitting()).model_copy(
+        update={"skip_unreadable": skip_unreadable}
+    )
+    manifest = checks.build("custom", folder, listing, splitting)
+    tags = {column: len(tag.names) for column, tag in manifest.tags.items()}
+    _show(manifest.counts() | ({"tags": tags} if tags else {}), as_json)
 
 
 @app.command()
@@ -132,7 +157,12 @@ def predict(
     add_object: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="An untrained object. Repeat it.")
     ] = None,
-    accept: Annotated[float | None, typer.Option(help=f"{ACCEPT} Default: 0.95.")] = None,
+    accept: Accept = None,
+    group: Annotated[
+        str | None,
+        typer.Option(metavar="COLUMN", help="Answer once for each product in the folder's table."),
+    ] = None,
+    column: Column = None,
     output: Annotated[
         Path | None, typer.Option(help="Write a row for each image to this .csv or .xlsx file.")
     ] = None,
@@ -140,11 +170,19 @@ def predict(
     as_json: Json = False,
 ) -> None:
     """Print each image's most likely compositions."""
-    from czsl.serving import commands
+    from czsl.config.params import Unlabelled
+    from czsl.serving import commands, tags
     from czsl.serving.predictor import Question
 
     question = Question(top_k, pair or None, add_attribute or [], add_object or [])
-    commands.predict(model_dir, images, question, accept, output, device, as_json)
+    columns = None
+    if group or column:
+        named = _columns(column, images[0]).model_dump(include={"image", "group"})
+        columns = Unlabelled(**named | ({"group": group} if group else {}))
+    asked = tags.parse_accept(accept or [])
+    commands.predict(
+        model_dir, images, question, asked, output, device, as_json, columns, bool(group)
+    )
 
 
 @app.command()
@@ -170,24 +208,24 @@ def evaluate(
         Literal["train", "val", "test"] | None,
         typer.Option(help="Only the rows that the folder itself puts in this split."),
     ] = None,
-    accept: Annotated[float, typer.Option(help=ACCEPT)] = 0.95,
+    against: Annotated[
+        str | None,
+        typer.Option(metavar="REV", help="Compare with the model of this commit or experiment."),
+    ] = None,
+    accept: Accept = None,
     column: Column = None,
     skip_unreadable: Skip = False,
     device: Device = "auto",
     as_json: Json = False,
 ) -> None:
-    """Score saved models on the same labelled photos."""
-    from czsl.curation import comparison
-    from czsl.serving import commands
+    """Score saved models on the same labelled photos, and say which is better."""
+    from czsl.curation import commands
+    from czsl.serving import tags
 
-    rows = [r for r in _listing(folder, column, skip_unreadable).rows if split in (None, r.split)]
-    if not rows:
-        raise errors.CzslError(f"{folder} lists no labelled images{f' in {split}' * bool(split)}.")
-    with commands.reporting_unreadable() as (on_error, failures):
-        results = comparison.compare(model_dirs, folder, rows, accept, device, on_error)
-        print(json.dumps(results, indent=2) if as_json else comparison.as_text(results, accept))
-        if skip_unreadable:
-            failures.clear()
+    reading = folder, _columns(column, folder), split, skip_unreadable
+    commands.evaluate(
+        model_dirs, against, *reading, tags.parse_accept(accept or []), device, as_json
+    )
 
 
 @app.command()

@@ -17,6 +17,7 @@ from czsl.model.answerer import Answerer, Policy
 from czsl.pipeline import current, workspace
 from czsl.projects import provenance
 from czsl.training import judging
+from czsl.trust.trust import Known
 from stages import method_argument
 
 
@@ -26,14 +27,15 @@ def main(method: str) -> None:
     own = current.settings("evaluate", method)
     manifest, checkpoint = Manifest.read(paths.MANIFEST), paths.CHECKPOINTS / method
     vocabulary, options = manifest.vocabulary, params.Evaluation(**own["evaluation"])
-    model, _, photos, _ = saved.load(checkpoint, run, workspace.text(vocabulary, run))
+    model, _, photos, *_ = saved.load(checkpoint, run, workspace.text(vocabulary, run))
     rule = model.method.ScoringParams(**own["scoring"])
 
     feasibility, thresholds = artifacts.read_arrays(paths.FEASIBILITY)["feasibility"], []
     if given:
         feasibility = feasibility_file.read(given, vocabulary)
     current.expect(options.feasibility == feasibility_file.identity(given), "feasibility file")
-    if options.filter and (given or options.filter_may_drop or candidates.can_filter(vocabulary)):
+    wanted = given or options.filter_may_drop or candidates.can_filter(vocabulary)
+    if options.filter and wanted and len(vocabulary.unseen("val")):
         thresholds = candidates.even_thresholds(vocabulary, feasibility, options.filter_may_drop)
     everything = candidates.open_world(vocabulary, feasibility, thresholds)
     labels = {split: manifest.splits[split].labels for split in ("val", "test")}
@@ -44,7 +46,8 @@ def main(method: str) -> None:
         worlds = protocol.evaluate(scores, everything, labels, options.top_k)
         bias = {name: world.val.bias for name, world in worlds.items()}
         policy = Policy(rule, bias, worlds["open"].threshold, feasibility)
-        answerer, known = Answerer(model, policy, prototypes), workspace.known(method)
+        answerer = Answerer(model, policy, prototypes)
+        known = Known(**artifacts.read_arrays(checkpoint / "known.safetensors", framework="pt"))
         val, test = (judging.HeldOut(answerer, known, splits[split]) for split in labels)
         trust = judging.calibrate([val], known)
         finished = saved.Saved(model, replace(policy, trust=trust), photos)

@@ -1,4 +1,4 @@
-"""Train each method in `refit` once more on all labelled photos, with what validation chose."""
+"""Train each method in `refit` on all labelled photos, and judge it by cross-validation."""
 
 import signal
 import subprocess
@@ -16,8 +16,9 @@ def main(method: str | None = None) -> None:
             refit,  # with torch, for which an empty list need not wait
         )
 
-        return refit(method, own)
-    # So that the folder is never empty, of which DVC warns.
+        return refit(method, own["methods"][method])
+    # So that the folders are never empty, of which DVC warns.
+    artifacts.write_text(paths.FINAL_METRICS / ".gitkeep", "")
     artifacts.write_text(paths.REFITTED / "README.txt", "The models of the methods in `refit`.\n")
     for name in own["methods"]:  # each in a process of its own, which may start torchrun
         with subprocess.Popen([sys.executable, "-m", "stages.refit_train", name]) as process:

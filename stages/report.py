@@ -27,8 +27,11 @@ def main() -> None:
             files = "predictions.json", "results.json"
             other = page.Other(compared, *(experiments.read(repo, compared, f) for f in files))
     thumbnails = artifacts.read_json(paths.THUMBNAILS)["images"]
+    final = {
+        m: artifacts.read_json(paths.REFITTED / m / "model.json")["figures"] for m in own["refit"]
+    }
     artifacts.write_text(
-        paths.REPORT, page.render(reported, vocabulary, thumbnails, clusters, other)
+        paths.REPORT, page.render(reported, vocabulary, thumbnails, clusters, other, final)
     )
 
 

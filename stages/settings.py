@@ -31,7 +31,8 @@ def main() -> None:
         "image_features": backbone | {"image_size": p.image_size, "crop": p.crops},
         "align": {"photos_per_pair": per_pair, "seed": p.seed if per_pair else 0},
         "clusters": {"methods": dict.fromkeys(p.methods)},
-        "report": {"methods": p.methods, "compare": p.report.compare},
+        "refit_train": {"methods": {}},
+        "report": {"methods": p.methods, "refit": p.refit, "compare": p.report.compare},
     }
     for method, (settings, scoring) in resolve_all().items():
         automatic = {"automatic": settings.automatic}
@@ -40,7 +41,15 @@ def main() -> None:
         if isinstance(settings.params, Clustering):
             options = settings.params.model_dump(include=set(Clustering.model_fields))
             own["clusters"]["methods"][method] = options | {"seed": p.seed, **automatic}
-    own["refit_train"] = {"methods": {m: hashes[f"train/{m}"] for m in p.refit}}
+        if method in p.refit:
+            own["refit_train"]["methods"][method] = {
+                "code": code_hashes.stage("refit_train", method),
+                "settings": settings.model_dump() | {"photos_per_pair": None},
+                "scoring": scoring.model_dump(),
+                **automatic,
+            }
+    if not p.refit and own["split"].get("columns", {}).get("tags"):
+        warn("Only a refitted model learns the tags. To get one, set `refit` to [fusion].")
     if folder := outside.folder(p):
         ignoring.ignore(folder, paths.project_root())
 

@@ -3,7 +3,7 @@
 import pandas as pd
 
 from czsl.config import params, paths
-from czsl.data import checks
+from czsl.data import checks, tags
 from czsl.data.labels import custom
 from czsl.data.photos import thumbnails
 from czsl.data.sources import benchmarks
@@ -30,8 +30,9 @@ def main() -> None:
         test, files = manifest.splits["test"], manifest.files(folder)["test"]
         small = thumbnails.sample(test.images, files, manifest.vocabulary.turns(test.labels))
     artifacts.write_json(paths.THUMBNAILS, {"images": small})
-    spreadsheets.write_csv(paths.SPLIT_TABLE, pd.DataFrame(sorted(manifest.rows())))
+    spreadsheets.write_csv(paths.SPLIT_TABLE, pd.DataFrame(manifest.table()))
     manifest.vocabulary.write(paths.VOCABULARY)
+    tags.write(manifest.tags, paths.TAG_NAMES, paths.TAG_LABELS)
     manifest.write(paths.MANIFEST)
     artifacts.write_json(paths.CONTENTS, {key: own[key] for key in own if key != "code"})
 

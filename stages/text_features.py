@@ -8,6 +8,7 @@ import torch
 from czsl.backbones import loading
 from czsl.compute import runtime
 from czsl.config import params, paths
+from czsl.data import tags
 from czsl.data.vocabulary import Vocabulary
 from czsl.features import text_features
 from czsl.formats import artifacts
@@ -25,16 +26,22 @@ def _run(own: dict[str, Any], compute: params.Compute) -> None:
     preflight.check(vocabulary, backbone, run)
     text_features.note_namesakes(alike := text_features.namesakes(backbone.text, vocabulary))
     tower = backbone.text.to(run.device)
-    pairs = torch.from_numpy(np.argwhere(np.ones(vocabulary.shape)))
     weights = backbone.record.weights
-    inputs = paths.VOCABULARY, own["backbone"], weights, run.precision, own["code"]
-    with scratch.resumable("text_features", *inputs) as kept:
-        features = {
-            "pairs": text_features.pairs(tower, vocabulary, pairs, run, kept),
-            **text_features.primitives(tower, vocabulary, run),
-        }
-        on_cpu = {name: tensor.cpu() for name, tensor in features.items()}
-        artifacts.write_arrays(paths.TEXT_FEATURES, on_cpu, weights=weights, namesakes=alike)
+
+    def encode(names: Vocabulary) -> dict[str, torch.Tensor]:
+        pairs = torch.from_numpy(np.argwhere(np.ones(names.shape)))
+        inputs = names.attributes, names.objects, weights, run.precision, own["code"]
+        with scratch.resumable("text_features", *inputs) as kept:
+            features = {"pairs": text_features.pairs(tower, names, pairs, run, kept)}
+        features |= text_features.primitives(tower, names, run)
+        return {name: tensor.cpu() for name, tensor in features.items()}
+
+    features, of_tags = encode(vocabulary), {}
+    for index, names in enumerate(tags.read_names(paths.TAG_NAMES).values()):
+        found = encode(Vocabulary(names, vocabulary.objects, {}))
+        of_tags |= {f"{index}/{name}": array for name, array in found.items()}
+    artifacts.write_arrays(paths.TEXT_FEATURES, features, weights=weights, namesakes=alike)
+    artifacts.write_arrays(paths.TAG_FEATURES, of_tags)
 
 
 if __name__ == "__main__":

@@ -113,6 +113,22 @@ def shop(once, prepared):
 
 
 @pytest.fixture(scope="session")
+def tagged(once, prepared, photos):
+    """A project with fusion refitted for two tags, on the table of `toy.write_catalogue`."""
+
+    def build(folder):
+        toy.write_catalogue(photos, folder / "photos")
+        own = {"source": str(folder / "photos"), "columns": toy.COLUMNS, "split.unseen": 0}
+        project = prepared.copy(folder / "project").set(
+            {f"datasets.custom.{k}": own[k] for k in own}
+        )
+        project.set({"methods": ["fusion"], "refit": ["fusion"]}).stages(*FEATURES)
+        project.fit("fusion").stages("refit fusion", "report")
+
+    return Project(once("tagged", build) / "project")
+
+
+@pytest.fixture(scope="session")
 def new_photos(once):
     """Labelled like `photos`, and in no project."""
     return once("new-photos", lambda folder: toy.write_photos(folder, seed=5))

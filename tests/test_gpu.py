@@ -110,7 +110,7 @@ def test_resuming(either, changes, tmp_path, monkeypatch, capsys):
     either.set({**changes, "cofad.train.batch_size": 16, "cofad.train.epochs": 2})
     expected, validate, aucs = (
         either.copy(tmp_path / "whole").losses("cofad"),
-        loop.validation_auc,
+        loop.validate,
         [],
     )
 
@@ -120,7 +120,7 @@ def test_resuming(either, changes, tmp_path, monkeypatch, capsys):
             raise KeyboardInterrupt
         return aucs[-1]
 
-    monkeypatch.setattr(loop, "validation_auc", stop_in_the_second_epoch)
+    monkeypatch.setattr(loop, "validate", stop_in_the_second_epoch)
     with contextlib.suppress(KeyboardInterrupt):
         either.fit("cofad")
     assert either.losses("cofad") == pytest.approx(expected, rel=2e-3)

@@ -261,3 +261,22 @@ BACKBONES = {
     "dinov2": write_towers,
     "vit": lambda f: write_towers(f, "vit"),
 }
+
+
+COLUMNS = {"image": "id", "attribute": "colour", "group": "sku", "tags": ["Tone", "batch"]}
+
+
+def write_catalogue(photos, folder):
+    """A shop's table, with two shots a product. The photos show the tone, and not the batch."""
+    import pandas as pd
+
+    folder.mkdir(parents=True)
+    (folder / "images").symlink_to(photos / "images")
+    table = pd.read_csv(photos / "labels.csv")
+    tone = table.attribute.isin(["red", "yellow"]).map({True: "warm", False: "cool"})
+    batch = np.random.default_rng(0).choice(["=A", "B"], 128, p=[0.7, 0.3]).repeat(2)
+    columns = {"id": table.image.str[7:10], "colour": table.attribute, "object": table.object}
+    columns |= {"sku": [f"P{i // 2}" for i in table.index], "batch": batch}
+    table = pd.DataFrame(columns | {"Tone": tone.mask(table.index % 5 == 0)})
+    table.to_csv(folder / "products.csv", index=False)
+    return table

@@ -5,6 +5,8 @@ workers descend from a fresh interpreter: a fork of a process that has started C
 """
 
 import multiprocessing
+import os
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from time import monotonic
@@ -30,6 +32,16 @@ class _Calls(Dataset[Any]):
             return error
 
 
+def _start(_number: int) -> None:
+    """DataLoader's workers end with the process that forked them, which here outlives the run."""
+
+    def end_with_the_run() -> None:
+        multiprocessing.parent_process().join()  # type: ignore[union-attr]
+        os._exit(1)
+
+    threading.Thread(target=end_with_the_run, daemon=True).start()
+
+
 def _as_it_is(result: T) -> T:
     return result
 
@@ -47,6 +59,7 @@ def starmap(
         batch_size=None,
         sampler=((function, *job) for job in jobs),
         num_workers=runtime.workers,
+        worker_init_fn=_start,
         collate_fn=_as_it_is,
         multiprocessing_context=context,
         generator=torch.Generator(),  # or it would draw from the run's

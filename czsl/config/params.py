@@ -1,7 +1,7 @@
 """params.yaml as typed models. Each method's own block is defined in the method's file."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from packaging.version import Version
 from pydantic import Field, StrictBool, ValidationInfo, field_validator
@@ -13,7 +13,8 @@ from czsl.errors import CzslError
 from czsl.formats import params_file
 
 Precision = Literal["auto", "float32", "bfloat16"]
-SplitShare = Annotated[Number, Field(gt=0, lt=0.5)]
+# Names that czsl's own tables have for other things than a tag.
+RESERVED = ("image", "attribute", "object", "pair", "split", "group", "seen", "error", "score")
 
 
 class Features(Block):
@@ -59,17 +60,39 @@ class Compute(Block):
 class Columns(Block, coerce_numbers_to_str=True):
     """The table's own name for each column. None stands for the usual names."""
 
+    roles: ClassVar[tuple[str, ...]] = ("image", "attribute", "object", "split", "group")
+    required: ClassVar[tuple[str, ...]] = roles[:3]
+
     image: str | None = None
     attribute: str | None = None
     object: str | None = None
     split: str | None = None
     group: str | None = None
+    tags: list[str] = Field(default_factory=list)
+
+    @field_validator("tags")
+    @classmethod
+    def _distinct(cls, tags: list[str]) -> list[str]:
+        if len({*map(str.lower, tags), *RESERVED}) < len(tags) + len(RESERVED):
+            raise ValueError(f"should name columns once each, and none of: {', '.join(RESERVED)}")
+        return tags
+
+    def named(self) -> dict[str, str]:
+        """By role. A tag's role is its own name."""
+        given = {role: name for role in self.roles if (name := getattr(self, role))}
+        return given | {name: name for name in self.tags}
+
+
+class Unlabelled(Columns):
+    """Of a table that only lists photos, and perhaps their products."""
+
+    roles, required = ("image", "group"), ("image",)
 
 
 class Splitting(Block):
     seed: Seed = 0
-    unseen: SplitShare = 0.15
-    held_out: SplitShare = 0.12
+    unseen: Annotated[Number, Field(ge=0, lt=0.5)] = 0.15
+    held_out: Annotated[Number, Field(gt=0, lt=0.5)] = 0.12
     skip_unreadable: StrictBool = False
 
 

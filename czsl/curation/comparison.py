@@ -1,41 +1,51 @@
 """`czsl evaluate`: saved models on the same labelled photos."""
 
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from tabulate import tabulate
 
-from czsl.data.listing import Row, product_hash
+from czsl.data.listing import Listing, Row, product_hash
 from czsl.data.photos import inspection
 from czsl.data.splits import joining, kinship
 from czsl.data.vocabulary import KINDS, identity
 from czsl.errors import CzslError, warn
+from czsl.evaluation import intervals
 from czsl.formats.artifacts import as_numbers
-from czsl.model import saved
-from czsl.model.description import Description
+from czsl.model.saved import Saved
 from czsl.serving.pictures import OnError, with_progress
 from czsl.serving.predictor import Predictor, Question
+from czsl.serving.tags import Accept
+from czsl.training.crossing import UNJUDGED
 
 BINS = 10
 
 
 def compare(
-    models: list[Path], folder: Path, rows: list[Row], accept: float, device: str, on_error: OnError
+    models: dict[str, Path],
+    folder: Path,
+    listing: Listing,
+    accept: Accept,
+    device: str,
+    on_error: OnError,
 ) -> list[dict[str, Any]]:
-    """Each model's figures, in percent."""
-    for model in models:
-        saved.describe(model)  # so that the last cannot fail after the first has run
-    rows = list({(row.image, row.label): row for row in rows}.values())
-    tables: list[tuple[pd.DataFrame, Description]] = []
-    for model in models:
+    """Each model's figures in percent, and how each later one differs from the first."""
+    rows = list({(row.image, row.label): row for row in listing.rows}.values())
+    tables: dict[str, tuple[pd.DataFrame, bool]] = {}
+    for title, model in models.items():
         predictor = Predictor.open(model, device, "--device")
         files = list(dict.fromkeys(folder / row.image for row in rows))
-        tagged = {
-            Path(own["image"]): own
-            for own in predictor.tag(with_progress(files), Question(), accept, on_error)
-        }
+        asked = (
+            accept
+            if not isinstance(accept, Mapping)
+            else {
+                k: p for k, p in accept.items() if k in predictor.columns or k not in listing.tags
+            }
+        )
+        answers = predictor.tag(with_progress(files), Question(), asked, on_error)
+        tagged = {Path(own["image"]): own for own in answers}
         if not (rows := [row for row in rows if folder / row.image in tagged]):
             raise CzslError(f"None of the labelled photos in {folder} can be read.")
         if not tables:
@@ -43,129 +53,157 @@ def compare(
             contents = [read[row.image] for row in rows]
             hashes = as_numbers(content.file for content in contents)
             products = joining.products(rows, kinship.pictures(rows, contents))
-        answers = [tagged[folder / row.image] for row in rows]
-        tables.append(
-            (_table(predictor, rows, answers, hashes, products), predictor.model.description)
-        )
-    used = pd.concat([table.filter(["known_product"]) for table, _ in tables], axis=1)
-    fresh = ~used.to_numpy(bool).any(1)
-    return [
-        {"model": str(model), "refitted": description.refitted, **_figures(table, fresh)}
-        for model, (table, description) in zip(models, tables, strict=True)
-    ]
+            truth = _labels(rows, listing.tags)
+        table = _answers(predictor, truth, [tagged[folder / row.image] for row in rows])
+        _add_what_it_knows(table, predictor, rows, hashes, products)
+        _add_fair_answers(table, predictor.saved, truth, hashes)
+        tables[title] = table, predictor.model.description.refitted
+    fresh = ~np.any([table.known_product for table, _ in tables.values()], 0)
+    (first, _), results = next(iter(tables.values())), []
+    for title, (table, refitted) in tables.items():
+        results.append({"model": title, "refitted": refitted, **_figures(table, fresh)})
+        if table is not first:
+            results[-1]["against_first"] = _differences(first, table, truth, products)
+    return results
 
 
-def _table(
+def _labels(rows: list[Row], tags: tuple[str, ...]) -> pd.DataFrame:
+    """A column for each kind of answer. An unknown tag is NaN."""
+    cells = ([r.attribute, r.object, f"{r.attribute} {r.object}", *r.tags] for r in rows)
+    return pd.DataFrame(cells, columns=[*KINDS, *tags]).replace("", np.nan)
+
+
+def _right(truth: pd.Series, said: Iterable[str | None]) -> np.ndarray:
+    """1, 0, or NaN where the label or the answer is unknown."""
+    both = zip(truth, said, strict=True)
+    return np.array(
+        [identity(a) == identity(b) if isinstance(a, str) and b else np.nan for a, b in both], float
+    )
+
+
+def _answers(
+    predictor: Predictor, truth: pd.DataFrame, answers: list[dict[str, Any]]
+) -> pd.DataFrame:
+    """A line for each labelled photo, with such columns as ("right", "object")."""
+    vocabulary, found = predictor.model.vocabulary, dict[Any, Any]()
+    for column in truth.columns.intersection(predictor.columns):
+        said = pd.DataFrame([own.get("tags", {}).get(column) or own[column] for own in answers])
+        found["right", column] = _right(truth[column], said["name"])
+        found |= {
+            (key, column): said[key] for key in ("probability", "accepted") if predictor.trust
+        }
+    sides = zip(KINDS, (vocabulary.attributes, vocabulary.objects), strict=False)
+    known = [truth[kind].map(identity).isin(list(map(identity, names))) for kind, names in sides]
+    unfamiliar = [own["unfamiliar"] for own in answers]
+    return pd.DataFrame(found).assign(known=np.all(known, 0), unfamiliar=unfamiliar)
+
+
+def _add_what_it_knows(
+    table: pd.DataFrame,
     predictor: Predictor,
     rows: list[Row],
-    answers: list[dict[str, Any]],
     hashes: np.ndarray,
     products: np.ndarray,
-) -> pd.DataFrame:
-    """A line for each labelled photo."""
-    model, table = predictor.model, pd.DataFrame({"known": [True] * len(rows)})
-    sides = {"attribute": model.vocabulary.attributes, "object": model.vocabulary.objects}
-    for kind, names in sides.items():
-        truth = pd.Series([identity(getattr(row, kind)) for row in rows])
-        table[kind] = truth == [identity(answer[kind]["name"]) for answer in answers]
-        table["known"] &= truth.isin(list(map(identity, names)))
-    table["pair"] = table["attribute"] & table["object"]
+) -> None:
+    used = np.zeros(len(rows), bool)
     if photos := predictor.saved.photos:
         named = as_numbers(product_hash(row.group, row.object) for row in rows)
-        used = np.zeros(len(rows), bool)
         for split in ("train", "val"):
-            table[split] = np.isin(hashes, photos[split])
-            used |= table[split].to_numpy() | np.isin(named, photos[f"{split}_products"])
-        table["known_product"] = np.isin(products, products[used])
+            table[split] = own = np.isin(hashes, photos[split])
+            used |= own | np.isin(named, photos[f"{split}_products"])
     else:
         warn(
-            f"{predictor.folder} is too old to record which photos it was trained on, so they may "
-            "be among the held-out ones."
+            f"{predictor.folder} does not record which photos it was trained on, so they may be "
+            "among the held-out ones."
         )
-    if predictor.trust:
-        table["unfamiliar"] = [answer["unfamiliar"] for answer in answers]
-        for kind in KINDS:
-            for key in ("probability", "accepted"):
-                table[f"{kind}_{key}"] = [answer[kind][key] for answer in answers]
-    return table
+    table["known_product"] = np.isin(products, products[used])
+
+
+def _add_fair_answers(
+    table: pd.DataFrame, model: Saved, truth: pd.DataFrame, hashes: np.ndarray
+) -> None:
+    """For a product that a model knows, only the answer of its cross-validation is fair."""
+    for column in table["right"]:
+        own, said = model.tags.get(column, model), dict[int, str]()
+        for file, pair in zip(
+            own.photos.get("answered", ()), own.photos.get("answers", ()), strict=True
+        ):
+            if pair[0] != UNJUDGED:
+                names = own.model.vocabulary.names(pair)
+                said[file] = " ".join(names) if column == "pair" else names[column == "object"]
+        crossed = _right(truth[column], map(said.get, hashes))
+        table["fair", column] = np.where(table["known_product"], crossed, table["right", column])
+
+
+def _differences(
+    first: pd.DataFrame, other: pd.DataFrame, truth: pd.DataFrame, products: np.ndarray
+) -> dict[str, Any]:
+    """For each column that both have, on the photos for which both have a fair answer."""
+
+    def difference(photos: pd.DataFrame) -> dict[str, Any]:
+        before, after = photos["first"].to_numpy(), photos["other"].to_numpy()
+        lead = intervals.lead(after, before, photos["trial"].to_numpy())
+        values = zip(
+            ("first", "this", "difference", "low", "high"),
+            (100 * before.mean(), 100 * after.mean(), *lead),
+            strict=True,
+        )
+        return {
+            "images": len(photos),
+            **{k: round(float(v), 2) for k, v in values},
+            "verdict": lead.verdict,
+        }
+
+    found = {}
+    for column in first["fair"].columns.intersection(other["fair"].columns):
+        answers = {
+            "first": first["fair", column],
+            "other": other["fair", column],
+            "trial": products,
+        }
+        if len(photos := pd.DataFrame(answers | {"name": truth[column]}).dropna()):
+            by_name = photos.groupby(photos["name"].map(identity)) if column != "pair" else ()
+            labels = {own["name"].mode()[0]: difference(own) for _, own in by_name}
+            found[column] = difference(photos) | {"labels": labels}
+    return found
 
 
 def _figures(table: pd.DataFrame, fresh: np.ndarray) -> dict[str, Any]:
     """`fresh` marks the photos that show no product that a model was trained or validated on."""
-    counts = {
-        "images": len(table),
-        "trained_on": int(table["train"].sum()) if "train" in table else None,
-        "validated_on": int(table["val"].sum()) if "val" in table else None,
-        "related": int(table.eval("known_product & ~train & ~val").sum())
-        if "val" in table
-        else None,
-        "unknown_labels": int((~table["known"]).sum()),
-    }
+    counts = dict.fromkeys(("trained_on", "validated_on", "related"))
+    if "train" in table:
+        train, val = table["train"], table["val"]
+        sizes = train.sum(), val.sum(), (table["known_product"] & ~train & ~val).sum()
+        counts = dict(zip(counts, map(int, sizes), strict=True))
     held_out = {"images": int(fresh.sum()), **_accuracy(table[fresh]), **_trust(table[fresh])}
-    return counts | _accuracy(table) | {"held_out": held_out}
+    unknown = {"unknown_labels": int((~table["known"]).sum())}
+    return {"images": len(table), **counts, **unknown, **_accuracy(table), "held_out": held_out}
 
 
 def _percent(values: pd.Series) -> float | None:
-    return round(100 * float(values.mean()), 2) if len(values) else None
+    return round(100 * float(values.mean()), 2) if values.count() else None
 
 
 def _accuracy(table: pd.DataFrame) -> dict[str, Any]:
-    return {"accuracy": {kind: _percent(table[kind]) for kind in KINDS}}
+    return {"accuracy": {column: _percent(right) for column, right in table["right"].items()}}
 
 
 def _trust(table: pd.DataFrame) -> dict[str, Any]:
-    if "unfamiliar" not in table or table.empty:
-        return dict.fromkeys(("accepted", "precision", "calibration_error", "unfamiliar"))
-    return {
-        "accepted": {kind: _percent(table[f"{kind}_accepted"]) for kind in KINDS},
-        "precision": {kind: _percent(table[kind][table[f"{kind}_accepted"]]) for kind in KINDS},
-        "calibration_error": {
-            kind: round(calibration_error(table[f"{kind}_probability"], table[kind]), 4)
-            for kind in KINDS
-        },
-        "unfamiliar": _percent(table["unfamiliar"]),
-    }
+    keys = "accepted", "precision", "calibration_error"
+    if "accepted" not in table or table.empty:
+        return dict.fromkeys((*keys, "unfamiliar"))
+    found: dict[str, Any] = {key: {} for key in keys}
+    for column in table["right"]:
+        own = table.xs(column, axis=1, level=1).dropna()
+        error = round(calibration_error(own.probability, own.right), 4) if len(own) else None
+        for key, value in zip(
+            keys, (_percent(own.accepted), _percent(own.right[own.accepted]), error), strict=True
+        ):
+            found[key][column] = value
+    return found | {"unfamiliar": _percent(table["unfamiliar"])}
 
 
 def calibration_error(probabilities: Any, right: Any) -> float:
     """The expected gap between probability and accuracy, over bins of equal width."""
     bins = np.minimum(np.asarray(probabilities) * BINS, BINS - 1).astype(int)
     return float(np.abs(np.bincount(bins, probabilities - right)).sum() / len(bins))
-
-
-def as_text(results: list[dict[str, Any]], accept: float) -> str:
-    """A column for each model."""
-
-    def by_kind(title: str, figures: dict[str, Any] | None, form: str = ".1f") -> dict[str, str]:
-        values = ((kind, figures and figures[kind]) for kind in KINDS)
-        return {title.format(kind): "" if v is None else format(v, form) for kind, v in values}
-
-    def column(result: dict[str, Any]) -> dict[str, Any]:
-        held, unknown = result["held_out"], "unknown"
-        every = by_kind("  {} right, %", result["accuracy"])
-        return {
-            "Photos": result["images"],
-            "  trained on": unknown if result["trained_on"] is None else result["trained_on"],
-            "  validated on": unknown if result["trained_on"] is None else result["validated_on"],
-            "  other shots or copies of those": unknown
-            if result["related"] is None
-            else result["related"],
-            "  with a label that it lacks": result["unknown_labels"],
-            **(every if held["images"] < result["images"] else {}),
-            "Held out: of products that no model knows": held["images"],
-            **by_kind("  {} right, % ", held["accuracy"]),
-            **by_kind(f"  {{}}s accepted at {accept:g}, %", held["accepted"]),
-            **by_kind("  accepted {}s right, %", held["precision"]),
-            **by_kind("  calibration error of {}s", held["calibration_error"], ".3f"),
-            "  unfamiliar, %": "" if held["unfamiliar"] is None else f"{held['unfamiliar']:.1f}",
-        }
-
-    columns = list(map(column, results))
-    lines = [[title, *(str(own[title]) for own in columns)] for title in columns[0]]
-    return tabulate(
-        [line for line in lines if any(line[1:])],
-        ["", *(result["model"] for result in results)],
-        colalign=["left", *["right"] * len(results)],
-        disable_numparse=True,
-        preserve_whitespace=True,
-    )

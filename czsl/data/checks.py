@@ -14,11 +14,13 @@ from czsl.data.photos import inspection
 from czsl.data.splits import drawing, kinship
 from czsl.data.splits.drawing import PLACES
 from czsl.data.splits.joining import joined
+from czsl.data.tags import UNKNOWN, Tag
 from czsl.data.vocabulary import SPLITS, Vocabulary, identity, words
 from czsl.errors import CzslError, bullets, counted, warn
 
 MAX_PRIMITIVES = 10_000
 MAX_PAIRS = 2_000_000
+LEAST_TAGGED = 10  # photos
 
 
 def build(
@@ -77,8 +79,13 @@ def build(
             also = indices(listing.pairs[name] if listing.pairs else [])
             split_pairs[name] = np.unique(np.concatenate([labels[chosen], also]), axis=0)
     vocabulary = Vocabulary(attributes, objects, split_pairs)
-    manifest = Manifest(dataset, vocabulary, splits, skipped, len(repeated))
-    _check_splits(manifest)
+    in_order = [rows[i].tags for i in np.argsort(assigned, kind="stable")]
+    tags = {
+        name: _tag(name, [own[i] for own in in_order], len(objects))
+        for i, name in enumerate(listing.tags)
+    }
+    manifest = Manifest(dataset, vocabulary, splits, skipped, len(repeated), tags=tags)
+    _check_splits(manifest, params.unseen > 0)
     if repeated:
         warn(f"{len(repeated):,} pictures are in more than one split. The official split is kept.")
     elif across := manifest.near_copies_across_splits():
@@ -137,6 +144,21 @@ def _primitives(names: list[str], merge: bool) -> tuple[list[str], dict[str, int
     return [" ".join(name.split()) for name in shown], index
 
 
+def _tag(column: str, cells: list[str], objects: int) -> Tag:
+    names, index = _primitives(filled := [cell for cell in cells if cell], merge=True)
+    if len(filled) < LEAST_TAGGED or len(names) < 2:
+        raise CzslError(
+            f"The tag {column!r} has {counted(len(names), 'name')} in {len(filled):,} of the rows, "
+            f"and needs two names in {LEAST_TAGGED}. Label more, or take it out of the tags."
+        )
+    if len(names) > max(2, len(filled) // 2) or len(names) * objects > MAX_PAIRS:
+        raise CzslError(
+            f"The tag {column!r} has {len(names):,} names on {len(filled):,} photos, which is too "
+            "many to learn. Is it a column of identifiers or descriptions?"
+        )
+    return Tag(names, np.array([index.get(cell, UNKNOWN) for cell in cells]))
+
+
 def _divided(rows: list[Row], assigned: np.ndarray, keys: list[str] | list[bytes]) -> list[str]:
     """A line for each key whose rows are in several splits."""
     first: dict[object, int] = {}
@@ -149,16 +171,17 @@ def _divided(rows: list[Row], assigned: np.ndarray, keys: list[str] | list[bytes
     return list(lines.values())
 
 
-def _check_splits(manifest: Manifest) -> None:
+def _check_splits(manifest: Manifest, needs_unseen: bool) -> None:
     lacks = ["train has fewer than two images"] if len(manifest.splits["train"].images) < 2 else []
     for name in SPLITS[1:]:
         seen = manifest.is_seen(name)
         if not seen.any():
             lacks.append(f"{name} has no seen images: none shows a pair that is in training")
-        if seen.all():
+        if seen.all() and needs_unseen:
             lacks.append(f"{name} has no unseen images: none shows a pair that training lacks")
     if lacks:
         raise CzslError(
             f"The split cannot be evaluated:{bullets(lacks)}\n"
-            "Mend it, or remove it (the split column or folders) to have one generated."
+            "Mend it, or remove it (the split column or folders) to have one generated. If you "
+            "need no figures on unseen pairs, set datasets.custom.split.unseen to 0."
         )

@@ -1,6 +1,6 @@
 """What every source yields: labelled image paths that have not been checked yet."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from czsl.data.vocabulary import identity
@@ -18,10 +18,15 @@ SPLIT_NAMES = {
 
 class Row(NamedTuple):
     image: str  # relative to the folder, with forward slashes
-    attribute: str
-    object: str
+    attribute: str = ""
+    object: str = ""
     split: str = ""  # empty: to be generated
     group: str = ""
+    tags: tuple[str, ...] = ()  # for the listing's tags. An empty one is unknown.
+
+    @property
+    def cells(self) -> tuple[str, ...]:
+        return *self[:5], *self.tags
 
     @property
     def label(self) -> tuple[str, str]:
@@ -35,6 +40,9 @@ class Listing:
     # The field's layout lists each split's pairs, and some of them may have no image.
     pairs: dict[str, list[tuple[str, str]]] | None = None
     skipped: int = 0  # rows without a label that were left out on request
+    tags: tuple[str, ...] = ()
+    # Of a table: each image's first row, as its file, its line and the text of its image cell.
+    origins: dict[str, tuple[str, int, str]] = field(default_factory=dict)
 
 
 def product_hash(group: str, obj: str) -> str:

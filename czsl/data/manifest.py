@@ -1,6 +1,6 @@
 """The checked list of a data set's images, which every later stage reads."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -10,6 +10,7 @@ import numpy as np
 from czsl.data.listing import Row
 from czsl.data.photos.hashed import ImageFile
 from czsl.data.splits import joining
+from czsl.data.tags import Tag
 from czsl.data.vocabulary import SPLITS, Vocabulary
 from czsl.formats import migrations
 from czsl.formats.artifacts import fingerprint, read_versioned, write_json
@@ -32,6 +33,7 @@ class Manifest:
     skipped: int = 0  # placeholders, and unreadable images that were left out on request
     repeated: int = 0  # images in more than one split, which only a benchmark may have
     near_copies_searched: bool = True
+    tags: dict[str, Tag] = field(default_factory=dict)  # in files of their own
 
     @cached_property
     def fingerprint(self) -> str:
@@ -57,6 +59,18 @@ class Manifest:
             Row(image, *self.vocabulary.names(label), name, split.groups[i])
             for name, split in self.splits.items()
             for i, (image, label) in enumerate(zip(split.images, split.labels, strict=True))
+        ]
+
+    def table(self) -> list[dict[str, str]]:
+        """The rows as a user's table has them, in the order of the images' names."""
+        cells = {
+            column: np.array([*t.names, ""])[t.labels].tolist() for column, t in self.tags.items()
+        }
+        rows = sorted(enumerate(self.rows()), key=lambda numbered: numbered[1])
+        return [
+            dict(zip(Row._fields[:5], row, strict=False))
+            | {column: own[i] for column, own in cells.items()}
+            for i, row in rows
         ]
 
     @cached_property
@@ -121,7 +135,7 @@ class Manifest:
 
     def write(self, path: Path) -> None:
         splits = {n: vars(s) | {"labels": s.labels.tolist()} for n, s in self.splits.items()}
-        content = {field.name: getattr(self, field.name) for field in fields(self)}
+        content = {own.name: getattr(self, own.name) for own in fields(self) if own.name != "tags"}
         write_json(
             path, content | {"vocabulary": self.vocabulary.to_json(), "splits": splits}, None
         )

@@ -69,6 +69,8 @@ class Evaluator:
         if not self._batches:
             raise CzslError("There are no images to evaluate.")
         *best, labels = map(np.concatenate, zip(*self._batches, strict=True))
+        if self._seen[labels].all():
+            raise CzslError("No image has a label that is unseen, and the metrics need both kinds.")
         return measure(Summary(*best), labels, self._pairs, self._seen).metrics
 
     @staticmethod

@@ -10,7 +10,6 @@ from czsl.errors import CzslError
 HEADLINE = ("seen", "unseen", "hm", "auc")
 POINTS = 20
 STEP_BACK = 1e-4
-USUAL_PRECISION = 0.95  # of accepted answers, unless another is asked for
 
 
 class Summary(NamedTuple):
@@ -34,7 +33,9 @@ class Summary(NamedTuple):
 
 @dataclass(frozen=True)
 class Result:
-    metrics: dict[str, float]  # percent
+    metrics: dict[
+        str, Any
+    ]  # percent, or None for those that need unseen pairs where there are none
     curve: dict[str, list[float]]  # seen and unseen accuracy, by rising bias
     bias: float  # with the best harmonic mean
 
@@ -44,9 +45,19 @@ def measure(summary: Summary, labels: np.ndarray, pairs: np.ndarray, seen: np.nd
     if np.isnan(summary.seen_score).any() or np.isnan(summary.unseen_score).any():
         raise CzslError("A score is NaN. If this is a training run, lower its learning rate.")
     is_seen, margin = seen[labels], summary.margin
-    if is_seen.all() or not is_seen.any():
-        kind = "unseen" if is_seen.any() else "seen"
-        raise CzslError(f"No image has a label that is {kind}, and the metrics need both kinds.")
+    if not is_seen.any():
+        raise CzslError("No image has a label that is seen, and the metrics need both kinds.")
+    right = (pairs[summary.predictions(0.0)] == pairs[labels]).mean(0)
+    if is_seen.all():
+        shares = {
+            "seen": (summary.seen_pair == labels).mean(),
+            "attr_acc": right[0],
+            "obj_acc": right[1],
+        }
+        found = dict.fromkeys((*HEADLINE, "auc_exact")) | {
+            k: 100 * float(x) for k, x in shares.items()
+        }
+        return Result(found, {"seen": [], "unseen": []}, 0.0)
     # An image is right on one side of its margin, or at no bias.
     seen_right = np.sort(margin[is_seen & (summary.seen_pair == labels)])
     unseen_right = np.sort(margin[~is_seen & (summary.unseen_pair == labels) & (margin < np.inf)])
@@ -62,7 +73,6 @@ def measure(summary: Summary, labels: np.ndarray, pairs: np.ndarray, seen: np.nd
     s, u = accuracies(biases)
     hm = np.divide(2 * s * u, s + u, out=np.zeros_like(s), where=s + u > 0)
     exact = accuracies(np.unique(np.concatenate([[-np.inf, np.inf], margin])))
-    right = (pairs[summary.predictions(0.0)] == pairs[labels]).mean(0)
     fractions = {
         "seen": s.max(),
         "unseen": u.max(),
@@ -82,5 +92,10 @@ def measure(summary: Summary, labels: np.ndarray, pairs: np.ndarray, seen: np.nd
 
 
 def kept_epoch(curve: list[dict[str, Any]]) -> dict[str, Any]:
-    """The entry of a training curve whose weights are kept: the first with the best AUC on val."""
-    return max(curve, key=lambda entry: entry["val_auc"])
+    """The entry of a training curve whose weights are kept: the first that is best on val."""
+    return max(curve, key=on_validation)
+
+
+def on_validation(entry: dict[str, Any]) -> float:
+    """An epoch's AUC or, where val has no unseen pair, its accuracy."""
+    return entry["val_accuracy"] if entry["val_auc"] is None else entry["val_auc"]

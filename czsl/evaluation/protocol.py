@@ -41,7 +41,7 @@ def _world(
 ) -> World:
     summaries = val.summarise(scores(val, "val"))
     results = val.measure(summaries, labels["val"])
-    level = int(np.argmax([result.metrics["auc"] for result in results]))  # ties: the mildest
+    level = int(np.argmax([result.metrics["auc"] or 0 for result in results]))  # ties: the mildest
     chosen, bias, index = results[level], results[level].bias, val.vocabulary.index
     result, *top = rank(scores(test, "test"), test, labels["test"], level, bias, top_k)
     chosen.metrics[ACCURACY] = _percent(summaries[level].predictions(bias) == index(labels["val"]))

@@ -25,7 +25,10 @@ def by_split(worlds: dict[str, World], field: str) -> dict[str, Any]:
 def headline(worlds: dict[str, World]) -> dict[str, Any]:
     keys = *HEADLINE, ACCURACY
     return {
-        split: {world: {key: round(m[key], 2) for key in keys} for world, m in results.items()}
+        split: {
+            world: {key: m[key] and round(m[key], 2) for key in keys}
+            for world, m in results.items()
+        }
         for split, results in by_split(worlds, "metrics").items()
     }
 

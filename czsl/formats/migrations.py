@@ -41,15 +41,17 @@ def description(version: int, content: Content) -> Content:
 
 def model(version: int, content: Content, fixed: Arrays) -> tuple[Content, Arrays]:
     """model.json, and the arrays of fixed.safetensors."""
-    content = description(version, content)
-    if version < 3 and "alignment/mean" in fixed:
+    if version >= 3:
+        return content, fixed
+    content = description(version, content) | {"figures": {}, "tags": {}}
+    if "alignment/mean" in fixed:
         fixed = _in_cuts(fixed)
         means = (name.rpartition("/")[::2] for name in fixed)
         cuts = [cut for kind, cut in means if kind == "alignment/mean"]
         content["backbone"]["parts"] = {cut: len(fixed[f"alignment/mean/{cut}"]) for cut in cuts}
-    if version < 3 and (references := fixed.get("trust/references")) is not None:
+    if (references := fixed.get("trust/references")) is not None:
         fixed["trust/decoys"] = np.empty((0, references.shape[1]), np.float32)
-    if version < 3 and "photos/train" in fixed:
+    if "photos/train" in fixed:
         fixed |= {f"photos/{split}_products": np.empty(0, np.int64) for split in ("train", "val")}
     return content, fixed
 

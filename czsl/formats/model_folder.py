@@ -24,12 +24,14 @@ def write(
     description: dict[str, Any],
     weights: Mapping[str, Any],
     fixed: Mapping[str, Mapping[str, Any]],
-) -> None:
+) -> str:
+    """Returns its identity."""
     artifacts.write_arrays(folder / WEIGHTS, weights)
     flat = {f"{group}/{name}": x for group, arrays in fixed.items() for name, x in arrays.items()}
     artifacts.write_arrays(folder / FIXED, flat)
     content = description | {"hashes": hashes(folder, description)}
     artifacts.write_json(folder / DESCRIPTION, content, indent=None)
+    return artifacts.fingerprint(content["hashes"])
 
 
 def hashes(folder: Path, description: dict[str, Any]) -> dict[str, str]:

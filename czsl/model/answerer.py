@@ -73,6 +73,15 @@ class Choices:
         confidence = trust.answer_probabilities(odds, best[:, 0], known.lines)
         return Answers(scores, columns, best, confidence, known.unfamiliar(scored.output))
 
+    def runners_up(self, scores: Tensor) -> Tensor:
+        """[B, 2]: the next best attribute and object or, where there is none, the answer's."""
+        best, found = self.on_device[scores.argmax(1)], []
+        for side, names in enumerate(self.on_device.unbind(1)):
+            found.append(
+                names[scores.masked_fill(names == best[:, side, None], -torch.inf).argmax(1)]
+            )
+        return torch.stack(found, 1)
+
 
 class Answerer:
     def __init__(

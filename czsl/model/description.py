@@ -78,7 +78,7 @@ class Description(Block):
     backbone: Record
     precision: str | None = None  # of the towers in training
     settings: Settings
-    refitted: bool = False  # trained on val and test too, so that it has no test figure
+    refitted: bool = False  # trained on all photos, and judged by cross-validation
     vocabulary: Annotated[
         pydantic.InstanceOf[Vocabulary],
         pydantic.BeforeValidator(lambda v: Vocabulary.from_json(v) if isinstance(v, dict) else v),

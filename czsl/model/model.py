@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from itertools import starmap
 from typing import NamedTuple
 
@@ -31,6 +32,10 @@ class Given(NamedTuple):
 
     alignment: Mapping[str, Tensor] = {}
     inputs: Mapping[str, Tensor] = {}  # the method's own
+
+    @classmethod
+    def of(cls, *groups: Mapping[str, np.ndarray]) -> "Given":
+        return cls(*({name: torch.from_numpy(x) for name, x in own.items()} for own in groups))
 
 
 class Prototypes(NamedTuple):
@@ -170,7 +175,10 @@ class Model(nn.Module):
                 features = self.towers.image(features[PIXELS], self.token_blocks)
         return self.alignment.divided(features)
 
+    def frozen(self, features: Parts) -> Parts:
+        """The tower's parts, as they are without adapters."""
+        with adapters.switched_off(self.towers.image) if self.adapters else nullcontext():
+            return self.encode(features.to(self.runtime.device))
+
     def frozen_output(self, features: Parts) -> Tensor:
-        """[B, e]: the tower's own embedding, as it is without adapters."""
-        with adapters.switched_off(self.towers.image):
-            return self.encode(features.to(self.runtime.device))[OUTPUT]
+        return self.frozen(features)[OUTPUT]

@@ -1,5 +1,6 @@
 """Features that stay in their file, behind the methods of `Parts`."""
 
+import copy
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -22,6 +23,10 @@ class OnDisk:
     @property
     def widths(self) -> dict[str, int]:
         return self.file.widths
+
+    def some(self, index: np.ndarray) -> "OnDisk":
+        (file := copy.copy(self.file)).chosen = self.file.chosen[index]
+        return OnDisk(file)
 
     def rows(self, index: Tensor) -> Parts:
         return _tensors(self.file.read(index.cpu().numpy()))

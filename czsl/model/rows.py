@@ -30,6 +30,20 @@ class Rows:
     files: list[ImageFile] | None = None  # with these, the model's image tower runs
     products: np.ndarray | None = None  # [N]: shared by a product's shots. None: each is its own.
 
+    def some(self, chosen: np.ndarray) -> "Rows":
+        """Those at these indices."""
+        own = self.features
+        features = (
+            own.some(chosen) if isinstance(own, OnDisk) else own.rows(torch.from_numpy(chosen))
+        )
+        files = self.files and [self.files[index] for index in chosen]
+        return Rows(
+            self.labels[chosen],
+            features,
+            files,
+            None if self.products is None else self.products[chosen],
+        )
+
     def placed(self, model: Model) -> "Rows":
         """With what every epoch reads of the features on the model's device, if that has room."""
         if self.files is not None:

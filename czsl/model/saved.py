@@ -28,30 +28,51 @@ OTHER_WEIGHTS = "The model works only with the weights that it was trained on; r
 class Saved(NamedTuple):
     model: Model
     policy: Policy
-    photos: Mapping[str, np.ndarray] = {}  # hashes of the files and products in train and val
+    # The hashes of the files and products in train and val. A refitted model also has the
+    # cross-validated `answers` for the files `answered`.
+    photos: Mapping[str, np.ndarray] = {}
     identity: str = ""  # changes with anything in the folder that it was loaded from
+    figures: Mapping[str, Any] = {}  # of the cross-validation, for each of the KINDS
+    tags: Mapping[str, Any] = {}  # each a Saved, whose attributes are the tag's names
+
+    def all_figures(self) -> dict[str, Any]:
+        return {
+            **self.figures,
+            **{name: tag.figures["attribute"] for name, tag in self.tags.items()},
+        }
 
 
 class _Chosen(Block):
     scoring: dict[str, Any] | None
     threshold: float | None
     bias: dict[str, float]
+    figures: dict[str, dict[str, float]]
+    tags: dict[str, str]  # the identity of each one's model, which lies in a folder of its own
 
 
-def save(saved: Saved, folder: Path, everything: Prototypes | None = None) -> None:
-    """The prototypes of all A×O pairs are kept too, where `load` could then use them."""
+def save(saved: Saved, folder: Path, known: Prototypes | None = None) -> str:
+    """Returns its identity. A finished one keeps its prototypes, where `load` can use them."""
     model, policy = saved.model, saved.policy
     fixed = {**model.given._asdict(), "photos": saved.photos}
     if policy.feasibility is not None:
         fixed["graph"] = {"feasibility": policy.feasibility}
     if policy.trust:
         fixed["trust"] = {name: x.cpu() for name, x in vars(policy.trust).items() if x is not None}
-    if everything and model.description.backbone.image_tower and not model.method.reads_states:
+    is_finished = known or policy.trust
+    if is_finished and model.description.backbone.image_tower and not model.method.reads_states:
+        everything = known or model.prototypes(policy.open_world(model.vocabulary).pairs)
         own = everything.text, everything.pairs, model.frozen_text, model.vocabulary
         fixed["prototypes"] = saved_text.arrays(*own)
     weights = {name: tensor.cpu() for name, tensor in model.state_dict().items()}
     described = model.description.model_dump(mode="json") | policy.described()
-    model_folder.write(folder, described, weights, fixed)
+    tags = {name: save(tag, _of_tag(folder, i)) for i, (name, tag) in enumerate(saved.tags.items())}
+    return model_folder.write(
+        folder, described | {"figures": saved.all_figures(), "tags": tags}, weights, fixed
+    )
+
+
+def _of_tag(folder: Path, index: int) -> Path:
+    return folder / "tags" / str(index)
 
 
 def describe(folder: Path) -> tuple[Description, Policy, model_folder.Stored]:
@@ -81,18 +102,35 @@ def load(folder: Path, runtime: Runtime, text: FrozenText | None = None) -> Save
 
     Without it, a model that has saved its prototypes gets the image tower alone.
     """
-    description, policy, (_, arrays, fixed, identity) = describe(folder)
-    given = Given(*(_tensors(fixed.get(group, {})) for group in Given._fields))
+    description, _, stored = own = describe(folder)
+    tags = {name: describe(_of_tag(folder, i)) for i, name in enumerate(stored.description["tags"])}
+    if {name: tag[2].identity for name, tag in tags.items()} != stored.description["tags"]:
+        raise CzslError(f"{folder / 'tags'} is of another model. {model_folder.RESTORE}")
     record, runtime = description.backbone, runtime.as_trained(description.precision)
-    if text is None and "prototypes" in fixed:
-        kept = SavedText(_tensors(fixed["prototypes"]), description.vocabulary, runtime.device)
+    backbone = None
+    if text is None and all("prototypes" in each[2].fixed for each in (own, *tags.values())):
+        backbone = loading.restore_image(record, runtime, OTHER_WEIGHTS)
+    elif text is None or description.settings.runs_towers:
+        backbone = loading.restore(record, runtime, OTHER_WEIGHTS)
+    built = {name: _built(*tag, runtime, backbone, None) for name, tag in tags.items()}
+    return _built(*own, runtime, backbone, text)._replace(tags=built)
+
+
+def _built(
+    description: Description,
+    policy: Policy,
+    stored: model_folder.Stored,
+    runtime: Runtime,
+    backbone: loading.ImageBackbone | None,
+    cached: FrozenText | None,
+) -> Saved:
+    content, arrays, fixed, identity = stored
+    text: FrozenText | SavedText | None = cached
+    if cached is None and "prototypes" in fixed:
+        text = SavedText(_tensors(fixed["prototypes"]), description.vocabulary, runtime.device)
         arrays = {key: array for key, array in arrays.items() if not key.startswith("text.")}
-        image = loading.restore_image(record, runtime, OTHER_WEIGHTS)
-        model = Model(description, given, runtime, image, kept)
-    else:
-        needed = text is None or description.settings.runs_towers
-        backbone = loading.restore(record, runtime, OTHER_WEIGHTS) if needed else None
-        model = Model(description, given, runtime, backbone, text)
+    given = Given.of(*(fixed.get(group, {}) for group in Given._fields))
+    model = Model(description, given, runtime, backbone, text)
     try:
         model.load_state_dict(_tensors(arrays))
     except RuntimeError:
@@ -100,7 +138,7 @@ def load(folder: Path, runtime: Runtime, text: FrozenText | None = None) -> Save
             f"The model was trained with other layers than {description.settings.method} has now. "
             "Restore the method's file, or train the model again."
         ) from None
-    return Saved(model.eval(), policy, fixed.get("photos", {}), identity)
+    return Saved(model.eval(), policy, fixed.get("photos", {}), identity, content["figures"])
 
 
 def _tensors(arrays: Mapping[str, np.ndarray]) -> dict[str, Tensor]:

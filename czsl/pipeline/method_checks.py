@@ -100,7 +100,7 @@ def _untrained(
     if isinstance(chosen.params, Clustering):
         inputs = chosen.params.inputs(vocabulary, vocabulary.grid("train"), 0)
     arrays = alignment.fit(lambda: [{n: part.numpy() for n, part in features.items()}], None)
-    given = Given(*({n: torch.from_numpy(x) for n, x in own.items()} for own in (arrays, inputs)))
+    given = Given.of(arrays, inputs)
     record = backbone.record.model_copy(update={"parts": features.widths})
     description = Description(backbone=record, settings=chosen, vocabulary=vocabulary)
     model = Model(description, given, CPU, backbone)

@@ -2,6 +2,7 @@
 
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -25,12 +26,11 @@ from czsl.model.model import Given, Model
 from czsl.model.on_disk import OnDisk
 from czsl.model.rows import Rows
 from czsl.pipeline import preflight
-from czsl.trust.trust import Known
 
 
 def untrained_model(settings: Settings, manifest: Manifest, runtime: Runtime) -> Model:
     record = Record(**read_facts(paths.ALIGNMENT)["backbone"])
-    alike = migrations.text_facts(*read_header(paths.TEXT_FEATURES))["namesakes"]
+    alike = text_facts()["namesakes"]
     preflight.check_names(alike, manifest.vocabulary, [settings.method])
     description = Description(
         dataset=manifest.dataset,
@@ -41,12 +41,7 @@ def untrained_model(settings: Settings, manifest: Manifest, runtime: Runtime) ->
         vocabulary=manifest.vocabulary,
     )
     files = paths.ALIGNMENT, paths.inputs(settings.method)
-    return assemble(description, Given(*(read_arrays(f, framework="pt") for f in files)), runtime)
-
-
-def assemble(description: Description, given: Given, runtime: Runtime) -> Model:
-    """With the cached text features, and with the backbone if training runs it."""
-    backbone = None
+    given, backbone = Given(*(read_arrays(file, framework="pt") for file in files)), None
     if description.settings.runs_towers:
         backbone = loading.restore(description.backbone, runtime, STALE_FEATURES)
         # The feature stages check too, but they do not rerun when a method's params change.
@@ -54,8 +49,14 @@ def assemble(description: Description, given: Given, runtime: Runtime) -> Model:
     return Model(description, given, runtime, backbone, text(description.vocabulary, runtime))
 
 
-def text(vocabulary: Vocabulary, runtime: Runtime) -> FrozenText:
-    mapped = read_arrays(paths.TEXT_FEATURES, framework="pt")
+def text_facts() -> dict[str, Any]:
+    return migrations.text_facts(*read_header(paths.TEXT_FEATURES))
+
+
+def text(vocabulary: Vocabulary, runtime: Runtime, tag: int | None = None) -> FrozenText:
+    """Of the attributes and objects, or of the tag with that number and the objects."""
+    path, start = (paths.TEXT_FEATURES, "") if tag is None else (paths.TAG_FEATURES, f"{tag}/")
+    mapped = {n.removeprefix(start): x for n, x in read_arrays(path, framework="pt").items()}
 
     @cache  # not every method reads the pairs, which can be near a gigabyte
     def read(name: str) -> Tensor:
@@ -68,18 +69,8 @@ def text(vocabulary: Vocabulary, runtime: Runtime) -> FrozenText:
     return FrozenText(read("prompts"), read("words"), pairs, lengths)
 
 
-def rows(
-    model: Model,
-    manifest: Manifest,
-    split: str,
-    features: Path,
-    live: bool,
-    stored_as: tuple[str, ...] = (),
-) -> Rows:
-    """A split, with the parts that the model reads of the file `features`.
-
-    `stored_as` names the file's splits that a merged manifest has made one.
-    """
+def rows(model: Model, manifest: Manifest, split: str, features: Path, live: bool) -> Rows:
+    """A split, with the parts that the model reads of the file `features`."""
     labels, files = manifest.splits[split].labels, None
     chosen, settings = np.arange(len(labels)), model.settings
     if split == "train":
@@ -88,7 +79,7 @@ def rows(
         every = manifest.files(Location.read(paths.SOURCE).folder())[split]
         files = [every[index] for index in chosen]
         check_unchanged(files)
-    parts = feature_file.Split(features, stored_as or split, model.alignment.reads, chosen)
+    parts = feature_file.Split(features, split, model.alignment.reads, chosen)
     products = None if split == "train" else manifest.products[split]
     return Rows(labels[chosen], OnDisk(parts), files, products)
 
@@ -126,7 +117,3 @@ def photos(manifest: Manifest, settings: Settings) -> dict[str, np.ndarray]:
         named = {(split.groups[i], objects[i]) for i in own if split.groups[i]}
         found[f"{name}_products"] = as_numbers(product_hash(*each) for each in sorted(named))
     return found
-
-
-def known(method: str) -> Known:
-    return Known(**read_arrays(paths.CHECKPOINTS / method / "known.safetensors", framework="pt"))

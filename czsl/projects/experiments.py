@@ -1,7 +1,9 @@
 """The results of DVC experiments, read from DVC's cache without touching the workspace."""
 
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import yaml
@@ -78,3 +80,19 @@ def results(wanted: Callable[[str], bool]) -> list[dict[str, Any]]:
             "`dvc exp run`, or check out the commit that they were run on."
         )
     return found
+
+
+def fetch(rev: str, path: Path, target: Path) -> None:
+    """Copy an output, as it was at a commit or in an experiment, from DVC's cache."""
+    from dvc.api import DVCFileSystem
+    from dvc.scm import RevError, resolve_rev
+
+    with repository() as repo:
+        inside = Path(os.path.relpath(path.resolve(), repo.root_dir)).as_posix()
+        try:
+            files = DVCFileSystem(repo.root_dir, rev=resolve_rev(repo.scm, rev))
+            files.get(f"/{inside}", str(target), recursive=True)
+        except (RevError, FileNotFoundError):
+            raise CzslError(
+                f"DVC's cache has no {path} for {rev}. Name a commit or an experiment that made it."
+            ) from None

@@ -104,7 +104,7 @@ def _params(template: str) -> Changes:
         raise CzslError(f"params.yaml is not as czsl reads it ({first_line(error)}).") from None
     changes: Changes = {}
     if is_drawn and not EARLIER_SPLIT.exists():
-        rows = pd.DataFrame(sorted(Manifest.read(paths.MANIFEST).rows()))
+        rows = pd.DataFrame(Manifest.read(paths.MANIFEST).table())
         changes[EARLIER_SPLIT] = spreadsheets.BOM + spreadsheets.to_csv(rows)
     return changes | {paths.PARAMS: text}
 

@@ -11,7 +11,7 @@ import numpy as np
 from matplotlib.ticker import MaxNLocator
 
 from czsl.data.vocabulary import KINDS
-from czsl.evaluation.metrics import kept_epoch
+from czsl.evaluation.metrics import kept_epoch, on_validation
 
 Point = tuple[float, float]
 LEFT, RIGHT, TOP, BOTTOM = 46, 326, 12, 206  # of the plot, in a picture of 340 × 250
@@ -92,12 +92,17 @@ def training(results: dict[str, Any]) -> dict[str, Chart]:
         if curve := result["training"]:
             kept = kept_epoch(curve)["epoch"] - 1
             loss = [(entry["epoch"], sum(entry["losses"].values())) for entry in curve]
-            auc = [(entry["epoch"], entry["val_auc"]) for entry in curve]
+            auc = [(entry["epoch"], on_validation(entry)) for entry in curve]
             losses.append(Line(method, style, loss, [loss[kept]]))
             aucs.append(Line(method, style, auc, [auc[kept]]))
     if not losses:
         return {}
+    title = (
+        "Validation accuracy"
+        if result["metrics"]["val"]["closed"]["auc"] is None
+        else "Validation AUC"
+    )
     return {
-        "auc": chart(aucs, ("Epoch", "Validation AUC"), [(0, aucs[0].points[0][1])]),
+        "auc": chart(aucs, ("Epoch", title), [(0, aucs[0].points[0][1])]),
         "loss": chart(losses, ("Epoch", "Training loss"), [(0, 0)]),
     }

@@ -14,7 +14,7 @@ from matplotlib.ticker import MaxNLocator
 from czsl.data.vocabulary import WORLDS, Vocabulary
 from czsl.formats.artifacts import atomic
 from czsl.graph.clustering import eigen_gap
-from czsl.report.text import visible
+from czsl.report.text import tenths, visible
 
 mpl.rcParams.update(
     {
@@ -52,7 +52,7 @@ def seen_unseen(results: Results) -> Figure:
     for axes, world in zip(figure.subplots(1, 2, sharex=True, sharey=True), WORLDS, strict=True):
         for index, (method, result) in enumerate(results.items()):
             curve, auc = result["curves"]["test"][world], result["metrics"]["test"][world]["auc"]
-            label = f"{method} ({result['settings']['tuning']}), AUC {auc:.1f}"
+            label = f"{method} ({result['settings']['tuning']}), AUC {tenths(auc)}"
             points = curve["unseen"], curve["seen"]
             axes.plot(*points, ".-", color=colour(index), label=label, markersize=4)
         axes.set_title(f"{world.capitalize()} world")

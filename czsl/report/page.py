@@ -10,16 +10,16 @@ from markupsafe import Markup
 
 from czsl.data.vocabulary import KINDS, WORLDS, Vocabulary
 from czsl.errors import listed, warn
-from czsl.evaluation.metrics import USUAL_PRECISION, kept_epoch
+from czsl.evaluation.metrics import kept_epoch, on_validation
 from czsl.graph.clustering import eigen_gap
 from czsl.report import charts, explorer, published
 from czsl.report.findings import Findings, best_on_validation
 from czsl.report.tables import flatten
-from czsl.report.text import visible
+from czsl.report.text import tenths, visible
 
 MOST_BYTES = 9_500_000
 PHOTOS_AT_LEAST = 2_000_000  # bytes, even where the answers alone fill the page
-USUAL = str(USUAL_PRECISION)  # as a key of the results
+USUAL = "0.95"  # the precision that is shown first, as a key of the results
 
 
 class Other(NamedTuple):
@@ -37,8 +37,12 @@ def render(
     thumbnails: dict[str, str],
     clusters: dict[str, Any] | None = None,
     other: Other | None = None,
+    final: dict[str, dict[str, Any]] | None = None,
 ) -> str:
-    """`reported` has what the evaluate stage leaves for each method, and `clusters` are CoFAD's."""
+    """`reported` has what the evaluate stage leaves for each method, and `clusters` are CoFAD's.
+
+    `final` has the figures of each refitted model.
+    """
     order = best_on_validation({method: own["results"] for method, own in reported.items()})
     results, run = {m: reported[m]["results"] for m in order}, reported[order[0]]["results"]
     if obstacle := other and _obstacle(other, order, run["dataset_fingerprint"]):
@@ -51,6 +55,7 @@ def render(
     saved = {w: {name: findings.accuracies(name, w) for name in predictions} for w in WORLDS}
     content = {
         "run": run,
+        "final": final or {},
         "results": results,
         "best": order[0],
         "findings": findings,
@@ -59,7 +64,9 @@ def render(
         "obstacle": obstacle,
         "changed": other and {m: _changed(results[m], other.results[m]) for m in elsewhere},
         "published": published.by_method(run["dataset"]),
-        "curves": {world: charts.seen_unseen(results, saved[world], world) for world in WORLDS},
+        "curves": None
+        if findings.seen.all()
+        else {w: charts.seen_unseen(results, saved[w], w) for w in WORLDS},
         "acceptance": {m: charts.acceptance(r["acceptance"], USUAL) for m, r in results.items()},
         "training": charts.training(results),
         "kept": {m: kept_epoch(r["training"]) for m, r in results.items() if r["training"]},
@@ -101,8 +108,13 @@ def _environment() -> jinja2.Environment:
         finalize=lambda value: visible(value) if type(value) is str else value,
         trim_blocks=True,
     )
-    environment.filters |= {"tenths": "{:.1f}".format, "grouped": "{:,}".format, "listed": listed}
-    environment.globals |= {"KINDS": KINDS, "FEW": explorer.FEW, "USUAL": USUAL}
+    environment.filters |= {"tenths": tenths, "grouped": "{:,}".format, "listed": listed}
+    environment.globals |= {
+        "KINDS": KINDS,
+        "FEW": explorer.FEW,
+        "USUAL": USUAL,
+        "on_validation": on_validation,
+    }
     return environment
 
 

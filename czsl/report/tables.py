@@ -23,7 +23,7 @@ LATEX = {
     **{sign: f"\\{sign}" for sign in "&%$#_{}"},
     **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"},
     **{"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "*": "{*}"},
-    **{"±": r"$\pm$", "−": "$-$", "`": r"\textasciigrave{}", '"': r"\texttt{\char34}"},
+    **{"±": r"$\pm$", "−": "$-$", "–": "--", "`": r"\textasciigrave{}", '"': r"\texttt{\char34}"},
 }
 EVERY_ENGINE = set("ÀÁÂÃÄÅÆÇÈÉÊËÌÍÎÏÑÒÓÔÕÖØÙÚÛÜÝßàáâãäåæçèéêëìíîïñòóôõöøùúûüýÿŒœŠšŽžČčŘřŁł")
 
@@ -33,6 +33,8 @@ class Spread(NamedTuple):
     std: float | None  # None for one seed
 
     def __str__(self) -> str:
+        if np.isnan(self.mean):  # it needs unseen pairs, and there are none
+            return "–"
         return f"{self.mean:.1f}" if self.std is None else f"{self.mean:.1f} ± {self.std:.1f}"
 
 
@@ -55,7 +57,7 @@ class Row:
     def values(
         self, split: str, world: str, key: str, seeds: list[int] | None = None
     ) -> np.ndarray:
-        return np.array([self.by_seed[seed][split][world][key] for seed in seeds or self.by_seed])
+        return np.array([self.by_seed[s][split][world][key] for s in seeds or self.by_seed], float)
 
 
 def flatten(nested: dict[str, Any]) -> dict[str, Any]:

@@ -16,15 +16,16 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
+from czsl.backbones.part_names import PIXELS
+from czsl.backbones.parts import Parts
 from czsl.compute import devices
 from czsl.compute.runtime import Runtime
 from czsl.config.params import Compute
 from czsl.data.photos.finding import is_clutter
-from czsl.data.vocabulary import KINDS
 from czsl.errors import CzslError, first_line, warn
 from czsl.features.encoder import probe_file
 from czsl.formats import artifacts
-from czsl.model.answerer import Answerer, Answers
+from czsl.model.answerer import Answers
 from czsl.projects import outputs
 from czsl.serving import tags
 from czsl.serving.predictor import Predictor, Question
@@ -91,34 +92,42 @@ def _assembled(file: Path, done: set[str]) -> str:
         source = _assembled(PACKAGE.joinpath(*line[1].split(".")).with_suffix(".py"), done)
         return f"\n{source}\n"
 
-    return re.sub(r"^from czsl\.(\S+) import .*\n", inlined, file.read_text("utf-8"), flags=re.M)
+    return re.sub(
+        r"^from czsl\.(\S+) import (\([^)]*\)|.*)\n", inlined, file.read_text("utf-8"), flags=re.M
+    )
 
 
 class _Graph(nn.Module):
-    """From one picture to every candidate, the best first."""
+    """From one picture to every candidate, the best first, and to each tag's name and chance."""
 
-    def __init__(self, predictor: Predictor, answerer: Answerer) -> None:
+    def __init__(self, predictor: Predictor) -> None:
         super().__init__()
-        self.model, self.tower = predictor.model, predictor.model.towers.image
-        self.answerer, self.trust = answerer, predictor.trust
+        self.predictor, self.answerer, self.tower = (
+            predictor,
+            predictor.in_open_world,
+            predictor.model.towers.image,
+        )
+        self.models = nn.ModuleList(
+            [predictor.model, *(own.model for own in predictor.tags.values())]
+        )
 
     def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
-        choices, parts = (
-            self.answerer.choices,
-            self.tower(pixels, self.model.token_blocks),
-        )
-        scores, columns, *rest = choices.answers(
-            self.answerer(parts), len(choices.pairs), self.trust
-        )
+        choices, (trust, *trusts) = self.answerer.choices, self.predictor.trusts
+        own, *of_tags = self.predictor.all_scores(Parts({PIXELS: pixels}), self.answerer)
+        scores, columns, *rest = choices.answers(own, len(choices.pairs), trust)
+        for tag, scored, known in zip(self.predictor.tags.values(), of_tags, trusts, strict=True):
+            _, best, _, confidence, _ = tag.choices.answers(scored, 1, known)
+            rest += [tag.choices.on_device[best[:, 0]], confidence]
         known = (tensor for tensor in rest if tensor is not None)
         return scores, choices.on_device[columns], columns < choices.seen_count, *known
 
 
 def _export(predictor: Predictor, path: Path) -> None:
     """For one image at a time, since a method's code need not keep the batch's size open."""
-    graph = _Graph(predictor, predictor.in_open_world).eval().requires_grad_(False)
+    graph = _Graph(predictor).eval().requires_grad_(False)
     blank = torch.zeros(1, 3, *graph.tower.geometry.size, dtype=torch.uint8)
     names = ["scores", "pairs", "seen", *(Answers._fields[2:] if predictor.trust else ())]
+    names += [f"tag_{i}{end}" for i in range(len(predictor.tags)) for end in ("", "_confidence")]
     for library in ("torch.onnx", "torch.export", "onnxscript", "onnx_ir"):
         logging.getLogger(library).setLevel(logging.CRITICAL)
     try:
@@ -136,7 +145,7 @@ def _export(predictor: Predictor, path: Path) -> None:
 
 
 def _facts(predictor: Predictor) -> dict[str, Any]:
-    model, trust = predictor.model, predictor.trust
+    model = predictor.model
     return {
         "method": model.settings.method,
         "backbone": model.description.backbone.name,
@@ -144,7 +153,8 @@ def _facts(predictor: Predictor) -> dict[str, Any]:
         "attributes": model.vocabulary.attributes,
         "objects": model.vocabulary.objects,
         "geometry": model.towers.image.geometry._asdict(),
-        "thresholds": trust and {kind: getattr(trust, kind).T.tolist() for kind in KINDS},
+        "tags": {name: tag.model.vocabulary.attributes for name, tag in predictor.tags.items()},
+        "thresholds": predictor.tables,
     }
 
 
@@ -164,10 +174,11 @@ def check(predictor: Predictor, bundle: Path, scratch: Path) -> None:
         for p in found["predictions"]:
             own = expected[p["attribute"], p["object"]]
             values += [(p["score"], own.score), (p["probability"] or 0, own.probability or 0)]
-        if answer.confidence and (found["attribute"]["name"], found["object"]["name"]) == best[:2]:
-            values += [(found[k]["probability"], answer.confidence[i]) for i, k in enumerate(KINDS)]
-        theirs, ours = np.array(values).T
-        if not (gap := np.max(np.abs(theirs - ours) / np.maximum(1, np.abs(ours)))) <= TOLERANCE:
+        for column, said in answer.columns.items():
+            if (theirs := found.get("tags", {}).get(column) or found[column])["name"] == said.name:
+                values.append((theirs["probability"] or 0, said.probability or 0))
+        bundles, ours = np.array(values).T
+        if not (gap := np.max(np.abs(bundles - ours) / np.maximum(1, np.abs(ours)))) <= TOLERANCE:
             raise CzslError(
                 f"The bundle's answers differ from the model's by {gap:.2g}, so it was not "
                 "written. Try another version of onnxruntime, or another backbone."

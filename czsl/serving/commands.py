@@ -4,108 +4,190 @@ import json
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from tqdm import tqdm
 
+from czsl.config.params import Unlabelled
+from czsl.data.labels import custom
 from czsl.data.photos import finding
 from czsl.data.vocabulary import KINDS
 from czsl.errors import CzslError, bullets, counted, warn
-from czsl.evaluation.metrics import USUAL_PRECISION
 from czsl.formats import spreadsheets
 from czsl.formats.spreadsheets import printable
 from czsl.projects import outputs
+from czsl.serving import products, tags
 from czsl.serving import search as searching
-from czsl.serving import tags
 from czsl.serving.pictures import OnError, Picture, with_progress
 from czsl.serving.predictor import Predictor, Question
+from czsl.serving.tags import Answer
 
 Tagged = dict[str, Any]  # as `tags.as_json` gives it
-_ANSWERS = [f"{kind}{end}" for kind in KINDS for end in ("", "_probability", "_accepted")]
-COLUMNS = ["image", *_ANSWERS, "seen", "unfamiliar", "error"]
+
+
+class Item(NamedTuple):
+    """What a row of the sheet is about: one photo, or the shots of one product."""
+
+    files: list[Path]
+    cells: dict[str, str]  # the user's own, from their table
+
+
+def listed_items(folder: Path, columns: Unlabelled, by_group: bool) -> list[Item]:
+    """From a folder's table. A photo with no group is a product of its own."""
+    listing, items = custom.read(folder, columns), dict[tuple[str, str], Item]()
+    for row in listing.rows:
+        cells = {columns.group: row.group} if columns.group else {}
+        if columns.image and not by_group:
+            cells = {columns.image: listing.origins[row.image][2]} | cells
+        item = items.setdefault(
+            (row.group, "" if by_group and row.group else row.image), Item([], cells)
+        )
+        if folder / row.image not in item.files:
+            item.files.append(folder / row.image)
+    if not items:
+        raise CzslError(f"The table in {folder} lists no images.")
+    return list(items.values())
 
 
 def predict(
     model: Path,
     places: list[Path],
     question: Question,
-    accept: float | None,
+    accept: tags.Accept | None,
     output: Path | None,
     device: str,
     as_json: bool,
+    columns: Unlabelled | None = None,
+    by_group: bool = False,
 ) -> None:
-    files = finding.files_at(places)
+    """With `columns`, the one place is a folder whose table lists the photos."""
+    if columns and len(places) > 1:
+        raise CzslError("--group and --column take one folder, which holds the table.")
+    items = (
+        listed_items(places[0], columns, by_group)
+        if columns
+        else [Item([file], {}) for file in finding.files_at(places)]
+    )
     if output:
         outputs.check_file(output, (".csv", ".xlsx"))
-        spreadsheets.check_rows(output, len(files))
+        spreadsheets.check_rows(output, len(items))
         if output.exists() and (absent := [str(at) for at in places if not at.exists()]):
             raise CzslError(
                 f"{output} is kept, because there is no such file or folder:{bullets(absent, 10)}"
             )
-    judged = accept is not None or as_json or output is not None
-    precision = tags.check_precision(USUAL_PRECISION if accept is None else accept)
-    predictor, rows = Predictor.open(model, device, "--device"), dict[str, dict[str, Any]]()
+    predictor, rows = Predictor.open(model, device, "--device"), dict[int, dict[str, Any]]()
+    judged = bool(accept or as_json or output)
+    least = predictor.thresholds(accept or {}, question) if judged else {}
 
-    def recorded(answers: Iterable[Tagged]) -> Iterator[Tagged]:
-        for tagged in answers:
+    def entries(on_error: OnError) -> Iterator[Tagged]:
+        for index, answer, about in _answers(predictor, items, question, by_group, on_error):
+            tagged = tags.as_json(answer, least)
+            if by_group:
+                del tagged["image"]
             if output:
-                rows[tagged["image"]] = _row(tagged)
-            yield tagged
+                rows[index] = _row(answer, tagged) | _agreement(about)
+            yield about | tagged
 
     with reporting_unreadable() as (on_error, failures):
-        if judged:
-            found = recorded(predictor.tag(with_progress(files), question, precision, on_error))
-        else:
-            answers = predictor.predict(with_progress(files), question, on_error)
-            found = (tags.as_json(answer, dict.fromkeys(KINDS)) for answer in answers)
         if as_json:
-            print_array(found)
+            print_array(entries(on_error))
         else:
-            for tagged in found:
+            for tagged in entries(on_error):
                 if not output:
                     tqdm.write(printable(_lines(tagged, judged)))
         if output and rows:  # a table of nothing but errors replaces none
-            rows |= {str(file): {"error": reason} for file, reason in failures.items()}
-            _write(output, [{"image": str(file), **rows[str(file)]} for file in files])
+            errors = ["; ".join(failures[f] for f in item.files if f in failures) for item in items]
+            _write(
+                output, items, rows, errors, "images" if by_group else "image", predictor.columns
+            )
+
+
+def _answers(
+    predictor: Predictor, items: list[Item], question: Question, by_group: bool, on_error: OnError
+) -> Iterator[tuple[int, Answer, dict[str, Any]]]:
+    """With the item's index, and the keys that a product's entry has in place of `image`."""
+    if not by_group:
+        numbered = enumerate(files := [item.files[0] for item in items])
+        for answer in predictor.predict(with_progress(files), question, on_error):
+            yield next(index for index, file in numbered if file == answer.image), answer, {}
+        return
+    for index, found in products.answers(predictor, [i.files for i in items], question, on_error):
+        [group], images = items[index].cells.values(), list(map(str, found.images))
+        agreement = {"agreed": not found.disputed, "disputed": found.disputed}
+        yield index, found.answer, {"group": group, "images": images, **agreement}
+
+
+def _columns(tagged: Tagged) -> dict[str, dict[str, Any]]:
+    return {kind: tagged[kind] for kind in KINDS} | tagged.get("tags", {})
 
 
 def _lines(tagged: Tagged, judged: bool) -> str:
-    lines = [tagged["image"]]
+    lines = [tagged["image"] if "image" in tagged else tagged["group"] or tagged["images"][0]]
     for p in tagged["predictions"]:
         line = f"{p['score']:10.3f}  {p['attribute']} {p['object']}"
         line += "" if p["seen"] else "  (unseen)"
         lines.append(line if p["probability"] is None else f"{line}  {p['probability']:.1%}")
+    for column, own in tagged.get("tags", {}).items():
+        lines.append(
+            f"  {column}: {own['name']}"
+            + (f"  {own['probability']:.1%}" if own["probability"] else "")
+        )
+    if tagged.get("disputed"):
+        lines.append(f"  its shots disagree on: {', '.join(tagged['disputed'])}")
     if tagged["unfamiliar"]:
         lines.append("  unfamiliar: it is unlike the training photos")
     if judged:
-        accepted = (f"{k} {tagged[k]['name']}" for k in KINDS if tagged[k]["accepted"])
+        accepted = (f"{c} {own['name']}" for c, own in _columns(tagged).items() if own["accepted"])
         lines.append(f"  accepted: {', '.join(accepted) or 'nothing'}")
     return "\n".join(lines)
 
 
-def _row(tagged: Tagged) -> dict[str, Any]:
-    row: dict[str, Any] = {}
-    for kind in KINDS:
-        name, probability, accepted = tagged[kind].values()
-        row |= {kind: name, f"{kind}_probability": probability and round(probability, 4)}
-        row[f"{kind}_accepted"] = accepted
-    return row | {"seen": tagged["predictions"][0]["seen"], "unfamiliar": tagged["unfamiliar"]}
+def _row(answer: Answer, tagged: Tagged) -> dict[str, Any]:
+    """Its first columns have the places that they have always had."""
+    cells = []
+    for column, own in _columns(tagged).items():
+        name, probability, accepted = own.values()
+        cells += [(column, name), (f"{column}_probability", probability and round(probability, 4))]
+        cells.append((f"{column}_accepted", accepted))
+    cells[9:9] = (
+        ("seen", answer.predictions[0].seen),
+        ("unfamiliar", answer.unfamiliar),
+        ("error", None),
+    )
+    others = {f"{c}_runner_up": said.runner_up for c, said in answer.columns.items() if c != "pair"}
+    return dict(cells) | others
 
 
-def _write(output: Path, rows: list[dict[str, Any]]) -> None:
+def _agreement(about: dict[str, Any]) -> dict[str, Any]:
+    return about and {"agreed": about["agreed"], "disputed": ", ".join(about["disputed"])}
+
+
+def _write(
+    output: Path,
+    items: list[Item],
+    rows: dict[int, dict[str, Any]],
+    errors: list[str],
+    first: str,
+    columns: list[str],
+) -> None:
     import pandas as pd  # slow to import
 
-    table = pd.DataFrame(rows, columns=COLUMNS)
-    is_csv = output.suffix.lower() == ".csv"
+    table = pd.DataFrame.from_dict(rows, orient="index").reindex(range(len(items)))
+    table["error"] = [error or None for error in errors]
+    table.insert(0, first, ["; ".join(map(str, item.files)) for item in items])
+    for name in reversed(items[0].cells):
+        title = f"your_{name}" if name in table else name
+        table.insert(0, title, [item.cells[name] for item in items])
     with outputs.writing(output) as partial:
+        is_csv = output.suffix.lower() == ".csv"
         (spreadsheets.write_csv if is_csv else spreadsheets.write_xlsx)(partial, table)
-    *accepted, unfamiliar = (
-        sum(bool(row.get(key)) for row in rows)
-        for key in (*(f"{kind}_accepted" for kind in KINDS), "unfamiliar")
+    counts = ", ".join(
+        f"{column} {table[f'{column}_accepted'].eq(True).sum():,}" for column in columns
     )
-    counts = ", ".join(counted(n, kind) for n, kind in zip(accepted, KINDS, strict=True))
-    photos = counted(len(rows), "photo")
-    warn(f"{output} has {photos}. Accepted: {counts}. Unfamiliar: {unfamiliar:,}.")
+    size = counted(len(items), "photo" if first == "image" else "product")
+    warn(
+        f"{output} has {size}. Accepted: {counts}. Unfamiliar: {table.unfamiliar.eq(True).sum():,}."
+    )
 
 
 def search(model: Path, query: str, folder: Path, top_k: int, device: str, as_json: bool) -> None:

@@ -10,12 +10,11 @@ import torch
 import torch.nn.functional as F
 
 from czsl.backbones.part_names import OUTPUT
-from czsl.evaluation.metrics import USUAL_PRECISION
 from czsl.serving import search
 from czsl.serving.names import Named
 from czsl.serving.pictures import Picture, several
 from czsl.serving.predictor import Predictor, Question
-from czsl.serving.tags import Prediction
+from czsl.serving.tags import USUAL_PRECISION, Accept, Prediction
 
 Pictures = Picture | Iterable[Picture]
 Names = Iterable[str] | None
@@ -51,11 +50,14 @@ class LoadedModel:
         top_k: int = 5,
         pairs: Iterable[Named] | None = None,
         *,
-        accept: float = USUAL_PRECISION,
+        accept: Accept = USUAL_PRECISION,
         add_attributes: Names = None,
         add_objects: Names = None,
     ) -> list[dict[str, Any]]:
-        """For each image, what `czsl predict --json` prints. `accept` is the precision to keep."""
+        """For each image, what `czsl predict --json` prints.
+
+        `accept` is the precision to keep, for all columns or as in `{"attribute": 0.8}`.
+        """
         question = _question(top_k, pairs, add_attributes, add_objects)
         return list(self._predictor.tag(several(images), question, accept, None))
 
@@ -78,7 +80,8 @@ class LoadedModel:
 
 
 def _question(top_k: int, pairs: Iterable[Named] | None, *new: Names) -> Question:
-    return Question(top_k, pairs, *(() if names is None else names for names in new))
+    lists = ([own] if isinstance(own, str) else list(() if own is None else own) for own in new)
+    return Question(top_k, pairs, *lists)
 
 
 def load(model_dir: str | os.PathLike[str], device: str | torch.device = "auto") -> LoadedModel:

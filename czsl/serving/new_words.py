@@ -35,7 +35,7 @@ def extended(known: Vocabulary, attributes: Iterable[str], objects: Iterable[str
         ("object", known.objects, objects),
     ):
         names, taken = list(own), set(map(identity, own))
-        for name in [new] if isinstance(new, str) else new:
+        for name in new:
             if not isinstance(name, str) or not words(name):
                 raise CzslError(f"The new {kind} {name!r} should be one or more words.")
             if identity(name) in taken:

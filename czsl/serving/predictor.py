@@ -14,7 +14,7 @@ from czsl.backbones.text import TextTower
 from czsl.compute import devices
 from czsl.compute.runtime import Runtime
 from czsl.config.params import Compute
-from czsl.data.vocabulary import Vocabulary
+from czsl.data.vocabulary import KINDS, Vocabulary
 from czsl.errors import CzslError, warn
 from czsl.evaluation import candidates
 from czsl.evaluation.candidates import Candidates
@@ -25,8 +25,8 @@ from czsl.serving import names, new_words, tags
 from czsl.serving.names import Named
 from czsl.serving.new_words import NewWords
 from czsl.serving.pictures import OnError, Picture, Reader, store_for
-from czsl.serving.tags import Answer, Prediction
-from czsl.trust.trust import Scored
+from czsl.serving.tags import Answer, Prediction, Said
+from czsl.trust.trust import Scored, Trust
 
 
 class Question(NamedTuple):
@@ -48,9 +48,13 @@ class Predictor:
         self.trust = self.policy.trust and self.policy.trust.to(model.runtime.device)
         self._last: Answerer | None = None  # for given pairs
         self._words: NewWords | None = None
-        self._thresholds: dict[tuple[float, bool], dict[str, float | None]] = {}
-        if model.description.refitted:
-            warn(f"{folder} was trained on all labelled photos, and has no test figure of its own.")
+        self._thresholds: dict[str, dict[str, float]] = {}
+        self.tags = {name: Answerer(tag.model, tag.policy) for name, tag in self.saved.tags.items()}
+        self.columns = [*KINDS, *self.tags]
+        self.trusts = [
+            self.trust,
+            *(t.policy.trust.to(model.runtime.device) for t in self.saved.tags.values()),
+        ]
 
     @classmethod
     def open(cls, folder: Path, device: str, setting: str) -> Self:
@@ -68,45 +72,80 @@ class Predictor:
     def in_open_world(self) -> Answerer:
         return Answerer(self.model, self.policy)
 
+    @cached_property
+    def tables(self) -> dict[str, tags.Table]:
+        """Of each column's thresholds. A model that is not calibrated has none."""
+        own = {kind: getattr(self.trust, kind) for kind in KINDS} if self.trust else {}
+        own |= {name: tag.policy.trust.attribute for name, tag in self.saved.tags.items()}
+        return {column: table.T.tolist() for column, table in own.items()}
+
+    def thresholds(self, accept: tags.Accept, question: Question) -> dict[str, float]:
+        asked, tables = tags.precisions(accept, self.columns), self.tables
+        if question.pairs is not None or question.add_attributes or question.add_objects:
+            tables = {column: tables[column] for column in self.tags}
+        if (key := repr((asked, list(tables)))) not in self._thresholds:  # so each note comes once
+            if not self.trust:
+                warn(tags.NOT_CALIBRATED)
+            elif "pair" not in tables:
+                warn(
+                    "No attribute, object or pair is accepted, because the thresholds were found "
+                    "among all of the model's pairs, and do not hold with given pairs or new words."
+                )
+            self._thresholds[key] = tags.thresholds(tables, asked, str(self.folder))
+        return self._thresholds[key]
+
+    def tag(
+        self,
+        images: Iterable[Picture],
+        question: Question,
+        accept: tags.Accept,
+        on_error: OnError | None,
+    ) -> Iterator[dict[str, Any]]:
+        answers, least = self.predict(images, question, on_error), self.thresholds(accept, question)
+        return (tags.as_json(answer, least) for answer in answers)
+
     def predict(
         self, images: Iterable[Picture], question: Question, on_error: OnError | None
     ) -> Iterator[Answer]:
-        return self._answers(images, *self._scorer(question), question.top_k, on_error)
+        choices, batches = self.score(images, question, on_error)
+        return (
+            a for own, scored in batches for a in self.answers(own, choices, scored, question.top_k)
+        )
 
-    def tag(
-        self, images: Iterable[Picture], question: Question, accept: float, on_error: OnError | None
-    ) -> Iterator[dict[str, Any]]:
+    def score(
+        self, images: Iterable[Picture], question: Question, on_error: OnError | None
+    ) -> tuple[Choices, Iterator[tuple[list[Picture], list[Scored]]]]:
+        """The candidates, and batches of the readable images with their `all_scores`."""
         choices, score = self._scorer(question)
-        own = question.pairs is not None or choices.vocabulary.shape != self.model.vocabulary.shape
-        if (accept, own) not in self._thresholds:  # so that each note is given once
-            self._thresholds[accept, own] = tags.thresholds(self.trust, accept, self.folder, own)
-        answers = self._answers(images, choices, score, question.top_k, on_error)
-        return (tags.as_json(answer, self._thresholds[accept, own]) for answer in answers)
+
+        @torch.no_grad()
+        def batches() -> Iterator[tuple[list[Picture], list[Scored]]]:
+            for readable, inputs in self.reader.batches(images, on_error):
+                for batch in rows.in_batches(
+                    self.model, [inputs], math.prod(choices.vocabulary.shape)
+                ):
+                    yield readable[: batch.count], self.all_scores(batch, score)
+                    readable = readable[batch.count :]
+
+        return choices, batches()
+
+    def all_scores(self, inputs: Parts, score: Callable[[Parts], Scored]) -> list[Scored]:
+        """Of the pairs, and then of each tag. Only adapters make the tower run twice."""
+        parts = inputs if self.model.adapters else self.model.encode(inputs)
+        frozen = self.model.frozen(parts) if self.tags else parts
+        return [score(parts), *(answerer(frozen) for answerer in self.tags.values())]
 
     @torch.no_grad()
-    def _answers(
-        self,
-        images: Iterable[Picture],
-        choices: Choices,
-        score: Callable[[Parts], Scored],
-        top_k: int,
-        on_error: OnError | None,
+    def answers(
+        self, images: list[Any], choices: Choices, scored: list[Scored], top_k: int
     ) -> Iterator[Answer]:
-        vocabulary = choices.vocabulary
-        for readable, inputs in self.reader.batches(images, on_error):
-            found: list[Any] = []
-            for batch in rows.in_batches(self.model, [inputs], math.prod(vocabulary.shape)):
-                answers = choices.answers(score(batch), top_k, self.trust)
-                lists = ([None] * batch.count if x is None else x.tolist() for x in answers)
-                found += zip(*lists, strict=True)
-            for image, (scores, columns, shares, *rest) in zip(readable, found, strict=True):
-                best = [
-                    Prediction(
-                        *vocabulary.names(choices.pairs[at]), scores[i], at < choices.seen_count
-                    ).with_probability(shares and shares[i])
-                    for i, at in enumerate(columns)
-                ]
-                yield Answer(image, best, *rest)
+        every = [choices, *(answerer.choices for answerer in self.tags.values())]
+        own = (_said(*each, top_k) for each in zip(every, scored, self.trusts, strict=True))
+        for image, (best, columns, unfamiliar), *of_tags in zip(images, *own, strict=True):
+            columns |= {
+                name: tag[1]["attribute"] for name, tag in zip(self.tags, of_tags, strict=True)
+            }
+            yield Answer(image, best, columns, unfamiliar)
 
     def _scorer(self, question: Question) -> tuple[Choices, Callable[[Parts], Scored]]:
         if question.top_k < 1:
@@ -143,3 +182,26 @@ class Predictor:
             return Scored(logs, logs, output)
 
         return choices, score
+
+
+def _said(
+    choices: Choices, scored: Scored, trust: Trust | None, top_k: int
+) -> Iterator[tuple[list[Prediction], dict[str, Said], bool | None]]:
+    found = *choices.answers(scored, top_k, trust), choices.runners_up(scored.scores)
+    lists = ([None] * len(scored.scores) if x is None else x.tolist() for x in found)
+    names = choices.vocabulary.names
+    for scores, places, shares, confidence, unfamiliar, others in zip(*lists, strict=True):
+        best = [
+            Prediction(
+                *names(choices.pairs[at]), scores[i], at < choices.seen_count
+            ).with_probability(shares and shares[i])
+            for i, at in enumerate(places)
+        ]
+        seconds = (
+            other if other != own else None
+            for other, own in zip(names(others), best[0], strict=False)
+        )
+        said = map(
+            Said, (*best[0][:2], " ".join(best[0][:2])), confidence or [None] * 3, (*seconds, None)
+        )
+        yield best, dict(zip(KINDS, said, strict=True)), unfamiliar

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from czsl.data.vocabulary import identity
-from czsl.errors import CzslError, warn
+from czsl.errors import CzslError, listed, warn
 from czsl.serving import names, new_words, search_index
 from czsl.serving.names import Named
 from czsl.serving.pictures import OnError, Picture
@@ -25,8 +25,8 @@ def search(
     """`among` is a folder, or the pictures themselves."""
     if top_k < 1:
         raise CzslError(f"top_k is {top_k}, but should be at least 1.")
-    wanted = _candidates(predictor, query)
-    if wanted is None:  # before the photos, since the words may be refused
+    wanted = _candidates(predictor, query) if (tag := _tag(predictor, query)) is None else None
+    if wanted is None and tag is None:  # before the photos, since the words may be refused
         text = new_words.encode(predictor.text_tower, str(query), predictor.model.runtime)[0].cpu()
     picture: Callable[[int], Picture]
     if isinstance(among, Path):
@@ -35,11 +35,36 @@ def search(
     else:
         pictures, index = search_index.build(predictor, among, on_error)
         picture = pictures.__getitem__
-    if wanted is None:
+    if tag is not None:
+        scores = index.leads[:, tag]
+    elif wanted is None:
         scores = (torch.from_numpy(index.embeddings).float() @ text).numpy()
     else:
         scores = _leads(predictor, index, wanted, picture, top_k)
     return [(picture(i), float(scores[i])) for i in np.argsort(-scores, kind="stable")[:top_k]]
+
+
+def _tag(predictor: Predictor, query: Named) -> int | None:
+    """Its place among all tags' names, if it is one, such as `gender=women` or `women`."""
+    if not isinstance(query, str):
+        return None
+    known = [
+        (tag, name)
+        for tag, own in predictor.tags.items()
+        for name in own.model.vocabulary.attributes
+    ]
+    column, _, name = map(identity, query.rpartition("="))
+    vocabulary = predictor.model.vocabulary
+    if not column and name in map(identity, vocabulary.attributes + vocabulary.objects):
+        return None
+    found = [
+        i for i, (t, n) in enumerate(known) if identity(n) == name and column in ("", identity(t))
+    ]
+    if len(found) > 1:
+        raise CzslError(
+            f"Several tags have that name. Say {listed(('='.join(known[i]) for i in found), 'or')}."
+        )
+    return found[0] if found else None
 
 
 def _unfiltered(predictor: Predictor) -> np.ndarray:

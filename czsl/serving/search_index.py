@@ -10,12 +10,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from czsl.backbones.part_names import OUTPUT
 from czsl.backbones.parts import Parts
 from czsl.data.photos import finding
 from czsl.errors import first_line, warn
 from czsl.features import store
 from czsl.formats.artifacts import FORMAT_VERSION, fingerprint, stamp
 from czsl.model import rows
+from czsl.model.answerer import Answerer
 from czsl.serving.pictures import OnError, Picture, with_progress
 from czsl.serving.predictor import Predictor
 
@@ -27,6 +29,7 @@ class Index(NamedTuple):
     embeddings: np.ndarray  # [N, e], frozen and of unit length
     columns: np.ndarray  # [N, K]: the best candidates of the open world, filtered ones too
     gaps: np.ndarray  # [N, K]: their scores, less the best one
+    leads: np.ndarray  # [N, T]: of each name of each tag, over the tag's best other name
 
     def rows(self, chosen: Any) -> "Index":
         return Index(*(array[chosen] for array in self))
@@ -44,6 +47,13 @@ def scores(predictor: Predictor, inputs: Parts) -> Tensor:
     return torch.cat([answerer.unfiltered(batch).scores for batch in batches]).cpu()
 
 
+def _leads(tag: Answerer, parts: Parts) -> Tensor:
+    scores, names = tag(parts).scores.float().cpu(), torch.from_numpy(tag.choices.pairs[:, 0])
+    best = torch.stack([scores[:, names == name].amax(1) for name in names.unique()], 1)
+    first, second = best.topk(2).values.split(1, 1)
+    return best - torch.where(best == first, second, first)
+
+
 @torch.no_grad()
 def build(
     predictor: Predictor, pictures: Iterable[Picture], on_error: OnError | None
@@ -52,14 +62,26 @@ def build(
     model, kept = predictor.model, min(BEST, len(predictor.in_open_world.world.pairs))
     width = 0 if model.description.backbone.fitted_map else model.frozen_text.words.shape[1]
     readable: list[Picture] = []
-    shapes = (width, np.float16), (kept, np.int32), (kept, np.float32)
+    names = sum(len(tag.model.vocabulary.attributes) for tag in predictor.tags.values())
+    shapes = (width, np.float16), (kept, np.int32), (kept, np.float32), (names, np.float32)
     found = [Index(*(np.empty((0, count), kind) for count, kind in shapes))]
     for batch, inputs in predictor.reader.batches(pictures, on_error):
         parts = model.encode(inputs.to(model.runtime.device))
-        frozen = model.frozen_output(inputs if model.adapters and width else parts)
+        frozen = model.frozen(inputs if model.adapters and (width or names) else parts)
+        leads = torch.cat(
+            [
+                torch.empty(parts.count, 0),
+                *(_leads(tag, frozen) for tag in predictor.tags.values()),
+            ],
+            1,
+        )
         best, columns = scores(predictor, parts).topk(kept)
-        own = F.normalize(frozen[:, :width]).half(), columns.int(), (best - best[:, :1]).float()
-        found.append(Index(*(tensor.cpu().numpy() for tensor in own)))
+        own = (
+            F.normalize(frozen[OUTPUT][:, :width]).half(),
+            columns.int(),
+            (best - best[:, :1]).float(),
+        )
+        found.append(Index(*(tensor.cpu().numpy() for tensor in (*own, leads))))
         readable += batch
     return readable, _joined(found)
 
@@ -109,4 +131,6 @@ def _place(predictor: Predictor, folder: Path) -> Path | None:
 def _key(predictor: Predictor) -> str:
     generation = predictor.encoder and predictor.encoder.store.generation
     precision = predictor.model.runtime.precision
-    return fingerprint(predictor.saved.identity, precision, generation, BEST, FORMAT_VERSION)
+    return fingerprint(
+        predictor.saved.identity, precision, generation, BEST, FORMAT_VERSION, Index._fields
+    )

@@ -17,10 +17,21 @@ from PIL import Image
 
 from czsl.data.photos.finding import files_at
 from czsl.data.photos.opening import decode, read_bytes
-from czsl.errors import CzslError, listed, warn
+from czsl.errors import CzslError, warn
+from czsl.serving.tags import (
+    PAIR_COLUMNS,
+    USUAL_PRECISION,
+    Accept,
+    Answer,
+    Prediction,
+    Said,
+    as_json,
+    parse_accept,
+    precisions,
+    thresholds,
+)
 
 FORMAT_VERSION = 3
-KINDS = ("attribute", "object", "pair")
 
 
 class Bundle:
@@ -32,39 +43,38 @@ class Bundle:
         options.log_severity_level = 3
         model = str(Path(folder, "model.onnx"))
         self.session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+        self._thresholds: dict[str, dict[str, float]] = {}
 
-    def threshold(self, kind: str, accept: float) -> float | None:
-        """The least probability from which on the answers have that precision."""
-        table = (self.facts["thresholds"] or {}).get(kind, [])
-        return next((threshold for threshold, precision in table if precision >= accept), None)
-
-    def tag(self, file: Any, top_k: int = 5, accept: float = 0.95) -> dict[str, Any]:
-        name = str(file) if isinstance(file, str | Path) else None
-        picture = decode(read_bytes(Path(name)) if name else file.read(), name or "The file")
+    def tag(self, file: Any, top_k: int = 5, accept: Accept = USUAL_PRECISION) -> dict[str, Any]:
+        facts, is_path = self.facts, isinstance(file, str | Path)
+        if (key := repr(accept)) not in self._thresholds:
+            asked = precisions(accept, [*PAIR_COLUMNS, *facts["tags"]])
+            self._thresholds[key] = thresholds(facts["thresholds"], asked, "this model")
+        picture = (
+            decode(read_bytes(Path(file)), file) if is_path else decode(file.read(), "The file")
+        )
         pixels = np.asarray(self._fitted(picture)).transpose(2, 0, 1)
-        scores, pairs, seen, *trust = (
+        scores, pairs, seen, *rest = (
             x[0] for x in self.session.run(None, {"pixels": pixels[None]})
         )
-        shares, confidence, unfamiliar = (x.tolist() for x in trust) if trust else (None,) * 3
-        predictions = [
-            {
-                "attribute": self.facts["attributes"][a],
-                "object": self.facts["objects"][o],
-                "score": float(scores[i]),
-                "seen": bool(seen[i]),
-                "probability": shares and shares[i],
-            }
+        shares, confidence, unfamiliar, *tags = [x.tolist() for x in rest] or (
+            None,
+            [None] * 3,
+            None,
+        )
+        best = [
+            Prediction(
+                facts["attributes"][a], facts["objects"][o], float(scores[i]), bool(seen[i])
+            ).with_probability(shares and shares[i])
             for i, (a, o) in enumerate(pairs[:top_k])
         ]
-        tagged: dict[str, Any] = {"image": name, "predictions": predictions}
-        tagged["unfamiliar"] = unfamiliar
-        names = [predictions[0][kind] for kind in KINDS[:2]]
-        for i, (kind, name) in enumerate(zip(KINDS, [*names, " ".join(names)], strict=True)):
-            probability, least = confidence and confidence[i], self.threshold(kind, accept)
-            accepted = least is not None and not unfamiliar and (probability or 0) >= least
-            tagged[kind] = {"name": name, "probability": probability, "accepted": accepted}
-        tagged["pair"]["accepted"] = all(tagged[kind]["accepted"] for kind in KINDS)
-        return tagged
+        said = map(Said, (*best[0][:2], " ".join(best[0][:2])), confidence)
+        columns = dict(zip(PAIR_COLUMNS, said, strict=True))
+        for (tag, known), pair, sure in zip(
+            facts["tags"].items(), tags[::2], tags[1::2], strict=True
+        ):
+            columns[tag] = Said(known[pair[0]], sure[0])
+        return as_json(Answer(file, best, columns, unfamiliar), self._thresholds[key])
 
     def _fitted(self, image: Image.Image) -> Image.Image:
         how = self.facts["geometry"]
@@ -86,18 +96,16 @@ def main() -> None:
     parser = argparse.ArgumentParser(description="Tag photos, and print the tags as JSON.")
     parser.add_argument("images", nargs="+", type=Path, help="image files, or folders of them")
     parser.add_argument("--top-k", type=int, default=5, help="predictions for each image")
-    parser.add_argument("--accept", type=float, default=0.95, help="the precision to keep")
+    parser.add_argument("--accept", action="append", default=[], help="a precision, or COLUMN=P")
     parser.add_argument("--json", action="store_true", help="it prints JSON in any case")
     asked = parser.parse_args()
-    if asked.top_k < 1 or not 0 < asked.accept < 1:
-        parser.error("--top-k should be at least 1, and --accept between 0 and 1")
-    bundle, found, failed = Bundle(), [], False
-    if lacking := [kind for kind in KINDS if bundle.threshold(kind, asked.accept) is None]:
-        kinds = listed(dict.fromkeys([*lacking, "pair"]), "or")
-        warn(f"No {kinds} is accepted, because no threshold vouches for {asked.accept}.")
+    if asked.top_k < 1:
+        parser.error("--top-k should be at least 1")
+    bundle, accept, found, failed = Bundle(), parse_accept(asked.accept), [], False
+    precisions(accept, [*PAIR_COLUMNS, *bundle.facts["tags"]])  # so that a mistake is said once
     for file in files_at(asked.images):
         try:
-            found.append(bundle.tag(file, asked.top_k, asked.accept))
+            found.append(bundle.tag(file, asked.top_k, accept))
         except CzslError as error:
             warn(str(error))
             failed = True

@@ -1,17 +1,24 @@
-"""An image's answer, and which parts of it may be accepted unchecked."""
+"""An image's answer, and which parts of it may be accepted unchecked.
+
+A bundle's script holds this very source.
+"""
 
 import os
-from pathlib import Path
-from typing import Any, NamedTuple, Self
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
-from czsl.data.vocabulary import KINDS
 from czsl.errors import CzslError, listed, warn
-from czsl.trust.trust import Trust
 
+PAIR_COLUMNS = ("attribute", "object", "pair")
+USUAL_PRECISION = 0.95  # of accepted answers, unless another is asked for
+OTHERS = ""  # as a key of `Accept`, it stands for the columns that are not named
 NOT_CALIBRATED = (
     "This model was saved before czsl had probabilities, so it gives none, accepts nothing and "
     "marks no photo as unfamiliar until it is trained again."
 )
+
+Accept = float | Mapping[str, float]  # a precision, for all columns or by their names
+Table = Sequence[Sequence[float]]  # rising thresholds, each with the precision that it vouches for
 
 
 class _Values(NamedTuple):
@@ -26,66 +33,81 @@ class Prediction(_Values):
 
     probability: float | None = None
 
-    def with_probability(self, probability: float | None) -> Self:
+    def with_probability(self, probability: float | None) -> "Prediction":
         self.probability = probability
         return self
+
+
+class Said(NamedTuple):
+    name: str
+    probability: float | None
+    runner_up: str | None = None
 
 
 class Answer(NamedTuple):
     image: Any
     predictions: list[Prediction]
-    # Both are None for a model that is not calibrated.
-    confidence: list[float] | None  # for the KINDS
+    columns: dict[str, Said]  # the PAIR_COLUMNS, and then the tags
     unfamiliar: bool | None
 
 
-def check_precision(precision: float) -> float:
-    if not 0 < precision < 1:
-        raise CzslError(f"accept is {precision:g}, but should be between 0 and 1, such as 0.95.")
-    return precision
+def parse_accept(typed: Iterable[str]) -> dict[str, float]:
+    """From values of --accept, such as 0.9 or gender=0.8."""
+    try:
+        return {name: float(value) for name, _, value in (own.rpartition("=") for own in typed)}
+    except ValueError:
+        raise CzslError("--accept takes a precision, as in 0.95 or attribute=0.8.") from None
 
 
-def thresholds(
-    trust: Trust | None, precision: float, model: Path, own_candidates: bool = False
-) -> dict[str, float | None]:
-    """For each of the KINDS. A note says why where there is none."""
-    check_precision(precision)
-    if trust is None or own_candidates:
-        warn(
-            NOT_CALIBRATED
-            if trust is None
-            else "Nothing is accepted, because the thresholds were found among all of the model's "
-            "pairs, and do not hold with given pairs or new words."
-        )
-        return dict.fromkeys(KINDS)
-    found = {kind: trust.threshold(kind, precision) for kind in KINDS}
-    if lacking := [kind for kind in KINDS if found[kind] is None]:
-        best = (f"{max(getattr(trust, k)[1].tolist(), default=0):g} on {k}s" for k in lacking)
-        kinds = listed(dict.fromkeys([*lacking, "pair"]), "or")  # a pair needs both of its parts
-        warn(
-            f"No {kinds} is accepted, because the held-out photos of {model} "
-            f"cannot vouch for a precision of {precision:g}, only for {listed(best)}. "
-            "Ask for less, mend wrong labels (`czsl audit`), or label more photos."
+def precisions(accept: Accept, columns: Iterable[str]) -> dict[str, float]:
+    asked = dict(accept) if isinstance(accept, Mapping) else {OTHERS: accept}
+    for precision in asked.values():
+        if not 0 < precision < 1:
+            raise CzslError(
+                f"accept is {precision:g}, but should be between 0 and 1, such as 0.95."
+            )
+    usual, asked = asked.pop(OTHERS, USUAL_PRECISION), {n.lower(): p for n, p in asked.items()}
+    found = {column: asked.pop(column.lower(), usual) for column in columns}
+    if asked:
+        raise CzslError(
+            f"accept names {listed(asked)}, but the model's columns are {listed(found)}."
         )
     return found
 
 
-def as_json(answer: Answer, least: dict[str, float | None]) -> dict[str, Any]:
+def thresholds(
+    tables: Mapping[str, Table], asked: dict[str, float], model: str
+) -> dict[str, float]:
+    """The lowest that vouches for each column's precision. A note says why where there is none."""
+    found, lacking = {}, {}
+    for column, table in tables.items():
+        if enough := [threshold for threshold, bound in table if bound >= asked[column]]:
+            found[column] = enough[0]
+        else:
+            lacking[column] = max((bound for _, bound in table), default=0)
+    if lacking:
+        needs_them = ["pair"] * any(column in PAIR_COLUMNS for column in lacking)
+        wanted = listed(dict.fromkeys(f"{asked[column]:g}" for column in lacking), "or")
+        warn(
+            f"No {listed(dict.fromkeys([*lacking, *needs_them]), 'or')} is accepted, because the "
+            f"held-out photos of {model} cannot vouch for a precision of {wanted}, only for "
+            f"{listed(f'{bound:g} on the {column}' for column, bound in lacking.items())}. Ask for "
+            "less, as with `--accept COLUMN=0.8`, mend wrong labels, or label more photos."
+        )
+    return found
+
+
+def as_json(answer: Answer, least: Mapping[str, float]) -> dict[str, Any]:
     """`least` has the `thresholds`."""
-    best, is_path = answer.predictions[0], isinstance(answer.image, str | os.PathLike)
-    content: dict[str, Any] = {
-        "image": os.fspath(answer.image) if is_path else None,
+    said: dict[str, dict[str, Any]] = {}
+    for column, (name, probability, _) in answer.columns.items():
+        is_sure = column in least and (probability or 0) >= least[column] and not answer.unfamiliar
+        said[column] = {"name": name, "probability": probability, "accepted": is_sure}
+    said["pair"]["accepted"] = all(said[column]["accepted"] for column in PAIR_COLUMNS)
+    return {
+        "image": os.fspath(answer.image) if isinstance(answer.image, str | os.PathLike) else None,
         "predictions": [p._asdict() | {"probability": p.probability} for p in answer.predictions],
         "unfamiliar": answer.unfamiliar,
+        **{column: said.pop(column) for column in PAIR_COLUMNS},
+        **({"tags": said} if said else {}),
     }
-    for i, name in enumerate((best.attribute, best.object, f"{best.attribute} {best.object}")):
-        probability, threshold = (
-            answer.confidence[i] if answer.confidence else None,
-            least[KINDS[i]],
-        )
-        accepted = (
-            threshold is not None and (probability or 0) >= threshold and not answer.unfamiliar
-        )
-        content[KINDS[i]] = {"name": name, "probability": probability, "accepted": accepted}
-    content["pair"]["accepted"] = all(content[kind]["accepted"] for kind in KINDS)
-    return content

@@ -17,13 +17,13 @@ from czsl.compute.runtime import Runtime, memory_advice
 from czsl.config.params import Preset
 from czsl.data.vocabulary import Vocabulary
 from czsl.errors import CzslError, warn
-from czsl.evaluation.metrics import kept_epoch
+from czsl.evaluation.metrics import kept_epoch, on_validation
 from czsl.methods import ADD_TRAIN, Images, Labels, Training
 from czsl.model.model import Model
 from czsl.model.rows import Rows
 from czsl.training.progress import Progress
 from czsl.training.step import Step
-from czsl.training.validation import validation_auc
+from czsl.training.validation import validate
 
 # Steps in a leg. Each leg is seeded afresh, so a run can resume after any, and only at its end
 # does the host wait for the device.
@@ -138,9 +138,9 @@ def _epochs(
                         bar.update()
                 _end_leg(model, progress, step.names, losses)
                 if progress.step == steps:
-                    _end_epoch(model, progress, validation_auc(model, val) if val else None)
+                    _end_epoch(model, progress, validate(model, val) if val else {})
                     if val:
-                        bar.set_postfix(val_auc=progress.curve[-1]["val_auc"], refresh=False)
+                        bar.set_postfix(val=on_validation(progress.curve[-1]), refresh=False)
                 if state and runtime.rank == 0 and (now := time.monotonic()) >= next_save:
                     progress.save(state, model, step.optimizer)
                     next_save = now + max(SAVE_EVERY, SAVE_PAUSES * (time.monotonic() - now))
@@ -199,9 +199,9 @@ def _end_leg(model: Model, progress: Progress, names: list[str], losses: list[Te
         progress.losses[name] = progress.losses.get(name, 0) + total
 
 
-def _end_epoch(model: Model, progress: Progress, auc: float | None) -> None:
+def _end_epoch(model: Model, progress: Progress, on_val: dict[str, Any]) -> None:
     losses = {name: total / progress.step for name, total in progress.losses.items()}
     progress.epoch, progress.step, progress.losses = progress.epoch + 1, 0, {}
-    progress.curve.append({"epoch": progress.epoch, "losses": losses, "val_auc": auc})
-    if auc is None or kept_epoch(progress.curve) is progress.curve[-1]:
+    progress.curve.append({"epoch": progress.epoch, "losses": losses, **on_val})
+    if not on_val or kept_epoch(progress.curve) is progress.curve[-1]:
         progress.best = {name: t.detach().cpu().clone() for name, t in model.state_dict().items()}

@@ -1,12 +1,12 @@
 """What happens on the validation images after each epoch."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from czsl.data.vocabulary import Vocabulary
 from czsl.evaluation.candidates import closed_world, given
 from czsl.methods import Images, Method
 from czsl.model.model import Model
@@ -17,23 +17,29 @@ MOST_OTHERS = 4096  # pairs beyond the closed world that they are fitted against
 
 
 @torch.no_grad()
-def validation_auc(model: Model, val: Rows) -> float:
+def validate(model: Model, val: Rows) -> dict[str, Any]:
     """In the closed world, once the method has fitted what it fits on these images."""
     world, val = closed_world(model.vocabulary, "val"), val.encoded(model.eval())
-    if type(model.method).fit_on_validation is not Method.fit_on_validation:
-        wide = _open_world(model.vocabulary)
-        pairs, text = torch.from_numpy(wide).to(model.runtime.device), model.prototypes(wide).text
-        model.method.fit_on_validation(_sample(model, val, wide), text, pairs)
+    fit_buffers(model, val, model.vocabulary.grid("train", "val"))
     summaries = world.summarise(scores(model, val.stream(model), model.prototypes(world.pairs)))
-    return world.measure(summaries, val.labels)[0].metrics["auc"]
+    found = world.measure(summaries, val.labels)[0].metrics
+    return {"val_auc": found["auc"]} | (
+        {"val_accuracy": found["seen"]} if found["auc"] is None else {}
+    )
 
 
-def _open_world(vocabulary: Vocabulary) -> np.ndarray:
-    """[P, 2]. Among val's few unseen pairs alone, a wrong object would hardly ever compete."""
-    grid = vocabulary.grid("train", "val").ravel().copy()
-    others = np.flatnonzero(~grid)
-    grid[np.random.default_rng(0).choice(others, min(MOST_OTHERS, len(others)), False)] = True
-    return given(vocabulary, grid.reshape(vocabulary.shape)).pairs
+@torch.no_grad()
+def fit_buffers(model: Model, held_out: Rows, closed: np.ndarray) -> None:
+    """`closed` [A, O] marks the seen pairs and those of the images.
+
+    Among those alone a wrong object would hardly ever compete, so some others join them.
+    """
+    if type(model.method).fit_on_validation is not Method.fit_on_validation:
+        grid, others = closed.ravel().copy(), np.flatnonzero(~closed)
+        grid[np.random.default_rng(0).choice(others, min(MOST_OTHERS, len(others)), False)] = True
+        wide = given(model.vocabulary, grid.reshape(closed.shape)).pairs
+        pairs, text = torch.from_numpy(wide).to(model.runtime.device), model.prototypes(wide).text
+        model.method.fit_on_validation(_sample(model, held_out, wide), text, pairs)
 
 
 def _sample(model: Model, val: Rows, pairs: np.ndarray) -> Iterator[tuple[Images, Tensor]]:

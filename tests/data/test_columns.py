@@ -49,7 +49,7 @@ def test_one_refusal_lists_the_columns_and_gives_commands_that_work(styles, tmp_
     check, experiment = commands(str(refusal.value))
     assert check[2:] == [
         str(styles),
-        *(f for r, n in MAPPING if n for f in ("--column", f"{r}={n}")),
+        *(f for r, n in MAPPING.named().items() for f in ("--column", f"{r}={n}")),
     ]
     path = Project(tmp_path / "project") / "params.yaml"
     apply_overrides(path, experiment[4::2])

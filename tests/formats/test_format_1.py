@@ -14,7 +14,7 @@ import toy
 from project import ROOT, Project
 
 import czsl
-from czsl.curation import comparison
+from czsl.curation import commands, comparison
 from czsl.data.labels import custom
 from czsl.serving import bundle, standalone, tags
 
@@ -55,8 +55,8 @@ def test_what_they_cannot_offer_is_said_once(photos, tmp_path, monkeypatch, caps
     assert len(model.search("red ball", photos, 3)) == 3
     bundle.create(folder, tmp_path / "bundle")
     assert standalone.Bundle(tmp_path / "bundle").tag(photo)["pair"] == tagged["pair"]
-    [result] = comparison.compare([folder], photos, custom.read(photos).rows, 0.9, "cpu", None)
-    assert result["trained_on"] is None and "unknown" in comparison.as_text([result], 0.9)
+    [result] = comparison.compare({"": folder}, photos, custom.read(photos), 0.9, "cpu", None)
+    assert result["trained_on"] is None and "unknown" in commands.as_text([result])
 
 
 def test_params_manifest_and_features_still_train(photos, tmp_path, monkeypatch):

@@ -48,7 +48,7 @@ def test_a_file_that_names_no_method_is_explained(project, add, ending):
         ("    Params = MineParams\n", "", "added has a `train` block, but takes no steps"),
         ('("attributes", "objects")', '("attribute", "object")', "branches can be attributes"),
         ("text), pairs)", "text), pairs[1:])", "scorer should give"),
-        ("def scorer", "def score", "Mine needs a `scorer`"),
+        ("def scorer", "def score", "Mine needs a `scorer"),
     ],
 )
 def test_a_likely_mistake_is_explained(project, add, old, new, message):
@@ -107,7 +107,7 @@ def test_the_example_in_a_project_of_ones_own(toy_params, photos, tmp_path):
 
 
 @pytest.mark.slow
-def test_in_a_clone_the_shared_tests_find_the_example(tmp_path):
+def test_in_a_clone_the_shared_tests_find_the_example(prepared, tmp_path):
     project, name = Project(tmp_path).with_source(), "from_the_manual"
     with (project / "params.yaml").open("a") as file:
         file.write(BLOCK.replace("mine:", f"{name}:"))
@@ -115,6 +115,7 @@ def test_in_a_clone_the_shared_tests_find_the_example(tmp_path):
     shutil.copytree(ROOT / "tests", project / "tests")
     shutil.copy(ROOT / "pyproject.toml", project.folder)
     chosen = "tests/test_every_method.py", "tests/config", "-k", name
+    chosen += (f"--basetemp={prepared.folder.parent / 'nested'}",)  # beside what is built already
     output = project.run("python", "-m", "pytest", "--verbose", *chosen)
     assert len(re.findall(rf"{name}-\w+.* PASSED", output)) == 9  # three tests in three modes
     project.run("ruff", "check", "czsl/methods")

@@ -77,7 +77,10 @@ def test_a_seed_reruns_neither_split_nor_features(project):
 
 
 def test_refit_reruns_alone_and_only_for_its_own_methods(project):
-    assert stages_run(experiment(project, "refit=[dpjl]")) == {"settings", "refit_train", "refit"}
+    ran = stages_run(experiment(project, "refit=[dpjl]"))
+    assert ran == {"settings", "refit_train", "refit", "report"}
+    assert "metrics/final/dpjl.json" in project.run("dvc", "metrics", "diff")
+    assert ".gitkeep" not in project.run("dvc", "metrics", "show")
     assert project.json("data/final/dpjl/model.json")["refitted"]
     assert "refit_train" not in stages_run(experiment(project, "cofad.scoring=log"))
     assert "refit_train" in stages_run(experiment(project, "dpjl.scoring=log"))
@@ -156,7 +159,7 @@ def test_experiments_reuse_a_training_in_a_clone_whose_cache_is_empty(project, t
     )
     clone.run(*shared)
     ran = stages_run(clone.run(*shared, "-Scofad.scoring=log"))
-    assert ran == {"settings", "evaluate@cofad", "report"}
+    assert ran == {"settings", "clusters", "evaluate@cofad", "report"}
 
 
 @pytest.mark.slow
@@ -192,7 +195,9 @@ def test_results_are_shared_through_a_remote_without_the_photos(project, own_pho
     shutil.rmtree(own_photos)
     clone = Project(tmp_path / "clone")
     clone.run("dvc", "pull")
-    assert stages_run(clone.run("dvc", "repro")) == {"settings"}
+    # The report's folder of results had those of the methods that were dropped.
+    assert stages_run(clone.run("dvc", "repro")) == {"settings", "report"}
+    assert (clone / "plots/open.csv").read_text() == (project / "plots/open.csv").read_text()
     model = "data/models/cofad/model.json"
     assert clone.json(model) == project.json(model)
     assert stages_run(experiment(clone, "cofad.eta=2")) == of("cofad") | {"clusters", "report"}

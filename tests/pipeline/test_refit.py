@@ -1,37 +1,98 @@
-"""Models that are trained on all photos, and `czsl evaluate`, which compares saved models."""
+"""Models that are trained on all photos, and judged by cross-validation."""
 
-import json
-import shutil
+import re
 
 import numpy as np
 import pandas as pd
 import pytest
 import toy
-from PIL import Image, ImageOps
-from project import EVERY, FEATURES, Project, run
+from project import EVERY, FEATURES, Project
 
 import czsl
 from czsl.data.vocabulary import SPLITS
-from czsl.formats.artifacts import read_arrays
+from czsl.evaluation.metrics import Summary
+from czsl.formats.artifacts import read_arrays, read_json
 from czsl.formats.feature_file import Split
+from czsl.pipeline import refitting
+from czsl.report import tables
+from czsl.training import crossing
 
 
-def test_it_keeps_what_validation_chose_and_says_that_it_has_no_test_figure(shop, capsys):
-    final, evaluated = (shop.json(f"data/{kind}/fusion/model.json") for kind in ("final", "models"))
-    curve = shop.json("data/results/fusion/results.json")["training"]
-    best = np.argmax([epoch["val_auc"] for epoch in curve]) + 1
-    assert final["settings"]["params"]["train"]["epochs"] == best
-    assert (final["bias"], final["threshold"]) == (evaluated["bias"], evaluated["threshold"])
-    assert len(final["vocabulary"]["pairs"]["train"]) == 16
-    new, old = (
-        read_arrays(shop / f"data/{k}/fusion/weights.safetensors") for k in ("final", "models")
+def test_its_figures_hold_on_later_photos(shop, new_photos):
+    truth = pd.read_csv(new_photos / "labels.csv").eval(
+        "pair = attribute + ' ' + object", engine="python"
     )
-    assert np.array_equal(new["method.weights"], old["method.weights"])
-    assert not np.allclose(new["method.gaussian.weight"], old["method.gaussian.weight"], atol=1e-3)
-    czsl.load(shop / "data/models/fusion")
-    assert capsys.readouterr().err == ""
-    czsl.load(shop / "data/final/fusion")
-    assert "no test figure of its own" in capsys.readouterr().err
+    found = czsl.load(shop / "data/final/fusion").tag(new_photos / image for image in truth.image)
+    metrics, figures = (
+        shop.json("metrics/final/fusion.json"),
+        shop.json("data/final/fusion/model.json")["figures"],
+    )
+    assert metrics["majority"] == {"attribute": 25, "object": 25, "pair": 6.25}
+    for kind, own in figures.items():
+        later = 100 * np.mean([answer[kind]["name"] for answer in found] == truth[kind])
+        assert own["low"] <= later <= own["high"] and metrics["accuracy"][kind] == own["accuracy"]
+
+
+def test_no_photo_is_answered_by_a_model_that_learned_from_its_product(
+    tagged, tmp_path, monkeypatch
+):
+    learned, fit, summary, judged = {}, crossing.fit, crossing._summary, []
+
+    def noted(model, rows, *rest):
+        learned[model] = set(rows.products)
+        assert np.array_equal(model.vocabulary.seen, np.unique(rows.labels, axis=0))
+        outputs = rows.features.to("cpu")["output"]
+        assert model.alignment.mean_output(32) == pytest.approx(outputs.mean(0), abs=1e-4)
+        return fit(model, rows, *rest)
+
+    def checked(part):
+        judged.append(len(part.rows.labels))
+        assert learned[part.answerer.model].isdisjoint(part.rows.products)
+        return summary(part)
+
+    monkeypatch.setattr(crossing, "fit", noted)
+    monkeypatch.setattr(crossing, "_summary", checked)
+    tagged.copy(tmp_path / "copy").stages("refit fusion")
+    assert [sum(judged[:5]), sum(judged[5:8]), sum(judged[8:])] == [256, 204, 256]
+
+
+@pytest.mark.parametrize(("rate", "wins"), [(0.02, False), (0.6, True)])
+def test_the_bias_follows_the_rate_of_unseen_pairs(rate, wins):
+    """An unseen pair is 1 behind on average where it is the true one, and 2 where it is not."""
+    rng = np.random.default_rng(0)
+    truth = (rng.random(4000) < rate).astype(int)
+    summary = Summary(rng.normal(2 - truth, 0.5), np.zeros(4000), np.zeros(4000), np.ones(4000))
+    best = 1.5 + 0.25 * np.log(rate / (1 - rate))
+    assert (
+        crossing.best_bias(summary, truth) == pytest.approx(best, abs=0.3) and (best > 1.5) == wins
+    )
+
+
+def test_tags_are_learned_and_one_that_the_photos_do_not_show_is_plain_to_see(tagged):
+    accuracy, majority = tagged.json("metrics/final/fusion.json").values()
+    assert list(accuracy) == list(majority) == ["attribute", "object", "pair", "Tone", "batch"]
+    assert accuracy["Tone"] > majority["Tone"] + 30 and accuracy["batch"] < majority["batch"] + 5
+    first_screen = (tagged / "data/report/index.html").read_text().partition("</section>")[0]
+    assert re.findall(r"(\w+) <small>not clearly better", first_screen) == ["batch"]
+    assert list(pd.read_csv(tagged / "data/split/split.csv"))[5:] == ["Tone", "batch"]
+
+
+def test_tags_rerun_none_of_the_papers_work(tagged, tmp_path):
+    plain = (
+        tagged.copy(tmp_path / "copy").set({"datasets.custom.columns.tags": []}).stages(*FEATURES)
+    )
+    for name in ("split/manifest.json", "features/text.safetensors", "settings/train/fusion.json"):
+        assert (plain / f"data/{name}").read_bytes() == (tagged / f"data/{name}").read_bytes()
+
+
+def test_with_no_unseen_pairs_the_figures_that_need_them_are_null(tagged):
+    assert tagged.json("data/results/fusion/results.json")["counts"]["seen_pairs"] == 16
+    for worlds in tagged.metrics("fusion").values():
+        for figures in worlds.values():
+            assert [name for name, x in figures.items() if x is None] == ["unseen", "hm", "auc"]
+            assert figures["accuracy"] == figures["seen"] > 50
+    rows = tables.group([read_json(tagged / "data/results/fusion/results.json")])
+    assert "| –" in tables.render(tables.summary(rows, "test", None), "markdown")
 
 
 def test_several_splits_read_as_one(shop):
@@ -43,9 +104,10 @@ def test_several_splits_read_as_one(shop):
 @pytest.mark.parametrize(
     ("method", "tuning"), [case for case in EVERY if case[1] == "heads"] + [("dpjl", "adapters")]
 )
-def test_every_method_is_refitted(project, new_photos, method, tuning):
-    project.set({"tuning": tuning, "photos_per_pair": 4}).fit(method)
-    project.set({"refit": [method]}).stages(f"refit {method}")
+def test_every_method_is_refitted(project, new_photos, method, tuning, monkeypatch):
+    monkeypatch.setattr(refitting, "FOLDS", 2)
+    project.set({"tuning": tuning, "photos_per_pair": 4, "methods": [method], "refit": [method]})
+    project.stages(f"refit {method}")
     assert (
         len(read_arrays(project / f"data/final/{method}/fixed.safetensors")["photos/train"]) == 256
     )
@@ -61,46 +123,3 @@ def test_separate_towers_get_their_map_from_all_photos(toy_params, tmp_path):
     fixed = read_arrays(project.stages("refit baseline") / "data/final/baseline/fixed.safetensors")
     outputs = Split(project / "data/features/images.safetensors", SPLITS).read()["output"]
     assert fixed["alignment/mean/output"] == pytest.approx(outputs.mean(0), abs=1e-4)
-
-
-def test_evaluate_counts_the_training_photos_and_scores_the_rest(
-    shop, photos, own_photos, new_photos
-):
-    table = pd.read_csv(photos / "labels.csv")
-    shutil.copytree(new_photos / "images", own_photos / "new")
-    new = table.assign(image=table.image.str.replace("images", "new"), split="")[::4]
-    new.loc[0, "attribute"] = "mauve"
-    pd.concat([table, new, new.replace({"red": "RED"})]).to_csv(own_photos / "labels.csv")
-    models = shop / "data/models/fusion", shop / "data/final/fusion"
-    first, second = json.loads(run("czsl", "evaluate", *models, own_photos, "--json"))
-    keys = "images", "trained_on", "validated_on", "unknown_labels", "refitted"
-    assert [first[key] for key in keys] == [320, 96, 80, 1, False]
-    assert [second[key] for key in keys] == [320, 256, 0, 1, True]
-    for result, model in zip((first, second), models, strict=True):
-        found = czsl.load(model).predict([own_photos / image for image in new.image], 1)
-        right = np.array([best[0][:2] for best in found]) == new[["attribute", "object"]].to_numpy()
-        expected = 100 * np.array([*right.mean(0), right.all(1).mean()])
-        assert result["held_out"]["images"] == 64
-        assert list(result["held_out"]["accuracy"].values()) == pytest.approx(expected, abs=0.01)
-
-
-@pytest.mark.parametrize("options", [(), ("--split", "test")])
-def test_evaluate_holds_out_the_pipelines_test_photos(shop, photos, options):
-    table = pd.read_csv(shop / "data/results/cofad/pairs.csv")
-    printed = run("czsl", "evaluate", shop / "data/models/cofad", photos, *options)
-    *_, line = [line for line in printed.splitlines() if "  pair right" in line]
-    expected = np.average(table.open_accuracy, weights=table.images)
-    assert float(line.split()[-1]) == pytest.approx(expected, abs=0.06)
-
-
-def test_evaluate_holds_out_no_other_shot_or_copy_of_what_a_model_knows(project, own_photos):
-    table = pd.read_csv(own_photos / "labels.csv").assign(group=lambda t: t.index)
-    table.to_csv(own_photos / "labels.csv", index=False)
-    project.set({"datasets.custom.source": str(own_photos)}).stages(*FEATURES).fit("probe")
-    toy.draw("red", "bar", np.random.default_rng(1)).save(own_photos / "shot.png")
-    ImageOps.mirror(Image.open(own_photos / table.image[17])).save(own_photos / "copy.png")
-    table.loc[256] = "shot.png", "red", "bar", "test", 16
-    table.loc[257] = "copy.png", "red", "bar", "test", 999
-    table.drop(16).to_csv(own_photos / "labels.csv", index=False)
-    [found] = json.loads(project.run("czsl", "evaluate", "data/models/probe", own_photos, "--json"))
-    assert (found["trained_on"], found["related"], found["held_out"]["images"]) == (95, 2, 80)

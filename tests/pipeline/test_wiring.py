@@ -137,9 +137,14 @@ READ_ONLY_SOMETIMES = {
 }
 
 
-def test_each_stage_opens_only_its_deps_and_outs_and_reads_every_dep(toy_params, tmp_path):
+def test_each_stage_opens_only_its_deps_and_outs_and_reads_every_dep(toy_params, tagged, tmp_path):
+    own = {
+        "datasets.custom": yaml.safe_load((tagged / "params.yaml").read_text())["datasets"][
+            "custom"
+        ]
+    }
     project, seen = (
-        Project(tmp_path).set(toy_params | {"methods": ["cofad"], "refit": ["cofad"]}),
+        Project(tmp_path).set(toy_params | {"methods": ["cofad"], "refit": ["cofad"]} | own),
         set(),
     )
 

@@ -49,8 +49,11 @@ OVERFLOWING = """[...document.querySelectorAll('body *')].filter(e => {
 
 
 @pytest.fixture(scope="module")
-def awkward(tmp_path_factory, photos, toy_params):
-    folder = tmp_path_factory.mktemp("awkward")
+def awkward(once, photos, toy_params):
+    return Project(once("awkward", lambda at: build_awkward(at, photos, toy_params)) / "project")
+
+
+def build_awkward(folder, photos, toy_params):
     own = shutil.copytree(photos, folder / "photos")
     table = pd.read_csv(own / "labels.csv").replace(AWKWARD)
     table["image"] = [
@@ -61,7 +64,7 @@ def awkward(tmp_path_factory, photos, toy_params):
     project = Project(folder / "project").set(
         {**toy_params, "datasets.custom.source": str(own), "backbone": backbone}
     )
-    return project.stages(*FEATURES).fit(*METHODS).stages("report")
+    project.stages(*FEATURES).fit(*METHODS).stages("report")
 
 
 @pytest.fixture(scope="module")

@@ -64,13 +64,13 @@ def test_training_resumes_inside_an_epoch_and_other_params_start_afresh(
     whole = project.set({"tuning": tuning}).copy(tmp_path / "whole").fit("cofad")
     aucs = []
 
-    def stop_at_second_validation(*arguments, validate=loop.validation_auc):
+    def stop_at_second_validation(*arguments, validate=loop.validate):
         aucs.append(validate(*arguments))
         if len(aucs) == 2:
             raise KeyboardInterrupt
         return aucs[-1]
 
-    monkeypatch.setattr(loop, "validation_auc", stop_at_second_validation)
+    monkeypatch.setattr(loop, "validate", stop_at_second_validation)
     with contextlib.suppress(KeyboardInterrupt):
         project.fit("cofad")
     project.set({"cofad.dropout": 0.4}).fit("cofad")

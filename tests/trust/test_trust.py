@@ -103,9 +103,9 @@ def test_groups_reach_the_thresholds(project, own_photos):
 
 def test_a_pair_is_accepted_only_with_both_of_its_parts():
     best = Prediction("red", "ball", 0.0, True)
-    answer = tags.Answer(None, [best], [0.9, 0.9, 0.9], False)
-    for attribute, accepted in ((0.8, True), (0.95, False), (None, False)):
-        found = tags.as_json(answer, {"attribute": attribute, "object": 0.5, "pair": 0.5})
+    answer = tags.Answer(None, [best], dict.fromkeys(KINDS, tags.Said("", 0.9)), False)
+    for least, accepted in (({"attribute": 0.8}, True), ({"attribute": 0.95}, False), ({}, False)):
+        found = tags.as_json(answer, least | {"object": 0.5, "pair": 0.5})
         assert found["pair"]["accepted"] == found["attribute"]["accepted"] == accepted
 
 
@@ -135,7 +135,7 @@ def test_probabilities_hold_on_new_photos(shop, new_photos, name):
         # Val has only two unseen pairs, which tell nothing of test's two.
         alike = ~truth.pair.isin(["blue pole", "yellow frame"]) | ("final" in name)
         excess = found.probability[alike].mean() - right[alike].mean()
-        assert excess < 0.1 and (excess > -0.1 or "final" in name)
+        assert abs(excess) < 0.1
         assert right[alike & found.accepted].mean() >= 0.6
     for own in tagged:
         best, shares = own["predictions"][0], [p["probability"] for p in own["predictions"]]

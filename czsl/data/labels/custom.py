@@ -22,7 +22,7 @@ def read(folder: Path, columns: Columns = USUAL, skip_unlabelled: bool = False) 
     if named := [path for path in tables if path.stem.lower() == "labels"]:
         return _one_of(named, columns, skip_unlabelled, all_hold_labels=True)
     if columns != USUAL and not tables:
-        raise CzslError(f"Columns are named, but {folder} has no .csv, .tsv or .xlsx file.")
+        raise table.NoHeader(f"Columns are named, but {folder} has no .csv, .tsv or .xlsx file.")
     if columns == USUAL:
         if (folder / field.METADATA).is_file():
             return field.read(folder)

@@ -15,7 +15,6 @@ SYNONYMS = {
     "split": "set subset partition",
     "group": "groupid",
 }
-REQUIRED = ("image", "attribute", "object")
 # Parts of names, the likeliest first. They only fill in the mapping that a refusal suggests.
 HINTS = {
     "attribute": "colour color material pattern fabric finish condition brand",
@@ -39,22 +38,23 @@ def candidates(cells: list[str], columns: Columns) -> dict[str, list[int]]:
     mapped = {
         role: [i for i, cell in enumerate(cells) if cell == name]
         or [i for i, key in enumerate(keys) if key and key == _key(name)]
-        for role, name in columns
-        if name
+        for role, name in columns.named().items()
     }
     if cells[: len(SYNONYMS)] == list(SYNONYMS):  # split.csv, in place of the table that was mapped
-        mapped = {role: at for role, at in mapped.items() if at}
+        mapped = {role: at for role, at in mapped.items() if at or role in columns.tags}
     free = [(i, key) for i, key in enumerate(keys) if not any(i in at for at in mapped.values())]
     return {
         role: [i for i, key in free if key == role]
-        or [i for i, key in free if key in synonyms.split()]
-        for role, synonyms in SYNONYMS.items()
+        or [i for i, key in free if key in SYNONYMS[role].split()]
+        for role in columns.roles
     } | mapped
 
 
 def lacking(cells: list[str], columns: Columns) -> list[str]:
     found = candidates(cells, columns)
-    return [r for r in SYNONYMS if not found[r] and (r in REQUIRED or getattr(columns, r))]
+    return [
+        role for role in dict.fromkeys([*columns.required, *columns.named()]) if not found.get(role)
+    ]
 
 
 def places(
@@ -70,8 +70,14 @@ def places(
                 + _to_type(table, columns, {role: header[at[0]]})
             )
     chosen = {role: at[0] for role, at in found.items() if at}
-    if len({chosen[role] for role in REQUIRED}) < len(REQUIRED):
-        raise CzslError("The image, the attribute and the object each need a column of their own.")
+    if len({chosen[role] for role in (*columns.required, *columns.tags)}) < len(
+        columns.required
+    ) + len(columns.tags):
+        raise CzslError(
+            "The image, the attribute, the object and each tag need a column of their own."
+        )
+    if "object" not in chosen:
+        return chosen
     unread = [name for i, name in enumerate(header) if i not in chosen.values()]
     if _key(taken := header[chosen["attribute"]]) == "state" and not columns.attribute:
         for name in [name for name in unread if _key(name) in HINTS["attribute"].split()][:1]:
@@ -117,14 +123,18 @@ def refusal(
     table: Path, rows: list[list[str]], columns: Columns, exists: Callable[[str], bool]
 ) -> str:
     """For a table whose first `rows` have no header that fits. `exists` finds images."""
-    start = f"{table} has no header with the columns image, attribute and object"
+    wanted = f"column{'s' * bool(columns.required[1:])} {listed(columns.required)}"
+    start = f"{table} has no header with the {wanted}"
     filled = [sum(map(bool, row)) for row in rows]
     if max(filled, default=0) < 2:
-        return f"{start}. It needs all three, as in `image,attribute,object,split`."
+        return f"{start}. It needs a first line such as `image,attribute,object,split`."
     # Titles above the header have few cells, and a row below it may have a stray one.
     first = next(i for i, count in enumerate(filled) if count >= min(3, max(filled)))
     header, body = rows[first], rows[first + 1 :]
     missing, guesses = lacking(header, columns), dict[str, str]()
+    names = f"Its columns are {', '.join(repr(name) for name in header if name)}."
+    if absent_tags := [repr(role) for role in missing if role in columns.tags]:
+        return f"{table} has no column for the tag {listed(absent_tags, 'or')}. {names}"
     read = {i for at in candidates(header, columns).values() for i in at}
     for role in missing:
         free = [(i, n) for i, n in enumerate(header) if n and i not in read]
@@ -137,21 +147,25 @@ def refusal(
         read.update(fits[:1])
     absent = (f"{r} ({name!r})" if (name := getattr(columns, r)) else r for r in missing)
     return (
-        f"{start if set(missing) & set(REQUIRED) else f'{table} lacks a column'}. "
-        f"Its columns are {', '.join(repr(name) for name in header if name)}. "
-        f"Say which one holds the {' and the '.join(absent)}, for example:"
+        f"{start if set(missing) & set(columns.required) else f'{table} lacks a column'}. "
+        f"{names} Say which one holds the {' and the '.join(absent)}, for example:"
         + _to_type(table, columns, guesses)
     )
 
 
 def _to_type(table: Path, columns: Columns, changes: dict[str, str]) -> str:
-    mapping = (columns.model_dump(exclude_none=True) | changes).items()
+    mapping = (columns.model_dump(exclude_none=True, exclude={"tags"}) | changes).items()
     check = ["czsl", "check", str(table.parent)]
     run = ["dvc", "exp", "run", "-S", "dataset=custom"]
     run += ["-S", f"datasets.custom.source={_for_dvc(str(table.parent.absolute()))}"]
     for role, name in mapping:
         check += ["--column", f"{role}={name}"]
         run += ["-S", f"datasets.custom.columns.{role}={_for_dvc(name)}"]
+    if columns.tags:
+        check += ["--column", f"tags={','.join(columns.tags)}"]
+        run += ["-S", f"datasets.custom.columns.tags=[{','.join(map(_for_dvc, columns.tags))}]"]
+    if "object" not in columns.roles:
+        return f" {shlex.join(check[3:])}"
     return f"\n  {shlex.join(check)}\n  {shlex.join(run)}"
 
 

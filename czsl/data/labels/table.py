@@ -7,7 +7,6 @@ from pathlib import Path
 from czsl.config.params import Columns
 from czsl.data.labels import cells, header
 from czsl.data.labels.cells import Lines
-from czsl.data.labels.header import REQUIRED
 from czsl.data.labels.locator import Locator
 from czsl.data.listing import SPLIT_NAMES, UNUSED, Listing, Row, check_length
 from czsl.data.photos import finding
@@ -51,13 +50,20 @@ def read(table: Path, columns: Columns, skip_unlabelled: bool = False) -> Listin
         start = list(itertools.islice(lines, SAMPLE))
         places = header.places(table, names, columns, [line for _, line in start if line != names])
         lines = itertools.chain(start, lines)
-        return _listing(table, names, places, lines, locate, skip_unlabelled)
+        return _listing(table, names, columns, places, lines, locate, skip_unlabelled)
 
 
 def _listing(
-    table: Path, names: list[str], places: dict[str, int], lines: Lines, locate: Locator, skip: bool
+    table: Path,
+    names: list[str],
+    columns: Columns,
+    places: dict[str, int],
+    lines: Lines,
+    locate: Locator,
+    skip: bool,
 ) -> Listing:
     rows, problems, unlabelled, overlong = [], {}, {}, {}
+    origins: dict[str, tuple[str, int, str]] = {}
     after = max(places.values()) + 1  # the first of the columns that are not read
     split = names[places["split"]] if "split" in places else ""
     for number, line in lines:
@@ -66,18 +72,21 @@ def _listing(
         if "\0" in "".join(line):
             raise CzslError(f"{table}, line {number}, has zero bytes. {ZEROS}")
         padded = line + [""] * (len(names) - len(line))
-        row = Row(**{role: unguarded(padded[place]) for role, place in places.items()})
+        said = {role: unguarded(padded[place]) for role, place in places.items()}
+        row = Row(tags=tuple(map(said.pop, columns.tags)), **said)
         surplus = any(line[len(names) :])
         try:
             if surplus and after == len(names):
                 raise CzslError(SURPLUS)
             _check_line_breaks(row, line, places["image"], locate)
-            if empty := [role for role in REQUIRED if not getattr(row, role)]:
+            if empty := [role for role in columns.required if not getattr(row, role)]:
                 unlabelled[number] = f"no {' and no '.join(empty)}"
             elif surplus:
-                overlong[number] = _checked(row, locate, split), line[after]
+                overlong[number] = (found := _checked(row, locate, split)), line[after]
             else:
-                rows.append(_checked(row, locate, split))
+                rows.append(found := _checked(row, locate, split))
+            if not empty:
+                origins.setdefault(found.image, (table.name, number, row.image))
         except CzslError as error:
             problems[number] = str(error)
         check_length(len(rows) + len(problems) + len(unlabelled) + len(overlong))
@@ -110,7 +119,7 @@ def _listing(
         )
     for names_found in (attributes, objects):
         _note_joined(names_found)
-    return Listing(rows, skipped=len(unlabelled))
+    return Listing(rows, skipped=len(unlabelled), tags=tuple(columns.tags), origins=origins)
 
 
 def _note_joined(names: set[str]) -> None:
@@ -128,9 +137,9 @@ def _note_joined(names: set[str]) -> None:
 
 def _checked(row: Row, locate: Locator, split: str) -> Row:
     """`split` is the name of that column."""
-    if errors := SHEET_ERRORS.intersection(row):
+    if errors := SHEET_ERRORS.intersection(row.cells):
         raise CzslError(f"{min(errors)} is a spreadsheet's error, not a value")
-    for cell in filter(SEVERAL.fullmatch, (row.attribute, row.object)):
+    for cell in filter(SEVERAL.fullmatch, (row.attribute, row.object, *row.tags)):
         raise CzslError(f"{cell} holds several values, or a list; give one plain name a row")
     known = SPLIT_NAMES | {"": "", UNUSED: UNUSED}
     if row.split.lower() not in known:
@@ -148,7 +157,7 @@ def _check_line_breaks(row: Row, line: list[str], image: int, locate: Locator) -
     later = [part for cell in line for part in cell.splitlines()[1:]]
     rows = (part.split(sign) for part in later for sign in cells.DELIMITERS)
     if (
-        re.search("[\r\n]", "".join(row))
+        re.search("[\r\n]", "".join(row.cells))
         or any(map(NAMES_AN_IMAGE.search, later))
         or any(locate.exists(found[image]) for found in rows if len(found) > max(image, 2))
     ):

@@ -53,7 +53,7 @@ def generate(groups: list[Group], params: Splitting) -> tuple[np.ndarray, set[tu
     """Each group's split, as an index into SPLITS, and the groups' pairs that are set aside."""
     plan = _Plan(groups, _homes(groups, params), params)
     for split in (VAL, TEST):
-        if not plan.has_unseen(split):
+        if params.unseen and not plan.has_unseen(split):
             plan = _with_unseen_pair(plan, split, params)
     for split in (VAL, TEST):
         plan.hold_out_one(split)
@@ -113,7 +113,7 @@ def _with_unseen_pair(plan: "_Plan", split: int, params: Splitting) -> "_Plan":
         f"This data cannot give a compositional split. Of its {len(plan.homes)} pairs, none can be "
         f"held out as unseen in {SPLITS[split]} while every attribute and object stays in "
         "training. Add more combinations of the same attributes and objects, use smaller groups, "
-        "or give fewer rows a split."
+        "or give fewer rows a split. Or set datasets.custom.split.unseen to 0."
     )
 
 

@@ -1,0 +1,129 @@
+"""Cross-validation: models that each lack a fold of the photos answer for that fold.
+
+Their answers hold unseen pairs at the rate at which new photos would. So they choose the policy of
+a model that is trained on all photos, and they are its figures.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from scipy import special
+
+from czsl.backbones.parts import Parts
+from czsl.data.vocabulary import KINDS, WORLDS
+from czsl.errors import CzslError
+from czsl.evaluation import intervals
+from czsl.evaluation.metrics import Summary
+from czsl.methods import Scoring
+from czsl.model.answerer import Answerer, Policy
+from czsl.model.model import Model
+from czsl.model.rows import Rows
+from czsl.training import judging, validation
+from czsl.training.judging import HeldOut
+from czsl.training.loop import fit
+
+UNJUDGED = -1
+
+
+class Crossed(NamedTuple):
+    model: Model  # trained on all photos
+    policy: Policy
+    answers: np.ndarray  # [N, 2]: each photo's, from a model that lacked it, or else UNJUDGED
+
+
+def refit(
+    build: Callable[[Rows], Model],
+    rows: Rows,
+    folds: np.ndarray,
+    scoring: Scoring,
+    decoys: Callable[[Model], Parts | None],
+    scratch: Path,
+) -> Crossed:
+    """`folds` [N] has each photo's fold, or UNJUDGED for one that every model is trained on."""
+
+    def trained(own: Rows, name: object) -> Model:
+        fit(model := build(own), own, None, scratch.with_name(f"{scratch.name}-{name}"))
+        return model
+
+    parts, places, fitted = [], [], []
+    for fold in np.setdiff1d(folds, UNJUDGED):
+        if (folds != fold).sum() < 2:
+            raise CzslError("There are too few products to cross-validate. Label more of them.")
+        model = trained(rest := rows.some(np.flatnonzero(folds != fold)), fold)
+        held = rows.some(own := np.flatnonzero(folds == fold)).encoded(model)
+        closed = model.vocabulary.grid("train")
+        closed[tuple(held.labels.T)] = True
+        validation.fit_buffers(model, held, closed)
+        fitted.append(_buffers(model))
+        parts.append((model, judging.known(model, rest, None), held))
+        places.append(own)
+    for index, (model, *_) in enumerate(parts):  # so that no fold is judged by what it has fitted
+        _set_buffers(model, fitted[:index] + fitted[index + 1 :] or fitted)
+
+    def under(policy: Policy) -> list[HeldOut]:
+        return [HeldOut(Answerer(model, policy), known, held) for model, known, held in parts]
+
+    summary = Summary(
+        *map(np.concatenate, zip(*map(_summary, under(Policy(scoring))), strict=True))
+    )
+    judged, vocabulary = np.concatenate(places), model.vocabulary
+    bias = best_bias(summary, vocabulary.index(rows.labels[judged]))
+    answers = np.full_like(rows.labels, UNJUDGED)
+    answers[judged] = vocabulary.pairs_at(summary.predictions(bias))
+    policy = Policy(scoring, dict.fromkeys(WORLDS, bias))
+    trust = judging.calibrate(under(policy), parts[0][1])
+    del model, parts[:]  # and their towers
+
+    _set_buffers(model := trained(rows, "all"), fitted)
+    trust = replace(trust, **judging.known(model, rows, decoys(model))._asdict())
+    return Crossed(model, replace(policy, trust=trust), answers)
+
+
+def _buffers(model: Model) -> dict[str, torch.Tensor]:
+    return {name: model.method.get_buffer(name).clone() for name in model.method.validated}
+
+
+def _set_buffers(model: Model, fitted: list[dict[str, torch.Tensor]]) -> None:
+    for name in model.method.validated:
+        model.method.get_buffer(name).copy_(sum(own[name] for own in fitted) / len(fitted))
+
+
+def _summary(part: HeldOut) -> Summary:
+    batches = part.scored(len(part.rows.labels))
+    return part.answerer.world.summarise(scored.scores for scored, _ in batches)[0]
+
+
+def best_bias(summary: Summary, truth: np.ndarray) -> float:
+    """The one under which most answers are right. It is smoothed, since few photos decide it."""
+    margins = summary.margin
+    gains = ((summary.unseen_pair == truth) / 1 - (summary.seen_pair == truth))[
+        finite := np.isfinite(margins)
+    ]
+    if not finite.any() or not (width := np.abs(margins := margins[finite]).mean() / 8):
+        return 0.0
+    biases = width * np.linspace(-16, 16, 129)
+    right = np.array([gains @ special.expit((bias - margins) / width) for bias in biases])
+    return float(biases[np.argmax(right - np.abs(biases / width) / 8)])
+
+
+def figures(rows: Rows, answers: np.ndarray) -> dict[str, dict[str, Any]]:
+    """For each of the KINDS, in percent. `majority` is for always giving the commonest name."""
+    judged = answers[:, 0] != UNJUDGED
+    assert rows.products is not None
+    found = {}
+    for kind, sides in zip(KINDS, ([0], [1], [0, 1]), strict=True):
+        truth, (names, counts) = (
+            rows.labels[judged][:, sides],
+            np.unique(rows.labels[:, sides], axis=0, return_counts=True),
+        )
+        estimate = intervals.accuracy(
+            (answers[judged][:, sides] == truth).all(1), rows.products[judged]
+        )
+        majority = 100 * float((truth == names[counts.argmax()]).all(1).mean())
+        values = zip(("accuracy", "low", "high", "majority"), (*estimate, majority), strict=True)
+        found[kind] = {key: round(value, 2) for key, value in values} | {"photos": len(truth)}
+    return found
