@@ -1,6 +1,7 @@
 """The command line. Each command imports what it needs, so that `--help` is instant."""
 
 import json
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -13,6 +14,8 @@ from czsl.compute import endings, startup
 
 if TYPE_CHECKING:
     from czsl.config.params import Columns, Custom
+    from czsl.serving.predictor import Predictor
+    from czsl.serving.zero_shot import Names
 
 app = typer.Typer(
     help="Compositional zero-shot learning. The pipeline itself runs with `dvc repro`.",
@@ -22,7 +25,20 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-ModelDir = Annotated[Path, typer.Argument(help="A model folder, such as data/models/cofad.")]
+Model = Annotated[
+    str,
+    typer.Argument(help="A model folder, such as data/final/fusion, or a backbone with --names."),
+]
+NamesFile = Annotated[
+    Path | None,
+    typer.Option("--names", help="For a backbone: a YAML file of names to choose among."),
+]
+AddAttribute = Annotated[
+    list[str] | None, typer.Option(metavar="NAME", help="An untrained attribute. Repeat it.")
+]
+AddObject = Annotated[
+    list[str] | None, typer.Option(metavar="NAME", help="An untrained object. Repeat it.")
+]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Device = Annotated[str, typer.Option(help="auto (a GPU if there is one), cpu, cuda or cuda:N.")]
 Column = Annotated[
@@ -142,21 +158,34 @@ def export(folder: Annotated[Path, typer.Argument(help="A new or empty folder.")
     field.export(Manifest.read(paths.MANIFEST), Location.read(paths.SOURCE).folder(), folder)
 
 
+def _names(file: Path | None, *added: list[str] | None) -> "Names | None":
+    from czsl.serving.zero_shot import Names
+
+    if not (file or any(added)):
+        return None
+    return (Names.read(file) if file else Names()).adding(*(own or () for own in added))
+
+
+def _opener(
+    model: str, device: str, names: "Names | None", **options: Any
+) -> "Callable[[], Predictor]":
+    from czsl.serving.predictor import Predictor
+
+    return lambda: Predictor.open(model, device, "--device", names, **options)
+
+
 @app.command()
 def predict(
-    model_dir: ModelDir,
+    model: Model,
     images: Annotated[list[Path], typer.Argument(help="Image files, or folders of them.")],
     top_k: Annotated[int, typer.Option(min=1, help="Compositions for each image.")] = 5,
     pair: Annotated[
         list[str] | None,
         typer.Option(help='A candidate, such as "red shoe". Repeat it. Default: all.'),
     ] = None,
-    add_attribute: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="An untrained attribute. Repeat it.")
-    ] = None,
-    add_object: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="An untrained object. Repeat it.")
-    ] = None,
+    names: NamesFile = None,
+    add_attribute: AddAttribute = None,
+    add_object: AddObject = None,
     accept: Accept = None,
     group: Annotated[
         str | None,
@@ -180,24 +209,27 @@ def predict(
         named = _columns(column, images[0]).model_dump(include={"image", "group"})
         columns = Unlabelled(**named | ({"group": group} if group else {}))
     asked = tags.parse_accept(accept or [])
-    commands.predict(
-        model_dir, images, question, asked, output, device, as_json, columns, bool(group)
-    )
+    opened = _opener(model, device, _names(names, None, None))
+    commands.predict(opened, images, question, asked, output, as_json, columns, bool(group))
 
 
 @app.command()
 def search(
-    model_dir: ModelDir,
+    model: Model,
     words: Annotated[str, typer.Argument(help='A pair such as "red shoes", or other words.')],
     folder: Annotated[Path, typer.Argument(help="Searched with its sub-folders.")],
     top_k: Annotated[int, typer.Option(min=1, help="Images to list.")] = 10,
+    names: NamesFile = None,
+    add_attribute: AddAttribute = None,
+    add_object: AddObject = None,
     device: Device = "auto",
     as_json: Json = False,
 ) -> None:
     """List the images that best show the words."""
     from czsl.serving import commands
 
-    commands.search(model_dir, words, folder, top_k, device, as_json)
+    opened = _opener(model, device, _names(names, add_attribute, add_object))
+    commands.search(opened, words, folder, top_k, as_json)
 
 
 @app.command()
@@ -242,13 +274,35 @@ def audit(
 
 
 @app.command()
+def review(
+    model: Model,
+    folder: Annotated[Path, typer.Argument(help="Photos, with or without labels.")],
+    names: NamesFile = None,
+    add_attribute: AddAttribute = None,
+    add_object: AddObject = None,
+    column: Column = None,
+    port: Annotated[int, typer.Option(min=0, max=65535, help="Default: any free one.")] = 0,
+    device: Device = "auto",
+) -> None:
+    """Open a page on which a person checks the tags. Their decisions go to reviewed.csv."""
+    from czsl.curation.review import server
+
+    opened = _opener(model, device, _names(names, add_attribute, add_object), partners=1)
+    server.run(opened, folder, _columns(column, folder), port)
+
+
+@app.command()
 def bundle(
-    model_dir: ModelDir, folder: Annotated[Path, typer.Argument(help="A new or empty folder.")]
+    model: Model,
+    folder: Annotated[Path, typer.Argument(help="A new or empty folder.")],
+    names: NamesFile = None,
+    add_attribute: AddAttribute = None,
+    add_object: AddObject = None,
 ) -> None:
     """Write a model as ONNX, with a script that needs neither torch nor czsl."""
     from czsl.serving import bundle
 
-    bundle.create(model_dir, folder)
+    bundle.create(model, folder, _names(names, add_attribute, add_object))
     print(f"The bundle gives the model's answers. Run `python {folder / 'predict.py'} IMAGE...`.")
 
 
@@ -276,7 +330,7 @@ def study(
 @app.command()
 def table(
     name: Annotated[
-        str | None, typer.Argument(help="A study. Default: every experiment on the current commit.")
+        str | None, typer.Argument(help="A study. Default: every experiment of a commit.")
     ] = None,
     style: Annotated[Literal["markdown", "latex", "csv"], typer.Option("--format")] = "markdown",
     split: Literal["val", "test"] = "test",
@@ -289,7 +343,7 @@ def table(
 ) -> None:
     """Print experiments' mean ± standard deviation over seeds."""
     from czsl.projects import experiments
-    from czsl.report import tables
+    from czsl.report import rendering, tables
     from czsl.studies import definition
 
     chosen = definition.load(name) if name else None
@@ -298,7 +352,7 @@ def table(
         shown = tables.difference(rows, *diff, split)
     else:
         shown = chosen.table(rows, split) if chosen else tables.summary(rows, split, None)
-    print(tables.render(shown, style), end="")
+    print(rendering.render(shown, style), end="")
 
 
 @app.command()

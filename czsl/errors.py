@@ -3,6 +3,8 @@
 import sys
 from collections.abc import Iterable, Iterator
 
+EXAMPLES = 8
+
 
 class CzslError(ValueError):
     """Bad input. The message names the cause and the remedy."""
@@ -20,12 +22,14 @@ def warn(message: str) -> None:
     print(f"note: {message}", file=sys.stderr)
 
 
-def bullets(items: Iterable[str], most: int | None = None) -> str:
-    """One indented line an item, to follow a colon."""
+def bullets(items: Iterable[str], most: int | None = EXAMPLES) -> str:
+    """One indented line an item, to follow a colon. By default it fits on a screen."""
     lines = list(items)
     if most and len(lines) > most:
         lines[most:] = [f"and {len(lines) - most:,} more"]
-    return "".join(f"\n  {line}" for line in lines)
+    return "".join(
+        f"\n  {line if len(line) < 400 else f'{line[:200]} … {line[-200:]}'}" for line in lines
+    )
 
 
 def listed(items: Iterable[str], last: str = "and") -> str:

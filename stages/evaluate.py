@@ -59,6 +59,7 @@ def main(method: str) -> None:
         record = {
             **model.description.model_dump(exclude={"vocabulary"}),
             **policy.described(),
+            "in_effect": model.method.in_effect(),
             "evaluation": options.model_dump(),
             "czsl": czsl.__version__,
             **provenance.describe(),

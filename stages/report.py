@@ -12,7 +12,10 @@ def main() -> None:
     own, vocabulary = current.settings("report"), Vocabulary.read(paths.VOCABULARY)
     reported = {m: artifacts.read_json(paths.REPORTED / f"{m}.json") for m in own["methods"]}
     results, clusters = {method: reported[method]["results"] for method in reported}, None
-    drawn = {"curves": figures.seen_unseen(results), "clusters": figures.no_clusters()}
+    drawn = {
+        "curves": figures.seen_unseen(results, own["folder"]),
+        "clusters": figures.no_clusters(),
+    }
     if "cofad" in reported:
         clusters = artifacts.read_arrays(paths.inputs("cofad"))
         drawn["clusters"] = figures.clusters(clusters, vocabulary)
@@ -31,7 +34,8 @@ def main() -> None:
         m: artifacts.read_json(paths.REFITTED / m / "model.json")["figures"] for m in own["refit"]
     }
     artifacts.write_text(
-        paths.REPORT, page.render(reported, vocabulary, thumbnails, clusters, other, final)
+        paths.REPORT,
+        page.render(reported, vocabulary, thumbnails, clusters, other, final, own["folder"]),
     )
 
 

@@ -5,6 +5,7 @@ that were listed.
 """
 
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from czsl.config import params, paths, schema
@@ -34,6 +35,7 @@ def main() -> None:
         "refit_train": {"methods": {}},
         "report": {"methods": p.methods, "refit": p.refit, "compare": p.report.compare},
     }
+    own["report"]["folder"] = Path(p.datasets.custom.source).name * (p.dataset == "custom")
     for method, (settings, scoring) in resolve_all().items():
         automatic = {"automatic": settings.automatic}
         own[f"train/{method}"] = {"settings": settings.model_dump(), **automatic}

@@ -1,24 +1,30 @@
 """Check the labels and every image, and divide them into train, val and test."""
 
+from contextlib import AbstractContextManager
+
 import pandas as pd
+import PIL
 
 from czsl.config import params, paths
 from czsl.data import checks, tags
 from czsl.data.labels import custom
-from czsl.data.photos import thumbnails
+from czsl.data.photos import inspection, thumbnails
 from czsl.data.sources import benchmarks
 from czsl.data.sources.location import Location
-from czsl.formats import artifacts, spreadsheets
-from czsl.pipeline import current, outside
+from czsl.formats import artifacts, kept, spreadsheets
+from czsl.pipeline import code_hashes, current, outside
 
 
 def main() -> None:
     own, location = current.settings("split"), Location.read(paths.SOURCE)
-    folder, name, split = (
-        location.folder(),
-        own["dataset"],
-        params.Splitting(**own.get("split", {})),
-    )
+    folder, name = location.folder(), own["dataset"]
+    split = params.Splitting(**own.get("split", {}))
+    code = code_hashes.of(inspection.__name__, thumbnails.__name__, within=("czsl.data.photos",))
+
+    def memo(what: str) -> AbstractContextManager[dict[str, bytes]]:
+        file = f"{artifacts.fingerprint(str(folder.resolve()))}-{what}.safetensors"
+        return kept.memo(paths.store() / "features/photos" / file, f"{code} {PIL.__version__}")
+
     users = None if location.in_store else folder
     with current.watching("photos or labels", own["files"], lambda: outside.photos(users)):
         if official := name in benchmarks.SOURCES:
@@ -26,9 +32,12 @@ def main() -> None:
         else:
             columns = params.Columns(**own.get("columns", {}))
             listing = custom.read(folder, columns, split.skip_unreadable)
-        manifest = checks.build(name, folder, listing, split, official)
+        with memo("contents") as contents:
+            manifest = checks.build(name, folder, listing, split, official, contents)
         test, files = manifest.splits["test"], manifest.files(folder)["test"]
-        small = thumbnails.sample(test.images, files, manifest.vocabulary.turns(test.labels))
+        with memo("thumbnails") as earlier:
+            turns = manifest.vocabulary.turns(test.labels)
+            small = thumbnails.sample(test.images, files, turns, earlier)
     artifacts.write_json(paths.THUMBNAILS, {"images": small})
     spreadsheets.write_csv(paths.SPLIT_TABLE, pd.DataFrame(manifest.table()))
     manifest.vocabulary.write(paths.VOCABULARY)

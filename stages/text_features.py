@@ -11,8 +11,9 @@ from czsl.config import params, paths
 from czsl.data import tags
 from czsl.data.vocabulary import Vocabulary
 from czsl.features import text_features
+from czsl.features.prompt_store import PromptStore
 from czsl.formats import artifacts
-from czsl.pipeline import current, preflight, scratch
+from czsl.pipeline import current, preflight
 
 
 def main() -> None:
@@ -25,16 +26,11 @@ def _run(own: dict[str, Any], compute: params.Compute) -> None:
     backbone = loading.load(own["backbone"])
     preflight.check(vocabulary, backbone, run)
     text_features.note_namesakes(alike := text_features.namesakes(backbone.text, vocabulary))
-    tower = backbone.text.to(run.device)
-    weights = backbone.record.weights
+    store, weights = PromptStore(backbone, run, paths.store()), backbone.record.weights
 
     def encode(names: Vocabulary) -> dict[str, torch.Tensor]:
         pairs = torch.from_numpy(np.argwhere(np.ones(names.shape)))
-        inputs = names.attributes, names.objects, weights, run.precision, own["code"]
-        with scratch.resumable("text_features", *inputs) as kept:
-            features = {"pairs": text_features.pairs(tower, names, pairs, run, kept)}
-        features |= text_features.primitives(tower, names, run)
-        return {name: tensor.cpu() for name, tensor in features.items()}
+        return {"pairs": store.pairs(names, pairs), **store.primitives(names)}
 
     features, of_tags = encode(vocabulary), {}
     for index, names in enumerate(tags.read_names(paths.TAG_NAMES).values()):
@@ -42,6 +38,7 @@ def _run(own: dict[str, Any], compute: params.Compute) -> None:
         of_tags |= {f"{index}/{name}": array for name, array in found.items()}
     artifacts.write_arrays(paths.TEXT_FEATURES, features, weights=weights, namesakes=alike)
     artifacts.write_arrays(paths.TAG_FEATURES, of_tags)
+    print(f"Prompts: {store.encoded:,} encoded, and the rest reused from the store.")
 
 
 if __name__ == "__main__":

@@ -179,3 +179,16 @@ def shared_data():
     if not folder.is_dir():
         pytest.skip("needs third-party data in ../shared/data")
     return folder
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (chromium := shutil.which("chromium") or shutil.which("google-chrome")):
+        pytest.skip("needs Chromium on PATH")
+    from playwright.sync_api import sync_playwright
+
+    quiet = ["background-networking", "component-update", "sync", "quic"]
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(
+            executable_path=chromium, args=[f"--disable-{part}" for part in quiet]
+        )

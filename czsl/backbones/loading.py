@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +10,7 @@ from types import ModuleType
 
 import torch
 
-from czsl.backbones import acceleration
+from czsl.backbones import acceleration, hub
 from czsl.backbones.families import Towers
 from czsl.backbones.image import ImageTower
 from czsl.backbones.load_errors import explain
@@ -47,17 +47,26 @@ class Backbone(ImageBackbone):
 
 
 def load(
-    name: str, image_size: int | None = None, crop: bool = True, first_token: bool = False
+    name: str,
+    image_size: int | None = None,
+    crop: bool = True,
+    first_token: bool = False,
+    revisions: Mapping[str, str] | None = None,
 ) -> Backbone:
     """On the CPU. There is no fallback to another model or to random weights."""
-    with _explained(name, image_size) as full_name:
-        towers = _family(full_name).load(full_name, image_size, first_token)
-    return freeze(name, towers, crop, first_token)
+    with _explained(name, image_size, revisions or {}) as full_name:
+        family = _family(full_name)
+        towers = hub.cached_first(lambda: family.load(full_name, image_size, first_token))
+        named = map(hub.split, _parts(full_name)[1])
+        commits = {part: hub.commit(family.repository(part), revision) for part, revision in named}
+    return freeze(name, towers, crop, first_token, {k: v for k, v in commits.items() if v})
 
 
 def restore(record: Record, runtime: Runtime, remedy: str) -> Backbone:
     """The backbone of the record, on the device. `remedy` is said if its weights have changed."""
-    backbone = load(record.name, record.image_size, record.crop, record.first_token)
+    backbone = load(
+        record.name, record.image_size, record.crop, record.first_token, record.revisions
+    )
     record.expect(backbone.record.weights, remedy)
     acceleration.place(backbone.image, runtime)
     acceleration.place(backbone.text, runtime)
@@ -66,8 +75,11 @@ def restore(record: Record, runtime: Runtime, remedy: str) -> Backbone:
 
 def restore_image(record: Record, runtime: Runtime, remedy: str) -> ImageBackbone:
     """As `restore`, without the text tower. The record must have an `image_tower`."""
-    with _explained(record.name, record.image_size) as full_name:
-        image = _family(full_name).load_image(full_name, record.image_size, record.first_token)
+    with _explained(record.name, record.image_size, record.revisions) as name:
+        family = _family(name)
+        image = hub.cached_first(
+            lambda: family.load_image(name, record.image_size, record.first_token)
+        )
     if not record.crop:
         image.stop_cropping()
     at_this_size, at_any_size = _hashes(image.eval().requires_grad_(False))
@@ -77,10 +89,14 @@ def restore_image(record: Record, runtime: Runtime, remedy: str) -> ImageBackbon
 
 
 @contextmanager
-def _explained(name: str, image_size: int | None) -> Iterator[str]:
-    """Yields the name that an alias stands for."""
+def _explained(name: str, image_size: int | None, revisions: Mapping[str, str]) -> Iterator[str]:
+    """Yields the name that an alias stands for, with the revisions that it does not give itself."""
     try:
-        yield ALIASES.get(name, name)
+        alias, revision = hub.split(name)
+        if revision and ALIASES.get(alias, "").startswith("towers:"):
+            raise CzslError(f"each of its towers needs a revision of its own, in {ALIASES[alias]}")
+        prefix, parts = _parts(ALIASES[alias] + name[len(alias) :] if alias in ALIASES else name)
+        yield prefix + "+".join(f"{p}@{revisions[p]}" if p in revisions else p for p in parts)
     except Exception as error:  # hubs and loaders raise many types
         cause, remedy = explain(error)
         if image_size and not remedy and isinstance(error, RuntimeError):
@@ -88,6 +104,20 @@ def _explained(name: str, image_size: int | None) -> Iterator[str]:
         raise CzslError(
             f"The backbone {name} cannot be loaded: {cause}.\n{remedy or CHOICES}"
         ) from None
+
+
+def _parts(name: str) -> tuple[str, list[str]]:
+    """Its prefix, and the models that it names."""
+    prefix = re.match("(transformers:|towers:|hf-hub:|local-dir:)?", name)[0]  # type: ignore[index]
+    return prefix, name.removeprefix(prefix).split("+", -1 if prefix == "towers:" else 0)
+
+
+def looks_like_one(name: str) -> bool:
+    """Whether the name of what is no model's folder is meant as a backbone's."""
+    on_hub = re.fullmatch(r"[\w.-]+/[\w.@-]+", name) and not Path(name.partition("/")[0]).exists()
+    return bool(
+        name.partition("@")[0] in ALIASES or re.match(r"[\w-]{2,}:|.*\.pt$", name) or on_hub
+    )
 
 
 def _family(name: str) -> ModuleType:
@@ -110,7 +140,13 @@ def _family(name: str) -> ModuleType:
     raise CzslError("it is neither a known name nor in one of the known forms")
 
 
-def freeze(name: str, towers: Towers, crop: bool = True, first_token: bool = False) -> Backbone:
+def freeze(
+    name: str,
+    towers: Towers,
+    crop: bool = True,
+    first_token: bool = False,
+    revisions: dict[str, str] | None = None,
+) -> Backbone:
     if not crop:
         towers.image.stop_cropping()
     image, text = (
@@ -129,6 +165,7 @@ def freeze(name: str, towers: Towers, crop: bool = True, first_token: bool = Fal
         first_token=first_token,
         image_tower=_joined(at_any_size),
         crop=crop,
+        revisions=revisions or {},
     )
     return Backbone(image, record, _joined(at_this_size), text)
 

@@ -1,5 +1,7 @@
 """What cached features and models record about the backbone that made them."""
 
+from pydantic import Field
+
 from czsl.config.schema import Block
 from czsl.errors import CzslError
 
@@ -18,6 +20,9 @@ class Record(Block):
     crop: bool = True  # whether a picture is cut to the centre, where the backbone's makers do so
     first_token: bool = False  # a separate tower's first token is read, even if it is a patch
     image_tower: str | None = None  # hash of its weights alone, for loading it alone
+    revisions: dict[str, str] = Field(
+        default_factory=dict
+    )  # the hub's commit, of each model in its name
     # These two are known once an image is encoded.
     precision: str | None = None
     parts: dict[str, int] | None = None  # the widths into which the tower's features are divided

@@ -14,6 +14,7 @@ from czsl.errors import CzslError, warn
 CPU = torch.device("cpu")
 PCI = Path("/sys/bus/pci/devices")
 LOWEST_DRIVER = {"12": 525, "13": 580}  # by CUDA's major version
+OLD_BUILD, NEW_BUILD = "cu126", "cu130"
 BUILDS = "from https://pytorch.org/get-started/locally/"
 
 
@@ -47,20 +48,21 @@ def fault(index: int | None = None) -> str | None:
         if not torch.cuda.is_available():
             return _out_of_reach()
         index = torch.cuda.current_device() if index is None else index
-        return _too_old(index) if index < torch.cuda.device_count() else None
+        return _lacks_kernels(index) if index < torch.cuda.device_count() else None
 
 
-def _too_old(index: int) -> str | None:
-    built = [
-        int(sm[1]) for arch in torch.cuda.get_arch_list() if (sm := re.match(r"sm_(\d+)", arch))
-    ]
-    major, minor = torch.cuda.get_device_capability(index)
-    if built and 10 * major + minor < min(built):
-        return (
-            f"the {torch.cuda.get_device_name(index)} is too old for torch {torch.__version__}. "
-            f"Install a build of torch for an older CUDA, {BUILDS}."
-        )
-    return None
+def _lacks_kernels(index: int) -> str | None:
+    """Machine code runs on later cards of its own generation, and PTX on any later card."""
+    found = (re.match(r"(sm|compute)_(\d+)(\d)", arch) for arch in torch.cuda.get_arch_list())
+    built = [(arch[1], (int(arch[2]), int(arch[3]))) for arch in found if arch]
+    own = torch.cuda.get_device_capability(index)
+    if not built or any(at <= own and (kind == "compute" or at[0] == own[0]) for kind, at in built):
+        return None
+    age, build = ("old", OLD_BUILD) if own < max(at for _, at in built) else ("new", NEW_BUILD)
+    return (
+        f"the {torch.cuda.get_device_name(index)} is too {age} for torch {torch.__version__}. "
+        f"Install the build {build}, with `make install TORCH={build}` in a clone or {BUILDS}."
+    )
 
 
 def _out_of_reach() -> str | None:

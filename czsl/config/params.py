@@ -14,7 +14,17 @@ from czsl.formats import params_file
 
 Precision = Literal["auto", "float32", "bfloat16"]
 # Names that czsl's own tables have for other things than a tag.
-RESERVED = ("image", "attribute", "object", "pair", "split", "group", "seen", "error", "score")
+RESERVED = (
+    "image",
+    "attribute",
+    "object",
+    "pair",
+    "split",
+    "group",
+    "seen",
+    "error",
+    "score",
+)
 
 
 class Features(Block):
@@ -72,7 +82,7 @@ class Columns(Block, coerce_numbers_to_str=True):
 
     @field_validator("tags")
     @classmethod
-    def _distinct(cls, tags: list[str]) -> list[str]:
+    def distinct(cls, tags: list[str]) -> list[str]:
         if len({*map(str.lower, tags), *RESERVED}) < len(tags) + len(RESERVED):
             raise ValueError(f"should name columns once each, and none of: {', '.join(RESERVED)}")
         return tags
@@ -87,6 +97,18 @@ class Unlabelled(Columns):
     """Of a table that only lists photos, and perhaps their products."""
 
     roles, required = ("image", "group"), ("image",)
+
+
+class Incomplete(Columns):
+    """Of a table beside reviewed.csv. It may lack the tags and, with `only_images`, all labels."""
+
+    @staticmethod
+    def of(columns: Columns, only_images: bool = False) -> "Incomplete":
+        return (_List if only_images else Incomplete)(**columns.model_dump())
+
+
+class _List(Incomplete):
+    required = ("image",)
 
 
 class Splitting(Block):

@@ -35,9 +35,9 @@ class Block(BaseModel):
 B = TypeVar("B", bound=BaseModel)
 
 
-def read_yaml(path: Path) -> Any:
+def read_yaml(path: Path, loader: type[yaml.SafeLoader | yaml.BaseLoader] = yaml.SafeLoader) -> Any:
     try:
-        return yaml.safe_load(path.read_bytes())
+        return yaml.load(path.read_bytes(), loader)
     except (yaml.YAMLError, ValueError, RecursionError) as error:
         raise CzslError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
 

@@ -1,7 +1,9 @@
 """`czsl audit`: the project's doubtful labels and near-copies, as text, JSON, CSV or HTML."""
 
-import json
+import base64
+import io
 from collections import defaultdict
+from contextlib import redirect_stderr
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,9 +12,12 @@ import numpy as np
 import pandas as pd
 from tabulate import tabulate
 
+from czsl.compute import runtime
+from czsl.compute.runtime import Runtime
 from czsl.config import params, paths
 from czsl.curation import doubts
-from czsl.data.listing import Row
+from czsl.data.labels import custom
+from czsl.data.listing import Listing, Row
 from czsl.data.manifest import Manifest
 from czsl.data.photos import thumbnails
 from czsl.data.photos.hashed import ImageFile
@@ -21,10 +26,13 @@ from czsl.errors import CzslError, bullets, counted, warn
 from czsl.formats import artifacts, feature_file, spreadsheets
 from czsl.formats.feature_file import Split
 from czsl.pipeline import outside
+from czsl.pipeline.columns import Columns
 from czsl.projects import outputs
+from czsl.serving.commands import print_array
 
 KEYS = ["image", "attribute", "object", "suggested_attribute", "suggested_object", "score"]
-PRINTED, PICTURED = 20, 200
+WHERE = ["source_column", "source_table", "source_line", "source_id"]
+PRINTED, PICTURED = 20, 1000
 
 
 class Copy(NamedTuple):
@@ -40,19 +48,25 @@ class Copy(NamedTuple):
 
 
 def run(output: Path | None, as_json: bool) -> None:
-    outside.check_split(params.load())
+    outside.check_split(p := params.load())
     manifest, source = Manifest.read(paths.MANIFEST), Location.read(paths.SOURCE)
     if output:
         outputs.check_file(output, (".csv", ".html"))
         if not source.in_store and output.resolve().is_relative_to(Path(source.name).resolve()):
             raise CzslError(f"{output} is inside the data set's folder. Choose a place outside it.")
     rows, merged = manifest.rows(), manifest.merged()
-    table, copies = _ranked(manifest), _copies(manifest)
+    listing = Listing([])
     try:
         files = merged.files(source.folder())["train"]
     except CzslError as error:
         warn(f"No photos can be shown. {error}")
         files = []
+    if files and isinstance(p.preset, params.Custom):
+        with redirect_stderr(io.StringIO()):  # the split stage has given these notes
+            listing = custom.read(source.folder(), p.preset.columns, skip_unlabelled=True)
+    table, copies = _ranked(manifest, listing, runtime.local(p.compute)), _copies(manifest)
+    doubted = table[table.score > 0]
+    summary = f"{len(doubted):,} of the {len(table):,} photos have a label in doubt."
 
     if output:
         with outputs.writing(output) as partial:
@@ -61,36 +75,86 @@ def run(output: Path | None, as_json: bool) -> None:
             else:
                 by_image = {row.image: file for row, file in zip(rows, files, strict=False)}
                 artifacts.write_text(
-                    partial, spreadsheets.printable(_page(table, copies, by_image))
+                    partial, spreadsheets.printable(_page(doubted, len(table), copies, by_image))
                 )
     if as_json:
-        print("[\n" + ",\n".join(map(json.dumps, table[KEYS].to_dict("records"))) + "\n]")
+        print_array(table.drop(columns="split").to_dict("records"))
         if copies:
             warn(_listed(copies))
     elif output:
         found = f", and lists {counted(len(copies or []), 'near-copy', 'near-copies')}"
-        print(f"{output} ranks {len(table):,} labels{found * (copies is not None)}.")
+        print(f"{summary} {output} ranks them{found * (copies is not None)}.")
     else:
-        shown = table[KEYS][:PRINTED].astype(str).to_numpy().tolist()
-        text = tabulate(shown, KEYS, disable_numparse=True)
+        lines = [
+            [
+                row["image"],
+                _where(row),
+                "; ".join(f"{c}: {a} → {b}" for c, a, b in _changes(row)),
+                f"{row['score']:.1f}",
+            ]
+            for row in doubted[:PRINTED].to_dict("records")
+        ]
+        text = tabulate(lines, ["image", "where", "suggestion", "score"], disable_numparse=True)
+        first = f" These are the first {PRINTED}." * (len(doubted) > PRINTED)
+        text = f"{summary}{first}\n\n{text}" if lines else summary
         print(spreadsheets.printable(f"{text}\n\n{_listed(copies)}"))
         if files:
             print("To see the photos, add `--output audit.html`.")
 
 
-def _ranked(manifest: Manifest) -> pd.DataFrame:
+def _ranked(manifest: Manifest, listing: Listing, run: Runtime) -> pd.DataFrame:
     """A line for each labelled photo, the most doubtful first."""
-    rows, every = manifest.rows(), manifest.merged().splits["train"]
-    features, vocabulary = Split(paths.IMAGE_FEATURES, tuple(manifest.splits)), manifest.vocabulary
+    rows, vocabulary = manifest.rows(), manifest.vocabulary
     made_for = feature_file.facts(paths.IMAGE_FEATURES)["photos"] or manifest.photos
-    if made_for != manifest.photos or len(features.chosen) != len(rows):
+    stored = len(Split(paths.IMAGE_FEATURES, tuple(manifest.splits)).chosen)
+    if made_for != manifest.photos or stored != len(rows):
         raise CzslError("The features are of other photos than the split. Run `dvc repro`.")
-    groups = np.concatenate(list(manifest.products.values()))
-    scores, suggested = doubts.judge(features, every.labels, groups, vocabulary.shape)
-    table = pd.DataFrame(rows)
-    table[KEYS[3:5]] = list(map(vocabulary.names, suggested))
-    table["score"] = scores.astype(float).round(3)
-    return table[[*KEYS, "split"]].sort_values("score", ascending=False, kind="stable")
+    columns = Columns(manifest, run)
+    leads, others = doubts.judge(columns)
+    names = {"attribute": vocabulary.attributes, "object": vocabulary.objects}
+    names |= {column: tag.names for column, tag in columns.tags.items()}
+    labels = np.column_stack([columns.rows.labels, *(t.labels for t in columns.tags.values())])
+    # Where nothing is in doubt, the score and the suggestion are of the nearest rival.
+    changed = (leads > 0) | (np.arange(len(names)) == leads.argmax(1)[:, None])
+    table = pd.DataFrame(rows)[["image", "split"]]
+    for i, (column, own) in enumerate(names.items()):
+        spelt = np.array([*own, ""], object)
+        table[column] = spelt[labels[:, i]]
+        table[f"suggested_{column}"] = spelt[np.where(changed[:, i], others[:, i], labels[:, i])]
+    table["score"] = np.nan_to_num(np.where(changed, leads, 0).sum(1), neginf=-99).round(3)
+    doubted = ([c for c, lead in zip(names, own, strict=True) if lead > 0] for own in leads)
+    places = [_place(listing, row.image, own) for row, own in zip(rows, doubted, strict=True)]
+    table[WHERE] = pd.DataFrame(places, dtype=object)
+    rest = [column for column in table if column not in KEYS]
+    return table[KEYS + rest].sort_values("score", ascending=False, kind="stable")
+
+
+def _place(
+    listing: Listing, image: str, roles: list[str]
+) -> tuple[str, str | None, int | None, str | None]:
+    """The WHERE of these labels. One that reviewed.csv decides is changed there."""
+    own, later = listing.origins.get(image), listing.reviewed.get(image)
+    origin = later if later and (not own or later.columns.keys() & roles) else own
+    if not origin:
+        return ", ".join(roles), None, None, None
+    titles = ", ".join(origin.columns.get(role, role) for role in roles)
+    return titles, origin.table, origin.line, (own or origin).id
+
+
+def _changes(row: dict[str, Any]) -> list[tuple[str, str, str]]:
+    """Each column with another suggestion: its name, its label and that suggestion."""
+    columns = (key.removeprefix("suggested_") for key in row if key.startswith("suggested_"))
+    both = ((column, row[column], row[f"suggested_{column}"]) for column in columns)
+    return [own for own in both if own[1] != own[2]]
+
+
+def _where(row: dict[str, Any]) -> str:
+    column, table, line, own = map(row.get, WHERE)
+    return (
+        f"{table}, line {line}{f', id {own}' * (own != row['image'])}, column {column}"
+        if table
+        else ""
+    )
 
 
 def _copies(manifest: Manifest) -> list[Copy] | None:
@@ -120,10 +184,12 @@ def _with_copies(table: pd.DataFrame, copies: list[Copy]) -> pd.DataFrame:
     return table.assign(near_copies=["; ".join(others[image]) for image in table.image])
 
 
-def _page(table: pd.DataFrame, found: list[Copy] | None, files: dict[str, ImageFile]) -> str:
+def _page(
+    doubted: pd.DataFrame, total: int, found: list[Copy] | None, files: dict[str, ImageFile]
+) -> str:
     copies = found or []
-    shown: list[Any] = list(table[:PICTURED].itertuples())
-    images = {row.image for row in shown} | {r.image for copy in copies[:PICTURED] for r in copy}
+    shown: list[Any] = doubted[:PICTURED].to_dict("records")
+    images = {row["image"] for row in shown} | {r.image for copy in copies[:PICTURED] for r in copy}
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
         autoescape=True,
@@ -131,7 +197,10 @@ def _page(table: pd.DataFrame, found: list[Copy] | None, files: dict[str, ImageF
         trim_blocks=True,
     )
     return environment.get_template("audit.html.j2").render(
-        total=len(table),
+        total=total,
+        doubt_count=len(doubted),
+        changes=_changes,
+        where=_where,
         searched=found is not None,
         doubts=shown,
         copies=copies[:PICTURED],
@@ -142,6 +211,8 @@ def _page(table: pd.DataFrame, found: list[Copy] | None, files: dict[str, ImageF
 
 def _thumbnail(file: ImageFile | None) -> str | None:
     try:
-        return file and thumbnails.of(file, 2 * thumbnails.SIZE)
+        return (
+            file and base64.b64encode(thumbnails.small(file.open(), 2 * thumbnails.SIZE)).decode()
+        )
     except CzslError:
         return None

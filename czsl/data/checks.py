@@ -24,13 +24,21 @@ LEAST_TAGGED = 10  # photos
 
 
 def build(
-    dataset: str, folder: Path, listing: Listing, params: Splitting, official: bool = False
+    dataset: str,
+    folder: Path,
+    listing: Listing,
+    params: Splitting,
+    official: bool = False,
+    memo: dict[str, bytes] | None = None,
 ) -> Manifest:
     """An `official` split is kept as published: its spellings, and images that it repeats."""
     if not listing.rows:
-        raise CzslError(f"{folder} lists no labelled images.")
+        raise CzslError(
+            f"{folder} lists no labelled images. `czsl review` helps you to label some: "
+            "at least two products of each pair, for two attributes and two objects."
+        )
     _check_size(listing)
-    contents = inspection.of_images(folder, listing.rows, params.skip_unreadable)
+    contents = inspection.of_images(folder, listing.rows, params.skip_unreadable, memo)
     rows = sorted(row for row in listing.rows if row.image in contents)
     skipped = listing.skipped + len(listing.rows) - len(rows)
     pictures = kinship.pictures(rows, [contents[row.image] for row in rows])
@@ -100,7 +108,7 @@ def build(
         lacking = (" ".join(vocabulary.names(pair)) for pair in vocabulary.pairs_at(empty))
         warn(
             "These pairs are listed for training and so count as seen, but no training image shows "
-            f"them:{bullets(lacking, 20)}"
+            f"them:{bullets(lacking)}"
         )
     if untrained := manifest.untrained():
         warn(f"No training image shows these, so only names describe them: {', '.join(untrained)}")
@@ -149,7 +157,8 @@ def _tag(column: str, cells: list[str], objects: int) -> Tag:
     if len(filled) < LEAST_TAGGED or len(names) < 2:
         raise CzslError(
             f"The tag {column!r} has {counted(len(names), 'name')} in {len(filled):,} of the rows, "
-            f"and needs two names in {LEAST_TAGGED}. Label more, or take it out of the tags."
+            f"and needs two names in {LEAST_TAGGED}. Label {max(1, LEAST_TAGGED - len(filled))} "
+            f"more{', with a second name' * (len(names) < 2)}, or take it out of the tags."
         )
     if len(names) > max(2, len(filled) // 2) or len(names) * objects > MAX_PAIRS:
         raise CzslError(

@@ -25,13 +25,26 @@ class Row(NamedTuple):
     tags: tuple[str, ...] = ()  # for the listing's tags. An empty one is unknown.
 
     @property
-    def cells(self) -> tuple[str, ...]:
-        return *self[:5], *self.tags
+    def names(self) -> tuple[str, ...]:
+        return self.attribute, self.object, *self.tags
+
+    def named(self, names: list[str]) -> "Row":
+        return self._replace(attribute=names[0], object=names[1], tags=tuple(names[2:]))
 
     @property
     def label(self) -> tuple[str, str]:
         """The same for all spellings."""
         return identity(self.attribute), identity(self.object)
+
+
+class Origin(NamedTuple):
+    """Where a row stands."""
+
+    table: str
+    line: int
+    cell: str  # the image, as it is typed there
+    id: str  # the user's own
+    columns: dict[str, str]  # the table's name for each role that it has
 
 
 @dataclass(frozen=True)
@@ -41,8 +54,8 @@ class Listing:
     pairs: dict[str, list[tuple[str, str]]] | None = None
     skipped: int = 0  # rows without a label that were left out on request
     tags: tuple[str, ...] = ()
-    # Of a table: each image's first row, as its file, its line and the text of its image cell.
-    origins: dict[str, tuple[str, int, str]] = field(default_factory=dict)
+    origins: dict[str, Origin] = field(default_factory=dict)  # of each image's first row
+    reviewed: dict[str, Origin] = field(default_factory=dict)  # with the roles that are decided
 
 
 def product_hash(group: str, obj: str) -> str:

@@ -18,10 +18,7 @@ from czsl.data.photos import opening
 from czsl.data.photos.hashed import ImageFile
 from czsl.errors import CzslError, first_line, warn
 from czsl.features import pixels
-from czsl.features.store import Row, Store
-
-# Above what another processor or batch size changes, and below what another resizing does.
-TOLERANCE = {"float32": 1e-3, "bfloat16": 2e-2}
+from czsl.features.store import TOLERANCE, Row, Store
 
 
 def run_tower(tower: ImageTower, batch: Tensor, runtime: Runtime, patches: int = 0) -> Parts:

@@ -12,7 +12,7 @@ from czsl.backbones import acceleration
 from czsl.backbones.image import ImageTower
 from czsl.backbones.parts import Parts
 from czsl.compute.runtime import Runtime
-from czsl.data.photos.hashed import ImageFile, check_unchanged
+from czsl.data.photos.hashed import ImageFile
 from czsl.features import decoys, pixels
 from czsl.features.encoder import Encoder, run_tower
 from czsl.features.store import Row
@@ -42,8 +42,6 @@ def extract(encoder: Encoder, splits: dict[str, list[ImageFile]], path: Path) ->
             if file.hash not in places:
                 distinct[split].append(file)
             places[file.hash].append((split, index))
-    if runtime.rank == 0:
-        check_unchanged([file for files in splits.values() for file in files])
     runtime.barrier()
 
     encoded, nothing = set[str](), decoys.encode(encoder.tower, runtime)

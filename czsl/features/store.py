@@ -8,24 +8,21 @@ starts another generation. Every file is renamed into place and checked when rea
 needs no lock and survives kills, damage and deletion, also on a network file system.
 """
 
-import uuid
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
 
-from czsl.errors import CzslError, first_line, warn
+from czsl.errors import first_line, warn
 from czsl.formats import migrations
 from czsl.formats.artifacts import (
     FORMAT_VERSION,
-    fingerprint,
-    read_arrays,
-    read_header,
-    write_arrays,
 )
+from czsl.formats.kept import checksum, keep, recall, recall_versioned
 
 PROBE = "probe"
+# Above what another processor or batch size changes, and below what another resizing does.
+TOLERANCE = {"float32": 1e-3, "bfloat16": 2e-2}
 
 Row = dict[str, np.ndarray]  # one image's parts
 
@@ -42,7 +39,7 @@ class Store:
         self._generations = [at for at, row in probes.items() if _close(row, probe, tolerance)]
         self.drifted = any(probes.values()) and not self._generations
         if not self._generations:
-            self._generations = [folder / _checksum(probe, PROBE)]
+            self._generations = [folder / checksum(probe, PROBE)]
             self._write(self._generations[0] / f"{PROBE}.safetensors", PROBE, probe)
 
     @property
@@ -52,18 +49,33 @@ class Store:
     def get(self, image: str, is_plain: Callable[[], bool] = lambda: True) -> Row | None:
         """The features of the file with this hash, unless they are absent, damaged or outdated."""
         for generation in self._generations:
-            row, version = _read(path := _place(generation, image), image)
+            row, version = recall_versioned(path := _place(generation, image), image)
             if row and migrations.store_row_holds(version, is_plain):
                 if version < FORMAT_VERSION:  # so that the file need not be opened again
                     self._write(path, image, row)
                 return {name: row[name] for name in self._probe}
         return None
 
+    def has(self, image: str) -> bool:
+        """Quickly, and so without knowing if the file is sound."""
+        return any(_place(generation, image).is_file() for generation in self._generations)
+
     def put(self, image: str, row: Row) -> None:
+        self._write(_place(self._current(), image), image, row)
+
+    def batches(self) -> Iterator[Row]:
+        """Prompts are too small for a file each, and are kept in the batches that encoded them."""
+        files = (file for at in self._generations for file in sorted(at.glob("*.prompts")))
+        return filter(None, (recall(file, file.stem) for file in files))
+
+    def put_batch(self, name: str, batch: Row) -> None:
+        self._write(self._current() / f"{name}.prompts", name, batch)
+
+    def _current(self) -> Path:
         generation = self._generations[0]
         if not (probe := generation / f"{PROBE}.safetensors").exists():  # deleted during the run
             self._write(probe, PROBE, self._probe)
-        self._write(_place(generation, image), image, row)
+        return generation
 
     def _write(self, path: Path, image: str, row: Row) -> None:
         try:
@@ -74,37 +86,8 @@ class Store:
             self._warned = True
 
 
-def keep(path: Path, key: str, row: Row) -> None:
-    own = path.with_name(f".{uuid.uuid4().hex}")  # another run may be writing the same file
-    try:
-        write_arrays(own, row, checksum=_checksum(row, key))
-        own.replace(path)
-    finally:
-        with suppress(OSError):
-            own.unlink()
-
-
 def _place(generation: Path, image: str) -> Path:
     return generation / image[:2] / f"{image}.safetensors"
-
-
-def _checksum(row: Row, key: str) -> str:
-    parts = [(name, row[name].dtype.str, row[name].shape) for name in sorted(row)]
-    return fingerprint(key, parts, *(row[name].tobytes() for name in sorted(row)))
-
-
-def recall(path: Path, key: str) -> Row | None:
-    """What `keep` wrote under this key, unless it is absent or damaged."""
-    return _read(path, key)[0]
-
-
-def _read(path: Path, key: str) -> tuple[Row | None, int]:
-    """With its format."""
-    try:
-        (version, facts), row = read_header(path), read_arrays(path)
-    except (CzslError, OSError):
-        return None, 0
-    return row if facts.get("checksum") == _checksum(row, key) else None, version
 
 
 def _close(stored: Row | None, probe: Row, tolerance: float) -> bool:

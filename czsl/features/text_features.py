@@ -2,9 +2,7 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Callable
-from contextlib import nullcontext
-from pathlib import Path
+from collections.abc import Callable, Iterator
 
 import torch
 import torch.nn.functional as F
@@ -16,31 +14,47 @@ from czsl.backbones.text import Prompts, TextTower
 from czsl.compute.runtime import Runtime, memory_advice
 from czsl.data.vocabulary import PREFIX, Vocabulary, prompt, words
 from czsl.errors import CzslError, bullets, warn
-from czsl.formats.artifacts import read_arrays, write_arrays
 
+TOKENS_OF_AN_IMAGE = 256
 MULTILINGUAL = (
     "towers:facebook/dinov2-small+sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 )
 
 
-def in_chunks(encode: Callable[[slice], Tensor], count: int, runtime: Runtime) -> Tensor:
+def chunks(
+    encode: Callable[[slice], Tensor], count: int, runtime: Runtime, tokens: int
+) -> Iterator[tuple[slice, Tensor]]:
+    """Of `count` prompts, in each of which the tower works on so many `tokens`.
+
+    A chunk is about as much work as a batch of images. It is halved where a GPU has no room for it.
+    """
+    start, size = 0, max(1, TOKENS_OF_AN_IMAGE * runtime.batch_size // tokens)
+    with tqdm(None, "prompts", count, unit="prompt", delay=2, leave=False) as bar:
+        while start < count:
+            with runtime.autocast(), memory_advice("Lower compute.batch_size."):
+                try:
+                    features = encode(own := slice(start, start + size)).float()
+                except torch.OutOfMemoryError:
+                    if (size := min(size, count - start) // 2) == 0:
+                        raise
+                    continue
+            yield own, features
+            start += size
+            bar.update(len(features))
+
+
+def in_chunks(
+    encode: Callable[[slice], Tensor], count: int, runtime: Runtime, tokens: int
+) -> Tensor:
     """Unit-length [count, d] from `encode`, which is given one slice at a time."""
-    training = torch.is_grad_enabled()  # then the loop has its own advice on memory
-    size = 8192 if training else 64 * runtime.batch_size
-
-    def unit(start: int) -> Tensor:
-        advice = nullcontext() if training else memory_advice("Lower compute.batch_size.")
-        with runtime.autocast(), advice:
-            features = encode(slice(start, start + size))
+    if torch.is_grad_enabled():  # then all activations are held, however they are divided
+        with runtime.autocast():
+            features = encode(slice(None))
         return F.normalize(features.float(), dim=1)
-
-    first = unit(0)
-    if count <= size:
-        return first
-    result = first.new_empty(count, first.shape[1])  # joining a list would need twice the memory
-    result[:size] = first
-    for start in tqdm(range(size, count, size), "prompts", unit="chunk", delay=2, leave=False):
-        result[start : start + size] = unit(start)
+    result = torch.empty(0)
+    for own, features in chunks(encode, count, runtime, tokens):
+        result = result if own.start else features.new_empty(count, features.shape[1])
+        result[own] = F.normalize(features, dim=1)  # joining a list would need twice the memory
     return result
 
 
@@ -55,7 +69,11 @@ class Spelling:
         sides = (self.attributes, self.objects)
         self._lengths = [torch.tensor([len(name) for name in side]) for side in sides]
         self._padded = [pad_sequence(side, batch_first=True) for side in sides]
-        tower.check_length(prompt(*vocabulary.names([int(n.argmax()) for n in self._lengths])))
+        self.longest = prompt(*vocabulary.names([int(n.argmax()) for n in self._lengths]))
+        tower.check_length(self.longest)
+        # That the tower works on, for one more pair.
+        whole = tower.tokenize([self.longest]).shape[1]
+        self.tokens = int(self._lengths[1].max()) + 1 if tower.shares_prefixes else whole
 
     def check_tokens(self) -> None:
         """A learned token starts from its name's pieces, and SigLIP drops all punctuation."""
@@ -96,7 +114,7 @@ def describe_namesakes(sides: list[list[list[str]]]) -> str:
     groups = (" and ".join(map(repr, same)) for side in sides for same in side)
     return (
         "The backbone reads these labels as the same text, so their prompts cannot tell them "
-        f"apart:{bullets(groups, 20)}\nRename them in words that it knows, or use a multilingual "
+        f"apart:{bullets(groups)}\nRename them in words that it knows, or use a multilingual "
         f"text tower, as in backbone={MULTILINGUAL}"
     )
 
@@ -108,7 +126,8 @@ def note_namesakes(sides: list[list[list[str]]]) -> None:
 
 @torch.no_grad()
 def of_texts(tower: TextTower, texts: list[str], runtime: Runtime) -> Tensor:
-    return in_chunks(lambda chunk: tower.encode(texts[chunk]), len(texts), runtime)
+    tokens = tower.tokenize([max(texts, key=len)]).shape[1]
+    return in_chunks(lambda chunk: tower.encode(texts[chunk]), len(texts), runtime, tokens)
 
 
 @torch.no_grad()
@@ -126,35 +145,29 @@ def primitives(tower: TextTower, vocabulary: Vocabulary, runtime: Runtime) -> di
 
     return {
         "prompts": of_texts(tower, list(map(prompt, names)), runtime),
-        "words": in_chunks(bare, len(names), runtime),
+        "words": in_chunks(
+            bare, len(names), runtime, tower.tokenize([max(names, key=len)]).shape[1]
+        ),
         "lengths": torch.cat(lengths),
     }
 
 
-@torch.no_grad()
-def pairs(
-    tower: TextTower,
-    vocabulary: Vocabulary,
-    wanted: Tensor,
-    runtime: Runtime,
-    folder: Path | None = None,
-) -> Tensor:
-    """[P, d]: the features of "a photo of <attribute> <object>".
-
-    Each chunk is saved in `folder`, if there is one, and those found there are not redone.
-    """
+def pair_encoder(
+    tower: TextTower, vocabulary: Vocabulary
+) -> tuple[Callable[[Tensor], Tensor], int]:
+    """From pairs [P, 2] to the features of "a photo of <attribute> <object>"; and its tokens."""
     spelling = Spelling(tower, vocabulary)
 
-    def encode(chunk: slice) -> Tensor:
+    def encode(pairs: Tensor) -> Tensor:
         if tower.shares_prefixes:
-            return spelling.encode(tower.encode_prompts, spelling.prefix, wanted[chunk])
-        return tower.encode([prompt(*vocabulary.names(pair)) for pair in wanted[chunk].tolist()])
+            return spelling.encode(tower.encode_prompts, spelling.prefix, pairs)
+        return tower.encode([prompt(*vocabulary.names(pair)) for pair in pairs.tolist()])
 
-    def resume(chunk: slice) -> Tensor:
-        assert folder
-        path = folder / f"{chunk.start}-{chunk.stop}.safetensors"
-        if not path.exists():
-            write_arrays(path, {"features": encode(chunk).float().cpu()})
-        return read_arrays(path, framework="pt")["features"].to(runtime.device)
+    return encode, spelling.tokens
 
-    return in_chunks(resume if folder else encode, len(wanted), runtime)
+
+@torch.no_grad()
+def pairs(tower: TextTower, vocabulary: Vocabulary, wanted: Tensor, runtime: Runtime) -> Tensor:
+    """[P, d]"""
+    encode, tokens = pair_encoder(tower, vocabulary)
+    return in_chunks(lambda chunk: encode(wanted[chunk]), len(wanted), runtime, tokens)

@@ -122,13 +122,13 @@ def fingerprint(*parts: Any) -> str:
     return digest.hexdigest()[:16]
 
 
-def stamp(path: str) -> tuple[int, int, int]:
-    """Changes when the file does. A copy can keep its size and mtime, but not its ctime."""
+def stamp(path: str) -> tuple[int, int, int, int]:
+    """Changes when the file does. A copy can keep its size and mtime, but not ctime or inode."""
     try:
         facts = os.stat(path)  # noqa: PTH116, since making the paths would take most of the time
     except OSError:  # which reading it will report
-        return -1, -1, -1
-    return facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns
+        return -1, -1, -1, -1
+    return facts.st_size, facts.st_mtime_ns, facts.st_ino % 2**63, facts.st_ctime_ns
 
 
 def as_numbers(fingerprints: Iterable[str]) -> np.ndarray:

@@ -72,6 +72,7 @@ def _in_cuts(fixed: Arrays) -> Arrays:
 def results(version: int, content: Content) -> Content:
     if version < 3:
         content["evaluation"] = {"feasibility": None} | content["evaluation"]
+        content["in_effect"] = {}
     return description(version, content)
 
 

@@ -1,5 +1,6 @@
 """CSV and Excel files in which a user's text stays text."""
 
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,16 +12,20 @@ if TYPE_CHECKING:  # slow to import, and reading a table needs none of it
 
 BOM = "\ufeff"  # without which Excel takes UTF-8 for the local code page
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+NOT_IN_XML = re.compile(r"[\x00-\x08\x0b-\x1f\ufffe\uffff]")
 SHEET_ROWS = 2**20 - 1  # under the header
 
 
 def to_csv(table: "pd.DataFrame") -> str:
     """A text cell that would start a formula gets a leading apostrophe. Numbers are untouched."""
+    literal = table.map(lambda cell: guarded(cell) if isinstance(cell, str) else cell)
+    return literal.rename(columns=lambda name: guarded(str(name))).to_csv(
+        index=False, lineterminator="\n"
+    )
 
-    def literal(cell: object) -> object:
-        return f"'{cell}" if isinstance(cell, str) and cell.startswith(FORMULA_STARTS) else cell
 
-    return table.map(literal).to_csv(index=False, lineterminator="\n")
+def guarded(cell: str) -> str:
+    return f"'{cell}" if cell.startswith(FORMULA_STARTS) else cell
 
 
 def unguarded(cell: str) -> str:
@@ -40,7 +45,7 @@ def write_csv(path: Path, table: "pd.DataFrame") -> None:
 
 def write_xlsx(path: Path, table: "pd.DataFrame") -> None:
     import openpyxl
-    from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE, WriteOnlyCell
+    from openpyxl.cell.cell import WriteOnlyCell
 
     book = openpyxl.Workbook(write_only=True)
     sheet = book.create_sheet()
@@ -49,7 +54,7 @@ def write_xlsx(path: Path, table: "pd.DataFrame") -> None:
     def literal(value: object) -> object:
         if not isinstance(value, str):
             return value
-        text = ILLEGAL_CHARACTERS_RE.sub(lambda found: ascii(found[0])[1:-1], printable(value))
+        text = NOT_IN_XML.sub(lambda found: ascii(found[0])[1:-1], printable(value))
         cell = WriteOnlyCell(sheet, text)
         cell.data_type = "s"  # openpyxl has taken `=…` for a formula and `#N/A` for an error
         return cell

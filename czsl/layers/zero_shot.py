@@ -11,6 +11,30 @@ PAIRS_AT_ONCE = 2**14
 STEP = 0.4
 
 
+def mean_prompts(
+    pair_prompts: Callable[[Tensor], Tensor], attributes: Tensor, objects: Tensor
+) -> tuple[Tensor, Tensor]:
+    """[A, d] and [O, d], over all pairs of these indices."""
+    means, total = [], torch.zeros(())
+    for rows in attributes.split(max(1, PAIRS_AT_ONCE // len(objects))):
+        prompts = pair_prompts(torch.cartesian_prod(rows, objects)).view(
+            len(rows), len(objects), -1
+        )
+        means.append(prompts.mean(1))
+        total = total + prompts.sum(0) / len(attributes)
+    return torch.cat(means), total
+
+
+def contrasts(own: Tensor, others: Tensor) -> Tensor:
+    """What sets each of some prototypes apart from the rest, at unit length.
+
+    Where there are no photos to centre on, this keeps one name from winning on all of them. What
+    lies along the `others`, as the objects' do for attributes, counts half.
+    """
+    apart = own - own.mean(0)
+    return F.normalize(apart - apart @ torch.linalg.pinv(others) @ others / 2, dim=1)
+
+
 class ZeroShot(nn.Module):
     """A primitive's prototype is the mean of the prompts of all pairs that have it.
 
@@ -26,13 +50,8 @@ class ZeroShot(nn.Module):
 
     def fit(self, pair_prompts: Callable[[Tensor], Tensor], embeddings: Iterable[Tensor]) -> None:
         """`pair_prompts` takes pairs [P, 2] to their frozen features [P, d]."""
-        (a, o), device = self.sizes, self.centre.device
-        self.prototypes.zero_()
-        for rows in torch.arange(a, device=device).split(max(1, PAIRS_AT_ONCE // o)):
-            pairs = torch.cartesian_prod(rows, torch.arange(o, device=device))
-            prompts = pair_prompts(pairs).view(len(rows), o, -1)
-            self.prototypes[rows] = prompts.mean(1)
-            self.prototypes[a:] += prompts.sum(0) / a
+        ranges = (torch.arange(size, device=self.centre.device) for size in self.sizes)
+        self.prototypes.copy_(torch.cat(mean_prompts(pair_prompts, *ranges)))
         total, count = torch.zeros_like(self.centre), 0
         for batch in embeddings:
             total, count = total + F.normalize(batch, dim=1).sum(0), count + len(batch)

@@ -153,6 +153,10 @@ class Method(nn.Module):
     def check(cls, params: Any, vocabulary: Vocabulary, dim: int) -> None:
         """Refuse params that cannot work on this data and width d, before any image is encoded."""
 
+    def in_effect(self) -> dict[str, Any]:
+        """For the report: the params that act otherwise than as written, on this backbone."""
+        return {}
+
     def prepare(self, images: Images, labels: Labels) -> None:
         """Fit what has a closed form, on all frozen training features, before any step."""
 

@@ -107,6 +107,9 @@ class Fusion(Method):
             ]
         self.weights = nn.Buffer(torch.tensor(self.start), persistent=self.fitted)
 
+    def in_effect(self) -> dict[str, list[Expert]]:
+        return {"experts": self.experts}
+
     def prepare_in_batches(self, batches: Batches) -> None:
         if "gaussian" in self.experts:
             self.gaussian.fit(

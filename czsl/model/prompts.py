@@ -55,7 +55,10 @@ class SoftPrompts(nn.Module):
         counts = {"attributes": self.sizes[0], "objects": self.sizes[1], "pairs": len(pairs)}
         return {
             branch: in_chunks(
-                partial(self._branch, branch, tokens, pairs), counts[branch], self.runtime
+                partial(self._branch, branch, tokens, pairs),
+                counts[branch],
+                self.runtime,
+                self.spelling.tokens,
             )
             for branch in self.branches
         }

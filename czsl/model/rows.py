@@ -115,7 +115,7 @@ def _room(model: Model) -> int:
 
 def in_batches(model: Model, inputs: Iterable[Parts | OnDisk], columns: int) -> Iterator[Parts]:
     """On the device, and small enough that so many scores for each image fit in memory."""
-    most = (GPU_SCORES if model.runtime.on_gpu else CPU_SCORES) // columns
+    most = (GPU_SCORES if model.runtime.on_gpu else CPU_SCORES) // max(1, columns)
     if model.token_blocks:  # their activations are as large as a tower's
         most = min(most, model.runtime.batch_size)
     for parts in inputs:

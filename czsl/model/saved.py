@@ -22,7 +22,10 @@ from czsl.model.model import Given, Model, Prototypes
 from czsl.model.saved_text import SavedText
 from czsl.trust.trust import Trust
 
-OTHER_WEIGHTS = "The model works only with the weights that it was trained on; restore them."
+OTHER_WEIGHTS = (
+    "The model works only with the weights that it was trained on; restore them. For a model on "
+    "the hub, set backbone.name in its model.json to NAME@REVISION."
+)
 
 
 class Saved(NamedTuple):

@@ -4,20 +4,12 @@ DVC's own hash of a folder outside the project counts a desktop's clutter, misse
 link, and fails where the folder is absent.
 """
 
-import json
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from czsl.config import paths
-from czsl.data.labels import cells
-from czsl.data.photos import finding, opening
-from czsl.errors import CzslError
-from czsl.formats.artifacts import fingerprint, stamp, write_text
-
-NAMED = [f"labels{suffix}" for suffix in cells.SUFFIXES]
+from czsl.data.labels import custom, reviewed
+from czsl.data.photos import finding, ledger, opening
+from czsl.formats.artifacts import fingerprint
 
 
 class Survey(NamedTuple):
@@ -27,43 +19,21 @@ class Survey(NamedTuple):
 
 def survey(folder: Path) -> Survey:
     names = list(finding.all_names(folder))
-    if any(name.lower() in NAMED for name in names):  # then no other table is read
-        names = [name for name in names if name.lower() in NAMED or not _is_table(name)]
-    return of_files(folder, names, _is_data)
+    tables = {*map(str, custom.tables(names)), reviewed.NAME}
+    known = {
+        n for n in names if finding.has_suffix(n) or n.endswith(("_pairs.txt", ".t7"))
+    } | tables
+    others = [name for name in names if name not in known]
+    verdicts = ledger.remembered([f"{folder}/{name}" for name in others], _is_picture)
+    known |= {name for name, (_, verdict) in zip(others, verdicts, strict=True) if verdict}
+    return of_files(folder, [name for name in names if name in known])
 
 
-def of_files(folder: Path, names: list[str], counts: Callable[[Path, str], bool]) -> Survey:
-    """Only the files whose size or dates have changed since the last call are read."""
-    place = fingerprint(str(folder.resolve()), counts.__name__)
-    memory, known = paths.scratch() / f"hashes-{place}.json", dict[str, list[str]]()
-    with suppress(OSError, ValueError):
-        known = json.loads(memory.read_bytes())
-    found = {name: [str(stamp(f"{folder}/{name}")), ""] for name in names}
-
-    def hashed(name: str) -> str:
-        try:
-            return fingerprint(folder / name) if counts(folder, name) else ""
-        except (OSError, CzslError):  # the stage says why, if it needs the file
-            return "unreadable"
-
-    def complete(names: list[str]) -> None:
-        for name in names:
-            now, earlier = found[name][0], known.get(name, [None])
-            found[name] = earlier if earlier[0] == now else [now, hashed(name)]
-
-    with ThreadPoolExecutor(8) as pool:
-        list(pool.map(complete, (names[i : i + 256] for i in range(0, len(names), 256))))
-    if found != known:
-        with suppress(OSError):  # another run is writing the same, or the project is read-only
-            write_text(memory, json.dumps(found))
-    found = {name: own for name, own in found.items() if own[1]}
+def of_files(folder: Path, names: list[str]) -> Survey:
+    files = [f"{folder}/{name}" for name in names]
+    found = dict(zip(names, ledger.remembered(files, ledger.file_hash), strict=True))
     return Survey(fingerprint({name: own for name, (_, own) in found.items()}), fingerprint(found))
 
 
-def _is_table(name: str) -> bool:
-    return "/" not in name and name.lower().endswith(cells.SUFFIXES)
-
-
-def _is_data(folder: Path, name: str) -> bool:
-    path, labels = folder / name, name.endswith(("_pairs.txt", ".t7")) or _is_table(name)
-    return path.is_file() and (labels or finding.has_suffix(name) or opening.is_picture(path))
+def _is_picture(path: Path) -> str:
+    return "yes" * (path.is_file() and opening.is_picture(path))

@@ -74,8 +74,5 @@ def _places(backbone: str) -> list[Path]:
 def _survey(place: Path) -> contents.Survey:
     """Loaders read no sub-folder, where a trainer may keep many checkpoints."""
     folder, files = (place, place.iterdir()) if place.is_dir() else (place.parent, [place])
-    return contents.of_files(folder, [file.name for file in files], _is_of_the_model)
-
-
-def _is_of_the_model(folder: Path, name: str) -> bool:
-    return (folder / name).is_file() and not is_clutter(name) and not name.endswith(".md")
+    names = [file.name for file in files if file.is_file() and file.suffix != ".md"]
+    return contents.of_files(folder, [name for name in names if not is_clutter(name)])

@@ -15,7 +15,7 @@ from czsl.compute.runtime import Runtime
 from czsl.config import paths
 from czsl.data.listing import product_hash
 from czsl.data.manifest import Manifest, Split
-from czsl.data.photos.hashed import check_unchanged
+from czsl.data.photos.ledger import check_unchanged
 from czsl.data.sources.location import Location
 from czsl.data.vocabulary import SPLITS, Vocabulary
 from czsl.formats import feature_file, migrations

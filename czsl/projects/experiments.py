@@ -12,6 +12,7 @@ from czsl.config import paths
 from czsl.errors import CzslError, first_line, warn
 from czsl.formats import migrations
 from czsl.formats.artifacts import versioned
+from czsl.projects import provenance
 
 
 @contextmanager
@@ -26,12 +27,25 @@ def repository() -> Iterator[Any]:
         raise CzslError(f"DVC: {first_line(error)}") from None
 
 
-def finished(repo: Any) -> dict[str, str]:
-    """The revision of each experiment on the current commit, by name, from the oldest."""
-    found = {name: rev for listed in repo.experiments.ls().values() for name, rev in listed}
+def finished(repo: Any, commit: str | None = None) -> dict[str, str]:
+    """The revision of each experiment on a commit or the current one, by name, from the oldest."""
+    found = {name: rev for listed in repo.experiments.ls(commit).values() for name, rev in listed}
     return dict(
         sorted(found.items(), key=lambda item: repo.scm.resolve_commit(item[1]).commit_time)
     )
+
+
+def _latest(repo: Any, wanted: Callable[[str], bool]) -> dict[str, str]:
+    """The wanted experiments of the nearest commit that has some, from the current one back."""
+    every = repo.experiments.ls(all_commits=True)
+    bases = {commit for commit, listed in every.items() if any(wanted(name) for name, _ in listed)}
+    history = provenance.history() if bases else []
+    newest = sorted(bases, key=lambda commit: -repo.scm.resolve_commit(commit).commit_time)
+    for commit in [*filter(bases.__contains__, history), *newest][:1]:  # which may be rebased away
+        if [commit] != history[:1]:
+            warn(f"These experiments are of the commit {commit[:7]}, and not of the current one.")
+        return {name: rev for name, rev in finished(repo, commit).items() if wanted(name)}
+    return {}
 
 
 def read(repo: Any, rev: str, file: str) -> dict[str, dict[str, Any]]:
@@ -69,16 +83,13 @@ def results(wanted: Callable[[str], bool]) -> list[dict[str, Any]]:
     """Every method's results.json, in each experiment whose name is wanted."""
     found: list[dict[str, Any]] = []
     with repository() as repo:
-        for name in filter(wanted, finished(repo)):
+        for name, rev in _latest(repo, wanted).items():
             try:
-                found += read(repo, name, "results.json").values()
+                found += read(repo, rev, "results.json").values()
             except CzslError as error:
-                warn(str(error))
+                warn(str(error).replace(rev, name))
     if not found:
-        raise CzslError(
-            "There is no such experiment on the current commit. Run `czsl study NAME` or "
-            "`dvc exp run`, or check out the commit that they were run on."
-        )
+        raise CzslError("There is no such experiment. Run `czsl study NAME` or `dvc exp run`.")
     return found
 
 

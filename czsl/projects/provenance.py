@@ -23,6 +23,11 @@ def describe() -> dict[str, Any]:
     return {"commit": commit, "tree_changed": bool(files), "changed_files": files}
 
 
+def history() -> list[str]:
+    """The current commit and those before it."""
+    return _git("rev-list", "HEAD").split()
+
+
 def _git(*arguments: str) -> str:
     command = ["git", "--no-optional-locks", *arguments]
     return os.fsdecode(subprocess.run(command, capture_output=True, check=True).stdout)

@@ -39,7 +39,7 @@ def run(dry: bool) -> None:
     if not (changes := plan()):
         return print("The project is up to date.")
     lines = (f"{'remove' if text is None else 'write'} {file}" for file, text in changes.items())
-    print(f"{'It would' if dry else 'The upgrade will'}:{bullets(lines)}")
+    print(f"{'It would' if dry else 'The upgrade will'}:{bullets(lines, None)}")
     if dry:
         return
     for file, text in changes.items():  # with removals last, so that a second run can finish it
@@ -83,7 +83,7 @@ def plan() -> Changes:
     if edited:
         raise CzslError(
             f"These files hold edits that the upgrade would lose, so nothing was changed:"
-            f"{bullets(map(str, edited), 30)}\nMove them out of the project, and run it again. To "
+            f"{bullets(map(str, edited))}\nMove them out of the project, and run it again. To "
             "keep an edited method, give its file a new name in czsl/methods."
         )
     changes = {f: text for f, text in changes.items() if not f.exists() or _text(f) != text}

@@ -24,6 +24,7 @@ class Line:
     style: int  # of its colour, dashes and marks
     points: list[Point]
     chosen: list[Point] = field(default_factory=list)  # drawn large
+    values: dict[Point, str] = field(default_factory=dict)  # of its points, shown on hover
 
     @property
     def marks(self) -> list[Point]:
@@ -58,16 +59,31 @@ def chart(lines: list[Line], titles: tuple[str, str], within: Sequence[Point] = 
         return [(place(x, 0), place(y, 1)) for x, y in points]
 
     x, y = (Axis(titles[i], {f"{t + 0:g}": place(t, i) for t in ticks[i]}) for i in range(2))
-    return Chart(x, y, [Line(a.name, a.style, placed(a.points), placed(a.chosen)) for a in lines])
+
+    def drawn(line: Line) -> Line:
+        own = line.points + line.chosen
+        texts = (
+            f"{line.name}. {titles[0]}: {round(x, 1):g}. "
+            f"{titles[1]}: {round(y, 2 if y < 5 else 1):g}"
+            for x, y in own
+        )
+        values = dict(zip(placed(own), texts, strict=True))
+        return Line(line.name, line.style, placed(line.points), placed(line.chosen), values)
+
+    return Chart(x, y, list(map(drawn, lines)))
 
 
-def seen_unseen(results: dict[str, Any], saved: dict[str, dict[str, float]], world: str) -> Chart:
-    lines = []
-    for style, (method, result) in enumerate(results.items()):
-        curve, own = result["curves"]["test"][world], saved[method]
-        points = list(zip(curve["unseen"], curve["seen"], strict=True))
-        lines.append(Line(method, style, points, [(own["unseen"], own["seen"])]))
-    return chart(lines, ("Right on unseen pairs, %", "Right on seen pairs, %"), [(0, 0)])
+def seen_unseen(results: dict[str, Any], saved: dict[str, dict[str, Any]]) -> dict[str, Chart]:
+    """For each world, on one scale."""
+    worlds: dict[str, list[Line]] = {world: [] for world in saved}
+    for world, lines in worlds.items():
+        for style, (method, result) in enumerate(results.items()):
+            curve, own = result["curves"]["test"][world], saved[world][method]
+            points = list(zip(curve["unseen"], curve["seen"], strict=True))
+            lines.append(Line(method, style, points, [(own["unseen"], own["seen"])]))
+    every = [p for lines in worlds.values() for line in lines for p in line.points + line.chosen]
+    titles = "Right on unseen pairs, %", "Right on seen pairs, %"
+    return {world: chart(lines, titles, [(0, 0), *every]) for world, lines in worlds.items()}
 
 
 def acceptance(measured: dict[str, Any], asked: str) -> Chart:

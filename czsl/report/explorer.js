@@ -5,7 +5,8 @@ const $ = (id) => document.getElementById(id);
 const data = JSON.parse($("data").textContent);
 const photos = JSON.parse($("photos").textContent);
 const everyImage = data.labels.map((_, image) => image);
-const trainingImages = new Map(data.pairs.train.map((pair, i) => [pair, data.trainingImages[i]]));
+const everyPair = Array.from({ length: data.attributes.length * data.objects.length }, (_, pair) => pair);
+const trainingImages = new Map(data.seen.map((pair, i) => [pair, data.trainingImages[i]]));
 
 const attributeOf = (pair) => data.attributes[Math.floor(pair / data.objects.length)];
 const objectOf = (pair) => data.objects[pair % data.objects.length];
@@ -15,6 +16,9 @@ const isRight = (image, model) => answerOf(image, model) === data.labels[image];
 const number = (count) => count.toLocaleString("en");
 const share = (part, whole) => (whole ? `${Math.round((100 * part) / whole)}%${whole < data.few ? "†" : ""}` : "–");
 const folded = (text) => text.normalize("NFKD").replace(/\p{M}/gu, "").toLowerCase();
+const wordsOf = (text) => folded(text).split(/[\s._/,;&()]+/).filter(Boolean);
+const UNSPACED = /[\p{sc=Han}\p{sc=Hiragana}\p{sc=Katakana}\p{sc=Thai}]/u;  // scripts that mark no end of a word
+const has = (name, word) => UNSPACED.test(word) ? folded(name).includes(word) : wordsOf(name).includes(word);
 const collator = new Intl.Collator(undefined, { numeric: true });
 
 function element(tag, properties, ...children) {
@@ -140,10 +144,9 @@ const orders = { pairs: { index: 3, sign: -1 }, attributes: { index: 1, sign: -1
 
 function showPairs(isChosen) {
   const byPair = groupBy(everyImage, (image) => data.labels[image]);
-  const rows = [...new Set(Object.values(data.pairs).flat())]
+  const rows = everyPair
     .filter(isChosen)
-    .map((pair) => ({ pair, images: byPair.get(pair) ?? [] }))
-    .map((row) => ({ ...row, wrong: row.images.filter((image) => !isRight(image)) }));
+    .map((pair) => ({ pair, images: byPair.get(pair) ?? [], wrong: byPair.get(pair)?.filter((image) => !isRight(image)) ?? [] }));
   const right = (row) => row.images.length - row.wrong.length;
   const name = (row) => [
     row.images.length ? button(nameOf(row.pair), () => openPair(row), "link") : nameOf(row.pair),
@@ -200,9 +203,9 @@ function showDisputes(images) {
 }
 
 function refresh() {
-  const words = folded($("search").value).trim().split(/\s+/);
+  const fits = wordsOf($("search").value).map((word) => [data.attributes, data.objects].map((names) => names.map((name) => has(name, word))));
   const isChosen = (pair) => $("kind").value !== (trainingImages.has(pair) ? "unseen" : "seen")
-    && words.every((word) => folded(nameOf(pair)).includes(word));
+    && fits.every(([attributes, objects]) => attributes[Math.floor(pair / data.objects.length)] || objects[pair % data.objects.length]);
   const images = everyImage.filter((image) => isChosen(data.labels[image]));
   showPairs(isChosen);
   showConfusions("attributes", attributeOf, images);
@@ -220,6 +223,9 @@ for (const box of document.querySelectorAll(".legend input")) {
       line.classList.toggle("off", !box.checked);
     }
   };
+}
+for (const figure of document.querySelectorAll(".chart")) {
+  figure.onpointerover = ({ target }) => (figure.querySelector(".value").textContent = target.matches("circle") ? target.textContent : "");
 }
 refresh();
 addEventListener("pageshow", refresh);  // after Back, the browser has restored the controls

@@ -14,7 +14,6 @@ FEW = 10  # photos, under which a figure is marked
 def data(findings: Findings, training_images: list[int]) -> dict[str, Any]:
     """A pair is its index among all A×O. `training_images` counts those of each seen pair."""
     vocabulary = findings.vocabulary
-    pairs = {split: vocabulary.index(own).tolist() for split, own in vocabulary.pairs.items()}
 
     def alike(name: str, world: str) -> list[int]:
         leads = (findings.lead(name, other, world) for other in findings.answers)
@@ -24,7 +23,7 @@ def data(findings: Findings, training_images: list[int]) -> dict[str, Any]:
         "few": FEW,
         "attributes": list(map(visible, vocabulary.attributes)),
         "objects": list(map(visible, vocabulary.objects)),
-        "pairs": pairs,
+        "seen": vocabulary.index(vocabulary.seen).tolist(),
         "trainingImages": training_images,
         "images": list(map(visible, findings.images)),
         "labels": findings.truth.tolist(),

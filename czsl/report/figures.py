@@ -44,7 +44,7 @@ def _short(name: str) -> str:
     return name if len(name) <= 24 else f"{name[:23]}…"
 
 
-def seen_unseen(results: Results) -> Figure:
+def seen_unseen(results: Results, folder: str = "") -> Figure:
     # With fixed margins: no label of the user's stands in them, and finding them is slow.
     with mpl.rc_context({"figure.constrained_layout.use": False}):
         figure, first = Figure((10, 4.4)), next(iter(results.values()))
@@ -61,7 +61,10 @@ def seen_unseen(results: Results) -> Figure:
         axes.legend(loc="lower left")
     axes.set(xlim=0, ylim=0)
     figure.suptitle(
-        textwrap.fill(f"Test split of {first['dataset']}, on {first['backbone']['name']}", 110)
+        textwrap.fill(
+            f"Test split of {visible(folder or first['dataset'])}, on {first['backbone']['name']}",
+            110,
+        )
     )
     return figure
 

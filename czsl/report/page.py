@@ -19,6 +19,7 @@ from czsl.report.text import tenths, visible
 
 MOST_BYTES = 9_500_000
 PHOTOS_AT_LEAST = 2_000_000  # bytes, even where the answers alone fill the page
+OWN_MODES = {"frozen": "nothing", "prefix": "the prompts' prefix", "tokens": "the names' tokens"}
 USUAL = "0.95"  # the precision that is shown first, as a key of the results
 
 
@@ -38,10 +39,11 @@ def render(
     clusters: dict[str, Any] | None = None,
     other: Other | None = None,
     final: dict[str, dict[str, Any]] | None = None,
+    folder: str = "",
 ) -> str:
     """`reported` has what the evaluate stage leaves for each method, and `clusters` are CoFAD's.
 
-    `final` has the figures of each refitted model.
+    `final` has the figures of each refitted model, and `folder` is the name of the user's own.
     """
     order = best_on_validation({method: own["results"] for method, own in reported.items()})
     results, run = {m: reported[m]["results"] for m in order}, reported[order[0]]["results"]
@@ -55,6 +57,7 @@ def render(
     saved = {w: {name: findings.accuracies(name, w) for name in predictions} for w in WORLDS}
     content = {
         "run": run,
+        "data_name": folder or run["dataset"],
         "final": final or {},
         "results": results,
         "best": order[0],
@@ -64,9 +67,7 @@ def render(
         "obstacle": obstacle,
         "changed": other and {m: _changed(results[m], other.results[m]) for m in elsewhere},
         "published": published.by_method(run["dataset"]),
-        "curves": None
-        if findings.seen.all()
-        else {w: charts.seen_unseen(results, saved[w], w) for w in WORLDS},
+        "curves": None if findings.seen.all() else charts.seen_unseen(results, saved),
         "acceptance": {m: charts.acceptance(r["acceptance"], USUAL) for m, r in results.items()},
         "training": charts.training(results),
         "kept": {m: kept_epoch(r["training"]) for m, r in results.items() if r["training"]},
@@ -154,6 +155,9 @@ def _settings(result: dict[str, Any]) -> dict[str, str]:
     """What is particular to a method, under its keys in params.yaml."""
     settings, method = result["settings"], result["settings"]["method"]
     nested = {"tuning": settings["tuning"], method: settings["params"] | result["scoring"]}
+    if settings["tuning"] in OWN_MODES:
+        nested["Tuned, whatever the file says"] = OWN_MODES[nested.pop("tuning")]
+    nested[method] |= result["in_effect"]
     nested |= {key: settings[key] for key in ("prompts", "adapters") if settings[key]}
     return {key: _shown(value) for key, value in flatten(nested).items()}
 

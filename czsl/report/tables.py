@@ -1,31 +1,20 @@
-"""Results over seeds, as Markdown, LaTeX or CSV."""
+"""Results over seeds, as the lines of a table."""
 
 import itertools
 import json
-import re
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from tabulate import tabulate
 
 from czsl.data.vocabulary import WORLDS
 from czsl.errors import CzslError
 from czsl.evaluation.metrics import HEADLINE
-from czsl.formats.spreadsheets import to_csv
 from czsl.report import published
-from czsl.report.text import visible
 
 FIGURES = [(world, key) for world in WORLDS for key in HEADLINE]
 TITLES = {"seen": "S", "unseen": "U", "hm": "HM", "auc": "AUC"}
-LATEX = {
-    **{sign: f"\\{sign}" for sign in "&%$#_{}"},
-    **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"},
-    **{"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "*": "{*}"},
-    **{"±": r"$\pm$", "−": "$-$", "–": "--", "`": r"\textasciigrave{}", '"': r"\texttt{\char34}"},
-}
-EVERY_ENGINE = set("ÀÁÂÃÄÅÆÇÈÉÊËÌÍÎÏÑÒÓÔÕÖØÙÚÛÜÝßàáâãäåæçèéêëìíîïñòóôõöøùúûüýÿŒœŠšŽžČčŘřŁł")
 
 
 class Spread(NamedTuple):
@@ -187,49 +176,3 @@ def difference(rows: list[Row], first: int, second: int, split: str) -> list[dic
         figures = {name: round(float(gaps.mean() + shift), 2) for name, shift in shifts.items()}
         table.append({**heading, "metric": f"{world} {TITLES[key]}", **figures})
     return table
-
-
-def render(table: list[dict[str, Any]], style: str) -> str:
-    if style == "csv":
-        return to_csv(pd.DataFrame(map(_spread_out, table)))
-    # What every line has in common goes into a caption.
-    constant = ("data", "backbone", "tuning", "method", "variant", "difference", "split", "seeds")
-    common = {
-        k: v for k, v in table[0].items() if k in constant and all(line[k] == v for line in table)
-    }
-    caption = "; ".join(f"{key}: {value}" for key, value in common.items() if value != "")
-    columns = [key for key in table[0] if key not in common]
-    escape = _as_latex if style == "latex" else _as_markdown
-    cells = [[escape(str(line[key])) for key in columns] for line in table]
-    form = "latex_raw" if style == "latex" else "github"
-    body = tabulate(cells, list(map(escape, columns)), form, disable_numparse=True)
-    if style == "latex":
-        return f"\\begin{{table}}\n\\caption{{{escape(caption)}}}\n{body}\n\\end{{table}}\n"
-    return f"{escape(caption)}\n\n{body}\n"
-
-
-def _as_latex(text: str) -> str:
-    """tabulate's own escaping misses captions, `|`, and a `[` or `*` that starts a row."""
-    return re.sub("-(?=-)", "-{}", "".join(map(_latex_sign, visible(text))))
-
-
-def _latex_sign(sign: str) -> str:
-    if sign in LATEX or sign.isascii() or sign in EVERY_ENGINE:
-        return LATEX.get(sign, sign)
-    # pdfLaTeX stops at a letter that it lacks. LuaLaTeX and XeLaTeX take any.
-    return f"\\ifx\\Umathchar\\undefined{{[U+{ord(sign):04X}]}}\\else {sign}\\fi{{}}"
-
-
-def _as_markdown(text: str) -> str:
-    return re.sub(r"[\\`*<>|\[\]$~&]|(?<!\w)_|_(?!\w)", r"\\\g<0>", visible(text))
-
-
-def _spread_out(line: dict[str, Any]) -> dict[str, Any]:
-    cells: dict[str, Any] = {}
-    for key, value in line.items():
-        if isinstance(value, Spread):
-            cells[f"{key} mean"] = round(value.mean, 2)
-            cells[f"{key} std"] = None if value.std is None else round(value.std, 2)
-        else:
-            cells[key] = value
-    return cells

@@ -29,6 +29,7 @@ from czsl.model.answerer import Answers
 from czsl.projects import outputs
 from czsl.serving import tags
 from czsl.serving.predictor import Predictor, Question
+from czsl.serving.zero_shot import Names
 
 SCRIPT = Path(__file__).with_name("standalone.py")
 PACKAGE = Path(__file__).parent.parent
@@ -36,12 +37,13 @@ FACTS = "bundle.json"
 TOLERANCE = 5e-3  # on a probability, or on a score as a share of its size if that is above 1
 
 
-def create(model: Path, folder: Path) -> None:
+def create(model: Path | str, folder: Path, names: Names | None = None) -> None:
     """Nothing is left in `folder` unless the bundle has passed its check."""
     outputs.check_place(folder)
     _check_untouched(folder)
-    predictor = Predictor(model, Runtime(Compute(precision="float32"), devices.CPU), None)
-    if predictor.trust is None:
+    run = Runtime(Compute(precision="float32"), devices.CPU)
+    predictor, _ = Predictor.open(model, "cpu", "", names, run).asked(Question())
+    if predictor.trust is None and not predictor.source:
         warn(tags.NOT_CALIBRATED)
     folder.absolute().parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder.absolute().parent, prefix=".") as name:
@@ -127,7 +129,8 @@ def _export(predictor: Predictor, path: Path) -> None:
     graph = _Graph(predictor).eval().requires_grad_(False)
     blank = torch.zeros(1, 3, *graph.tower.geometry.size, dtype=torch.uint8)
     names = ["scores", "pairs", "seen", *(Answers._fields[2:] if predictor.trust else ())]
-    names += [f"tag_{i}{end}" for i in range(len(predictor.tags)) for end in ("", "_confidence")]
+    ends = ("", "_confidence") if predictor.trust else ("",)
+    names += [f"tag_{i}{end}" for i in range(len(predictor.tags)) for end in ends]
     for library in ("torch.onnx", "torch.export", "onnxscript", "onnx_ir"):
         logging.getLogger(library).setLevel(logging.CRITICAL)
     try:
@@ -155,6 +158,7 @@ def _facts(predictor: Predictor) -> dict[str, Any]:
         "geometry": model.towers.image.geometry._asdict(),
         "tags": {name: tag.model.vocabulary.attributes for name, tag in predictor.tags.items()},
         "thresholds": predictor.tables,
+        "zero_shot": bool(predictor.source),
     }
 
 

@@ -1,7 +1,7 @@
 """What `czsl predict` and `czsl search` print and write."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,7 +12,7 @@ from czsl.config.params import Unlabelled
 from czsl.data.labels import custom
 from czsl.data.photos import finding
 from czsl.data.vocabulary import KINDS
-from czsl.errors import CzslError, bullets, counted, warn
+from czsl.errors import EXAMPLES, CzslError, bullets, counted, warn
 from czsl.formats import spreadsheets
 from czsl.formats.spreadsheets import printable
 from czsl.projects import outputs
@@ -38,7 +38,7 @@ def listed_items(folder: Path, columns: Unlabelled, by_group: bool) -> list[Item
     for row in listing.rows:
         cells = {columns.group: row.group} if columns.group else {}
         if columns.image and not by_group:
-            cells = {columns.image: listing.origins[row.image][2]} | cells
+            cells = {columns.image: listing.origins[row.image].cell} | cells
         item = items.setdefault(
             (row.group, "" if by_group and row.group else row.image), Item([], cells)
         )
@@ -50,12 +50,11 @@ def listed_items(folder: Path, columns: Unlabelled, by_group: bool) -> list[Item
 
 
 def predict(
-    model: Path,
+    opened: Callable[[], Predictor],
     places: list[Path],
     question: Question,
     accept: tags.Accept | None,
     output: Path | None,
-    device: str,
     as_json: bool,
     columns: Unlabelled | None = None,
     by_group: bool = False,
@@ -73,9 +72,9 @@ def predict(
         spreadsheets.check_rows(output, len(items))
         if output.exists() and (absent := [str(at) for at in places if not at.exists()]):
             raise CzslError(
-                f"{output} is kept, because there is no such file or folder:{bullets(absent, 10)}"
+                f"{output} is kept, because there is no such file or folder:{bullets(absent)}"
             )
-    predictor, rows = Predictor.open(model, device, "--device"), dict[int, dict[str, Any]]()
+    (predictor, question), rows = opened().asked(question), dict[int, dict[str, Any]]()
     judged = bool(accept or as_json or output)
     least = predictor.thresholds(accept or {}, question) if judged else {}
 
@@ -190,13 +189,14 @@ def _write(
     )
 
 
-def search(model: Path, query: str, folder: Path, top_k: int, device: str, as_json: bool) -> None:
+def search(
+    opened: Callable[[], Predictor], query: str, folder: Path, top_k: int, as_json: bool
+) -> None:
     if folder.is_dir():
         finding.files_at([folder])  # for its notes
     among = folder if folder.is_dir() else [folder]
     with reporting_unreadable() as (on_error, _):
-        predictor = Predictor.open(model, device, "--device")
-        found = searching.search(predictor, query, among, top_k, on_error)
+        found = searching.search(opened(), query, among, top_k, on_error)
         if as_json:
             print_array({"image": str(image), "score": score} for image, score in found)
         else:
@@ -206,16 +206,18 @@ def search(model: Path, query: str, folder: Path, top_k: int, device: str, as_js
 
 @contextmanager
 def reporting_unreadable() -> Iterator[tuple[OnError, dict[Picture, str]]]:
-    """Name each bad file as it comes, and fail only once the others have had their answer."""
+    """Name bad files as they come, and fail only once the others have had their answer."""
     failures: dict[Picture, str] = {}
 
     def report(file: Picture, error: CzslError) -> None:
         failures[file] = str(error).removeprefix(f"{file!s}: ")
-        warn(str(error))
+        if len(failures) <= EXAMPLES:
+            warn(str(error))
 
     yield report, failures
     if failures:
-        raise CzslError(f"{len(failures)} of the files could not be read, and are named above.")
+        named = "are named" if len(failures) <= EXAMPLES else f"the first {EXAMPLES} are named"
+        raise CzslError(f"{len(failures):,} of the files could not be read, and {named} above.")
 
 
 def print_array(items: Iterable[dict[str, Any]]) -> None:

@@ -1,7 +1,7 @@
 """`czsl.load`, and the model that it returns."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 
 from czsl.backbones.part_names import OUTPUT
-from czsl.serving import search
+from czsl.serving import search, zero_shot
 from czsl.serving.names import Named
 from czsl.serving.pictures import Picture, several
 from czsl.serving.predictor import Predictor, Question
@@ -41,8 +41,8 @@ class LoadedModel:
         those pairs alone, as in a closed world. `add_attributes` and `add_objects` are names that
         the model was not trained on, and that count for this call.
         """
-        question = _question(top_k, pairs, add_attributes, add_objects)
-        return [a.predictions for a in self._predictor.predict(several(images), question, None)]
+        own, question = self._predictor.asked(_question(top_k, pairs, add_attributes, add_objects))
+        return [a.predictions for a in own.predict(several(images), question, None)]
 
     def tag(
         self,
@@ -58,8 +58,8 @@ class LoadedModel:
 
         `accept` is the precision to keep, for all columns or as in `{"attribute": 0.8}`.
         """
-        question = _question(top_k, pairs, add_attributes, add_objects)
-        return list(self._predictor.tag(several(images), question, accept, None))
+        own, question = self._predictor.asked(_question(top_k, pairs, add_attributes, add_objects))
+        return list(own.tag(several(images), question, accept, None))
 
     def search(self, query: Named, images: Pictures, top_k: int = 10) -> list[tuple[Any, float]]:
         """The best images and their scores, of those given or of a folder."""
@@ -84,9 +84,16 @@ def _question(top_k: int, pairs: Iterable[Named] | None, *new: Names) -> Questio
     return Question(top_k, pairs, *lists)
 
 
-def load(model_dir: str | os.PathLike[str], device: str | torch.device = "auto") -> LoadedModel:
+def load(
+    model_dir: str | os.PathLike[str],
+    device: str | torch.device = "auto",
+    *,
+    names: str | os.PathLike[str] | Mapping[str, Any] | None = None,
+) -> LoadedModel:
     """Open a folder such as data/models/cofad, and the backbone that it names.
 
+    A backbone such as "siglip2-b-16" answers zero-shot, among the `names` of a YAML file or a dict.
     `device` is "auto", which takes torch's current GPU if there is one, "cpu", "cuda" or "cuda:N".
     """
-    return LoadedModel(Predictor.open(Path(model_dir), str(device), "device"))
+    known = None if names is None else zero_shot.Names.read(names)
+    return LoadedModel(Predictor.open(os.fspath(model_dir), str(device), "device", known))

@@ -17,7 +17,7 @@ from tqdm import tqdm
 from czsl.backbones.image import ImageTower
 from czsl.backbones.part_names import PIXELS
 from czsl.backbones.parts import Parts
-from czsl.config import paths
+from czsl.config import params, paths
 from czsl.data.photos.hashed import ImageFile
 from czsl.data.photos.opening import decode, read_bytes, to_rgb
 from czsl.errors import CzslError
@@ -51,8 +51,16 @@ def store_for(model: Path) -> Path | None:
     """CZSL_STORE, or that of the model's project or the current one. None is started elsewhere."""
     if os.environ.get("CZSL_STORE"):
         return paths.store().absolute()
-    roots = [*model.resolve().parents[2:3], paths.project_root().absolute()]
-    return next((root / paths.STORE for root in roots if (root / paths.MANIFEST).is_file()), None)
+    roots = (paths.project_of(place) for place in (model, paths.project_root()))
+    return next((root / paths.STORE for root in roots if root), None)
+
+
+def image_size_for(backbone: str) -> int | None:
+    """The current project's, if that is its backbone, so that training finds the same features."""
+    with suppress(CzslError):
+        own = params.load().model_copy(update={"dataset": "custom"})
+        return own.image_size if own.backbone_name == backbone else None
+    return None
 
 
 def _detached(image: Any) -> Picture:

@@ -1,7 +1,9 @@
 """A saved model at work: the best compositions of images."""
 
 import math
+import os
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -9,6 +11,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import torch
 
+from czsl.backbones import loading
 from czsl.backbones.parts import Parts
 from czsl.backbones.text import TextTower
 from czsl.compute import devices
@@ -19,13 +22,16 @@ from czsl.errors import CzslError, warn
 from czsl.evaluation import candidates
 from czsl.evaluation.candidates import Candidates
 from czsl.features.encoder import Encoder
+from czsl.formats.model_folder import DESCRIPTION
 from czsl.model import rows, saved
 from czsl.model.answerer import Answerer, Choices
-from czsl.serving import names, new_words, tags
+from czsl.model.saved import Saved
+from czsl.serving import names, new_words, tags, zero_shot
 from czsl.serving.names import Named
 from czsl.serving.new_words import NewWords
-from czsl.serving.pictures import OnError, Picture, Reader, store_for
+from czsl.serving.pictures import OnError, Picture, Reader, image_size_for, store_for
 from czsl.serving.tags import Answer, Prediction, Said
+from czsl.serving.zero_shot import Names, Untrained
 from czsl.trust.trust import Scored, Trust
 
 
@@ -36,33 +42,84 @@ class Question(NamedTuple):
     add_objects: Iterable[str] = ()
 
 
+class Source(NamedTuple):
+    backbone: Untrained
+    names: Names
+
+
+def _own_generators(runtime: Runtime) -> AbstractContextManager[None]:
+    """Layers draw from torch's generators, which are the caller's."""
+    return torch.random.fork_rng([runtime.device] if runtime.on_gpu else [])
+
+
 class Predictor:
-    def __init__(self, folder: Path, runtime: Runtime, store: Path | None) -> None:
-        self.folder, self.store = folder.absolute(), store
-        self.saved = saved.load(folder, runtime)
+    def __init__(
+        self, found: Saved, folder: Path, store: Path | None, source: Source | None = None
+    ) -> None:
+        """A zero-shot model has a `source`, and its `folder` is only its name."""
+        self.saved, self.folder, self.store, self.source = found, folder, store, source
         self.model, self.policy, model = self.saved.model, self.saved.policy, self.saved.model
         self.encoder = None
         if store and not model.settings.reads_pixels:
             self.encoder = Encoder(model.towers, model.runtime, store)
         self.reader = Reader(model.towers.image, self.encoder, model.runtime.batch_size)
-        self.trust = self.policy.trust and self.policy.trust.to(model.runtime.device)
         self._last: Answerer | None = None  # for given pairs
         self._words: NewWords | None = None
         self._thresholds: dict[str, dict[str, float]] = {}
         self.tags = {name: Answerer(tag.model, tag.policy) for name, tag in self.saved.tags.items()}
         self.columns = [*KINDS, *self.tags]
-        self.trusts = [
-            self.trust,
-            *(t.policy.trust.to(model.runtime.device) for t in self.saved.tags.values()),
-        ]
+        trusts = (own.policy.trust for own in (found, *found.tags.values()))
+        self.trusts = [trust and trust.to(model.runtime.device) for trust in trusts]
+        self.trust, self._extended = self.trusts[0], self
 
     @classmethod
-    def open(cls, folder: Path, device: str, setting: str) -> Self:
-        """`setting` is the user's name for `device`."""
-        run = Runtime(Compute(), devices.choose(device, setting))
-        # The generators are the caller's, and layers draw from them.
-        with torch.random.fork_rng([run.device] if run.on_gpu else []):
-            return cls(folder, run, store_for(folder))
+    def load(cls, folder: Path, runtime: Runtime, store: Path | None) -> Self:
+        return cls(saved.load(folder, runtime), folder.absolute(), store)
+
+    @classmethod
+    def open(
+        cls,
+        model: Path | str,
+        device: str,
+        setting: str,
+        known: Names | None = None,
+        runtime: Runtime | None = None,
+        partners: int = zero_shot.PARTNERS,
+    ) -> "Predictor":
+        """A model's folder, or a backbone. `setting` is the user's name for `device`."""
+        run = runtime or Runtime(Compute(), devices.choose(device, setting))
+        store, name = store_for(folder := Path(model)), os.fspath(model)
+        if (folder / DESCRIPTION).exists() or not (known or loading.looks_like_one(name)):
+            if known:
+                raise CzslError(
+                    f"{name} is a trained model, which has its own names. Leave these out. "
+                    "`czsl predict` can take new ones, with --add-attribute and --add-object."
+                )
+            with _own_generators(run):
+                return cls.load(folder, run, store)
+        with _own_generators(run):
+            backbone = Untrained(name, image_size_for(name), run, store)
+        warn(tags.UNCHECKED)
+        return cls.of_names(Source(backbone, known or Names()), store, partners)
+
+    @classmethod
+    def of_names(
+        cls, source: Source, store: Path | None, partners: int = zero_shot.PARTNERS
+    ) -> "Predictor":
+        with _own_generators(source.backbone.runtime):
+            found = source.backbone.saved(source.names, partners)
+        return cls(found, Path(source.backbone.name), store, source)
+
+    def asked(self, question: Question) -> tuple["Predictor", Question]:
+        """For a backbone, new words are names like any other."""
+        if not self.source:
+            return self, question
+        (wanted := self.source.names.adding(*question[2:])).check_whole()
+        if wanted != self.source.names and self._extended.source != (
+            source := self.source._replace(names=wanted)
+        ):
+            self._extended = self.of_names(source, self.store)
+        return self if wanted == self.source.names else self._extended, Question(*question[:2])
 
     @cached_property
     def text_tower(self) -> TextTower:
@@ -75,17 +132,20 @@ class Predictor:
     @cached_property
     def tables(self) -> dict[str, tags.Table]:
         """Of each column's thresholds. A model that is not calibrated has none."""
-        own = {kind: getattr(self.trust, kind) for kind in KINDS} if self.trust else {}
+        if not self.trust:
+            return {}
+        own = {kind: getattr(self.trust, kind) for kind in KINDS}
         own |= {name: tag.policy.trust.attribute for name, tag in self.saved.tags.items()}
         return {column: table.T.tolist() for column, table in own.items()}
 
     def thresholds(self, accept: tags.Accept, question: Question) -> dict[str, float]:
         asked, tables = tags.precisions(accept, self.columns), self.tables
         if question.pairs is not None or question.add_attributes or question.add_objects:
-            tables = {column: tables[column] for column in self.tags}
+            tables = {column: tables[column] for column in self.tags if tables}
         if (key := repr((asked, list(tables)))) not in self._thresholds:  # so each note comes once
             if not self.trust:
-                warn(tags.NOT_CALIBRATED)
+                if not self.source:  # which has said so already
+                    warn(tags.NOT_CALIBRATED)
             elif "pair" not in tables:
                 warn(
                     "No attribute, object or pair is accepted, because the thresholds were found "

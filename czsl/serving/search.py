@@ -78,6 +78,8 @@ def _unfiltered(predictor: Predictor) -> np.ndarray:
 def _candidates(predictor: Predictor, query: Named) -> np.ndarray | None:
     """[P]: the open world's pairs that the query names. None for words that the model lacks."""
     vocabulary, pairs = predictor.model.vocabulary, predictor.in_open_world.world.pairs
+    if not len(pairs):  # a backbone that was given no names
+        return None
     try:
         wanted = (pairs == names.find(vocabulary, query)).all(1)
     except names.Unknown as error:

@@ -14,8 +14,8 @@ from czsl.backbones.part_names import OUTPUT
 from czsl.backbones.parts import Parts
 from czsl.data.photos import finding
 from czsl.errors import first_line, warn
-from czsl.features import store
 from czsl.formats.artifacts import FORMAT_VERSION, fingerprint, stamp
+from czsl.formats.kept import keep, recall
 from czsl.model import rows
 from czsl.model.answerer import Answerer
 from czsl.serving.pictures import OnError, Picture, with_progress
@@ -91,10 +91,10 @@ def of_folder(
 ) -> tuple[list[str], Index]:
     """The readable files' names in the folder, and their index. Only changed files are read."""
     names = list(finding.names(folder))
-    stamps = np.array([stamp(f"{folder}/{name}") for name in names], np.int64).reshape(-1, 3)
+    stamps = np.array([stamp(f"{folder}/{name}") for name in names], np.int64).reshape(-1, 4)
     path, key = _place(predictor, folder), _key(predictor)
     places, known = np.full(len(names), -1), []
-    if path and (kept := store.recall(path, key)):
+    if path and (kept := recall(path, key)):
         earlier = {n: i for i, n in enumerate(os.fsdecode(kept["names"].tobytes()).split("\0"))}
         places = np.array([earlier.get(name, -1) for name in names], dtype=int)
         places[(kept["stamps"][places] != stamps).any(1)] = -1
@@ -114,7 +114,7 @@ def of_folder(
     if path and names and (readable or len(names) != count):
         listed = np.frombuffer(os.fsencode("\0".join(names)), np.uint8)
         try:
-            store.keep(path, key, {"names": listed, "stamps": stamps, **index._asdict()})
+            keep(path, key, {"names": listed, "stamps": stamps, **index._asdict()})
         except OSError as error:
             warn(f"The folder's index cannot be kept in the store: {first_line(error)}")
     elif not path and len(names) >= WORTH_KEEPING:

@@ -20,6 +20,7 @@ from czsl.data.photos.opening import decode, read_bytes
 from czsl.errors import CzslError, warn
 from czsl.serving.tags import (
     PAIR_COLUMNS,
+    UNCHECKED,
     USUAL_PRECISION,
     Accept,
     Answer,
@@ -54,26 +55,26 @@ class Bundle:
             decode(read_bytes(Path(file)), file) if is_path else decode(file.read(), "The file")
         )
         pixels = np.asarray(self._fitted(picture)).transpose(2, 0, 1)
-        scores, pairs, seen, *rest = (
-            x[0] for x in self.session.run(None, {"pixels": pixels[None]})
-        )
-        shares, confidence, unfamiliar, *tags = [x.tolist() for x in rest] or (
-            None,
-            [None] * 3,
-            None,
-        )
+        names = (output.name for output in self.session.get_outputs())
+        arrays = self.session.run(None, {"pixels": pixels[None]})
+        found = {name: array[0] for name, array in zip(names, arrays, strict=True)}
+        scores, pairs, seen = found["scores"], found["pairs"], found["seen"]
+
+        def known(name: str, count: int) -> list[Any]:
+            return np.ravel(found[name])[:count].tolist() if name in found else [None] * count
+
+        shares, confidence = known("probabilities", top_k), known("confidence", 3)
         best = [
             Prediction(
                 facts["attributes"][a], facts["objects"][o], float(scores[i]), bool(seen[i])
-            ).with_probability(shares and shares[i])
+            ).with_probability(shares[i])
             for i, (a, o) in enumerate(pairs[:top_k])
         ]
         said = map(Said, (*best[0][:2], " ".join(best[0][:2])), confidence)
         columns = dict(zip(PAIR_COLUMNS, said, strict=True))
-        for (tag, known), pair, sure in zip(
-            facts["tags"].items(), tags[::2], tags[1::2], strict=True
-        ):
-            columns[tag] = Said(known[pair[0]], sure[0])
+        for i, (tag, own) in enumerate(facts["tags"].items()):
+            columns[tag] = Said(own[found[f"tag_{i}"][0]], *known(f"tag_{i}_confidence", 1))
+        [unfamiliar] = known("unfamiliar", 1)
         return as_json(Answer(file, best, columns, unfamiliar), self._thresholds[key])
 
     def _fitted(self, image: Image.Image) -> Image.Image:
@@ -103,6 +104,8 @@ def main() -> None:
         parser.error("--top-k should be at least 1")
     bundle, accept, found, failed = Bundle(), parse_accept(asked.accept), [], False
     precisions(accept, [*PAIR_COLUMNS, *bundle.facts["tags"]])  # so that a mistake is said once
+    if bundle.facts["zero_shot"]:
+        warn(UNCHECKED)
     for file in files_at(asked.images):
         try:
             found.append(bundle.tag(file, asked.top_k, accept))

@@ -17,6 +17,11 @@ NOT_CALIBRATED = (
     "marks no photo as unfamiliar until it is trained again."
 )
 
+UNCHECKED = (
+    "These answers are zero-shot and unchecked: with no labels, czsl cannot say how often they are "
+    "right. So it gives no probability, and accepts nothing. `czsl review` helps you to check them."
+)
+
 Accept = float | Mapping[str, float]  # a precision, for all columns or by their names
 Table = Sequence[Sequence[float]]  # rising thresholds, each with the precision that it vouches for
 

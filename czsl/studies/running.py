@@ -17,7 +17,7 @@ from czsl.formats import artifacts
 from czsl.graph import feasibility_file
 from czsl.pipeline import code_hashes, outside, settings
 from czsl.projects import experiments, provenance
-from czsl.report import tables
+from czsl.report import rendering, tables
 from czsl.studies import definition
 
 
@@ -50,7 +50,7 @@ def run(name: str, extra: list[str]) -> None:
             f"These experiments failed; `dvc queue logs NAME` says why:{bullets(failed)}"
         )
     rows = tables.group(experiments.results(planned.__contains__))
-    print(tables.render(study.table(rows, "test"), "markdown"), end="")
+    print(rendering.render(study.table(rows, "test"), "markdown"), end="")
     if study.plot:
         from czsl.report import figures, learning_curve  # matplotlib is slow to import
 

@@ -25,6 +25,7 @@ from czsl.model.rows import Rows
 from czsl.training import judging, validation
 from czsl.training.judging import HeldOut
 from czsl.training.loop import fit
+from czsl.trust.trust import Known
 
 UNJUDGED = -1
 
@@ -35,6 +36,34 @@ class Crossed(NamedTuple):
     answers: np.ndarray  # [N, 2]: each photo's, from a model that lacked it, or else UNJUDGED
 
 
+class Fold(NamedTuple):
+    model: Model  # trained on the other folds
+    known: Known
+    rows: Rows
+    places: np.ndarray  # of its rows among all
+    fitted: dict[str, torch.Tensor]  # the buffers that its rows would choose
+
+
+def in_folds(
+    build: Callable[[Rows], Model], rows: Rows, folds: np.ndarray, scratch: Path | None
+) -> list[Fold]:
+    """`folds` [N] has each photo's fold, or UNJUDGED for one that every model is trained on."""
+    found = []
+    for fold in np.setdiff1d(folds, UNJUDGED):
+        if (folds != fold).sum() < 2:
+            raise CzslError("There are too few products to cross-validate. Label more of them.")
+        model = build(rest := rows.some(np.flatnonzero(folds != fold)))
+        fit(model, rest, None, scratch and scratch.with_name(f"{scratch.name}-{fold}"))
+        held = rows.some(own := np.flatnonzero(folds == fold)).encoded(model)
+        closed = model.vocabulary.grid("train")
+        closed[tuple(held.labels.T)] = True
+        validation.fit_buffers(model, held, closed)
+        found.append(Fold(model, judging.known(model, rest, None), held, own, _buffers(model)))
+    for one in found:  # so that no fold is judged by what it has fitted
+        _set_buffers(one.model, [f.fitted for f in found if f is not one] or [one.fitted])
+    return found
+
+
 def refit(
     build: Callable[[Rows], Model],
     rows: Rows,
@@ -43,42 +72,25 @@ def refit(
     decoys: Callable[[Model], Parts | None],
     scratch: Path,
 ) -> Crossed:
-    """`folds` [N] has each photo's fold, or UNJUDGED for one that every model is trained on."""
-
-    def trained(own: Rows, name: object) -> Model:
-        fit(model := build(own), own, None, scratch.with_name(f"{scratch.name}-{name}"))
-        return model
-
-    parts, places, fitted = [], [], []
-    for fold in np.setdiff1d(folds, UNJUDGED):
-        if (folds != fold).sum() < 2:
-            raise CzslError("There are too few products to cross-validate. Label more of them.")
-        model = trained(rest := rows.some(np.flatnonzero(folds != fold)), fold)
-        held = rows.some(own := np.flatnonzero(folds == fold)).encoded(model)
-        closed = model.vocabulary.grid("train")
-        closed[tuple(held.labels.T)] = True
-        validation.fit_buffers(model, held, closed)
-        fitted.append(_buffers(model))
-        parts.append((model, judging.known(model, rest, None), held))
-        places.append(own)
-    for index, (model, *_) in enumerate(parts):  # so that no fold is judged by what it has fitted
-        _set_buffers(model, fitted[:index] + fitted[index + 1 :] or fitted)
+    parts = in_folds(build, rows, folds, scratch)
 
     def under(policy: Policy) -> list[HeldOut]:
-        return [HeldOut(Answerer(model, policy), known, held) for model, known, held in parts]
+        return [HeldOut(Answerer(own.model, policy), own.known, own.rows) for own in parts]
 
     summary = Summary(
         *map(np.concatenate, zip(*map(_summary, under(Policy(scoring))), strict=True))
     )
-    judged, vocabulary = np.concatenate(places), model.vocabulary
+    judged, vocabulary = np.concatenate([own.places for own in parts]), parts[0].model.vocabulary
     bias = best_bias(summary, vocabulary.index(rows.labels[judged]))
     answers = np.full_like(rows.labels, UNJUDGED)
     answers[judged] = vocabulary.pairs_at(summary.predictions(bias))
     policy = Policy(scoring, dict.fromkeys(WORLDS, bias))
-    trust = judging.calibrate(under(policy), parts[0][1])
-    del model, parts[:]  # and their towers
+    trust = judging.calibrate(under(policy), parts[0].known)
+    fitted = [own.fitted for own in parts]
+    parts.clear()  # and their towers
 
-    _set_buffers(model := trained(rows, "all"), fitted)
+    fit(model := build(rows), rows, None, scratch)
+    _set_buffers(model, fitted)
     trust = replace(trust, **judging.known(model, rows, decoys(model))._asdict())
     return Crossed(model, replace(policy, trust=trust), answers)
 
@@ -99,15 +111,13 @@ def _summary(part: HeldOut) -> Summary:
 
 def best_bias(summary: Summary, truth: np.ndarray) -> float:
     """The one under which most answers are right. It is smoothed, since few photos decide it."""
-    margins = summary.margin
-    gains = ((summary.unseen_pair == truth) / 1 - (summary.seen_pair == truth))[
-        finite := np.isfinite(margins)
-    ]
-    if not finite.any() or not (width := np.abs(margins := margins[finite]).mean() / 8):
+    finite = np.isfinite(summary.margin)
+    gains = ((summary.unseen_pair == truth) / 1 - (summary.seen_pair == truth))[finite]
+    if not finite.any() or not (scale := np.abs(margins := summary.margin[finite]).mean()):
         return 0.0
-    biases = width * np.linspace(-16, 16, 129)
+    biases, width = scale * np.linspace(-2, 2, 129), scale / 2 / len(margins) ** 0.25
     right = np.array([gains @ special.expit((bias - margins) / width) for bias in biases])
-    return float(biases[np.argmax(right - np.abs(biases / width) / 8)])
+    return float(biases[np.argmax(right - np.abs(biases / scale))])
 
 
 def figures(rows: Rows, answers: np.ndarray) -> dict[str, dict[str, Any]]:

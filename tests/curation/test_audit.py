@@ -3,11 +3,12 @@ import shutil
 
 import pandas as pd
 import pytest
+import toy
 from PIL import Image, ImageOps
-from project import ROOT, Project
+from project import FEATURES, ROOT, Project
 
 PLANTED = {20: ("blue", "bar"), 70: ("green", "pole"), 140: ("red", "ball"), 230: ("yellow", "bar")}
-AWKWARD = "=<script>alert(1)</script>"
+AWKWARD = "=<script>"
 
 
 @pytest.fixture(scope="module")
@@ -32,7 +33,7 @@ def audited(once, photos, toy_params):
         table.replace({"frame": AWKWARD}).to_csv(own / "labels.csv", index=False)
         backbone = {"datasets.custom.source": str(own), "methods": ["probe"]}
         project = Project(folder / "project").set(toy_params | backbone)
-        project.stages("download", "split", "image_features")
+        project.stages("download", "split", "text_features", "image_features")
 
     return Project(once("audited", build) / "project")
 
@@ -43,6 +44,7 @@ def test_wrong_labels_come_first_with_the_right_suggestion(audited, photos):
     assert before == {f: f.stat().st_mtime_ns for f in audited.folder.parent.rglob("*")}
     assert len(found) == 259 and list(found[0]) == [
         "image", "attribute", "object", "suggested_attribute", "suggested_object", "score",
+        "source_column", "source_table", "source_line", "source_id",
     ]  # fmt: skip
     assert [own["score"] for own in found] == sorted((own["score"] for own in found), reverse=True)
     first = {own["image"]: tuple(own.values())[3:5] for own in found[:12]}
@@ -63,7 +65,13 @@ def test_the_files_show_photos_and_copies_and_keep_text_as_text(audited, tmp_pat
     assert table.object["again.jpg"] == f"'{AWKWARD}"
     audited.run("czsl", "audit", "--output", tmp_path / "audit.html")
     page = (tmp_path / "audit.html").read_text()
-    assert page.count("data:image/jpeg") == 204 and "<script>" not in page and "&lt;script" in page
+    doubted = (table.score > 0).sum()
+    assert f"{doubted} of the photos have a label in doubt" in page and 4 <= doubted < 60
+    assert (
+        page.count("data:image/jpeg") == doubted + 4
+        and "<script>" not in page
+        and "&lt;script" in page
+    )
 
 
 def test_it_writes_nothing_among_the_photos_and_refuses_stale_features(audited, photos, tmp_path):
@@ -88,3 +96,22 @@ def test_features_of_format_1_need_no_photos(tmp_path):
     project.run("czsl", "audit", "--output", "audit.html")
     page = (project / "audit.html").read_text()
     assert "cannot be read here" in page and "were not looked for" in page
+
+
+def test_a_card_says_where_to_change_a_label_or_a_tag(tagged, photos, tmp_path):
+    table = toy.write_catalogue(photos, folder := tmp_path / "photos")
+    table.loc[[21, 141], "Tone"], table.loc[70, "colour"] = ["cool", "warm"], "red"
+    table.to_csv(folder / "products.csv", index=False)
+    (folder / "reviewed.csv").write_text("image,attribute,object,tone\nimages/142.png,,,warm\n")
+    project = (
+        tagged.copy(tmp_path / "p").set({"datasets.custom.source": str(folder)}).stages(*FEATURES)
+    )
+    found = {own["image"]: own for own in json.loads(project.run("czsl", "audit", "--json"))}
+    places = [list(found[f"images/{i:03}.png"].values())[-4:] for i in (22, 71, 142)]
+    assert places == [
+        ["Tone", "products.csv", 23, "022"],
+        ["colour", "products.csv", 72, "071"],
+        ["tone", "reviewed.csv", 2, "142"],
+    ]
+    assert found["images/022.png"]["suggested_Tone"] == "warm"
+    assert "products.csv, line 72, id 071, column colour" in project.run("czsl", "audit")

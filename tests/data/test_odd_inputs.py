@@ -18,7 +18,7 @@ from project import run
 from czsl.config.params import Splitting
 from czsl.data import checks, listing
 from czsl.data.labels import cells, custom, field
-from czsl.data.photos import finding, hashed, opening
+from czsl.data.photos import finding, hashed, ledger, opening
 from czsl.data.vocabulary import Vocabulary
 from czsl.errors import CzslError
 from czsl.pipeline import contents
@@ -107,7 +107,7 @@ def test_a_list_that_is_cut_says_how_many_more_there_are(tmp_path, capsys):
     with pytest.raises(CzslError, match=r"\n  and 3 more$"):
         custom.read(tmp_path)
     with pytest.raises(CzslError, match="\n  and 33 more\n"):
-        hashed.check_unchanged([hashed.ImageFile(path, "") for path in finding.walk(tmp_path)])
+        ledger.check_unchanged([hashed.ImageFile(path, "") for path in finding.walk(tmp_path)])
     folder = by_pair(tmp_path / "two", lambda picture, path: picture.save(f"{path}.png"))
     rows = custom.read(folder).rows
     rows += [row._replace(attribute="dull") for row in rows[::3]]

@@ -73,7 +73,7 @@ def test_chunks_change_nothing():
     features = torch.randn(2500, 4)
     with torch.no_grad():
         close(
-            text_features.in_chunks(features.__getitem__, 2500, CPU),
+            text_features.in_chunks(features.__getitem__, 2500, CPU, 4),
             features / features.norm(dim=1, keepdim=True),
         )
 

@@ -13,14 +13,14 @@ from czsl.data.vocabulary import SPLITS
 from czsl.evaluation.metrics import Summary
 from czsl.formats.artifacts import read_arrays, read_json
 from czsl.formats.feature_file import Split
-from czsl.pipeline import refitting
-from czsl.report import tables
+from czsl.pipeline import columns
+from czsl.report import rendering, tables
 from czsl.training import crossing
 
 
 def test_its_figures_hold_on_later_photos(shop, new_photos):
-    truth = pd.read_csv(new_photos / "labels.csv").eval(
-        "pair = attribute + ' ' + object", engine="python"
+    truth = pd.read_csv(new_photos / "labels.csv").assign(
+        pair=lambda t: t.attribute + " " + t.object
     )
     found = czsl.load(shop / "data/final/fusion").tag(new_photos / image for image in truth.image)
     metrics, figures = (
@@ -92,7 +92,7 @@ def test_with_no_unseen_pairs_the_figures_that_need_them_are_null(tagged):
             assert [name for name, x in figures.items() if x is None] == ["unseen", "hm", "auc"]
             assert figures["accuracy"] == figures["seen"] > 50
     rows = tables.group([read_json(tagged / "data/results/fusion/results.json")])
-    assert "| –" in tables.render(tables.summary(rows, "test", None), "markdown")
+    assert "| –" in rendering.render(tables.summary(rows, "test", None), "markdown")
 
 
 def test_several_splits_read_as_one(shop):
@@ -105,7 +105,7 @@ def test_several_splits_read_as_one(shop):
     ("method", "tuning"), [case for case in EVERY if case[1] == "heads"] + [("dpjl", "adapters")]
 )
 def test_every_method_is_refitted(project, new_photos, method, tuning, monkeypatch):
-    monkeypatch.setattr(refitting, "FOLDS", 2)
+    monkeypatch.setattr(columns, "FOLDS", 2)
     project.set({"tuning": tuning, "photos_per_pair": 4, "methods": [method], "refit": [method]})
     project.stages(f"refit {method}")
     assert (

@@ -13,7 +13,6 @@ import pandas as pd
 import pytest
 import toy
 from PIL import Image
-from playwright.sync_api import sync_playwright
 from project import FEATURES, ROOT, Project
 
 from czsl.config import method_files
@@ -32,13 +31,7 @@ AWKWARD = {
     "pole": "__proto__",
 }
 METHODS = ("baseline", "cofad", "dpjl")
-QUIET = [
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-    "--disable-quic",
-]
-SCREENS = list(itertools.product([390, 1280], ["light", "dark"]))
+SCREENS = list(itertools.product([320, 1280], ["light", "dark"]))
 INKS = """all => [...new Set(all.map(e =>
     getComputedStyle(e)[e.ownerSVGElement ? 'fill' : 'color']))]"""
 # Elements that stick out of the window, or out of the dialog that holds them.
@@ -98,14 +91,6 @@ def large(awkward, tmp_path_factory):
     path = tmp_path_factory.mktemp("large") / "index.html"
     path.write_text(page.render(reported, vocabulary, thumbnails, clusters, other), "utf-8")
     return path
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not (chromium := shutil.which("chromium") or shutil.which("google-chrome")):
-        pytest.skip("needs Chromium on PATH")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=QUIET)
 
 
 @pytest.fixture
@@ -276,7 +261,8 @@ def test_it_fits_and_can_be_read_on_every_screen(opened, large, width, theme):
         assert tab.evaluate("document.documentElement.scrollWidth") == width
         tab.locator("#pairs tbody button").first.click()
         assert tab.evaluate(OVERFLOWING) == []
-        heights = "all => all.map(t => 12 * Math.hypot(t.getScreenCTM().a, t.getScreenCTM().b))"
+        heights = "all => all.map(t => parseFloat(getComputedStyle(t).fontSize) * "
+        heights += "Math.hypot(t.getScreenCTM().a, t.getScreenCTM().b))"
         assert min(tab.locator("svg text").evaluate_all(heights)) >= 12
         paper = luminance(tab.evaluate("getComputedStyle(document.body).backgroundColor"))
         assert (paper < 0.1) == (theme == "dark")
@@ -292,7 +278,7 @@ def test_at_cgqas_size_with_ten_methods(opened, large):
     assert len(set(shapes.evaluate_all("all => all.map(e => e.getAttribute('d'))"))) == 10
     row = tab.locator("[data-world=closed] tr.published", has_text="dpjl, ").inner_text()
     assert "dpjl, published" in row and "16.3" in row
-    assert tab.inner_text("#pairs .more span") == "16 of 7,555"
+    assert tab.inner_text("#pairs .more span") == "16 of 278,362"
     assert len(cells(tab, "#elsewhere")) == 10 and len(cells(tab, "#disputes")) == 19
     tab.locator("#pairs tbody button").first.click()
     assert tab.locator("dialog img").count() > 0
@@ -350,3 +336,37 @@ def test_an_experiment_of_format_1_can_be_compared(awkward):
     vocabulary = Vocabulary.read(awkward / "data/split/vocabulary.json")
     html = page.render({"cofad": own}, vocabulary, {}, other=other)
     assert ">evaluation.filter</th><td>true</td><td>false</td>" in html
+
+
+def test_a_search_is_for_whole_words(opened, large):
+    tab = opened(large)
+    tab.fill("#search", "Attribute 12")  # and not Überlangattribute, or 120
+    assert tab.inner_text("#pairs .more span") == "16 of 275"
+
+
+def test_both_worlds_have_one_scale_and_a_point_shows_its_value(awkward, opened):
+    tab = opened()
+    first, second = (
+        svg.locator("text").all_text_contents()
+        for svg in tab.locator("#numbers .chart > svg").all()
+    )
+    assert first == second
+    chart, curve = (
+        tab.locator("#numbers .chart").first,
+        awkward.json("data/results/dpjl/results.json")["curves"]["test"]["open"],
+    )
+    text = f"dpjl. Right on unseen pairs, %: {round(curve['unseen'][0], 1):g}. "
+    text += f"Right on seen pairs, %: {round(curve['seen'][0], 1):g}"
+    assert text in chart.locator("circle").all_text_contents()
+    chart.locator("circle").last.hover()
+    assert chart.locator(".value").inner_text() == chart.locator("circle").last.text_content()
+
+
+def test_it_says_what_really_ran_and_on_which_photos(toy_params, tmp_path):
+    own = {"backbone": toy.write_towers(tmp_path), "methods": ["fusion", "baseline"]}
+    project = Project(tmp_path / "project").set(toy_params | own).stages(*FEATURES)
+    html = (
+        project.fit("fusion", "baseline").stages("report") / "data/report/index.html"
+    ).read_text()
+    assert "<td>words, layers, gaussian, support</td>" in html and "frozen" not in html
+    assert "<title>czsl: photos on" in html

@@ -76,7 +76,7 @@ def test_the_sheet_joins_the_users_table_and_has_runners_up(model, new, tmp_path
 
 
 def test_a_product_gets_one_answer_from_the_mean_of_its_shots_scores(model, new, tmp_path):
-    new.loc[1, "id"] = new.id[200]  # a red product, with a shot of a yellow one
+    new.loc[1, "id"] = new.id[140]  # a red product, with a shot of a blue one
     Image.new("RGB", (32, 32), "white").save(tmp_path / "new/chart.png")
     more = pd.DataFrame({"id": ["chart", "gone", "005"], "sku": ["P1", "P1", ""]})
     pd.concat([new[["id", "sku"]][:4], more]).to_csv(tmp_path / "new/products.csv", index=False)

@@ -1,5 +1,6 @@
 import csv
 import itertools
+import re
 import shutil
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from project import ROOT, Project, run
 from czsl.config.params import load
 from czsl.errors import CzslError
 from czsl.pipeline.settings import resolve_all
-from czsl.report import learning_curve, tables
+from czsl.report import learning_curve, rendering, tables
 from czsl.studies import definition, running
 
 
@@ -36,7 +37,7 @@ def result(seed, auc, dataset="shapes", backbone="b", tuning="heads", **params):
 
 
 def as_csv(table):
-    return list(csv.DictReader(tables.render(table, "csv").splitlines()))
+    return list(csv.DictReader(rendering.render(table, "csv").splitlines()))
 
 
 def test_only_seeds_are_averaged():
@@ -84,8 +85,8 @@ def test_names_stay_text():
         "test",
         None,
     )
-    assert r"50\%\_off\textbar{}\$5 \textless{}b\textgreater{}" in tables.render(table, "latex")
-    assert r"50%\_off\|\$5 \<b\>" in tables.render(table, "markdown")
+    assert r"50\%\_off\textbar{}\$5 \textless{}b\textgreater{}" in rendering.render(table, "latex")
+    assert r"50%\_off\|\$5 \<b\>" in rendering.render(table, "markdown")
     assert as_csv(table)[1]["backbone"].startswith("'=1+1")
 
 
@@ -162,9 +163,9 @@ def test_published_rows_follow_the_measured_ones_of_their_data_set_and_are_marke
         "clusters=false": "35.8",
     }
     assert {(line["data"], line["open AUC mean"]) for line in own} == {("ut-zappos", "")}
-    assert "nan" not in tables.render(study.table(rows, "test"), "markdown")
+    assert "nan" not in rendering.render(study.table(rows, "test"), "markdown")
     assert len(study.table(rows, "val")) == 2
-    assert "0.43" in tables.render(
+    assert "0.43" in rendering.render(
         definition.load("cofad-paper-table2").table(rows, "test"), "latex"
     )
     assert study.table(own := tables.group([result(0, 10)]), "test") == tables.summary(
@@ -205,9 +206,24 @@ def test_the_latex_compiles_with_awkward_names(tmp_path):
     names = "50%_off|$5 <b>", r"[a]\input{x}^~#&", "*é«η»深😀", 'a\n\n"b"--!`\x07'
     rows = tables.group([result(0, 1, backbone=name) for name in names])
     parts = [tables.summary(own, "test", None) for own in (rows, *([row] for row in rows))]
-    body = "".join(tables.render(table, "latex") for table in parts)  # alone, each is a caption
-    document = rf"\documentclass{{article}}\begin{{document}}{body}\listoftables\end{{document}}"
+    body = "".join(rendering.render(table, "latex") for table in parts)  # alone, each is a caption
+    document = r"\documentclass{article}\usepackage{graphicx}"
+    document += rf"\begin{{document}}{body}\listoftables\end{{document}}"
     (tmp_path / "t.tex").write_text(document, "utf-8")
     for _ in range(2):
         run("pdflatex", "-halt-on-error", "-interaction=nonstopmode", "t.tex", cwd=tmp_path)
+    assert not re.search(
+        r"Overfull \\hbox \(\d{3}", (tmp_path / "t.log").read_text("latin-1").partition("t.lot")[0]
+    )
     assert "[U+6DF1]" in (tmp_path / "t.lot").read_text()
+
+
+def test_latex_has_no_row_numbers_and_the_best_of_each_data_set_in_bold():
+    results = [result(0, auc, data, eta=auc) for data, auc in [("a", 10), ("a", 20), ("b", 30)]]
+    results[2]["dataset"] = "cgqa"
+    latex = rendering.render(tables.summary(tables.group(results), "test", None), "latex")
+    assert "Data & Variant & Closed S" in latex and "Row" not in latex
+    bold = [
+        re.findall(r"textbf\{(\d\d.0)", line) for line in latex.splitlines() if line.startswith("c")
+    ]
+    assert bold == [[], ["90.0"] * 2, ["20.0"] * 2]

@@ -34,11 +34,16 @@ def load_image(name: str, image_size: int | None, _first_token: bool) -> ImageTo
     if not _is_clip(name):
         vision = pretrained.model(name, kind=transformers.SiglipVisionModel)
         return _image_tower(name, vision, None, image_size)
-    width = transformers.CLIPConfig.from_pretrained(name).projection_dim  # the tower's may differ
+    whole = pretrained.opened(transformers.CLIPConfig.from_pretrained, name)
+    width = whole.projection_dim  # the tower's may differ
     half = pretrained.model(
         name, kind=transformers.CLIPVisionModelWithProjection, projection_dim=width
     )
     return _image_tower(name, half.vision_model, half.visual_projection, image_size)
+
+
+def repository(name: str) -> str:
+    return name
 
 
 def _is_clip(name: str) -> bool:
@@ -56,10 +61,7 @@ def _is_clip(name: str) -> bool:
 def _image_tower(
     name: str, vision: Any, projection: nn.Module | None, size: int | None
 ) -> ImageTower:
-    processor, native = (
-        transformers.AutoImageProcessor.from_pretrained(name),
-        vision.config.image_size,
-    )
+    processor, native = pretrained.processor(name), vision.config.image_size
     size = size or native
     edge = processor.size.get("shortest_edge")
     sides = [edge] if edge else [processor.size["height"], processor.size["width"]]

@@ -8,6 +8,7 @@ from typing import Any
 import open_clip
 import torch
 import torch.nn.functional as F
+from huggingface_hub import hf_hub_download
 from open_clip.hf_model import HFTextEncoder
 from open_clip.modified_resnet import ModifiedResNet
 from open_clip.timm_model import TimmModel
@@ -24,6 +25,7 @@ from torch import Tensor, nn
 from torchvision.transforms import CenterCrop, Compose
 from torchvision.transforms.functional import pil_modes_mapping
 
+from czsl.backbones import hub
 from czsl.backbones.anatomy import Anatomy, Geometry, Sublayers
 from czsl.backbones.causal import CausalBlock, CausalParts, SharedPrefixTower
 from czsl.backbones.families import Towers, openai_archive
@@ -56,13 +58,46 @@ def _open(name: str, image_size: int | None) -> tuple[str | None, Any, Any]:
         model = openai_archive.model_of(Path(name).expanduser(), image_size)
         return None, model, open_clip.image_transform(model.visual.image_size, is_train=False)
     logging.getLogger("open_clip").setLevel(logging.CRITICAL)  # its errors are raised too
-    architecture, tag = (name, None) if name.startswith(PREFIXES) else _split(name)
+    (prefix, _, bare), options = (
+        name.partition(":") if name.startswith(PREFIXES) else ("", "", name),
+        {},
+    )
+    bare, revision = hub.split(bare)
+    architecture, tag = (f"{prefix}:{bare}", None) if prefix else _split(bare)
+    if revision:  # of which open_clip knows nothing, so it is handed the files
+        repo, config = (
+            repository(bare),
+            {} if prefix else open_clip.get_pretrained_cfg(architecture, tag),
+        )
+        file = config.get("hf_hub", "").removeprefix(repo).strip("/") or None
+        weights = open_clip.pretrained.download_pretrained_from_hf(repo, file, revision)
+        if prefix:
+            _fetch_small_files(repo, revision)
+            architecture = f"local-dir:{Path(weights).parent}"
+        else:
+            keys = "mean", "std", "interpolation", "resize_mode"
+            tag, options = weights, {f"image_{key}": config.get(key) for key in keys}
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "QuickGELU mismatch")  # `_split` has judged that
         model, preprocess = open_clip.create_model_from_pretrained(
-            architecture, tag, force_image_size=image_size
+            architecture, tag, force_image_size=image_size, **options
         )
     return architecture, model, preprocess
+
+
+def _fetch_small_files(repo: str, revision: str) -> None:
+    """Its config and, where that names a tokenizer, the tokenizer's."""
+    config = Path(hf_hub_download(repo, "open_clip_config.json", revision=revision))
+    if "hf_tokenizer_name" in config.read_text("utf-8"):
+        from czsl.backbones.families import pretrained  # with transformers
+
+        pretrained.tokenizer(f"{repo}@{revision}")
+
+
+def repository(name: str) -> str:
+    architecture, _, tag = name.partition("/")
+    own = open_clip.get_pretrained_cfg(architecture, tag).get("hf_hub", name)
+    return "/".join(own.split("/")[:2]) if own != name else name
 
 
 def _split(name: str) -> tuple[str, str]:

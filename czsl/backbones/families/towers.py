@@ -94,6 +94,10 @@ def load_image(name: str, image_size: int | None, first_token: bool) -> ImageTow
     return _image_tower(_names(name)[0], image_size, first_token)
 
 
+def repository(name: str) -> str:
+    return name
+
+
 def _names(name: str) -> list[str]:
     if len(names := name.removeprefix("towers:").split("+")) != 2:
         raise CzslError("it should have the form towers:IMAGE+TEXT")
@@ -118,7 +122,7 @@ def _image_tower(name: str, size: int | None, first_token: bool) -> ImageTower:
     model = pretrained.model(name, unread)
     if kind == "vit_mae":  # which hides most patches and shuffles the rest, even in eval mode
         model.embeddings.random_masking = lambda patches, _noise: (patches, None, None)
-    processor = transformers.AutoImageProcessor.from_pretrained(name)
+    processor = pretrained.processor(name)
     native = getattr(processor, "crop_size", None) or processor.size
     size = size or native.get("height") or native["shortest_edge"]
     options = {"interpolate_pos_encoding": True} if architecture.interpolates else {}

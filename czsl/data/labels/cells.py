@@ -1,9 +1,9 @@
-"""The cells of a CSV, TSV or Excel file, as spreadsheets and people save it."""
+"""The cells of a text table, a workbook or JSON records, as programs and people save them."""
 
 import csv
 import io
+import json
 import re
-from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,12 +11,13 @@ from typing import Any, NamedTuple
 
 import ftfy
 
+from czsl.data.labels import workbook
 from czsl.data.listing import MAX_ROWS
 from czsl.errors import CzslError, first_line, warn
 
-SUFFIXES = (".csv", ".tsv", ".xlsx")
+SUFFIXES = (".csv", ".tsv", ".xlsx", ".jsonl")
+OTHER_SUFFIXES = (".txt", ".json", ".ndjson", ".tab")  # of files that are more often no tables
 DELIMITERS = ",;\t|"
-MERGED = re.compile(rb"""mergeCell\s+ref=["']([A-Z]+\d+:[A-Z]+\d+)""")
 INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u2060\u200e\u200f\u00ad\x1a"))
 
 Lines = Iterator[tuple[int, list[str]]]  # line number, cells
@@ -26,11 +27,19 @@ class Reading(NamedTuple):
     lines: Lines
     # The rows after those that were taken, if there may be too many. It is quicker than `lines`.
     count_rest: Callable[[], int] = lambda: 0
+    delimiter: str = ""  # where a quote that is left open can swallow rows
 
 
 def readings(table: Path) -> Iterator[Reading]:
     """Each sheet of a workbook, or the file read with each delimiter."""
-    return _sheets(table) if table.suffix.lower() == ".xlsx" else _delimited(table)
+    if (suffix := table.suffix.lower()) == ".xlsx":
+        sheets = workbook.sheets(table)
+        return (Reading((n, list(map(_clean, row))) for n, row in rows) for rows in sheets)
+    text, encoding = ftfy.guess_bytes(table.read_bytes())
+    if not encoding.startswith("utf") and suffix in SUFFIXES:
+        warn(f"{table} is not Unicode. If its names come out wrong, save it as CSV UTF-8.")
+    text = text.lstrip("\ufeff")
+    return iter([Reading(_records(text))]) if "json" in suffix else _delimited(text)
 
 
 @contextmanager
@@ -39,22 +48,15 @@ def explained(table: Path) -> Iterator[None]:
         yield
     except (CzslError, OSError, MemoryError):
         raise
-    except Exception as error:  # from csv, zipfile, the XML parser or openpyxl
+    except Exception as error:  # from csv, json, zipfile, the XML parser or openpyxl
         raise CzslError(
             f"{table} cannot be read as a table ({first_line(error)}). Check its quotes and that "
             "its extension is right, or save it again as CSV UTF-8."
         ) from None
 
 
-def _delimited(table: Path) -> Iterator[Reading]:
-    text, encoding = ftfy.guess_bytes(table.read_bytes())
-    if not encoding.startswith("utf"):
-        warn(f"{table} is not Unicode. If its names come out wrong, save it as CSV UTF-8.")
-
-    file, long = (
-        io.StringIO(text.lstrip("\ufeff"), newline=""),
-        max(map(text.count, "\r\n")) > MAX_ROWS,
-    )
+def _delimited(text: str) -> Iterator[Reading]:
+    file, long = io.StringIO(text, newline=""), max(map(text.count, "\r\n")) > MAX_ROWS
 
     def reading(delimiter: str) -> Reading:
         """They share the file, and each keeps its own place in it."""
@@ -72,40 +74,31 @@ def _delimited(table: Path) -> Iterator[Reading]:
             file.seek(place)
             return sum(map(any, csv.reader(file, delimiter=delimiter))) if long else 0
 
-        return Reading(lines(), count_rest)
+        return Reading(lines(), count_rest, delimiter)
 
     return map(reading, DELIMITERS)
 
 
-def _sheets(table: Path) -> Iterator[Reading]:
-    import openpyxl  # slow to import, and few need it
+def _records(text: str) -> Lines:
+    """Objects, one after another or in a list. Their keys are the header."""
+    decoder, records, line, last = json.JSONDecoder(parse_float=str), [], 1, 0
+    between = re.compile(r"[][\s,]*")
+    end = between.match(text).end()  # type: ignore[union-attr]
+    while end < len(text):
+        line, last = line + text.count("\n", last, end), end
+        record, end = decoder.raw_decode(text, end)
+        records += [(line, record)] * isinstance(record, dict)
+        end = between.match(text, end).end()  # type: ignore[union-attr]
+    yield 0, (keys := list(dict.fromkeys(key for _, record in records for key in record)))
+    for line, record in records:
+        yield line, [_clean(_as_text(record.get(key))) for key in keys]
 
-    for sheet in openpyxl.load_workbook(
-        io.BytesIO(table.read_bytes()), read_only=True, data_only=True
-    ):
-        sheet.reset_dimensions()  # some programs record a wrong size, which would cut the table
-        yield Reading(_unmerged(sheet))
 
-
-def _unmerged(sheet: Any) -> Lines:
-    """A cell that is merged over several rows gives its value to each."""
-    from openpyxl.utils import range_boundaries
-
-    starting = defaultdict(list)
-    with sheet._get_source() as xml:  # openpyxl reads merged cells only if it holds all in memory
-        for area in MERGED.findall(xml.read()):
-            left, top, _, bottom = range_boundaries(area.decode())
-            starting[top].append((left - 1, bottom))
-    above: dict[int, tuple[str, int]] = {}  # by column: a value, and its last row
-    for number, values in enumerate(sheet.values, 1):
-        row = [_clean("" if value is None else str(value)) for value in values]
-        above = {column: own for column, own in above.items() if own[1] >= number}
-        if any(row):
-            for column, (value, _) in above.items():
-                row += [""] * (column + 1 - len(row))
-                row[column] = value
-        above |= {at: ("".join(row[at : at + 1]), last) for at, last in starting.get(number, ())}
-        yield number, row
+def _as_text(value: Any) -> str:
+    value = value[0] if isinstance(value, list) and len(value) == 1 else value
+    if value is None or isinstance(value, str):
+        return value or ""
+    return json.dumps(value, ensure_ascii=False)
 
 
 def _clean(cell: str) -> str:

@@ -1,27 +1,43 @@
 """Images sorted into one folder a pair: `red shoe/`, `red_shoe/` or `red/shoe/`."""
 
 import re
+from collections.abc import Set
 from pathlib import Path
 
 from czsl.data.listing import SPLIT_NAMES, Listing, Row, check_length
 from czsl.data.photos import finding
 from czsl.data.vocabulary import words
-from czsl.errors import CzslError, bullets, warn
+from czsl.errors import CzslError, bullets, counted, warn
 
 LAYOUTS = (
-    "a table (labels.csv, labels.tsv or labels.xlsx), one sub-folder a pair (`red shoe/` or "
+    "a table (such as labels.csv or labels.xlsx), one sub-folder a pair (`red shoe/` or "
     "`red/shoe/`), or the field's layout"
 )
 UNREAD_TABLES = (".xls", ".ods")
+# What labelling tools and people call the folder of the photos that still need a label.
+NO_LABEL = re.compile(
+    "(no|not|non|un|without|missing|to|to be|needs?) ?"
+    "(label|class|categor|sort|tag|annotat|assign|review)"
+    "(l?ed|i[sz]ed|ified|y|e|ged|ion)?s?|to ?do"
+)
+VAGUE = ("unknown", "null", "none", "misc", "other", "others")  # unless they stand for one label
 
 
-def read(folder: Path) -> Listing:
+class NoLabels(CzslError):
+    """The folders' names are not in this layout."""
+
+
+def read(folder: Path, known: Set[str] = frozenset()) -> Listing:
+    """With `known`, the folders are labels only if they have one of these names."""
     files: dict[tuple[str, ...], list[str]] = {}
     for count, name in enumerate(finding.names(folder), 1):
         check_length(count)
         files.setdefault(tuple(name.split("/")[:-1]), []).append(name)
     if not files:
-        raise CzslError(f"{folder} has no images. It should hold {LAYOUTS}.")
+        raise NoLabels(f"{folder} has no images. It should hold {LAYOUTS}.")
+    unlabelled = [
+        name for parts in list(files) if _has_no_label(parts) for name in files.pop(parts)
+    ]
 
     # One folder around everything, such as images/, is no attribute.
     start = int(len({parts[:1] for parts in files}) == 1)
@@ -29,7 +45,7 @@ def read(folder: Path) -> Listing:
     others = sorted(top for top in tops if top.lower() not in SPLIT_NAMES)
     has_splits = len(others) < len(tops)
     if has_splits and others:
-        raise CzslError(
+        raise NoLabels(
             f"{folder} has folders of splits beside {', '.join(others)}. "
             "Keep only train, val and test there."
         )
@@ -44,16 +60,27 @@ def read(folder: Path) -> Listing:
         else:
             split = SPLIT_NAMES[parts[start].lower()] if has_splits else ""
             rows += [Row(path, names[0].strip(), names[1].strip(), split) for path in paths]
+    if unclear and known and any(not known.isdisjoint(row.label) for row in rows):
+        unclear = []  # those photos are still to be labelled
     if unclear:
         tables = [file.name for file in folder.iterdir() if file.suffix.lower() in UNREAD_TABLES]
         if tables:
-            raise CzslError(
+            raise NoLabels(
                 f"{folder} should hold {LAYOUTS}. "
                 f"If {min(tables)} has the labels, save it under one of those names."
             )
-        raise CzslError(
+        raise NoLabels(
             f"{folder} should hold {LAYOUTS}. A name of several words needs two levels, as in "
-            f"`navy blue/shoe/`. These do not tell attribute from object:{bullets(unclear, 50)}"
+            f"`navy blue/shoe/`. These do not tell attribute from object:{bullets(unclear)}"
+        )
+    if rows and known and all(known.isdisjoint(row.label) for row in rows):
+        warn(f"The folders' names, as in {rows[0].image}, are not taken for labels.")
+        rows = []
+    if not rows:
+        raise NoLabels(f"{folder} has no labelled images. `czsl review` helps you to label them.")
+    if unlabelled and not known:
+        warn(
+            f"Left out as unlabelled: {counted(len(unlabelled), 'image')}.{bullets(unlabelled, 3)}"
         )
     # `red shoe/front/` fits the layout too, but its owner means something else.
     if any(all(" " in words(row[side]) for row in rows) for side in (1, 2)):
@@ -63,3 +90,9 @@ def read(folder: Path) -> Listing:
         )
     finding.note_others(folder)
     return Listing(rows)
+
+
+def _has_no_label(parts: tuple[str, ...]) -> bool:
+    names = [words(part.replace("-", " ")) for part in parts]
+    own = [name for name in names if name not in (*SPLIT_NAMES, "images")]
+    return any(map(NO_LABEL.fullmatch, names)) or (len(own) == 1 and own[0] in VAGUE)

@@ -2,14 +2,15 @@
 
 import re
 import shlex
-from collections.abc import Callable
 from pathlib import Path
 
-from czsl.config.params import Columns
+from czsl.config.params import Columns, Incomplete
+from czsl.data.labels.locator import Locator
 from czsl.errors import CzslError, listed, warn
 
 SYNONYMS = {
-    "image": "img path file filename filepath imagepath imagefile imagename photo",
+    "image": "img path file filename filepath imagepath imagefile imagename photo "
+    "imageurl imagelink imagesrc",
     "attribute": "attr state",
     "object": "obj",
     "split": "set subset partition",
@@ -52,13 +53,19 @@ def candidates(cells: list[str], columns: Columns) -> dict[str, list[int]]:
 
 def lacking(cells: list[str], columns: Columns) -> list[str]:
     found = candidates(cells, columns)
-    return [
-        role for role in dict.fromkeys([*columns.required, *columns.named()]) if not found.get(role)
-    ]
+    optional = columns.tags if isinstance(columns, Incomplete) else []
+    needed = dict.fromkeys([*columns.required, *columns.named()])
+    return [role for role in needed if not (found.get(role) or role in optional)]
+
+
+def ids(header: list[str], places: dict[str, int]) -> list[int]:
+    """The columns by which a user may know a row."""
+    found = [i for i, name in enumerate(header) if PRODUCT.fullmatch(_key(name))]
+    return [i for i in found if i == places.get("group") or _key(header[i]) not in VAGUE]
 
 
 def places(
-    table: Path, header: list[str], columns: Columns, rows: list[list[str]]
+    table: Path, header: list[str], columns: Columns, rows: list[list[str]], folder: Path
 ) -> dict[str, int]:
     """The index of each column that the table has. `rows` are its first."""
     found = candidates(header, columns)
@@ -67,33 +74,35 @@ def places(
             rivals = " and ".join(repr(header[i]) for i in at)
             raise CzslError(
                 f"{table}: {rivals} could each be the {role} column. Rename one, or choose it:"
-                + _to_type(table, columns, {role: header[at[0]]})
+                + _to_type(folder, columns, {role: header[at[0]]})
             )
     chosen = {role: at[0] for role, at in found.items() if at}
-    if len({chosen[role] for role in (*columns.required, *columns.tags)}) < len(
-        columns.required
-    ) + len(columns.tags):
+    own = [chosen[role] for role in (*Columns.required, *columns.tags) if role in chosen]
+    if len(set(own)) < len(own):
         raise CzslError(
             "The image, the attribute, the object and each tag need a column of their own."
         )
-    if "object" not in chosen:
+    if "object" not in columns.roles:
         return chosen
     unread = [name for i, name in enumerate(header) if i not in chosen.values()]
-    if _key(taken := header[chosen["attribute"]]) == "state" and not columns.attribute:
+    if (
+        _key(taken := header[chosen.get("attribute", chosen["image"])]) == "state"
+        and not columns.attribute
+    ):
         for name in [name for name in unread if _key(name) in HINTS["attribute"].split()][:1]:
             warn(
                 f"The column {taken!r} is read as the attribute. If {name!r} is meant, say so:"
-                + _to_type(table, columns, {"attribute": name})
+                + _to_type(folder, columns, {"attribute": name})
             )
     if "group" not in chosen:
         free = (i for i in range(len(header)) if i not in chosen.values())
-        objects = _column(rows, chosen["object"])
+        objects = _column(rows, chosen.get("object", len(header)))
         ids = [i for i in free if _names_products(header[i], _column(rows, i), objects)]
         if len(ids) > 1:
             raise CzslError(
                 f"{table}: {listed(repr(header[i]) for i in ids)} could each name the product, "
                 "whose photos must stay in one split. Choose the one that all of them share:"
-                + _to_type(table, columns, {"group": header[ids[0]]})
+                + _to_type(folder, columns, {"group": header[ids[0]]})
             )
         if ids:
             chosen["group"] = ids[0]
@@ -119,10 +128,8 @@ def _names_products(name: str, cells: list[str], objects: list[str]) -> bool:
     return kinds**2 > len(filled) or not (codes_for_objects or key in (*VAGUE, "id"))
 
 
-def refusal(
-    table: Path, rows: list[list[str]], columns: Columns, exists: Callable[[str], bool]
-) -> str:
-    """For a table whose first `rows` have no header that fits. `exists` finds images."""
+def refusal(table: Path, rows: list[list[str]], columns: Columns, locate: Locator) -> str:
+    """For a table whose first `rows` have no header that fits."""
     wanted = f"column{'s' * bool(columns.required[1:])} {listed(columns.required)}"
     start = f"{table} has no header with the {wanted}"
     filled = [sum(map(bool, row)) for row in rows]
@@ -139,7 +146,9 @@ def refusal(
     for role in missing:
         free = [(i, n) for i, n in enumerate(header) if n and i not in read]
         if role == "image":
-            fits = [i for i, _ in free if any(exists(row[i]) for row in body if i < len(row))]
+            fits = [
+                i for i, _ in free if any(locate.exists(row[i]) for row in body if i < len(row))
+            ]
         else:
             fits = [i for hint in HINTS.get(role, "").split() for i, n in free if hint in _key(n)]
             fits = [i for i in fits if not PRODUCT.fullmatch(_key(header[i]))]
@@ -149,15 +158,15 @@ def refusal(
     return (
         f"{start if set(missing) & set(columns.required) else f'{table} lacks a column'}. "
         f"{names} Say which one holds the {' and the '.join(absent)}, for example:"
-        + _to_type(table, columns, guesses)
+        + _to_type(locate.folder, columns, guesses)
     )
 
 
-def _to_type(table: Path, columns: Columns, changes: dict[str, str]) -> str:
+def _to_type(folder: Path, columns: Columns, changes: dict[str, str]) -> str:
     mapping = (columns.model_dump(exclude_none=True, exclude={"tags"}) | changes).items()
-    check = ["czsl", "check", str(table.parent)]
+    check = ["czsl", "check", str(folder)]
     run = ["dvc", "exp", "run", "-S", "dataset=custom"]
-    run += ["-S", f"datasets.custom.source={_for_dvc(str(table.parent.absolute()))}"]
+    run += ["-S", f"datasets.custom.source={_for_dvc(str(folder.absolute()))}"]
     for role, name in mapping:
         check += ["--column", f"{role}={name}"]
         run += ["-S", f"datasets.custom.columns.{role}={_for_dvc(name)}"]

@@ -1,27 +1,28 @@
-"""A table of labels, with a row for each photo."""
+"""A table of labels, with a row for each photo or each product."""
 
 import itertools
 import re
+from collections import defaultdict
 from pathlib import Path
+from typing import NamedTuple
 
 from czsl.config.params import Columns
 from czsl.data.labels import cells, header
 from czsl.data.labels.cells import Lines
-from czsl.data.labels.locator import Locator
-from czsl.data.listing import SPLIT_NAMES, UNUSED, Listing, Row, check_length
-from czsl.data.photos import finding
+from czsl.data.labels.locator import SUFFIX, Locator, Parts
+from czsl.data.listing import SPLIT_NAMES, UNUSED, Listing, Origin, Row, check_length
 from czsl.data.vocabulary import identity
-from czsl.errors import CzslError, bullets, warn
+from czsl.errors import CzslError, bullets, counted, warn
 from czsl.formats.spreadsheets import unguarded
 
 HEADER_WITHIN = 50  # rows
 SAMPLE = 5000  # rows that tell what a column holds
-NAMES_AN_IMAGE = re.compile(rf"({'|'.join(map(re.escape, finding.SUFFIXES))})\b", re.I)
 NO_GROUP = {"-", "--", "?", "n/a", "na", "nan", "none", "null", "unknown"}
 SHEET_ERRORS = {"#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!", "#SPILL!"}
-SEVERAL = re.compile(
-    r"""[\[{](.*[,"'].*)?[\]}]|\(["'].*\)""", re.S
-)  # a list or a dict, as labelling tools write
+# A list or a dict, as labelling tools write.
+SEVERAL = re.compile(r"""[\[{](.*[,"'].*)?[\]}]|\(["'].*\)""", re.S)
+AN_IMAGE = re.compile(rf"""[^<>"]*{SUFFIX}(\?\S*)?""", re.I)
+OPEN_QUOTE = "a line break inside a cell; is a quote left open?"
 ZEROS = "The file is damaged, or is UTF-16 with no byte-order mark. Save it again as CSV UTF-8."
 SURPLUS = "more cells than the header; quote any cell with a separator"
 
@@ -30,96 +31,159 @@ class NoHeader(CzslError):
     """The file may be another table than the labels."""
 
 
-def read(table: Path, columns: Columns, skip_unlabelled: bool = False) -> Listing:
-    found, starts, locate = [], [], Locator(table.parent)
-    with cells.explained(table):
-        for lines, count_rest in cells.readings(table):
+class Table(NamedTuple):
+    path: Path
+    names: list[str]  # its header
+    lines: Lines  # below that
+    delimiter: str
+
+
+class _Entry(NamedTuple):
+    row: Row
+    origin: Origin
+    rest: Parts = ()
+
+
+def opened(path: Path, columns: Columns, locate: Locator) -> Table:
+    found, starts = [], []
+    with cells.explained(path):
+        for lines, count_rest, delimiter in cells.readings(path):
             starts.append(titles := list[list[str]]())
             for _, row in itertools.islice(lines, HEADER_WITHIN):
                 if not header.lacking(row, columns):
                     check_length(count_rest())
-                    found.append((row, lines))
+                    found.append(Table(path, row, lines, delimiter))
                     break
                 titles.append(row)
-        if not found:
-            fullest = max(starts, key=lambda rows: sum(map(len, rows)), default=[])
-            raise NoHeader(header.refusal(table, fullest, columns, locate.exists))
-        if len(found) > 1:
-            raise CzslError(f"{table} has labels on {len(found)} sheets. Keep them on one.")
-        names, lines = found[0]
-        start = list(itertools.islice(lines, SAMPLE))
-        places = header.places(table, names, columns, [line for _, line in start if line != names])
-        lines = itertools.chain(start, lines)
-        return _listing(table, names, columns, places, lines, locate, skip_unlabelled)
+    if not found:
+        fullest = max(starts, key=lambda rows: sum(map(len, rows)), default=[])
+        raise NoHeader(header.refusal(path, fullest, columns, locate))
+    if len(found) > 1 and not found[0].delimiter:
+        raise CzslError(f"{path} has labels on {len(found)} sheets. Keep them on one.")
+    return max(found, key=lambda table: len(table.names))
 
 
-def _listing(
-    table: Path,
-    names: list[str],
-    columns: Columns,
-    places: dict[str, int],
-    lines: Lines,
-    locate: Locator,
-    skip: bool,
-) -> Listing:
-    rows, problems, unlabelled, overlong = [], {}, {}, {}
-    origins: dict[str, tuple[str, int, str]] = {}
-    after = max(places.values()) + 1  # the first of the columns that are not read
-    split = names[places["split"]] if "split" in places else ""
-    for number, line in lines:
-        if not any(line) or line == names:
-            continue
-        if "\0" in "".join(line):
-            raise CzslError(f"{table}, line {number}, has zero bytes. {ZEROS}")
-        padded = line + [""] * (len(names) - len(line))
-        said = {role: unguarded(padded[place]) for role, place in places.items()}
-        row = Row(tags=tuple(map(said.pop, columns.tags)), **said)
-        surplus = any(line[len(names) :])
-        try:
-            if surplus and after == len(names):
-                raise CzslError(SURPLUS)
-            _check_line_breaks(row, line, places["image"], locate)
-            if empty := [role for role in columns.required if not getattr(row, role)]:
-                unlabelled[number] = f"no {' and no '.join(empty)}"
-            elif surplus:
-                overlong[number] = (found := _checked(row, locate, split)), line[after]
-            else:
-                rows.append(found := _checked(row, locate, split))
-            if not empty:
-                origins.setdefault(found.image, (table.name, number, row.image))
-        except CzslError as error:
-            problems[number] = str(error)
-        check_length(len(rows) + len(problems) + len(unlabelled) + len(overlong))
-
-    # A bare comma in a description is harmless, but one in or before a label shifts the labels.
-    attributes, objects = {row.attribute for row in rows}, {row.object for row in rows}
-    for number, (row, beside) in overlong.items():
-        shifted = beside in attributes or beside in objects
-        if row.attribute in attributes and row.object in objects and not shifted:
-            rows.append(row)
-        else:
-            problems[number] = SURPLUS
-    if problems or (unlabelled and not skip):
+def read(table: Table, columns: Columns, locate: Locator, skip: bool, gaps: bool) -> Listing:
+    """Rows that lack a label are refused, or left out with `skip`, or kept with `gaps`."""
+    with cells.explained(table.path):
+        start = list(itertools.islice(table.lines, SAMPLE))
+        sample = [line for _, line in start if line != table.names]
+        places = header.places(table.path, table.names, columns, sample, locate.folder)
+        whole = table._replace(lines=itertools.chain(start, table.lines))
+        entries, problems = _entries(whole, columns, places, locate)
+    entries, rows, unlabelled = _inherited(entries), [], {}
+    shown = {entry.row.group for entry in entries if entry.row.image} - {""}
+    for row, origin, _ in _without_rivals(entries):
+        empty = [role for role in columns.required[: 1 if gaps else None] if not getattr(row, role)]
+        if not empty:
+            rows.append((row, origin))
+        elif row.image or row.group not in shown:  # and not another size of a product with photos
+            unlabelled[origin.line] = f"no {' and no '.join(empty)}"
+    refused = {} if skip or gaps else unlabelled
+    if problems or refused:
         remedy = (
             "\nRows with an empty cell are left out by `czsl check --skip-unreadable`, and by "
             "datasets.custom.split.skip_unreadable=true."
         )
-        listed = _by_line(problems if skip else problems | unlabelled)
+        count = counted(len(problems | refused), "row")
         raise CzslError(
-            f"{table} has rows to mend:{listed}{remedy * bool(unlabelled and not skip)}"
-        )
-    if overlong:
-        warn(
-            f"{len(overlong):,} rows of {table}, such as line {min(overlong)}, have more cells "
-            f"than the header. These are taken for part of the column {names[-1]!r}."
+            f"{table.path} has {count} to mend:"
+            f"{_by_line(refused | problems)}{remedy * bool(refused)}"
         )
     if unlabelled:
         warn(
             f"{len(unlabelled):,} rows have an empty cell, and are left out:{_by_line(unlabelled)}"
         )
-    for names_found in (attributes, objects):
-        _note_joined(names_found)
-    return Listing(rows, skipped=len(unlabelled), tags=tuple(columns.tags), origins=origins)
+    for role in ("attribute", "object"):
+        _note_joined({getattr(row, role) for row, _ in rows} - {""})
+    origins = {row.image: origin for row, origin in reversed(rows)}
+    return Listing([row for row, _ in rows], None, len(unlabelled), tuple(columns.tags), origins)
+
+
+def _entries(
+    table: Table, columns: Columns, places: dict[str, int], locate: Locator
+) -> tuple[list[_Entry], dict[int, str]]:
+    """One for each photo and each row without one, and what is wrong with the other lines."""
+    (path, names, lines, _), entries, problems, overlong = table, [], {}, {}
+    after = max(places.values()) + 1  # the first of the columns that are not read
+    titles, ids = {role: names[place] for role, place in places.items()}, header.ids(names, places)
+    name = path.relative_to(locate.folder).as_posix()
+    within = name.rpartition("/")[0]
+    for number, line in lines:
+        if not any(line) or line == names:
+            continue
+        if "\0" in "".join(line):
+            raise CzslError(f"{path}, line {number}, has zero bytes. {ZEROS}")
+        padded = line + [""] * (len(names) - len(line))
+        said = {role: unguarded(padded[place]) for role, place in places.items()}
+        row = Row(tags=tuple(said.pop(tag, "") for tag in columns.tags), **said)
+        try:
+            if (surplus := any(line[len(names) :])) and after == len(names):
+                raise CzslError(SURPLUS)
+            check_quotes(line, table.delimiter, places["image"], locate)
+            row = _checked(row, titles.get("split", ""))
+            own_id = next((unguarded(padded[i]) for i in ids if padded[i]), row.image)
+            origin = Origin(name, number, row.image, own_id, titles)
+            found = locate.every(row.image, within) if row.image else []
+            row = row._replace(group=row.group or (found[0].image if found[1:] else ""))
+            own = [_Entry(row._replace(image=f.image), origin, f.rest) for f in found]
+            if surplus and row.attribute and row.object:
+                overlong[number] = row, line[after], own
+            else:
+                entries += own or [_Entry(row, origin)]
+        except CzslError as error:
+            problems[number] = str(error)
+        check_length(len(entries) + len(problems) + len(overlong))
+
+    # A bare comma in a description is harmless, but one in or before a label shifts the labels.
+    attributes, objects = ({entry.row[side] for entry in entries} - {""} for side in (1, 2))
+    for number, (row, beside, own) in overlong.items():
+        shifted = beside in attributes or beside in objects
+        if row.attribute in attributes and row.object in objects and not shifted:
+            entries += own
+        else:
+            problems[number] = SURPLUS
+    if overlong and not problems:
+        warn(
+            f"{len(overlong):,} rows of {path}, such as line {min(overlong)}, have more cells "
+            f"than the header. These are taken for part of the column {names[-1]!r}."
+        )
+    return entries, problems
+
+
+def _inherited(entries: list[_Entry]) -> list[_Entry]:
+    """A row that lacks a label continues its group, and takes what the group agrees on."""
+    lacking = {row.group for row, *_ in entries if not (row.attribute and row.object)} - {""}
+    values: dict[tuple[str, int], dict[str, str]] = defaultdict(dict)
+    for row in (entry.row for entry in entries if entry.row.group in lacking):
+        for column, name in enumerate(row.names):
+            values[row.group, column] |= {identity(name): name} if name else {}
+
+    def filled(row: Row) -> Row:
+        if row.group not in lacking or (row.attribute and row.object):
+            return row
+        known = (list(values[row.group, column].values()) for column in range(len(row.names)))
+        agreed = (own[0] if len(own) == 1 else "" for own in known)
+        return row.named([name or other for name, other in zip(row.names, agreed, strict=True)])
+
+    return [entry._replace(row=filled(entry.row)) for entry in entries] if lacking else entries
+
+
+def _without_rivals(entries: list[_Entry]) -> list[_Entry]:
+    """Where unlike addresses and labels end in one file, it is the nearest one's at most."""
+    claims, settled = defaultdict(list), list(entries)
+    for index, entry in enumerate(entries):
+        if entry.rest:
+            claims[entry.row.image].append(index)
+    for image, indices in claims.items():
+        rests = {entries[i].rest for i in indices}
+        if len(rests) > 1 and len({entries[i].row.label for i in indices}) > 1:
+            nearest, second = sorted(rests, key=len)[:2]
+            for i in indices:
+                if (entry := entries[i]).rest != nearest or len(second) == len(nearest):
+                    absent = "/".join([*entry.rest, image.rpartition("/")[2]])
+                    settled[i] = entry._replace(row=entry.row._replace(image=absent))
+    return settled
 
 
 def _note_joined(names: set[str]) -> None:
@@ -131,38 +195,42 @@ def _note_joined(names: set[str]) -> None:
     ]:
         warn(
             "These labels look like several values, but each is read as one name. If several are "
-            f"meant, give each a row:{bullets(joined, 10)}"
+            f"meant, give each a row:{bullets(joined)}"
         )
 
 
-def _checked(row: Row, locate: Locator, split: str) -> Row:
-    """`split` is the name of that column."""
-    if errors := SHEET_ERRORS.intersection(row.cells):
-        raise CzslError(f"{min(errors)} is a spreadsheet's error, not a value")
-    for cell in filter(SEVERAL.fullmatch, (row.attribute, row.object, *row.tags)):
+def check_name(cell: str) -> None:
+    if cell in SHEET_ERRORS:
+        raise CzslError(f"{cell} is a spreadsheet's error, not a value")
+    if "\n" in cell or "\r" in cell:
+        raise CzslError(OPEN_QUOTE)
+    if SEVERAL.fullmatch(cell):
         raise CzslError(f"{cell} holds several values, or a list; give one plain name a row")
+
+
+def _checked(row: Row, split: str) -> Row:
+    """`split` is the name of that column."""
+    for cell in (*row.names, *SHEET_ERRORS.intersection(row[:5]), *re.findall("[\r\n]", row.group)):
+        check_name(cell)
     known = SPLIT_NAMES | {"": "", UNUSED: UNUSED}
     if row.split.lower() not in known:
         other = f", or rename the column {split!r}" if split.lower() != "split" else ""
         raise CzslError(f"the split is {row.split!r}; use train, val or test{other}")
     group = "" if row.group.lower() in NO_GROUP else row.group
-    return row._replace(image=locate(row.image), split=known[row.split.lower()], group=group)
+    return row._replace(split=known[row.split.lower()], group=group)
 
 
-def _check_line_breaks(row: Row, line: list[str], image: int, locate: Locator) -> None:
-    """A note may have several lines. But where a later one names an image, that was a row."""
-    text = "".join(line)
-    if "\n" not in text and "\r" not in text:
+def check_quotes(line: list[str], delimiter: str, image: int, locate: Locator) -> None:
+    """A cell may have several lines. But where a later one reads as a row, it was one."""
+    if not delimiter or not re.search("[\r\n]", "".join(line)):
         return
-    later = [part for cell in line for part in cell.splitlines()[1:]]
-    rows = (part.split(sign) for part in later for sign in cells.DELIMITERS)
-    if (
-        re.search("[\r\n]", "".join(row.cells))
-        or any(map(NAMES_AN_IMAGE.search, later))
-        or any(locate.exists(found[image]) for found in rows if len(found) > max(image, 2))
-    ):
-        raise CzslError("a line break inside a cell; is a quote left open?")
+    for part in (part for cell in line for part in cell.splitlines()[1:]):
+        found = [cell.strip('" ') for cell in part.split(delimiter)]
+        if len(found) <= max(image, 2) or all(map(AN_IMAGE.fullmatch, filter(None, found))):
+            continue
+        if AN_IMAGE.fullmatch(found[image]) or locate.exists(found[image]):
+            raise CzslError(OPEN_QUOTE)
 
 
 def _by_line(problems: dict[int, str]) -> str:
-    return bullets((f"line {n}: {problems[n]}" for n in sorted(problems)), 50)
+    return bullets(f"line {n}: {problems[n]}" for n in sorted(problems))

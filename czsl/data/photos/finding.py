@@ -67,9 +67,9 @@ def note_others(folder: Path) -> None:
     others = [name if (folder / name).exists() else f"{name}, a broken link" for name in names]
     if others:
         count = counted(len(others), "file")
-        warn(f"{folder} has {count} with no image's suffix, left out:{bullets(others, 10)}")
+        warn(f"{folder} has {count} with no image's suffix, left out:{bullets(others)}")
     if repeats:
-        warn(f"These links repeat another folder, and are left out:{bullets(repeats, 10)}")
+        warn(f"These links repeat another folder, and are left out:{bullets(repeats)}")
 
 
 def walk(folder: Path) -> Iterator[Path]:

@@ -1,7 +1,5 @@
 """Image files that are read only under the hash that the split recorded."""
 
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,27 +20,14 @@ class ImageFile(NamedTuple):
         """The very bytes that have the hash, so that no other picture can pass under it."""
         content = read_bytes(self.path)
         if fingerprint(content) != self.hash:
-            raise _changed([self])
+            raise changed([self])
         return decode(content, self.path)
 
 
-def check_unchanged(files: Sequence[ImageFile]) -> None:
-    """Name the changed files at once, and not one by one in the middle of a long run."""
-
-    def changed(start: int) -> list[ImageFile]:
-        chunk = files[start : start + 256]
-        return [f for f in chunk if not f.path.is_file() or fingerprint(f.path) != f.hash]
-
-    with ThreadPoolExecutor(8) as pool:
-        found = [file for chunk in pool.map(changed, range(0, len(files), 256)) for file in chunk]
-    if found:
-        raise _changed(found)
-
-
-def _changed(files: list[ImageFile]) -> CzslError:
+def changed(files: list[ImageFile]) -> CzslError:
     return CzslError(
         f"{len(files):,} of the images changed or vanished after the split stage read them:"
-        f"{bullets((str(file.path) for file in files), 20)}\n"
+        f"{bullets(str(file.path) for file in files)}\n"
         "Run `dvc repro`. If they are of a built-in data set, first delete its folder and run "
         "`dvc repro --force --single-item download`."
     )

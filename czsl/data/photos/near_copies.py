@@ -29,6 +29,10 @@ class Sketch(NamedTuple):
     grey: bytes
     tint: bytes  # its two channels of colour
 
+    @classmethod
+    def of(cls, joined: bytes) -> "Sketch":
+        return cls(joined[:16], joined[16 : 16 + SIDE**2], joined[16 + SIDE**2 :])
+
 
 def sketch(picture: Image.Image) -> Sketch:
     small = picture.resize((SIDE, SIDE), Image.Resampling.BILINEAR, reducing_gap=4)

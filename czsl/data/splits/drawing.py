@@ -7,11 +7,11 @@ import numpy as np
 from czsl.config.params import Splitting
 from czsl.data.listing import UNUSED, Row
 from czsl.data.photos.inspection import Content
-from czsl.data.splits import joining, kinship, stable_split
+from czsl.data.splits import joining, kinship, shortfall, stable_split
 from czsl.data.splits.joining import joined
 from czsl.data.splits.stable_split import FREE, TRAIN, Group
 from czsl.data.vocabulary import SPLITS
-from czsl.errors import bullets, counted, warn
+from czsl.errors import CzslError, bullets, counted, warn
 
 PLACES = (*SPLITS, UNUSED)
 
@@ -36,7 +36,7 @@ def draw(
     if names := sorted({rows[i].image for i in np.flatnonzero(free & unsure)}):
         warn(
             "These pictures have several labels. No one answer could be right for them, so they "
-            f"are drawn for training:{bullets(names, 20)}"
+            f"are drawn for training:{bullets(names)}"
         )
     if free.all():
         warn(f"The data has no split of its own, so one is generated from the seed {params.seed}.")
@@ -57,7 +57,11 @@ def draw(
                 group.unsure.add(row.label)
     drawn = np.full(len(groups), TRAIN)
     used = [index for index, group in enumerate(groups) if group.pairs]
-    drawn[used], aside = stable_split.generate([groups[index] for index in used], params)
+    own_groups = [groups[index] for index in used]
+    try:
+        drawn[used], aside = stable_split.generate(own_groups, params)
+    except CzslError as error:
+        raise CzslError(f"{error}\n{shortfall.advice(rows, own_groups, params)}".strip()) from None
     unused = {(used[index], pair) for index, pair in aside}
 
     # Where near-copies join groups that the table has parted, each keeps to its own rows' split.

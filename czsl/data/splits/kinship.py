@@ -60,7 +60,7 @@ def placeholders(rows: list[Row], pictures: np.ndarray) -> np.ndarray:
     if named:
         warn(
             f"Left out as a placeholder for a missing photo: {counted(len(named), 'picture')}."
-            f"{bullets(named.values(), 10)}"
+            f"{bullets(named.values())}"
         )
     return np.isin(pictures, list(named))
 

@@ -1,0 +1,1 @@
+"""`czsl review`: a local page on which a person checks tags."""

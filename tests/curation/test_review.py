@@ -1,0 +1,303 @@
+"""`czsl review`, as a real process and in a real browser."""
+
+import http.client
+import json
+import re
+import shutil
+import subprocess
+import sys
+import threading
+from urllib.parse import urlsplit
+
+import numpy as np
+import pandas as pd
+import pytest
+import toy
+import waitress
+from playwright.sync_api import expect
+from project import FEATURES, environment, run
+
+from czsl.config.params import Columns
+from czsl.curation.review import rounds, server, suggestions
+from czsl.curation.review.session import Session
+from czsl.data.labels import custom
+from czsl.serving.predictor import Predictor
+from czsl.serving.zero_shot import Names
+
+NAMES = {"attribute": list(toy.COLOURS), "object": list(toy.SHAPES)}
+CARDS = """all => all.map(card => ({
+    image: card.querySelector('img').alt,
+    key: card.querySelector('kbd').textContent,
+    name: card.closest('section').querySelector('h2').textContent,
+}))"""
+
+
+@pytest.fixture
+def folder(photos, tmp_path):
+    """200 photos with no labels."""
+    shutil.copytree(photos / "images", tmp_path / "new/images")
+    for file in sorted((tmp_path / "new/images").iterdir())[1::4][:56]:
+        file.unlink()
+    return tmp_path / "new"
+
+
+@pytest.fixture
+def truth(photos):
+    return pd.read_csv(photos / "labels.csv", index_col="image")
+
+
+@pytest.fixture
+def serve(tiny_clip):
+    """Gives the address of a server in this process, whose model has seen every photo."""
+    running = []
+
+    def start(folder, model=tiny_clip, columns=None, **names):
+        known = Names(**NAMES | names) if model == tiny_clip else None
+        session = Session(Predictor.open(model, "cpu", "", known), folder, columns or Columns())
+        with session.suggestions.changed:
+            session.suggestions.changed.wait_for(lambda: session.suggestions.finished)
+        running.append(
+            waitress.create_server(server.application(session), host="127.0.0.1", port=0)
+        )
+        threading.Thread(target=running[-1].run, daemon=True).start()
+        return f"http://127.0.0.1:{running[-1].effective_port}/"
+
+    yield start
+    for own in running:
+        own.task_dispatcher.shutdown()
+
+
+@pytest.fixture
+def visit(browser):
+    faults, contexts = [], []
+
+    def opened(address, **options):
+        contexts.append(browser.new_context(**options))
+        tab = contexts[-1].new_page()
+        tab.on("pageerror", faults.append)
+        tab.on("request", lambda r: r.url.startswith(address) or faults.append(r))
+        tab.goto(address)
+        tab.wait_for_selector("figure")
+        return tab
+
+    yield opened
+    for context in contexts:
+        context.close()
+    assert faults == []
+
+
+def cards(tab):
+    """Once all that was asked for is done."""
+    tab.evaluate("actions")
+    return tab.locator("figure").evaluate_all(CARDS)
+
+
+def press(tab, *keys):
+    for key in keys:
+        tab.keyboard.press(key)
+    return cards(tab)
+
+
+def column(tab):
+    return tab.inner_text("h1 bdi")
+
+
+def saved(folder):
+    return pd.read_csv(folder / "reviewed.csv", index_col="image", keep_default_na=False)
+
+
+@pytest.mark.parametrize("hand", ["keyboard", "mouse"])
+def test_200_photos_take_at_most_300_presses_and_then_train(
+    serve, visit, folder, truth, project, hand, monkeypatch
+):
+    keep, rng = suggestions.Suggestions._keep, np.random.default_rng(0)
+
+    def three_in_four(self, at, side, scores, fair):
+        """Where it is wrong, the right name is any of the others."""
+        names = list(NAMES.values())[side]
+        right = [names.index(truth.iloc[:, side][f"images/{self.files[i].name}"]) for i in at]
+        scores = rng.random(scores.shape)
+        scores[np.arange(len(at)), right] = np.where((at + side) % 4, 2, scores.min(1) - 1)
+        keep(self, at, side, scores, fair)
+
+    monkeypatch.setattr(suggestions.Suggestions, "_keep", three_in_four)
+    tab, wrong = visit(serve(folder)), 0
+    tab.evaluate(
+        "count = 0; for (const e of ['keydown', 'mousedown']) addEventListener(e, () => count++)"
+    )
+    while shown := cards(tab):
+        labels = truth[column(tab)]
+        for card in (card for card in shown if card["name"] != labels[card["image"]]):
+            wrong += 1
+            if hand == "keyboard":
+                press(tab, card["key"])
+                press(
+                    tab,
+                    str(
+                        1 + tab.locator("#names bdi").all_inner_texts().index(labels[card["image"]])
+                    ),
+                )
+            else:
+                tab.get_by_alt_text(card["image"]).dispatch_event("mousedown")
+                tab.get_by_alt_text(card["image"]).dispatch_event("click")
+                tab.locator("#names button", has_text=labels[card["image"]]).click()
+                cards(tab)
+        press(tab, "Enter") if hand == "keyboard" else tab.click("#confirm")
+    assert wrong == 100 and 200 < tab.evaluate("count") <= 300
+    assert "Nothing is left" in tab.inner_text("h1") and "200 of 200" in tab.inner_text("#progress")
+    assert saved(folder).equals(truth.loc[saved(folder).index, ["attribute", "object"]])
+    project.set({"datasets.custom.source": str(folder)}).stages(*FEATURES).fit("probe")
+    assert sum(project.json("data/results/probe/results.json")["counts"]["images"].values()) == 200
+
+
+def test_a_new_name_a_skip_a_tag_and_undo(serve, visit, folder):
+    tab = visit(
+        serve(folder, tags={"Tone": ["red", "blue"]}),
+        viewport={"width": 320, "height": 640},
+        color_scheme="dark",
+    )
+    first, title, name = press(tab, "a", "/"), column(tab), '=<img src=x onerror="alert(1)">, é'
+    assert tab.evaluate("document.documentElement.scrollWidth") == 320
+    assert tab.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(20, 24, 30)"
+    tab.keyboard.type(name)
+    press(tab, "Enter", "b", "0")
+    assert saved(folder)[title].to_dict() == {first[0]["image"]: f"'{name}"}
+    assert tab.inner_text(".saved figcaption") == f"✓ {name}" and tab.locator("img").count() == 24
+    tab.evaluate("Promise.all([...document.images].map(image => image.decode()))")
+    press(tab, "Enter")
+    assert len(saved(folder)) == 23 and first[1]["image"] not in saved(folder).index
+    assert press(tab, "z") == first and len(saved(folder)) == 1
+    for _ in range(3):
+        press(tab, "Enter")
+    assert list(saved(folder)) == ["attribute", "object", "Tone"] and (saved(folder) != "").all(
+        axis=None
+    )
+    rows = custom.read(folder, Columns(tags=["tone"])).rows
+    assert len(rows) == 23 and name in {cell for row in rows for cell in row.names}
+    tab.select_option("#only", "Tone")
+    assert cards(tab) and column(tab) == "Tone"
+    press(tab, *"zzzzz")
+    assert saved(folder).empty
+
+
+def test_two_tabs_and_a_spreadsheet_lose_nothing(serve, visit, folder):
+    first, second = visit(serve(folder)), visit(serve(folder))
+    shown, title = press(first, "a", "1"), column(first)
+    corrected = saved(folder)[title].iloc[0]
+    table = saved(folder).assign(note="mine")
+    table.to_csv(folder / "reviewed.csv", sep=";", encoding="utf-16")
+    assert press(second, "Enter") == shown and "another window" in second.inner_text("#problem")
+    assert saved(folder).loc[shown[0]["image"], [title, "note"]].tolist() == [corrected, "mine"]
+    press(first, "b", "1")
+    assert "another window" in first.inner_text("#problem") and len(saved(folder)) == 24
+    first.reload()
+    assert {card["image"] for card in cards(first)} == set(saved(folder).index) and column(
+        first
+    ) != title
+
+
+def test_a_failure_to_save_is_shown_and_can_be_tried_again(serve, visit, folder):
+    tab = visit(serve(folder))
+    shown = cards(tab)
+    (folder / ".reviewed.csv.partial").mkdir()
+    assert press(tab, "Enter") == shown and tab.inner_text("#problem").startswith("Not saved.")
+    assert not tab.inner_text("#status") and "0 of 200" in tab.inner_text("#progress")
+    (folder / ".reviewed.csv.partial").rmdir()
+    press(tab, "Enter")
+    assert len(saved(folder)) == 24 and not tab.is_visible("#problem")
+
+
+def test_disputed_labels_come_first_and_the_users_table_is_not_written(
+    serve, visit, project, own_photos, truth
+):
+    table, planted = truth.copy(), truth.index[[3, 70, 140]]
+    table.loc[planted, "attribute"] = "yellow"
+    table.to_csv(own_photos / "labels.csv")
+    before = (own_photos / "labels.csv").read_bytes()
+    project.set(
+        {"datasets.custom.source": str(own_photos), "methods": ["fusion"], "refit": ["fusion"]}
+    )
+    tab = visit(serve(own_photos, project.stages(*FEATURES, "refit fusion") / "data/final/fusion"))
+    tab.select_option("#only", "attribute")
+    shown = {card["image"]: card["name"] for card in cards(tab)}
+    assert truth.attribute[planted].to_dict().items() <= shown.items()
+    assert all(table.attribute[image] != name for image, name in shown.items())
+    tab.locator("figure", has=tab.get_by_alt_text(planted[0])).get_by_text("Keep").click()
+    press(tab, "Enter")
+    found = {row.image: row for row in custom.read(own_photos).rows}
+    assert [found[image].attribute for image in planted] == [
+        "yellow",
+        *truth.attribute[planted[1:]],
+    ]
+    assert len(found) == 256 and (own_photos / "labels.csv").read_bytes() == before
+
+
+def test_doubtful_answers_come_first_and_every_name_gets_its_turn():
+    suggested = np.repeat([0, 1, 2, 3], [900, 90, 8, 2])[:, None]
+    leads, none = np.random.default_rng(0).random((1000, 1)) + suggested, np.full((1000, 1), -1)
+    state = rounds.states(suggested, none, none)
+    chosen = rounds.choose(state, suggested, leads, [np.array([0, 50, 0, 0])])[0]
+    assert np.bincount(suggested[chosen, 0]).tolist() == [14, 0, 8, 2]
+    assert chosen[:8].tolist() == np.argsort(leads[:, 0])[:8].tolist()
+
+
+def test_it_answers_only_its_own_page_and_only_with_the_folders_photos(serve, folder, photos):
+    address = urlsplit(serve(folder))
+
+    def status(path, body=None, **headers):
+        connection = http.client.HTTPConnection(address.netloc)
+        headers = {"Content-Type": "application/json"} | {
+            k.replace("_", "-"): v for k, v in headers.items()
+        }
+        connection.request("POST" if body else "GET", path, body and json.dumps(body), headers)
+        return connection.getresponse().status
+
+    shutil.copy(photos / "images/001.png", folder.parent)
+    change, photo = (
+        {"changes": [["images/001.png", "object", "", "bar"]]},
+        "/photo?name=images/001.png",
+    )
+    assert status(photo) == 200 and status(photo, Host="shop.example") == 400
+    assert status(photo, Sec_Fetch_Site="cross-site") == 403
+    assert {
+        status(p)
+        for p in ("/photo?name=../001.png", f"/photo?name={folder.parent}/001.png", "/../server.py")
+    } == {404}
+    assert {
+        status("/save", change, Origin=o)
+        for o in ("http://shop.example", "null", "http://127.0.0.1:1")
+    } == {403}
+    assert status("/save", change, Content_Type="text/plain") == 415
+    for bad in (
+        ["../001.png", "object", "", "bar"],
+        ["images/001.png", "image", "", "x"],
+        ["images/001.png", "object", "", "#N/A"],
+    ):
+        assert status("/save", {"changes": [bad]}) == 400
+    assert not (folder / "reviewed.csv").exists() and status("/save", change) == 200
+
+
+@pytest.mark.slow
+def test_a_kill_loses_nothing_that_the_page_has_called_saved(visit, folder, tiny_clip, tmp_path):
+    (tmp_path / "names.yaml").write_text(json.dumps(NAMES))
+    command = "czsl", "review", tiny_clip, folder, "--names", tmp_path / "names.yaml"
+    with subprocess.Popen(
+        [sys.executable, "-m", *command],
+        env=environment(),
+        cwd=tmp_path,
+        stdout=subprocess.PIPE,
+        text=True,
+    ) as process:
+        try:
+            tab = visit(
+                address := re.search(r"http://127.0.0.1:\d+/", process.stdout.readline())[0]
+            )
+            assert "cannot be used" in run(*command, "--port", urlsplit(address).port, ok=False)
+            shown = cards(tab)
+            tab.keyboard.press("Enter")
+            expect(tab.locator("#status")).to_have_text("Saved.")
+        finally:
+            process.kill()
+    assert set(saved(folder).index) == {card["image"] for card in shown}
+    press(tab, "Enter")
+    assert "Not saved. The program behind this page does not answer" in tab.inner_text("#problem")
