@@ -7,7 +7,7 @@ export PATH := $(abspath $(VENV))/bin:$(PATH)
 # Relative, because the shell would split an absolute path at its spaces.
 BIN := $(VENV)/bin
 
-.PHONY: repro install test test-slow lint bench gpu-check constraints
+.PHONY: repro install test test-slow test-floors lint bench gpu-check constraints
 
 repro: install .git
 	$(BIN)/dvc repro
@@ -35,6 +35,16 @@ test: install
 
 test-slow: install
 	$(BIN)/pytest -m slow --numprocesses 3 --dist worksteal  # three, since DVC often waits
+
+# The lowest versions that pyproject.toml allows, and then those under the latest torch.
+FLOORS := $(VENV)/floors
+test-floors: install
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(FLOORS)
+	$(BIN)/uv pip install --quiet --python $(FLOORS) --resolution lowest-direct --editable .
+	$(BIN)/uv pip install --quiet --python $(FLOORS) hypothesis playwright pytest pytest-xdist
+	$(FLOORS)/bin/pytest -m 'not slow' --numprocesses 2 --dist worksteal $(TESTS)
+	$(BIN)/uv pip install --quiet --python $(FLOORS) $$(grep -E '^torch(vision)?==' constraints.txt)
+	$(FLOORS)/bin/pytest tests/serving/test_bundle.py -k fusion
 
 lint: install
 	$(BIN)/ruff check .

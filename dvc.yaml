@@ -68,7 +68,8 @@ stages:
     # Restored from DVC's run cache, a folder that holds deps fails experiments in a new clone.
     - data/inputs: {persist: true}
 
-  # Each image's features are kept in data/store, so a rerun encodes only new images.
+  # Each image's features are kept in data/store, so a rerun encodes only new images. The file lists
+  # the folder's chunks, of which a new image changes one.
   image_features:
     cmd: python -m stages.image_features
     deps:
@@ -77,6 +78,7 @@ stages:
     - data/split/manifest.json
     outs:
     - data/features/images.safetensors
+    - data/features/images
 
   align:
     cmd: python -m stages.align
@@ -84,6 +86,7 @@ stages:
     - data/settings/align.json
     - data/split/manifest.json
     - data/features/images.safetensors
+    - data/features/images
     - data/features/text.safetensors
     outs:
     - data/features/alignment.safetensors
@@ -98,6 +101,7 @@ stages:
       - data/source.json
       - data/split/manifest.json
       - data/features/images.safetensors
+      - data/features/images
       - data/features/text.safetensors
       - data/features/alignment.safetensors
       outs:
@@ -114,6 +118,7 @@ stages:
       - data/source.json
       - data/split/manifest.json
       - data/features/images.safetensors
+      - data/features/images
       - data/features/text.safetensors
       - data/graph/feasibility.safetensors
       outs:
@@ -131,6 +136,7 @@ stages:
     - data/source.json
     - data/split/manifest.json
     - data/features/images.safetensors
+    - data/features/images
     - data/features/text.safetensors
     - data/split/tag_names.json
     - data/split/tag_labels.json

@@ -114,7 +114,7 @@ cofad:  # concept-oriented feature adjustment
     halve_every: 3  # epochs between halvings of the learning rate
     weight_decay: 0.00001  # L2 penalty
     batch_size: auto  # images a step, over all processes; auto: as for lr
-    micro_batch: auto  # images in memory at once, in each process; auto: the whole batch
+    micro_batch: auto  # images in memory at once, over all processes; auto: the whole batch
 
 dpjl:  # dual-modal prototype joint learning
   follow: paper  # paper | authors (their released code): what each `auto` in this block means
@@ -134,7 +134,7 @@ dpjl:  # dual-modal prototype joint learning
     halve_every: 3  # epochs between halvings of the learning rate
     weight_decay: 0.00001  # L2 penalty
     batch_size: auto  # images a step, over all processes; auto: as for lr
-    micro_batch: auto  # images in memory at once, in each process; auto: the whole batch
+    micro_batch: auto  # images in memory at once, over all processes; auto: the whole batch
 
 fusion:  # a weighted sum of unlike experts: for the best result rather than a reproduction
   experts:  # words or layers must be among them
@@ -154,7 +154,7 @@ fusion:  # a weighted sum of unlike experts: for the best result rather than a r
     halve_every: 3  # epochs between halvings of the learning rate
     weight_decay: 0.00001  # L2 penalty
     batch_size: 64  # images a step, over all processes; auto: as for lr
-    micro_batch: auto  # images in memory at once, in each process; auto: the whole batch
+    micro_batch: auto  # images in memory at once, over all processes; auto: the whole batch
 
 probe:  # a yardstick: two logistic regressions on the frozen features
   c: 0.003  # inverse strength of the L2 penalty
@@ -166,7 +166,7 @@ coop:  # a yardstick: a learned prefix alone, whatever `tuning` is
     halve_every: 3  # epochs between halvings of the learning rate
     weight_decay: 0.00001  # L2 penalty
     batch_size: auto  # images a step, over all processes; auto: as for lr
-    micro_batch: auto  # images in memory at once, in each process; auto: the whole batch
+    micro_batch: auto  # images in memory at once, over all processes; auto: the whole batch
 
 csp:  # a yardstick: learned primitive tokens alone, whatever `tuning` is
   train:  # Adam
@@ -175,7 +175,7 @@ csp:  # a yardstick: learned primitive tokens alone, whatever `tuning` is
     halve_every: 3  # epochs between halvings of the learning rate
     weight_decay: 0.00001  # L2 penalty
     batch_size: auto  # images a step, over all processes; auto: as for lr
-    micro_batch: auto  # images in memory at once, in each process; auto: the whole batch
+    micro_batch: auto  # images in memory at once, over all processes; auto: the whole batch
 
 troika:  # a rival. auto: its authors' value for the benchmark, else for UT-Zappos
   layers: auto  # in which the prototypes attend to the image's tokens
@@ -189,7 +189,7 @@ troika:  # a rival. auto: its authors' value for the benchmark, else for UT-Zapp
     halve_every: 5  # epochs between halvings of the learning rate
     weight_decay: 0.00001  # L2 penalty
     batch_size: auto  # images a step, over all processes; auto: as for lr
-    micro_batch: auto  # images in memory at once, in each process; auto: the whole batch
+    micro_batch: auto  # images in memory at once, over all processes; auto: the whole batch
 
 dfsp:  # a rival, which learns prompts whatever `tuning` is
   fused_share: 0.2  # of the fused features, beside the towers' own
@@ -202,7 +202,7 @@ dfsp:  # a rival, which learns prompts whatever `tuning` is
     halve_every: 3  # epochs between halvings of the learning rate
     weight_decay: 0.00001  # L2 penalty
     batch_size: auto  # images a step, over all processes; auto: as for lr
-    micro_batch: auto  # images in memory at once, in each process; auto: the whole batch
+    micro_batch: auto  # images in memory at once, over all processes; auto: the whole batch
 
 cams:  # a rival. auto: as for troika
   blocks: auto  # at most so many of the image tower's last blocks are read and, with adapters, adapted
@@ -219,7 +219,7 @@ cams:  # a rival. auto: as for troika
     halve_every: 5  # epochs between halvings of the learning rate
     weight_decay: 0.00001  # L2 penalty
     batch_size: auto  # images a step, over all processes; auto: as for lr
-    micro_batch: auto  # images in memory at once, in each process; auto: the whole batch
+    micro_batch: auto  # images in memory at once, over all processes; auto: the whole batch
 
 evaluation:  # for every method
   filter: true  # drop infeasible pairs from the open world, if val has 100 unseen pairs to choose a threshold on
@@ -236,8 +236,9 @@ compute:  # how the work is run
   precision: auto  # of the backbone: auto (bfloat16 on a GPU or CPU that has it) | float32 | bfloat16
   deterministic: false  # repeatable but slower kernels on a GPU; the CPU is always repeatable
   processes: 1  # above 1: feature extraction and adapter training run under torchrun, one a GPU
+  cluster:  # empty, or SLURM's options, such as {partition: gpu, nodes: 2, gpus_per_node: 4, time: 240}
   workers: auto  # processes that decode images; auto: none on the CPU, up to 16 beside a GPU
-  batch_size: auto  # images, or 64 times as many prompts, encoded at once outside training; auto: 16 on the CPU, 128 on a GPU
+  batch_size: auto  # images, or as much work in prompts, encoded at once outside training; auto: 16 on the CPU, 128 on a GPU
   checkpointing: false  # recompute the towers' activations in the backward pass, to save memory
   compile: never  # torch.compile the towers' blocks: never | auto (where a GPU has enough work) | always
   cuda_graphs: false  # replay steps on cached features as one CUDA graph; not yet run on a GPU

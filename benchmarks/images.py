@@ -5,6 +5,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
+from unittest import mock
 
 import numpy as np
 import torch
@@ -13,20 +15,19 @@ from PIL import Image
 from benchmarks import synthetic
 from benchmarks.synthetic import Size
 from benchmarks.timing import Timing, apart, measure, show
-from czsl.backbones import acceleration
+from czsl.backbones import acceleration, engines, loading
 from czsl.backbones.loading import Backbone
 from czsl.compute.runtime import Runtime
-from czsl.config.params import Compute, Splitting
+from czsl.config.params import Compute, Precision, Splitting
 from czsl.data import checks
 from czsl.data.labels import custom
 from czsl.data.photos.hashed import ImageFile
-from czsl.features import image_features, pixels
+from czsl.features import encoder, image_features, pixels
 from czsl.features.encoder import Encoder
 from czsl.formats.artifacts import fingerprint
 
 REPEATS = 5
 SIGLIP_JPEGS = 32
-ONNX_BATCHES = (1, 4, 16)
 
 
 def _jpegs(folder: str, count: int) -> list[ImageFile]:
@@ -38,11 +39,20 @@ def _jpegs(folder: str, count: int) -> list[ImageFile]:
 
 
 def _extractor(backbone: Backbone, files: list[ImageFile], run: Runtime) -> Callable[[], object]:
-    """As the stage extracts. Each call starts from an empty store, and none compiles."""
+    """As the stage extracts. Each call finds no photo in the store, and none compiles."""
     folder = files[0].path.parent
     eager = replace(run, compute=run.compute.model_copy(update={"compile": "never"}))
-    empty = [Encoder(backbone, eager, folder / f"store {i}") for i in range(REPEATS + 1)]
-    return lambda: image_features.extract(empty.pop(), {"train": files}, folder / "features")
+    own = Encoder(backbone, eager, folder / "store")
+
+    def extract() -> None:
+        for file in files:
+            for entry in folder.glob(f"store/*/*/*/{file.hash[:2]}/{file.hash}.*"):
+                entry.unlink()
+        assert (
+            image_features.extract(own, {"train": files}, folder / "features.safetensors")[1] == 0
+        )
+
+    return extract
 
 
 def from_files(towers: str, count: int, run: Runtime) -> Timing:
@@ -68,54 +78,52 @@ def _extraction(size: Size, run: Runtime) -> list[Timing]:
         return measure(run, extract, bare, repeats=REPEATS, warm_up=1)
 
 
-def _beside_onnx_runtime() -> list[Timing]:
-    """ONNX Runtime gets transformers' own model, the same decoding, and as many threads."""
+def _beside_engines(precision: Precision) -> list[Timing]:
+    """They get transformers' own model, the same decoding, and as many threads."""
     import onnxruntime
 
-    run = synthetic.plain(Runtime(Compute(), torch.device("cpu")))
+    run = Runtime(Compute(precision=precision), torch.device("cpu"))
     backbone = synthetic.backbone("SigLIP B/16", run)
     torch.manual_seed(0)
     untouched = synthetic.siglip("SigLIP B/16").image.eval()
     with tempfile.TemporaryDirectory() as folder:
-        files, path = _jpegs(folder, SIGLIP_JPEGS), f"{folder}/model.onnx"
-        [example] = pixels.load([files[:2]], untouched.resize, run)
-        shapes = ({0: "images"},)
-        torch.onnx.export(
-            _AsTuple(untouched), (example,), path, dynamic_shapes=shapes, verbose=False
-        )
+        files, path = _jpegs(folder, SIGLIP_JPEGS), Path(folder, "model.onnx")
+        [example] = pixels.load([files[:1]], untouched.resize, run)
+        with torch.no_grad():
+            expected = untouched(example)
+        engines.to_onnx(engines.AsTuple(untouched), untouched, list(expected), path)
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = torch.get_num_threads()
         session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
-        theirs = map(torch.from_numpy, session.run(None, {"pixels": example.numpy()}))
-        torch.testing.assert_close(
-            list(backbone.image(example).values()), list(theirs), atol=1e-3, rtol=1e-3
-        )
 
-        def onnx(size: int) -> None:
-            batches = [files[start : start + size] for start in range(0, len(files), size)]
+        def onnx(batch: torch.Tensor) -> list[Any]:
+            return [session.run(None, {"pixels": image.numpy()}) for image in batch.split(1)]
+
+        vino = engines.OpenVINO(untouched, list(expected), run.bfloat16)
+        for found in (torch.from_numpy(onnx(example)[0][0]), vino(example)["output"]):
+            assert torch.cosine_similarity(found, expected["output"]) > 0.99
+
+        def peer(encode: Callable[[torch.Tensor], object]) -> None:
+            batches = [files[i : i + run.batch_size] for i in range(0, len(files), run.batch_size)]
             for batch in pixels.load(batches, untouched.resize, run):
-                session.run(None, {"pixels": batch.numpy()})
+                encode(batch)
 
-        peers = (partial(onnx, size) for size in ONNX_BATCHES)
-        return measure(run, _extractor(backbone, files, run), *peers, repeats=REPEATS, warm_up=1)
-
-
-class _AsTuple(torch.nn.Module):
-    def __init__(self, tower: torch.nn.Module) -> None:
-        super().__init__()
-        self.tower = tower
-        self.eval()
-
-    def forward(self, pixels: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        return tuple(self.tower(pixels).values())
+        # As in a long run, which has repaid the start of any engine.
+        encoder.ENGINE_FROM_IMAGES = encoder.ENGINE_FROM_OPERATIONS = 0
+        with mock.patch.object(
+            loading, "restore_image", lambda *_: replace(backbone, image=untouched)
+        ):
+            works = _extractor(backbone, files, run), partial(peer, onnx), partial(peer, vino)
+            return measure(run, *works, repeats=REPEATS, warm_up=1)
 
 
-def onnx_runtime(_size: Size, _run: Runtime) -> None:
-    product, *peers = apart(_beside_onnx_runtime)
-    rate = SIGLIP_JPEGS / product.seconds
-    case = f"SigLIP B/16 features of {SIGLIP_JPEGS} JPEGs on the CPU ({rate:.1f} a second)"
-    for size, peer in zip(ONNX_BATCHES, peers, strict=True):
-        show(case, product, f"ONNX Runtime, batch {size}", peer)
+def cpu_engines(_size: Size, _run: Runtime) -> None:
+    precisions = ["float32", "bfloat16"][: 1 + Runtime(Compute(), torch.device("cpu")).has_bfloat16]
+    for precision in precisions:
+        product, *peers = apart(_beside_engines, precision)
+        case = f"SigLIP B/16 features of {SIGLIP_JPEGS} JPEGs on the CPU, {precision}"
+        for name, peer in zip(("ONNX Runtime, float32", "OpenVINO"), peers, strict=True):
+            show(case, product, name, peer)
 
 
 def extraction(size: Size, run: Runtime) -> None:

@@ -26,10 +26,10 @@ def _fits(count: int, run: Runtime) -> list[Timing]:
     model = synthetic.model("fusion", "heads", names, "SigLIP B/16", run, batch=BATCH)
     widths, pool = model.alignment.widths, rng.standard_normal((10_007, DIM), np.float32)
     with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "features")
-        with feature_file.writing(path, {"train": count}, widths) as put:
-            for index in range(count):
-                put("train", index, {name: pool[rng.integers(len(pool))] for name in widths})
+        path = Path(folder, "features.safetensors")
+        hashes = (f"{index + 1:x}" for index in range(count))
+        drawn = ((own, {name: pool[rng.integers(len(pool))] for name in widths}) for own in hashes)
+        feature_file.write_in_chunks(path, {"train": drawn}, widths)
         train = feature_file.Split(path, "train")
         mapped = feature_file.Split(path, "train", list(widths)[:MAPPED])
 

@@ -4,7 +4,17 @@ import argparse
 
 import torch
 
-from benchmarks import evaluation, images, rivals, start_up, streaming, synthetic, timing, training
+from benchmarks import (
+    evaluation,
+    growth,
+    images,
+    rivals,
+    start_up,
+    streaming,
+    synthetic,
+    timing,
+    training,
+)
 from czsl.compute import runtime
 from czsl.config.params import Compute
 
@@ -20,7 +30,8 @@ GROUPS = {
         rivals.figure3,
         rivals.rivals_open_world,
         images.extraction,
-        images.onnx_runtime,
+        images.cpu_engines,
+        growth.growth,
         images.check,
         start_up.start_up,
     )

@@ -206,8 +206,8 @@ def predict(
     question = Question(top_k, pair or None, add_attribute or [], add_object or [])
     columns = None
     if group or column:
-        named = _columns(column, images[0]).model_dump(include={"image", "group"})
-        columns = Unlabelled(**named | ({"group": group} if group else {}))
+        named = _columns(column, images[0])
+        columns = Unlabelled(image=named.image, group=group or named.group)
     asked = tags.parse_accept(accept or [])
     opened = _opener(model, device, _names(names, None, None))
     commands.predict(opened, images, question, asked, output, as_json, columns, bool(group))
@@ -320,11 +320,12 @@ def study(
         list[str] | None,
         typer.Option("--set-param", "-S", help="KEY=VALUE for every experiment, as in DVC."),
     ] = None,
+    jobs: Annotated[int, typer.Option(min=1, help="Experiments to run at once.")] = 1,
 ) -> None:
     """Run a set of experiments, over several seeds, in DVC's queue."""
     from czsl.studies import running
 
-    running.run(name, settings or [])
+    running.run(name, settings or [], jobs)
 
 
 @app.command()

@@ -1,8 +1,9 @@
 """The stages of dvc.yaml, each run as `python -m stages.<name> [method]`."""
 
+import os
 import sys
 
-from czsl.compute import endings, startup
+from czsl.compute import endings, processes, startup
 from czsl.config import paths
 from czsl.errors import CzslError
 
@@ -19,8 +20,10 @@ def _start(stage: str) -> None:
         way_back = f"`dvc checkout {stage}` brings back any earlier data/models/{sys.argv[-1]}."
     elif stage == "split":
         way_back = "`dvc checkout split` brings back any earlier split."
-    endings.explain("Run `dvc repro` to go on from here.", way_back)
-    endings.note_kills(paths.scratch(), f"The stage {stage}")
+    endings.explain("Run `dvc repro` to go on from here.", way_back, processes.is_outermost())
+    if processes.JOB not in os.environ:  # of a job, SLURM tells
+        endings.note_kills(paths.scratch(), f"The stage {stage}")
+    processes.take_gpus(paths.scratch())
     startup.start_quickly()
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 import czsl
-from czsl.compute import runtime
+from czsl.compute import cluster, runtime
 from czsl.config import params, paths
 from czsl.data.manifest import Manifest
 from czsl.evaluation import adaptation, candidates, protocol, results
@@ -23,6 +23,8 @@ from stages import method_argument
 
 def main(method: str) -> None:
     started, p = time.monotonic(), params.load()
+    if cluster.submitted(p.compute, paths.job_logs(), "stages.evaluate", method):
+        return
     run, given = runtime.local(p.compute), feasibility_file.locate(p)
     own = current.settings("evaluate", method)
     manifest, checkpoint = Manifest.read(paths.MANIFEST), paths.CHECKPOINTS / method

@@ -1,36 +1,48 @@
 """Gather every image's frozen features from the store, and encode those that it lacks."""
 
+from contextlib import ExitStack
 from typing import Any
 
 from czsl.backbones import acceleration, loading
-from czsl.compute import runtime, startup
-from czsl.config import params, paths
+from czsl.compute import cluster, processes, runtime, startup
+from czsl.config import paths
 from czsl.data.manifest import Manifest
+from czsl.data.photos import ledger
 from czsl.data.sources.location import Location
 from czsl.features import image_features
 from czsl.features.encoder import Encoder
 from czsl.pipeline import current, preflight, scratch
 
+STAGE = "stages.image_features"
+
 
 def main() -> None:
-    with current.with_backbone("image_features") as (own, compute):
-        _run(own, compute)
-
-
-def _run(own: dict[str, Any], compute: params.Compute) -> None:
-    manifest = Manifest.read(paths.MANIFEST)
-    files = manifest.files(Location.read(paths.SOURCE).folder())
-    with runtime.parallel(compute, "stages.image_features") as run:
-        backbone = loading.load(own["backbone"], own["image_size"], own["crop"])
-        preflight.check(manifest.vocabulary, backbone, run)
-        acceleration.place(backbone.image, run)
-        encoder = Encoder(backbone, run, paths.store())
-        startup.collect_as_usual()
-        # Experiments that are queued together would each encode the same images.
-        with scratch.exclusive("image_features", manifest.fingerprint, encoder.key):
-            encoded, reused = image_features.extract(encoder, files, paths.IMAGE_FEATURES)
-        if run.rank == 0:
+    with current.with_backbone("image_features") as (own, compute), ExitStack() as held:
+        manifest = Manifest.read(paths.MANIFEST)
+        files = manifest.files(Location.read(paths.SOURCE).folder())
+        if processes.is_outermost():
+            ledger.check_unchanged([file for split in files.values() for file in split])
+            # Experiments that run together would each encode the same images.
+            held.enter_context(scratch.exclusive("image_features", manifest.photos, own))
+        if cluster.submitted(compute, paths.job_logs(), STAGE, wide=True):
+            return
+        # Several processes only fill the store, from which this one then gathers.
+        was_spread = processes.spread(compute.processes, STAGE)
+        encoder = _encoder(own, manifest, run := runtime.local(compute))
+        if processes.place():
+            count = image_features.encode_share(encoder, files)
+            return print(f"Process {run.rank + 1} of {run.world} has encoded {count:,} images.")
+        encoded, reused = image_features.extract(encoder, files, paths.IMAGE_FEATURES)
+        if encoded or not was_spread:
             print(f"Images: {encoded:,} encoded, {reused:,} reused from the store.")
+
+
+def _encoder(own: dict[str, Any], manifest: Manifest, run: runtime.Runtime) -> Encoder:
+    backbone = loading.load(own["backbone"], own["image_size"], own["crop"])
+    preflight.check(manifest.vocabulary, backbone, run)
+    acceleration.place(backbone.image, run)
+    startup.collect_as_usual()
+    return Encoder(backbone, run, paths.store())
 
 
 if __name__ == "__main__":

@@ -20,7 +20,7 @@ def main(method: str | None = None) -> None:
     # So that the folders are never empty, of which DVC warns.
     artifacts.write_text(paths.FINAL_METRICS / ".gitkeep", "")
     artifacts.write_text(paths.REFITTED / "README.txt", "The models of the methods in `refit`.\n")
-    for name in own["methods"]:  # each in a process of its own, which may start torchrun
+    for name in own["methods"]:  # each in a process of its own, which may start others
         with subprocess.Popen([sys.executable, "-m", "stages.refit_train", name]) as process:
             signal.signal(signal.SIGINT, signal.SIG_IGN)  # it answers Ctrl-C, and any failure
         signal.signal(signal.SIGINT, signal.default_int_handler)

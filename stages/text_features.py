@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from czsl.backbones import loading
-from czsl.compute import runtime
+from czsl.compute import cluster, runtime
 from czsl.config import params, paths
 from czsl.data import tags
 from czsl.data.vocabulary import Vocabulary
@@ -18,7 +18,8 @@ from czsl.pipeline import current, preflight
 
 def main() -> None:
     with current.with_backbone("text_features") as (own, compute):
-        _run(own, compute)
+        if not cluster.submitted(compute, paths.job_logs(), "stages.text_features"):
+            _run(own, compute)
 
 
 def _run(own: dict[str, Any], compute: params.Compute) -> None:
@@ -32,7 +33,7 @@ def _run(own: dict[str, Any], compute: params.Compute) -> None:
         pairs = torch.from_numpy(np.argwhere(np.ones(names.shape)))
         return {"pairs": store.pairs(names, pairs), **store.primitives(names)}
 
-    features, of_tags = encode(vocabulary), {}
+    features, of_tags = encode(vocabulary), dict[str, torch.Tensor]()
     for index, names in enumerate(tags.read_names(paths.TAG_NAMES).values()):
         found = encode(Vocabulary(names, vocabulary.objects, {}))
         of_tags |= {f"{index}/{name}": array for name, array in found.items()}

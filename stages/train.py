@@ -10,7 +10,7 @@ from czsl.formats import artifacts, feature_file
 from czsl.model import saved
 from czsl.model.answerer import Policy
 from czsl.model.description import Settings
-from czsl.pipeline import current, scratch, workspace
+from czsl.pipeline import current, placing, scratch, workspace
 from czsl.training import judging
 from czsl.training.loop import fit
 from stages import method_argument
@@ -19,9 +19,11 @@ from stages import method_argument
 def main(method: str) -> None:
     own = current.settings("train", method)
     settings = Settings(**own["settings"], automatic=own["automatic"])
-    compute = params.load().compute.model_copy(update={"processes": settings.processes or 1})
-    advice = "The features do not fit. Set compute.device to cpu, or use a smaller backbone."
-    with runtime.parallel(compute, "stages.train") as run, runtime.memory_advice(advice):
+    if placing.trained_elsewhere(
+        settings, compute := params.load().compute, "stages.train", method
+    ):
+        return
+    with runtime.together(compute) as run, runtime.memory_advice(placing.ADVICE):
         train(settings, own["code"], Manifest.read(paths.MANIFEST), run)
 
 
@@ -34,12 +36,13 @@ def train(settings: Settings, code: str, manifest: Manifest, run: runtime.Runtim
         split: workspace.rows(model, manifest, split, paths.IMAGE_FEATURES, settings.reads_pixels)
         for split in {"train", "val", *encode}
     }
-    inputs = model.description.model_dump(), paths.ALIGNMENT, paths.inputs(method), run.world
+    inputs = model.description.model_dump(), paths.ALIGNMENT, paths.inputs(method)
     with scratch.resumable(f"train-{method}", code, *inputs) as kept:
         startup.collect_as_usual()
         curve = fit(model, rows["train"], rows["val"], kept / "state")
         known = judging.known(model, rows["train"], workspace.decoys(model))
         adapted = {split: rows[split].encoded(model).features.to("cpu") for split in encode}
+        run.barrier()  # the last, so that no process waits while the first one writes
         if run.rank == 0:
             out = paths.CHECKPOINTS / method
             photos = workspace.photos(manifest, settings)

@@ -23,7 +23,7 @@ from czsl.backbones.parts import Parts
 from czsl.config import method_files, paths
 from czsl.data.manifest import Manifest
 from czsl.errors import CzslError
-from czsl.formats import model_folder
+from czsl.formats import feature_file, model_folder
 from czsl.formats.artifacts import read_arrays, read_json, write_json, write_text
 from czsl.pipeline import workspace
 from czsl.pipeline.settings import resolve_all
@@ -136,6 +136,12 @@ class Project:
         labels = training_labels(manifest.vocabulary, rows.labels)[::8]
         return model, (inputs.to(run.device), labels.to(run.device))
 
+    def features(self):
+        """As `split/part`."""
+        path, splits = self / paths.IMAGE_FEATURES, ("train", "val", "test", "decoys")
+        parts = {split: feature_file.Split(path, split).read() for split in splits}
+        return {f"{s}/{n}": torch.from_numpy(x) for s in splits for n, x in parts[s].items()}
+
     def json(self, path):
         return json.loads((self / path).read_text())
 
@@ -187,3 +193,18 @@ def edit_model(folder, old, new):
         del described["hashes"]
         write_json(path, described | {"hashes": model_folder.hashes(folder, described)})
     return folder
+
+
+def assert_trained_alike(first, second, method):
+    """With adapters, up to rounding."""
+    folder = paths.CHECKPOINTS / method
+    adapted = [
+        read_arrays(p / folder / "features.safetensors", framework="pt") for p in (first, second)
+    ]
+    assert len(adapted[0]["val/output"]) == len(adapted[0]["test/output"]) == 80
+    torch.testing.assert_close(*adapted, atol=1e-3, rtol=0)
+    losses = [
+        [epoch["losses"] for epoch in p.json(folder / "training.json")["curve"]]
+        for p in (first, second)
+    ]
+    torch.testing.assert_close(*losses, atol=0, rtol=1e-3)

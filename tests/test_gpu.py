@@ -68,8 +68,10 @@ def test_prediction_on_either_device(either, photos, tuning):
 def test_bfloat16_against_float32(either, tmp_path):
     either.set({"tuning": "adapters", "dpjl.train.epochs": 2})
     half = either.copy(tmp_path / "half").set({"compute.precision": "bfloat16"}).stages(*FEATURES)
-    for file in ("data/features/images.safetensors", "data/features/text.safetensors"):
-        found, expected = (read_arrays(each / file, framework="pt") for each in (half, either))
+    texts = [
+        read_arrays(p / "data/features/text.safetensors", framework="pt") for p in (half, either)
+    ]
+    for found, expected in (texts, (half.features(), either.features())):
         assert not any(torch.equal(found[name], expected[name]) for name in expected)
         if "lengths" in expected:
             assert (found.pop("lengths") / expected.pop("lengths") - 1).abs().max() < 0.05

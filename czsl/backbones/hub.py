@@ -1,4 +1,4 @@
-"""Models on huggingface.co: at one revision, and from the cache without a request if it has them."""
+"""Models on huggingface.co: at one revision, and with no request if the cache has them."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -15,7 +15,7 @@ def split(name: str) -> tuple[str, str | None]:
 
 
 def cached_first(load: Callable[[], T]) -> T:
-    """Libraries ask the hub whether each file is current, and wait minutes if it does not answer."""
+    """Libraries ask the hub whether each file is current, and may wait minutes for it."""
     from huggingface_hub import constants
 
     if constants.HF_HUB_OFFLINE:

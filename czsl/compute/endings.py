@@ -39,8 +39,11 @@ _running: dict[Path, BaseFileLock] = {}  # the file that says that this process 
 KILLED = f"killed, most likely for want of memory. {MEMORY}"
 
 
-def explain(go_on: str, afterword: str = "") -> None:
-    """For the rest of this process. `go_on` follows Ctrl-C, and `afterword` every failure."""
+def explain(go_on: str, afterword: str = "", speaks: bool = True) -> None:
+    """For the rest of this process. `go_on` follows Ctrl-C, and `afterword` every failure.
+
+    Of several processes, only their launcher `speaks` of Ctrl-C.
+    """
     interrupted = False
 
     def say(message: str) -> None:
@@ -48,7 +51,7 @@ def explain(go_on: str, afterword: str = "") -> None:
         print(between.join(filter(None, [message, afterword])), file=sys.stderr, flush=True)
 
     def end_interrupted() -> None:
-        if "RANK" not in os.environ:  # under torchrun, the launcher speaks for all
+        if speaks:
             os.write(2, f"\nInterrupted. {f'{go_on} {afterword}'.strip()}\n".encode())
         _leave()
         os._exit(130)  # without waiting for threads

@@ -1,22 +1,22 @@
 """The device, precision and processes that a stage runs with."""
 
-import logging
 import os
-import signal
-import sys
-import threading
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from datetime import timedelta
 from typing import Any, Self
 
 import torch
 from torch import distributed
 
-from czsl.compute import devices, endings
+from czsl.compute import devices, endings, processes
 from czsl.config.params import Compute
 from czsl.errors import CzslError
+
+# The launcher ends all processes when one fails, so a wait need not. NCCL's own limit of ten
+# minutes is shorter than the first process may wait for another run's lock.
+PATIENCE = timedelta(days=30)
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,8 @@ class Runtime:
             return 0
         import joblib  # its count heeds a container's or a batch job's limits
 
-        return min(16, joblib.cpu_count() // int(os.environ.get("LOCAL_WORLD_SIZE", "1")))
+        sharing = int(os.environ.get("LOCAL_WORLD_SIZE", "1")) if processes.place() else 1
+        return min(16, joblib.cpu_count() // sharing)
 
     def autocast(self) -> torch.autocast:
         """For the towers alone. Heads, losses and scores stay in float32."""
@@ -94,6 +95,19 @@ class Runtime:
         if self.world > 1:
             distributed.barrier()
 
+    def share(self, count: int) -> slice:
+        """The images of a batch that this process encodes. With too few, it repeats one."""
+        start = count * self.rank // self.world
+        return slice(start, max(start + 1, count * (self.rank + 1) // self.world))
+
+    def joined(self, own: torch.Tensor, count: int) -> torch.Tensor:
+        """All processes' shares of a batch. The gradient is scaled for their mean to be its sum."""
+        start, stop = (count * rank // self.world for rank in (self.rank, self.rank + 1))
+        own, whole = own[: stop - start], own.new_zeros(count, *own.shape[1:])
+        whole[start:stop] = own.detach()
+        distributed.all_reduce(whole)
+        return whole.slice_scatter(own.detach() + self.world * (own - own.detach()), 0, start, stop)
+
     def gather(self, value: Any) -> list[Any]:
         """Every process's value, in the order of rank."""
         values = [value] * self.world
@@ -105,60 +119,30 @@ class Runtime:
 def local(compute: Compute) -> Runtime:
     """The runtime of a stage's process."""
     device = devices.choose(compute.device, "compute.device")
+    if place := processes.place():
+        processes.end_with_the_launcher()
+    rank, world, index = place or (0, 1, device.index)
     if device.type == "cpu":
-        return Runtime(compute, device)
-    index = int(os.environ.get("LOCAL_RANK", device.index))
+        return Runtime(compute, device, rank, world)
     if index >= torch.cuda.device_count():
         raise CzslError(f"There are {torch.cuda.device_count()} GPUs. Lower compute.processes.")
     torch.cuda.set_device(index)
     if compute.deterministic:
         os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
         torch.use_deterministic_algorithms(True)
-    return Runtime(compute, torch.device("cuda", index))
+    return Runtime(compute, torch.device("cuda", index), rank, world)
 
 
 @contextmanager
-def parallel(compute: Compute, stage: str) -> Iterator[Runtime]:
-    """The runtime of one of `compute.processes` processes that run the module `stage` together."""
-    if "WORLD_SIZE" not in os.environ:
-        if compute.processes > 1:
-            sys.exit(_torchrun(compute.processes, stage))
-        yield local(compute)
-        return
-    threading.Thread(target=_end_with, args=[os.getppid()], daemon=True).start()
+def together(compute: Compute) -> Iterator[Runtime]:
+    """As `local`, with the collectives that join it to any other processes of the stage."""
     runtime = local(compute)
-    distributed.init_process_group("nccl" if runtime.on_gpu else "gloo")
-    yield Runtime(compute, runtime.device, distributed.get_rank(), distributed.get_world_size())
-    distributed.barrier()
-    distributed.destroy_process_group()
-
-
-def _end_with(launcher: int) -> None:
-    """torchrun's workers have sessions of their own, and would outlive its kill."""
-    while os.getppid() == launcher:
-        time.sleep(0.2)
-    os._exit(1)
-
-
-def _torchrun(processes: int, stage: str) -> int:
-    from torch.distributed import run
-    from torch.distributed.elastic.multiprocessing.api import SignalException
-    from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
-
-    logging.getLogger("torch.distributed.elastic").setLevel(logging.CRITICAL)
-    os.environ.setdefault("OMP_NUM_THREADS", str(max(1, torch.get_num_threads() // processes)))
-    rendezvous = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
-    try:
-        run.main([*rendezvous, f"--nproc-per-node={processes}", "--module", stage, *sys.argv[1:]])
-    except ChildFailedError as error:
-        if error.get_first_failure()[1].exitcode == -signal.SIGKILL:
-            raise CzslError(f"A process was {endings.KILLED}") from None
-        return 1  # the process that failed has said why
-    except SignalException as error:
-        if error.sigval != signal.SIGINT:
-            raise
-        raise KeyboardInterrupt from None
-    return 0
+    if runtime.world > 1:
+        backend, meeting = "nccl" if runtime.on_gpu else "gloo", processes.meeting_point()
+        distributed.init_process_group(backend, meeting, PATIENCE, runtime.world, runtime.rank)
+    yield runtime
+    if runtime.world > 1:
+        distributed.destroy_process_group()
 
 
 @contextmanager

@@ -60,6 +60,9 @@ class Compute(Block):
     precision: Precision = "auto"
     deterministic: StrictBool = False
     processes: Count = 1
+    cluster: (
+        dict[Annotated[str, Field(pattern=r"^[a-z][\w-]*$")], StrictBool | int | str | None] | None
+    ) = None
     workers: Auto | Annotated[int, Field(strict=True, ge=0)] = "auto"
     batch_size: Auto | Count = "auto"
     checkpointing: StrictBool = False

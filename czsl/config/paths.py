@@ -66,6 +66,10 @@ def store() -> Path:
     return Path(os.environ.get("CZSL_STORE") or project_root() / STORE)
 
 
+def job_logs() -> Path:
+    return scratch() / "jobs"
+
+
 def scratch() -> Path:
     """Unfinished work. DVC deletes a stage's outputs before it starts, so this lies outside."""
     return project_root() / SCRATCH

@@ -35,7 +35,17 @@ class Block(BaseModel):
 B = TypeVar("B", bound=BaseModel)
 
 
-def read_yaml(path: Path, loader: type[yaml.SafeLoader | yaml.BaseLoader] = yaml.SafeLoader) -> Any:
+class _Loader(yaml.SafeLoader):
+    """As for DVC, 4:00:00 is a text, and no number in base 60."""
+
+    def construct_whole(self, node: Any) -> Any:
+        return node.value if ":" in node.value else self.construct_yaml_int(node)
+
+
+_Loader.add_constructor("tag:yaml.org,2002:int", _Loader.construct_whole)
+
+
+def read_yaml(path: Path, loader: type[yaml.SafeLoader | yaml.BaseLoader] = _Loader) -> Any:
     try:
         return yaml.load(path.read_bytes(), loader)
     except (yaml.YAMLError, ValueError, RecursionError) as error:

@@ -68,7 +68,7 @@ class Manifest:
         }
         rows = sorted(enumerate(self.rows()), key=lambda numbered: numbered[1])
         return [
-            dict(zip(Row._fields[:5], row, strict=False))
+            dict(zip(Row._fields, row[:5], strict=False))
             | {column: own[i] for column, own in cells.items()}
             for i, row in rows
         ]

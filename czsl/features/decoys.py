@@ -19,6 +19,10 @@ def pictures() -> list[Image.Image]:
     return [*(Image.new("RGB", (64, 64), c) for c in colours), *map(Image.fromarray, noise)]
 
 
+def as_pixels(tower: ImageTower) -> torch.Tensor:
+    return torch.stack([pixels.to_pixels(picture, tower.resize) for picture in pictures()])
+
+
 def encode(tower: ImageTower, runtime: Runtime) -> Parts:
-    batch = torch.stack([pixels.to_pixels(picture, tower.resize) for picture in pictures()])
+    batch = as_pixels(tower)
     return Parts.cat([run_tower(tower, part, runtime) for part in batch.split(runtime.batch_size)])

@@ -3,22 +3,32 @@
 import io
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import cached_property
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor
 
+from czsl.backbones import acceleration, engines, loading
 from czsl.backbones.image import ImageTower
 from czsl.backbones.loading import OWN_SIZE, ImageBackbone
 from czsl.backbones.parts import Parts
 from czsl.compute.runtime import Runtime, memory_advice
+from czsl.config.params import Compute
 from czsl.data.photos import opening
 from czsl.data.photos.hashed import ImageFile
 from czsl.errors import CzslError, first_line, warn
 from czsl.features import pixels
 from czsl.features.store import TOLERANCE, Row, Store
+
+# Starting the engine takes about 20 s, which so much work repays.
+ENGINE_FROM_IMAGES, ENGINE_FROM_OPERATIONS = 100, 1.5e13
+LEAST_COSINE = 0.998  # of each of its parts to float32's
 
 
 def run_tower(tower: ImageTower, batch: Tensor, runtime: Runtime, patches: int = 0) -> Parts:
@@ -54,6 +64,7 @@ class Encoder:
         """The backbone is on the device, and has no adapters."""
         self.tower, self.runtime, record = backbone.image, runtime, backbone.record
         picture = pixels.to_pixels(opening.decode(probe_file(), "The probe"), self.tower.resize)
+        self._probe, self._count = picture[None], 0  # of the images that are done or expected
         try:
             probe = run_tower(self.tower, picture[None], runtime)
         except CzslError:
@@ -78,12 +89,51 @@ class Encoder:
                 "because a library has changed. Its images are encoded again."
             )
 
+    @cached_property
+    def _operations(self) -> int:
+        return acceleration.operations_an_image(self.tower, self.runtime)
+
+    def expect(self, images: int) -> None:
+        """Make ready for so many."""
+        self._count = images
+        if acceleration.compiles(self.runtime, lambda: images * self._operations):
+            acceleration.compile_blocks(self.tower)
+
+    def _run(self, batch: Tensor) -> Parts:
+        runtime, self._count = self.runtime, self._count + len(batch)
+        may_gain = runtime.bfloat16 and not runtime.on_gpu and self._count >= ENGINE_FROM_IMAGES
+        if may_gain and self._count * self._operations >= ENGINE_FROM_OPERATIONS and self._engine:
+            parts = self._engine(batch)
+            if all(part.isfinite().all() for part in parts.values()):
+                return parts
+        return run_tower(self.tower, batch, runtime)
+
+    @cached_property
+    def _engine(self) -> engines.OpenVINO | None:
+        """None where it is not installed, or does not give the tower's own features."""
+        if not find_spec("openvino"):
+            return None
+        exact = replace(self.runtime, compute=Compute(precision="float32"))
+        try:
+            tower = loading.restore_image(self.record, exact, "").image
+            engine = engines.OpenVINO(tower, list(self.record.parts or ()), bfloat16=True)
+            found, expected = engine(self._probe), run_tower(tower, self._probe, exact)
+            if all(F.cosine_similarity(found[n], expected[n]) >= LEAST_COSINE for n in expected):
+                return engine
+            cause = "its features are too far from the exact ones"
+        except Exception as error:  # from the exporter or the engine, which has its own types
+            cause = first_line(error)
+        warn(
+            f"OpenVINO cannot encode for {self.record.name} ({cause}), so torch does, more slowly."
+        )
+        return None
+
     def stored(self, file: ImageFile) -> Row | None:
         return self.store.get(file.hash, lambda: opening.is_plain(file.path))
 
     def encode(self, batch: Tensor, hashes: Sequence[str | None]) -> list[Row]:
         """The features of uint8 [B, 3, H, W], which are kept under the hashes of their files."""
-        rows = _rows(run_tower(self.tower, batch, self.runtime))
+        rows = _rows(self._run(batch))
         for image, row in zip(hashes, rows, strict=True):
             if image:
                 self.store.put(image, row)

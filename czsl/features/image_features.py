@@ -1,14 +1,11 @@
 """Image features of many files, shared among processes."""
 
-import itertools
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from torch import Tensor
 from tqdm import tqdm
 
-from czsl.backbones import acceleration
 from czsl.backbones.image import ImageTower
 from czsl.backbones.parts import Parts
 from czsl.compute.runtime import Runtime
@@ -33,62 +30,76 @@ def encode(
     return Parts.cat([shares[i % runtime.world][i // runtime.world] for i in range(len(batches))])
 
 
+def encode_share(encoder: Encoder, splits: dict[str, list[ImageFile]]) -> int:
+    """Into the store, this process's part of what that lacks. It waits for no other process."""
+    runtime, taken = encoder.runtime, set[str]()
+    batches = [own for files in splits.values() for own in _batches(_new(files, taken), runtime)]
+    mine = (
+        [f for f in own if not encoder.stored(f)] for own in batches[runtime.rank :: runtime.world]
+    )
+    return sum(1 for _ in _encoded(encoder, list(filter(None, mine))))
+
+
 def extract(encoder: Encoder, splits: dict[str, list[ImageFile]], path: Path) -> tuple[int, int]:
     """Write the file of features. Returns how many different files were encoded and reused."""
-    runtime, places = encoder.runtime, defaultdict(list)
-    distinct = defaultdict(list)  # each file once, under the first split that has it
-    for split, files in splits.items():
-        for index, file in enumerate(files):
-            if file.hash not in places:
-                distinct[split].append(file)
-            places[file.hash].append((split, index))
-    runtime.barrier()
-
-    encoded, nothing = set[str](), decoys.encode(encoder.tower, runtime)
-    if runtime.world > 1:  # the processes hand over their work through the store
-        mine = slice(runtime.rank, None, runtime.world)
-        shares = [itertools.chain(*_batches(files, runtime)[mine]) for files in distinct.values()]
-        own = {image for image, _, new in _gather(encoder, shares) if new}
-        encoded = encoded.union(*runtime.gather(own))
-    if runtime.rank == 0:
-        counts, record = {split: len(files) for split, files in splits.items()}, encoder.record
-        assert record.parts
-        photos = fingerprint([[file.hash for file in files] for files in splits.values()])
-        facts = {"backbone": record.model_dump(), "photos": photos}
-        counts[DECOYS] = nothing.count
-        with feature_file.writing(path, counts, record.parts, **facts) as put:
-            for index, parts in enumerate(nothing.split(1)):
-                put(DECOYS, index, parts)
-            for image, row, new in _gather(encoder, distinct.values()):
-                for split, index in places[image]:
-                    put(split, index, row)
-                if new:
-                    encoded.add(image)
-    return len(encoded), len(places) - len(encoded)
-
-
-def _gather(
-    encoder: Encoder, splits: Iterable[Iterable[ImageFile]]
-) -> Iterator[tuple[str, Row, bool]]:
-    """Each file's hash and features, and whether the store lacked them."""
-    tower, runtime, batches = encoder.tower, encoder.runtime, []
-    for files in splits:
-        missing = []
-        for file in files:
-            if row := encoder.stored(file):
-                yield file.hash, row, False
-            else:
-                missing.append(file)
+    runtime, record, taken, batches = encoder.runtime, encoder.record, set[str](), []
+    for files in splits.values():
         # No batch spans two splits, so test images cannot change another image's rounding.
-        batches += _batches(missing, runtime)
-    if batches and acceleration.compiles(
-        runtime, lambda: sum(map(len, batches)) * acceleration.operations_an_image(tower, runtime)
+        batches += _batches(
+            [f for f in _new(files, taken) if not encoder.store.has(f.hash)], runtime
+        )
+    due = {file.hash for batch in batches for file in batch}
+    encoded, stream = set(due), _encoded(encoder, batches)
+
+    def rows(files: list[ImageFile]) -> Iterator[tuple[str, Row]]:
+        for file in files:
+            if file.hash in due:
+                due.remove(file.hash)
+                row = next(stream)
+            elif not (row := encoder.stored(file) or {}):  # it is damaged, outdated or deleted
+                picture = pixels.to_pixels(file.open(), encoder.tower.resize)
+                [row] = encoder.encode(picture[None], [file.hash])
+                encoded.add(file.hash)
+            yield file.hash, row
+
+    every: dict[str, feature_file.Rows] = {split: rows(files) for split, files in splits.items()}
+    every[DECOYS] = (("1", row) for row in _decoys(encoder))
+    photos = fingerprint([[file.hash for file in files] for files in splits.values()])
+    assert record.parts
+    feature_file.write_in_chunks(
+        path, every, record.parts, backbone=record.model_dump(), photos=photos
+    )
+    list(stream)  # so that it ends its workers and its bar
+    return len(encoded), len(taken) - len(encoded)
+
+
+def _decoys(encoder: Encoder) -> list[Row]:
+    """They are kept in the store too, by their pixels."""
+    batch = decoys.as_pixels(encoder.tower)
+    hashes = [fingerprint(picture.numpy().tobytes()) for picture in batch]
+    if all(rows := list(map(encoder.store.get, hashes))):
+        return list(filter(None, rows))
+    size = encoder.runtime.batch_size
+    starts = range(0, len(batch), size)
+    return [
+        row for i in starts for row in encoder.encode(batch[i : i + size], hashes[i : i + size])
+    ]
+
+
+def _new(files: list[ImageFile], taken: set[str]) -> list[ImageFile]:
+    """Each picture once, and none that is `taken`, which they then are."""
+    first = {file.hash: file for file in files if file.hash not in taken}
+    taken.update(first)
+    return list(first.values())
+
+
+def _encoded(encoder: Encoder, batches: list[Batch]) -> Iterator[Row]:
+    if batches:
+        encoder.expect(sum(map(len, batches)))
+    for batch, decoded in zip(
+        batches, _decoded(encoder.tower, batches, encoder.runtime), strict=True
     ):
-        acceleration.compile_blocks(tower)
-    for batch, decoded in zip(batches, _decoded(tower, batches, runtime), strict=True):
-        hashes = [file.hash for file in batch]
-        for image, row in zip(hashes, encoder.encode(decoded, hashes), strict=True):
-            yield image, row, True
+        yield from encoder.encode(decoded, [file.hash for file in batch])
 
 
 def _batches(files: Sequence[ImageFile], runtime: Runtime) -> list[Batch]:

@@ -33,6 +33,7 @@ def description(version: int, content: Content) -> Content:
         return content
     settings = {"photos_per_pair": None, **content["settings"], "version": 1}
     settings.pop("code", None)  # a hash, where a method now has a version
+    settings.pop("processes", None)  # on which training no longer depends
     # Format 1 recorded no precision, and its models ran in bfloat16 on GPUs alone.
     precision = content.get("precision") or "bfloat16 on a GPU"
     changes = {"backbone": backbone(version, content["backbone"]), "settings": settings}
@@ -95,7 +96,7 @@ def image_features(version: int, facts: Content, arrays: Content, path: Path) ->
     """Its facts. `columns` has each part's span, in a file with one array for all of the parts."""
     if version >= 3:
         return facts
-    facts = {"photos": None, "columns": None, **facts}
+    facts = {"photos": None, "columns": None, "chunks": None, **facts}
     if "backbone" not in facts:  # the features of adapters, beside their checkpoint
         return facts
     facts["backbone"] = record = backbone(version, facts["backbone"])

@@ -19,9 +19,15 @@ class Bottleneck(nn.Module):
         self.dropout, self.scale = nn.Dropout(params.dropout), params.scale
         for parameter in (self.down.bias, self.up.weight, self.up.bias):
             nn.init.zeros_(parameter)
+        self.share: tuple[slice, int] | None = None  # the rows that it gets, of a batch of so many
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.scale * self.up(self.dropout(torch.relu(self.down(x))))
+        hidden = torch.relu(self.down(x))
+        if not (self.share and self.training):
+            return self.scale * self.up(self.dropout(hidden))
+        rows, count = self.share  # an image gets the mask that one process would give it
+        mask = self.dropout(hidden.new_ones(count, *hidden.shape[1:]))[rows]
+        return self.scale * self.up(hidden * mask)
 
 
 class AdaptedBlock(nn.Module):

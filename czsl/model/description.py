@@ -27,7 +27,6 @@ class Settings(Block):
     prompts: Prompts | None = None
     adapters: Adapters | None = None
     precision: Precision | None = None
-    processes: int | None = None
     deterministic: bool = False
     # The keys of `params` that hold the preset's value, until `fitted` has seen the data.
     automatic: list[str] = Field(default_factory=list, exclude=True)

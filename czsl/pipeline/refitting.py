@@ -11,7 +11,7 @@ from czsl.errors import bullets
 from czsl.evaluation import results
 from czsl.model import saved
 from czsl.model.description import Settings
-from czsl.pipeline import scratch, workspace
+from czsl.pipeline import placing, scratch, workspace
 from czsl.pipeline.columns import Column, Columns
 from czsl.training import crossing
 
@@ -19,9 +19,11 @@ from czsl.training import crossing
 def refit(method: str, own: dict[str, Any]) -> None:
     """`own` is the method's part of the stage's settings."""
     settings = Settings(**own["settings"], automatic=own["automatic"])
-    compute = params.load().compute.model_copy(update={"processes": settings.processes or 1})
-    advice = "The features do not fit. Set compute.device to cpu, or use a smaller backbone."
-    with runtime.parallel(compute, "stages.refit_train") as run, runtime.memory_advice(advice):
+    if placing.trained_elsewhere(
+        settings, compute := params.load().compute, "stages.refit_train", method
+    ):
+        return
+    with runtime.together(compute) as run, runtime.memory_advice(placing.ADVICE):
         job, scoring = (
             Columns(Manifest.read(paths.MANIFEST), run),
             methods.get(method).ScoringParams(**own["scoring"]),
@@ -35,6 +37,7 @@ def refit(method: str, own: dict[str, Any]) -> None:
                 column: _crossed(job.tag(settings, column), scoring, kept / f"tag-{index}")
                 for index, column in enumerate(job.tags)
             }
+            run.barrier()
             if run.rank == 0:
                 photos = {**workspace.photos(job.manifest, settings), **whole.photos}
                 _write(whole._replace(photos=photos, tags=of_tags), method)

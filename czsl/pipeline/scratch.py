@@ -1,6 +1,5 @@
 """Unfinished work, which outlives a failed stage."""
 
-import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,6 +8,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
+from czsl.compute import processes
 from czsl.config import paths
 from czsl.errors import warn
 from czsl.formats.artifacts import fingerprint
@@ -16,8 +16,8 @@ from czsl.formats.artifacts import fingerprint
 
 @contextmanager
 def exclusive(job: str, *inputs: Any) -> Iterator[bool]:
-    """Wait for any job with the same inputs. Under torchrun, only the first process gets True."""
-    if int(os.environ.get("RANK", "0")) > 0:
+    """Wait for any job with the same inputs. Of several processes, only the first gets True."""
+    if (place := processes.place()) and place.rank:
         yield False
         return
     paths.scratch().mkdir(parents=True, exist_ok=True)

@@ -49,12 +49,7 @@ def resolve(p: Params, name: str, block: dict[str, object]) -> tuple[Settings, S
     mode = method.mode or p.tuning
     tuned = MODES[mode]
     if train := values.get("train"):
-        values["train"] = train = train.filled(p.backbones.get(p.backbone_name, Tuned()), p.preset)
-        least = 2 * (p.compute.processes if tuned.adapters else 1)
-        if train.batch_size < least:
-            raise CzslError(
-                f"Each process needs two images a step. Raise {name}.train.batch_size to {least}."
-            )
+        values["train"] = train.filled(p.backbones.get(p.backbone_name, Tuned()), p.preset)
     own_params = validate(method.Params, values, paths.PARAMS, name)
     settings = Settings(
         method=name,
@@ -67,7 +62,6 @@ def resolve(p: Params, name: str, block: dict[str, object]) -> tuple[Settings, S
         if tuned.adapters
         else None,
         precision=p.compute.precision if tuned.prompts or "patches" in method.features else None,
-        processes=p.compute.processes if tuned.adapters else None,
         deterministic=p.compute.deterministic,
         automatic=list(automatic),
     )

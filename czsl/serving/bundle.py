@@ -1,13 +1,11 @@
 """`czsl bundle`: a model as one ONNX graph, which runs without torch, czsl or a network."""
 
 import json
-import logging
 import re
 import shutil
 import subprocess
 import sys
 import tempfile
-import warnings
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +14,7 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
+from czsl.backbones import engines
 from czsl.backbones.part_names import PIXELS
 from czsl.backbones.parts import Parts
 from czsl.compute import devices
@@ -125,26 +124,17 @@ class _Graph(nn.Module):
 
 
 def _export(predictor: Predictor, path: Path) -> None:
-    """For one image at a time, since a method's code need not keep the batch's size open."""
-    graph = _Graph(predictor).eval().requires_grad_(False)
-    blank = torch.zeros(1, 3, *graph.tower.geometry.size, dtype=torch.uint8)
+    graph = _Graph(predictor)
     names = ["scores", "pairs", "seen", *(Answers._fields[2:] if predictor.trust else ())]
     ends = ("", "_confidence") if predictor.trust else ("",)
     names += [f"tag_{i}{end}" for i in range(len(predictor.tags)) for end in ends]
-    for library in ("torch.onnx", "torch.export", "onnxscript", "onnx_ir"):
-        logging.getLogger(library).setLevel(logging.CRITICAL)
     try:
-        with warnings.catch_warnings(action="ignore"), torch.no_grad():
-            program = torch.onnx.export(graph, (blank,), output_names=names, verbose=False)
+        engines.to_onnx(graph, graph.tower, names, path)
     except torch.onnx.errors.OnnxExporterError as error:
         raise CzslError(
             f"This model cannot be written as ONNX: {first_line(error.__cause__ or error)}. "
             "Its method or its backbone uses an operation that ONNX lacks."
         ) from None
-    assert program
-    for node in program.model.graph.all_nodes():  # they name this machine's files
-        node.metadata_props.clear()
-    program.save(path)
 
 
 def _facts(predictor: Predictor) -> dict[str, Any]:

@@ -2,14 +2,20 @@
 
 import itertools
 import json
+import os
 import shutil
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any
 
+import torch
+
+from czsl.compute import processes
 from czsl.config import params, paths
 from czsl.config.schema import read_yaml
 from czsl.errors import CzslError, bullets
@@ -21,7 +27,7 @@ from czsl.report import rendering, tables
 from czsl.studies import definition
 
 
-def run(name: str, extra: list[str]) -> None:
+def run(name: str, extra: list[str], jobs: int = 1) -> None:
     """Run those of the experiments that have not been run on this code, data and params."""
     study = definition.load(name)
     params.load()
@@ -42,7 +48,7 @@ def run(name: str, extra: list[str]) -> None:
                 repo.experiments.run(queue=True, name=experiment, params=overrides)
     print(f"{len(todo)} of {len(planned)} experiments to run.", file=sys.stderr)
     if todo:
-        subprocess.run([sys.executable, "-m", "dvc", "exp", "run", "--run-all"], stdout=sys.stderr)
+        _run_queue(min(jobs, len(todo)), _params(next(iter(todo.values()))).compute)
     with experiments.repository() as repo:
         done = experiments.finished(repo)
     if failed := [experiment for experiment in planned if experiment not in done]:
@@ -59,6 +65,28 @@ def run(name: str, extra: list[str]) -> None:
         print(f"The plot is {path}.", file=sys.stderr)
 
 
+def _run_queue(jobs: int, compute: params.Compute) -> None:
+    dvc, slots = [sys.executable, "-m", "dvc"], "" if jobs == 1 else gpu_slots(jobs, compute)
+    env = os.environ | {processes.SLOTS: slots}
+    try:
+        subprocess.run(
+            [*dvc, "exp", "run", "--run-all", f"--jobs={jobs}"], stdout=sys.stderr, env=env
+        )
+    except KeyboardInterrupt:  # DVC's workers would go on in the background, and their jobs too
+        subprocess.run([*dvc, "queue", "stop", "--kill"], stdout=sys.stderr)
+        raise
+
+
+def gpu_slots(jobs: int, compute: params.Compute) -> str:
+    """Each experiment gets GPUs of its own, as long as there are enough."""
+    count, size = torch.cuda.device_count(), compute.processes
+    if compute.cluster or compute.device == "cpu" or count < size:
+        return ""
+    names = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(count)))).split(",")
+    groups = [",".join(names[i : i + size]) for i in range(0, count - size + 1, size)]
+    return ";".join(itertools.islice(itertools.cycle(groups), jobs))
+
+
 def plan(study: definition.Study, extra: list[str]) -> dict[str, list[str]]:
     """Each experiment's name and its overrides, all validated before any is queued."""
     planned, files = {}, dict[Any, Any]()
@@ -67,7 +95,7 @@ def plan(study: definition.Study, extra: list[str]) -> dict[str, list[str]]:
     for dataset in [None] if chosen or not study.datasets else study.datasets:
         shared = _overrides(study.params | ({"dataset": dataset} if dataset else {}))
         for seed, (variant, own) in itertools.product(study.seeds, study.variants.items()):
-            # A study is for figures, which a refitted model has none of.
+            # A study's table is of the papers' protocol, in which a refitted model has no part.
             overrides = [*shared, *extra, *_overrides({**own, "seed": seed, "refit": []})]
             planned[study.experiment(variant, seed, _fingerprint(overrides, files))] = overrides
     return planned
@@ -79,8 +107,14 @@ def _overrides(values: dict[str, Any]) -> list[str]:
     return [f"{key}={json.dumps(value, ensure_ascii=False, default=str)}" for key, value in flat]
 
 
-def _fingerprint(overrides: list[str], files: dict[Any, Any]) -> str:
-    """Of the experiment's params and code, and of the user's files, whose hashes `files` keeps."""
+def _params(overrides: list[str]) -> params.Params:
+    with _applied(overrides) as path:
+        return params.load(path)
+
+
+@contextmanager
+def _applied(overrides: list[str]) -> Iterator[Path]:
+    """A checked copy of params.yaml."""
     from dvc.utils.hydra import apply_overrides
 
     with tempfile.TemporaryDirectory() as folder:
@@ -91,13 +125,19 @@ def _fingerprint(overrides: list[str], files: dict[Any, Any]) -> str:
         except Exception as error:  # DVC wraps the errors of Hydra, which name the key
             cause = str(error.__cause__ or error).replace(str(path), str(paths.PARAMS))
             raise CzslError(f"With {' '.join(overrides)}: {cause}") from None
-        p = params.load(path)
-        state = _state(Path.cwd(), tuple(p.methods))
-        if (key := (outside.folder(p), p.backbone_name)) not in files:
-            surveys = outside.photos(key[0]), outside.weights(key[1])
-            files[key] = [survey and survey.hash for survey in surveys]
-        given = feasibility_file.identity(feasibility_file.locate(p))
-        return artifacts.fingerprint(read_yaml(path), state, files[key], given)
+        yield path
+
+
+def _fingerprint(overrides: list[str], files: dict[Any, Any]) -> str:
+    """Of the experiment's params and code, and of the user's files, whose hashes `files` keeps."""
+    with _applied(overrides) as path:
+        p, content = params.load(path), read_yaml(path)
+    content["compute"] = p.compute.model_dump(include={"device", "precision", "deterministic"})
+    if (key := (outside.folder(p), p.backbone_name)) not in files:
+        surveys = outside.photos(key[0]), outside.weights(key[1])
+        files[key] = [survey and survey.hash for survey in surveys]
+    given = feasibility_file.identity(feasibility_file.locate(p))
+    return artifacts.fingerprint(content, _state(Path.cwd(), tuple(p.methods)), files[key], given)
 
 
 @cache

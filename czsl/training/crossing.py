@@ -101,7 +101,7 @@ def _buffers(model: Model) -> dict[str, torch.Tensor]:
 
 def _set_buffers(model: Model, fitted: list[dict[str, torch.Tensor]]) -> None:
     for name in model.method.validated:
-        model.method.get_buffer(name).copy_(sum(own[name] for own in fitted) / len(fitted))
+        model.method.get_buffer(name).copy_(torch.stack([own[name] for own in fitted]).mean(0))
 
 
 def _summary(part: HeldOut) -> Summary:

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, distributed, nn
+from torch import Tensor, nn
 from tqdm import tqdm
 
 from czsl.backbones import acceleration
-from czsl.compute.runtime import Runtime, memory_advice
+from czsl.compute.runtime import memory_advice
 from czsl.config.params import Preset
 from czsl.data.vocabulary import Vocabulary
 from czsl.errors import CzslError, warn
@@ -81,7 +81,7 @@ def accelerate(model: Model, images: int, train: Training) -> None:
         if settings.reads_pixels:
             total += own * acceleration.operations_an_image(model.towers.image, runtime)
         if prompts:
-            calls = own / min(int(train.micro_batch), int(train.batch_size) / runtime.world)
+            calls = images / min(int(train.micro_batch), int(train.batch_size))
             total += calls * acceleration.operations(lambda: model.prompts(model.seen), runtime)
         return 2 * train.epochs * total
 
@@ -106,14 +106,13 @@ def _epochs(
     runtime, name, lr = model.runtime, model.settings.method, float(train.lr)
     step = Step(model, lr, train.weight_decay)
     progress = Progress()
-    runtime.barrier()
     if state and state.exists():
         progress = Progress.restore(state, model, step.optimizer)
         if runtime.rank == 0:
             epoch, taken = progress.epoch + 1, progress.step
             warn(f"{name} resumes in epoch {epoch}, after {taken} of its steps.")
     next_save = time.monotonic() + SAVE_EVERY
-    steps = len(plan(torch.arange(len(labels)), train, runtime))
+    steps = len(plan(torch.arange(len(labels)), train))
     _warn_of_few_images(model, train, name)
     done, quiet = progress.epoch * steps + progress.step, runtime.rank > 0
     advice = f"Set compute.checkpointing to true, or else lower {name}.train.micro_batch."
@@ -122,15 +121,16 @@ def _epochs(
         while progress.epoch < train.epochs:
             seed = _seed(model.settings.seed, progress.epoch)
             order = torch.randperm(len(labels), generator=torch.Generator().manual_seed(seed))
-            todo = plan(order.to(runtime.device), train, runtime)[progress.step :]
+            todo = plan(order.to(runtime.device), train)[progress.step :]
             indices = [part for _, parts in todo for part in parts]
+            own = [part[runtime.share(len(part))] for part in indices] if rows.files else indices
             stream = zip(
-                rows.batches(model, indices, seed), (labels[part] for part in indices), strict=True
+                rows.batches(model, own, seed), (labels[part] for part in indices), strict=True
             )
             step.set_lr(lr * 0.5 ** (progress.epoch // train.halve_every))
             model.train()
             for start in range(0, len(todo), LEG):
-                runtime.seed(_seed(seed, progress.step, runtime.rank))
+                runtime.seed(_seed(seed, progress.step, 0))
                 losses = []
                 with memory_advice(advice):
                     for size, parts in todo[start : start + LEG]:
@@ -138,7 +138,9 @@ def _epochs(
                         bar.update()
                 _end_leg(model, progress, step.names, losses)
                 if progress.step == steps:
-                    _end_epoch(model, progress, validate(model, val) if val else {})
+                    _end_epoch(
+                        model, progress, runtime.gather(validate(model, val))[0] if val else {}
+                    )
                     if val:
                         bar.set_postfix(val=on_validation(progress.curve[-1]), refresh=False)
                 if state and runtime.rank == 0 and (now := time.monotonic()) >= next_save:
@@ -148,34 +150,30 @@ def _epochs(
     return progress.curve
 
 
-def plan(order: Tensor, train: Training, runtime: Runtime) -> list[tuple[int, list[Tensor]]]:
-    """For each step, the size of the batch and this process's micro-batches of indices.
+def plan(order: Tensor, train: Training) -> list[tuple[int, list[Tensor]]]:
+    """For each step, the size of the batch and its micro-batches of indices.
 
     No image is dropped or repeated. BatchNorm needs two in a micro-batch, so a last batch too
     small for that joins the one before.
     """
     batches = list(order.split(int(train.batch_size)))
-    if len(batches[-1]) < 2 * runtime.world:
+    if len(batches[-1]) < 2:
         if len(batches) == 1:
-            raise CzslError("Each process needs two training images. Lower compute.processes.")
+            raise CzslError("Training needs at least two images. Label more, or use more of them.")
         batches[-2:] = [torch.cat(batches[-2:])]
-    steps = []
-    for batch in batches:
-        mine = batch.tensor_split(runtime.world)[runtime.rank]
-        count = min(math.ceil(len(mine) / int(train.micro_batch)), len(mine) // 2)
-        steps.append((len(batch), list(mine.tensor_split(count))))
-    return steps
+    counts = (min(math.ceil(len(b) / int(train.micro_batch)), len(b) // 2) for b in batches)
+    return [(len(b), list(b.tensor_split(count))) for b, count in zip(batches, counts, strict=True)]
 
 
 def _warn_of_few_images(model: Model, train: Training, method: str) -> None:
     """Dividing a batch looks harmless, but BatchNorm takes its statistics from each part."""
-    part = min(int(train.micro_batch), int(train.batch_size) // model.runtime.world)
+    part = min(int(train.micro_batch), int(train.batch_size))
     normalises = any(isinstance(module, nn.BatchNorm1d) for module in model.modules())
     if normalises and part < min(FEW_IMAGES, int(train.batch_size)) and model.runtime.rank == 0:
         warn(
             f"BatchNorm in {method} sees only {part} images at a time, which costs accuracy. "
-            f"Give each process {FEW_IMAGES} or more, through {method}.train.batch_size and "
-            f"{method}.train.micro_batch. compute.checkpointing saves memory with no such cost."
+            f"Raise {method}.train.micro_batch to {FEW_IMAGES} or more. "
+            "compute.checkpointing saves memory with no such cost."
         )
 
 
@@ -185,10 +183,6 @@ def _seed(*parts: int) -> int:
 
 def _end_leg(model: Model, progress: Progress, names: list[str], losses: list[Tensor]) -> None:
     totals, method = torch.stack(losses).sum(0), model.settings.method
-    if model.runtime.world > 1:
-        distributed.all_reduce(totals)
-        for tensor in model.state_dict().values():  # for BatchNorm's statistics
-            distributed.broadcast(tensor, 0)
     if not totals.isfinite().all():
         raise CzslError(
             f"The loss of {method} is not finite in epoch {progress.epoch + 1}. "

@@ -7,7 +7,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
+from czsl.backbones.part_names import PIXELS
 from czsl.backbones.parts import Parts
+from czsl.model.adapters import Bottleneck
 from czsl.model.model import Model
 
 WARM_UP = 3  # eager steps before a capture
@@ -16,11 +18,23 @@ MicroBatch = tuple[Parts, Tensor]  # inputs and labels
 
 
 class Losses(nn.Module):
-    """DistributedDataParallel shares only the gradients of what `forward` returns."""
+    """Processes share the image tower's work, and each runs the head on the whole batch.
+
+    So BatchNorm, dropout and the result are the same for any number of them.
+    """
 
     def __init__(self, model: Model) -> None:
         super().__init__()
-        self.model, self.forward = model, model.losses
+        self.model = model
+
+    def forward(self, inputs: Parts, labels: Tensor) -> dict[str, Tensor]:
+        model, runtime, count = self.model, self.model.runtime, len(labels)
+        if runtime.world > 1 and PIXELS in inputs:
+            for layer in model.modules():
+                if isinstance(layer, Bottleneck):
+                    layer.share = runtime.share(count), count
+            inputs = model.encode(inputs).map(lambda part: runtime.joined(part, count))
+        return model.losses(inputs, labels)
 
 
 class Step:
@@ -28,8 +42,6 @@ class Step:
         self.runtime = runtime = model.runtime
         self.losses: nn.Module = Losses(model)
         if runtime.world > 1:
-            # The loop shares BatchNorm's statistics itself, since processes may differ in their
-            # number of micro-batches.
             self.losses = DistributedDataParallel(self.losses, broadcast_buffers=False)
         # Decoding images and grouping whole names by their length are the host's work.
         tuned = model.settings.tuned
@@ -49,9 +61,9 @@ class Step:
         group["lr"] = group["lr"].fill_(lr) if self.graphed else lr
 
     def __call__(self, parts: Iterable[MicroBatch], count: int, size: int) -> Tensor:
-        """Learn from `count` micro-batches of a batch of `size` images over all processes.
+        """Learn from `count` micro-batches of a batch of `size` images.
 
-        Returns this process's share of the losses, on the device. Nothing here waits for a GPU.
+        Returns the losses, on the device. Nothing here waits for a GPU.
         """
         if self.graphed and count == 1:
             return self._replay(next(iter(parts)))
@@ -65,7 +77,7 @@ class Step:
             with self.losses.no_sync() if wait else nullcontext():  # type: ignore[operator]
                 losses = self.losses(inputs, labels)
                 share = torch.stack(list(losses.values())) * (len(labels) / size)
-                (share.sum() * self.runtime.world).backward()  # the processes' mean is taken
+                share.sum().backward()
             shares.append(share.detach())
             self.names = list(losses)
         self.optimizer.step()

@@ -1,12 +1,16 @@
 """A GPU that is there and cannot be used is never passed over in silence."""
 
+import os
+
 import pytest
 import torch
 from project import run
 
 import czsl
-from czsl.compute import devices
+from czsl.compute import devices, processes
+from czsl.config.params import Compute
 from czsl.errors import CzslError
+from czsl.studies import running
 
 
 @pytest.fixture
@@ -78,3 +82,27 @@ def test_prediction_takes_a_device(project, photos):
         czsl.load(model, device="gpu")
     search = "czsl", "search", model, "red ball", photos, "--device", "cuda"
     assert "--device is cuda, but" in run(*search, ok=False, CUDA_VISIBLE_DEVICES="")
+
+
+def test_a_gpu_that_is_too_new_for_the_build(monkeypatch):
+    answers = {"is_available": True, "current_device": 0, "device_count": 1}
+    answers |= {"get_device_name": "RTX 5090", "get_device_capability": (12, 0)}
+    for name, value in answers.items():
+        monkeypatch.setattr(torch.cuda, name, lambda *_, value=value: value)
+    monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: ["sm_50", "sm_86", "sm_90"])
+    with pytest.raises(CzslError, match=r"5090 is too new.*TORCH=cu130"):
+        devices.choose("cuda", "device")
+    monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: ["sm_90", "compute_90"])
+    assert devices.fault() is None
+
+
+def test_experiments_that_run_at_once_get_gpus_of_their_own(monkeypatch, tmp_path):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 5)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "7,6,5,4,3")
+    monkeypatch.setattr(processes, "_slot", [])
+    slots, taken = running.gpu_slots(3, Compute(processes=2)), []
+    for _ in range(3):
+        monkeypatch.setenv(processes.SLOTS, slots)
+        processes.take_gpus(tmp_path)
+        taken.append(os.environ["CUDA_VISIBLE_DEVICES"])
+    assert taken == ["7,6", "5,4", "7,6"] and processes.SLOTS not in os.environ

@@ -225,8 +225,6 @@ def test_with_too_few_labels_it_says_which_to_add(seed, tmp_path):
         build()
     names = {"<a third attribute>": "green", "<a third object>": "ball"}
     advice = re.sub("<.*?>", lambda found: names[found[0]], str(error.value))
-    asked = Counter(
-        {(a, o): int(n) for n, a, o in re.findall(r"(\d+) of '(\w+) (\w+)'", str(error.value))}
-    )
+    asked = Counter({(a, o): int(n) for n, a, o in re.findall(r"(\d+) of '(\w+) (\w+)'", advice)})
     pairs += asked.elements()
     assert build().counts()["unseen_pairs"]["test"] >= 1

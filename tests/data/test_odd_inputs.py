@@ -104,15 +104,15 @@ def test_a_list_that_is_cut_says_how_many_more_there_are(tmp_path, capsys):
     for number in range(53):
         (tmp_path / f"one two {number}").mkdir()
         (tmp_path / f"one two {number}/a.png").touch()
-    with pytest.raises(CzslError, match=r"\n  and 3 more$"):
+    with pytest.raises(CzslError, match=r"\n  and 45 more$"):
         custom.read(tmp_path)
-    with pytest.raises(CzslError, match="\n  and 33 more\n"):
+    with pytest.raises(CzslError, match="\n  and 45 more\n"):
         ledger.check_unchanged([hashed.ImageFile(path, "") for path in finding.walk(tmp_path)])
     folder = by_pair(tmp_path / "two", lambda picture, path: picture.save(f"{path}.png"))
     rows = custom.read(folder).rows
     rows += [row._replace(attribute="dull") for row in rows[::3]]
     checks.build("custom", folder, listing.Listing(rows), Splitting())
-    assert "\n  and 2 more\n" in capsys.readouterr().err
+    assert "\n  and 14 more\n" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(("kind", "gain"), [("u2", 16), ("u2", 1), ("i4", 1), ("i4", 2**16)])

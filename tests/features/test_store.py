@@ -1,29 +1,38 @@
 """The store of each image's features."""
 
+import dataclasses
+import os
 import re
 import shutil
 import subprocess
 import sys
+import time
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from importlib.util import find_spec
+from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 import toy
 from PIL import Image
 from project import Project, environment, run
+from samples import CPU, same
 
 import czsl
+from czsl.backbones import engines
 from czsl.backbones.parts import Parts
-from czsl.compute.runtime import Runtime
+from czsl.config.params import Compute
 from czsl.data.photos import opening
 from czsl.errors import CzslError
-from czsl.features import encoder, image_features
+from czsl.features import decoys, encoder, image_features, text_features
 from czsl.features.store import Store
 from czsl.formats import feature_file
 from czsl.formats.artifacts import read_arrays
 
 FEATURES = "data/features/images.safetensors"
+ENTRIES = "data/store/features/*/*/??/*.safetensors"
 ROW = {"output": np.float32([3, 4]), "block": np.float32([1, 2, 3])}
 
 
@@ -44,11 +53,17 @@ def moved(project, own_photos):
 
 
 def entries(project):
-    return sorted(project.folder.glob("data/store/features/*/*/??/*.safetensors"))
+    """Of the labelled photos."""
+    hashes = {
+        h
+        for own in project.json("data/split/manifest.json")["splits"].values()
+        for h in own["hashes"]
+    }
+    return [file for file in sorted(project.folder.glob(ENTRIES)) if file.stem in hashes]
 
 
 def assert_same_features(project, other):
-    found, expected = (read_arrays(each / FEATURES) for each in (project, other))
+    found, expected = project.features(), other.features()
     assert found.keys() == expected.keys()
     for name in expected:
         np.testing.assert_allclose(found[name], expected[name], atol=1e-4)
@@ -56,7 +71,7 @@ def assert_same_features(project, other):
 
 def test_only_new_and_changed_files_are_encoded(moved, prepared, own_photos, extract, tmp_path):
     assert extract(moved) == (0, 256)
-    assert (moved / FEATURES).read_bytes() == (prepared / FEATURES).read_bytes()
+    assert same(moved.features(), prepared.features())
     rng = np.random.default_rng(7)
     with (own_photos / "labels.csv").open("a") as table:
         for i in range(20):
@@ -104,7 +119,9 @@ def test_a_photo_replaced_after_the_split_is_never_kept_under_its_old_hash(
 
     with monkeypatch.context() as patch:
         if late:
-            patch.setattr(Runtime, "barrier", lambda _: replace())  # which follows the check
+            patch.setattr(
+                encoder.Encoder, "expect", lambda *_: replace()
+            )  # which follows the check
         else:
             replace()
         with pytest.raises(CzslError, match=r"(?s)changed.*020\.png.*dvc repro"):
@@ -124,7 +141,7 @@ def test_damaged_entries_are_encoded_again(project, prepared, extract):
     files[4].write_bytes(files[4].read_bytes().replace(b"F32", b"I32"))
     files[5].write_bytes(files[5].read_bytes().replace(b"checksum", b"\xffhecksum"))
     files[6].unlink()
-    next(project.folder.glob("data/store/features/*/*/probe.safetensors")).write_text("junk")
+    next(project.folder.glob("data/store/features/*px*/*/probe.safetensors")).write_text("junk")
     assert extract(project) == (7, 249)
     assert_same_features(project, prepared)
     assert extract(project) == (0, 256)
@@ -141,8 +158,8 @@ def test_the_store_may_be_deleted_during_a_run(project, prepared, extract, monke
 
     monkeypatch.setattr(encoder, "run_tower", deleting)
     assert extract(project) == (256, 0)
-    assert (project / FEATURES).read_bytes() == (prepared / FEATURES).read_bytes()
-    assert extract(project) == (3 * 16, 256 - 3 * 16)
+    assert same(project.features(), prepared.features())
+    assert extract(project) == (2 * 16, 256 - 2 * 16)  # after the probe and the decoys
 
 
 def test_a_store_that_cannot_be_written_costs_only_time(project, prepared, capsys):
@@ -195,7 +212,7 @@ from stages import image_features
 
 def save_half(arrays, path, metadata, save=artifacts.save_file, calls=itertools.count()):
     save(arrays, path, metadata)
-    if next(calls) == 41:  # after the probe and 40 images
+    if "store" in path.parts and next(calls) == 53:  # after the probe, 12 decoys and 40 images
         os.truncate(path, path.stat().st_size // 2)
         os.kill(os.getpid(), signal.SIGKILL)
 
@@ -246,7 +263,8 @@ def test_extraction_does_not_hold_the_features(toy_params, stored, tmp_path, mon
         return counts
 
     monkeypatch.setattr(image_features, "extract", traced)
-    assert (project.stages("image_features") / FEATURES).stat().st_size > 2**28
+    chunks = (project.stages("image_features") / "data/features/images").iterdir()
+    assert sum(chunk.stat().st_size for chunk in chunks) > 2**28
     assert peaks[0] < 2**26
     shutil.rmtree(project / "data")
 
@@ -267,10 +285,101 @@ def test_prediction_reads_and_fills_the_projects_store(project, photos, tmp_path
         with Image.open(file) as picture:
             [direct] = model.predict(picture)
         assert [p.score for p in best] == pytest.approx([p.score for p in direct], abs=1e-4)
-    assert len(entries(project)) == 257
+    assert len(list(project.folder.glob(ENTRIES))) == 256 + len(decoys.pictures()) + 1
 
 
 def test_a_model_outside_any_project_starts_no_store(project, photos, tmp_path):
     shutil.copytree(project.fit("baseline") / "data/models/baseline", tmp_path / "away/model")
     run("czsl", "predict", "model", photos / "images/001.png", cwd=tmp_path / "away")
     assert [path.name for path in (tmp_path / "away").iterdir()] == ["model"]
+
+
+def test_a_new_photo_opens_no_other_and_changes_one_chunk(moved, own_photos, monkeypatch):
+    def chunks():
+        return {file.read_bytes() for file in (moved / "data/features/images").iterdir()}
+
+    time.sleep(0.05)  # so that no photo is too new for its stamp to be trusted
+    before, opened = moved.stages("split", "image_features") and chunks(), []
+    toy.draw("red", "bar", np.random.default_rng(7)).save(own_photos / "images/100-new.png")
+    with (own_photos / "labels.csv").open("a") as table:
+        table.write("images/100-new.png,red,bar,test\n")
+    monkeypatch.setattr(
+        Path,
+        "open",
+        lambda path, *a, real=Path.open, **k: opened.append(path.name) or real(path, *a, **k),
+    )
+    moved.stages("split", "image_features")
+    assert {name for name in opened if name.endswith(".png")} == {"100-new.png"}
+    assert len(before) > 5 and len(before - chunks()) == 1
+
+
+def test_a_swapped_photo_is_caught_with_its_size_and_date_kept(moved, own_photos, extract):
+    files, rng = (
+        [own_photos / "images/001.png", own_photos.parent / "other"],
+        np.random.default_rng(7),
+    )
+    for file in files:
+        toy.draw("red", "ball", rng).save(file, "BMP")
+    time.sleep(0.05)
+    assert extract(moved, "split") == (1, 255)
+    facts = files[0].stat()
+    files[0].write_bytes(files[1].read_bytes())
+    os.utime(files[0], ns=(facts.st_atime_ns, facts.st_mtime_ns))
+    assert files[0].stat().st_size == facts.st_size and extract(moved, "split") == (1, 255)
+
+
+def test_a_new_colour_encodes_only_its_own_prompts(moved, own_photos, capsys):
+    def features():
+        return read_arrays(
+            moved.stages("split", "text_features") / "data/features/text.safetensors"
+        )
+
+    (table := own_photos / "labels.csv").write_text(
+        table.read_text().replace("017.png,red", "017.png,aqua")
+    )
+    found = features()
+    assert "Prompts: 6 encoded" in capsys.readouterr().out  # four pairs, its prompt and its word
+    damaged, *_ = sorted(
+        moved.folder.glob("data/store/features/*/*/*.prompts"), key=os.path.getsize
+    )[::-1]
+    damaged.write_bytes(damaged.read_bytes()[:-9] + bytes(9))
+    again = features()
+    assert "Prompts: 16 encoded" in capsys.readouterr().out
+    shutil.rmtree(moved / "data/store")
+    for name, array in features().items():
+        assert array == pytest.approx(found[name], abs=1e-5) == again[name]
+
+
+def test_a_chunk_of_prompts_follows_their_length_and_the_memory():
+    sizes = []
+
+    def encode(own):
+        sizes.append(own.stop - own.start)
+        if sizes[-1] > 200:
+            raise torch.OutOfMemoryError
+        return torch.arange(1000.0)[own, None]
+
+    on_gpu = dataclasses.replace(CPU, compute=Compute(batch_size=128))
+    found = torch.cat([features for _, features in text_features.chunks(encode, 1000, on_gpu, 64)])
+    assert found.flatten().tolist() == list(range(1000)) and sizes[:4] == [512, 256, 128, 128]
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not find_spec("openvino"), reason="needs OpenVINO")
+@pytest.mark.parametrize("least", [encoder.LEAST_COSINE, 2])
+def test_much_work_in_bfloat16_goes_to_openvino_if_that_agrees(
+    project, prepared, least, monkeypatch, capsys
+):
+    monkeypatch.setattr(encoder, "ENGINE_FROM_OPERATIONS", 0)
+    monkeypatch.setattr(encoder, "LEAST_COSINE", least)
+    counts, call = [], engines.OpenVINO.__call__
+    monkeypatch.setattr(
+        engines.OpenVINO, "__call__", lambda *a: counts.append(len(a[1])) or call(*a)
+    )
+    found = project.set({"compute.precision": "bfloat16"}).stages("image_features").features()
+    assert sum(counts) == (1 + 256 + 12 if least < 1 else 1)
+    assert ("so torch does" in capsys.readouterr().err) == (least > 1)
+    assert all(
+        torch.cosine_similarity(found[n], x).min() > 0.99 for n, x in prepared.features().items()
+    )
+    assert "openvino_telemetry" not in sys.modules

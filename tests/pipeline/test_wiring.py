@@ -13,6 +13,7 @@ import pytest
 import yaml
 from project import ROOT, Project, run
 
+from czsl.config import paths
 from czsl.errors import CzslError
 from czsl.formats import artifacts
 from czsl.pipeline import code_hashes
@@ -133,7 +134,7 @@ def test_light_code_leaves_heavy_libraries_alone(modules, absent):
 UNDECLARED = {"evaluate": "data/timings"}
 # By a method that reads tokens, or has no adapters.
 READ_ONLY_SOMETIMES = {
-    "evaluate": {Path("data/source.json"), Path("data/features/images.safetensors")}
+    "evaluate": {Path("data/source.json"), paths.IMAGE_FEATURES, Path("data/features/images")}
 }
 
 

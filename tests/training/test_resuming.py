@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -10,15 +11,13 @@ import time
 import pytest
 import torch
 from filelock import FileLock
-from project import Project, environment
+from project import Project, assert_trained_alike, environment
 from samples import same
 
 from czsl.data.vocabulary import Vocabulary
 from czsl.features.text_features import Spelling
 from czsl.formats.artifacts import read_arrays
 from czsl.training import loop
-
-FEATURES = "data/features/images.safetensors"
 
 
 def kill_once_saved(project, pattern, *command):
@@ -88,52 +87,34 @@ def test_killed_text_features_resume(project, monkeypatch):
     known = Vocabulary.read(path)
     Vocabulary(known.attributes + names, known.objects + names, known.pairs).write(path)
     features = project.set({"compute.batch_size": 1}) / "data/features/text.safetensors"
-    project.stages("text_features")
-    expected = features.read_bytes()
+    shutil.rmtree(project / "data/store")
+    expected = read_arrays(project.stages("text_features") / features)["pairs"]
     features.unlink()
+    shutil.rmtree(project / "data/store")
     kill_once_saved(
-        project, "scratch/text_features-*/[0-9]*", sys.executable, "-m", "stages.text_features"
+        project, "store/features/*/*/*.prompts", sys.executable, "-m", "stages.text_features"
     )
     assert not features.exists()
     redone, encode = [], Spelling.encode
     monkeypatch.setattr(Spelling, "encode", lambda *a: redone.extend(a[-1]) or encode(*a))
     project.stages("text_features")
-    assert features.read_bytes() == expected
+    assert (read_arrays(features)["pairs"] == expected).all()
     assert 0 < len(redone) < 64 * 64
 
 
 @pytest.mark.slow
 def test_dvc_repro_with_two_processes_matches_one(toy_params, project, tmp_path):
-    # With no dropout and no BatchNorm, only rounding tells two processes from one.
-    changes = {
-        "tuning": "adapters",
-        "methods": ["dpjl"],
-        "prompts.dropout": 0,
-        "adapters.dropout": 0,
-    }
-    changes |= {
-        "dpjl.visual_decomposition": "attention",
-        "dpjl.train.epochs": 2,
-        "dpjl.train.batch_size": 21,
-        "dpjl.train.lr": 1e-4,
-    }
+    """With dropout, BatchNorm and an odd batch, and under the variables that Kubeflow sets."""
+    changes = {"tuning": "adapters", "methods": ["dpjl"], "dpjl.train.epochs": 2}
+    changes |= {"dpjl.train.batch_size": 21, "dpjl.train.lr": 1e-4}
     two = (
         Project(tmp_path / "two").set({**toy_params, **changes, "compute.processes": 2}).with_dvc()
     )
-    two.run("dvc", "repro")
+    kubeflow = {"WORLD_SIZE": "1", "RANK": "3", "PET_NNODES": "4"}
+    assert "Process 2 of 2 has encoded 128" in two.run("dvc", "repro", "evaluate", **kubeflow)
     project.set(changes).fit("dpjl")
-    assert (two / FEATURES).read_bytes() == (project / FEATURES).read_bytes()
-    adapted = [
-        read_arrays(p / "data/checkpoints/dpjl/features.safetensors", framework="pt")
-        for p in (two, project)
-    ]
-    assert len(adapted[0]["val/output"]) == len(adapted[0]["test/output"]) == 80
-    torch.testing.assert_close(*adapted, atol=1e-3, rtol=0)
-    results = [p.json("data/results/dpjl/results.json") for p in (two, project)]
-    assert results[0]["settings"]["processes"] == 2
-    assert results[0]["training"][1]["losses"] == pytest.approx(
-        results[1]["training"][1]["losses"], rel=1e-3
-    )
+    assert same(two.features(), project.features())
+    assert_trained_alike(two, project, "dpjl")
 
 
 REPORT_WEIGHTS = """
@@ -151,14 +132,23 @@ train.main("cofad")
 
 
 @pytest.mark.slow
-def test_both_ranks_end_with_the_same_weights(project):
-    # Batches of 9 in micro-batches of 4 give the ranks two and one micro-batches.
-    project.set({"tuning": "adapters", "cofad.train.batch_size": 9, "cofad.train.micro_batch": 4})
+def test_all_ranks_end_with_the_same_weights(project, tmp_path):
+    # Micro-batches of two leave one of three ranks without an image.
+    project.set(
+        {
+            "tuning": "adapters",
+            "cofad.train.batch_size": 9,
+            "cofad.train.micro_batch": 2,
+            "cofad.train.epochs": 1,
+            "cofad.train.lr": 1e-5,
+        }
+    )
     (project.stages() / "ranks.py").write_text(REPORT_WEIGHTS)
     rendezvous = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
-    project.run("torchrun", *rendezvous, "--nproc-per-node=2", "ranks.py")
-    first, second = (torch.load(project / f"rank{rank}.pt") for rank in range(2))
-    assert same(first, second) and same(first, project.weights("cofad"))
+    project.run("torchrun", *rendezvous, "--nproc-per-node=3", "ranks.py")
+    weights = project.weights("cofad")
+    assert all(same(torch.load(project / f"rank{rank}.pt"), weights) for rank in range(3))
+    assert_trained_alike(project, project.copy(tmp_path / "one").stages("train cofad"), "cofad")
 
 
 @pytest.mark.slow

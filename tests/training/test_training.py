@@ -108,15 +108,14 @@ def test_a_loss_that_is_not_finite_stops_the_run(project):
 
 @given(st.integers(6, 90), st.integers(6, 40), st.integers(2, 40), st.integers(1, 3))
 def test_an_epoch_has_each_image_once_and_no_batch_of_one(count, batch, micro, world):
-    train = Training(batch_size=batch, micro_batch=micro)
-    plans = [
-        loop.plan(torch.arange(count), train, dataclasses.replace(CPU, rank=r, world=world))
-        for r in range(world)
-    ]
-    parts = [part for plan in plans for _, own in plan for part in own]
+    plan = loop.plan(torch.arange(count), Training(batch_size=batch, micro_batch=micro))
+    parts = [part for _, own in plan for part in own]
     assert sorted(torch.cat(parts).tolist()) == list(range(count))
     assert all(2 <= len(part) <= max(micro, 3) for part in parts)
-    assert len({tuple(size for size, _ in plan) for plan in plans}) == 1
+    ranks = [dataclasses.replace(CPU, rank=rank, world=world) for rank in range(world)]
+    for part in parts:
+        shares = [part[run.share(len(part))] for run in ranks]
+        assert all(map(len, shares)) and torch.cat(shares).unique().equal(part)
 
 
 def test_eta_is_checked_before_the_clusters(project):

@@ -83,7 +83,7 @@ def read(folder: Path, known: Set[str] = frozenset()) -> Listing:
             f"Left out as unlabelled: {counted(len(unlabelled), 'image')}.{bullets(unlabelled, 3)}"
         )
     # `red shoe/front/` fits the layout too, but its owner means something else.
-    if any(all(" " in words(row[side]) for row in rows) for side in (1, 2)):
+    if any(all(" " in words(row.names[side]) for row in rows) for side in (0, 1)):
         warn(
             f"{rows[0].image} is read as the attribute {rows[0].attribute!r} "
             f"and the object {rows[0].object!r}."

@@ -27,7 +27,9 @@ def advice(rows: list[Row], groups: list[Group], params: Splitting) -> str:
                 own + [f"<a {nth} {kind}>" for nth in ("second", "third")][len(own) - 1 : size - 1]
             )
         for count in range(1, MOST * size**2):
-            more[min(itertools.product(*sides), key=lambda pair: have[pair] + more[pair])] += 1
+            more[
+                min(itertools.product(sides[0], sides[1]), key=lambda pair: have[pair] + more[pair])
+            ] += 1
             if all(_splits(groups, more, params, trial) for trial in range(TRIALS)):
                 which = listed(f"{n} of {' '.join(pair)!r}" for pair, n in more.items())
                 return f"Label at least {counted(count, 'more product')}: {which}."
