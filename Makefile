@@ -44,7 +44,7 @@ test-floors: install
 	$(BIN)/uv pip install --quiet --python $(FLOORS) hypothesis playwright pytest pytest-xdist
 	$(FLOORS)/bin/pytest -m 'not slow' --numprocesses 2 --dist worksteal $(TESTS)
 	$(BIN)/uv pip install --quiet --python $(FLOORS) $$(grep -E '^torch(vision)?==' constraints.txt)
-	$(FLOORS)/bin/pytest tests/serving/test_bundle.py -k fusion
+	$(FLOORS)/bin/pytest tests/serving/test_bundle.py -k its_script
 
 lint: install
 	$(BIN)/ruff check .

@@ -42,7 +42,7 @@ class Step:
         self.runtime = runtime = model.runtime
         self.losses: nn.Module = Losses(model)
         if runtime.world > 1:
-            self.losses = DistributedDataParallel(self.losses, broadcast_buffers=False)
+            self.losses = DistributedDataParallel(self.losses)
         # Decoding images and grouping whole names by their length are the host's work.
         tuned = model.settings.tuned
         on_host = model.settings.reads_pixels or (tuned.prompts and not tuned.tokens)
