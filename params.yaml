@@ -1,10 +1,10 @@
 dataset: shapes  # shapes (a demonstration) | custom (your photos) | ut-zappos | mit-states | cgqa
-methods:  # which to run, of those that have a block below and those in your methods/ folder
+methods:  # which to run, of those below and in methods/. Those in `refit` also train on all photos, into data/final/
 - baseline
 - cofad
 - dpjl
 - fusion
-refit: []  # methods to train once more on all labelled photos, into data/final/
+refit: []
 backbone: auto  # auto (the data set's) | siglip2-b-16 | siglip-b-16 | clip-vit-l-14 | clip-vit-b-32 | dinov2-minilm | another by its name
 tuning: heads  # heads (cached features) | prompts | adapters (the papers' setting)
 seed: 0  # of training and clustering; the split has its own
@@ -12,13 +12,13 @@ seed: 0  # of training and clustering; the split has its own
 datasets:  # a preset for each, whose backbone, eta, lr and batch_size are what `auto` means elsewhere
   custom:  # your own photos
     source: data/custom  # absolute path of the folder
-    columns:  # your table's name for each column, where it is not the usual one
+    columns:  # your table's names, where they are not the usual ones; tags: more columns for a refitted model, such as [gender]
       image:
       attribute:
       object:
       split:
       group:
-      tags: []  # more columns for a refitted model to predict, such as [gender, season]
+      tags: []
     split:  # the seed and the shares apply where the folder has no split of its own
       seed: 0
       unseen: 0.15  # share of the pairs that is unseen in val, and again in test; 0: none

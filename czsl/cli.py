@@ -109,8 +109,6 @@ def _columns(mapping: list[str] | None, folder: Path) -> "Columns":
     from czsl.config import schema
     from czsl.config.params import Columns
 
-    if not mapping and (own := _preset(folder)):
-        return own.columns
     columns: dict[str, Any] = {}
     for role, _, name in (entry.partition("=") for entry in mapping or []):
         if role not in Columns.model_fields or not name or role in columns:
@@ -119,7 +117,8 @@ def _columns(mapping: list[str] | None, folder: Path) -> "Columns":
                 f"{', '.join(Columns.model_fields)}."
             )
         columns[role] = [tag.strip() for tag in name.split(",")] if role == "tags" else name
-    return schema.validate(Columns, columns, "--column")
+    project = own.columns.model_dump() if (own := _preset(folder)) else {}
+    return schema.validate(Columns, project | columns, "--column")
 
 
 @app.command()
@@ -281,7 +280,12 @@ def review(
     add_attribute: AddAttribute = None,
     add_object: AddObject = None,
     column: Column = None,
-    port: Annotated[int, typer.Option(min=0, max=65535, help="Default: any free one.")] = 0,
+    port: Annotated[
+        int,
+        typer.Option(
+            min=0, max=65535, help="Default: a free one, and the same for a folder each time."
+        ),
+    ] = 0,
     device: Device = "auto",
 ) -> None:
     """Open a page on which a person checks the tags. Their decisions go to reviewed.csv."""

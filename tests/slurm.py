@@ -39,6 +39,7 @@ def started():
             "SlurmdPidFile": home / "%n.pid",
             "CommunicationParameters": "NoInAddrAny,NoCtldInAddrAny",
             "ProctrackType": "proctrack/linuxproc",
+            "KillWait": 2,
             "MpiDefault": "none",
             "SlurmdParameters": "config_overrides",
             "SchedulerParameters": "batch_sched_delay=0,sched_interval=1",

@@ -24,7 +24,9 @@ def review(project, command, browser, truth, screens):
         text=True,
     ) as server:
         try:
-            (tab := browser.new_page()).goto(re.search(r"http://\S+", server.stdout.readline())[0])
+            (tab := browser.new_page(viewport={"width": 1800, "height": 1600})).goto(
+                re.search(r"http://\S+", server.stdout.readline())[0]
+            )
             for _ in range(screens):
                 tab.wait_for_selector("figure")
                 labels = truth[tab.inner_text("h1 bdi")]
@@ -36,6 +38,8 @@ def review(project, command, browser, truth, screens):
                     if name != labels[image]:
                         tab.keyboard.type(f"{key}/{labels[image]}\n")
                         tab.evaluate("actions")
+                tab.evaluate("Promise.all([...document.images].map(image => image.decode()))")
+                tab.evaluate("drawnAt -= GLANCE")
                 tab.keyboard.press("Enter")
                 tab.evaluate("actions")
         finally:

@@ -18,7 +18,12 @@ from czsl.config.params import Compute
 from czsl.errors import CzslError, warn
 
 AGAIN = ("TIMEOUT", "PREEMPTED", "NODE_FAIL", "BOOT_FAIL")
-ENDED = (*AGAIN, "COMPLETED", "FAILED", "CANCELLED", "OUT_OF_MEMORY", "DEADLINE")
+FORGOTTEN = "UNKNOWN"
+ENDED = (*AGAIN, "COMPLETED", "FAILED", "CANCELLED", "OUT_OF_MEMORY", "DEADLINE", FORGOTTEN)
+GPUS = {
+    "gres": re.compile(r"(\bgpu:(?:[^:,]+:)?)(\d+)(?=,|$)"),
+    "gpus-per-node": re.compile(r"^(.*:|)(\d+)$"),
+}
 MOST_JOBS = 30  # for one stage, in case it never gets far enough to save anything
 LONGEST_PAUSE = 30  # seconds between two questions to SLURM
 
@@ -61,18 +66,20 @@ def _arguments(
     options: dict[str, Any] = {
         key.replace("_", "-"): value for key, value in compute.cluster.items()
     }
+    if own := sorted(options.keys() & {"gpus", "gpus-per-task", "ntasks", "wrap", "array"}):
+        raise CzslError(
+            f"compute.cluster has {own[0]}, but czsl lays out the tasks itself. Give `nodes` and "
+            "`gpus_per_node`."
+        )
     tasks = compute.processes
-    for key in ("gres", "gpus-per-node"):  # a task for each GPU, as in 4 or gpu:a100:4
-        text = str(options.get(key) or "")
-        if (key != "gres" or text.startswith("gpu")) and (
-            found := re.fullmatch(r"(.*:)?(\d+)", text)
-        ):
-            tasks, options[key] = int(found[2]), text if wide else f"{found[1] or ''}1"
+    for key, gpus in GPUS.items():  # a task for each, or else one task with one
+        if found := gpus.search(text := str(options.get(key) or "")):
+            tasks, options[key] = int(found[2]), text if wide else gpus.sub(r"\g<1>1", text)
     options = {"job-name": f"czsl-{name}", "ntasks-per-node": tasks, "nodes": 1, **options}
     options |= {} if wide else {"nodes": 1, "ntasks-per-node": 1}
     cores = f"${{SLURM_CPUS_PER_TASK:-$((SLURM_CPUS_ON_NODE / {int(options['ntasks-per-node'])}))}}"
     python = shlex.join([sys.executable, "-u", "-m", *command])
-    script = f"OMP_NUM_THREADS=${{OMP_NUM_THREADS:-{cores}}} exec {python}"
+    script = f"{processes.JOB}=1 OMP_NUM_THREADS=${{OMP_NUM_THREADS:-{cores}}} exec {python}"
     output = f"{str(logs / name).replace('%', '%%')}-%j.log"
     options |= {
         "output": output,
@@ -94,7 +101,7 @@ def _job(arguments: list[str]) -> Iterator[str]:
     inherited = ("SLURM_", "CUDA_VISIBLE_DEVICES")
     env = {k: v for k, v in os.environ.items() if k == "SLURM_CONF" or not k.startswith(inherited)}
     sbatch = ["sbatch", "--parsable", *arguments]
-    done = subprocess.run(sbatch, env=env | {processes.JOB: "1"}, capture_output=True, text=True)
+    done = subprocess.run(sbatch, env=env, capture_output=True, text=True)
     if done.returncode:
         raise CzslError(f"SLURM refuses the job. Check compute.cluster.\n{done.stderr.strip()}")
     job = done.stdout.split()[-1].partition(";")[0]
@@ -117,10 +124,16 @@ def _job(arguments: list[str]) -> Iterator[str]:
 def _wait(job: str, log: Path) -> str:
     """Its last state. A job that SLURM requeues keeps its id, and is waited for."""
     started, asked, shown, state = time.monotonic(), 0.0, 0, ""
+    parent, reasons = os.getppid(), {"", "None"}
     while state not in ENDED:
         time.sleep(0.25)
         if (now := time.monotonic()) - asked > min(LONGEST_PAUSE, 0.5 + (now - started) / 50):
-            asked, state = now, _state(job)
+            asked, (state, _, reason) = now, _state(job).partition(" ")
+            if state == "PENDING" and reason not in reasons:
+                warn(f"Job {job} waits, for the reason {reason}.")
+                reasons.add(reason)
+        if os.getppid() != parent:  # DVC has been killed
+            sys.exit(1)
         if log.exists():
             with log.open("rb") as file:
                 shown = file.seek(shown) + len(new := file.read())
@@ -130,9 +143,9 @@ def _wait(job: str, log: Path) -> str:
 
 
 def _state(job: str) -> str:
-    """Empty while the controller does not answer."""
+    """And its reason. It is empty while the controller does not answer."""
     done = subprocess.run(
-        ["squeue", "--noheader", "--states=all", "--format=%T", f"--jobs={job}"],
+        ["squeue", "--noheader", "--states=all", "--format=%T %r", f"--jobs={job}"],
         capture_output=True,
         text=True,
     )
@@ -147,5 +160,9 @@ def _state(job: str) -> str:
         "--format=state",
         f"--jobs={job}",
     ]
-    last = subprocess.run(history, capture_output=True, text=True).stdout.split()[:1]
-    return last[0] if last and last[0] in ENDED else "FAILED"
+    told = (
+        subprocess.run(history, capture_output=True, text=True).stdout
+        if shutil.which("sacct")
+        else ""
+    )
+    return next((state for state in told.split()[:1] if state in ENDED), FORGOTTEN)

@@ -51,11 +51,15 @@ def spread(count: int, *command: str) -> bool:
             "--kill-on-bad-exit",
             "--wait=0",
             "--unbuffered",
+            "--export=ALL",
             sys.executable,
             "-m",
             *command,
         ]
-        status = subprocess.run(srun, env=os.environ | {TASK: "1"}).returncode
+        env = os.environ | {TASK: "1"}
+        if cores := env.get("SLURM_CPUS_PER_TASK"):  # which some releases of srun do not inherit
+            env["SRUN_CPUS_PER_TASK"] = cores
+        status = subprocess.run(srun, env=env).returncode
     elif count > 1:
         status = _torchrun(count, command)
     else:

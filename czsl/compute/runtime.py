@@ -17,6 +17,7 @@ from czsl.errors import CzslError
 # The launcher ends all processes when one fails, so a wait need not. NCCL's own limit of ten
 # minutes is shorter than the first process may wait for another run's lock.
 PATIENCE = timedelta(days=30)
+MEETING = timedelta(minutes=15)  # for the processes to find each other
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,8 @@ class Runtime:
             return self.compute.workers
         if not self.on_gpu:
             return 0
+        if processes.JOB in os.environ:  # which has set the threads to a task's cores
+            return min(16, torch.get_num_threads())
         import joblib  # its count heeds a container's or a batch job's limits
 
         sharing = int(os.environ.get("LOCAL_WORLD_SIZE", "1")) if processes.place() else 1
@@ -139,7 +142,9 @@ def together(compute: Compute) -> Iterator[Runtime]:
     runtime = local(compute)
     if runtime.world > 1:
         backend, meeting = "nccl" if runtime.on_gpu else "gloo", processes.meeting_point()
-        distributed.init_process_group(backend, meeting, PATIENCE, runtime.world, runtime.rank)
+        place = {"rank": runtime.rank, "world_size": runtime.world}
+        store, *_ = next(distributed.rendezvous(meeting, timeout=MEETING, **place))
+        distributed.init_process_group(backend, None, PATIENCE, runtime.world, runtime.rank, store)
     yield runtime
     if runtime.world > 1:
         distributed.destroy_process_group()

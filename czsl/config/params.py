@@ -14,7 +14,7 @@ from czsl.formats import params_file
 
 Precision = Literal["auto", "float32", "bfloat16"]
 # Names that czsl's own tables have for other things than a tag.
-RESERVED = (
+RESERVED: tuple[str, ...] = (
     "image",
     "attribute",
     "object",
@@ -24,6 +24,10 @@ RESERVED = (
     "seen",
     "error",
     "score",
+    "images",
+    "unfamiliar",
+    "agreed",
+    "disputed",
 )
 
 

@@ -2,14 +2,13 @@
 
 import json
 import tempfile
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from tabulate import tabulate
 
-from czsl.config.params import Columns
+from czsl.config.params import Columns, Incomplete
 from czsl.curation import comparison
 from czsl.data.labels import custom
 from czsl.data.labels.table import NoHeader
@@ -58,16 +57,21 @@ def evaluate(
 
 def _with_tags(folder: Path, columns: Columns, tags: list[str], skip: bool) -> Listing:
     """The models' tags are read too, where the table has them."""
-    if tags and not columns.tags:
-        with suppress(NoHeader):
-            return custom.read(folder, columns.model_copy(update={"tags": tags}), skip)
-        listing = custom.read(folder, columns, skip)
-        warn(
-            f"No tag is scored, since {folder} lacks some of {listed(tags)}. "
-            "Name the others with `--column tags=`."
+    if not tags or columns.tags:
+        return custom.read(folder, columns, skip)
+    try:
+        listing = custom.read(
+            folder, Incomplete.of(columns.model_copy(update={"tags": tags})), skip
         )
-        return listing
-    return custom.read(folder, columns, skip)
+    except NoHeader:  # as where the folders are the labels
+        listing = custom.read(folder, columns, skip)
+    if lacking := [
+        tag
+        for i, tag in enumerate(tags)
+        if not any(any(row.tags[i : i + 1]) for row in listing.rows)
+    ]:
+        warn(f"{folder} has no labels for {listed(lacking)}, which cannot be scored.")
+    return listing
 
 
 def as_text(results: list[dict[str, Any]]) -> str:

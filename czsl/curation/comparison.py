@@ -36,6 +36,7 @@ def compare(
     tables: dict[str, tuple[pd.DataFrame, bool]] = {}
     for title, model in models.items():
         predictor = Predictor.open(model, device, "--device")
+        predictor.folder = Path(title)  # for its notes
         files = list(dict.fromkeys(folder / row.image for row in rows))
         asked = (
             accept

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from czsl.config import method_files, paths, schema
+from czsl.config import method_files, params, paths, schema
 from czsl.data.manifest import Manifest
 from czsl.data.sources.benchmarks import COUNTS
 from czsl.errors import CzslError, bullets, first_line
@@ -60,6 +60,9 @@ def run(dry: bool) -> None:
 def plan() -> Changes:
     new = scaffold.files()
     changes = _params(new.pop(paths.PARAMS))
+    if not (changes or _copies()):
+        params.load()  # which refuses a project that needs a later czsl
+        return {}
     if Path("pyproject.toml").is_file() and _is_czsl(Path("pyproject.toml")):
         if not Path("czsl/formats").is_dir():
             raise CzslError("This is a clone of czsl. Run `git pull`, and then `czsl upgrade`.")

@@ -34,7 +34,10 @@ class Item(NamedTuple):
 
 def listed_items(folder: Path, columns: Unlabelled, by_group: bool) -> list[Item]:
     """From a folder's table. A photo with no group is a product of its own."""
-    listing, items = custom.read(folder, columns), dict[tuple[str, str], Item]()
+    listing, items = (
+        custom.read(folder, columns, skip_unlabelled=True),
+        dict[tuple[str, str], Item](),
+    )
     for row in listing.rows:
         cells = {columns.group: row.group} if columns.group else {}
         if columns.image and not by_group:
@@ -93,7 +96,7 @@ def predict(
         else:
             for tagged in entries(on_error):
                 if not output:
-                    tqdm.write(printable(_lines(tagged, judged)))
+                    tqdm.write(printable(_lines(tagged, judged, bool(predictor.source))))
         if output and rows:  # a table of nothing but errors replaces none
             errors = ["; ".join(failures[f] for f in item.files if f in failures) for item in items]
             _write(
@@ -120,11 +123,11 @@ def _columns(tagged: Tagged) -> dict[str, dict[str, Any]]:
     return {kind: tagged[kind] for kind in KINDS} | tagged.get("tags", {})
 
 
-def _lines(tagged: Tagged, judged: bool) -> str:
+def _lines(tagged: Tagged, judged: bool, untrained: bool) -> str:
     lines = [tagged["image"] if "image" in tagged else tagged["group"] or tagged["images"][0]]
     for p in tagged["predictions"]:
         line = f"{p['score']:10.3f}  {p['attribute']} {p['object']}"
-        line += "" if p["seen"] else "  (unseen)"
+        line += "" if p["seen"] or untrained else "  (unseen)"
         lines.append(line if p["probability"] is None else f"{line}  {p['probability']:.1%}")
     for column, own in tagged.get("tags", {}).items():
         lines.append(
@@ -184,9 +187,8 @@ def _write(
         f"{column} {table[f'{column}_accepted'].eq(True).sum():,}" for column in columns
     )
     size = counted(len(items), "photo" if first == "image" else "product")
-    warn(
-        f"{output} has {size}. Accepted: {counts}. Unfamiliar: {table.unfamiliar.eq(True).sum():,}."
-    )
+    odd = f" Unfamiliar: {table.unfamiliar.eq(True).sum():,}." * int(table.unfamiliar.notna().any())
+    warn(f"{output} has {size}. Accepted: {counts}.{odd}")
 
 
 def search(

@@ -70,7 +70,7 @@ class Predictor:
         self.columns = [*KINDS, *self.tags]
         trusts = (own.policy.trust for own in (found, *found.tags.values()))
         self.trusts = [trust and trust.to(model.runtime.device) for trust in trusts]
-        self.trust, self._extended = self.trusts[0], self
+        self.trust, self._extended, self._has_warned = self.trusts[0], self, False
 
     @classmethod
     def load(cls, folder: Path, runtime: Runtime, store: Path | None) -> Self:
@@ -99,7 +99,6 @@ class Predictor:
                 return cls.load(folder, run, store)
         with _own_generators(run):
             backbone = Untrained(name, image_size_for(name), run, store)
-        warn(tags.UNCHECKED)
         return cls.of_names(Source(backbone, known or Names()), store, partners)
 
     @classmethod
@@ -115,6 +114,9 @@ class Predictor:
         if not self.source:
             return self, question
         (wanted := self.source.names.adding(*question[2:])).check_whole()
+        if not self._has_warned:
+            warn(tags.UNCHECKED)
+        self._has_warned = True
         if wanted != self.source.names and self._extended.source != (
             source := self.source._replace(names=wanted)
         ):

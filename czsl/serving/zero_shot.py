@@ -16,6 +16,7 @@ from czsl.backbones.loading import Backbone
 from czsl.compute.runtime import Runtime
 from czsl.config.params import Columns
 from czsl.config.schema import Block, read_yaml, validate
+from czsl.data.labels import table
 from czsl.data.vocabulary import SPLITS, Vocabulary, identity
 from czsl.errors import CzslError
 from czsl.features import text_features
@@ -40,6 +41,8 @@ def _distinct(names: Any) -> Any:
         raise ValueError("should be a list of names. Put any with a colon or a bracket in quotes")
     if not all(map(identity, names)):
         raise ValueError("should have a word in every name")
+    for name in names:
+        table.check_name(" ".join(name.split()))
     first = {identity(name): " ".join(name.split()) for name in reversed(names)}
     return [first[key] for key in dict.fromkeys(map(identity, names))]
 

@@ -73,7 +73,9 @@ def _run_queue(jobs: int, compute: params.Compute) -> None:
             [*dvc, "exp", "run", "--run-all", f"--jobs={jobs}"], stdout=sys.stderr, env=env
         )
     except KeyboardInterrupt:  # DVC's workers would go on in the background, and their jobs too
-        subprocess.run([*dvc, "queue", "stop", "--kill"], stdout=sys.stderr)
+        with experiments.repository() as repo:
+            (queue := repo.experiments.celery_queue).shutdown()
+            queue.kill([entry.stash_rev for entry in queue.iter_active()])  # as Ctrl-C does
         raise
 
 

@@ -1,8 +1,10 @@
 """Stages as jobs of a real SLURM."""
 
+import os
 import signal
 import subprocess
 import sys
+from contextlib import contextmanager
 
 import pytest
 import slurm
@@ -33,16 +35,20 @@ def ask(conf, monkeypatch):
     ).stdout.split()
 
 
-def training(project):
-    command = [sys.executable, "-m", "stages.train", "cofad"]
-    log = (project / "printed").open("w")
-    return subprocess.Popen(
-        command,
-        cwd=project.folder,
-        env=environment(),
-        stderr=log,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-    )
+@contextmanager
+def started(project, *module):
+    def heed_ctrl_c():
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+    command = [sys.executable, "-m", *module]
+    with (project / "printed").open("w") as log:
+        options = {"cwd": project.folder, "env": environment(), "stderr": log, "process_group": 0}
+        process = subprocess.Popen(command, preexec_fn=heed_ctrl_c, **options)
+    try:
+        yield process
+        process.wait(300)
+    finally:
+        process.terminate()
 
 
 @pytest.mark.slow
@@ -76,14 +82,14 @@ def test_a_job_resumes_after_a_requeue_a_time_limit_and_ctrl_c(ask, project, tmp
             )
         )
         [job] = ask("squeue", "--noheader", "--format=%i")
-        ask("scontrol", "suspend", job)  # so that it cannot finish meanwhile
+        ask("scancel", "--signal=STOP", job)  # so that it cannot finish meanwhile
         ask(*(word.format(job) for word in command))
 
-    with training(project.set(TWO).stages()) as process:
+    with started(project.set(TWO).stages(), "stages.train", "cofad") as process:
         once_it_has_saved("kill", "-INT", str(process.pid))
     assert process.returncode == 130
     slurm.until(lambda: not ask("squeue", "--noheader"))
-    with training(project) as process:
+    with started(project, "stages.train", "cofad") as process:
         once_it_has_saved("scontrol", "requeue", "{}")
         slurm.until(lambda: ask("squeue", "--noheader", "--format=%T") == ["PENDING"])
         once_it_has_saved("scontrol", "update", "JobId={}", "EndTime=now")
@@ -95,7 +101,8 @@ def test_a_job_resumes_after_a_requeue_a_time_limit_and_ctrl_c(ask, project, tmp
 
 @pytest.mark.slow
 def test_a_failed_job_shows_its_error_and_names_its_log(ask, project):
-    project.set(TWO | {"cofad.attribute_weight": 1e300}).stages()
+    own = {"compute.cluster": {"export": "PATH,PYTHONPATH,SLURM_CONF"}}  # as some sites have it
+    project.set(own | {"cofad.attribute_weight": 1e300}).stages()
     printed = project.run("python", "-m", "stages.train", "cofad", ok=False)
     [log] = project.folder.glob("data/scratch/jobs/*.log")
     assert (
@@ -133,3 +140,25 @@ def test_a_task_for_each_gpu_and_one_gpu_for_a_narrow_stage(tmp_path):
     assert {"--nodes=2", "--ntasks-per-node=4", "--gpus-per-node=a100:4"} <= wide
     assert {"--nodes=1", "--ntasks-per-node=1", "--gpus-per-node=a100:1"} <= narrow
     assert {"--time=4:00:00", "--exclusive", "--requeue"} <= wide & narrow
+
+
+def test_other_resources_are_no_gpus_and_a_layout_of_tasks_is_refused(tmp_path):
+    def arguments(wide, **options):
+        return cluster._arguments(params.Compute(cluster=options), tmp_path, "x", ("x",), wide)
+
+    assert "--ntasks-per-node=4" in arguments(True, gres="gpu:a100:4,scratch:100")
+    assert "--gres=gpu:1,scratch:100" in arguments(False, gres="gpu:4,scratch:100")
+    with pytest.raises(CzslError, match="Give `nodes` and `gpus_per_node`"):
+        arguments(True, gpus=8)
+
+
+@pytest.mark.slow
+def test_ctrl_c_on_a_study_cancels_its_jobs(ask, toy_params, tmp_path):
+    project = Project(tmp_path).set(
+        toy_params | {"methods": ["probe"], "compute.cluster": {"begin": "now+900"}}
+    )
+    (project.with_dvc() / "one.yaml").write_text("{seeds: [0], variants: {only: {}}}")
+    with started(project, "czsl", "study", "one") as process:
+        slurm.until(lambda: ask("squeue", "--noheader"))
+        os.killpg(process.pid, signal.SIGINT)
+    slurm.until(lambda: not ask("squeue", "--noheader"), 30)

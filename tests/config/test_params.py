@@ -97,3 +97,18 @@ def test_a_shipped_block_shows_all_of_its_defaults(name):
     method = methods.get(name)
     defaults = method.Params().model_dump() | method.ScoringParams().model_dump()
     assert yaml.safe_load((ROOT / "params.yaml").read_text())[name] == defaults
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        ("refit=[fusion]", "refit=[]"),
+        ("datasets.custom.columns.tags=[tone]", "datasets.custom.columns.tags=[]"),
+        ("compute.cluster={nodes: 2, time: '4:00:00'}", "compute.cluster=null"),
+    ],
+)
+def test_a_list_can_be_filled_and_emptied_again(settings, tmp_path):
+    """DVC writes broken YAML for an empty list that has a comment beside it."""
+    path = Project(tmp_path) / "params.yaml"
+    found = [apply_overrides(path, [setting]) or params.load(path) for setting in settings]
+    assert found[0] != found[1] == params.load(ROOT / "params.yaml")

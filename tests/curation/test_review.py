@@ -14,7 +14,6 @@ import pandas as pd
 import pytest
 import toy
 import waitress
-from playwright.sync_api import expect
 from project import FEATURES, environment, run
 
 from czsl.config.params import Columns
@@ -25,6 +24,8 @@ from czsl.serving.predictor import Predictor
 from czsl.serving.zero_shot import Names
 
 NAMES = {"attribute": list(toy.COLOURS), "object": list(toy.SHAPES)}
+LOOKED = """actions.then(() => Promise.allSettled([...document.images].map(i => i.decode())))
+    .then(() => drawnAt -= GLANCE)"""
 CARDS = """all => all.map(card => ({
     image: card.querySelector('img').alt,
     key: card.querySelector('kbd').textContent,
@@ -98,6 +99,17 @@ def press(tab, *keys):
     return cards(tab)
 
 
+def confirm(tab, how=None):
+    """With as many presses as it takes to see every photo."""
+    for _ in range(30):
+        tab.evaluate(LOOKED)
+        how() if how else tab.keyboard.press("Enter")
+        shown = cards(tab)
+        if tab.inner_text("#status") != "Look at these too.":
+            return shown
+    raise AssertionError
+
+
 def column(tab):
     return tab.inner_text("h1 bdi")
 
@@ -138,11 +150,11 @@ def test_200_photos_take_at_most_300_presses_and_then_train(
                     ),
                 )
             else:
-                tab.get_by_alt_text(card["image"]).dispatch_event("mousedown")
-                tab.get_by_alt_text(card["image"]).dispatch_event("click")
+                tab.get_by_alt_text(card["image"]).click()
                 tab.locator("#names button", has_text=labels[card["image"]]).click()
                 cards(tab)
-        press(tab, "Enter") if hand == "keyboard" else tab.click("#confirm")
+        confirm(tab, None if hand == "keyboard" else lambda: tab.click("#confirm"))
+    print(hand, "presses and clicks:", tab.evaluate("count"))
     assert wrong == 100 and 200 < tab.evaluate("count") <= 300
     assert "Nothing is left" in tab.inner_text("h1") and "200 of 200" in tab.inner_text("#progress")
     assert saved(folder).equals(truth.loc[saved(folder).index, ["attribute", "object"]])
@@ -163,12 +175,13 @@ def test_a_new_name_a_skip_a_tag_and_undo(serve, visit, folder):
     press(tab, "Enter", "b", "0")
     assert saved(folder)[title].to_dict() == {first[0]["image"]: f"'{name}"}
     assert tab.inner_text(".saved figcaption") == f"✓ {name}" and tab.locator("img").count() == 24
-    tab.evaluate("Promise.all([...document.images].map(image => image.decode()))")
-    press(tab, "Enter")
+    tab.evaluate(LOOKED)
+    assert press(tab, "Enter") == first and len(saved(folder)) == 1  # most are still below the edge
+    confirm(tab)
     assert len(saved(folder)) == 23 and first[1]["image"] not in saved(folder).index
     assert press(tab, "z") == first and len(saved(folder)) == 1
     for _ in range(3):
-        press(tab, "Enter")
+        confirm(tab)
     assert list(saved(folder)) == ["attribute", "object", "Tone"] and (saved(folder) != "").all(
         axis=None
     )
@@ -186,7 +199,7 @@ def test_two_tabs_and_a_spreadsheet_lose_nothing(serve, visit, folder):
     corrected = saved(folder)[title].iloc[0]
     table = saved(folder).assign(note="mine")
     table.to_csv(folder / "reviewed.csv", sep=";", encoding="utf-16")
-    assert press(second, "Enter") == shown and "another window" in second.inner_text("#problem")
+    assert confirm(second) == shown and "another window" in second.inner_text("#problem")
     assert saved(folder).loc[shown[0]["image"], [title, "note"]].tolist() == [corrected, "mine"]
     press(first, "b", "1")
     assert "another window" in first.inner_text("#problem") and len(saved(folder)) == 24
@@ -200,10 +213,10 @@ def test_a_failure_to_save_is_shown_and_can_be_tried_again(serve, visit, folder)
     tab = visit(serve(folder))
     shown = cards(tab)
     (folder / ".reviewed.csv.partial").mkdir()
-    assert press(tab, "Enter") == shown and tab.inner_text("#problem").startswith("Not saved.")
+    assert confirm(tab) == shown and tab.inner_text("#problem").startswith("Not saved.")
     assert not tab.inner_text("#status") and "0 of 200" in tab.inner_text("#progress")
     (folder / ".reviewed.csv.partial").rmdir()
-    press(tab, "Enter")
+    confirm(tab)
     assert len(saved(folder)) == 24 and not tab.is_visible("#problem")
 
 
@@ -223,7 +236,7 @@ def test_disputed_labels_come_first_and_the_users_table_is_not_written(
     assert truth.attribute[planted].to_dict().items() <= shown.items()
     assert all(table.attribute[image] != name for image, name in shown.items())
     tab.locator("figure", has=tab.get_by_alt_text(planted[0])).get_by_text("Keep").click()
-    press(tab, "Enter")
+    confirm(tab)
     found = {row.image: row for row in custom.read(own_photos).rows}
     assert [found[image].attribute for image in planted] == [
         "yellow",
@@ -294,10 +307,51 @@ def test_a_kill_loses_nothing_that_the_page_has_called_saved(visit, folder, tiny
             )
             assert "cannot be used" in run(*command, "--port", urlsplit(address).port, ok=False)
             shown = cards(tab)
-            tab.keyboard.press("Enter")
-            expect(tab.locator("#status")).to_have_text("Saved.")
+            confirm(tab)
+            assert tab.inner_text("#status") == "Saved."
         finally:
             process.kill()
     assert set(saved(folder).index) == {card["image"] for card in shown}
-    press(tab, "Enter")
+    confirm(tab)
     assert "Not saved. The program behind this page does not answer" in tab.inner_text("#problem")
+
+
+def test_undo_takes_back_only_this_tabs_decisions(serve, visit, folder):
+    first, second = visit(address := serve(folder)), visit(address)
+    confirm(first), confirm(second), press(second, "z")
+    assert len(saved(folder)) == 24
+
+
+def test_nothing_is_confirmed_unseen_or_by_typing_a_name(serve, visit, folder):
+    tab = visit(serve(folder), viewport={"width": 1600, "height": 1200})
+    tab.evaluate(LOOKED)
+    tab.evaluate("act(() => confirmAll(drawn, false)); actions.then(() => wantsToConfirm(false))")
+    shown, title = cards(tab), column(tab)
+    assert (saved(folder)[title] == "").all()
+    tab.get_by_alt_text(shown[0]["image"]).click()
+    cards(tab)
+    tab.keyboard.type("blazer 2\n")
+    assert cards(tab) and saved(folder)[title].replace("", None).dropna().tolist() == ["blazer 2"]
+    tab.evaluate("document.images[1].src = 'photo?name=none'")
+    confirm(tab)
+    assert "1 of the photos are not shown" in tab.inner_text("#problem")
+
+
+def test_a_saved_mistake_is_mended_after_a_reload(serve, visit, folder):
+    tab = visit(serve(folder))
+    image, title = press(tab, "a", "/", "l", "o", "w", "Enter")[0]["image"], column(tab)
+    assert saved(folder)[title].to_dict() == {image: "low"}  # and not yellow
+    tab.reload()
+    cards(tab), tab.select_option("#only", "checked photos")
+    assert [card["name"] for card in cards(tab)] == ["low"]
+    tab.locator("#groups").focus()
+    press(tab, "a", "1")
+    assert saved(folder)[title][image] in NAMES[title]
+
+
+def test_a_users_labels_are_kept_with_one_key(serve, visit, own_photos, truth):
+    (table := truth.replace({"blue": "navy", "ball": "bar"})).to_csv(own_photos / "labels.csv")
+    tab = visit(serve(own_photos))
+    assert column(tab) == "object" and "change 24 of my labels" in tab.inner_text("#confirm")
+    confirm(tab, lambda: tab.keyboard.press("y"))
+    assert saved(own_photos).object.equals(table.object[saved(own_photos).index])

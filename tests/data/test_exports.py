@@ -15,7 +15,7 @@ from PIL import Image
 
 from czsl.config.params import Columns, Splitting
 from czsl.data import checks
-from czsl.data.labels import custom
+from czsl.data.labels import custom, reviewed
 from czsl.errors import CzslError
 from czsl.formats import spreadsheets
 from czsl.pipeline import contents
@@ -50,6 +50,16 @@ def shop(tmp_path):
         "/a/b/1.jpg,/a/b/2.jpg",
         '["1.jpg", "2.jpg"]',
         "1, 2",
+        "s3://shop/1.jpg,s3://shop/2.jpg",
+        "www.shop.example/1.jpg~HTTPS://www.shop.example/2.jpg",
+        f"{SITE}/1.jpg?v=1;2.jpg?v=2",
+        "images/1.jpg///images/2.jpg",
+        "shop/images/1.jpg:::shop/images/2.jpg",
+        f"1.jpg ({SITE}/a7),2.jpg ({SITE}/b8)",
+        f"{SITE}/1.jpg ! alt : front | {SITE}/2.jpg ! alt : back",
+        f"{{{SITE}/1.jpg,{SITE}/2.jpg}}",
+        "['1.jpg', '2.jpg']",
+        '[{"src": "1.jpg", "width": 3}, {"src": "/data/upload/8f3a2b1c-2.jpg"}]',
     ],
 )
 def test_every_address_of_a_cell_is_read_and_they_are_one_product(shop, cell):
@@ -93,16 +103,88 @@ def test_a_file_is_found_by_the_longest_end_of_its_address_and_its_own_case(shop
         shop([], [HEADER, ("2.00000E+12", "red", "hat")])
 
 
-def test_a_missing_photo_does_not_take_anothers_file(shop):
-    rows = [HEADER, (f"{SITE}/Q1/front.jpg", "red", "hat"), (f"{SITE}/Q2/front.jpg", "blue", "hat")]
-    assert [row.image for row in shop(["Q1/front.jpg"], rows)] == [
-        "Q1/front.jpg",
-        "media/Q2/front.jpg",
+@pytest.mark.parametrize(
+    ("files", "present", "missing"),
+    [
+        (["Q1/front.jpg"], [f"{SITE}/Q1/front.jpg"], f"{SITE}/Q2/front.jpg"),
+        (["1.jpg"], ["1.jpg"], "B/1.jpg"),
+        (["7.jpg"], ["7"], "007"),
+        (
+            ["A/2.jpg", "B/3.jpg", "C/1.jpg"],
+            [f"{SITE}/A/2.jpg", f"{SITE}/B/3.jpg"],
+            f"{SITE}/D/1.jpg",
+        ),
+    ],
+)
+def test_a_missing_photo_does_not_take_anothers_file(shop, files, present, missing):
+    *found, last = shop(
+        files, [HEADER, *((cell, "red", "hat") for cell in present), (missing, "blue", "hat")]
+    )
+    assert [row.image for row in found] == files[: len(present)] and last.image not in files
+
+
+def test_a_products_photos_in_several_columns_and_a_banner_that_all_share(shop):
+    rows = [
+        ("Image 1", "attribute", "object", "Image 2"),
+        *((f"logo.jpg|{i}.jpg", "red", "hat", f"{i}b.jpg") for i in (1, 2)),
     ]
+    found = shop(["logo.jpg", "1.jpg", "2.jpg", "1b.jpg", "2b.jpg"], rows)
+    assert [row.group for row in found] == ["1.jpg"] * 3 + ["2.jpg"] * 3
+
+
+@pytest.mark.parametrize("repeated", [True, False])
+def test_an_id_on_each_products_first_row_holds_for_the_rows_below(shop, repeated):
+    files, names = [f"{i}.jpg" for i in range(6)], ["red", "blue", "tan"]
+    rows = [
+        (f, *[(names[i // 2], "hat"), ("", "")][i % 2 and not repeated], f"Q{i}" * (i % 2 == 0))
+        for i, f in enumerate(files)
+    ]
+    found = shop(files, [(*HEADER, "sku"), *rows])
+    assert [(row.attribute, row.group) for row in found[1::2]] == [
+        ("red", "Q0"),
+        ("blue", "Q2"),
+        ("tan", "Q4"),
+    ]
+    with pytest.raises(CzslError, match="rounded sku"):
+        shop(files, [(*HEADER, "sku"), ("1.jpg", "red", "hat", "4.00638E+12")])
+
+
+def test_tables_of_other_photos_are_joined_and_rivals_are_refused(shop, tmp_path):
+    shop(["test_tubes/1.jpg"], [HEADER, ("1.jpg", "red", "tube")], "test_tubes/labels.csv")
+    found = shop(
+        ["hats/2.jpg"],
+        [HEADER, ("2.jpg", "red", "hat"), ("1.jpg", "tan", "hat")],
+        "hats/labels.csv",
+    )
+    assert [(row.image, row.split) for row in found] == [
+        ("hats/2.jpg", ""),
+        ("hats/1.jpg", ""),
+        ("test_tubes/1.jpg", ""),
+    ]
+    with pytest.raises(CzslError, match=r"both hats/labels\.csv and hats/old\.csv"):
+        shop([], [HEADER, ("2.jpg", "blue", "hat")], "hats/old.csv")
+
+
+def test_a_splits_table_is_never_passed_over(shop):
+    shop(["train/1.jpg", "test/1.jpg"], [HEADER, ("train/1.jpg", "red", "hat")], "train.csv")
+    with pytest.raises(CzslError, match=r"metadata\.csv has no header"):
+        shop([], [("image", "colour", "object"), ("1.jpg", "tan", "hat")], "test/metadata.csv")
+    assert [
+        row.split for row in shop([], [HEADER, ("1.jpg", "tan", "hat")], "test/metadata.csv")
+    ] == ["train", "test"]
+
+
+def test_each_level_of_folders_is_a_label_only_if_the_decisions_bear_it_out(shop, tmp_path):
+    files = ["acme/hat/1.jpg", "zeta/hat/2.jpg", "zeta/cap/3.jpg", "zeta/cap/'=4.jpg"]
+    cells = [{"attribute": "red", "object": "hat"}, {}, {}, {"attribute": "tan"}]
+    reviewed.write(tmp_path, reviewed.Decisions(cells=dict(zip(files, cells, strict=True))))
+    assert [row.label for row in shop(files, None)] == [("red", "hat"), ("tan", "cap")]
 
 
 def test_a_workbooks_cells_are_read_as_they_are_shown(shop, tmp_path):
     shown = {(1, "0%"): "100%", (7, "000"): "007", (1.5, "0.00"): "1.50", (38, '"EU "0'): "EU 38"}
+    shown |= {(1, "0%_);[Red]-0%"): "100%", (0.125, "#%"): "13%", (5, 'General" kg"'): "5 kg"}
+    shown |= {(7, "[$-409]000;@"): "007", (1000, "#,##0"): "1,000"}
     shown |= {
         (1234, r"00\-000"): "01-234",
         (2.5, "General"): "2.5",
@@ -161,7 +243,19 @@ def test_json_records(shop, name, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "name", ["no_label", "Unlabeled", "not-labelled", "to sort", "unknown", "unsorted/May"]
+    "name",
+    [
+        "no_label",
+        "Unlabeled",
+        "not-labelled",
+        "to sort",
+        "unknown",
+        "unsorted/May",
+        "unlabeled_images",
+        "not_labelled_yet",
+        "New folder",
+        "unknown/unknown",
+    ],
 )
 def test_a_folder_of_photos_without_labels(shop, name, capsys):
     found = shop(["red_hat/1.jpg", "unknown_hat/2.jpg", f"{name}/3.jpg"], None)
@@ -183,7 +277,7 @@ def test_reviewed_labels_lie_over_the_others(shop, layout, tmp_path):
     files = ["red hat/1.jpg", "red hat/2.jpg", "3.jpg" if layout != "folders" else "no_label/3.jpg"]
     rows = [HEADER, (files[0], "red", "hat"), (files[1], "red", "hat" * (layout == "table"))]
     (tmp_path / "reviewed.csv").write_text(
-        f"image,attribute,object\n1.jpg,teal,\n2.jpg,,cap\n{files[2]},red,cap\ngone.jpg,a,b"
+        f"image,attribute,object\n1.jpg,teal,\n2.jpg,,cap\n{files[2]},red,cap\ngone.jpg,a,hat"
     )
     found = shop([*files, "tan bag/4.jpg"], rows * (layout != "folders"))
     assert [row.label for row in found if "4" not in row.image] == [

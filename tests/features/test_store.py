@@ -377,7 +377,7 @@ def test_much_work_in_bfloat16_goes_to_openvino_if_that_agrees(
         engines.OpenVINO, "__call__", lambda *a: counts.append(len(a[1])) or call(*a)
     )
     found = project.set({"compute.precision": "bfloat16"}).stages("image_features").features()
-    assert sum(counts) == (1 + 256 + 12 if least < 1 else 1)
+    assert sum(counts) == (1 + 256 if least < 1 else 1)  # the probe, and the toy photos
     assert ("so torch does" in capsys.readouterr().err) == (least > 1)
     assert all(
         torch.cosine_similarity(found[n], x).min() > 0.99 for n, x in prepared.features().items()

@@ -55,8 +55,8 @@ def test_a_sheet_with_no_probability_and_nothing_accepted(tiny_clip, names, phot
 
 def test_added_names_serve_as_a_file_and_no_photo_affects_another(tiny_clip, names, photos, capsys):
     files, bare = sorted(photos.glob("images/*"))[::16], czsl.load(tiny_clip)
-    assert "unchecked" in capsys.readouterr().err
     expected = czsl.load(tiny_clip, names=names).predict(files)
+    assert "unchecked" in capsys.readouterr().err
     added = {"add_attributes": NAMES["attribute"], "add_objects": NAMES["object"]}
     for file, best in zip(files, expected, strict=True):
         [alone] = bare.predict(file, **added)

@@ -30,19 +30,19 @@ class Book:
             self._decisions, self._stamp = reviewed.read(self._locate), now
         return self._decisions
 
-    def apply(self, changes: list[Change]) -> list[str]:
-        """What each cell holds afterwards. One that was decided elsewhere meanwhile is kept."""
+    def apply(self, changes: list[Change]) -> list[tuple[str, bool]]:
+        """What each cell then holds, and whether it was written. Another's decision is kept."""
         with FileLock(self._path.with_name(f".{self._path.name}.lock"), PATIENCE):
             decisions, found = self.read(), []
             self._stamp = ""  # so that what fails to be written is forgotten
             for image, column, before, after in changes:
                 own, title = decisions.cells.setdefault(image, {}), decisions.title(column)
-                if own.get(title, "") == before:
+                if is_free := own.get(title, "") == before:
                     decisions.columns += [title] * (title not in decisions.columns)
                     own[title] = after
                     if not after:
                         del own[title]
-                found.append(own.get(title, ""))
+                found.append((own.get(title, ""), is_free))
             reviewed.write(self._locate.folder, decisions)
             self._stamp = str(stamp(str(self._path)))
         return found

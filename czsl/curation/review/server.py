@@ -5,6 +5,7 @@ import socket
 import sys
 import webbrowser
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -20,8 +21,9 @@ from czsl.data.labels import custom, reviewed
 from czsl.data.photos import thumbnails
 from czsl.data.photos.opening import decode, read_bytes
 from czsl.errors import CzslError
+from czsl.formats.artifacts import fingerprint
 from czsl.projects import outputs
-from czsl.serving.predictor import Predictor, Question
+from czsl.serving.predictor import Predictor
 
 HOST = "127.0.0.1"
 SIZE = 512  # pixels of a photo
@@ -45,13 +47,9 @@ class _Changes(BaseModel):
 def run(opened: Callable[[], Predictor], folder: Path, columns: Columns, port: int) -> None:
     custom.locator(folder)
     outputs.check_place(reviewed.place(folder))
-    try:
-        listener = socket.create_server((HOST, port))
-    except OSError as error:
-        raise CzslError(
-            f"Port {port} cannot be used ({error.strerror}). Leave out --port."
-        ) from None
-    predictor, _ = opened().asked(Question())
+    listener, predictor = _listener(port, folder), opened()
+    if predictor.source:
+        predictor.source.names.check_whole()
     session, address = (
         Session(predictor, folder, columns),
         f"http://{HOST}:{listener.getsockname()[1]}/",
@@ -66,6 +64,21 @@ def run(opened: Callable[[], Predictor], folder: Path, columns: Columns, port: i
     startup.collect_as_usual()
     logging.getLogger("waitress.queue").setLevel(logging.ERROR)
     waitress.serve(application(session), sockets=[listener], threads=8)
+
+
+def _listener(port: int, folder: Path) -> socket.socket:
+    """By default a folder has the same port each time, so that an open page outlives a restart."""
+    if not port:
+        with suppress(OSError):
+            return socket.create_server(
+                (HOST, 10_000 + int(fingerprint(str(folder.resolve())), 16) % 10_000)
+            )
+    try:
+        return socket.create_server((HOST, port))
+    except OSError as error:
+        raise CzslError(
+            f"Port {port} cannot be used ({error.strerror}). Leave out --port."
+        ) from None
 
 
 def application(session: Session) -> Flask:

@@ -2,6 +2,7 @@
 
 import threading
 import time
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -21,17 +22,16 @@ from czsl.serving.predictor import Predictor
 LONGEST = 100  # letters of a name
 # The first round waits so many seconds for the model, to have more photos to choose among.
 PATIENCE = 2.0
+CHECKED = "checked photos"  # in place of a column
 
 
 class Session:
     def __init__(self, predictor: Predictor, folder: Path, columns: Columns) -> None:
         locate, self.names = custom.locator(folder), columns_of(predictor)
         self.folder, self.book, self._lock = folder, Book(locate), threading.Lock()
-        tags, own = (
-            list(self.names)[2:],
-            [self.names[side].spelt for side in ("attribute", "object")],
-        )
-        known = [*own[0], *own[1], *self.book.read().names()]
+        (a, o), tags = self.book.read().names(), list(self.names)[2:]
+        known = a + self.names["attribute"].spelt, o + self.names["object"].spelt
+        self._modelled = np.array([len(names.spelt) for names in self.names.values()])
         listing = custom.with_gaps(locate, columns.model_copy(update={"tags": tags}), known)
         self.images = [name for name in locate.images if printable(name) == name]
         self.places = {name: i for i, name in enumerate(self.images)}
@@ -41,6 +41,7 @@ class Session:
         for row in (row for row in listing.rows if row.image in self.places):
             cells = zip(self.names.values(), row.names, strict=True)
             self.labels[self.places[row.image]] = [names.number(name) for names, name in cells]
+        self._given = [len(names.spelt) for names in self.names.values()]
         self._read: Decisions | None = None
         self.decided = np.full_like(self.labels, NONE)
         self._catch_up()
@@ -63,6 +64,15 @@ class Session:
             ranked, leads, finished = own.ranked.copy(), own.leads.copy(), own.finished
         with self._lock:
             self._catch_up()
+            if only == CHECKED:
+                return {
+                    "screens": self._checked_screens(held),
+                    "finished": True,
+                    **self._progress(),
+                }
+            # The model cannot dispute a name that it lacks.
+            lacking = (self.labels >= self._modelled) & (ranked[..., 0] != NONE)
+            ranked[lacking] = np.column_stack([self.labels[lacking], ranked[lacking][:, :-1]])
             best = ranked[..., 0]
             state = rounds.states(best, self.labels, self.decided)
             state[held_at + skipped_at] = rounds.CLOSED
@@ -94,6 +104,16 @@ class Session:
             screens = [self._screen(column, photos, ranked) for column, photos in chosen.items()]
             return {"screens": screens, "finished": finished, **self._progress()}
 
+    def _checked_screens(self, held: list[str]) -> list[dict[str, Any]]:
+        """The latest decisions first, for mending one."""
+        passed, images = set(held), reversed(self.book.read().cells)
+        places = (self.places[i] for i in images if i in self.places and i not in passed)
+        photos = np.array(
+            list(islice((i for i in places if self.decided[i].max() != NONE), rounds.SCREEN)), int
+        )
+        own = (photos[self.decided[photos, c] != NONE] for c in range(len(self.names)))
+        return [self._screen(c, at, self.decided[..., None]) for c, at in enumerate(own) if len(at)]
+
     def _screen(self, column: int, photos: np.ndarray, ranked: np.ndarray) -> dict[str, Any]:
         title, names = list(self.names.items())[column]
         spelt = [*names.spelt, ""]
@@ -101,6 +121,7 @@ class Session:
             {
                 "image": self.images[i],
                 "label": spelt[self.labels[i, column]],
+                "saved": spelt[self.decided[i, column]],
                 "ranked": [spelt[name] for name in ranked[i, column] if name != NONE],
             }
             for i in photos
@@ -116,13 +137,16 @@ class Session:
                 found = self.book.apply(wanted)
             except OSError as error:
                 raise CzslError(f"reviewed.csv cannot be written ({error}).") from None
-            for (image, column, *_), name in zip(wanted, found, strict=True):
+            for (image, column, *_), (name, _) in zip(wanted, found, strict=True):
                 self.decided[self.places[image], list(self.names).index(column)] = self.names[
                     column
                 ].number(name)
             self._catch_up()
-            kept = [own.after != name for own, name in zip(wanted, found, strict=True)]
-            return {"saved": found, "kept": kept, **self._progress()}
+            cells = [
+                {"name": name, "written": written, "differs": name != own.after}
+                for own, (name, written) in zip(wanted, found, strict=True)
+            ]
+            return {"cells": cells, **self._progress()}
 
     def _checked(self, change: Change) -> str:
         """The name, in the spelling that its column has for it."""
@@ -145,13 +169,21 @@ class Session:
                     if title in own and image in self.places:
                         self.decided[self.places[image], c] = names.number(own[title])
 
+    def _in_use(self, column: int) -> list[str]:
+        """Without a new name whose every use has been undone."""
+        spelt, used = (
+            list(self.names.values())[column].spelt,
+            set(np.unique(self.decided[:, column])),
+        )
+        return [name for i, name in enumerate(spelt) if i < self._given[column] or i in used]
+
     def _progress(self) -> dict[str, Any]:
-        own = self.suggestions
+        own, is_decided = self.suggestions, self.decided != NONE
         return {
             "folder": printable(self.folder.resolve().name),
-            "names": {column: names.spelt for column, names in self.names.items()},
+            "names": {column: self._in_use(c) for c, column in enumerate(self.names)},
             "photos": len(self.images),
-            "checked": int((self.decided != NONE).any(1).sum()),
+            "checked": int((is_decided.any(1) & (is_decided | (self.labels != NONE)).all(1)).sum()),
             "seen": int((own.ranked[:, 0, 0] != NONE).sum()),
             "unreadable": len(own.unreadable),
             "failure": own.failure,

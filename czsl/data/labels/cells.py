@@ -81,13 +81,23 @@ def _delimited(text: str) -> Iterator[Reading]:
 
 def _records(text: str) -> Lines:
     """Objects, one after another or in a list. Their keys are the header."""
-    decoder, records, line, last = json.JSONDecoder(parse_float=str), [], 1, 0
+    decoder, records, line, last = (
+        json.JSONDecoder(parse_float=str, parse_constant=lambda _: None),
+        [],
+        1,
+        0,
+    )
     between = re.compile(r"[][\s,]*")
     end = between.match(text).end()  # type: ignore[union-attr]
     while end < len(text):
         line, last = line + text.count("\n", last, end), end
         record, end = decoder.raw_decode(text, end)
-        records += [(line, record)] * isinstance(record, dict)
+        if isinstance(record, dict):
+            lists = [
+                x for x in record.values() if isinstance(x, list) and x and isinstance(x[0], dict)
+            ]
+            is_wrapper = len(lists) == 1 and not records and not text[end:].strip()
+            records += enumerate(lists[0], 1) if is_wrapper else [(line, record)]
         end = between.match(text, end).end()  # type: ignore[union-attr]
     yield 0, (keys := list(dict.fromkeys(key for _, record in records for key in record)))
     for line, record in records:

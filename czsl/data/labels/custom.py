@@ -9,14 +9,14 @@ from pathlib import Path, PurePosixPath
 from czsl.config.params import Columns, Incomplete
 from czsl.data.labels import cells, field, folders, reviewed, table
 from czsl.data.labels.locator import Locator
-from czsl.data.labels.table import NoHeader
+from czsl.data.labels.table import NoHeader, Table
 from czsl.data.listing import SPLIT_NAMES, Listing
 from czsl.data.photos.finding import is_clutter
-from czsl.data.vocabulary import identity
 from czsl.errors import CzslError, bullets, counted, listed, warn
 
 USUAL = Columns()
 STEMS = ("labels", "metadata")
+GENERAL = re.compile("|labels?|meta|metadata|data|annotations?|images?|list|set|split|products")
 DEPTH = 2  # of the folders in which tables are looked for, as in data/train/
 
 
@@ -24,12 +24,9 @@ def read(folder: Path, columns: Columns = USUAL, skip_unlabelled: bool = False) 
     locate = locator(folder)
     if "object" in columns.roles and reviewed.place(folder).exists():
         decisions = reviewed.read(locate)
-        names = list(decisions.names())  # a few corrections say nothing against the folders' names
-        others = with_gaps(
-            locate, columns, names if len(names) >= 10 or len(set(names)) > 3 else ()
-        )
+        others = with_gaps(locate, columns, decisions.names())
         return reviewed.laid_over(others, decisions, locate)
-    listing = _Folder(locate, columns, skip_unlabelled, gaps=False).read()
+    listing = _Folder(locate, columns, skip_unlabelled).read()
     if listing.origins:
         _note_unlisted(locate, listing)
     return listing
@@ -41,15 +38,15 @@ def locator(folder: Path) -> Locator:
     return Locator(folder)
 
 
-def with_gaps(locate: Locator, columns: Columns, known: Iterable[str]) -> Listing:
+def with_gaps(locate: Locator, columns: Columns, known: folders.Known) -> Listing:
     """The labels besides reviewed.csv, of which any or all may be missing.
 
     Folders such as 2024/March/ are no labels, which shows in their sharing no `known` name.
     """
-    tags, names = tuple(columns.tags), set(map(identity, known))
+    tags = tuple(columns.tags)
     for kind in (Incomplete.of(columns), Incomplete.of(columns, only_images=True)):
         with suppress(NoHeader, folders.NoLabels):
-            listing = _Folder(locate, kind, False, gaps=True, known=names).read()
+            listing = _Folder(locate, kind, False, known).read()
             rows = [row._replace(tags=row.tags or ("",) * len(tags)) for row in listing.rows]
             return replace(listing, rows=rows, tags=tags)
     for name in tables(locate.names):
@@ -74,17 +71,24 @@ def tables(names: Iterable[str]) -> list[PurePosixPath]:
     return own or found
 
 
-def _split_named(text: str) -> str:
-    found = {SPLIT_NAMES.get(word) for word in re.split(r"[\W_]+", text.lower())} - {None}
-    return str(found.pop()) if len(found) == 1 else ""
+def _split_named(stem: str) -> str:
+    """As train, val2017 and test_labels are, and test_tubes is not."""
+    own = [word for word in re.split(r"[\W\d_]+", stem.lower()) if not GENERAL.fullmatch(word)]
+    return SPLIT_NAMES.get(" ".join(own), "")
+
+
+def _split_of(name: PurePosixPath) -> str:
+    named = filter(None, map(_split_named, [name.stem, *name.parts[-2::-1]]))
+    return next(named, "")
 
 
 class _Folder:
     def __init__(
-        self, locate: Locator, columns: Columns, skip: bool, gaps: bool, known: Iterable[str] = ()
+        self, locate: Locator, columns: Columns, skip: bool, known: folders.Known | None = None
     ) -> None:
-        self.locate, self.columns, self.skip, self.gaps = locate, columns, skip, gaps
-        self.folder, self.known = locate.folder, set(known)
+        self.locate, self.columns, self.skip, self.gaps = locate, columns, skip, bool(known)
+        self._tables: dict[PurePosixPath, Table | NoHeader | None] = {}
+        self.folder, self.known = locate.folder, known
 
     def read(self) -> Listing:
         every, folder = tables(self.locate.names), self.folder
@@ -99,8 +103,11 @@ class _Folder:
             return self._of_tables(every)
         if (folder / field.METADATA).is_file():
             return field.read(folder)
-        with suppress(NoHeader):  # beside one folder a pair, they may hold anything
-            return self._of_tables([path for path in every if path.stem.lower() in STEMS])
+        # Beside one folder a pair, such a table may hold anything.
+        if any(
+            path.stem.lower() in STEMS and isinstance(self._opened(path), Table) for path in every
+        ):
+            return self._of_tables(every)
         try:
             listing = folders.read(folder, self.known)
         except CzslError as error:
@@ -120,48 +127,62 @@ class _Folder:
         return listing
 
     def _of_tables(self, names: list[PurePosixPath]) -> Listing:
-        """Those nearest to the top that have the columns. Each folder or split may have its own."""
-        refusals = []
-        for depth in range(DEPTH + 1):
-            found = {}
-            for name in (name for name in names if len(name.parts) == depth + 1):
-                try:
-                    found[name] = self._opened(name)
-                except CzslError as error:
-                    is_likely = name.suffix.lower() in cells.SUFFIXES
-                    if is_likely and not isinstance(error, NoHeader):
-                        raise
-                    refusals += [(not is_likely, str(error))] * isinstance(error, NoHeader)
-            if found:
-                return self._joined(found)
-        likeliest = [text for odd, text in refusals if odd == min(refusals)[0]]
-        raise NoHeader("\n".join(likeliest[:2]) or f"{self.folder} has no table of labels.")
+        """Those nearest to the top that have the columns and, with a split's, the other splits'."""
+        found, refusals = dict[PurePosixPath, Table](), dict[PurePosixPath, NoHeader]()
+        for name in sorted(names, key=lambda name: len(name.parts)):
+            first = next(iter(found), name)
+            if len(name.parts) == len(first.parts) or (_split_of(first) and _split_of(name)):
+                match self._opened(name):
+                    case Table() as own:
+                        found[name] = own
+                    case NoHeader() as error:
+                        refusals[name] = error
+        likely = {n: error for n, error in refusals.items() if n.suffix.lower() in cells.SUFFIXES}
+        if not found:
+            texts = list(map(str, (likely or refusals).values()))[:2]
+            raise NoHeader("\n".join(texts) or f"{self.folder} has no table of labels.")
+        splits = set(map(_split_of, found))
+        for name in likely:  # or a whole split would be left out
+            if "" not in splits and _split_of(name) not in (*splits, "") and not self.skip:
+                raise CzslError(f"{likely[name]}\nIf it has no labels, move it out of the folder.")
+        return self._joined(found)
 
-    def _opened(self, name: PurePosixPath) -> table.Table:
-        found = table.opened(self.folder / name, self.columns, self.locate)
-        if "pair_accepted" in found.names and name.stem.lower() != "labels":
-            raise NoHeader(
-                f"{found.path} holds a model's answers, which are no labels. If a person has "
-                f"checked them all, name it labels{name.suffix}."
-            )
-        return found
+    def _opened(self, name: PurePosixPath) -> Table | NoHeader | None:
+        if name not in self._tables:
+            try:
+                found = self._tables[name] = table.opened(
+                    self.folder / name, self.columns, self.locate
+                )
+                if "pair_accepted" in found.names and name.stem.lower() != "labels":
+                    raise NoHeader(
+                        f"{found.path} holds a model's answers, which are no labels. If a person "
+                        f"has checked them all, name it labels{name.suffix}."
+                    )
+            except CzslError as error:
+                if name.suffix.lower() in cells.SUFFIXES and not isinstance(error, NoHeader):
+                    raise
+                self._tables[name] = error if isinstance(error, NoHeader) else None
+        return self._tables[name]
 
-    def _joined(self, found: dict[PurePosixPath, table.Table]) -> Listing:
-        def place(name: PurePosixPath) -> tuple[PurePosixPath, str]:
-            return name.parent, _split_named(name.stem)
-
-        for name in found:
-            same = [
-                n for n in found if n.parent == name.parent and place(n)[1] in ("", place(name)[1])
-            ]
-            self._check_one(sorted({name, *same}))
+    def _joined(self, found: dict[PurePosixPath, Table]) -> Listing:
+        """Tables of different photos are parts of one. Two of the same photos are rivals."""
         whole = Listing([], tags=tuple(self.columns.tags))
         for name, own in found.items():
-            part = table.read(own, self.columns, self.locate, self.skip, self.gaps)
-            split = _split_named(str(name.with_suffix(""))) if len(found) > 1 else ""
+            split, beside = _split_of(name) * (len(found) > 1), name.with_suffix("")
+            within = beside if split and (self.folder / beside).is_dir() else name.parent
+            part = table.read(
+                own, self.columns, self.locate, self.skip, self.gaps, "/".join(within.parts)
+            )
+            for image in part.origins.keys() & whole.origins.keys():
+                other = PurePosixPath(whole.origins[image].table)
+                if not split or _split_of(other) in ("", split):
+                    self._check_one([other, name])
             whole.rows.extend(row._replace(split=row.split or split) for row in part.rows)
-            origins = part.origins | whole.origins
-            whole = replace(whole, skipped=whole.skipped + part.skipped, origins=origins)
+            whole = replace(
+                whole, skipped=whole.skipped + part.skipped, origins=part.origins | whole.origins
+            )
+        if len(found) > 1:
+            warn(f"These tables are read as one:{bullets(map(str, found))}")
         return whole
 
     def _check_one(self, names: list[PurePosixPath]) -> None:
@@ -182,6 +203,6 @@ def _note_unlisted(locate: Locator, listing: Listing) -> None:
     if unlisted := [name for name in locate.images if name not in named]:
         own = sorted({origin.table for origin in listing.origins.values()})
         warn(
-            f"{own[0] if len(own) == 1 else 'Each table'} has no label for "
-            f"{counted(len(unlisted), 'image')} in its folder, left out:{bullets(unlisted)}"
+            f"{f'{own[0]} has' if len(own) == 1 else 'The tables have'} no label for "
+            f"{counted(len(unlisted), 'image')} in the folder, left out:{bullets(unlisted)}"
         )

@@ -1,12 +1,12 @@
 """Images sorted into one folder a pair: `red shoe/`, `red_shoe/` or `red/shoe/`."""
 
 import re
-from collections.abc import Set
+from collections import Counter
 from pathlib import Path
 
 from czsl.data.listing import SPLIT_NAMES, Listing, Row, check_length
 from czsl.data.photos import finding
-from czsl.data.vocabulary import words
+from czsl.data.vocabulary import identity, words
 from czsl.errors import CzslError, bullets, counted, warn
 
 LAYOUTS = (
@@ -16,19 +16,22 @@ LAYOUTS = (
 UNREAD_TABLES = (".xls", ".ods")
 # What labelling tools and people call the folder of the photos that still need a label.
 NO_LABEL = re.compile(
-    "(no|not|non|un|without|missing|to|to be|needs?) ?"
-    "(label|class|categor|sort|tag|annotat|assign|review)"
-    "(l?ed|i[sz]ed|ified|y|e|ged|ion)?s?|to ?do"
+    r"\b(no|not|not yet|non|un|without|missing|to|to be|for|needs?) ?"
+    r"(label|class|categor|sort|tag|annotat|assign|review|check)"
+    r"(l?ed|l?ing|i[sz]ed?|ified|ify|y|e|ged|ion)?s?\b|^to ?do$|^(new|untitled) folder"
 )
 VAGUE = ("unknown", "null", "none", "misc", "other", "others")  # unless they stand for one label
+MANY = 8  # decisions
+
+Known = tuple[list[str], list[str]]  # attributes and objects, once for each decision
 
 
 class NoLabels(CzslError):
     """The folders' names are not in this layout."""
 
 
-def read(folder: Path, known: Set[str] = frozenset()) -> Listing:
-    """With `known`, the folders are labels only if they have one of these names."""
+def read(folder: Path, known: Known | None = None) -> Listing:
+    """With `known`, a person is labelling the photos, and the folders need not be labels at all."""
     files: dict[tuple[str, ...], list[str]] = {}
     for count, name in enumerate(finding.names(folder), 1):
         check_length(count)
@@ -60,8 +63,8 @@ def read(folder: Path, known: Set[str] = frozenset()) -> Listing:
         else:
             split = SPLIT_NAMES[parts[start].lower()] if has_splits else ""
             rows += [Row(path, names[0].strip(), names[1].strip(), split) for path in paths]
-    if unclear and known and any(not known.isdisjoint(row.label) for row in rows):
-        unclear = []  # those photos are still to be labelled
+    if known:
+        rows, unclear = _believed(rows, known, bool(unclear)), []
     if unclear:
         tables = [file.name for file in folder.iterdir() if file.suffix.lower() in UNREAD_TABLES]
         if tables:
@@ -73,9 +76,6 @@ def read(folder: Path, known: Set[str] = frozenset()) -> Listing:
             f"{folder} should hold {LAYOUTS}. A name of several words needs two levels, as in "
             f"`navy blue/shoe/`. These do not tell attribute from object:{bullets(unclear)}"
         )
-    if rows and known and all(known.isdisjoint(row.label) for row in rows):
-        warn(f"The folders' names, as in {rows[0].image}, are not taken for labels.")
-        rows = []
     if not rows:
         raise NoLabels(f"{folder} has no labelled images. `czsl review` helps you to label them.")
     if unlabelled and not known:
@@ -88,11 +88,39 @@ def read(folder: Path, known: Set[str] = frozenset()) -> Listing:
             f"{rows[0].image} is read as the attribute {rows[0].attribute!r} "
             f"and the object {rows[0].object!r}."
         )
+    _note_strangers(rows)
     finding.note_others(folder)
     return Listing(rows)
+
+
+def _believed(rows: list[Row], known: Known, is_untidy: bool) -> list[Row]:
+    """With the sides whose names fit the known ones. A few new names say nothing against them."""
+    fits, fails = [], []
+    for side, names in enumerate(known):
+        fits.append(not {*map(identity, names)}.isdisjoint(row.label[side] for row in rows))
+        fails.append(not fits[-1] and (len(set(names)) > 1 or len(names) >= MANY))
+    kept = fits if is_untidy or any(fails) else [True, True]
+    kept = [not fail for fail in fails] if any(fits) else kept
+    if rows and not all(kept):
+        what = "labels" if not any(kept) else "objects" if kept[0] else "attributes"
+        warn(f"The folders' names, as in {rows[0].image}, are not taken for {what}.")
+    return [row.named([row.attribute * kept[0], row.object * kept[1]]) for row in rows if any(kept)]
+
+
+def _note_strangers(rows: list[Row]) -> None:
+    pairs = {row.label: row.image.rpartition("/")[0] for row in rows}
+    uses = Counter(name for pair in pairs for name in enumerate(pair))
+    alone = [at for pair, at in pairs.items() if all(uses[name] == 1 for name in enumerate(pair))]
+    if 0 < 3 * len(alone) < len(pairs):
+        warn(
+            "These folders are read as pairs, but share no name with any other. If they hold "
+            f"unlabelled photos, name them `unlabelled`:{bullets(alone)}"
+        )
 
 
 def _has_no_label(parts: tuple[str, ...]) -> bool:
     names = [words(part.replace("-", " ")) for part in parts]
     own = [name for name in names if name not in (*SPLIT_NAMES, "images")]
-    return any(map(NO_LABEL.fullmatch, names)) or (len(own) == 1 and own[0] in VAGUE)
+    return any(map(NO_LABEL.search, names)) or (
+        bool(own) and set(" ".join(own).split()) <= set(VAGUE)
+    )

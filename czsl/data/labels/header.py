@@ -10,7 +10,7 @@ from czsl.errors import CzslError, listed, warn
 
 SYNONYMS = {
     "image": "img path file filename filepath imagepath imagefile imagename photo "
-    "imageurl imagelink imagesrc",
+    "imageurl imagelink imagesrc image1",
     "attribute": "attr state",
     "object": "obj",
     "split": "set subset partition",
@@ -23,7 +23,7 @@ HINTS = {
 }
 PRODUCT = re.compile(
     "(parent|variant|product|item)?(sku|asin|handle)(id|code|no|number)?|mpn|ean|gtin|upc|barcode|"
-    "p?id|style|product|model|"
+    "p?id|parent|style|product|model|"
     "(prod|product|style|item|article|model|parent|listing)(group)?(id|code|no|nr|number|ref)"
 )
 VAGUE = ("style", "handle", "product", "model")  # which may hold kinds, such as casual and formal
@@ -56,6 +56,17 @@ def lacking(cells: list[str], columns: Columns) -> list[str]:
     optional = columns.tags if isinstance(columns, Incomplete) else []
     needed = dict.fromkeys([*columns.required, *columns.named()])
     return [role for role in needed if not (found.get(role) or role in optional)]
+
+
+def more_images(header: list[str], places: dict[str, int]) -> list[int]:
+    """The columns of a product's other shots, such as `Image 2` or `additional_image_link`."""
+    first = re.escape(_key(header[places["image"]]).removesuffix("1").removeprefix("main"))
+    others = re.compile(rf"(additional|other|extra){first}\d*|{first}\d+")
+    return [
+        i
+        for i, name in enumerate(header)
+        if others.fullmatch(_key(name)) and i not in places.values()
+    ]
 
 
 def ids(header: list[str], places: dict[str, int]) -> list[int]:

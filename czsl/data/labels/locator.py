@@ -7,16 +7,16 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import cached_property
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import NamedTuple
-from urllib.parse import unquote
+from urllib.parse import unquote, unquote_plus
 
+from czsl.data.labels import addresses
 from czsl.data.photos import finding
 from czsl.errors import CzslError
 
-SUFFIX = f"(?:{'|'.join(map(re.escape, finding.SUFFIXES))})"
 WEB = re.compile(r"(?:(?:[a-z][a-z0-9]+:)?//|www\.)[^/]*([^?#]*).*", re.I | re.S)
-ROUNDED = re.compile(r"\d[.,]?\d*E\+\d+", re.I)
+ROUNDED = re.compile(r"\d[.,]?\d*E\+\d+(\.\w+)?", re.I)
 ROOT = ""  # as a path's first part, it stands for the folder itself
 TWINS = 16  # names that may differ only in case
 
@@ -25,7 +25,9 @@ Parts = tuple[str, ...]
 
 class Found(NamedTuple):
     image: str  # relative to the folder. A file that is not there keeps the path that was typed.
-    rest: Parts = ()  # the start of its address, where the file's path has only the end
+    typed: str = ""  # without a host or a query
+    shared: int = 0  # how many parts of the two paths agree
+    distance: tuple[int, int, int] = (0, 0, 0)  # in spelling, and each path's parts that do not
 
 
 def _fold(path: str) -> str:
@@ -47,6 +49,8 @@ SPELLINGS: list[tuple[Callable[[str], str], Callable[[str], str]]] = [
     (_stem, str),
     (_as_number, _as_number),
     (lambda name: _as_number(_stem(name)), _as_number),
+    (str, lambda name: unquote_plus(name.partition("?")[0])),
+    (str, lambda name: re.sub("^[0-9a-f]{8}-", "", name)),  # as labelling tools rename uploads
 ]
 
 
@@ -66,9 +70,16 @@ class Locator:
     def images(self) -> dict[str, None]:
         return dict.fromkeys(filter(finding.has_suffix, self.names))
 
+    @cached_property
+    def _folders(self) -> set[str]:
+        """The sub-folders that hold images, at any depth."""
+        parents = {PurePosixPath(image.rpartition("/")[0]) for image in self.images}
+        return {str(folder) for parent in parents for folder in (parent, *parent.parents)}
+
     def every(self, cell: str, within: str = "") -> list[Found]:
         """`within` is the table's own folder, where that is a sub-folder."""
-        return [self.one(typed, within) for typed in self._separated(cell, within)]
+        found = (self.one(typed, within) for typed in self._separated(cell, within))
+        return list({own.image: own for own in found}.values())
 
     def one(self, typed: str, within: str = "") -> Found:
         web = WEB.fullmatch(typed)
@@ -87,13 +98,15 @@ class Locator:
             if near.partition("/")[0] == "..":
                 raise CzslError(f"{typed} is outside the folder; give a path inside it")
             if os.path.isfile(self.folder / near):  # noqa: PTH113, which raises on too long a name
-                return Found(near)
-        for matches, rest in self._matches(path.lstrip("/"), within, is_address):
+                return Found(near, near)
+        for matches, spelling, cut in self._matches(path.lstrip("/"), within, is_address):
             if 1 < len(matches) <= TWINS:
                 matches = _as_typed(matches, path) or matches
             if len(matches) == 1:
-                return Found(matches[0], rest)
-            if not rest:
+                shared = path.lstrip("/").count("/") + 1 - cut
+                distance = spelling, cut, matches[0].count("/") + 1 - shared
+                return Found(matches[0], path, shared, distance)
+            if not cut:
                 raise CzslError(f"{typed} could be {' or '.join(matches[:3])}; give the whole path")
             break
         if ROUNDED.fullmatch(typed):
@@ -110,28 +123,25 @@ class Locator:
             return False
 
     def _separated(self, cell: str, within: str) -> list[str]:
-        """A separator counts only between addresses, since a name or an address may hold one."""
+        """A name may hold a separator of its own."""
+        if re.fullmatch(r"[\w.-]+(/[\w.-]+)*", cell) or posixpath.join(within, cell) in self.images:
+            return [cell]
+        found, words = addresses.split(cell)
+        if found == [cell] or words == [cell]:
+            return [cell]
         if (
-            not re.search(r"""[\s,;|]|^\[["']""", cell)
-            or posixpath.join(within, cell) in self.images
+            not WEB.fullmatch(cell)
+            and (whole := self.one(cell, within)).image in self.images
+            and not whole.distance[1]
         ):
             return [cell]
-        if re.fullmatch(r"""\[\s*["'].*["']\s*\]""", cell, re.S):
-            return [
-                found[2].replace(r"\/", "/") for found in re.finditer(r"""(["'])(.+?)\1""", cell)
-            ]
-        lines = re.sub(r"[\s,;|]+(?=(https?:)?//|$)", "\n", cell)
-        if not WEB.fullmatch(cell):
-            lines = re.sub(rf"({SUFFIX})[\s,;|]+", "\\1\n", lines, flags=re.I)
-        parts = [line.strip() for line in lines.splitlines() if line.strip()]
-        ids = [part.strip() for part in re.split("[,;|]", cell) if part.strip()]
-        if len(parts) == 1 < len(ids) and self.one(cell, within).image not in self.images:
-            return ids if all(self.exists(part, within) for part in ids) else parts
-        return parts or [cell]
+        ids = [word for word in words if self.one(word, within).image in self.images]
+        return found + ids if found else words if ids else [cell]
 
     def _matches(
         self, path: str, within: str, is_address: bool
-    ) -> Iterator[tuple[list[str], Parts]]:
+    ) -> Iterator[tuple[list[str], int, int]]:
+        """Files, the number of their spelling, and how many of the path's parts they lack."""
         *folders, name = _fold(path).split("/")
         starts = [_fold(within).split("/")] * bool(within) + [[], ["images"]]
         for number, (_, spelt) in enumerate(SPELLINGS):
@@ -143,7 +153,10 @@ class Locator:
                     [*keys, parts[cut:]] if is_address or not cut else [(ROOT, *parts[cut:])]
                 ):
                     if key in index:
-                        yield index[key], tuple(path.split("/")[:cut])
+                        own = index[key]
+                        if key[0] != ROOT and within in self._folders:  # and not from a sibling
+                            own = [image for image in own if image.startswith(f"{within}/")]
+                        yield from [(own, number, cut)] * bool(own)
 
     def _index(self, spelling: int) -> dict[Parts, list[str]]:
         if spelling not in self._indices:

@@ -2,7 +2,6 @@
 
 import csv
 import os
-from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -29,8 +28,9 @@ class Decisions:
         """As this file spells it."""
         return next((own for own in self.columns if identity(own) == identity(column)), column)
 
-    def names(self) -> Iterator[str]:
-        return (own[role] for own in self.cells.values() for role in PAIR if role in own)
+    def names(self) -> tuple[list[str], list[str]]:
+        a, o = ([own[role] for own in self.cells.values() if role in own] for role in PAIR)
+        return a, o
 
 
 def place(folder: Path) -> Path:
@@ -58,9 +58,11 @@ def read(locate: Locator) -> Decisions:
                 for role in PAIR:
                     table.check_name(said.get(at[role], ""))
                 typed = said.pop(at["image"])
-                image = typed if typed in locate.images else locate.one(typed).image
-                found.cells.setdefault(image, {}).update((titles[i], said[i]) for i in said)
-                found.lines[image] = number
+                for image in (
+                    [typed] if typed in locate.images else [f.image for f in locate.every(typed)]
+                ):
+                    found.cells.setdefault(image, {}).update((titles[i], said[i]) for i in said)
+                    found.lines[image] = number
             except CzslError as error:
                 problems.append(f"line {number}: {error}")
     if problems:
@@ -71,7 +73,11 @@ def read(locate: Locator) -> Decisions:
 def write(folder: Path, decisions: Decisions) -> None:
     """It is on the disk when this returns."""
     columns, path = decisions.columns, place(folder).resolve()
-    rows = ([i, *(own.get(c, "") for c in columns)] for i, own in decisions.cells.items() if own)
+    rows = (
+        [_shielded(i), *(own.get(c, "") for c in columns)]
+        for i, own in decisions.cells.items()
+        if own
+    )
     with atomic(path) as partial, partial.open("w", encoding="utf-8", newline="") as file:
         lines = [list(map(guarded, row)) for row in (["image", *columns], *rows)]
         file.write("" if all("".join(line).isascii() for line in lines) else "\ufeff")
@@ -80,11 +86,16 @@ def write(folder: Path, decisions: Decisions) -> None:
         os.fsync(file.fileno())
 
 
+def _shielded(image: str) -> str:
+    """A cell loses a space or an apostrophe at its start."""
+    return f"./{image}" if image[:1].isspace() or image.startswith("'") else image
+
+
 def laid_over(others: Listing, decisions: Decisions, locate: Locator) -> Listing:
     """The photos that then have both labels."""
     roles, named = [*PAIR, *others.tags], {row.image for row in others.rows}
     titles, blank = list(map(decisions.title, roles)), ("",) * len(others.tags)
-    _note_columns(others, decisions, titles)
+    _note_columns(decisions, titles)
     if gone := [
         image for image in decisions.cells if image not in named and image not in locate.images
     ]:
@@ -120,17 +131,7 @@ def laid_over(others: Listing, decisions: Decisions, locate: Locator) -> Listing
     return replace(others, rows=whole, reviewed=origins)
 
 
-def _note_columns(others: Listing, decisions: Decisions, titles: list[str]) -> None:
-    in_table = {role for origin in others.origins.values() for role in origin.columns}
-    absent = [
-        tag
-        for tag in others.tags
-        if tag not in in_table and decisions.title(tag) not in decisions.columns
-    ]
-    if absent:
-        raise table.NoHeader(
-            f"No table has a column for the tag {listed(map(repr, absent), 'or')}."
-        )
+def _note_columns(decisions: Decisions, titles: list[str]) -> None:
     if unread := [title for title in decisions.columns if title not in titles]:
         warn(
             f"{NAME} also has {listed(map(repr, unread))}. A model learns such a column once it is "

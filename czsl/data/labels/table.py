@@ -2,22 +2,24 @@
 
 import itertools
 import re
-from collections import defaultdict
 from pathlib import Path
 from typing import NamedTuple
 
 from czsl.config.params import Columns
-from czsl.data.labels import cells, header
+from czsl.data.labels import cells, header, products
+from czsl.data.labels.addresses import SUFFIX
 from czsl.data.labels.cells import Lines
-from czsl.data.labels.locator import SUFFIX, Locator, Parts
+from czsl.data.labels.locator import ROUNDED, Locator
+from czsl.data.labels.products import Entry
 from czsl.data.listing import SPLIT_NAMES, UNUSED, Listing, Origin, Row, check_length
 from czsl.data.vocabulary import identity
-from czsl.errors import CzslError, bullets, counted, warn
+from czsl.errors import CzslError, bullets, counted, listed, warn
 from czsl.formats.spreadsheets import unguarded
 
 HEADER_WITHIN = 50  # rows
 SAMPLE = 5000  # rows that tell what a column holds
 NO_GROUP = {"-", "--", "?", "n/a", "na", "nan", "none", "null", "unknown"}
+BLANKS = {"-", "--", "?", "n/a", "nan", "null", "\\n"}
 SHEET_ERRORS = {"#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!", "#SPILL!"}
 # A list or a dict, as labelling tools write.
 SEVERAL = re.compile(r"""[\[{](.*[,"'].*)?[\]}]|\(["'].*\)""", re.S)
@@ -36,12 +38,6 @@ class Table(NamedTuple):
     names: list[str]  # its header
     lines: Lines  # below that
     delimiter: str
-
-
-class _Entry(NamedTuple):
-    row: Row
-    origin: Origin
-    rest: Parts = ()
 
 
 def opened(path: Path, columns: Columns, locate: Locator) -> Table:
@@ -63,17 +59,22 @@ def opened(path: Path, columns: Columns, locate: Locator) -> Table:
     return max(found, key=lambda table: len(table.names))
 
 
-def read(table: Table, columns: Columns, locate: Locator, skip: bool, gaps: bool) -> Listing:
-    """Rows that lack a label are refused, or left out with `skip`, or kept with `gaps`."""
+def read(
+    table: Table, columns: Columns, locate: Locator, skip: bool, gaps: bool, within: str
+) -> Listing:
+    """Rows that lack a label are refused, or left out with `skip`, or kept with `gaps`.
+
+    Its paths may start from the sub-folder `within`.
+    """
     with cells.explained(table.path):
         start = list(itertools.islice(table.lines, SAMPLE))
         sample = [line for _, line in start if line != table.names]
         places = header.places(table.path, table.names, columns, sample, locate.folder)
         whole = table._replace(lines=itertools.chain(start, table.lines))
-        entries, problems = _entries(whole, columns, places, locate)
-    entries, rows, unlabelled = _inherited(entries), [], {}
+        entries, problems = _entries(whole, columns, places, locate, within)
+    entries, rows, unlabelled = products.completed(entries), [], {}
     shown = {entry.row.group for entry in entries if entry.row.image} - {""}
-    for row, origin, _ in _without_rivals(entries):
+    for row, origin, _ in entries:
         empty = [role for role in columns.required[: 1 if gaps else None] if not getattr(row, role)]
         if not empty:
             rows.append((row, origin))
@@ -101,14 +102,14 @@ def read(table: Table, columns: Columns, locate: Locator, skip: bool, gaps: bool
 
 
 def _entries(
-    table: Table, columns: Columns, places: dict[str, int], locate: Locator
-) -> tuple[list[_Entry], dict[int, str]]:
+    table: Table, columns: Columns, places: dict[str, int], locate: Locator, within: str
+) -> tuple[list[Entry], dict[int, str]]:
     """One for each photo and each row without one, and what is wrong with the other lines."""
     (path, names, lines, _), entries, problems, overlong = table, [], {}, {}
     after = max(places.values()) + 1  # the first of the columns that are not read
     titles, ids = {role: names[place] for role, place in places.items()}, header.ids(names, places)
     name = path.relative_to(locate.folder).as_posix()
-    within = name.rpartition("/")[0]
+    more = header.more_images(names, places)
     for number, line in lines:
         if not any(line) or line == names:
             continue
@@ -121,16 +122,16 @@ def _entries(
             if (surplus := any(line[len(names) :])) and after == len(names):
                 raise CzslError(SURPLUS)
             check_quotes(line, table.delimiter, places["image"], locate)
-            row = _checked(row, titles.get("split", ""))
+            row = _checked(row, titles)
             own_id = next((unguarded(padded[i]) for i in ids if padded[i]), row.image)
             origin = Origin(name, number, row.image, own_id, titles)
-            found = locate.every(row.image, within) if row.image else []
-            row = row._replace(group=row.group or (found[0].image if found[1:] else ""))
-            own = [_Entry(row._replace(image=f.image), origin, f.rest) for f in found]
+            typed = (row.image, *(unguarded(padded[i]) for i in more))
+            found = [one for cell in typed if cell for one in locate.every(cell, within)]
+            own = [Entry(row._replace(image=one.image), origin, one) for one in found]
             if surplus and row.attribute and row.object:
                 overlong[number] = row, line[after], own
             else:
-                entries += own or [_Entry(row, origin)]
+                entries += own or [Entry(row, origin)]
         except CzslError as error:
             problems[number] = str(error)
         check_length(len(entries) + len(problems) + len(overlong))
@@ -151,43 +152,11 @@ def _entries(
     return entries, problems
 
 
-def _inherited(entries: list[_Entry]) -> list[_Entry]:
-    """A row that lacks a label continues its group, and takes what the group agrees on."""
-    lacking = {row.group for row, *_ in entries if not (row.attribute and row.object)} - {""}
-    values: dict[tuple[str, int], dict[str, str]] = defaultdict(dict)
-    for row in (entry.row for entry in entries if entry.row.group in lacking):
-        for column, name in enumerate(row.names):
-            values[row.group, column] |= {identity(name): name} if name else {}
-
-    def filled(row: Row) -> Row:
-        if row.group not in lacking or (row.attribute and row.object):
-            return row
-        known = (list(values[row.group, column].values()) for column in range(len(row.names)))
-        agreed = (own[0] if len(own) == 1 else "" for own in known)
-        return row.named([name or other for name, other in zip(row.names, agreed, strict=True)])
-
-    return [entry._replace(row=filled(entry.row)) for entry in entries] if lacking else entries
-
-
-def _without_rivals(entries: list[_Entry]) -> list[_Entry]:
-    """Where unlike addresses and labels end in one file, it is the nearest one's at most."""
-    claims, settled = defaultdict(list), list(entries)
-    for index, entry in enumerate(entries):
-        if entry.rest:
-            claims[entry.row.image].append(index)
-    for image, indices in claims.items():
-        rests = {entries[i].rest for i in indices}
-        if len(rests) > 1 and len({entries[i].row.label for i in indices}) > 1:
-            nearest, second = sorted(rests, key=len)[:2]
-            for i in indices:
-                if (entry := entries[i]).rest != nearest or len(second) == len(nearest):
-                    absent = "/".join([*entry.rest, image.rpartition("/")[2]])
-                    settled[i] = entry._replace(row=entry.row._replace(image=absent))
-    return settled
-
-
 def _note_joined(names: set[str]) -> None:
     """`black/white` may be a class of its own, so these are not refused."""
+    if blanks := sorted(name for name in names if name.lower() in BLANKS):
+        shown = listed(map(repr, blanks))
+        warn(f"{shown} is read as a name. If it stands for none, empty those cells.")
     known = set(map(identity, names))
     parts = {name: re.split("[,;|/+&\u3001]", identity(name)) for name in sorted(names)}
     if joined := [
@@ -208,15 +177,21 @@ def check_name(cell: str) -> None:
         raise CzslError(f"{cell} holds several values, or a list; give one plain name a row")
 
 
-def _checked(row: Row, split: str) -> Row:
-    """`split` is the name of that column."""
+def _checked(row: Row, titles: dict[str, str]) -> Row:
+    split = titles.get("split", "")
+    if ROUNDED.fullmatch(row.group):
+        raise CzslError(
+            f"a spreadsheet has rounded {titles['group']} to {row.group}; export the table again, "
+            "with the ids formatted as text"
+        )
     for cell in (*row.names, *SHEET_ERRORS.intersection(row[:5]), *re.findall("[\r\n]", row.group)):
         check_name(cell)
     known = SPLIT_NAMES | {"": "", UNUSED: UNUSED}
     if row.split.lower() not in known:
         other = f", or rename the column {split!r}" if split.lower() != "split" else ""
         raise CzslError(f"the split is {row.split!r}; use train, val or test{other}")
-    group = "" if row.group.lower() in NO_GROUP else row.group
+    is_orphan = row.group == "0" and "parent" in titles["group"].lower()
+    group = "" if row.group.lower() in NO_GROUP or is_orphan else row.group
     return row._replace(split=known[row.split.lower()], group=group)
 
 

@@ -5,6 +5,7 @@ import io
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from decimal import ROUND_HALF_UP, Decimal, localcontext
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,8 @@ MERGED = re.compile(rb"""mergeCell\s+ref=["']([A-Z]+\d+:[A-Z]+\d+)""")
 ESCAPED = re.compile("_x(00[01][0-9A-F])_", re.I)  # a control character
 # A number format of one section: text, digits with any decimals, and more text.
 LITERAL = r'(?:"[^"]*"|\\.|[ %])*'
-NUMBER = re.compile(rf"({LITERAL})(0[-0\\ ]*?|#+0)(?:\.(0+))?({LITERAL})")
+NUMBER = re.compile(rf"({LITERAL})(General|0[-0\\ ]*?|[#,]+0*)(?:\.(0+))?({LITERAL})")
+UNSEEN = re.compile(r'("[^"]*"|\\.)|\[[^]]*\]|[_*].|;.*')  # colours, padding and later sections
 
 
 def sheets(table: Path) -> Iterator[Iterator[tuple[int, list[str]]]]:
@@ -53,17 +55,24 @@ def _shown(cell: Any) -> str:
             return ESCAPED.sub(lambda found: chr(int(found[1], 16)), value)
         case datetime.datetime():
             return str(value).removesuffix(" 00:00:00")
-        case int() | float() if form := NUMBER.fullmatch(cell.number_format or ""):
+        case int() | float() if form := NUMBER.fullmatch(
+            UNSEEN.sub(r"\1", cell.number_format or "")
+        ):
             return _formatted(value, *form.groups(""))
     return str(value)
 
 
 def _formatted(value: float, before: str, digits: str, decimals: str, after: str) -> str:
     """Ids keep their zeros and dashes, and a share is in percent."""
-    value *= 100 if "%" in re.sub(r'"[^"]*"|\\.', "", before + after) else 1
-    whole, point, rest = f"{value:.{len(decimals)}f}".partition(".")
-    pattern = re.sub(r"[#\\]", "", digits)
-    whole = whole.zfill(places := pattern.count("0"))
-    whole = whole[:-places] + pattern.replace("0", "{}").format(*whole[-places:])
+    exact = Decimal(str(int(value) if isinstance(value, bool) else value))
+    exact *= 100 if "%" in re.sub(r'"[^"]*"|\\.', "", before + after) else 1
+    with localcontext(rounding=ROUND_HALF_UP):
+        number = f"{exact:{',' * (',' in digits)}.{len(decimals)}f}"
+    whole, point, rest = (str(value) if digits == "General" else number).partition(".")
+    if digits.startswith("0"):
+        whole = whole.zfill(places := digits.count("0"))
+        whole = whole[:-places] + digits.replace("\\", "").replace("0", "{}").format(
+            *whole[-places:]
+        )
     before, after = (re.sub(r'"|\\(.)', r"\1", text) for text in (before, after))
     return f"{before}{whole}{point}{rest}{after}"

@@ -63,7 +63,11 @@ def names(folder: Path) -> Iterator[str]:
 def note_others(folder: Path) -> None:
     """Where a folder's images are the input, no other file is left out in silence."""
     repeats: list[str] = []
-    names = (name for name in all_names(folder, repeats) if not has_suffix(name))
+    names = (
+        name
+        for name in all_names(folder, repeats)
+        if not has_suffix(name) and name != "reviewed.csv"
+    )
     others = [name if (folder / name).exists() else f"{name}, a broken link" for name in names]
     if others:
         count = counted(len(others), "file")

@@ -3,6 +3,8 @@
 
 const $ = (id) => document.getElementById(id);
 const LETTERS = "abcdefghijklmnopqrstuvwx";
+const CHECKED = "checked photos";
+const GLANCE = 300;  // milliseconds, before which a screen cannot have been looked at
 const number = (count) => count.toLocaleString("en");
 const folded = (text) => text.normalize("NFKC").replace(/[\s._]+/g, " ").trim().toLowerCase();
 const address = (image) => `photo?${new URLSearchParams({ name: image })}`;
@@ -12,6 +14,8 @@ let screens = [];  // the first is shown
 let fetching = null;
 let actions = Promise.resolve();
 let drawn = null;
+let drawnAt = 0;
+let passed = [];  // among the checked photos
 const undoable = [];
 const chosen = new Set();
 const skipped = new Set(JSON.parse(sessionStorage.skipped ?? "[]"));
@@ -46,13 +50,13 @@ async function ask(path, content) {
 /** The next round and its photos are fetched while this one is on the screen. */
 function fetchAhead() {
   const only = $("only").value;
-  const held = screens.flatMap((screen) => screen.cards.map((card) => card.image));
+  const held = [...passed, ...screens.flatMap((screen) => screen.cards.map((card) => card.image))];
   fetching ??= ask("round", { held, skipped: [...skipped], only }).then((round) => {
     if (only !== $("only").value) return;
     for (const screen of round.screens) {
       const first = (card) => screen.cards.findIndex((other) => other.ranked[0] === card.ranked[0]);
       const cards = [...screen.cards].sort((a, b) => first(a) - first(b));
-      screens.push({ ...screen, round, cards: cards.map((card) => ({ ...card, saved: "", picture: element("img", { src: address(card.image), alt: card.image }) })) });
+      screens.push({ ...screen, round, cards: cards.map((card) => ({ ...card, picture: element("img", { src: address(card.image), alt: card.image }) })) });
     }
   }).finally(() => (fetching = null));
   return fetching;
@@ -73,12 +77,12 @@ async function save(screen, wanted) {
   if (!wanted.size) return wanted;
   $("status").textContent = "Saving…";
   const changes = [...wanted].map(([card, name]) => [card.image, screen.column, card.saved, name]);
-  const { saved, kept } = await ask("save", { changes }).catch((error) => {
+  const { cells } = await ask("save", { changes }).catch((error) => {
     throw new Error(`Not saved. ${error.message} Then try again.`);
   });
-  const before = new Map([...wanted.keys()].filter((_, i) => !kept[i]).map((card) => [card, card.saved]));
-  [...wanted.keys()].forEach((card, i) => (card.saved = saved[i]));
-  const others = wanted.size - before.size;
+  const before = new Map([...wanted.keys()].filter((_, i) => cells[i].written).map((card) => [card, card.saved]));
+  [...wanted.keys()].forEach((card, i) => (card.saved = cells[i].name));
+  const others = cells.filter((cell) => cell.differs).length;
   $("problem").textContent = others ? `${others} of these had been given another name in another window. That name is kept, and is shown here.` : "";
   $("status").textContent = "Saved.";
   return before;
@@ -103,20 +107,34 @@ async function rename(cards, name) {
   unchoose();
 }
 
-function skip() {
+async function skip() {
   const images = [...chosen].map((card) => card.image).filter((image) => !skipped.has(image));
-  if (images.length) undoable.push({ screen: screens[0], before: new Map(), images });
+  const before = await save(screens[0], new Map([...chosen].filter((card) => card.saved).map((card) => [card, ""])));
+  undoable.push({ screen: screens[0], before, images });
   screens[0].begun = true;
   setSkipped(images, true);
   unchoose();
 }
 
-async function confirmAll(screen) {
-  if (!screen || screen !== screens[0] || chosen.size) return;  // a second click is for the same screen
-  const open = screen.cards.filter((card) => !card.saved && !skipped.has(card.image));
-  const before = await save(screen, new Map(open.map((card) => [card, card.ranked[0]])));
-  undoable.push({ screen, before });
-  if (before.size < open.length) return;
+const undecided = (screen) => screen.cards.filter((card) => !card.saved && !skipped.has(card.image));
+
+/** Only what a person has had before their eyes is confirmed. */
+async function confirmAll(screen, keepingLabels) {
+  if (!screen || screen !== screens[0] || chosen.size) return;
+  const open = undecided(screen), absent = open.filter(({ picture }) => !picture.naturalWidth);
+  for (const { picture, image } of absent) if (picture.complete) picture.src = address(image);
+  if (absent.length) throw new Error(`Not saved, because ${absent.length} of the photos are not shown yet. Wait, or skip them.`);
+  noteSeen();
+  const unseen = open.filter((card) => !card.seen).map((card) => card.picture.getBoundingClientRect().top);
+  if (unseen.length) {
+    scrollBy(0, Math.min(...unseen) - 44);
+    $("status").textContent = "Look at these too.";
+    return;
+  }
+  const wanted = new Map(open.map((card) => [card, (keepingLabels && card.label) || card.ranked[0]]));
+  undoable.push({ screen, before: await save(screen, wanted) });
+  if (open.some((card) => card.saved !== wanted.get(card)) && $("problem").textContent) return;
+  if ($("only").value === CHECKED) passed.push(...screen.cards.map((card) => card.image));
   screens.shift();
   unchoose();
   await refill();
@@ -133,25 +151,36 @@ async function undo() {
   $("status").textContent = "Undone.";
 }
 
+/** With a mouse, what is typed next is a name, and no shortcut. */
+function pick(card, event) {
+  act(() => {
+    toggle(card);
+    drawPicker();
+    if (!chosen.size) unchoose();
+    else if (event.pointerType === "mouse") $("typed").focus();
+  });
+}
+
 function toggle(card) {
   if (card && !chosen.delete(card)) chosen.add(card);
 }
 
-/** The likeliest first, and then all others. A typed name that is new comes last. */
+/** The likeliest first, and then all others. A typed name that is new follows those that start with it. */
 function offers() {
   if (!chosen.size) return [];
   const [card] = chosen, typed = folded($("typed").value), shown = card.saved || card.ranked[0];
   const all = [...new Set([card.label, ...card.ranked, ...[...facts.names[screens[0].column]].sort()])].filter(Boolean);
   if (!typed) return [...all.filter((name) => name !== shown), shown];
-  const fit = (name) => (folded(name) === typed ? 0 : folded(name).startsWith(typed) ? 1 : 2);
-  const found = all.filter((name) => folded(name).includes(typed)).sort((a, b) => fit(a) - fit(b));
-  return found.some((name) => !fit(name)) ? found : [...found, $("typed").value.trim()];
+  const found = all.filter((name) => folded(name).includes(typed));
+  const same = found.find((name) => folded(name) === typed) ?? $("typed").value.trim();
+  const begun = found.filter((name) => folded(name).startsWith(typed));
+  return [...new Set([...(found.includes(same) ? [same] : []), ...begun, same, ...found])];
 }
 
 function drawCard(card, index) {
   const isSkipped = skipped.has(card.image) && !card.saved;
   const other = card.label && card.label !== card.ranked[0] ? card.label : card.ranked[1];
-  const photo = element("button", { className: "photo", ariaPressed: chosen.has(card), onclick: () => act(() => toggle(card)) }, card.picture, key(LETTERS[index]));
+  const photo = element("button", { className: "photo", ariaPressed: chosen.has(card), onclick: (event) => pick(card, event) }, card.picture, key(LETTERS[index]));
   photo.dataset.index = index;
   const quick = other && element("button", { onclick: () => act(() => rename([card], other)) }, other === card.label ? "Keep " : "No, ", isolated(other));
   const caption = card.saved ? ["✓ ", isolated(card.saved)] : isSkipped ? ["Skipped"] : [quick || ""];
@@ -161,10 +190,10 @@ function drawCard(card, index) {
 
 function drawPicker() {
   $("picker").hidden = !chosen.size;
-  const known = new Set(chosen.size ? facts.names[screens[0].column] : []), isTyped = Boolean($("typed").value);
+  const known = new Set(chosen.size ? facts.names[screens[0].column] : []), isTyping = document.activeElement === $("typed");
   $("names").replaceChildren(...offers().slice(0, 300).map((name, i) =>
     element("button", { onclick: () => act(() => rename([...chosen], name)) },
-      known.has(name) ? "" : "Add the name ", isolated(name), " ", isTyped ? (i ? "" : key("Enter")) : i < 9 ? key(i + 1) : "")));
+      known.has(name) ? "" : "Add the name ", isolated(name), " ", isTyping ? (i || !$("typed").value ? "" : key("Enter")) : i < 9 ? key(i + 1) : "")));
 }
 
 function drawEnd() {
@@ -177,7 +206,7 @@ function drawEnd() {
 function draw() {
   if (!facts) return;
   const [screen] = screens, focused = document.activeElement.dataset?.index;
-  if ($("only").length === 1) $("only").append(...Object.keys(facts.names).map((column) => new Option(column, column)));
+  if ($("only").length === 1) $("only").append(...[...Object.keys(facts.names), CHECKED].map((column) => new Option(column, column)));
   const waiting = facts.finished ? "" : ` The model has looked at ${number(facts.seen)} so far.`;
   const unreadable = facts.unreadable ? ` ${number(facts.unreadable)} cannot be read.` : "";
   $("progress").replaceChildren(isolated(facts.folder), `: ${number(facts.checked)} of ${number(facts.photos)} photos checked.${waiting}${unreadable}`);
@@ -185,8 +214,13 @@ function draw() {
   $("confirm").disabled = !screen || chosen.size > 0;
   $("undo").disabled = !undoable.length;
   drawPicker();
-  if (screen !== drawn) scrollTo(0, 0);
-  drawn = screen;
+  const disputed = screen ? undecided(screen).filter((card) => card.label && card.label !== card.ranked[0]).length : 0;
+  $("meaning").textContent = disputed ? `These are right: change ${disputed} of my labels` : "These are right";
+  $("keep").hidden = !disputed;
+  if (screen !== drawn) {
+    scrollTo(0, 0);
+    [drawn, drawnAt] = [screen, performance.now()];
+  }
   if (!screen) return drawEnd();
   $("question").replaceChildren("Is the ", isolated(screen.column), " right?");
   const groups = new Map();
@@ -194,23 +228,37 @@ function draw() {
   $("groups").replaceChildren(...[...groups].map(([name, cards]) =>
     element("section", {}, element("h2", {}, isolated(name)), element("div", { className: "row" }, ...cards))));
   document.querySelector(`[data-index="${focused}"]`)?.focus();
+  noteSeen();
+}
+
+function noteSeen() {
+  const floor = document.querySelector("footer").getBoundingClientRect().top;
+  for (const card of drawn?.cards ?? []) {
+    const { top, bottom, height } = card.picture.getBoundingClientRect();
+    card.seen ||= Math.min(bottom, floor) - Math.max(top, 0) > 0.6 * height;
+  }
+}
+
+function wantsToConfirm(keepingLabels) {
+  const screen = drawn;
+  if (performance.now() - drawnAt > GLANCE) act(() => confirmAll(screen, keepingLabels));
 }
 
 function onKey(event) {
-  const { target } = event, pressed = event.key.toLowerCase(), screen = drawn;
-  const isTyping = target === $("typed");
-  if (pressed === "z" && !isTyping && !event.altKey) act(undo);
+  const { target } = event, pressed = event.key.toLowerCase(), isTyping = target === $("typed");
+  if (pressed === "z" && !isTyping && !event.altKey) act(() => chosen.size || undo());
   else if (event.ctrlKey || event.metaKey || event.altKey || event.isComposing) return;
   else if (pressed === "escape") act(unchoose);
   else if (pressed === "enter" && isTyping) {
     if (!target.value.trim()) return;
     $("groups").focus({ preventScroll: true });  // at once, since the next key may come before it is saved
-    act(() => rename([...chosen], offers()[0]));
+    act(() => rename([...chosen], event.shiftKey ? target.value.trim() : offers()[0]));
   } else if (isTyping || target === $("only")) return;
   else if (pressed === "enter") {
-    if (target.matches("button:not(.photo, #confirm)")) return;
-    if (!event.repeat) act(() => confirmAll(screen));
-  } else if (pressed === "/") {
+    if (target.matches("button:not(#confirm)")) return;
+    if (!event.repeat) wantsToConfirm(false);
+  } else if (pressed === "y") $("keep").hidden || wantsToConfirm(true);
+  else if (pressed === "/") {
     $("picker").hidden = false;
     $("typed").focus();
     act(() => {});
@@ -223,17 +271,16 @@ function onKey(event) {
 
 addEventListener("keydown", onKey);
 addEventListener("click", ({ target }) => target.closest("figcaption, #picker button") && $("groups").focus({ preventScroll: true }));
-$("typed").oninput = drawPicker;
-$("confirm").onclick = (event) => {
-  const screen = drawn;
-  if (event.detail < 2) act(() => confirmAll(screen));  // a double click must not confirm the next one
-};
+addEventListener("scroll", noteSeen);
+$("typed").oninput = $("typed").onfocus = drawPicker;
+$("confirm").onclick = () => wantsToConfirm(false);
+$("keep").onclick = () => wantsToConfirm(true);
 $("undo").onclick = () => act(undo);
 $("skip").onclick = () => act(skip);
 $("cancel").onclick = () => act(unchoose);
 $("only").onchange = () => act(async () => {
   await fetching?.catch(() => {});
-  screens = [];
+  [screens, passed] = [[], []];
   unchoose();
   await refill();
 });
