@@ -30,11 +30,15 @@ SETTINGS = (
 PAIRS = list(itertools.product(shapes.ATTRIBUTES[:6], list(shapes.OUTLINES)[:6]))
 
 
+def noise(seed: int) -> Image.Image:
+    coarse = np.random.default_rng(seed).integers(256, size=(12, 12, 3), dtype=np.uint8)
+    return Image.fromarray(coarse).resize((96, 96))
+
+
 def _add(folder: Path, numbers: range) -> None:
     for number in numbers:
         (place := folder.joinpath(*PAIRS[number % len(PAIRS)])).mkdir(parents=True, exist_ok=True)
-        noise = np.random.default_rng(number).integers(256, size=(12, 12, 3), dtype=np.uint8)
-        Image.fromarray(noise).resize((96, 96)).save(place / f"{number}.jpg")
+        noise(number).save(place / f"{number}.jpg")
 
 
 def _stages(project: Path, *arguments: str) -> Counter[str]:

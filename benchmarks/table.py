@@ -8,6 +8,7 @@ from benchmarks import (
     evaluation,
     growth,
     images,
+    review,
     rivals,
     start_up,
     streaming,
@@ -32,6 +33,7 @@ GROUPS = {
         images.extraction,
         images.cpu_engines,
         growth.growth,
+        review.review,
         images.check,
         start_up.start_up,
     )

@@ -26,7 +26,8 @@ def split(cell: str) -> tuple[list[str], list[str]]:
     pieces = []
     for part in START.split(BESIDE_ITS_NAME.sub(r"\1", cell)):
         pieces += END.sub(lambda found: f"{found[0]}\n", part).splitlines()
-    addresses, words = [], []
+    addresses: list[str] = []
+    words: list[str] = []
     for index, piece in enumerate(pieces):
         if index or cell[:1] in "[{\"'":
             piece = re.sub(r"^(/{3,}|[^\w/\\.])+", "", piece)

@@ -81,12 +81,9 @@ def _delimited(text: str) -> Iterator[Reading]:
 
 def _records(text: str) -> Lines:
     """Objects, one after another or in a list. Their keys are the header."""
-    decoder, records, line, last = (
-        json.JSONDecoder(parse_float=str, parse_constant=lambda _: None),
-        [],
-        1,
-        0,
-    )
+    decoder = json.JSONDecoder(parse_float=str, parse_constant=lambda _: None)
+    records: list[tuple[int, dict[str, Any]]] = []
+    line, last = 1, 0
     between = re.compile(r"[][\s,]*")
     end = between.match(text).end()  # type: ignore[union-attr]
     while end < len(text):

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from statistics import median
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from czsl.data.labels.locator import Found
 from czsl.data.listing import Origin, Row
@@ -16,7 +16,7 @@ class Entry(NamedTuple):
     origin: Origin
     found: Found = Found("")
 
-    def changed(self, **cells: str) -> "Entry":
+    def changed(self, **cells: Any) -> "Entry":
         return self._replace(row=self.row._replace(**cells))
 
 
