@@ -4,6 +4,7 @@ import base64
 import io
 from collections import defaultdict
 from contextlib import redirect_stderr
+from itertools import compress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -33,6 +34,7 @@ from czsl.serving.commands import print_array
 KEYS = ["image", "attribute", "object", "suggested_attribute", "suggested_object", "score"]
 WHERE = ["source_column", "source_table", "source_line", "source_id"]
 PRINTED, PICTURED = 20, 1000
+SECOND_LEAD = 2  # for another change to the same photo. Below it, nearly all were needless.
 
 
 class Copy(NamedTuple):
@@ -115,14 +117,14 @@ def _ranked(manifest: Manifest, listing: Listing, run: Runtime) -> pd.DataFrame:
     names |= {column: tag.names for column, tag in columns.tags.items()}
     labels = np.column_stack([columns.rows.labels, *(t.labels for t in columns.tags.values())])
     # Where nothing is in doubt, the score and the suggestion are of the nearest rival.
-    changed = (leads > 0) | (np.arange(len(names)) == leads.argmax(1)[:, None])
+    changed = (leads > SECOND_LEAD) | (np.arange(len(names)) == leads.argmax(1)[:, None])
     table = pd.DataFrame(rows)[["image", "split"]]
     for i, (column, own) in enumerate(names.items()):
         spelt = np.array([*own, ""], object)
         table[column] = spelt[labels[:, i]]
         table[f"suggested_{column}"] = spelt[np.where(changed[:, i], others[:, i], labels[:, i])]
-    table["score"] = np.nan_to_num(np.where(changed, leads, 0).sum(1), neginf=-99).round(3)
-    doubted = ([c for c, lead in zip(names, own, strict=True) if lead > 0] for own in leads)
+    table["score"] = np.nan_to_num(leads.max(1), neginf=-99).round(3)
+    doubted = (list(compress(names, own)) for own in changed & (leads > 0))
     places = [_place(listing, row.image, own) for row, own in zip(rows, doubted, strict=True)]
     table[WHERE] = pd.DataFrame(places, dtype=object)
     rest = [column for column in table if column not in KEYS]

@@ -103,9 +103,8 @@ def test_a_card_says_where_to_change_a_label_or_a_tag(tagged, photos, tmp_path):
     table.loc[[21, 141], "Tone"], table.loc[70, "colour"] = ["cool", "warm"], "red"
     table.to_csv(folder / "products.csv", index=False)
     (folder / "reviewed.csv").write_text("image,attribute,object,tone\nimages/142.png,,,warm\n")
-    project = (
-        tagged.copy(tmp_path / "p").set({"datasets.custom.source": str(folder)}).stages(*FEATURES)
-    )
+    own = {"datasets.custom.source": str(folder), "datasets.custom.columns.tags": ["Tone"]}
+    project = tagged.copy(tmp_path / "p").set(own).stages(*FEATURES)
     found = {own["image"]: own for own in json.loads(project.run("czsl", "audit", "--json"))}
     places = [list(found[f"images/{i:03}.png"].values())[-4:] for i in (22, 71, 142)]
     assert places == [

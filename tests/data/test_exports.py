@@ -303,16 +303,14 @@ def test_only_what_a_person_decided_is_a_label(shop, tmp_path):
 
 @pytest.mark.parametrize("seed", range(6))
 def test_with_too_few_labels_it_says_which_to_add(seed, tmp_path):
-    rng, pairs = (
-        np.random.default_rng(seed),
-        [("red", "bar"), ("blue", "pole"), ("red", "bar")][: 2 + seed % 2],
-    )
+    pairs = [("red", "bar"), ("blue", "pole"), ("red", "bar")][: 2 + seed % 2]
 
     def build():
         shutil.rmtree(tmp_path)
         for i, pair in enumerate(pairs):
             (tmp_path / " ".join(pair)).mkdir(parents=True, exist_ok=True)
-            toy.draw(*pair, rng).save(tmp_path / " ".join(pair) / f"{i}.png")
+            photo = toy.draw(*pair, np.random.default_rng([seed, i]))
+            photo.save(tmp_path / " ".join(pair) / f"{i}.png")
         return checks.build("custom", tmp_path, custom.read(tmp_path), Splitting(seed=seed))
 
     with pytest.raises(CzslError, match=r"Label at least \d+ more products: ") as error:

@@ -172,4 +172,4 @@ def test_a_linked_folder_is_read_and_a_broken_link_is_named(photos, tmp_path, ca
     (tmp_path / "images").symlink_to(photos / "images")
     (tmp_path / "gone.png").symlink_to("nowhere")
     assert build(tmp_path).fingerprint == build(photos).fingerprint
-    assert "no label for 1 image in its folder, left out:\n  gone.png" in capsys.readouterr().err
+    assert "no label for 1 image in the folder, left out:\n  gone.png" in capsys.readouterr().err

@@ -134,7 +134,8 @@ def test_light_code_leaves_heavy_libraries_alone(modules, absent):
 UNDECLARED = {"evaluate": "data/timings"}
 # By a method that reads tokens, or has no adapters.
 READ_ONLY_SOMETIMES = {
-    "evaluate": {Path("data/source.json"), paths.IMAGE_FEATURES, Path("data/features/images")}
+    "train": {Path("data/features/images")},
+    "evaluate": {Path("data/source.json"), paths.IMAGE_FEATURES, Path("data/features/images")},
 }
 
 

@@ -1,5 +1,7 @@
 """Commands replace only what czsl wrote, and write nothing that the pipeline would delete."""
 
+from functools import partial
+
 import openpyxl
 import pandas as pd
 import pytest
@@ -9,14 +11,14 @@ from czsl.errors import CzslError
 from czsl.formats import spreadsheets
 from czsl.projects import outputs
 from czsl.serving import bundle, commands
-from czsl.serving.predictor import Question
+from czsl.serving.predictor import Predictor, Question
 
 
 @pytest.fixture
 def predict(shop):
     def run(place, output):
-        model = shop / "data/models/fusion"
-        commands.predict(model, [place], Question(), None, output, "cpu", as_json=False)
+        opened = partial(Predictor.open, shop / "data/models/fusion", "cpu", "--device")
+        commands.predict(opened, [place], Question(), None, output, as_json=False)
 
     return run
 

@@ -133,7 +133,7 @@ def test_a_papers_table_has_the_papers_setting(params, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     study, found = definition.load("dpjl-paper-table2").model_copy(update={"seeds": [0]}), {}
     shutil.copy(ROOT / params, "params.yaml")
-    Project(tmp_path).upgraded()
+    shutil.copy(ROOT / "dvc.yaml", Project(tmp_path).upgraded().folder)
     for overrides in running.plan(study, []).values():
         apply_overrides(path := Path(shutil.copy("params.yaml", "run.yaml")), overrides)
         p, [(settings, scoring)] = load(path), resolve_all(path).values()

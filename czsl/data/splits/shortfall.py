@@ -12,7 +12,7 @@ from czsl.data.splits.stable_split import Group
 from czsl.errors import CzslError, counted, listed
 
 MOST = 4  # products of a pair
-TRIALS = 40  # since each new photo has a draw of its own
+TRIALS = 40  # since each new photo, and each new name, has a draw of its own
 SMALL = 500  # groups. With more, their number is not the cause.
 
 
@@ -39,7 +39,11 @@ def advice(rows: list[Row], groups: list[Group], params: Splitting) -> str:
 def _splits(
     groups: list[Group], more: Counter[stable_split.Pair], params: Splitting, trial: int
 ) -> bool:
-    new = [Group(f"{trial} {i}", pairs=Counter([pair])) for i, pair in enumerate(more.elements())]
+    def chosen(name: str) -> str:
+        return f"{name} {trial}" if name.startswith("<a ") else name
+
+    pairs = ((chosen(a), chosen(o)) for a, o in more.elements())
+    new = [Group(f"{trial} {i}", pairs=Counter([pair])) for i, pair in enumerate(pairs)]
     try:
         with redirect_stderr(io.StringIO()):
             stable_split.generate([*groups, *new], params)

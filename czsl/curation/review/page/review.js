@@ -157,7 +157,7 @@ function pick(card, event) {
     toggle(card);
     drawPicker();
     if (!chosen.size) unchoose();
-    else if (event.pointerType === "mouse") $("typed").focus();
+    else if (event.pointerType === "mouse") $("typed").focus({ preventScroll: true });
   });
 }
 
@@ -260,7 +260,7 @@ function onKey(event) {
   } else if (pressed === "y") $("keep").hidden || wantsToConfirm(true);
   else if (pressed === "/") {
     $("picker").hidden = false;
-    $("typed").focus();
+    $("typed").focus({ preventScroll: true });
     act(() => {});
   } else if (pressed === "0") act(() => chosen.size && skip());
   else if (/^[1-9]$/.test(pressed)) act(() => offers()[pressed - 1] && rename([...chosen], offers()[pressed - 1]));
