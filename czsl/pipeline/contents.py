@@ -19,7 +19,10 @@ class Survey(NamedTuple):
 
 def survey(folder: Path) -> Survey:
     names = list(finding.all_names(folder))
-    tables = {*map(str, custom.tables(names)), reviewed.NAME}
+    tables = {
+        *map(str, custom.tables(names)),
+        *(n for n in names if str(n).lower() == reviewed.NAME),
+    }
     known = {
         n for n in names if finding.has_suffix(n) or n.endswith(("_pairs.txt", ".t7"))
     } | tables

@@ -320,3 +320,13 @@ def test_with_too_few_labels_it_says_which_to_add(seed, tmp_path):
     asked = Counter({(a, o): int(n) for n, a, o in re.findall(r"(\d+) of '(\w+) (\w+)'", advice)})
     pairs += asked.elements()
     assert build().counts()["unseen_pairs"]["test"] >= 1
+
+
+def test_decisions_count_under_any_case_and_a_damaged_file_is_refused(own_photos):
+    (file := own_photos / "Reviewed.CSV").write_text(
+        "image,attribute,object\nimages/001.png,tan,\n"
+    )
+    assert "tan" in {row.attribute for row in custom.read(own_photos).rows}
+    file.write_text("image,attribute,object\nimages/001.png,tan\0\0,\n")
+    with pytest.raises(CzslError, match="line 2: zero bytes"):
+        custom.read(own_photos)

@@ -34,7 +34,10 @@ class Decisions:
 
 
 def place(folder: Path) -> Path:
-    return folder / NAME
+    """In whatever case it has been saved."""
+    if (usual := folder / NAME).exists():
+        return usual
+    return min((path for path in folder.glob("[rR]*") if path.name.lower() == NAME), default=usual)
 
 
 def read(locate: Locator) -> Decisions:
@@ -54,6 +57,8 @@ def read(locate: Locator) -> Decisions:
             try:
                 if at["image"] not in said or said.keys() - {*titles, at["image"]}:
                     raise CzslError(table.SURPLUS if at["image"] in said else "no image")
+                if "\0" in "".join(line):
+                    raise CzslError(f"zero bytes. {table.ZEROS}")
                 table.check_quotes(line, opened.delimiter, at["image"], locate)
                 for role in PAIR:
                     table.check_name(said.get(at[role], ""))
