@@ -91,7 +91,7 @@ def test_a_job_resumes_after_a_requeue_a_time_limit_and_ctrl_c(ask, project, tmp
     slurm.until(lambda: not ask("squeue", "--noheader"))
     with started(project, "stages.train", "cofad") as process:
         once_it_has_saved("scontrol", "requeue", "{}")
-        slurm.until(lambda: ask("squeue", "--noheader", "--format=%T") == ["PENDING"])
+        slurm.until(lambda: (project / "printed").read_text().count("cofad resumes") == 2)
         once_it_has_saved("scontrol", "update", "JobId={}", "EndTime=now")
     printed = (project / "printed").read_text()
     assert process.returncode == 0 and printed.count("cofad resumes") == 3, printed

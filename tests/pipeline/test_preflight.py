@@ -79,7 +79,8 @@ def test_a_name_that_gives_no_token_cannot_be_learned(toy_params, own_photos, no
 def test_through_dvc(toy_params, tmp_path):
     project = Project(tmp_path).set(toy_params).with_dvc()
     output = project.run("dvc", "exp", "run", "-S", "dpjl.attention_heads=5", ok=False)
-    assert "should divide 32" in output and not (project / "data/store/features").exists()
+    assert "should divide 32" in output
+    assert [own.name for own in (project / "data/store/features").iterdir()] == ["photos"]
 
 
 def test_names_that_are_mostly_alike_stop_all_but_a_method_that_reads_no_text(project, tmp_path):
