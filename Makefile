@@ -1,6 +1,6 @@
 PYTHON ?= python3
 VENV ?= .venv
-# TORCH names another build of torch, such as cpu or cu126. See docs/installation.md.
+# TORCH names another build of torch, such as cpu or cu126. See docs/first-run.md.
 TORCH_INDEX ?= https://download.pytorch.org/whl/$(TORCH)
 # DVC runs each stage with the `python` on PATH.
 export PATH := $(abspath $(VENV))/bin:$(PATH)
