@@ -80,25 +80,16 @@ def test_set(
     world, labels = filtered_world(names), synthetic.labels(names, "test", images)
     model = synthetic.model(method, tuning, names, size.towers, run, dense=plain)
     features = synthetic.features(model, images).to("cpu")  # as the stage reads them
-    test = rows.Rows(labels, features)
+    test, (_, rule) = rows.Rows(labels, features), synthetic.resolved(method, tuning)
 
     def streamed() -> None:
-        scores = rows.world_scores(
-            model, model.prototypes(world.pairs), {"test": test}, model.method.ScoringParams()
-        )
+        scores = rows.world_scores(model, model.prototypes(world.pairs), {"test": test}, rule)
         protocol.rank(scores(world, "test"), world, labels, level=0, bias=0, k=5)
 
     def full_matrix() -> None:
         """All scores at once, and a prediction from them at each bias, for one threshold."""
-        matrix = torch.cat(
-            list(
-                rows.scores(
-                    model,
-                    [features],
-                    model.prototypes(world.pairs, None, model.method.ScoringParams()),
-                )
-            )
-        )
+        prototypes = model.prototypes(world.pairs, None, rule)
+        matrix = torch.cat(list(rows.scores(model, [features], prototypes)))
         unseen = torch.arange(len(world.pairs), device=run.device) >= world.seen_count
         for bias in np.linspace(-1, 1, POINTS + 1):
             (matrix + bias * unseen).argmax(1)

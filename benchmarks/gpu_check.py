@@ -31,7 +31,7 @@ ROOT = Path(__file__).parent.parent
 TABLE, LOG = ROOT / "data/gpu-check.md", ROOT / "data/gpu-check.log"
 # On a GPU, a row is stopped after the first of these, and the whole check after the second.
 ROW_SECONDS, ALL_SECONDS = 170, 520
-GPU_TESTS, COMPILING = "tests/test_gpu.py", "tests/test_acceleration.py"
+GPU_TESTS, COMPILING = "tests/test_gpu.py", "tests/backbones/test_acceleration.py"
 ON_EACH_ARCHITECTURE = {
     "Compiled against eager": (COMPILING, "test_compiled_against_eager"),
     "CUDA graphs against eager": (GPU_TESTS, "test_cuda_graphs_against_eager"),

@@ -25,8 +25,9 @@ from czsl.compute.runtime import Runtime
 from czsl.config import params
 from czsl.data.sources.benchmarks import COUNTS
 from czsl.data.vocabulary import Vocabulary
+from czsl.methods import Scoring
 from czsl.model.cached_text import FrozenText
-from czsl.model.description import Description
+from czsl.model.description import Description, Settings
 from czsl.model.model import Given, Model
 from czsl.pipeline import settings
 from czsl.training import loop
@@ -123,6 +124,11 @@ def backbone(towers: str, run: Runtime, dense: bool = False) -> loading.Backbone
     return frozen
 
 
+def resolved(method: str, tuning: str, batch: int = 64) -> tuple[Settings, Scoring]:
+    p = PARAMS.model_copy(update={"tuning": tuning, "dataset": "cgqa"})
+    return settings.resolve(p, method, {"train": {"epochs": 1, "batch_size": batch}})
+
+
 def model(
     method: str,
     tuning: str,
@@ -133,9 +139,7 @@ def model(
     batch: int = 64,
 ) -> Model:
     """As the train stage builds it."""
-    block: dict[str, Any] = {"train": {"epochs": 1, "batch_size": batch}}
-    p = PARAMS.model_copy(update={"tuning": tuning, "dataset": "cgqa"})
-    chosen, _ = settings.resolve(p, method, block)
+    chosen, _ = resolved(method, tuning, batch)
     dim = TOWERS[towers]["embed_dim"] if towers in TOWERS else DIM
     kinds = (MEAN_PATCH,) if towers in SIGLIPS else (MEAN_PATCH, CLASS_TOKEN)
     primitives, width = (

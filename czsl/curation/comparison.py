@@ -59,7 +59,7 @@ def compare(
         _add_what_it_knows(table, predictor, rows, hashes, products)
         _add_fair_answers(table, predictor.saved, truth, hashes)
         tables[title] = table, predictor.model.description.refitted
-    fresh = ~np.any([table.known_product for table, _ in tables.values()], 0)
+    fresh = ~np.any([table["photo", "known_product"] for table, _ in tables.values()], 0)
     (first, _), results = next(iter(tables.values())), []
     for title, (table, refitted) in tables.items():
         results.append({"model": title, "refitted": refitted, **_figures(table, fresh)})
@@ -95,8 +95,9 @@ def _answers(
         }
     sides = zip(KINDS, (vocabulary.attributes, vocabulary.objects), strict=False)
     known = [truth[kind].map(identity).isin(list(map(identity, names))) for kind, names in sides]
-    unfamiliar = [own["unfamiliar"] for own in answers]
-    return pd.DataFrame(found).assign(known=np.all(known, 0), unfamiliar=unfamiliar)
+    found["photo", "known"] = np.all(known, 0)
+    found["photo", "unfamiliar"] = [own["unfamiliar"] for own in answers]
+    return pd.DataFrame(found)
 
 
 def _add_what_it_knows(
@@ -110,14 +111,14 @@ def _add_what_it_knows(
     if photos := predictor.saved.photos:
         named = as_numbers(product_hash(row.group, row.object) for row in rows)
         for split in ("train", "val"):
-            table[split] = own = np.isin(hashes, photos[split])
+            table["photo", split] = own = np.isin(hashes, photos[split])
             used |= own | np.isin(named, photos[f"{split}_products"])
     else:
         warn(
             f"{predictor.folder} does not record which photos it was trained on, so they may be "
             "among the held-out ones."
         )
-    table["known_product"] = np.isin(products, products[used])
+    table["photo", "known_product"] = np.isin(products, products[used])
 
 
 def _add_fair_answers(
@@ -133,7 +134,8 @@ def _add_fair_answers(
                 names = own.model.vocabulary.names(pair)
                 said[file] = " ".join(names) if column == "pair" else names[column == "object"]
         crossed = _right(truth[column], map(said.get, hashes))
-        table["fair", column] = np.where(table["known_product"], crossed, table["right", column])
+        known = table["photo", "known_product"]
+        table["fair", column] = np.where(known, crossed, table["right", column])
 
 
 def _differences(
@@ -172,12 +174,13 @@ def _differences(
 def _figures(table: pd.DataFrame, fresh: np.ndarray) -> dict[str, Any]:
     """`fresh` marks the photos that show no product that a model was trained or validated on."""
     counts = dict.fromkeys(("trained_on", "validated_on", "related"))
-    if "train" in table:
-        train, val = table["train"], table["val"]
-        sizes = train.sum(), val.sum(), (table["known_product"] & ~train & ~val).sum()
+    photos = table["photo"]
+    if "train" in photos:
+        train, val = photos["train"], photos["val"]
+        sizes = train.sum(), val.sum(), (photos["known_product"] & ~train & ~val).sum()
         counts = dict(zip(counts, map(int, sizes), strict=True))
     held_out = {"images": int(fresh.sum()), **_accuracy(table[fresh]), **_trust(table[fresh])}
-    unknown = {"unknown_labels": int((~table["known"]).sum())}
+    unknown = {"unknown_labels": int((~photos["known"]).sum())}
     return {"images": len(table), **counts, **unknown, **_accuracy(table), "held_out": held_out}
 
 
@@ -195,13 +198,13 @@ def _trust(table: pd.DataFrame) -> dict[str, Any]:
         return dict.fromkeys((*keys, "unfamiliar"))
     found: dict[str, Any] = {key: {} for key in keys}
     for column in table["right"]:
-        own = table.xs(column, axis=1, level=1).dropna()
+        own = table.drop(columns="photo", level=0).xs(column, axis=1, level=1).dropna()
         error = round(calibration_error(own.probability, own.right), 4) if len(own) else None
         for key, value in zip(
             keys, (_percent(own.accepted), _percent(own.right[own.accepted]), error), strict=True
         ):
             found[key][column] = value
-    return found | {"unfamiliar": _percent(table["unfamiliar"])}
+    return found | {"unfamiliar": _percent(table["photo", "unfamiliar"])}
 
 
 def calibration_error(probabilities: Any, right: Any) -> float:
