@@ -111,10 +111,10 @@ def _beside_engines(precision: Precision) -> list[Timing]:
         # As in a long run, which has repaid the start of any engine.
         encoder.ENGINE_FROM_IMAGES = encoder.ENGINE_FROM_OPERATIONS = 0
         with mock.patch.object(
-            loading, "restore_image", lambda *_: replace(backbone, image=untouched)
+            loading, "restore_image", lambda _, exact, __: synthetic.backbone("SigLIP B/16", exact)
         ):
             works = _extractor(backbone, files, run), partial(peer, onnx), partial(peer, vino)
-            return measure(run, *works, repeats=REPEATS, warm_up=1)
+            return measure(run, *works, repeats=2 * REPEATS + 1, warm_up=1)
 
 
 def cpu_engines(_size: Size, _run: Runtime) -> None:

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from czsl.backbones.image import ImageTower
 from czsl.backbones.parts import Parts
+from czsl.compute.runtime import Runtime
 
 
 def to_onnx(graph: nn.Module, tower: ImageTower, names: list[str], path: Path) -> None:
@@ -46,8 +47,14 @@ def openvino() -> Any:
     return openvino
 
 
+def beats_torch(runtime: Runtime) -> bool:
+    """OpenVINO does in bfloat16, and in float32 with AVX-512. With AVX2, torch is ahead."""
+    wide = torch.backends.cpu.get_cpu_capability() == "AVX512"
+    return not runtime.on_gpu and (runtime.bfloat16 or wide)
+
+
 class OpenVINO:
-    """In bfloat16, it is about 1.5 times as fast as torch. Each core gets images of its own."""
+    """Each core gets images of its own."""
 
     def __init__(self, tower: ImageTower, names: list[str], bfloat16: bool) -> None:
         """The tower is in float32, and `names` are those of its parts."""

@@ -10,7 +10,6 @@ from pathlib import Path
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor
 
@@ -28,7 +27,8 @@ from czsl.features.store import TOLERANCE, Row, Store
 
 # Starting the engine takes about 20 s, which so much work repays.
 ENGINE_FROM_IMAGES, ENGINE_FROM_OPERATIONS = 100, 1.5e13
-LEAST_COSINE = 0.998  # of each of its parts to float32's
+# How far each of its parts may lie from torch's in float32, relative to the part's length.
+MOST_ERROR = {"float32": 1e-4, "bfloat16": 0.06}
 
 
 def run_tower(tower: ImageTower, batch: Tensor, runtime: Runtime, patches: int = 0) -> Parts:
@@ -101,7 +101,7 @@ class Encoder:
 
     def _run(self, batch: Tensor) -> Parts:
         runtime, self._count = self.runtime, self._count + len(batch)
-        may_gain = runtime.bfloat16 and not runtime.on_gpu and self._count >= ENGINE_FROM_IMAGES
+        may_gain = engines.beats_torch(runtime) and self._count >= ENGINE_FROM_IMAGES
         if may_gain and self._count * self._operations >= ENGINE_FROM_OPERATIONS and self._engine:
             parts = self._engine(batch)
             if all(part.isfinite().all() for part in parts.values()):
@@ -116,9 +116,10 @@ class Encoder:
         exact = replace(self.runtime, compute=Compute(precision="float32"))
         try:
             tower = loading.restore_image(self.record, exact, "").image
-            engine = engines.OpenVINO(tower, list(self.record.parts or ()), bfloat16=True)
+            engine = engines.OpenVINO(tower, list(self.record.parts or ()), self.runtime.bfloat16)
             found, expected = engine(self._probe), run_tower(tower, self._probe, exact)
-            if all(F.cosine_similarity(found[n], expected[n]) >= LEAST_COSINE for n in expected):
+            most = MOST_ERROR[self.runtime.precision]
+            if all((found[n] - x).norm() <= most * x.norm() for n, x in expected.items()):
                 return engine
             cause = "its features are too far from the exact ones"
         except Exception as error:  # from the exporter or the engine, which has its own types

@@ -366,20 +366,36 @@ def test_a_chunk_of_prompts_follows_their_length_and_the_memory():
 
 @pytest.mark.slow
 @pytest.mark.skipif(not find_spec("openvino"), reason="needs OpenVINO")
-@pytest.mark.parametrize("least", [encoder.LEAST_COSINE, 2])
-def test_much_work_in_bfloat16_goes_to_openvino_if_that_agrees(
-    project, prepared, least, monkeypatch, capsys
+@pytest.mark.parametrize(
+    ("precision", "agrees", "error"),
+    [("bfloat16", True, 0.1), ("bfloat16", False, 0.1), ("float32", True, 1e-4)],
+)
+def test_much_work_goes_to_openvino_if_that_agrees(
+    project, prepared, precision, agrees, error, monkeypatch, capsys
 ):
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "AVX512")
     monkeypatch.setattr(encoder, "ENGINE_FROM_OPERATIONS", 0)
-    monkeypatch.setattr(encoder, "LEAST_COSINE", least)
+    if not agrees:
+        monkeypatch.setitem(encoder.MOST_ERROR, precision, 0)
     counts, call = [], engines.OpenVINO.__call__
     monkeypatch.setattr(
         engines.OpenVINO, "__call__", lambda *a: counts.append(len(a[1])) or call(*a)
     )
-    found = project.set({"compute.precision": "bfloat16"}).stages("image_features").features()
-    assert sum(counts) == (1 + 256 if least < 1 else 1)  # the probe, and the toy photos
-    assert ("so torch does" in capsys.readouterr().err) == (least > 1)
-    assert all(
-        torch.cosine_similarity(found[n], x).min() > 0.99 for n, x in prepared.features().items()
-    )
+    shutil.rmtree(project / "data/store/features")
+    found = project.set({"compute.precision": precision}).stages("image_features").features()
+    assert sum(counts) == (1 + 256 if agrees else 1)  # the probe, and the toy photos
+    assert ("so torch does" in capsys.readouterr().err) != agrees
+    for name, exact in prepared.features().items():
+        assert ((found[name] - exact).norm(dim=-1) <= error * exact.norm(dim=-1)).all()
     assert "openvino_telemetry" not in sys.modules
+
+
+@pytest.mark.parametrize(
+    ("precision", "capability", "expected"),
+    [("float32", "AVX2", False), ("float32", "AVX512", True), ("bfloat16", "AVX512", True)],
+)
+def test_openvino_is_asked_where_it_is_faster(precision, capability, expected, monkeypatch):
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: capability)
+    cpu = dataclasses.replace(CPU, compute=Compute(precision=precision))
+    assert engines.beats_torch(cpu) == expected
+    assert not engines.beats_torch(dataclasses.replace(cpu, device=torch.device("cuda")))
