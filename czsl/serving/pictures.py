@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
@@ -17,6 +18,7 @@ from tqdm import tqdm
 from czsl.backbones.image import ImageTower
 from czsl.backbones.part_names import PIXELS
 from czsl.backbones.parts import Parts
+from czsl.compute.runtime import Runtime
 from czsl.config import params, paths
 from czsl.data.photos.hashed import ImageFile
 from czsl.data.photos.opening import decode, read_bytes, to_rgb
@@ -55,12 +57,14 @@ def store_for(model: Path) -> Path | None:
     return next((root / paths.STORE for root in roots if root), None)
 
 
-def image_size_for(backbone: str) -> int | None:
-    """The current project's, if that is its backbone, so that training finds the same features."""
+def as_in_project(backbone: str, runtime: Runtime) -> tuple[int | None, Runtime]:
+    """The project's image size and precision for its own backbone, so that they share features."""
     with suppress(CzslError):
         own = params.load().model_copy(update={"dataset": "custom"})
-        return own.image_size if own.backbone_name == backbone else None
-    return None
+        if own.backbone_name == backbone:
+            precision = replace(runtime, compute=own.compute).precision
+            return own.image_size, runtime.as_trained(precision)
+    return None, runtime
 
 
 def _detached(image: Any) -> Picture:

@@ -29,7 +29,7 @@ from czsl.model.saved import Saved
 from czsl.serving import names, new_words, tags, zero_shot
 from czsl.serving.names import Named
 from czsl.serving.new_words import NewWords
-from czsl.serving.pictures import OnError, Picture, Reader, image_size_for, store_for
+from czsl.serving.pictures import OnError, Picture, Reader, as_in_project, store_for
 from czsl.serving.tags import Answer, Prediction, Said
 from czsl.serving.zero_shot import Names, Untrained
 from czsl.trust.trust import Scored, Trust
@@ -98,7 +98,7 @@ class Predictor:
             with _own_generators(run):
                 return cls.load(folder, run, store)
         with _own_generators(run):
-            backbone = Untrained(name, image_size_for(name), run, store)
+            backbone = Untrained(name, *as_in_project(name, run), store)
         return cls.of_names(Source(backbone, known or Names()), store, partners)
 
     @classmethod

@@ -34,13 +34,14 @@ def new(new_photos, tmp_path):
 
 
 def test_each_column_has_its_own_threshold_and_a_photo_is_encoded_once(model, new, monkeypatch):
-    loaded, counts, forward = czsl.load(model), [], ImageTower.forward
-    monkeypatch.setattr(ImageTower, "forward", lambda *a: counts.append(len(a[1])) or forward(*a))
+    loaded, seen, forward = czsl.load(model), [], ImageTower.forward
+    monkeypatch.setattr(ImageTower, "forward", lambda *a: seen.extend(a[1]) or forward(*a))
     found = loaded.tag(
         [file.read_bytes() for file in new.file], accept={"tone": 0.8, "object": 0.999}
     )
     tone = pd.DataFrame([own["tags"]["Tone"] for own in found])
-    assert sum(counts) == 256 and list(tone) == ["name", "probability", "accepted"]
+    photos = [image for image in seen if image.any()]  # operations are counted on a blank one
+    assert len(photos) == 256 and list(tone) == ["name", "probability", "accepted"]
     assert (
         tone.accepted.mean() > 0.8
         and (tone.name == new.Tone)[tone.accepted & new.Tone.notna()].mean() > 0.8

@@ -11,6 +11,7 @@ from samples import alike
 
 import czsl
 from czsl.backbones.causal import SharedPrefixTower
+from czsl.compute.runtime import Runtime
 from czsl.errors import CzslError
 from czsl.serving import bundle, standalone
 from czsl.serving.zero_shot import Names
@@ -77,6 +78,7 @@ def test_search_works_with_names_and_without(tiny_clip, names, photos):
 
 def test_in_a_project_no_prompt_is_encoded_twice(tiny_clip, project, photos, monkeypatch):
     monkeypatch.chdir(project.folder)
+    monkeypatch.setattr(Runtime, "has_bfloat16", True)  # but the project asks for float32
     monkeypatch.setattr(SharedPrefixTower, "encode_prompts", None)
     assert czsl.load(tiny_clip, names=NAMES).tag(photos / "images/001.png")[0]["pair"]["name"]
 
