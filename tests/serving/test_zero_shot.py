@@ -84,7 +84,8 @@ def test_in_a_project_no_prompt_is_encoded_twice(tiny_clip, project, photos, mon
 
 
 @pytest.mark.slow
-def test_a_bundle(tiny_clip, names, photos, tmp_path):
+def test_a_bundle(tiny_clip, names, photos, tmp_path, monkeypatch):
+    monkeypatch.setattr(Runtime, "has_bfloat16", False)  # a bundle is in float32
     bundle.create(tiny_clip, tmp_path / "bundle", Names.read(names))
     files, script = sorted(photos.glob("images/*"))[::32], standalone.Bundle(tmp_path / "bundle")
     assert alike(
