@@ -41,7 +41,7 @@ FLOORS := $(VENV)/floors
 test-floors: install
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(FLOORS)
 	$(BIN)/uv pip install --quiet --python $(FLOORS) --resolution lowest-direct --editable .
-	$(BIN)/uv pip install --quiet --python $(FLOORS) hypothesis playwright pytest pytest-xdist
+	$(BIN)/uv pip install --quiet --python $(FLOORS) grimp hypothesis playwright pytest pytest-xdist
 	$(FLOORS)/bin/pytest -m 'not slow' --numprocesses 2 --dist worksteal $(TESTS)
 	$(BIN)/uv pip install --quiet --python $(FLOORS) $$(grep -E '^torch(vision)?==' constraints.txt)
 	$(FLOORS)/bin/pytest tests/serving/test_bundle.py -k its_script

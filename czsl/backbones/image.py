@@ -61,7 +61,7 @@ class ImageTower(nn.Module):
             x = output[0] if isinstance(output, tuple) else output
             x = x if x.ndim == 3 else x.flatten(2).mT
             if depth in pooled:
-                means[f"{MEAN_PATCH}_{depth}"] = x[:, special:].mean(1, dtype=torch.float32)
+                means[f"{MEAN_PATCH}_{depth}"] = x[:, special:].float().mean(1)
                 if special:
                     class_tokens[f"{CLASS_TOKEN}_{depth}"] = _copied(x[:, 0])
             if depth > count - patches:

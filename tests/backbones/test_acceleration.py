@@ -135,9 +135,9 @@ def test_a_smaller_batch_is_not_compiled(tiny_clip, monkeypatch):
     assert sizes == [4] * 2 * len(tower.blocks)
 
 
-def perturbed(backbone):
+def perturbed(backbone, seed=0):
     """A new model's biases are 0 and its gains 1, which would hide a mistake with either."""
-    torch.manual_seed(0)
+    torch.manual_seed(seed)
     for parameter in dict.fromkeys([*backbone.image.parameters(), *backbone.text.parameters()]):
         parameter.data = parameter + 0.1 * torch.randn_like(parameter)
     return backbone
@@ -186,12 +186,19 @@ def test_each_rewrite_applies_where_it_should(kind, run, image, text, tmp_path):
     assert known.intersection(map(type, backbone.text.blocks.modules())) == set(text)
 
 
-def test_placed_towers_in_bfloat16_are_about_as_exact_as_under_plain_autocast(backbone):
-    pixels = some_pixels(perturbed(backbone).image, 8)
-    exact, plain = outputs(backbone, pixels), outputs(backbone, pixels, HALF)
-    found = outputs(placed(backbone, HALF), pixels, HALF)
-    for truth, before, after in zip(exact, plain, found, strict=True):
-        assert (after - truth).norm() < 1.5 * (before - truth).norm()
+def test_placed_towers_in_bfloat16_are_about_as_exact_as_under_plain_autocast(backbone_name):
+    """Over several draws of the weights, since one draw's rounding is much a matter of luck."""
+    errors = []
+    for seed in range(5):
+        backbone = perturbed(loading.load(backbone_name), seed)
+        pixels = some_pixels(backbone.image, 8)
+        exact, plain = outputs(backbone, pixels), outputs(backbone, pixels, HALF)
+        found = outputs(placed(backbone, HALF), pixels, HALF)
+        errors.append(
+            [[(x - y).norm() for x, y in zip(own, exact, strict=True)] for own in (plain, found)]
+        )
+    before, after = torch.tensor(errors).norm(dim=0)
+    assert (after < 1.4 * before).all()
 
 
 def test_a_small_output_of_an_adapter_reaches_the_embedding_in_bfloat16(backbone_name):
