@@ -16,7 +16,7 @@ from czsl.data.sources.benchmarks import COUNTS
 from czsl.data.vocabulary import Vocabulary
 from czsl.evaluation import candidates, protocol
 from czsl.evaluation.metrics import POINTS
-from czsl.model import rows
+from czsl.model.dataset import Dataset, scores, world_scores
 
 BATCH = 64
 
@@ -31,7 +31,7 @@ def filtered_world(names: Vocabulary) -> candidates.Candidates:
 def _evaluations(size: Size, run: Runtime) -> list[Timing]:
     names, images = synthetic.vocabulary("cgqa"), COUNTS["cgqa"].images[2]
     world, labels = filtered_world(names), synthetic.labels(names, "test", images)
-    unfiltered = candidates.given(names, np.ones(names.shape, dtype=bool))
+    unfiltered = candidates.from_grid(names, np.ones(names.shape, dtype=bool))
     pairs, seen = np.argwhere(np.ones(names.shape)), names.grid("train").ravel()
     # Several batches in turn, so that none is still in the processor's cache.
     pool = torch.randn(4, BATCH, len(pairs), device=run.device)
@@ -80,16 +80,16 @@ def test_set(
     world, labels = filtered_world(names), synthetic.labels(names, "test", images)
     model = synthetic.model(method, tuning, names, size.towers, run, dense=plain)
     features = synthetic.features(model, images).to("cpu")  # as the stage reads them
-    test, (_, rule) = rows.Rows(labels, features), synthetic.resolved(method, tuning)
+    test, (_, rule) = Dataset(labels, features), synthetic.resolved(method, tuning)
 
     def streamed() -> None:
-        scores = rows.world_scores(model, model.prototypes(world.pairs), {"test": test}, rule)
-        protocol.rank(scores(world, "test"), world, labels, level=0, bias=0, k=5)
+        streams = world_scores(model, model.prototypes(world.pairs), {"test": test}, rule)
+        protocol.rank(streams(world, "test"), world, labels, level=0, bias=0, k=5)
 
     def full_matrix() -> None:
         """All scores at once, and a prediction from them at each bias, for one threshold."""
         prototypes = model.prototypes(world.pairs, None, rule)
-        matrix = torch.cat(list(rows.scores(model, [features], prototypes)))
+        matrix = torch.cat(list(scores(model, [features], prototypes)))
         unseen = torch.arange(len(world.pairs), device=run.device) >= world.seen_count
         for bias in np.linspace(-1, 1, POINTS + 1):
             (matrix + bias * unseen).argmax(1)

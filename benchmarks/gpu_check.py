@@ -22,7 +22,7 @@ import torch
 from benchmarks import evaluation, images, synthetic, training
 from benchmarks.timing import Timing, apart
 from czsl import errors
-from czsl.compute import devices, endings, runtime
+from czsl.compute import devices, error_handling, runtime
 from czsl.config.params import Compute
 from czsl.data.sources.benchmarks import COUNTS
 from czsl.formats.artifacts import write_text
@@ -178,5 +178,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    endings.explain("Run `make gpu-check` again.")
+    error_handling.install_handlers("Run `make gpu-check` again.")
     main()

@@ -21,7 +21,7 @@ from czsl.compute.runtime import Runtime
 from czsl.config.params import Compute, Precision, Splitting
 from czsl.data import checks
 from czsl.data.labels import custom
-from czsl.data.photos.hashed import ImageFile
+from czsl.data.photos.image_file import ImageFile
 from czsl.features import encoder, image_features, pixels
 from czsl.features.encoder import Encoder
 from czsl.formats.artifacts import fingerprint
@@ -110,6 +110,7 @@ def _beside_engines(precision: Precision) -> list[Timing]:
 
         # As in a long run, which has repaid the start of any engine.
         encoder.ENGINE_FROM_IMAGES = encoder.ENGINE_FROM_OPERATIONS = 0
+        encoder.ENGINE_FROM_OPERATIONS_PER_IMAGE = 0
         with mock.patch.object(
             loading, "restore_image", lambda _, exact, __: synthetic.backbone("SigLIP B/16", exact)
         ):

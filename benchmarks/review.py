@@ -20,7 +20,7 @@ from benchmarks.timing import Timing, measure, show
 from czsl.compute.runtime import Runtime
 from czsl.config.params import Columns
 from czsl.curation.review import server
-from czsl.curation.review.book import Change
+from czsl.curation.review.annotation_store import Change
 from czsl.curation.review.session import Session
 from czsl.curation.review.suggestions import RANKED, Suggestions
 from czsl.data.sources import shapes

@@ -10,7 +10,7 @@ from benchmarks.synthetic import Size
 from benchmarks.timing import Timing, apart, measure, show
 from czsl.compute.runtime import Runtime
 from czsl.evaluation import protocol
-from czsl.model import rows
+from czsl.model import dataset
 from czsl.training.step import WARM_UP
 
 RIVALS = ("troika", "dfsp", "cams")
@@ -60,7 +60,7 @@ def _open_world(method: str, size: Size, run: Runtime) -> Timing:
 
     @torch.no_grad()
     def work() -> None:
-        scores = rows.scores(model, [pixels], model.prototypes(world.pairs))
+        scores = dataset.scores(model, [pixels], model.prototypes(world.pairs))
         protocol.rank(scores, world, labels, level=0, bias=0, k=5)
 
     return measure(run, work, repeats=1, warm_up=0)[0]

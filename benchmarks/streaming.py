@@ -11,8 +11,8 @@ from benchmarks.timing import Timing, apart, measure, show
 from czsl.compute.runtime import Runtime
 from czsl.features import alignment
 from czsl.formats import feature_file
+from czsl.model.dataset import Dataset
 from czsl.model.on_disk import OnDisk
-from czsl.model.rows import Rows
 from czsl.training import loop
 
 COUNTS = (500_000, 50_000)
@@ -30,14 +30,14 @@ def _fits(count: int, run: Runtime) -> list[Timing]:
         hashes = (f"{index + 1:x}" for index in range(count))
         drawn = ((own, {name: pool[rng.integers(len(pool))] for name in widths}) for own in hashes)
         feature_file.write_in_chunks(path, {"train": drawn}, widths)
-        train = feature_file.Split(path, "train")
-        mapped = feature_file.Split(path, "train", list(widths)[:MAPPED])
+        train = feature_file.FeatureReader(path, "train")
+        mapped = feature_file.FeatureReader(path, "train", list(widths)[:MAPPED])
 
         def align() -> None:
             alignment.fit(train.batches, None)
             alignment.fit(mapped.batches, (pool[: len(rows)] for rows in mapped.batch_rows()))
 
-        rows = Rows(synthetic.labels(names, "train", count), OnDisk(train))
+        rows = Dataset(synthetic.labels(names, "train", count), OnDisk(train))
         return measure(run, align, lambda: loop.fit(model, rows), repeats=1, warm_up=0)
 
 

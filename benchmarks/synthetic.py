@@ -19,16 +19,16 @@ from czsl.backbones.anatomy import Geometry
 from czsl.backbones.families import Towers, dual_encoders, openclip
 from czsl.backbones.part_names import CLASS_TOKEN, MEAN_PATCH, OUTPUT, PIXELS
 from czsl.backbones.parts import Parts
-from czsl.backbones.record import Record
+from czsl.backbones.record import BackboneRecord
 from czsl.backbones.text import TextTower
 from czsl.compute.runtime import Runtime
 from czsl.config import params
 from czsl.data.sources.benchmarks import COUNTS
 from czsl.data.vocabulary import Vocabulary
 from czsl.methods import Scoring
-from czsl.model.cached_text import FrozenText
 from czsl.model.description import Description, Settings
-from czsl.model.model import Given, Model
+from czsl.model.model import FixedArrays, Model
+from czsl.model.text_prototypes import FrozenText
 from czsl.pipeline import settings
 from czsl.training import loop
 
@@ -119,8 +119,8 @@ def backbone(towers: str, run: Runtime, dense: bool = False) -> loading.Backbone
             text=TextTower(text.model, text.embedding, text.tokenize, text.encode_ids)
         )
     frozen = loading.freeze(towers, pair)
-    acceleration.place(frozen.image, run)
-    acceleration.place(frozen.text, run)
+    acceleration.move_to_device(frozen.image, run)
+    acceleration.move_to_device(frozen.text, run)
     return frozen
 
 
@@ -155,7 +155,7 @@ def model(
     pairs = torch.empty(
         names.shape[0] * names.shape[1] if reads_pairs else 0, dim, device=run.device
     ).normal_(0, dim**-0.5)
-    record = Record(
+    record = BackboneRecord(
         name=towers,
         weights="random",
         image_size=224,
@@ -163,7 +163,7 @@ def model(
         fitted_map=False,
         parts=parts,
     )
-    given = Given(
+    given = FixedArrays(
         {f"mean/{name}": torch.zeros(w) for name, w in parts.items()}
         | {f"std/{name}": torch.ones(w) for name, w in parts.items()},
         {

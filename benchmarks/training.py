@@ -13,7 +13,7 @@ from benchmarks.timing import Timing, apart, beside_plain, measure, show
 from czsl.compute.runtime import Runtime
 from czsl.data.sources.benchmarks import COUNTS
 from czsl.data.vocabulary import Vocabulary
-from czsl.model.rows import Rows
+from czsl.model.dataset import Dataset
 from czsl.training import loop
 from czsl.training.step import WARM_UP, Step
 
@@ -85,7 +85,7 @@ def _epoch(times: int, size: Size, run: Runtime) -> Timing:
     train, val, _ = (times * count for count in COUNTS["cgqa"].images)
     model = synthetic.model("cofad", "heads", names, "small", run, batch=size.epoch_batch)
     rows = [
-        Rows(synthetic.labels(names, split, count), synthetic.features(model, count))
+        Dataset(synthetic.labels(names, split, count), synthetic.features(model, count))
         for split, count in (("train", train), ("val", val))
     ]
 

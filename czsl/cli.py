@@ -10,7 +10,7 @@ import typer
 
 import czsl
 from czsl import errors
-from czsl.compute import endings, startup
+from czsl.compute import error_handling, startup
 
 if TYPE_CHECKING:
     from czsl.config.params import Columns, Custom
@@ -90,9 +90,9 @@ def score(
     as_json: Json = False,
 ) -> None:
     """Turn any model's scores into the field's metrics, in percent."""
-    from czsl.evaluation import score_file
+    from czsl.evaluation import evaluator
 
-    _show(score_file.score(file), as_json)
+    _show(evaluator.score_archive(file), as_json)
 
 
 def _preset(folder: Path) -> "Custom | None":
@@ -149,10 +149,10 @@ def export(folder: Annotated[Path, typer.Argument(help="A new or empty folder.")
     from czsl.data.labels import field
     from czsl.data.manifest import Manifest
     from czsl.data.sources.location import Location
-    from czsl.pipeline import outside
+    from czsl.pipeline import external_inputs
     from czsl.projects import outputs
 
-    outside.check_split(params.load())
+    external_inputs.check_split(params.load())
     outputs.check_place(folder)
     field.export(Manifest.read(paths.MANIFEST), Location.read(paths.SOURCE).folder(), folder)
 
@@ -200,9 +200,9 @@ def predict(
     """Print each image's most likely compositions."""
     from czsl.config.params import Unlabelled
     from czsl.serving import commands, tags
-    from czsl.serving.predictor import Question
+    from czsl.serving.predictor import PredictOptions
 
-    question = Question(top_k, pair or None, add_attribute or [], add_object or [])
+    question = PredictOptions(top_k, pair or None, add_attribute or [], add_object or [])
     columns = None
     if group or column:
         named = _columns(column, images[0])
@@ -390,8 +390,8 @@ def check_method(
 
 
 def main() -> None:
-    endings.explain("Run the same command again to go on.")
-    startup.start_quickly()
+    error_handling.install_handlers("Run the same command again to go on.")
+    startup.defer_garbage_collection()
     try:
         typer.main.get_command(app)()  # `app()` would put in an exception hook of its own
     except SystemExit as end:

@@ -32,13 +32,13 @@ def bullets(items: Iterable[str], most: int | None = EXAMPLES) -> str:
     )
 
 
-def listed(items: Iterable[str], last: str = "and") -> str:
+def join_words(items: Iterable[str], last: str = "and") -> str:
     """As in "a, b and c"."""
     *first, final = items
     return f"{', '.join(first)} {last} {final}" if first else final
 
 
-def counted(number: int, one: str, many: str = "") -> str:
+def pluralize(number: int, one: str, many: str = "") -> str:
     return f"{number:,} {one if number == 1 else many or f'{one}s'}"
 
 

@@ -3,7 +3,7 @@
 import os
 import sys
 
-from czsl.compute import endings, processes, startup
+from czsl.compute import error_handling, processes, startup
 from czsl.config import paths
 from czsl.errors import CzslError
 
@@ -20,11 +20,13 @@ def _start(stage: str) -> None:
         way_back = f"`dvc checkout {stage}` brings back any earlier data/models/{sys.argv[-1]}."
     elif stage == "split":
         way_back = "`dvc checkout split` brings back any earlier split."
-    endings.explain("Run `dvc repro` to go on from here.", way_back, processes.is_outermost())
+    error_handling.install_handlers(
+        "Run `dvc repro` to go on from here.", way_back, processes.is_outermost()
+    )
     if processes.JOB not in os.environ:  # of a job, SLURM tells
-        endings.note_kills(paths.scratch(), f"The stage {stage}")
+        error_handling.track_kills(paths.scratch(), f"The stage {stage}")
     processes.take_gpus(paths.scratch())
-    startup.start_quickly()
+    startup.defer_garbage_collection()
 
 
 if sys.argv[0] == "-m" and (module := sys.orig_argv[-len(sys.argv)]).startswith("stages."):

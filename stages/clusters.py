@@ -6,11 +6,14 @@ from czsl.config import paths
 from czsl.data.vocabulary import Vocabulary
 from czsl.formats import artifacts
 from czsl.graph.clustering import Clustering
-from czsl.pipeline import current
+from czsl.pipeline import stage_config
 
 
 def main() -> None:
-    wanted, vocabulary = current.settings("clusters")["methods"], Vocabulary.read(paths.VOCABULARY)
+    wanted, vocabulary = (
+        stage_config.settings("clusters")["methods"],
+        Vocabulary.read(paths.VOCABULARY),
+    )
     feasibility = artifacts.read_arrays(paths.FEASIBILITY)["feasibility"]
     shutil.rmtree(paths.INPUTS, ignore_errors=True)
     for method, options in wanted.items():

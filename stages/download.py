@@ -3,11 +3,11 @@
 from czsl.config import params, paths
 from czsl.data.sources import benchmarks, shapes
 from czsl.data.sources.location import Location
-from czsl.pipeline import code_hashes, current
+from czsl.pipeline import code_hashes, stage_config
 
 
 def main() -> None:
-    own = current.settings("download")
+    own = stage_config.settings("download")
     if (name := own["dataset"]) == "shapes":
         code = code_hashes.of(shapes.__name__, within=(shapes.__name__,))
         location = shapes.generate(params.Drawing(**own["source"]), code)

@@ -6,27 +6,27 @@ from dataclasses import replace
 import numpy as np
 
 import czsl
-from czsl.compute import cluster, runtime
+from czsl.compute import runtime, slurm
 from czsl.config import params, paths
 from czsl.data.manifest import Manifest
 from czsl.evaluation import adaptation, candidates, protocol, results
 from czsl.formats import artifacts
 from czsl.graph import feasibility_file
-from czsl.model import rows, saved
-from czsl.model.answerer import Answerer, Policy
-from czsl.pipeline import current, workspace
+from czsl.model import dataset, saved
+from czsl.model.classifier import Classifier, DecisionRule
+from czsl.pipeline import stage_config, workspace
 from czsl.projects import provenance
-from czsl.training import judging
-from czsl.trust.trust import Known
+from czsl.training import heldout_predictions
+from czsl.trust.trust import ReferenceEmbeddings
 from stages import method_argument
 
 
 def main(method: str) -> None:
     started, p = time.monotonic(), params.load()
-    if cluster.submitted(p.compute, paths.job_logs(), "stages.evaluate", method):
+    if slurm.run_as_job(p.compute, paths.job_logs(), "stages.evaluate", method):
         return
     run, given = runtime.local(p.compute), feasibility_file.locate(p)
-    own = current.settings("evaluate", method)
+    own = stage_config.settings("evaluate", method)
     manifest, checkpoint = Manifest.read(paths.MANIFEST), paths.CHECKPOINTS / method
     vocabulary, options = manifest.vocabulary, params.Evaluation(**own["evaluation"])
     model, _, photos, *_ = saved.load(checkpoint, run, workspace.text(vocabulary, run))
@@ -35,7 +35,7 @@ def main(method: str) -> None:
     feasibility, thresholds = artifacts.read_arrays(paths.FEASIBILITY)["feasibility"], []
     if given:
         feasibility = feasibility_file.read(given, vocabulary)
-    current.expect(options.feasibility == feasibility_file.identity(given), "feasibility file")
+    stage_config.expect(options.feasibility == feasibility_file.identity(given), "feasibility file")
     wanted = given or options.filter_may_drop or candidates.can_filter(vocabulary)
     if options.filter and wanted and len(vocabulary.unseen("val")):
         thresholds = candidates.even_thresholds(vocabulary, feasibility, options.filter_may_drop)
@@ -44,15 +44,19 @@ def main(method: str) -> None:
     with runtime.memory_advice("Set compute.device to cpu, or use fewer attributes and objects."):
         splits = workspace.held_out(model, manifest)
         prototypes = model.prototypes(everything.pairs)
-        scores = rows.world_scores(model, prototypes, splits, rule)
+        scores = dataset.world_scores(model, prototypes, splits, rule)
         worlds = protocol.evaluate(scores, everything, labels, options.top_k)
         bias = {name: world.val.bias for name, world in worlds.items()}
-        policy = Policy(rule, bias, worlds["open"].threshold, feasibility)
-        answerer = Answerer(model, policy, prototypes)
-        known = Known(**artifacts.read_arrays(checkpoint / "known.safetensors", framework="pt"))
-        val, test = (judging.HeldOut(answerer, known, splits[split]) for split in labels)
-        trust = judging.calibrate([val], known)
-        finished = saved.Saved(model, replace(policy, trust=trust), photos)
+        policy = DecisionRule(rule, bias, worlds["open"].threshold, feasibility)
+        answerer = Classifier(model, policy, prototypes)
+        known = ReferenceEmbeddings(
+            **artifacts.read_arrays(checkpoint / "known.safetensors", framework="pt")
+        )
+        val, test = (
+            heldout_predictions.HeldOut(answerer, known, splits[split]) for split in labels
+        )
+        trust = heldout_predictions.calibrate([val], known)
+        finished = saved.TrainedModel(model, replace(policy, trust=trust), photos)
         saved.save(finished, paths.MODELS / method, prototypes)
         headline = results.headline(worlds)
         counts, settings = manifest.counts(), model.settings
@@ -72,7 +76,7 @@ def main(method: str) -> None:
             "training": artifacts.read_json(checkpoint / "training.json")["curve"],
         }
         if options.adapt:  # the figures above and the saved model stay inductive
-            scores = rows.world_scores(model, prototypes, splits, rule.logarithmic())
+            scores = dataset.world_scores(model, prototypes, splits, rule.logarithmic())
             adapted = protocol.evaluate(
                 adaptation.adapted(scores, everything), everything, labels, 1
             )
@@ -84,7 +88,7 @@ def main(method: str) -> None:
         folder, worlds, vocabulary, images, labels["test"], manifest.fingerprint
     )
     artifacts.write_json(folder / "results.json", record)
-    trained = vocabulary.places(manifest.splits["train"].labels[chosen], vocabulary.seen)
+    trained = vocabulary.positions_in(manifest.splits["train"].labels[chosen], vocabulary.seen)
     reported = {"results": record, "predictions": predictions}
     reported["training_images"] = np.bincount(trained, minlength=len(vocabulary.seen)).tolist()
     artifacts.write_json(paths.REPORTED / f"{method}.json", reported, indent=None)

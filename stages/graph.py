@@ -6,11 +6,11 @@ from czsl.config import paths
 from czsl.data.vocabulary import Vocabulary
 from czsl.formats import artifacts
 from czsl.graph.feasibility import feasibility
-from czsl.pipeline import current
+from czsl.pipeline import stage_config
 
 
 def main() -> None:
-    current.settings("graph")
+    stage_config.settings("graph")
     vocabulary = Vocabulary.read(paths.VOCABULARY)
     prompts = artifacts.read_arrays(paths.TEXT_FEATURES, "prompts")["prompts"]
     scores = feasibility(vocabulary.grid("train"), *np.split(prompts, [len(vocabulary.attributes)]))

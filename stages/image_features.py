@@ -4,32 +4,32 @@ from contextlib import ExitStack
 from typing import Any
 
 from czsl.backbones import acceleration, loading
-from czsl.compute import cluster, processes, runtime, startup
+from czsl.compute import processes, runtime, slurm, startup
 from czsl.config import paths
 from czsl.data.manifest import Manifest
-from czsl.data.photos import ledger
+from czsl.data.photos import hash_cache
 from czsl.data.sources.location import Location
 from czsl.features import image_features
 from czsl.features.encoder import Encoder
-from czsl.pipeline import current, preflight, scratch
+from czsl.pipeline import preflight, scratch, stage_config
 
 STAGE = "stages.image_features"
 
 
 def main() -> None:
-    with current.with_backbone("image_features") as (own, compute), ExitStack() as held:
+    with stage_config.with_backbone("image_features") as (own, compute), ExitStack() as held:
         manifest = Manifest.read(paths.MANIFEST)
         files = manifest.files(Location.read(paths.SOURCE).folder())
         if processes.is_outermost():
-            ledger.check_unchanged([file for split in files.values() for file in split])
+            hash_cache.check_unchanged([file for split in files.values() for file in split])
             # Experiments that run together would each encode the same images.
             held.enter_context(scratch.exclusive("image_features", manifest.photos, own))
-        if cluster.submitted(compute, paths.job_logs(), STAGE, wide=True):
+        if slurm.run_as_job(compute, paths.job_logs(), STAGE, wide=True):
             return
         # Several processes only fill the store, from which this one then gathers.
-        was_spread = processes.spread(compute.processes, STAGE)
+        was_spread = processes.launch_workers(compute.processes, STAGE)
         encoder = _encoder(own, manifest, run := runtime.local(compute))
-        if processes.place():
+        if processes.process_rank():
             count = image_features.encode_share(encoder, files)
             return print(f"Process {run.rank + 1} of {run.world} has encoded {count:,} images.")
         encoded, reused = image_features.extract(encoder, files, paths.IMAGE_FEATURES)
@@ -40,8 +40,8 @@ def main() -> None:
 def _encoder(own: dict[str, Any], manifest: Manifest, run: runtime.Runtime) -> Encoder:
     backbone = loading.load(own["backbone"], own["image_size"], own["crop"])
     preflight.check(manifest.vocabulary, backbone, run)
-    acceleration.place(backbone.image, run)
-    startup.collect_as_usual()
+    acceleration.move_to_device(backbone.image, run)
+    startup.resume_garbage_collection()
     return Encoder(backbone, run, paths.store())
 
 

@@ -9,11 +9,11 @@ import tempfile
 from pathlib import Path
 
 from czsl.config import paths
-from czsl.pipeline import current
+from czsl.pipeline import stage_config
 
 
 def main() -> None:
-    current.settings("refit")
+    stage_config.settings("refit")
     paths.FINAL.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=paths.FINAL.parent, prefix=".final-") as name:
         new, old = Path(name, "new"), Path(name, "old")

@@ -6,11 +6,11 @@ import sys
 
 from czsl.config import paths
 from czsl.formats import artifacts
-from czsl.pipeline import current
+from czsl.pipeline import stage_config
 
 
 def main(method: str | None = None) -> None:
-    own = current.settings("refit_train")
+    own = stage_config.settings("refit_train")
     if method:
         from czsl.pipeline.refitting import (
             refit,  # with torch, for which an empty list need not wait

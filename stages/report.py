@@ -3,13 +3,13 @@
 from czsl.config import paths
 from czsl.data.vocabulary import WORLDS, Vocabulary
 from czsl.formats import artifacts
-from czsl.pipeline import current
+from czsl.pipeline import stage_config
 from czsl.projects import experiments
 from czsl.report import figures, page, plots
 
 
 def main() -> None:
-    own, vocabulary = current.settings("report"), Vocabulary.read(paths.VOCABULARY)
+    own, vocabulary = stage_config.settings("report"), Vocabulary.read(paths.VOCABULARY)
     reported = {m: artifacts.read_json(paths.REPORTED / f"{m}.json") for m in own["methods"]}
     results, clusters = {method: reported[method]["results"] for method in reported}, None
     drawn = {

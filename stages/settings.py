@@ -13,7 +13,7 @@ from czsl.errors import CzslError, warn
 from czsl.formats import artifacts
 from czsl.graph import feasibility_file
 from czsl.graph.clustering import Clustering
-from czsl.pipeline import code_hashes, outside
+from czsl.pipeline import code_hashes, external_inputs
 from czsl.pipeline.settings import resolve_all
 from czsl.projects import ignoring
 
@@ -23,11 +23,11 @@ def main() -> None:
     p = params.load()
     hashes, evaluation = code_hashes.stages(p.methods), p.evaluation.model_dump()
     evaluation["feasibility"] = feasibility_file.identity(feasibility_file.locate(p))
-    backbone = outside.backbone(p, _earlier("text_features", "files"))
+    backbone = external_inputs.backbone(p, _earlier("text_features", "files"))
     per_pair = None if p.photos_per_pair == "all" else p.photos_per_pair
     own: dict[str, dict[str, Any]] = {
         "download": {"dataset": p.dataset, **p.preset.model_dump(include={"source"})},
-        "split": outside.split(p, _earlier("split", "files")),
+        "split": external_inputs.split(p, _earlier("split", "files")),
         "text_features": backbone,
         "image_features": backbone | {"image_size": p.image_size, "crop": p.crops},
         "align": {"photos_per_pair": per_pair, "seed": p.seed if per_pair else 0},
@@ -52,7 +52,7 @@ def main() -> None:
             }
     if not p.refit and own["split"].get("columns", {}).get("tags"):
         warn("Only a refitted model learns the tags. To get one, set `refit` to [fusion].")
-    if folder := outside.folder(p):
+    if folder := external_inputs.folder(p):
         ignoring.ignore(folder, paths.project_root())
 
     files = {paths.settings(stage): stage for stage in hashes.keys() - {"settings"}}

@@ -6,19 +6,19 @@ import numpy as np
 import torch
 
 from czsl.backbones import loading
-from czsl.compute import cluster, runtime
+from czsl.compute import runtime, slurm
 from czsl.config import params, paths
 from czsl.data import tags
 from czsl.data.vocabulary import Vocabulary
 from czsl.features import text_features
 from czsl.features.prompt_store import PromptStore
 from czsl.formats import artifacts
-from czsl.pipeline import current, preflight
+from czsl.pipeline import preflight, stage_config
 
 
 def main() -> None:
-    with current.with_backbone("text_features") as (own, compute):
-        if not cluster.submitted(compute, paths.job_logs(), "stages.text_features"):
+    with stage_config.with_backbone("text_features") as (own, compute):
+        if not slurm.run_as_job(compute, paths.job_logs(), "stages.text_features"):
             _run(own, compute)
 
 
@@ -26,7 +26,9 @@ def _run(own: dict[str, Any], compute: params.Compute) -> None:
     vocabulary, run = Vocabulary.read(paths.VOCABULARY), runtime.local(compute)
     backbone = loading.load(own["backbone"])
     preflight.check(vocabulary, backbone, run)
-    text_features.note_namesakes(alike := text_features.namesakes(backbone.text, vocabulary))
+    text_features.warn_of_token_collisions(
+        alike := text_features.token_collisions(backbone.text, vocabulary)
+    )
     store, weights = PromptStore(backbone, run, paths.store()), backbone.record.weights
 
     def encode(names: Vocabulary) -> dict[str, torch.Tensor]:

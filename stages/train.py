@@ -8,22 +8,22 @@ from czsl.data.manifest import Manifest
 from czsl.data.vocabulary import SPLITS
 from czsl.formats import artifacts, feature_file
 from czsl.model import saved
-from czsl.model.answerer import Policy
+from czsl.model.classifier import DecisionRule
 from czsl.model.description import Settings
-from czsl.pipeline import current, placing, scratch, workspace
-from czsl.training import judging
+from czsl.pipeline import launcher, scratch, stage_config, workspace
+from czsl.training import heldout_predictions
 from czsl.training.loop import fit
 from stages import method_argument
 
 
 def main(method: str) -> None:
-    own = current.settings("train", method)
+    own = stage_config.settings("train", method)
     settings = Settings(**own["settings"], automatic=own["automatic"])
-    if placing.trained_elsewhere(
+    if launcher.trained_elsewhere(
         settings, compute := params.load().compute, "stages.train", method
     ):
         return
-    with runtime.together(compute) as run, runtime.memory_advice(placing.ADVICE):
+    with runtime.process_group(compute) as run, runtime.memory_advice(launcher.ADVICE):
         train(settings, own["code"], Manifest.read(paths.MANIFEST), run)
 
 
@@ -38,15 +38,15 @@ def train(settings: Settings, code: str, manifest: Manifest, run: runtime.Runtim
     }
     inputs = model.description.model_dump(), paths.ALIGNMENT, paths.inputs(method)
     with scratch.resumable(f"train-{method}", code, *inputs) as kept:
-        startup.collect_as_usual()
+        startup.resume_garbage_collection()
         curve = fit(model, rows["train"], rows["val"], kept / "state")
-        known = judging.known(model, rows["train"], workspace.decoys(model))
+        known = heldout_predictions.known(model, rows["train"], workspace.decoys(model))
         adapted = {split: rows[split].encoded(model).features.to("cpu") for split in encode}
         run.barrier()  # the last, so that no process waits while the first one writes
         if run.rank == 0:
             out = paths.CHECKPOINTS / method
             photos = workspace.photos(manifest, settings)
-            saved.save(saved.Saved(model, Policy(model.method.scoring), photos), out)
+            saved.save(saved.TrainedModel(model, DecisionRule(model.method.scoring), photos), out)
             artifacts.write_arrays(out / "known.safetensors", known._asdict())
             artifacts.write_json(out / "training.json", {"curve": curve})
             if adapted:

@@ -139,7 +139,7 @@ class Project:
     def features(self):
         """As `split/part`."""
         path, splits = self / paths.IMAGE_FEATURES, ("train", "val", "test", "decoys")
-        parts = {split: feature_file.Split(path, split).read() for split in splits}
+        parts = {split: feature_file.FeatureReader(path, split).read() for split in splits}
         return {f"{s}/{n}": torch.from_numpy(x) for s in splits for n, x in parts[s].items()}
 
     def json(self, path):

@@ -11,7 +11,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from benchmarks import synthetic
 from czsl.compute import runtime
 from czsl.config.params import Compute
-from czsl.model import rows
+from czsl.model import dataset
 from czsl.training.step import Step
 
 pytestmark = pytest.mark.slow
@@ -79,6 +79,6 @@ def test_a_rival_holds_nothing_larger_than_cgqas_open_world_prototypes(method, m
     model = synthetic.model(method, "prompts", names, "tiny", cpu)
     pairs, (images, _) = np.argwhere(np.ones(names.shape)), synthetic.batch(model, 4)
     with Largest() as largest:
-        [scores] = rows.scores(model, [images], model.prototypes(pairs))
+        [scores] = dataset.scores(model, [images], model.prototypes(pairs))
     assert scores.shape == (4, 413 * 674) and scores.isfinite().all()
     assert largest.values == 16 * len(pairs)

@@ -19,7 +19,7 @@ from czsl.compute.runtime import Runtime
 OPERATIONS_TO_REPAY_COMPILING = 300 * 2e14
 
 
-def place(tower: ImageTower | TextTower, runtime: Runtime) -> None:
+def move_to_device(tower: ImageTower | TextTower, runtime: Runtime) -> None:
     """Move a frozen tower from the CPU to the device, in the form that is cheapest there."""
     rewrites.fold_quick_gelu(tower)  # before any rounding to bfloat16
     # Other text towers would take their weights' type for their residual stream too.
@@ -40,14 +40,14 @@ def cast_weights(tower: ImageTower | TextTower) -> None:
                 weight.data = weight.data.bfloat16()
 
 
-def compiles(runtime: Runtime, work: Callable[[], float]) -> bool:
+def should_compile(runtime: Runtime, work: Callable[[], float]) -> bool:
     """Whether to compile. `work` counts the operations that this process has ahead of it."""
     if runtime.compute.compile == "auto":
         return runtime.on_gpu and work() >= OPERATIONS_TO_REPAY_COMPILING
     return runtime.compute.compile == "always"
 
 
-def operations(call: Callable[[], object], runtime: Runtime) -> int:
+def count_flops(call: Callable[[], object], runtime: Runtime) -> int:
     """How many multiplications and additions the matrix products of a call take."""
     from torch.utils.flop_counter import FlopCounterMode  # slow to import
 
@@ -56,9 +56,9 @@ def operations(call: Callable[[], object], runtime: Runtime) -> int:
     return counter.get_total_flops()
 
 
-def operations_an_image(tower: ImageTower, runtime: Runtime) -> int:
+def flops_per_image(tower: ImageTower, runtime: Runtime) -> int:
     blank = torch.zeros(1, 3, tower.size, tower.size, dtype=torch.uint8, device=runtime.device)
-    return operations(lambda: tower(blank), runtime)
+    return count_flops(lambda: tower(blank), runtime)
 
 
 def compile_blocks(tower: ImageTower | TextTower) -> None:

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from czsl.backbones.anatomy import Anatomy
-from czsl.backbones.text import Ending, Prompts, TextTower
+from czsl.backbones.text import Ending, PromptBatch, TextTower
 
 Layer = Callable[[Tensor], Tensor]
 
@@ -48,7 +48,7 @@ class SharedPrefixTower(TextTower):
         self.parts = parts
         self.run_block: Callable[..., Tensor] = _run_block  # which may be compiled
 
-    def encode_prompts(self, prompts: Prompts) -> Tensor:
+    def encode_prompts(self, prompts: PromptBatch) -> Tensor:
         *earlier, last = self.parts.blocks
         x, shapes, visible = self._through(earlier, prompts)
         mixed = _attend(last.qkv(x), shapes, prompts.middle_of, last.heads, visible)
@@ -56,15 +56,15 @@ class SharedPrefixTower(TextTower):
         ends = slice(len(x) - count * length + length - 1, None, length)  # only these are read
         return self.parts.project(_add_branches(last, x[ends], mixed[ends]))
 
-    def encode_states(self, prompts: Prompts) -> tuple[Tensor, Tensor]:
+    def encode_states(self, prompts: PromptBatch) -> tuple[Tensor, Tensor]:
         x, shapes, _ = self._through(self.parts.blocks, prompts)
         parts = zip(x.split([count * length for count, length in shapes]), shapes, strict=True)
         [prefix], middles, endings = (part.view(*shape, x.shape[1]) for part, shape in parts)
-        states = Prompts(prefix, middles, prompts.middle_of, endings).dense()
+        states = PromptBatch(prefix, middles, prompts.middle_of, endings).dense()
         return self.parts.project(states[:, -1]), states
 
     def _through(
-        self, blocks: list[CausalBlock], prompts: Prompts
+        self, blocks: list[CausalBlock], prompts: PromptBatch
     ) -> tuple[Tensor, list[tuple[int, int]], Tensor]:
         """The states [tokens, w], each part's count and length, and which positions see which."""
         prefix, middles, middle_of, endings = prompts

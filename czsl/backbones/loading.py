@@ -14,7 +14,7 @@ from czsl.backbones import acceleration, hub
 from czsl.backbones.families import Towers
 from czsl.backbones.image import ImageTower
 from czsl.backbones.load_errors import explain
-from czsl.backbones.record import Record
+from czsl.backbones.record import BackboneRecord
 from czsl.backbones.text import TextTower
 from czsl.compute.runtime import Runtime
 from czsl.errors import CzslError
@@ -27,17 +27,19 @@ ALIASES = {
     "clip-vit-b-32": "ViT-B-32-quickgelu/openai",
     "dinov2-minilm": "towers:facebook/dinov2-small+sentence-transformers/all-MiniLM-L6-v2",
 }
-CHOICES = (
+BACKBONE_ADVICE = (
     f"You can set `backbone` to {', '.join(ALIASES)}, transformers:NAME, open_clip's NAME/TAG, "
     "hf-hub:REPO, local-dir:FOLDER, towers:IMAGE+TEXT or the path of OpenAI's .pt file."
 )
-OWN_SIZE = "Set features.image_size to a size that it takes, or to auto."
+IMAGE_SIZE_ADVICE = "Set features.image_size to a size that it takes, or to auto."
 
 
 @dataclass(frozen=True)
 class ImageBackbone:
     image: ImageTower
-    record: Record  # without the precision and parts, which are known once an image is encoded
+    record: (
+        BackboneRecord  # without the precision and parts, which are known once an image is encoded
+    )
     image_weights: str  # hash of that tower as it is at this image size
 
 
@@ -62,18 +64,18 @@ def load(
     return freeze(name, towers, crop, first_token, {k: v for k, v in commits.items() if v})
 
 
-def restore(record: Record, runtime: Runtime, remedy: str) -> Backbone:
+def restore(record: BackboneRecord, runtime: Runtime, remedy: str) -> Backbone:
     """The backbone of the record, on the device. `remedy` is said if its weights have changed."""
     backbone = load(
         record.name, record.image_size, record.crop, record.first_token, record.revisions
     )
-    record.expect(backbone.record.weights, remedy)
-    acceleration.place(backbone.image, runtime)
-    acceleration.place(backbone.text, runtime)
+    record.check_weights(backbone.record.weights, remedy)
+    acceleration.move_to_device(backbone.image, runtime)
+    acceleration.move_to_device(backbone.text, runtime)
     return backbone
 
 
-def restore_image(record: Record, runtime: Runtime, remedy: str) -> ImageBackbone:
+def restore_image(record: BackboneRecord, runtime: Runtime, remedy: str) -> ImageBackbone:
     """As `restore`, without the text tower. The record must have an `image_tower`."""
     with _explained(record.name, record.image_size, record.revisions) as name:
         family = _family(name)
@@ -83,8 +85,8 @@ def restore_image(record: Record, runtime: Runtime, remedy: str) -> ImageBackbon
     if not record.crop:
         image.stop_cropping()
     at_this_size, at_any_size = _hashes(image.eval().requires_grad_(False))
-    record.expect(_joined(at_any_size), remedy, image_only=True)
-    acceleration.place(image, runtime)
+    record.check_weights(_joined(at_any_size), remedy, image_only=True)
+    acceleration.move_to_device(image, runtime)
     return ImageBackbone(image, record, _joined(at_this_size))
 
 
@@ -100,9 +102,9 @@ def _explained(name: str, image_size: int | None, revisions: Mapping[str, str]) 
     except Exception as error:  # hubs and loaders raise many types
         cause, remedy = explain(error)
         if image_size and not remedy and isinstance(error, RuntimeError):
-            remedy = f"It may not take images of {image_size} pixels. {OWN_SIZE} {CHOICES}"
+            remedy = f"It may not take images of {image_size} pixels. {IMAGE_SIZE_ADVICE} {BACKBONE_ADVICE}"
         raise CzslError(
-            f"The backbone {name} cannot be loaded: {cause}.\n{remedy or CHOICES}"
+            f"The backbone {name} cannot be loaded: {cause}.\n{remedy or BACKBONE_ADVICE}"
         ) from None
 
 
@@ -156,7 +158,7 @@ def freeze(
     at_this_size, at_any_size = _hashes(image)
     # open_clip's text tower is the whole model, so it holds the image tower's weights too.
     others = {p.data_ptr(): _hash(p) for p in text.parameters() if p.data_ptr() not in at_this_size}
-    record = Record(
+    record = BackboneRecord(
         name=name,
         weights=_joined(at_any_size | others),
         image_size=towers.image.size,

@@ -5,13 +5,13 @@ from pydantic import Field
 from czsl.config.schema import Block
 from czsl.errors import CzslError
 
-STALE_FEATURES = (
+STALE_FEATURES_ADVICE = (
     "Restore the weights, or compute the features again: "
     "`dvc repro --force --single-item image_features text_features`."
 )
 
 
-class Record(Block):
+class BackboneRecord(Block):
     name: str
     weights: str  # hash
     image_size: int
@@ -27,7 +27,7 @@ class Record(Block):
     precision: str | None = None
     parts: dict[str, int] | None = None  # the widths into which the tower's features are divided
 
-    def expect(self, weights: str, remedy: str, image_only: bool = False) -> None:
+    def check_weights(self, weights: str, remedy: str, image_only: bool = False) -> None:
         if weights != (known := self.image_tower if image_only else self.weights):
             raise CzslError(
                 f"The weights of {self.name} have changed: their hash was {known} and is "

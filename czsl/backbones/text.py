@@ -15,7 +15,7 @@ from czsl.errors import CzslError
 FILLERS = ("the", "and")  # one token each in every vocabulary
 
 
-class Prompts(NamedTuple):
+class PromptBatch(NamedTuple):
     """P prompts, each the prefix, then one of the middles, then an ending of its own."""
 
     prefix: Tensor  # [L1, w]
@@ -24,7 +24,7 @@ class Prompts(NamedTuple):
     endings: Tensor  # [P, L3, w]
 
     @classmethod
-    def of(cls, prefix: Tensor, endings: Tensor) -> "Prompts":
+    def of(cls, prefix: Tensor, endings: Tensor) -> "PromptBatch":
         """Prompts with no middle."""
         return cls(
             prefix, prefix[None, :0], endings.new_zeros(len(endings), dtype=torch.long), endings
@@ -70,7 +70,7 @@ class TextTower(nn.Module):
         """[P, d]"""
         return self.encode_ids(self.tokenize(texts).to(self.device))
 
-    def encode_prompts(self, prompts: Prompts) -> Tensor:
+    def encode_prompts(self, prompts: PromptBatch) -> Tensor:
         """[P, d]. The model reads a sentence of the right length, whose embeddings are replaced."""
         tokens = prompts.dense()
         count, length, _ = tokens.shape
@@ -82,7 +82,7 @@ class TextTower(nn.Module):
         with self.embedding.register_forward_hook(replace):
             return self.encode_ids(ids.expand(count, -1))
 
-    def encode_states(self, prompts: Prompts) -> tuple[Tensor, Tensor]:
+    def encode_states(self, prompts: PromptBatch) -> tuple[Tensor, Tensor]:
         """As `encode_prompts`, and every position's last state [P, L, w]."""
         assert self.ending
         found = []
@@ -90,7 +90,7 @@ class TextTower(nn.Module):
             output = self.encode_prompts(prompts)
         return output, found[0] if isinstance(found[0], Tensor) else found[0][0]
 
-    def positions(self, prompts: Prompts) -> int:
+    def positions(self, prompts: PromptBatch) -> int:
         """How long each is for the model, with its marks and any padding."""
         length = len(prompts.prefix) + prompts.middles.shape[1] + prompts.endings.shape[1]
         return self._template(length)[0].shape[1]

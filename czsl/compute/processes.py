@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from filelock import FileLock, Timeout
 
-from czsl.compute import endings
+from czsl.compute import error_handling
 from czsl.errors import CzslError
 
 JOB, TASK = "CZSL_JOB", "CZSL_TASK"  # set in a job that czsl has submitted, and in its tasks
@@ -21,29 +21,31 @@ SLOTS = "CZSL_GPU_SLOTS"  # the GPUs of each experiment that runs at once, as in
 _slot: list[object] = []  # a lock, for the life of this process
 
 
-class Place(NamedTuple):
+class ProcessRank(NamedTuple):
     rank: int
     world: int
     local_rank: int
 
 
-def place() -> Place | None:
+def process_rank() -> ProcessRank | None:
     """Of this process among several. RANK and WORLD_SIZE say nothing alone: Kubeflow sets them."""
     if "TORCHELASTIC_RUN_ID" in os.environ:
-        return Place(*(int(os.environ[key]) for key in ("RANK", "WORLD_SIZE", "LOCAL_RANK")))
+        return ProcessRank(*(int(os.environ[key]) for key in ("RANK", "WORLD_SIZE", "LOCAL_RANK")))
     if TASK in os.environ:
-        return Place(*(int(os.environ[f"SLURM_{key}"]) for key in ("PROCID", "NTASKS", "LOCALID")))
+        return ProcessRank(
+            *(int(os.environ[f"SLURM_{key}"]) for key in ("PROCID", "NTASKS", "LOCALID"))
+        )
     return None
 
 
 def is_outermost() -> bool:
     """Whether DVC or the user has started this process, and not another of czsl's."""
-    return not (place() or JOB in os.environ)
+    return not (process_rank() or JOB in os.environ)
 
 
-def spread(count: int, *command: str) -> bool:
+def launch_workers(count: int, *command: str) -> bool:
     """Run the module as all of the job's tasks, or in `count` processes, unless that is one."""
-    if place():
+    if process_rank():
         return False
     if JOB in os.environ and int(os.environ.get("SLURM_NTASKS", "1")) > 1:
         srun = [
@@ -114,7 +116,7 @@ def _torchrun(count: int, command: tuple[str, ...]) -> int:
         run.main([*rendezvous, f"--nproc-per-node={count}", "--module", *command])
     except ChildFailedError as error:
         if error.get_first_failure()[1].exitcode == -9:
-            raise CzslError(f"A process was {endings.KILLED}") from None
+            raise CzslError(f"A process was {error_handling.KILLED}") from None
         return 1
     except SignalException as error:
         if error.sigval != signal.SIGINT:

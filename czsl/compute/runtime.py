@@ -10,7 +10,7 @@ from typing import Any, Self
 import torch
 from torch import distributed
 
-from czsl.compute import devices, endings, processes
+from czsl.compute import devices, error_handling, processes
 from czsl.config.params import Compute
 from czsl.errors import CzslError
 
@@ -72,7 +72,7 @@ class Runtime:
             return min(16, torch.get_num_threads())
         import joblib  # its count heeds a container's or a batch job's limits
 
-        sharing = int(os.environ.get("LOCAL_WORLD_SIZE", "1")) if processes.place() else 1
+        sharing = int(os.environ.get("LOCAL_WORLD_SIZE", "1")) if processes.process_rank() else 1
         return min(16, joblib.cpu_count() // sharing)
 
     def autocast(self) -> torch.autocast:
@@ -122,7 +122,7 @@ class Runtime:
 def local(compute: Compute) -> Runtime:
     """The runtime of a stage's process."""
     device = devices.choose(compute.device, "compute.device")
-    if place := processes.place():
+    if place := processes.process_rank():
         processes.end_with_the_launcher()
     rank, world, index = place or (0, 1, device.index)
     if device.type == "cpu":
@@ -137,7 +137,7 @@ def local(compute: Compute) -> Runtime:
 
 
 @contextmanager
-def together(compute: Compute) -> Iterator[Runtime]:
+def process_group(compute: Compute) -> Iterator[Runtime]:
     """As `local`, with the collectives that join it to any other processes of the stage."""
     runtime = local(compute)
     if runtime.world > 1:
@@ -155,6 +155,6 @@ def memory_advice(remedy: str) -> Iterator[None]:
     try:
         yield
     except (RuntimeError, MemoryError) as error:
-        if isinstance(error, torch.OutOfMemoryError) or endings.out_of_memory(error):
+        if isinstance(error, torch.OutOfMemoryError) or error_handling.out_of_memory(error):
             raise CzslError(f"Out of memory. {remedy}") from None
         raise

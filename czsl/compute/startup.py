@@ -5,7 +5,7 @@ import gc
 import os
 
 
-def start_quickly() -> None:
+def defer_garbage_collection() -> None:
     """To be called before any large import.
 
     Importing torch makes a million objects that never die, and searching them for garbage takes a
@@ -16,7 +16,7 @@ def start_quickly() -> None:
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "20")
 
 
-def collect_as_usual() -> None:
+def resume_garbage_collection() -> None:
     """For long work, in which garbage may hold tensors."""
     gc.freeze()
     gc.set_threshold(700)

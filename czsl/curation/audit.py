@@ -18,16 +18,16 @@ from czsl.compute.runtime import Runtime
 from czsl.config import params, paths
 from czsl.curation import doubts
 from czsl.data.labels import custom
-from czsl.data.listing import Listing, Row
+from czsl.data.listing import LabelRow, Listing
 from czsl.data.manifest import Manifest
 from czsl.data.photos import thumbnails
-from czsl.data.photos.hashed import ImageFile
+from czsl.data.photos.image_file import ImageFile
 from czsl.data.sources.location import Location
-from czsl.errors import CzslError, bullets, counted, warn
+from czsl.errors import CzslError, bullets, pluralize, warn
 from czsl.formats import artifacts, feature_file, spreadsheets
-from czsl.formats.feature_file import Split
-from czsl.pipeline import outside
-from czsl.pipeline.columns import Columns
+from czsl.formats.feature_file import FeatureReader
+from czsl.pipeline import external_inputs
+from czsl.pipeline.columns import RefitTasks
 from czsl.projects import outputs
 from czsl.serving.commands import print_array
 
@@ -38,8 +38,8 @@ SECOND_LEAD = 2  # for another change to the same photo. Below it, nearly all we
 
 
 class Copy(NamedTuple):
-    first: Row
-    second: Row
+    first: LabelRow
+    second: LabelRow
 
     @property
     def fault(self) -> str:
@@ -50,7 +50,7 @@ class Copy(NamedTuple):
 
 
 def run(output: Path | None, as_json: bool) -> None:
-    outside.check_split(p := params.load())
+    external_inputs.check_split(p := params.load())
     manifest, source = Manifest.read(paths.MANIFEST), Location.read(paths.SOURCE)
     if output:
         outputs.check_file(output, (".csv", ".html"))
@@ -84,7 +84,7 @@ def run(output: Path | None, as_json: bool) -> None:
         if copies:
             warn(_listed(copies))
     elif output:
-        found = f", and lists {counted(len(copies or []), 'near-copy', 'near-copies')}"
+        found = f", and lists {pluralize(len(copies or []), 'near-copy', 'near-copies')}"
         print(f"{summary} {output} ranks them{found * (copies is not None)}.")
     else:
         lines = [
@@ -107,11 +107,11 @@ def run(output: Path | None, as_json: bool) -> None:
 def _ranked(manifest: Manifest, listing: Listing, run: Runtime) -> pd.DataFrame:
     """A line for each labelled photo, the most doubtful first."""
     rows, vocabulary = manifest.rows(), manifest.vocabulary
-    made_for = feature_file.facts(paths.IMAGE_FEATURES)["photos"] or manifest.photos
-    stored = len(Split(paths.IMAGE_FEATURES, tuple(manifest.splits)).chosen)
+    made_for = feature_file.read_metadata(paths.IMAGE_FEATURES)["photos"] or manifest.photos
+    stored = len(FeatureReader(paths.IMAGE_FEATURES, tuple(manifest.splits)).chosen)
     if made_for != manifest.photos or stored != len(rows):
         raise CzslError("The features are of other photos than the split. Run `dvc repro`.")
-    columns = Columns(manifest, run)
+    columns = RefitTasks(manifest, run)
     leads, others = doubts.judge(columns)
     names = {"attribute": vocabulary.attributes, "object": vocabulary.objects}
     names |= {column: tag.names for column, tag in columns.tags.items()}
@@ -163,7 +163,7 @@ def _copies(manifest: Manifest) -> list[Copy] | None:
     """Each picture's first row, with those of its others that differ from it."""
     if manifest.near_copies_across_splits() is None:
         return None
-    first: dict[int, Row] = {}
+    first: dict[int, LabelRow] = {}
     rows = zip(manifest.pictures.tolist(), manifest.rows(), strict=True)
     found = (Copy(first.setdefault(picture, row), row) for picture, row in rows)
     return [copy for copy in found if copy.fault]

@@ -13,7 +13,7 @@ from czsl.curation import comparison
 from czsl.data.labels import custom
 from czsl.data.labels.table import NoHeader
 from czsl.data.listing import Listing
-from czsl.errors import CzslError, listed, warn
+from czsl.errors import CzslError, join_words, warn
 from czsl.formats.spreadsheets import printable
 from czsl.model import saved
 from czsl.projects import experiments
@@ -70,7 +70,7 @@ def _with_tags(folder: Path, columns: Columns, tags: list[str], skip: bool) -> L
         for i, tag in enumerate(tags)
         if not any(any(row.tags[i : i + 1]) for row in listing.rows)
     ]:
-        warn(f"{folder} has no labels for {listed(lacking)}, which cannot be scored.")
+        warn(f"{folder} has no labels for {join_words(lacking)}, which cannot be scored.")
     return listing
 
 

@@ -7,18 +7,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from czsl.data.listing import Listing, Row, product_hash
+from czsl.data.listing import LabelRow, Listing, product_hash
 from czsl.data.photos import inspection
-from czsl.data.splits import joining, kinship
+from czsl.data.splits import components, duplicate_groups
 from czsl.data.vocabulary import KINDS, identity
 from czsl.errors import CzslError, warn
 from czsl.evaluation import intervals
-from czsl.formats.artifacts import as_numbers
-from czsl.model.saved import Saved
+from czsl.formats.artifacts import hashes_to_int64
+from czsl.model.saved import TrainedModel
 from czsl.serving.pictures import OnError, with_progress
-from czsl.serving.predictor import Predictor, Question
+from czsl.serving.predictor import PredictOptions, Predictor
 from czsl.serving.tags import Accept
-from czsl.training.crossing import UNJUDGED
+from czsl.training.cross_validation import UNJUDGED
 
 BINS = 10
 
@@ -45,15 +45,15 @@ def compare(
                 k: p for k, p in accept.items() if k in predictor.columns or k not in listing.tags
             }
         )
-        answers = predictor.tag(with_progress(files), Question(), asked, on_error)
+        answers = predictor.tag(with_progress(files), PredictOptions(), asked, on_error)
         tagged = {Path(own["image"]): own for own in answers}
         if not (rows := [row for row in rows if folder / row.image in tagged]):
             raise CzslError(f"None of the labelled photos in {folder} can be read.")
         if not tables:
             read = inspection.of_images(folder, rows, skip=False)
             contents = [read[row.image] for row in rows]
-            hashes = as_numbers(content.file for content in contents)
-            products = joining.products(rows, kinship.pictures(rows, contents))
+            hashes = hashes_to_int64(content.file for content in contents)
+            products = components.products(rows, duplicate_groups.pictures(rows, contents))
             truth = _labels(rows, listing.tags)
         table = _answers(predictor, truth, [tagged[folder / row.image] for row in rows])
         _add_what_it_knows(table, predictor, rows, hashes, products)
@@ -68,7 +68,7 @@ def compare(
     return results
 
 
-def _labels(rows: list[Row], tags: tuple[str, ...]) -> pd.DataFrame:
+def _labels(rows: list[LabelRow], tags: tuple[str, ...]) -> pd.DataFrame:
     """A column for each kind of answer. An unknown tag is NaN."""
     cells = ([r.attribute, r.object, f"{r.attribute} {r.object}", *r.tags] for r in rows)
     return pd.DataFrame(cells, columns=[*KINDS, *tags]).replace("", np.nan)
@@ -103,13 +103,13 @@ def _answers(
 def _add_what_it_knows(
     table: pd.DataFrame,
     predictor: Predictor,
-    rows: list[Row],
+    rows: list[LabelRow],
     hashes: np.ndarray,
     products: np.ndarray,
 ) -> None:
     used = np.zeros(len(rows), bool)
     if photos := predictor.saved.photos:
-        named = as_numbers(product_hash(row.group, row.object) for row in rows)
+        named = hashes_to_int64(product_hash(row.group, row.object) for row in rows)
         for split in ("train", "val"):
             table["photo", split] = own = np.isin(hashes, photos[split])
             used |= own | np.isin(named, photos[f"{split}_products"])
@@ -122,7 +122,7 @@ def _add_what_it_knows(
 
 
 def _add_fair_answers(
-    table: pd.DataFrame, model: Saved, truth: pd.DataFrame, hashes: np.ndarray
+    table: pd.DataFrame, model: TrainedModel, truth: pd.DataFrame, hashes: np.ndarray
 ) -> None:
     """For a product that a model knows, only the answer of its cross-validation is fair."""
     for column in table["right"]:

@@ -8,11 +8,11 @@ import torch
 
 from czsl.methods import Scoring
 from czsl.methods.fusion import FusionParams
-from czsl.model.answerer import Answerer, Policy
+from czsl.model.classifier import Classifier, DecisionRule
 from czsl.model.description import Settings
-from czsl.pipeline.columns import Column, Columns
-from czsl.training import crossing
-from czsl.training.judging import HeldOut
+from czsl.pipeline.columns import RefitTask, RefitTasks
+from czsl.training import cross_validation
+from czsl.training.heldout_predictions import HeldOut
 
 STEPS, LEAST_EPOCHS = 200, 3  # a longer training finds no more wrong labels
 
@@ -24,7 +24,7 @@ class Doubts(NamedTuple):
     others: np.ndarray  # [N, C]: that name's index
 
 
-def judge(columns: Columns) -> Doubts:
+def judge(columns: RefitTasks) -> Doubts:
     count, train = len(columns.draws), FusionParams().train
     epochs = min(train.epochs, max(LEAST_EPOCHS, math.ceil(STEPS * int(train.batch_size) / count)))
     short = train.model_copy(update={"epochs": epochs, "halve_every": math.ceil(epochs / 4)})
@@ -39,10 +39,13 @@ def judge(columns: Columns) -> Doubts:
     )
 
 
-def _judged(column: Column, count: int) -> Doubts:
+def _judged(column: RefitTask, count: int) -> Doubts:
     found = Doubts(np.full((count, 2), -np.inf), np.zeros((count, 2), int))
-    for fold in crossing.in_folds(column.build, column.rows, column.folds, None):
-        answerer, vocabulary = Answerer(fold.model, Policy(Scoring())), fold.model.vocabulary
+    for fold in cross_validation.in_folds(column.build, column.rows, column.folds, None):
+        answerer, vocabulary = (
+            Classifier(fold.model, DecisionRule(Scoring())),
+            fold.model.vocabulary,
+        )
         order = vocabulary.index(answerer.choices.on_device).argsort()
         for scored, rows in HeldOut(answerer, fold.known, fold.rows).scored(count):
             grid = scored.logs[:, order].unflatten(1, vocabulary.shape).cpu()

@@ -8,15 +8,15 @@ from pathlib import Path
 import numpy as np
 
 from czsl.config.params import Splitting
-from czsl.data.listing import UNUSED, Listing, Row
-from czsl.data.manifest import Manifest, Split
+from czsl.data.listing import UNUSED, LabelRow, Listing
+from czsl.data.manifest import Manifest, ManifestSplit
 from czsl.data.photos import inspection
-from czsl.data.splits import drawing, kinship
+from czsl.data.splits import drawing, duplicate_groups
+from czsl.data.splits.components import joined
 from czsl.data.splits.drawing import PLACES
-from czsl.data.splits.joining import joined
 from czsl.data.tags import UNKNOWN, Tag
 from czsl.data.vocabulary import SPLITS, Vocabulary, identity, words
-from czsl.errors import CzslError, bullets, counted, warn
+from czsl.errors import CzslError, bullets, pluralize, warn
 
 MAX_PRIMITIVES = 10_000
 MAX_PAIRS = 2_000_000
@@ -41,9 +41,9 @@ def build(
     contents = inspection.of_images(folder, listing.rows, params.skip_unreadable, memo)
     rows = sorted(row for row in listing.rows if row.image in contents)
     skipped = listing.skipped + len(listing.rows) - len(rows)
-    pictures = kinship.pictures(rows, [contents[row.image] for row in rows])
+    pictures = duplicate_groups.pictures(rows, [contents[row.image] for row in rows])
     if not official:
-        real = ~kinship.placeholders(rows, pictures)
+        real = ~duplicate_groups.placeholders(rows, pictures)
         rows, pictures = list(itertools.compress(rows, real)), pictures[real]
         skipped += int((~real).sum())
         if not rows:
@@ -82,7 +82,9 @@ def build(
         paths = [rows[i].image for i in chosen]
         hashes, groups = [contents[path].file for path in paths], [rows[i].group for i in chosen]
         if paths or name != UNUSED:
-            splits[name] = Split(paths, hashes, labels[chosen], groups, pictures[chosen].tolist())
+            splits[name] = ManifestSplit(
+                paths, hashes, labels[chosen], groups, pictures[chosen].tolist()
+            )
         if name != UNUSED:
             also = indices(listing.pairs[name] if listing.pairs else [])
             split_pairs[name] = np.unique(np.concatenate([labels[chosen], also]), axis=0)
@@ -98,7 +100,8 @@ def build(
         warn(f"{len(repeated):,} pictures are in more than one split. The official split is kept.")
     elif across := manifest.near_copies_across_splits():
         warn(
-            f"The data's own split has near-copies of {counted(across, 'picture')} on both sides, "
+            f"The data's own split has near-copies of {pluralize(across, 'picture')} on both "
+            "sides, "
             "which flatters the results. They record this count, and `czsl audit` lists the photos."
         )
     empty = np.setdiff1d(
@@ -125,7 +128,7 @@ def _check_size(listing: Listing) -> None:
         )
 
 
-def _without_repeats(rows: list[Row]) -> dict[int, Row]:
+def _without_repeats(rows: list[LabelRow]) -> dict[int, LabelRow]:
     """By their places. Groups that share a row, as a product's sizes do, get one name."""
     unique = {(row.image, *row.label, row.split): i for i, row in enumerate(rows)}
     for key in [key for key in unique if key[3]]:  # a row with a split repeats one without
@@ -156,7 +159,8 @@ def _tag(column: str, cells: list[str], objects: int) -> Tag:
     names, index = _primitives(filled := [cell for cell in cells if cell], merge=True)
     if len(filled) < LEAST_TAGGED or len(names) < 2:
         raise CzslError(
-            f"The tag {column!r} has {counted(len(names), 'name')} in {len(filled):,} of the rows, "
+            f"The tag {column!r} has {pluralize(len(names), 'name')} in {len(filled):,} of the "
+            "rows, "
             f"and needs two names in {LEAST_TAGGED}. Label {max(1, LEAST_TAGGED - len(filled))} "
             f"more{', with a second name' * (len(names) < 2)}, or take it out of the tags."
         )
@@ -168,7 +172,9 @@ def _tag(column: str, cells: list[str], objects: int) -> Tag:
     return Tag(names, np.array([index.get(cell, UNKNOWN) for cell in cells]))
 
 
-def _divided(rows: list[Row], assigned: np.ndarray, keys: list[str] | list[bytes]) -> list[str]:
+def _divided(
+    rows: list[LabelRow], assigned: np.ndarray, keys: list[str] | list[bytes]
+) -> list[str]:
     """A line for each key whose rows are in several splits."""
     first: dict[object, int] = {}
     lines = {}

@@ -16,7 +16,7 @@ SPLIT_NAMES = {
 }
 
 
-class Row(NamedTuple):
+class LabelRow(NamedTuple):
     image: str  # relative to the folder, with forward slashes
     attribute: str = ""
     object: str = ""
@@ -28,7 +28,7 @@ class Row(NamedTuple):
     def names(self) -> tuple[str, ...]:
         return self.attribute, self.object, *self.tags
 
-    def named(self, names: list[str]) -> "Row":
+    def named(self, names: list[str]) -> "LabelRow":
         return self._replace(attribute=names[0], object=names[1], tags=tuple(names[2:]))
 
     @property
@@ -49,7 +49,7 @@ class Origin(NamedTuple):
 
 @dataclass(frozen=True)
 class Listing:
-    rows: list[Row]
+    rows: list[LabelRow]
     # The field's layout lists each split's pairs, and some of them may have no image.
     pairs: dict[str, list[tuple[str, str]]] | None = None
     skipped: int = 0  # rows without a label that were left out on request

@@ -7,9 +7,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from czsl.data.listing import Row
-from czsl.data.photos.hashed import ImageFile
-from czsl.data.splits import joining
+from czsl.data.listing import LabelRow
+from czsl.data.photos.image_file import ImageFile
+from czsl.data.splits import components
 from czsl.data.tags import Tag
 from czsl.data.vocabulary import SPLITS, Vocabulary
 from czsl.formats import migrations
@@ -17,7 +17,7 @@ from czsl.formats.artifacts import fingerprint, read_versioned, write_json
 
 
 @dataclass(frozen=True)
-class Split:
+class ManifestSplit:
     images: list[str]  # relative to the data set's folder
     hashes: list[str]  # of the files
     labels: np.ndarray  # [N, 2]
@@ -29,7 +29,7 @@ class Split:
 class Manifest:
     dataset: str
     vocabulary: Vocabulary
-    splits: dict[str, Split]  # the SPLITS and then, if it has any photos, UNUSED
+    splits: dict[str, ManifestSplit]  # the SPLITS and then, if it has any photos, UNUSED
     skipped: int = 0  # placeholders, and unreadable images that were left out on request
     repeated: int = 0  # images in more than one split, which only a benchmark may have
     near_copies_searched: bool = True
@@ -53,10 +53,10 @@ class Manifest:
             for name, split in self.splits.items()
         }
 
-    def rows(self) -> list[Row]:
+    def rows(self) -> list[LabelRow]:
         """In the order of the splits."""
         return [
-            Row(image, *self.vocabulary.names(label), name, split.groups[i])
+            LabelRow(image, *self.vocabulary.names(label), name, split.groups[i])
             for name, split in self.splits.items()
             for i, (image, label) in enumerate(zip(split.images, split.labels, strict=True))
         ]
@@ -68,7 +68,7 @@ class Manifest:
         }
         rows = sorted(enumerate(self.rows()), key=lambda numbered: numbered[1])
         return [
-            dict(zip(Row._fields, row[:5], strict=False))
+            dict(zip(LabelRow._fields, row[:5], strict=False))
             | {column: own[i] for column, own in cells.items()}
             for i, row in rows
         ]
@@ -82,7 +82,7 @@ class Manifest:
     def products(self) -> dict[str, np.ndarray]:
         """For each split [N]: a number shared by photos with a group or a picture in common."""
         ends = np.cumsum([len(split.images) for split in self.splits.values()])
-        numbers = joining.products(self.rows(), self.pictures)
+        numbers = components.products(self.rows(), self.pictures)
         return dict(zip(self.splits, np.split(numbers, ends[:-1]), strict=True))
 
     def near_copies_across_splits(self) -> int | None:
@@ -108,7 +108,7 @@ class Manifest:
         if per_pair is None:
             return np.arange(len(labels))
         draws = np.random.default_rng(seed).random(len(labels))
-        return np.flatnonzero(self.vocabulary.turns(labels, draws) < per_pair)
+        return np.flatnonzero(self.vocabulary.rank_within_pair(labels, draws) < per_pair)
 
     def untrained(self) -> list[str]:
         """The primitives that have no training image."""
@@ -148,5 +148,5 @@ class Manifest:
         return cls(vocabulary=vocabulary, splits=splits, **content)
 
 
-def _split(content: dict[str, Any]) -> Split:
-    return Split(labels=np.array(content.pop("labels"), dtype=np.int64), **content)
+def _split(content: dict[str, Any]) -> ManifestSplit:
+    return ManifestSplit(labels=np.array(content.pop("labels"), dtype=np.int64), **content)

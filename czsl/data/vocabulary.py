@@ -61,12 +61,12 @@ class Vocabulary:
         """Each pair's position among all A×O, for an array or a tensor."""
         return pairs[..., 0] * len(self.objects) + pairs[..., 1]
 
-    def places(self, pairs: np.ndarray, among: np.ndarray) -> np.ndarray:
+    def positions_in(self, pairs: np.ndarray, among: np.ndarray) -> np.ndarray:
         """Each pair's position in a list that has it."""
         order = np.argsort(self.index(among))
         return order[np.searchsorted(self.index(among), self.index(pairs), sorter=order)]
 
-    def turns(self, labels: np.ndarray, by: np.ndarray | None = None) -> np.ndarray:
+    def rank_within_pair(self, labels: np.ndarray, by: np.ndarray | None = None) -> np.ndarray:
         """[N]: each image's number among those of its pair, in order or `by` rising values."""
         pairs = self.index(labels)
         order = np.lexsort((np.arange(len(pairs)) if by is None else by, pairs))

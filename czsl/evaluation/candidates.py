@@ -9,7 +9,6 @@ import torch
 from torch import Tensor
 
 from czsl.data.vocabulary import Vocabulary
-from czsl.evaluation.maxima import maxima
 from czsl.evaluation.metrics import Result, Summary, measure
 
 THRESHOLDS = 49
@@ -78,7 +77,7 @@ def _by_span(scores: Tensor, spans: list[tuple[int, int]]) -> tuple[Tensor, Tens
     return values, columns
 
 
-def given(vocabulary: Vocabulary, grid: np.ndarray) -> Candidates:
+def from_grid(vocabulary: Vocabulary, grid: np.ndarray) -> Candidates:
     """The pairs marked in `grid` [A, O], with no filter."""
     seen = vocabulary.grid("train")
     pairs = np.concatenate([np.argwhere(grid & seen), np.argwhere(grid & ~seen)])
@@ -86,7 +85,7 @@ def given(vocabulary: Vocabulary, grid: np.ndarray) -> Candidates:
 
 
 def closed_world(vocabulary: Vocabulary, split: str) -> Candidates:
-    return given(vocabulary, vocabulary.grid("train", split))
+    return from_grid(vocabulary, vocabulary.grid("train", split))
 
 
 def open_world(
@@ -117,3 +116,22 @@ def even_thresholds(
     lowest = feasibility[tuple(vocabulary.unseen().T)].min()
     highest = np.quantile(feasibility[tuple(vocabulary.unseen("val").T)], may_drop, method="lower")
     return np.linspace(float(lowest), float(highest), THRESHOLDS + 1)[1:].tolist()
+
+
+CACHED = 1_000_000  # scores that stay in the processor's cache
+
+
+def maxima(scores: Tensor, without: Tensor | None = None) -> tuple[Tensor, Tensor]:
+    """`scores.max(1)`, with the columns `without` at −∞. Ties go to the first, and NaN wins."""
+
+    def masked(rows: Tensor) -> Tensor:
+        return rows if without is None else rows.index_fill(1, without, -torch.inf)
+
+    if scores.device.type != "cpu" or scores.element_size() < 4:
+        return masked(scores).max(1)
+    # On the CPU, NumPy vectorises this search and torch does not.
+    values, columns = [], []
+    for rows in map(masked, scores.split(max(1, CACHED // scores.shape[1]))):
+        columns.append(torch.from_numpy(rows.numpy().argmax(1)))
+        values.append(rows.gather(1, columns[-1][:, None])[:, 0])
+    return torch.cat(values), torch.cat(columns)

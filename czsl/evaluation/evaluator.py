@@ -1,14 +1,16 @@
 """The public evaluator: any model's scores, a batch at a time."""
 
 import warnings
+import zipfile
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from czsl.errors import CzslError
-from czsl.evaluation.maxima import maxima
+from czsl.errors import CzslError, first_line
+from czsl.evaluation.candidates import maxima
 from czsl.evaluation.metrics import Summary, measure
 
 
@@ -85,3 +87,27 @@ class Evaluator:
             with warnings.catch_warnings(action="ignore"):  # of read-only arrays, never written
                 scores = torch.from_numpy(native)
         return scores.detach() if scores.is_floating_point() else scores.cpu().double()
+
+
+ARRAYS = ("scores", "pairs", "seen", "labels")
+
+
+def score_archive(path: Path) -> dict[str, float]:
+    if path.exists() and not zipfile.is_zipfile(path):
+        raise CzslError(f"{path} is not a whole .npz file. Save one with numpy.savez.")
+    try:
+        with np.load(path) as file:
+            arrays = {name: file[name] for name in ARRAYS if name in file}
+    except (FileNotFoundError, MemoryError):
+        raise
+    except Exception as error:  # from zipfile, zlib, or the parser of an array's header
+        raise CzslError(
+            f"{path} cannot be read ({first_line(error)}). Save plain arrays of numbers."
+        ) from None
+    if missing := [name for name in ARRAYS if name not in arrays]:
+        raise CzslError(
+            f"{path} lacks {', '.join(missing)}. It needs the arrays {', '.join(ARRAYS)}."
+        )
+    evaluator = Evaluator(arrays["pairs"], arrays["seen"])
+    evaluator.update(arrays["scores"], arrays["labels"])
+    return evaluator.compute()

@@ -91,11 +91,11 @@ def measure(summary: Summary, labels: np.ndarray, pairs: np.ndarray, seen: np.nd
     )
 
 
-def kept_epoch(curve: list[dict[str, Any]]) -> dict[str, Any]:
+def best_epoch(curve: list[dict[str, Any]]) -> dict[str, Any]:
     """The entry of a training curve whose weights are kept: the first that is best on val."""
-    return max(curve, key=on_validation)
+    return max(curve, key=validation_score)
 
 
-def on_validation(entry: dict[str, Any]) -> float:
+def validation_score(entry: dict[str, Any]) -> float:
     """An epoch's AUC or, where val has no unseen pair, its accuracy."""
     return entry["val_accuracy"] if entry["val_auc"] is None else entry["val_auc"]

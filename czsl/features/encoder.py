@@ -15,18 +15,21 @@ from torch import Tensor
 
 from czsl.backbones import acceleration, engines, loading
 from czsl.backbones.image import ImageTower
-from czsl.backbones.loading import OWN_SIZE, ImageBackbone
+from czsl.backbones.loading import IMAGE_SIZE_ADVICE, ImageBackbone
 from czsl.backbones.parts import Parts
 from czsl.compute.runtime import Runtime, memory_advice
 from czsl.config.params import Compute
 from czsl.data.photos import opening
-from czsl.data.photos.hashed import ImageFile
+from czsl.data.photos.image_file import ImageFile
 from czsl.errors import CzslError, first_line, warn
 from czsl.features import pixels
-from czsl.features.store import TOLERANCE, Row, Store
+from czsl.features.store import TOLERANCE, ImageFeatures, Store
 
 # Starting the engine takes about 20 s, which so much work repays.
 ENGINE_FROM_IMAGES, ENGINE_FROM_OPERATIONS = 100, 1.5e13
+# The engine reads all weights once for every image. With as little work an image as ViT-B/32 has,
+# that is slower than torch, which reads them once for every batch.
+ENGINE_FROM_OPERATIONS_PER_IMAGE = 1e10
 # How far each of its parts may lie from torch's in float32, relative to the part's length.
 MOST_ERROR = {"float32": 1e-4, "bfloat16": 0.06}
 
@@ -72,7 +75,7 @@ class Encoder:
         except (RuntimeError, ValueError) as error:
             raise CzslError(
                 f"{record.name} cannot encode an image of {record.image_size} pixels a side "
-                f"({first_line(error)}). {OWN_SIZE}"
+                f"({first_line(error)}). {IMAGE_SIZE_ADVICE}"
             ) from None
         self.record = record.model_copy(
             update={"precision": runtime.precision, "parts": probe.widths}
@@ -91,17 +94,18 @@ class Encoder:
 
     @cached_property
     def _operations(self) -> int:
-        return acceleration.operations_an_image(self.tower, self.runtime)
+        return acceleration.flops_per_image(self.tower, self.runtime)
 
     def expect(self, images: int) -> None:
         """Make ready for so many."""
         self._count = images
-        if acceleration.compiles(self.runtime, lambda: images * self._operations):
+        if acceleration.should_compile(self.runtime, lambda: images * self._operations):
             acceleration.compile_blocks(self.tower)
 
     def _run(self, batch: Tensor) -> Parts:
         runtime, self._count = self.runtime, self._count + len(batch)
         may_gain = engines.beats_torch(runtime) and self._count >= ENGINE_FROM_IMAGES
+        may_gain = may_gain and self._operations >= ENGINE_FROM_OPERATIONS_PER_IMAGE
         if may_gain and self._count * self._operations >= ENGINE_FROM_OPERATIONS and self._engine:
             parts = self._engine(batch)
             if all(part.isfinite().all() for part in parts.values()):
@@ -129,10 +133,10 @@ class Encoder:
         )
         return None
 
-    def stored(self, file: ImageFile) -> Row | None:
+    def stored(self, file: ImageFile) -> ImageFeatures | None:
         return self.store.get(file.hash, lambda: opening.is_plain(file.path))
 
-    def encode(self, batch: Tensor, hashes: Sequence[str | None]) -> list[Row]:
+    def encode(self, batch: Tensor, hashes: Sequence[str | None]) -> list[ImageFeatures]:
         """The features of uint8 [B, 3, H, W], which are kept under the hashes of their files."""
         rows = _rows(self._run(batch))
         for image, row in zip(hashes, rows, strict=True):
@@ -141,7 +145,7 @@ class Encoder:
         return rows
 
 
-def _rows(parts: Parts) -> list[Row]:
+def _rows(parts: Parts) -> list[ImageFeatures]:
     return [{name: part[i].numpy() for name, part in parts.items()} for i in range(parts.count)]
 
 

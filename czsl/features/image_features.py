@@ -9,13 +9,13 @@ from tqdm import tqdm
 from czsl.backbones.image import ImageTower
 from czsl.backbones.parts import Parts
 from czsl.compute.runtime import Runtime
-from czsl.data.photos.hashed import ImageFile
-from czsl.features import decoys, pixels
+from czsl.data.photos.image_file import ImageFile
+from czsl.features import ood_references, pixels
 from czsl.features.encoder import Encoder, run_tower
-from czsl.features.store import Row
+from czsl.features.store import ImageFeatures
 from czsl.formats import feature_file
 from czsl.formats.artifacts import fingerprint
-from czsl.formats.feature_file import DECOYS
+from czsl.formats.feature_file import OOD_REFERENCES
 
 Batch = Sequence[ImageFile]
 
@@ -51,7 +51,7 @@ def extract(encoder: Encoder, splits: dict[str, list[ImageFile]], path: Path) ->
     due = {file.hash for batch in batches for file in batch}
     encoded, stream = set(due), _encoded(encoder, batches)
 
-    def rows(files: list[ImageFile]) -> Iterator[tuple[str, Row]]:
+    def rows(files: list[ImageFile]) -> Iterator[tuple[str, ImageFeatures]]:
         for file in files:
             if file.hash in due:
                 due.remove(file.hash)
@@ -63,7 +63,7 @@ def extract(encoder: Encoder, splits: dict[str, list[ImageFile]], path: Path) ->
             yield file.hash, row
 
     every: dict[str, feature_file.Rows] = {split: rows(files) for split, files in splits.items()}
-    every[DECOYS] = (("1", row) for row in _decoys(encoder))
+    every[OOD_REFERENCES] = (("1", row) for row in _decoys(encoder))
     photos = fingerprint([[file.hash for file in files] for files in splits.values()])
     assert record.parts
     feature_file.write_in_chunks(
@@ -73,9 +73,9 @@ def extract(encoder: Encoder, splits: dict[str, list[ImageFile]], path: Path) ->
     return len(encoded), len(taken) - len(encoded)
 
 
-def _decoys(encoder: Encoder) -> list[Row]:
+def _decoys(encoder: Encoder) -> list[ImageFeatures]:
     """They are kept in the store too, by their pixels."""
-    batch = decoys.as_pixels(encoder.tower)
+    batch = ood_references.as_pixels(encoder.tower)
     hashes = [fingerprint(picture.numpy().tobytes()) for picture in batch]
     if all(rows := list(map(encoder.store.get, hashes))):
         return list(filter(None, rows))
@@ -93,7 +93,7 @@ def _new(files: list[ImageFile], taken: set[str]) -> list[ImageFile]:
     return list(first.values())
 
 
-def _encoded(encoder: Encoder, batches: list[Batch]) -> Iterator[Row]:
+def _encoded(encoder: Encoder, batches: list[Batch]) -> Iterator[ImageFeatures]:
     if batches:
         encoder.expect(sum(map(len, batches)))
     for batch, decoded in zip(

@@ -13,7 +13,7 @@ from torchvision.transforms.functional import pil_to_tensor
 
 from czsl.compute import workers
 from czsl.compute.runtime import Runtime
-from czsl.data.photos.hashed import ImageFile
+from czsl.data.photos.image_file import ImageFile
 
 AUGMENT = transforms.Compose(
     [

@@ -17,7 +17,7 @@ from czsl.compute.runtime import Runtime
 from czsl.data.vocabulary import Vocabulary, prompt, words
 from czsl.features import text_features
 from czsl.features.store import TOLERANCE, Store
-from czsl.formats import kept
+from czsl.formats import cache
 from czsl.formats.artifacts import fingerprint
 
 PROBE = "a photo of crème brûlée, size 7"
@@ -30,7 +30,7 @@ class PromptStore:
         self.tower, self.runtime, self.encoded = backbone.text.to(runtime.device), runtime, 0
         with torch.no_grad(), runtime.autocast():
             probe = self.tower.encode([PROBE])[0].float().cpu().numpy()
-        self.width, self._store, self._held = len(probe), None, list[kept.Arrays]()
+        self.width, self._store, self._held = len(probe), None, list[cache.Arrays]()
         if store:
             folder = store / "features" / f"{backbone.record.weights}-text-{runtime.precision}"
             self._store = Store(folder, {"output": probe}, TOLERANCE[runtime.precision])

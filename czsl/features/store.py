@@ -18,22 +18,21 @@ from czsl.formats import migrations
 from czsl.formats.artifacts import (
     FORMAT_VERSION,
 )
-from czsl.formats.kept import checksum, keep, recall, recall_versioned
+from czsl.formats.cache import checksum, load, load_versioned, save
 
 PROBE = "probe"
 # Above what another processor or batch size changes, and below what another resizing does.
 TOLERANCE = {"float32": 1e-3, "bfloat16": 2e-2}
 
-Row = dict[str, np.ndarray]  # one image's parts
+ImageFeatures = dict[str, np.ndarray]  # one image's parts
 
 
 class Store:
-    def __init__(self, folder: Path, probe: Row, tolerance: float) -> None:
+    def __init__(self, folder: Path, probe: ImageFeatures, tolerance: float) -> None:
         """`folder` is the encoder's. `tolerance` is relative to the length of each part."""
         self._probe, self._warned = probe, False
         probes = {
-            path.parent: recall(path, PROBE)
-            for path in sorted(folder.glob(f"*/{PROBE}.safetensors"))
+            path.parent: load(path, PROBE) for path in sorted(folder.glob(f"*/{PROBE}.safetensors"))
         }
         # Two first runs at once may each have started one.
         self._generations = [at for at, row in probes.items() if _close(row, probe, tolerance)]
@@ -46,10 +45,10 @@ class Store:
     def generation(self) -> str:
         return self._generations[0].name
 
-    def get(self, image: str, is_plain: Callable[[], bool] = lambda: True) -> Row | None:
+    def get(self, image: str, is_plain: Callable[[], bool] = lambda: True) -> ImageFeatures | None:
         """The features of the file with this hash, unless they are absent, damaged or outdated."""
         for generation in self._generations:
-            row, version = recall_versioned(path := _place(generation, image), image)
+            row, version = load_versioned(path := _place(generation, image), image)
             if row and migrations.store_row_holds(version, is_plain):
                 if version < FORMAT_VERSION:  # so that the file need not be opened again
                     self._write(path, image, row)
@@ -60,15 +59,15 @@ class Store:
         """Quickly, and so without knowing if the file is sound."""
         return any(_place(generation, image).is_file() for generation in self._generations)
 
-    def put(self, image: str, row: Row) -> None:
+    def put(self, image: str, row: ImageFeatures) -> None:
         self._write(_place(self._current(), image), image, row)
 
-    def batches(self) -> Iterator[Row]:
+    def batches(self) -> Iterator[ImageFeatures]:
         """Prompts are too small for a file each, and are kept in the batches that encoded them."""
         files = (file for at in self._generations for file in sorted(at.glob("*.prompts")))
-        return filter(None, (recall(file, file.stem) for file in files))
+        return filter(None, (load(file, file.stem) for file in files))
 
-    def put_batch(self, name: str, batch: Row) -> None:
+    def put_batch(self, name: str, batch: ImageFeatures) -> None:
         self._write(self._current() / f"{name}.prompts", name, batch)
 
     def _current(self) -> Path:
@@ -77,9 +76,9 @@ class Store:
             self._write(probe, PROBE, self._probe)
         return generation
 
-    def _write(self, path: Path, image: str, row: Row) -> None:
+    def _write(self, path: Path, image: str, row: ImageFeatures) -> None:
         try:
-            keep(path, image, row)
+            save(path, image, row)
         except OSError as error:  # the run has the features all the same
             if not self._warned:
                 warn(f"Some features cannot be kept in the store: {first_line(error)}")
@@ -90,7 +89,7 @@ def _place(generation: Path, image: str) -> Path:
     return generation / image[:2] / f"{image}.safetensors"
 
 
-def _close(stored: Row | None, probe: Row, tolerance: float) -> bool:
+def _close(stored: ImageFeatures | None, probe: ImageFeatures, tolerance: float) -> bool:
     return (
         stored is not None
         and {name: part.shape for name, part in stored.items()}

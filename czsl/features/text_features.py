@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 from tqdm import tqdm
 
-from czsl.backbones.text import Prompts, TextTower
+from czsl.backbones.text import PromptBatch, TextTower
 from czsl.compute.runtime import Runtime, memory_advice
 from czsl.data.vocabulary import PREFIX, Vocabulary, prompt, words
 from czsl.errors import CzslError, bullets, warn
@@ -58,7 +58,7 @@ def in_chunks(
     return result
 
 
-class Spelling:
+class NameTokens:
     """The word pieces of every primitive's name, from which pair prompts are put together."""
 
     def __init__(self, tower: TextTower, vocabulary: Vocabulary) -> None:
@@ -81,7 +81,9 @@ class Spelling:
             if not len(pieces):
                 raise CzslError(f"The backbone reads no word in the label {name!r}. Rename it.")
 
-    def encode(self, encode: Callable[[Prompts], Tensor], prefix: Tensor, pairs: Tensor) -> Tensor:
+    def encode(
+        self, encode: Callable[[PromptBatch], Tensor], prefix: Tensor, pairs: Tensor
+    ) -> Tensor:
         """[P, d], from one call of `encode` for each combination of the two names' lengths."""
         pairs = pairs.cpu()
         first, second = (self._lengths[side][pairs[:, side]] for side in range(2))
@@ -91,12 +93,12 @@ class Spelling:
                 attributes, attribute_of = pairs[rows, 0].unique(return_inverse=True)
                 middles, middle_of = self._padded[0][attributes, :m], attribute_of.to(prefix.device)
                 endings = self._padded[1][pairs[rows, 1], :n]
-                features.append(encode(Prompts(prefix, middles, middle_of, endings)))
+                features.append(encode(PromptBatch(prefix, middles, middle_of, endings)))
                 order.append(rows)
         return torch.cat(features).index_select(0, torch.cat(order).argsort().to(prefix.device))
 
 
-def namesakes(tower: TextTower, vocabulary: Vocabulary) -> list[list[list[str]]]:
+def token_collisions(tower: TextTower, vocabulary: Vocabulary) -> list[list[list[str]]]:
     """For the attributes and for the objects, the groups of names that give the same tokens.
 
     SigLIP's tokenizer reads A+ and A- alike, and MiniLM's knows few Chinese words.
@@ -110,7 +112,7 @@ def namesakes(tower: TextTower, vocabulary: Vocabulary) -> list[list[list[str]]]
     return sides
 
 
-def describe_namesakes(sides: list[list[list[str]]]) -> str:
+def describe_token_collisions(sides: list[list[list[str]]]) -> str:
     groups = (" and ".join(map(repr, same)) for side in sides for same in side)
     return (
         "The backbone reads these labels as the same text, so their prompts cannot tell them "
@@ -119,9 +121,9 @@ def describe_namesakes(sides: list[list[list[str]]]) -> str:
     )
 
 
-def note_namesakes(sides: list[list[list[str]]]) -> None:
+def warn_of_token_collisions(sides: list[list[list[str]]]) -> None:
     if any(sides):
-        warn(describe_namesakes(sides))
+        warn(describe_token_collisions(sides))
 
 
 @torch.no_grad()
@@ -156,7 +158,7 @@ def pair_encoder(
     tower: TextTower, vocabulary: Vocabulary
 ) -> tuple[Callable[[Tensor], Tensor], int]:
     """From pairs [P, 2] to the features of "a photo of <attribute> <object>"; and its tokens."""
-    spelling = Spelling(tower, vocabulary)
+    spelling = NameTokens(tower, vocabulary)
 
     def encode(pairs: Tensor) -> Tensor:
         if tower.shares_prefixes:

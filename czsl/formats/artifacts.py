@@ -79,7 +79,7 @@ def write_arrays(path: Path, arrays: Mapping[str, Any], **facts: Any) -> None:
         partial.chmod(path.parent.stat().st_mode & 0o666)  # safetensors writes private files
 
 
-def read_facts(path: Path) -> dict[str, Any]:
+def read_metadata(path: Path) -> dict[str, Any]:
     return read_header(path)[1]
 
 
@@ -91,7 +91,7 @@ def read_header(path: Path) -> tuple[int, dict[str, Any]]:
 
 def read_arrays(path: Path, *names: str, framework: str = "numpy") -> dict[str, Any]:
     """The named arrays, or all. With `framework="pt"` they are tensors mapped from the file."""
-    read_facts(path)
+    read_metadata(path)
     with _reading(path), safe_open(path, framework) as file:
         return {name: file.get_tensor(name) for name in names or file.keys()}
 
@@ -131,7 +131,7 @@ def stamp(path: str) -> tuple[int, int, int, int]:
     return facts.st_size, facts.st_mtime_ns, facts.st_ino % 2**63, facts.st_ctime_ns
 
 
-def as_numbers(fingerprints: Iterable[str]) -> np.ndarray:
+def hashes_to_int64(fingerprints: Iterable[str]) -> np.ndarray:
     """[N] int64, for keeping many in an array."""
     return np.frombuffer(bytes.fromhex("".join(fingerprints)), "<i8").copy()
 

@@ -15,7 +15,7 @@ import numpy as np
 from czsl.errors import CzslError
 from czsl.formats import artifacts, migrations
 
-DECOYS = "decoys"  # stored like a split
+OOD_REFERENCES = "decoys"  # stored like a split
 FLOAT = np.dtype("<f4")
 USUAL_ROWS, MOST_BYTES = 64, 2**23  # of a chunk
 
@@ -69,7 +69,7 @@ def _header(path: Path) -> tuple[dict[str, Any], dict[str, Any], int]:
         return migrations.image_features(version, found, arrays, path), arrays, file.tell()
 
 
-def facts(path: Path) -> dict[str, Any]:
+def read_metadata(path: Path) -> dict[str, Any]:
     return _header(path)[0]
 
 
@@ -114,7 +114,7 @@ def _blocks(path: Path, splits: list[str]) -> list[list[_Array]]:
     return [[array(f"{split}/{name}", {name: None}) for name in about["parts"]] for split in splits]
 
 
-class Split:
+class FeatureReader:
     """A split's parts in their order: all, or `only` some.
 
     A file is mapped for one read at a time. A lasting map would count as the process's memory.

@@ -9,7 +9,7 @@ from czsl.formats import artifacts, migrations
 from czsl.formats.migrations import Arrays
 
 DESCRIPTION, WEIGHTS, FIXED = "model.json", "weights.safetensors", "fixed.safetensors"
-RESTORE = "Copy the folder again or, in its project, restore it with `dvc checkout --force`."
+RESTORE_ADVICE = "Copy the folder again or, in its project, restore it with `dvc checkout --force`."
 
 
 class Stored(NamedTuple):
@@ -46,18 +46,19 @@ def read(folder: Path) -> Stored:
     if not (path := folder / DESCRIPTION).is_file():
         raise CzslError(f"{folder} has no model.json. Give a folder such as data/models/fusion.")
     if absent := [name for name in (WEIGHTS, FIXED) if not (folder / name).is_file()]:
-        raise CzslError(f"{folder} lacks {' and '.join(absent)}. {RESTORE}")
+        raise CzslError(f"{folder} lacks {' and '.join(absent)}. {RESTORE_ADVICE}")
     version, content = artifacts.read_versioned(path)
     try:
         recorded, found = content.pop("hashes", {}), hashes(folder, content)
         changed = [str(folder / name) for name in found if recorded.get(name) != found[name]]
         if changed and version > 1:  # format 1 recorded none
             raise CzslError(
-                f"{' and '.join(changed)}: damaged or edited since the model was saved. {RESTORE}"
+                f"{' and '.join(changed)}: damaged or edited since the model was saved. "
+                f"{RESTORE_ADVICE}"
             )
         content, flat = migrations.model(version, content, artifacts.read_arrays(folder / FIXED))
     except (KeyError, TypeError, AttributeError) as error:
-        raise CzslError(f"{path} is damaged ({first_line(error)}). {RESTORE}") from None
+        raise CzslError(f"{path} is damaged ({first_line(error)}). {RESTORE_ADVICE}") from None
     fixed: dict[str, Arrays] = {}
     for key, array in flat.items():
         group, _, name = key.partition("/")

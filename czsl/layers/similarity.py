@@ -1,5 +1,7 @@
 """Cosines, and scores of pairs from scores of primitives."""
 
+from typing import Literal
+
 import torch.nn.functional as F
 from torch import Tensor
 
@@ -25,3 +27,15 @@ def pair_product(attributes: Tensor, objects: Tensor, pairs: Tensor) -> Tensor:
 
 def _pick(scores: Tensor, columns: Tensor) -> Tensor:
     return scores.gather(1, columns.expand(len(scores), -1))
+
+
+Rule = Literal["paper", "released", "log"]
+
+
+def combine(rule: Rule, a: Tensor, o: Tensor, c: Tensor, pairs: Tensor) -> Tensor:
+    """[B, P], from [B, A], [B, O] and [B, P]."""
+    if rule == "log":
+        return c + pair_sum(a.log_softmax(1), o.log_softmax(1), pairs)
+    return (c.softmax(1) if rule == "paper" else c) + pair_product(
+        a.softmax(1), o.softmax(1), pairs
+    )

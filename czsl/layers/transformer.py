@@ -29,7 +29,7 @@ class MLP(nn.Sequential):
         super().__init__(nn.LayerNorm(width), up, QuickGELU(), nn.Dropout(dropout), down)
 
 
-class Block(nn.Module):
+class TransformerBlock(nn.Module):
     """Pre-norm. With `cross`, x attends to other tokens, which have a LayerNorm of their own."""
 
     def __init__(self, width: int, heads: int, dropout: float = 0, cross: bool = False) -> None:

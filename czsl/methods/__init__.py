@@ -16,12 +16,12 @@ from czsl.config import method_files
 from czsl.config.schema import Auto, Block, Count, Positive, Weight
 from czsl.config.tuning import Mode
 from czsl.data.vocabulary import Vocabulary
-from czsl.errors import CzslError, listed
+from czsl.errors import CzslError, join_words
 from czsl.layers.similarity import cosine_to_unit
 
 Feature = Literal["embedding", "layers", "patches"]
 Batch = Annotated[Count, Field(ge=2)]  # BatchNorm needs two images
-ADD_TRAIN = "To train it, give the class that is its `Params` a field `train: Training`."
+ADD_TRAIN_ADVICE = "To train it, give the class that is its `Params` a field `train: Training`."
 
 
 class Images(NamedTuple):
@@ -201,7 +201,7 @@ def get(name: str, *near: Path) -> type[Method]:
             f"If it is your own, work in the project that has methods/{name}.py."
         )
     if len({file.read_bytes() for file in files}) > 1:
-        raise CzslError(f"{listed(map(str, files))} are methods of one name. Rename yours.")
+        raise CzslError(f"{join_words(map(str, files))} are methods of one name. Rename yours.")
     method = getattr(importlib.import_module(f"{__name__}.{name}"), "METHOD", None)
     if not (isinstance(method, type) and issubclass(method, Method)):
         raise CzslError(

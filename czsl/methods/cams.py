@@ -8,9 +8,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from czsl.config.schema import Auto, Count, Dropout, Share, Weight
-from czsl.layers import paths
+from czsl.layers import similarity
 from czsl.layers.similarity import cosine_to_unit
-from czsl.layers.transformer import MLP, Block, attend, heads_for
+from czsl.layers.transformer import MLP, TransformerBlock, attend, heads_for
 from czsl.methods import Images, Labels, Method, MethodParams, Scorer, Scoring, Task, Text, Training
 
 PUBLISHED = {  # m, r, β, rate, batch
@@ -75,7 +75,7 @@ class CAMS(Method):
         self.latents = nn.Parameter(torch.randn(params.latents, width))
         self.attention = GatedCrossAttention(width, params.block_dropout)
         self.spaces = nn.ModuleList(
-            Block(width, math.gcd(width, 8), params.block_dropout) for _ in self.branches
+            TransformerBlock(width, math.gcd(width, 8), params.block_dropout) for _ in self.branches
         )
         self.projections = nn.ModuleList(nn.Linear(width, task.dim, False) for _ in self.branches)
         self.norm, self.dropout = nn.LayerNorm(width), nn.Dropout(params.dropout)
@@ -102,7 +102,7 @@ class CAMS(Method):
         def score(images: Images) -> Tensor:
             a, o, c, g = self.logits(images, text)
             beta = BETA if self.scoring.beta == "auto" else self.scoring.beta
-            return paths.combine(self.scoring.scoring, a, o, torch.lerp(c, g, beta), pairs)
+            return similarity.combine(self.scoring.scoring, a, o, torch.lerp(c, g, beta), pairs)
 
         return score
 

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from czsl.config.schema import Dropout, Share, Weight
 from czsl.layers.similarity import cosine, cosine_to_unit
-from czsl.layers.transformer import Block, LearnedProjection, heads_for
+from czsl.layers.transformer import LearnedProjection, TransformerBlock, heads_for
 from czsl.methods import (
     Images,
     Labels,
@@ -54,9 +54,9 @@ class DFSP(Method):
         # The LayerNorm that follows would cancel a bias, which is the same across a token.
         self.mix = nn.Linear(sum(self.sizes) * text.length, image.length, bias=False)
         self.dropout = nn.Dropout(params.dropout)
-        self.cross = Block(image.width, heads_for(image.width), cross=True)
-        self.image_block = Block(image.width, heads_for(image.width), params.dropout)
-        self.text_block = Block(text.width, heads_for(text.width), params.dropout)
+        self.cross = TransformerBlock(image.width, heads_for(image.width), cross=True)
+        self.image_block = TransformerBlock(image.width, heads_for(image.width), params.dropout)
+        self.text_block = TransformerBlock(text.width, heads_for(text.width), params.dropout)
         self.seen = nn.Buffer(torch.from_numpy(task.vocabulary.seen), persistent=False)
 
     def blend(self, plain: Tensor, fused: Tensor) -> Tensor:

@@ -69,7 +69,7 @@ class Logits(NamedTuple):
     pair: Tensor  # [B, P]
 
 
-class Prototypes(NamedTuple):
+class SidePrototypes(NamedTuple):
     attributes: Tensor  # [A, d]
     objects: Tensor  # [O, d]
     pair_cosines: Callable[[Tensor], Tensor]  # [B, d] → [B, P]
@@ -89,7 +89,7 @@ class Side(nn.Module):
             for _ in range(2)
         )
 
-    def forward(self, images: Tensor, prototypes: Prototypes) -> Logits:
+    def forward(self, images: Tensor, prototypes: SidePrototypes) -> Logits:
         return Logits(
             self.scale * self.attribute.similarity(images, prototypes.attributes),
             self.scale * self.object.similarity(images, prototypes.objects),
@@ -124,12 +124,12 @@ class DPJL(Method):
             self.composition = Composition(task.dim)  # Eq. 18
             self.sides["visual"] = Side(params.visual_decomposition, params, task)
 
-    def prototypes(self, side: str, text: Text, pairs: Tensor) -> Prototypes:
+    def prototypes(self, side: str, text: Text, pairs: Tensor) -> SidePrototypes:
         if side == "text":  # Eqs. 1-2
             cosines = partial(cosine_to_unit, prototypes=text["pairs"])
-            return Prototypes(text["attributes"], text["objects"], cosines)
+            return SidePrototypes(text["attributes"], text["objects"], cosines)
         primitives = self.visual_attributes, self.visual_objects
-        return Prototypes(*primitives, self.composition.cosines(*primitives, pairs))
+        return SidePrototypes(*primitives, self.composition.cosines(*primitives, pairs))
 
     def forward(self, images: Images, text: Text, labels: Labels) -> dict[str, Tensor]:
         """Eq. 28: Eqs. 10-13 and 23-26, and Eq. 27."""

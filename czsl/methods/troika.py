@@ -8,7 +8,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from czsl.config.schema import Auto, Count, Dropout, Weight
-from czsl.layers import paths
+from czsl.layers import similarity
 from czsl.layers.decomposition import Disentangler
 from czsl.layers.transformer import MLP, LearnedProjection, attend, heads_for
 from czsl.methods import Images, Labels, Method, MethodParams, Scorer, Scoring, Task, Text, Training
@@ -35,7 +35,7 @@ class TroikaParams(MethodParams):
 
 
 class TroikaScoring(Scoring):
-    scoring: paths.Rule = "paper"
+    scoring: similarity.Rule = "paper"
 
     def logarithmic(self) -> Self:
         return self.model_copy(update={"scoring": "log"})
@@ -101,7 +101,7 @@ class Troika(Method):
     def scorer(self, text: Text, pairs: Tensor) -> Scorer:
         def score(images: Images) -> Tensor:
             a, o, c = self.logits(images, text)
-            return paths.combine(self.scoring.scoring, a, o, c, pairs)
+            return similarity.combine(self.scoring.scoring, a, o, c, pairs)
 
         return score
 

@@ -6,7 +6,7 @@ import pydantic
 from pydantic import Field, SerializeAsAny, ValidationInfo, field_validator
 
 from czsl import methods
-from czsl.backbones.record import Record
+from czsl.backbones.record import BackboneRecord
 from czsl.config.params import Adapters, Precision, Prompts
 from czsl.config.schema import Block, validate
 from czsl.config.tuning import MODES, Mode, Tuning
@@ -74,7 +74,7 @@ class Settings(Block):
 class Description(Block):
     dataset: str = ""
     dataset_fingerprint: str = ""
-    backbone: Record
+    backbone: BackboneRecord
     precision: str | None = None  # of the towers in training
     settings: Settings
     refitted: bool = False  # trained on all photos, and judged by cross-validation

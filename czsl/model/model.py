@@ -20,21 +20,20 @@ from czsl.config.params import Prompts
 from czsl.errors import CzslError
 from czsl.methods import Images, Labels, PromptStates, Scorer, Scoring, Text
 from czsl.model import adapters, tokens
-from czsl.model.aligned import Alignment
-from czsl.model.cached_text import CachedText, FrozenText
 from czsl.model.description import Description
+from czsl.model.projection import FeatureProjection
 from czsl.model.prompts import SoftPrompts
-from czsl.model.saved_text import SavedText
+from czsl.model.text_prototypes import CachedText, FrozenText, SavedText
 
 
-class Given(NamedTuple):
+class FixedArrays(NamedTuple):
     """The arrays that a model is built from, and does not train."""
 
     alignment: Mapping[str, Tensor] = {}
     inputs: Mapping[str, Tensor] = {}  # the method's own
 
     @classmethod
-    def of(cls, *groups: Mapping[str, np.ndarray]) -> "Given":
+    def of(cls, *groups: Mapping[str, np.ndarray]) -> "FixedArrays":
         return cls(*({name: torch.from_numpy(x) for name, x in own.items()} for own in groups))
 
 
@@ -52,7 +51,7 @@ class Model(nn.Module):
     def __init__(
         self,
         description: Description,
-        given: Given,
+        given: FixedArrays,
         runtime: Runtime,
         backbone: ImageBackbone | None = None,
         text: FrozenText | SavedText | None = None,
@@ -66,7 +65,7 @@ class Model(nn.Module):
         text = text or FrozenText.encode(self.text_tower, vocabulary, runtime)
         method.check(settings.params, vocabulary, text.words.shape[1])
         arrays = {name: array.to(runtime.device) for name, array in given.alignment.items()}
-        self.alignment = Alignment(arrays, record.parts or {}, "layers" in method.features)
+        self.alignment = FeatureProjection(arrays, record.parts or {}, "layers" in method.features)
         runtime.seed(settings.seed)
         widths, self.frozen_text = self.alignment.widths, text
         task = methods.Task(
@@ -141,7 +140,7 @@ class Model(nn.Module):
             known = None
         text = known.text if known else self.eval().prompts(on_device)
         if known and "pairs" in text and not same:
-            rows = self.vocabulary.places(pairs, known.pairs)
+            rows = self.vocabulary.positions_in(pairs, known.pairs)
             text = text | {"pairs": text["pairs"][rows]}
         method = copy.copy(self.eval().method)  # with the same weights, and a rule of its own
         method.scoring = scoring or method.scoring

@@ -9,12 +9,12 @@ import torch
 from torch import Tensor
 
 from czsl.backbones.parts import Parts
-from czsl.formats.feature_file import Split
+from czsl.formats.feature_file import FeatureReader
 
 
 @dataclass(frozen=True)
 class OnDisk:
-    file: Split
+    file: FeatureReader
 
     @property
     def count(self) -> int:
@@ -24,7 +24,7 @@ class OnDisk:
     def widths(self) -> dict[str, int]:
         return self.file.widths
 
-    def some(self, index: np.ndarray) -> "OnDisk":
+    def subset(self, index: np.ndarray) -> "OnDisk":
         (file := copy.copy(self.file)).chosen = self.file.chosen[index]
         return OnDisk(file)
 

@@ -8,11 +8,11 @@ import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from czsl.backbones.text import Prompts, TextTower
+from czsl.backbones.text import PromptBatch, TextTower
 from czsl.compute.runtime import Runtime
 from czsl.config.tuning import MODES, Tuning
 from czsl.data.vocabulary import Vocabulary
-from czsl.features.text_features import Spelling, in_chunks
+from czsl.features.text_features import NameTokens, in_chunks
 
 CHECKPOINTED_TOKENS = 4096  # whose activations are held at once
 STATES_AT_ONCE = 2**14
@@ -36,11 +36,11 @@ class SoftPrompts(nn.Module):
     ) -> None:
         super().__init__()
         self.runtime, self.branches, self.sizes = runtime, branches, list(vocabulary.shape)
-        self.spelling = Spelling(tower, vocabulary)
+        self.spelling = NameTokens(tower, vocabulary)
         # A function, not the module: the frozen tower is no part of what is trained and saved.
-        self.run_tower: Callable[[Prompts], Tensor] = tower.encode_prompts
-        self.run_states: Callable[[Prompts], tuple[Tensor, Tensor]] = tower.encode_states
-        self.positions: Callable[[Prompts], int] = tower.positions
+        self.run_tower: Callable[[PromptBatch], Tensor] = tower.encode_prompts
+        self.run_states: Callable[[PromptBatch], tuple[Tensor, Tensor]] = tower.encode_states
+        self.positions: Callable[[PromptBatch], int] = tower.positions
         self.prefixes = nn.ParameterDict(
             {branch: self.spelling.prefix.clone() for branch in branches if tuned.prefix}
         )
@@ -74,15 +74,15 @@ class SoftPrompts(nn.Module):
                 output, states = _checkpointed(run, chunk) if checkpointed else run(chunk)
             yield output.to(self.tokens.dtype), states.to(self.tokens.dtype)
 
-    def _of_pairs(self, tokens: Tensor, pairs: Tensor) -> Prompts:
+    def _of_pairs(self, tokens: Tensor, pairs: Tensor) -> PromptBatch:
         attributes, objects = tokens[:, None].split(self.sizes)
         prefix = self.prefixes.get("pairs", self.spelling.prefix)
-        return Prompts(prefix, attributes, pairs[:, 0], objects.index_select(0, pairs[:, 1]))
+        return PromptBatch(prefix, attributes, pairs[:, 0], objects.index_select(0, pairs[:, 1]))
 
-    def _chunks(self, prompts: Prompts, tokens: int) -> Iterator[Prompts]:
+    def _chunks(self, prompts: PromptBatch, tokens: int) -> Iterator[PromptBatch]:
         size = max(1, tokens // self.positions(prompts))
         for own in zip(prompts.middle_of.split(size), prompts.endings.split(size), strict=True):
-            yield Prompts(*prompts[:2], *own)
+            yield PromptBatch(*prompts[:2], *own)
 
     def _branch(self, branch: str, tokens: Tensor | None, pairs: Tensor, chunk: slice) -> Tensor:
         prefix = self.prefixes.get(branch, self.spelling.prefix)
@@ -92,16 +92,16 @@ class SoftPrompts(nn.Module):
             return self._encode(self._of_pairs(tokens, pairs[chunk]))
         attributes, objects = tokens[:, None].split(self.sizes)
         return self._encode(
-            Prompts.of(prefix, (attributes if branch == "attributes" else objects)[chunk])
+            PromptBatch.of(prefix, (attributes if branch == "attributes" else objects)[chunk])
         )
 
-    def _encode(self, prompts: Prompts) -> Tensor:
+    def _encode(self, prompts: PromptBatch) -> Tensor:
         if not (self.runtime.compute.checkpointing and torch.is_grad_enabled()):
             return self.run_tower(prompts)
         chunks = self._chunks(prompts, CHECKPOINTED_TOKENS)
         return torch.cat([_checkpointed(self.run_tower, chunk) for chunk in chunks])
 
 
-def _checkpointed(run: Callable[[Prompts], Any], prompts: Prompts) -> Any:
+def _checkpointed(run: Callable[[PromptBatch], Any], prompts: PromptBatch) -> Any:
     """The frozen tower draws no random numbers, so there is no generator to save."""
     return checkpoint(run, prompts, use_reentrant=False, preserve_rng_state=False)

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from czsl.backbones.image import ImageTower
 from czsl.backbones.part_names import TOKENS
-from czsl.backbones.text import Prompts, TextTower
+from czsl.backbones.text import PromptBatch, TextTower
 from czsl.compute.runtime import Runtime
 from czsl.data.vocabulary import PREFIX
 from czsl.errors import CzslError
@@ -37,7 +37,7 @@ def of_prompts(tower: TextTower, runtime: Runtime, name: str) -> Tokens:
         )
     prefix = tower.pieces(PREFIX)
     with runtime.autocast():
-        _, states = tower.encode_states(Prompts.of(prefix, prefix[None, :2]))
+        _, states = tower.encode_states(PromptBatch.of(prefix, prefix[None, :2]))
     return Tokens(states.shape[1], states.shape[2], _as_the_tower(tower.ending.project, runtime))
 
 

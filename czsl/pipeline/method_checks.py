@@ -20,14 +20,14 @@ from czsl.compute.runtime import Runtime
 from czsl.config import params
 from czsl.data.sources import shapes
 from czsl.data.vocabulary import Vocabulary
-from czsl.errors import CzslError, bullets, listed
+from czsl.errors import CzslError, bullets, join_words
 from czsl.features import alignment, pixels
 from czsl.graph.clustering import Clustering
 from czsl.model import saved
-from czsl.model.answerer import Answerer, Policy
+from czsl.model.classifier import Classifier, DecisionRule
+from czsl.model.dataset import Dataset
 from czsl.model.description import Description
-from czsl.model.model import Given, Model
-from czsl.model.rows import Rows
+from czsl.model.model import FixedArrays, Model
 from czsl.pipeline import settings
 from czsl.training import loop
 from czsl.training.step import Step
@@ -68,26 +68,26 @@ def of_training(model: Model, batch: tuple[Parts, Tensor]) -> Iterator[str]:
             step([batch], 1, len(batch[1]))
     weights = model.named_parameters()
     if idle := [name for name, p in weights if p.grad is None or p.grad.abs().max() < 1e-6]:
-        yield f"no gradient reaches {listed(idle)}."
+        yield f"no gradient reaches {join_words(idle)}."
 
 
 @torch.no_grad()
-def of_scores(model: Model, policy: Policy, images: Parts, folder: Path) -> Iterator[str]:
-    answerer = Answerer(model, policy)
+def of_scores(model: Model, policy: DecisionRule, images: Parts, folder: Path) -> Iterator[str]:
+    answerer = Classifier(model, policy)
     alone = torch.cat([answerer(image).scores for image in images.split(1)])
     if not torch.allclose(answerer(images).scores, alone, 1e-4, 1e-4):
         yield "an image's scores depend on the other images of its batch."
     if not alone.std(0).max() > 0:
         yield "the scores are the same for every image, or are not numbers."
-    saved.save(saved.Saved(model, policy), folder, answerer.prototypes)
-    copy = Answerer(*saved.load(folder, model.runtime)[:2])
+    saved.save(saved.TrainedModel(model, policy), folder, answerer.prototypes)
+    copy = Classifier(*saved.load(folder, model.runtime)[:2])
     if not torch.allclose(copy(images).scores, alone, 1e-3, 1e-3):
         yield "a saved copy gives other scores. Keep all that is fitted in parameters or buffers."
 
 
 def _untrained(
     p: params.Params, name: str, tiny: str
-) -> tuple[Model, Policy, tuple[Parts, Tensor]]:
+) -> tuple[Model, DecisionRule, tuple[Parts, Tensor]]:
     pairs, rng = np.argwhere(np.ones((8, 8))), np.random.default_rng(0)
     splits = {"train": pairs[(pairs.sum(1) % 4) > 0], "val": pairs[:9], "test": pairs[-9:]}
     vocabulary = Vocabulary(list(shapes.ATTRIBUTES[:8]), list(shapes.OUTLINES)[:8], splits)
@@ -100,11 +100,11 @@ def _untrained(
     if isinstance(chosen.params, Clustering):
         inputs = chosen.params.inputs(vocabulary, vocabulary.grid("train"), 0)
     arrays = alignment.fit(lambda: [{n: part.numpy() for n, part in features.items()}], None)
-    given = Given.of(arrays, inputs)
+    given = FixedArrays.of(arrays, inputs)
     record = backbone.record.model_copy(update={"parts": features.widths})
     description = Description(backbone=record, settings=chosen, vocabulary=vocabulary)
     model = Model(description, given, CPU, backbone)
-    loop.fit_closed_forms(model, Rows(labels, features))
+    loop.fit_closed_forms(model, Dataset(labels, features))
     images = Parts({PIXELS: drawn}) if chosen.reads_pixels else features
     batch = images.map(lambda part: part[::4]), loop.training_labels(vocabulary, labels)[::4]
-    return model, Policy(scoring), batch
+    return model, DecisionRule(scoring), batch

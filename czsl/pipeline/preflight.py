@@ -8,7 +8,7 @@ from czsl.compute.runtime import Runtime
 from czsl.config import params
 from czsl.data.vocabulary import PREFIX, Vocabulary
 from czsl.errors import CzslError
-from czsl.features.text_features import Spelling, describe_namesakes, namesakes
+from czsl.features.text_features import NameTokens, describe_token_collisions, token_collisions
 from czsl.graph import feasibility_file
 from czsl.model import adapters
 from czsl.pipeline.settings import resolve_all
@@ -21,7 +21,7 @@ def check(vocabulary: Vocabulary, backbone: Backbone, runtime: Runtime) -> None:
         name, width = backbone.record.name, backbone.text.encode([PREFIX]).shape[1]
     blocks = len(backbone.image.blocks)
     every = [settings.fitted(vocabulary) for settings, _ in resolve_all().values()]
-    check_names(namesakes(backbone.text, vocabulary), vocabulary, [s.method for s in every])
+    check_names(token_collisions(backbone.text, vocabulary), vocabulary, [s.method for s in every])
     for settings in every:
         methods.get(settings.method).check(settings.params, vocabulary, width)
         if settings.adapters:
@@ -32,7 +32,7 @@ def check(vocabulary: Vocabulary, backbone: Backbone, runtime: Runtime) -> None:
                 "Use another backbone."
             )
     if any(settings.prompts for settings in every):
-        Spelling(backbone.text, vocabulary).check_tokens()
+        NameTokens(backbone.text, vocabulary).check_tokens()
     if given := feasibility_file.locate(params.load()):
         feasibility_file.read(given, vocabulary)
 
@@ -43,6 +43,6 @@ def check_names(alike: list[list[list[str]]], vocabulary: Vocabulary, listed: li
     sides = zip(alike, vocabulary.shape, strict=False)
     if readers and any(2 * sum(map(len, groups)) > count for groups, count in sides):
         raise CzslError(
-            f"{describe_namesakes(alike)}\nOr set methods=[probe], which reads no text, "
+            f"{describe_token_collisions(alike)}\nOr set methods=[probe], which reads no text, "
             f"in place of {', '.join(readers)}."
         )

@@ -11,27 +11,27 @@ from czsl.errors import bullets
 from czsl.evaluation import results
 from czsl.model import saved
 from czsl.model.description import Settings
-from czsl.pipeline import placing, scratch, workspace
-from czsl.pipeline.columns import Column, Columns
-from czsl.training import crossing
+from czsl.pipeline import launcher, scratch, workspace
+from czsl.pipeline.columns import RefitTask, RefitTasks
+from czsl.training import cross_validation
 
 
 def refit(method: str, own: dict[str, Any]) -> None:
     """`own` is the method's part of the stage's settings."""
     settings = Settings(**own["settings"], automatic=own["automatic"])
-    if placing.trained_elsewhere(
+    if launcher.trained_elsewhere(
         settings, compute := params.load().compute, "stages.refit_train", method
     ):
         return
-    with runtime.together(compute) as run, runtime.memory_advice(placing.ADVICE):
+    with runtime.process_group(compute) as run, runtime.memory_advice(launcher.ADVICE):
         job, scoring = (
-            Columns(Manifest.read(paths.MANIFEST), run),
+            RefitTasks(Manifest.read(paths.MANIFEST), run),
             methods.get(method).ScoringParams(**own["scoring"]),
         )
         labels = [(column, tag.names, tag.labels.tolist()) for column, tag in job.tags.items()]
         inputs = own, job.manifest.fingerprint, job.draws.tolist(), labels, job.record.model_dump()
         with scratch.resumable(f"refit-{method}", *inputs) as kept:
-            startup.collect_as_usual()
+            startup.resume_garbage_collection()
             whole = _crossed(job.pair(settings), scoring, kept / "pair")
             of_tags = {
                 column: _crossed(job.tag(settings, column), scoring, kept / f"tag-{index}")
@@ -43,14 +43,18 @@ def refit(method: str, own: dict[str, Any]) -> None:
                 _write(whole._replace(photos=photos, tags=of_tags), method)
 
 
-def _crossed(column: Column, scoring: methods.Scoring, state: Path) -> saved.Saved:
+def _crossed(column: RefitTask, scoring: methods.Scoring, state: Path) -> saved.TrainedModel:
     build, rows, folds, hashes, _ = column
-    model, policy, answers = crossing.refit(build, rows, folds, scoring, workspace.decoys, state)
+    model, policy, answers = cross_validation.refit(
+        build, rows, folds, scoring, workspace.decoys, state
+    )
     photos = {"answers": answers, "answered": hashes}
-    return saved.Saved(model, policy, photos, figures=crossing.figures(rows, answers))
+    return saved.TrainedModel(
+        model, policy, photos, figures=cross_validation.figures(rows, answers)
+    )
 
 
-def _write(finished: saved.Saved, method: str) -> None:
+def _write(finished: saved.TrainedModel, method: str) -> None:
     saved.save(finished, paths.REFITTED / method)
     figures = finished.all_figures()
     metrics = {

@@ -17,7 +17,7 @@ from czsl.formats.artifacts import fingerprint
 @contextmanager
 def exclusive(job: str, *inputs: Any) -> Iterator[bool]:
     """Wait for any job with the same inputs. Of several processes, only the first gets True."""
-    if (place := processes.place()) and place.rank:
+    if (place := processes.process_rank()) and place.rank:
         yield False
         return
     paths.scratch().mkdir(parents=True, exist_ok=True)

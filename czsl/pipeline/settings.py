@@ -33,7 +33,9 @@ def resolve_all(path: Path = paths.PARAMS) -> dict[str, tuple[Settings, Scoring]
 def resolve(p: Params, name: str, block: dict[str, object]) -> tuple[Settings, Scoring]:
     method = methods.get(name)
     if "train" in block and "train" not in method.Params.model_fields:
-        raise CzslError(f"{name} has a `train` block, but takes no steps. {methods.ADD_TRAIN}")
+        raise CzslError(
+            f"{name} has a `train` block, but takes no steps. {methods.ADD_TRAIN_ADVICE}"
+        )
     whole = create_model(name, __base__=(method.ScoringParams, method.Params))
     values = dict(validate(whole, block, paths.PARAMS, name))
     for key, value in method.Params.automatic(values, p.dataset).items():

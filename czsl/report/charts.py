@@ -11,7 +11,7 @@ import numpy as np
 from matplotlib.ticker import MaxNLocator
 
 from czsl.data.vocabulary import KINDS
-from czsl.evaluation.metrics import kept_epoch, on_validation
+from czsl.evaluation.metrics import best_epoch, validation_score
 
 Point = tuple[float, float]
 LEFT, RIGHT, TOP, BOTTOM = 46, 326, 12, 206  # of the plot, in a picture of 340 × 250
@@ -106,9 +106,9 @@ def training(results: dict[str, Any]) -> dict[str, Chart]:
     losses, aucs = [], []
     for style, (method, result) in enumerate(results.items()):
         if curve := result["training"]:
-            kept = kept_epoch(curve)["epoch"] - 1
+            kept = best_epoch(curve)["epoch"] - 1
             loss = [(entry["epoch"], sum(entry["losses"].values())) for entry in curve]
-            auc = [(entry["epoch"], on_validation(entry)) for entry in curve]
+            auc = [(entry["epoch"], validation_score(entry)) for entry in curve]
             losses.append(Line(method, style, loss, [loss[kept]]))
             aucs.append(Line(method, style, auc, [auc[kept]]))
     if not losses:

@@ -7,18 +7,18 @@ from matplotlib.figure import Figure
 
 from czsl.data.vocabulary import WORLDS
 from czsl.report import figures
-from czsl.report.tables import Row, variant
+from czsl.report.tables import ResultRow, variant
 
 KEY = "photos_per_pair"
 MARKERS = "osD^vP*Xph"
 
 
-def draw(rows: list[Row], split: str) -> Figure:
+def draw(rows: list[ResultRow], split: str) -> Figure:
     """A line for each method, with the range of its seeds."""
     sizes = [*sorted({row.params[KEY] for row in rows} - {"all"}), "all"]
     others = [replace(row, params=row.params | {KEY: None}) for row in rows]
     differing = [key for key in rows[0].setting if len({row.setting[key] for row in rows}) > 1]
-    lines: dict[str, dict[int, Row]] = defaultdict(dict)
+    lines: dict[str, dict[int, ResultRow]] = defaultdict(dict)
     for row, other in zip(rows, others, strict=True):
         names = [
             *(row.setting[key] for key in differing if key != "method"),

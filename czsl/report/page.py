@@ -9,8 +9,8 @@ from jinja2.utils import htmlsafe_json_dumps
 from markupsafe import Markup
 
 from czsl.data.vocabulary import KINDS, WORLDS, Vocabulary
-from czsl.errors import listed, warn
-from czsl.evaluation.metrics import kept_epoch, on_validation
+from czsl.errors import join_words, warn
+from czsl.evaluation.metrics import best_epoch, validation_score
 from czsl.graph.clustering import eigen_gap
 from czsl.report import charts, explorer, published
 from czsl.report.findings import Findings, best_on_validation
@@ -70,7 +70,7 @@ def render(
         "curves": None if findings.seen.all() else charts.seen_unseen(results, saved),
         "acceptance": {m: charts.acceptance(r["acceptance"], USUAL) for m, r in results.items()},
         "training": charts.training(results),
-        "kept": {m: kept_epoch(r["training"]) for m, r in results.items() if r["training"]},
+        "kept": {m: best_epoch(r["training"]) for m, r in results.items() if r["training"]},
         "doubts": {m: doubt for m, r in results.items() if (doubt := _doubt(r["training"]))},
         "clusters": clusters and _members(clusters, vocabulary),
         "eigen_gap": clusters and eigen_gap(clusters),
@@ -109,12 +109,12 @@ def _environment() -> jinja2.Environment:
         finalize=lambda value: visible(value) if type(value) is str else value,
         trim_blocks=True,
     )
-    environment.filters |= {"tenths": tenths, "grouped": "{:,}".format, "listed": listed}
+    environment.filters |= {"tenths": tenths, "grouped": "{:,}".format, "listed": join_words}
     environment.globals |= {
         "KINDS": KINDS,
         "FEW": explorer.FEW,
         "USUAL": USUAL,
-        "on_validation": on_validation,
+        "on_validation": validation_score,
     }
     return environment
 
@@ -131,7 +131,7 @@ def _doubt(curve: list[dict[str, Any]]) -> str | None:
     first, last = (sum(entry["losses"].values()) for entry in (curve[0], curve[-1]))
     if len(curve) > 1 and last >= first:
         return "Its loss did not fall. Try another learning rate."
-    if (kept := kept_epoch(curve)) is curve[-1]:
+    if (kept := best_epoch(curve)) is curve[-1]:
         return "It was best at the end, so more epochs may help."
     return "It was best at once. Try a lower learning rate." if kept is curve[0] else None
 

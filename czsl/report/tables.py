@@ -35,7 +35,7 @@ class Quoted(Spread):
 
 
 @dataclass(frozen=True)
-class Row:
+class ResultRow:
     """Results that differ in nothing but their seed."""
 
     setting: dict[str, str]  # data set, backbone, tuning and method
@@ -54,9 +54,9 @@ def flatten(nested: dict[str, Any]) -> dict[str, Any]:
     return next(iter(pd.json_normalize(nested).to_dict("records")), {})
 
 
-def group(results: list[dict[str, Any]]) -> list[Row]:
+def group(results: list[dict[str, Any]]) -> list[ResultRow]:
     """From results.json files. Of two with the same settings and seed, the later counts."""
-    rows: dict[str, Row] = {}
+    rows: dict[str, ResultRow] = {}
     for result in results:
         settings, backbone = dict(result["settings"]), result["backbone"]
         seed, method = settings.pop("seed"), settings.pop("method")
@@ -80,21 +80,21 @@ def group(results: list[dict[str, Any]]) -> list[Row]:
             adapted = {key: "log" if key == "scoring" else value for key, value in params.items()}
             kinds.append((f"{method} (transductive)", adapted, result["transductive"]))
         for name, own, metrics in kinds:
-            row = Row({**setting, "method": name}, own, {}, frozenset(shared))
+            row = ResultRow({**setting, "method": name}, own, {}, frozenset(shared))
             key = json.dumps([row.setting, own, result["dataset_fingerprint"]], sort_keys=True)
             rows.setdefault(key, row).by_seed[seed] = metrics
 
-    def order(row: Row) -> tuple[list[str], float]:
+    def order(row: ResultRow) -> tuple[list[str], float]:
         size = row.params["photos_per_pair"]
         return list(row.setting.values()), np.inf if size == "all" else size
 
     return sorted(rows.values(), key=order)
 
 
-def variant(row: Row, rows: list[Row]) -> str:
+def variant(row: ResultRow, rows: list[ResultRow]) -> str:
     """The params that tell a row from others: its own within its setting, and shared ones."""
 
-    def compared(key: str, other: Row) -> bool:
+    def compared(key: str, other: ResultRow) -> bool:
         if key == "weights":
             return other.setting["backbone"] == row.setting["backbone"]
         return other.setting == row.setting or key in row.shared & other.shared
@@ -107,7 +107,7 @@ def variant(row: Row, rows: list[Row]) -> str:
     return " ".join(f"{key}={json.dumps(row.params[key])}" for key in differing).replace('"', "")
 
 
-def summary(rows: list[Row], split: str, choose: str | None) -> list[dict[str, Any]]:
+def summary(rows: list[ResultRow], split: str, choose: str | None) -> list[dict[str, Any]]:
     """With `choose`, such as "open.hm", each setting's best row on validation is marked."""
     table = []
     for number, row in enumerate(rows, 1):
@@ -146,7 +146,7 @@ def beside_published(table: list[dict[str, Any]], source: str) -> list[dict[str,
     return joined if len(joined) > len(table) else table
 
 
-def difference(rows: list[Row], first: int, second: int, split: str) -> list[dict[str, Any]]:
+def difference(rows: list[ResultRow], first: int, second: int, split: str) -> list[dict[str, Any]]:
     """One row minus another over the seeds that both have, with Student's 95% interval."""
     from scipy import stats  # slow to import
 

@@ -24,10 +24,10 @@ from czsl.data.photos.finding import is_clutter
 from czsl.errors import CzslError, first_line, warn
 from czsl.features.encoder import probe_file
 from czsl.formats import artifacts
-from czsl.model.answerer import Answers
+from czsl.model.classifier import TopK
 from czsl.projects import outputs
 from czsl.serving import tags
-from czsl.serving.predictor import Predictor, Question
+from czsl.serving.predictor import PredictOptions, Predictor
 from czsl.serving.zero_shot import Names
 
 SCRIPT = Path(__file__).with_name("standalone.py")
@@ -41,7 +41,7 @@ def create(model: Path | str, folder: Path, names: Names | None = None) -> None:
     outputs.check_place(folder)
     _check_untouched(folder)
     run = Runtime(Compute(precision="float32"), devices.CPU)
-    predictor, _ = Predictor.open(model, "cpu", "", names, run).asked(Question())
+    predictor, _ = Predictor.open(model, "cpu", "", names, run).asked(PredictOptions())
     if predictor.trust is None and not predictor.source:
         warn(tags.NOT_CALIBRATED)
     folder.absolute().parent.mkdir(parents=True, exist_ok=True)
@@ -125,7 +125,7 @@ class _Graph(nn.Module):
 
 def _export(predictor: Predictor, path: Path) -> None:
     graph = _Graph(predictor)
-    names = ["scores", "pairs", "seen", *(Answers._fields[2:] if predictor.trust else ())]
+    names = ["scores", "pairs", "seen", *(TopK._fields[2:] if predictor.trust else ())]
     ends = ("", "_confidence") if predictor.trust else ("",)
     names += [f"tag_{i}{end}" for i in range(len(predictor.tags)) for end in ends]
     try:
@@ -160,7 +160,7 @@ def check(predictor: Predictor, bundle: Path, scratch: Path) -> None:
     if done.returncode:
         cause = done.stderr.strip().rpartition("\n")[2]
         raise CzslError(f"The bundle does not run, and was not written: {cause}")
-    answers = predictor.predict(files, Question(count), None)
+    answers = predictor.predict(files, PredictOptions(count), None)
     for found, answer in zip(json.loads(done.stdout), answers, strict=True):
         # By name, because near ties may change places.
         expected, best = {p[:2]: p for p in answer.predictions}, answer.predictions[0]

@@ -12,14 +12,14 @@ from czsl.config.params import Unlabelled
 from czsl.data.labels import custom
 from czsl.data.photos import finding
 from czsl.data.vocabulary import KINDS
-from czsl.errors import EXAMPLES, CzslError, bullets, counted, warn
+from czsl.errors import EXAMPLES, CzslError, bullets, pluralize, warn
 from czsl.formats import spreadsheets
 from czsl.formats.spreadsheets import printable
 from czsl.projects import outputs
 from czsl.serving import products, tags
 from czsl.serving import search as searching
 from czsl.serving.pictures import OnError, Picture, with_progress
-from czsl.serving.predictor import Predictor, Question
+from czsl.serving.predictor import PredictOptions, Predictor
 from czsl.serving.tags import Answer
 
 Tagged = dict[str, Any]  # as `tags.as_json` gives it
@@ -55,7 +55,7 @@ def listed_items(folder: Path, columns: Unlabelled, by_group: bool) -> list[Item
 def predict(
     opened: Callable[[], Predictor],
     places: list[Path],
-    question: Question,
+    question: PredictOptions,
     accept: tags.Accept | None,
     output: Path | None,
     as_json: bool,
@@ -105,7 +105,11 @@ def predict(
 
 
 def _answers(
-    predictor: Predictor, items: list[Item], question: Question, by_group: bool, on_error: OnError
+    predictor: Predictor,
+    items: list[Item],
+    question: PredictOptions,
+    by_group: bool,
+    on_error: OnError,
 ) -> Iterator[tuple[int, Answer, dict[str, Any]]]:
     """With the item's index, and the keys that a product's entry has in place of `image`."""
     if not by_group:
@@ -186,7 +190,7 @@ def _write(
     counts = ", ".join(
         f"{column} {table[f'{column}_accepted'].eq(True).sum():,}" for column in columns
     )
-    size = counted(len(items), "photo" if first == "image" else "product")
+    size = pluralize(len(items), "photo" if first == "image" else "product")
     odd = f" Unfamiliar: {table.unfamiliar.eq(True).sum():,}." * int(table.unfamiliar.notna().any())
     warn(f"{output} has {size}. Accepted: {counts}.{odd}")
 

@@ -13,7 +13,7 @@ from czsl.backbones.part_names import OUTPUT
 from czsl.serving import search, zero_shot
 from czsl.serving.names import Named
 from czsl.serving.pictures import Picture, several
-from czsl.serving.predictor import Predictor, Question
+from czsl.serving.predictor import PredictOptions, Predictor
 from czsl.serving.tags import USUAL_PRECISION, Accept, Prediction
 
 Pictures = Picture | Iterable[Picture]
@@ -79,9 +79,9 @@ class LoadedModel:
         return F.normalize(torch.cat(outputs or [none]), dim=1).numpy()
 
 
-def _question(top_k: int, pairs: Iterable[Named] | None, *new: Names) -> Question:
+def _question(top_k: int, pairs: Iterable[Named] | None, *new: Names) -> PredictOptions:
     lists = ([own] if isinstance(own, str) else list(() if own is None else own) for own in new)
-    return Question(top_k, pairs, *lists)
+    return PredictOptions(top_k, pairs, *lists)
 
 
 def load(

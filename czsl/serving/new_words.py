@@ -19,7 +19,7 @@ from czsl.data.vocabulary import PREFIX, Vocabulary, identity, prompt, words
 from czsl.errors import CzslError, warn
 from czsl.features import text_features
 from czsl.model.model import Model
-from czsl.model.saved import OTHER_WEIGHTS
+from czsl.model.saved import OTHER_WEIGHTS_ADVICE
 
 # Both were chosen on validation photos. A name's mean score over the training images is partly a
 # bias and partly earned, and a known name has a trained model behind it.
@@ -58,7 +58,7 @@ def text_tower(model: Model) -> TextTower:
         )
     if isinstance(model.backbone, loading.Backbone):
         return model.backbone.text
-    return loading.restore(record, model.runtime, OTHER_WEIGHTS).text
+    return loading.restore(record, model.runtime, OTHER_WEIGHTS_ADVICE).text
 
 
 def encode(tower: TextTower, name: str, runtime: Runtime) -> Tensor:
@@ -73,7 +73,7 @@ class NewWords:
     def __init__(self, model: Model, tower: TextTower, vocabulary: Vocabulary) -> None:
         """`vocabulary` is the model's, `extended`."""
         self._model, self.vocabulary = model, vocabulary
-        text_features.note_namesakes(text_features.namesakes(tower, vocabulary))
+        text_features.warn_of_token_collisions(text_features.token_collisions(tower, vocabulary))
         self._sides: list[tuple[Tensor, int]] = []  # all prompts' features, and how many are known
         known = model.frozen_text.prompts.split(list(model.vocabulary.shape))
         for own, names in zip(known, (vocabulary.attributes, vocabulary.objects), strict=True):

@@ -20,12 +20,12 @@ from czsl.backbones.part_names import PIXELS
 from czsl.backbones.parts import Parts
 from czsl.compute.runtime import Runtime
 from czsl.config import params, paths
-from czsl.data.photos.hashed import ImageFile
+from czsl.data.photos.image_file import ImageFile
 from czsl.data.photos.opening import decode, read_bytes, to_rgb
 from czsl.errors import CzslError
 from czsl.features import pixels
 from czsl.features.encoder import Encoder
-from czsl.features.store import Row
+from czsl.features.store import ImageFeatures
 from czsl.formats.artifacts import fingerprint
 
 Picture = str | os.PathLike[str] | Image.Image | bytes | bytearray | memoryview | IO[bytes]
@@ -105,7 +105,7 @@ class Reader:
                 if readable:
                     yield readable, self._inputs(found)
 
-    def _open(self, image: Picture) -> Row | _New:
+    def _open(self, image: Picture) -> ImageFeatures | _New:
         if isinstance(image, Image.Image):
             try:
                 return _New(pixels.to_pixels(to_rgb(image), self._tower.resize), None)
@@ -126,7 +126,7 @@ class Reader:
         picture = decode(content, Path(image))
         return _New(pixels.to_pixels(picture, self._tower.resize), key)
 
-    def _inputs(self, found: list[Row | _New]) -> Parts:
+    def _inputs(self, found: list[ImageFeatures | _New]) -> Parts:
         new, encoded = [item for item in found if isinstance(item, _New)], []
         if new:
             batch = torch.stack([item.pixels for item in new])

@@ -23,19 +23,19 @@ from czsl.evaluation import candidates
 from czsl.evaluation.candidates import Candidates
 from czsl.features.encoder import Encoder
 from czsl.formats.model_folder import DESCRIPTION
-from czsl.model import rows, saved
-from czsl.model.answerer import Answerer, Choices
-from czsl.model.saved import Saved
+from czsl.model import dataset, saved
+from czsl.model.classifier import CandidateSet, Classifier
+from czsl.model.saved import TrainedModel
 from czsl.serving import names, new_words, tags, zero_shot
 from czsl.serving.names import Named
 from czsl.serving.new_words import NewWords
 from czsl.serving.pictures import OnError, Picture, Reader, as_in_project, store_for
-from czsl.serving.tags import Answer, Prediction, Said
+from czsl.serving.tags import Answer, LabelPrediction, Prediction
 from czsl.serving.zero_shot import Names, Untrained
-from czsl.trust.trust import Scored, Trust
+from czsl.trust.trust import Calibration, Scored
 
 
-class Question(NamedTuple):
+class PredictOptions(NamedTuple):
     top_k: int = 1
     pairs: Iterable[Named] | None = None  # None: the open world
     add_attributes: Iterable[str] = ()
@@ -54,7 +54,7 @@ def _own_generators(runtime: Runtime) -> AbstractContextManager[None]:
 
 class Predictor:
     def __init__(
-        self, found: Saved, folder: Path, store: Path | None, source: Source | None = None
+        self, found: TrainedModel, folder: Path, store: Path | None, source: Source | None = None
     ) -> None:
         """A zero-shot model has a `source`, and its `folder` is only its name."""
         self.saved, self.folder, self.store, self.source = found, folder, store, source
@@ -63,10 +63,12 @@ class Predictor:
         if store and not model.settings.reads_pixels:
             self.encoder = Encoder(model.towers, model.runtime, store)
         self.reader = Reader(model.towers.image, self.encoder, model.runtime.batch_size)
-        self._last: Answerer | None = None  # for given pairs
+        self._last: Classifier | None = None  # for given pairs
         self._words: NewWords | None = None
         self._thresholds: dict[str, dict[str, float]] = {}
-        self.tags = {name: Answerer(tag.model, tag.policy) for name, tag in self.saved.tags.items()}
+        self.tags = {
+            name: Classifier(tag.model, tag.policy) for name, tag in self.saved.tags.items()
+        }
         self.columns = [*KINDS, *self.tags]
         trusts = (own.policy.trust for own in (found, *found.tags.values()))
         self.trusts = [trust and trust.to(model.runtime.device) for trust in trusts]
@@ -109,7 +111,7 @@ class Predictor:
             found = source.backbone.saved(source.names, partners)
         return cls(found, Path(source.backbone.name), store, source)
 
-    def asked(self, question: Question) -> tuple["Predictor", Question]:
+    def asked(self, question: PredictOptions) -> tuple["Predictor", PredictOptions]:
         """For a backbone, new words are names like any other."""
         if not self.source:
             return self, question
@@ -121,15 +123,17 @@ class Predictor:
             source := self.source._replace(names=wanted)
         ):
             self._extended = self.of_names(source, self.store)
-        return self if wanted == self.source.names else self._extended, Question(*question[:2])
+        return self if wanted == self.source.names else self._extended, PredictOptions(
+            *question[:2]
+        )
 
     @cached_property
     def text_tower(self) -> TextTower:
         return new_words.text_tower(self.model)
 
     @cached_property
-    def in_open_world(self) -> Answerer:
-        return Answerer(self.model, self.policy)
+    def in_open_world(self) -> Classifier:
+        return Classifier(self.model, self.policy)
 
     @cached_property
     def tables(self) -> dict[str, tags.Table]:
@@ -140,7 +144,7 @@ class Predictor:
         own |= {name: tag.policy.trust.attribute for name, tag in self.saved.tags.items()}
         return {column: table.T.tolist() for column, table in own.items()}
 
-    def thresholds(self, accept: tags.Accept, question: Question) -> dict[str, float]:
+    def thresholds(self, accept: tags.Accept, question: PredictOptions) -> dict[str, float]:
         asked, tables = tags.precisions(accept, self.columns), self.tables
         if question.pairs is not None or question.add_attributes or question.add_objects:
             tables = {column: tables[column] for column in self.tags if tables}
@@ -159,7 +163,7 @@ class Predictor:
     def tag(
         self,
         images: Iterable[Picture],
-        question: Question,
+        question: PredictOptions,
         accept: tags.Accept,
         on_error: OnError | None,
     ) -> Iterator[dict[str, Any]]:
@@ -167,7 +171,7 @@ class Predictor:
         return (tags.as_json(answer, least) for answer in answers)
 
     def predict(
-        self, images: Iterable[Picture], question: Question, on_error: OnError | None
+        self, images: Iterable[Picture], question: PredictOptions, on_error: OnError | None
     ) -> Iterator[Answer]:
         choices, batches = self.score(images, question, on_error)
         return (
@@ -175,15 +179,15 @@ class Predictor:
         )
 
     def score(
-        self, images: Iterable[Picture], question: Question, on_error: OnError | None
-    ) -> tuple[Choices, Iterator[tuple[list[Picture], list[Scored]]]]:
+        self, images: Iterable[Picture], question: PredictOptions, on_error: OnError | None
+    ) -> tuple[CandidateSet, Iterator[tuple[list[Picture], list[Scored]]]]:
         """The candidates, and batches of the readable images with their `all_scores`."""
         choices, score = self._scorer(question)
 
         @torch.no_grad()
         def batches() -> Iterator[tuple[list[Picture], list[Scored]]]:
             for readable, inputs in self.reader.batches(images, on_error):
-                for batch in rows.in_batches(
+                for batch in dataset.in_batches(
                     self.model, [inputs], math.prod(choices.vocabulary.shape)
                 ):
                     yield readable[: batch.count], self.all_scores(batch, score)
@@ -199,7 +203,7 @@ class Predictor:
 
     @torch.no_grad()
     def answers(
-        self, images: list[Any], choices: Choices, scored: list[Scored], top_k: int
+        self, images: list[Any], choices: CandidateSet, scored: list[Scored], top_k: int
     ) -> Iterator[Answer]:
         every = [choices, *(answerer.choices for answerer in self.tags.values())]
         own = (_said(*each, top_k) for each in zip(every, scored, self.trusts, strict=True))
@@ -209,33 +213,35 @@ class Predictor:
             }
             yield Answer(image, best, columns, unfamiliar)
 
-    def _scorer(self, question: Question) -> tuple[Choices, Callable[[Parts], Scored]]:
+    def _scorer(self, question: PredictOptions) -> tuple[CandidateSet, Callable[[Parts], Scored]]:
         if question.top_k < 1:
             raise CzslError(f"top_k is {question.top_k}, but should be at least 1.")
         model, pairs = self.model, question.pairs
         vocabulary = new_words.extended(model.vocabulary, *question[2:])
         given = (
-            None if pairs is None else candidates.given(vocabulary, names.grid(vocabulary, pairs))
+            None
+            if pairs is None
+            else candidates.from_grid(vocabulary, names.grid(vocabulary, pairs))
         )
         if vocabulary.shape != model.vocabulary.shape:
             return self._with_new_words(vocabulary, given)
         if given is None:
             return self.in_open_world.choices, self.in_open_world
         if self._last is None or not np.array_equal(self._last.choices.pairs, given.pairs):
-            self._last = Answerer(model, self.policy, given=given)
+            self._last = Classifier(model, self.policy, given=given)
         return self._last.choices, self._last
 
     def _with_new_words(
         self, vocabulary: Vocabulary, given: Candidates | None
-    ) -> tuple[Choices, Callable[[Parts], Scored]]:
+    ) -> tuple[CandidateSet, Callable[[Parts], Scored]]:
         """Its scores are log-probabilities, in which the bias is counted."""
         model, trained = self.model, self.in_open_world
         if self._words is None or self._words.vocabulary.to_json() != vocabulary.to_json():
             self._words = NewWords(model, self.text_tower, vocabulary)
         if given:  # the same pairs, under the closed world's bias
-            trained = Answerer(model, self.policy, trained.prototypes, trained.world)
+            trained = Classifier(model, self.policy, trained.prototypes, trained.world)
         words = self._words
-        choices = Choices(given or self.policy.open_world(vocabulary), model.runtime.device)
+        choices = CandidateSet(given or self.policy.open_world(vocabulary), model.runtime.device)
 
         def score(batch: Parts) -> Scored:
             _, known, output = trained.unfiltered(parts := model.encode(batch))
@@ -247,8 +253,8 @@ class Predictor:
 
 
 def _said(
-    choices: Choices, scored: Scored, trust: Trust | None, top_k: int
-) -> Iterator[tuple[list[Prediction], dict[str, Said], bool | None]]:
+    choices: CandidateSet, scored: Scored, trust: Calibration | None, top_k: int
+) -> Iterator[tuple[list[Prediction], dict[str, LabelPrediction], bool | None]]:
     found = *choices.answers(scored, top_k, trust), choices.runners_up(scored.scores)
     lists = ([None] * len(scored.scores) if x is None else x.tolist() for x in found)
     names = choices.vocabulary.names
@@ -264,6 +270,9 @@ def _said(
             for other, own in zip(names(others), best[0], strict=False)
         )
         said = map(
-            Said, (*best[0][:2], " ".join(best[0][:2])), confidence or [None] * 3, (*seconds, None)
+            LabelPrediction,
+            (*best[0][:2], " ".join(best[0][:2])),
+            confidence or [None] * 3,
+            (*seconds, None),
         )
         yield best, dict(zip(KINDS, said, strict=True)), unfamiliar

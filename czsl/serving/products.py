@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 
 from czsl.serving.pictures import OnError, with_progress
-from czsl.serving.predictor import Predictor, Question
+from czsl.serving.predictor import PredictOptions, Predictor
 from czsl.serving.tags import Answer
 from czsl.trust.trust import Scored
 
@@ -20,7 +20,7 @@ class Product(NamedTuple):
 
 
 def answers(
-    predictor: Predictor, shots: list[list[Path]], question: Question, on_error: OnError
+    predictor: Predictor, shots: list[list[Path]], question: PredictOptions, on_error: OnError
 ) -> Iterator[tuple[int, Product]]:
     """By its place in `shots`, for each that has a readable one.
 

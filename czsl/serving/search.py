@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from czsl.data.vocabulary import identity
-from czsl.errors import CzslError, listed, warn
+from czsl.errors import CzslError, join_words, warn
 from czsl.serving import names, new_words, search_index
 from czsl.serving.names import Named
 from czsl.serving.pictures import OnError, Picture
@@ -62,7 +62,8 @@ def _tag(predictor: Predictor, query: Named) -> int | None:
     ]
     if len(found) > 1:
         raise CzslError(
-            f"Several tags have that name. Say {listed(('='.join(known[i]) for i in found), 'or')}."
+            "Several tags have that name. Say "
+            f"{join_words(('='.join(known[i]) for i in found), 'or')}."
         )
     return found[0] if found else None
 

@@ -15,9 +15,9 @@ from czsl.backbones.parts import Parts
 from czsl.data.photos import finding
 from czsl.errors import first_line, warn
 from czsl.formats.artifacts import FORMAT_VERSION, fingerprint, stamp
-from czsl.formats.kept import keep, recall
-from czsl.model import rows
-from czsl.model.answerer import Answerer
+from czsl.formats.cache import load, save
+from czsl.model import dataset
+from czsl.model.classifier import Classifier
 from czsl.serving.pictures import OnError, Picture, with_progress
 from czsl.serving.predictor import Predictor
 
@@ -43,11 +43,11 @@ def _joined(parts: list[Index]) -> Index:
 def scores(predictor: Predictor, inputs: Parts) -> Tensor:
     """[B, P] in the open world, with its bias and without its filter."""
     answerer = predictor.in_open_world
-    batches = rows.in_batches(predictor.model, [inputs], len(answerer.world.pairs))
+    batches = dataset.in_batches(predictor.model, [inputs], len(answerer.world.pairs))
     return torch.cat([answerer.unfiltered(batch).scores for batch in batches]).cpu()
 
 
-def _leads(tag: Answerer, parts: Parts) -> Tensor:
+def _leads(tag: Classifier, parts: Parts) -> Tensor:
     scores, names = tag(parts).scores.float().cpu(), torch.from_numpy(tag.choices.pairs[:, 0])
     best = torch.stack([scores[:, names == name].amax(1) for name in names.unique()], 1)
     first, second = best.topk(2).values.split(1, 1)
@@ -94,7 +94,7 @@ def of_folder(
     stamps = np.array([stamp(f"{folder}/{name}") for name in names], np.int64).reshape(-1, 4)
     path, key = _place(predictor, folder), _key(predictor)
     places, known = np.full(len(names), -1), []
-    if path and (kept := recall(path, key)):
+    if path and (kept := load(path, key)):
         earlier = {n: i for i, n in enumerate(os.fsdecode(kept["names"].tobytes()).split("\0"))}
         places = np.array([earlier.get(name, -1) for name in names], dtype=int)
         places[(kept["stamps"][places] != stamps).any(1)] = -1
@@ -114,7 +114,7 @@ def of_folder(
     if path and names and (readable or len(names) != count):
         listed = np.frombuffer(os.fsencode("\0".join(names)), np.uint8)
         try:
-            keep(path, key, {"names": listed, "stamps": stamps, **index._asdict()})
+            save(path, key, {"names": listed, "stamps": stamps, **index._asdict()})
         except OSError as error:
             warn(f"The folder's index cannot be kept in the store: {first_line(error)}")
     elif not path and len(names) >= WORTH_KEEPING:

@@ -24,8 +24,8 @@ from czsl.serving.tags import (
     USUAL_PRECISION,
     Accept,
     Answer,
+    LabelPrediction,
     Prediction,
-    Said,
     as_json,
     parse_accept,
     precisions,
@@ -70,10 +70,12 @@ class Bundle:
             ).with_probability(shares[i])
             for i, (a, o) in enumerate(pairs[:top_k])
         ]
-        said = map(Said, (*best[0][:2], " ".join(best[0][:2])), confidence)
+        said = map(LabelPrediction, (*best[0][:2], " ".join(best[0][:2])), confidence)
         columns = dict(zip(PAIR_COLUMNS, said, strict=True))
         for i, (tag, own) in enumerate(facts["tags"].items()):
-            columns[tag] = Said(own[found[f"tag_{i}"][0]], *known(f"tag_{i}_confidence", 1))
+            columns[tag] = LabelPrediction(
+                own[found[f"tag_{i}"][0]], *known(f"tag_{i}_confidence", 1)
+            )
         [unfamiliar] = known("unfamiliar", 1)
         return as_json(Answer(file, best, columns, unfamiliar), self._thresholds[key])
 

@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from czsl.errors import CzslError, listed, warn
+from czsl.errors import CzslError, join_words, warn
 
 PAIR_COLUMNS = ("attribute", "object", "pair")
 USUAL_PRECISION = 0.95  # of accepted answers, unless another is asked for
@@ -43,7 +43,7 @@ class Prediction(_Values):
         return self
 
 
-class Said(NamedTuple):
+class LabelPrediction(NamedTuple):
     name: str
     probability: float | None
     runner_up: str | None = None
@@ -52,7 +52,7 @@ class Said(NamedTuple):
 class Answer(NamedTuple):
     image: Any
     predictions: list[Prediction]
-    columns: dict[str, Said]  # the PAIR_COLUMNS, and then the tags
+    columns: dict[str, LabelPrediction]  # the PAIR_COLUMNS, and then the tags
     unfamiliar: bool | None
 
 
@@ -75,7 +75,7 @@ def precisions(accept: Accept, columns: Iterable[str]) -> dict[str, float]:
     found = {column: asked.pop(column.lower(), usual) for column in columns}
     if asked:
         raise CzslError(
-            f"accept names {listed(asked)}, but the model's columns are {listed(found)}."
+            f"accept names {join_words(asked)}, but the model's columns are {join_words(found)}."
         )
     return found
 
@@ -92,11 +92,13 @@ def thresholds(
             lacking[column] = max((bound for _, bound in table), default=0)
     if lacking:
         needs_them = ["pair"] * any(column in PAIR_COLUMNS for column in lacking)
-        wanted = listed(dict.fromkeys(f"{asked[column]:g}" for column in lacking), "or")
+        wanted = join_words(dict.fromkeys(f"{asked[column]:g}" for column in lacking), "or")
         warn(
-            f"No {listed(dict.fromkeys([*lacking, *needs_them]), 'or')} is accepted, because the "
+            f"No {join_words(dict.fromkeys([*lacking, *needs_them]), 'or')} is accepted, because "
+            "the "
             f"held-out photos of {model} cannot vouch for a precision of {wanted}, only for "
-            f"{listed(f'{bound:g} on the {column}' for column, bound in lacking.items())}. Ask for "
+            f"{join_words(f'{bound:g} on the {column}' for column, bound in lacking.items())}. "
+            "Ask for "
             "less, as with `--accept COLUMN=0.8`, mend wrong labels, or label more photos."
         )
     return found

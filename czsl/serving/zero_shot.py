@@ -24,11 +24,11 @@ from czsl.features.prompt_store import PromptStore
 from czsl.formats.artifacts import fingerprint
 from czsl.layers.zero_shot import contrasts, mean_prompts
 from czsl.methods import MethodParams, Scoring
-from czsl.model.answerer import Policy
-from czsl.model.cached_text import FrozenText
+from czsl.model.classifier import DecisionRule
 from czsl.model.description import Description, Settings
-from czsl.model.model import Given, Model
-from czsl.model.saved import Saved
+from czsl.model.model import FixedArrays, Model
+from czsl.model.saved import TrainedModel
+from czsl.model.text_prototypes import FrozenText
 
 PARTNERS = 40  # names of the other side, over whose pairs a name's prompts are averaged
 FORM = "{attribute: [red, blue], object: [shoe, hat], tags: {gender: [men, women]}}"
@@ -108,20 +108,20 @@ class Untrained:
                 "Use a backbone such as siglip2-b-16."
             )
         self.prompts = PromptStore(self.backbone, runtime, store)
-        acceleration.place(self.backbone.image, runtime)
+        acceleration.move_to_device(self.backbone.image, runtime)
 
-    def saved(self, names: Names, partners: int = PARTNERS) -> Saved:
+    def saved(self, names: Names, partners: int = PARTNERS) -> TrainedModel:
         """It is `baseline`, with a pair's prototype the sum of its two names'."""
-        policy, tags = Policy(Scoring()), {}
+        policy, tags = DecisionRule(Scoring()), {}
         for column, own in names.tags.items() if names.object else ():
-            tags[column] = Saved(self._model(own, names.object, partners), policy)
+            tags[column] = TrainedModel(self._model(own, names.object, partners), policy)
         known = fingerprint(
             self.backbone.image_weights,
             self.backbone.record.model_dump(),
             names.model_dump(),
             partners,
         )
-        return Saved(
+        return TrainedModel(
             self._model(names.attribute, names.object, partners), policy, {}, known, {}, tags
         )
 
@@ -129,7 +129,9 @@ class Untrained:
         vocabulary = Vocabulary(attributes, objects, dict.fromkeys(SPLITS, np.empty((0, 2), int)))
         a = o = torch.empty(0, self.prompts.width, device=self.runtime.device)
         if attributes and objects:
-            text_features.note_namesakes(text_features.namesakes(self.backbone.text, vocabulary))
+            text_features.warn_of_token_collisions(
+                text_features.token_collisions(self.backbone.text, vocabulary)
+            )
             a, o = self._prototypes(vocabulary, partners)
         both = torch.cat([a, o])
         text = FrozenText(both, both, lambda pairs: a[pairs[:, 0]] + o[pairs[:, 1]])
@@ -137,7 +139,7 @@ class Untrained:
         description = Description(
             backbone=self.backbone.record, settings=settings, vocabulary=vocabulary
         )
-        return Model(description, Given(), self.runtime, self.backbone, text).eval()
+        return Model(description, FixedArrays(), self.runtime, self.backbone, text).eval()
 
     def _prototypes(self, vocabulary: Vocabulary, partners: int) -> tuple[Tensor, Tensor]:
         def prompts(pairs: Tensor) -> Tensor:

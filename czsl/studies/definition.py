@@ -32,7 +32,7 @@ class Study(Block):
             raise ValueError(f"should be one of: {', '.join(known)}")
         return source
 
-    def table(self, rows: list[tables.Row], split: str) -> list[dict[str, Any]]:
+    def table(self, rows: list[tables.ResultRow], split: str) -> list[dict[str, Any]]:
         table = tables.summary(rows, split, self.choose)
         if self.published and split == "test":
             return tables.beside_published(table, self.published)

@@ -21,7 +21,7 @@ from czsl.config.schema import read_yaml
 from czsl.errors import CzslError, bullets
 from czsl.formats import artifacts
 from czsl.graph import feasibility_file
-from czsl.pipeline import code_hashes, outside, settings
+from czsl.pipeline import code_hashes, external_inputs, settings
 from czsl.projects import experiments, provenance
 from czsl.report import rendering, tables
 from czsl.studies import definition
@@ -135,8 +135,8 @@ def _fingerprint(overrides: list[str], files: dict[Any, Any]) -> str:
     with _applied(overrides) as path:
         p, content = params.load(path), read_yaml(path)
     content["compute"] = p.compute.model_dump(include={"device", "precision", "deterministic"})
-    if (key := (outside.folder(p), p.backbone_name)) not in files:
-        surveys = outside.photos(key[0]), outside.weights(key[1])
+    if (key := (external_inputs.folder(p), p.backbone_name)) not in files:
+        surveys = external_inputs.photos(key[0]), external_inputs.weights(key[1])
         files[key] = [survey and survey.hash for survey in surveys]
     given = feasibility_file.identity(feasibility_file.locate(p))
     return artifacts.fingerprint(content, _state(Path.cwd(), tuple(p.methods)), files[key], given)

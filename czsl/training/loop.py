@@ -17,17 +17,17 @@ from czsl.compute.runtime import memory_advice
 from czsl.config.params import Preset
 from czsl.data.vocabulary import Vocabulary
 from czsl.errors import CzslError, warn
-from czsl.evaluation.metrics import kept_epoch, on_validation
-from czsl.methods import ADD_TRAIN, Images, Labels, Training
+from czsl.evaluation.metrics import best_epoch, validation_score
+from czsl.methods import ADD_TRAIN_ADVICE, Images, Labels, Training
+from czsl.model.dataset import Dataset
 from czsl.model.model import Model
-from czsl.model.rows import Rows
-from czsl.training.progress import Progress
 from czsl.training.step import Step
+from czsl.training.train_state import TrainState
 from czsl.training.validation import validate
 
 # Steps in a leg. Each leg is seeded afresh, so a run can resume after any, and only at its end
 # does the host wait for the device.
-LEG = 50
+SYNC_INTERVAL = 50
 PREPARED = 4096  # images at once, for a fit in closed form
 FEW_IMAGES = 8  # under which BatchNorm's statistics are noise
 SAVE_EVERY = 2.0  # seconds between saves, at the least
@@ -35,7 +35,7 @@ SAVE_PAUSES = 20  # and this many times what the last save took
 
 
 def fit(
-    model: Model, rows: Rows, val: Rows | None = None, state: Path | None = None
+    model: Model, rows: Dataset, val: Dataset | None = None, state: Path | None = None
 ) -> list[dict[str, Any]]:
     """Train the model in place, and return each epoch's losses and validation AUC.
 
@@ -45,20 +45,25 @@ def fit(
     train, name, curve = model.settings.train, model.settings.method, []
     if not train and any(parameter.requires_grad for parameter in model.parameters()):
         raise CzslError(
-            f"{name} has parameters, but nothing would train them. {ADD_TRAIN} If it needs no "
+            f"{name} has parameters, but nothing would train them. {ADD_TRAIN_ADVICE} If it needs "
+            "no "
             'steps, set its `mode` to "frozen" and keep what it fits in buffers.'
         )
     fit_closed_forms(model, rows)
     if train:
         labels = training_labels(model.vocabulary, rows.labels).to(model.runtime.device)
-        train, rows, val = train.filled(Preset()), rows.placed(model), val and val.placed(model)
+        train, rows, val = (
+            train.filled(Preset()),
+            rows.to_device(model),
+            val and val.to_device(model),
+        )
         accelerate(model, len(labels), train)
         curve = _epochs(model, rows, labels, val, train, state)
     model.eval()
     return curve
 
 
-def fit_closed_forms(model: Model, rows: Rows) -> None:
+def fit_closed_forms(model: Model, rows: Dataset) -> None:
     """On the frozen features, whatever is tuned later."""
     device, labels = model.runtime.device, training_labels(model.vocabulary, rows.labels)
 
@@ -79,13 +84,13 @@ def accelerate(model: Model, images: int, train: Training) -> None:
         """Frozen weights get no gradient, so the way back costs as much as the way forward."""
         own, total = images / runtime.world, 0.0
         if settings.reads_pixels:
-            total += own * acceleration.operations_an_image(model.towers.image, runtime)
+            total += own * acceleration.flops_per_image(model.towers.image, runtime)
         if prompts:
             calls = images / min(int(train.micro_batch), int(train.batch_size))
-            total += calls * acceleration.operations(lambda: model.prompts(model.seen), runtime)
+            total += calls * acceleration.count_flops(lambda: model.prompts(model.seen), runtime)
         return 2 * train.epochs * total
 
-    if settings.runs_towers and acceleration.compiles(runtime, work):
+    if settings.runs_towers and acceleration.should_compile(runtime, work):
         if settings.reads_pixels:
             acceleration.compile_blocks(model.towers.image)
         if prompts:
@@ -96,18 +101,23 @@ def accelerate(model: Model, images: int, train: Training) -> None:
 
 def training_labels(vocabulary: Vocabulary, labels: np.ndarray) -> Tensor:
     """[N, 2] → [N, 3]: with each label's index among the seen pairs."""
-    pair = vocabulary.places(labels, vocabulary.seen)
+    pair = vocabulary.positions_in(labels, vocabulary.seen)
     return torch.from_numpy(np.column_stack([labels, pair]))
 
 
 def _epochs(
-    model: Model, rows: Rows, labels: Tensor, val: Rows | None, train: Training, state: Path | None
+    model: Model,
+    rows: Dataset,
+    labels: Tensor,
+    val: Dataset | None,
+    train: Training,
+    state: Path | None,
 ) -> list[dict[str, Any]]:
     runtime, name, lr = model.runtime, model.settings.method, float(train.lr)
     step = Step(model, lr, train.weight_decay)
-    progress = Progress()
+    progress = TrainState()
     if state and state.exists():
-        progress = Progress.restore(state, model, step.optimizer)
+        progress = TrainState.restore(state, model, step.optimizer)
         if runtime.rank == 0:
             epoch, taken = progress.epoch + 1, progress.step
             warn(f"{name} resumes in epoch {epoch}, after {taken} of its steps.")
@@ -129,11 +139,11 @@ def _epochs(
             )
             step.set_lr(lr * 0.5 ** (progress.epoch // train.halve_every))
             model.train()
-            for start in range(0, len(todo), LEG):
+            for start in range(0, len(todo), SYNC_INTERVAL):
                 runtime.seed(_seed(seed, progress.step, 0))
                 losses = []
                 with memory_advice(advice):
-                    for size, parts in todo[start : start + LEG]:
+                    for size, parts in todo[start : start + SYNC_INTERVAL]:
                         losses.append(step(itertools.islice(stream, len(parts)), len(parts), size))
                         bar.update()
                 _end_leg(model, progress, step.names, losses)
@@ -142,7 +152,7 @@ def _epochs(
                         model, progress, runtime.gather(validate(model, val))[0] if val else {}
                     )
                     if val:
-                        bar.set_postfix(val=on_validation(progress.curve[-1]), refresh=False)
+                        bar.set_postfix(val=validation_score(progress.curve[-1]), refresh=False)
                 if state and runtime.rank == 0 and (now := time.monotonic()) >= next_save:
                     progress.save(state, model, step.optimizer)
                     next_save = now + max(SAVE_EVERY, SAVE_PAUSES * (time.monotonic() - now))
@@ -181,7 +191,7 @@ def _seed(*parts: int) -> int:
     return int(np.random.SeedSequence(parts).generate_state(1)[0])
 
 
-def _end_leg(model: Model, progress: Progress, names: list[str], losses: list[Tensor]) -> None:
+def _end_leg(model: Model, progress: TrainState, names: list[str], losses: list[Tensor]) -> None:
     totals, method = torch.stack(losses).sum(0), model.settings.method
     if not totals.isfinite().all():
         raise CzslError(
@@ -193,9 +203,9 @@ def _end_leg(model: Model, progress: Progress, names: list[str], losses: list[Te
         progress.losses[name] = progress.losses.get(name, 0) + total
 
 
-def _end_epoch(model: Model, progress: Progress, on_val: dict[str, Any]) -> None:
+def _end_epoch(model: Model, progress: TrainState, on_val: dict[str, Any]) -> None:
     losses = {name: total / progress.step for name, total in progress.losses.items()}
     progress.epoch, progress.step, progress.losses = progress.epoch + 1, 0, {}
     progress.curve.append({"epoch": progress.epoch, "losses": losses, **on_val})
-    if not on_val or kept_epoch(progress.curve) is progress.curve[-1]:
+    if not on_val or best_epoch(progress.curve) is progress.curve[-1]:
         progress.best = {name: t.detach().cpu().clone() for name, t in model.state_dict().items()}

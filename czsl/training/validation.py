@@ -7,17 +7,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from czsl.evaluation.candidates import closed_world, given
+from czsl.evaluation.candidates import closed_world, from_grid
 from czsl.methods import Images, Method
+from czsl.model.dataset import Dataset, in_batches, scores
 from czsl.model.model import Model
-from czsl.model.rows import Rows, in_batches, scores
 
 MOST_FITTED = 4096  # images, evenly spaced: plenty for a method's few weights
 MOST_OTHERS = 4096  # pairs beyond the closed world that they are fitted against
 
 
 @torch.no_grad()
-def validate(model: Model, val: Rows) -> dict[str, Any]:
+def validate(model: Model, val: Dataset) -> dict[str, Any]:
     """In the closed world, once the method has fitted what it fits on these images."""
     world, val = closed_world(model.vocabulary, "val"), val.encoded(model.eval())
     fit_buffers(model, val, model.vocabulary.grid("train", "val"))
@@ -29,7 +29,7 @@ def validate(model: Model, val: Rows) -> dict[str, Any]:
 
 
 @torch.no_grad()
-def fit_buffers(model: Model, held_out: Rows, closed: np.ndarray) -> None:
+def fit_buffers(model: Model, held_out: Dataset, closed: np.ndarray) -> None:
     """`closed` [A, O] marks the seen pairs and those of the images.
 
     Among those alone a wrong object would hardly ever compete, so some others join them.
@@ -37,15 +37,15 @@ def fit_buffers(model: Model, held_out: Rows, closed: np.ndarray) -> None:
     if type(model.method).fit_on_validation is not Method.fit_on_validation:
         grid, others = closed.ravel().copy(), np.flatnonzero(~closed)
         grid[np.random.default_rng(0).choice(others, min(MOST_OTHERS, len(others)), False)] = True
-        wide = given(model.vocabulary, grid.reshape(closed.shape)).pairs
+        wide = from_grid(model.vocabulary, grid.reshape(closed.shape)).pairs
         pairs, text = torch.from_numpy(wide).to(model.runtime.device), model.prototypes(wide).text
         model.method.fit_on_validation(_sample(model, held_out, wide), text, pairs)
 
 
-def _sample(model: Model, val: Rows, pairs: np.ndarray) -> Iterator[tuple[Images, Tensor]]:
+def _sample(model: Model, val: Dataset, pairs: np.ndarray) -> Iterator[tuple[Images, Tensor]]:
     """Images, and the places of their labels in `pairs`."""
     inputs, labels = val.sample(model, MOST_FITTED)
-    truth = torch.from_numpy(model.vocabulary.places(labels, pairs)).to(model.runtime.device)
+    truth = torch.from_numpy(model.vocabulary.positions_in(labels, pairs)).to(model.runtime.device)
     for batch in in_batches(model, inputs, len(pairs)):
         own, truth = truth[: batch.count], truth[batch.count :]
         yield model.images(batch), own

@@ -5,14 +5,16 @@ from typing import Any
 import numpy as np
 
 from czsl.data.vocabulary import KINDS
-from czsl.trust.trust import Trust
+from czsl.trust.trust import Calibration
 
 ASKED = (0.8, 0.9, 0.95, 0.99)  # values of `--accept`
 POINTS = 50
 FIRST = 10  # answers, under which a precision is noise
 
 
-def measure(trust: Trust, sure: np.ndarray, right: np.ndarray, odd: np.ndarray) -> dict[str, Any]:
+def measure(
+    trust: Calibration, sure: np.ndarray, right: np.ndarray, odd: np.ndarray
+) -> dict[str, Any]:
     """In percent. Each of the KINDS has a curve over all thresholds, and the model's own ones.
 
     `sure` and `right` [N, 3] are of the answers of each kind, and `odd` [N] marks the unfamiliar.

@@ -1,4 +1,4 @@
-"""Fitting a model's `Trust` on its answers for photos that it was not trained on."""
+"""Fitting a model's `Calibration` on its answers for photos that it was not trained on."""
 
 import math
 from collections.abc import Callable, Iterable
@@ -13,7 +13,7 @@ from torch import Tensor
 from czsl.data.vocabulary import KINDS
 from czsl.trust import trust
 from czsl.trust.thresholds import thresholds
-from czsl.trust.trust import Known, Trust
+from czsl.trust.trust import Calibration, ReferenceEmbeddings
 
 MOST_IMAGES = 5000  # evenly spaced
 MOST_SCORES = 2**24  # that the temperature is fitted on
@@ -21,7 +21,7 @@ MARKED = 0.02  # share of the held-out photos that counts as unfamiliar
 LEEWAY = 5  # of n photos, the farthest say little, so their distance is stretched by this over n
 
 
-class Trial(NamedTuple):
+class HeldOutBatch(NamedTuple):
     """A batch of held-out photos, as a model has answered for them among P candidates."""
 
     logs: Tensor  # [B, P]
@@ -35,7 +35,12 @@ class Trial(NamedTuple):
     clusters: Tensor  # [B]
 
 
-def fit(trials: Callable[[int], Iterable[Trial]], count: int, biased: bool, known: Known) -> Trust:
+def fit(
+    trials: Callable[[int], Iterable[HeldOutBatch]],
+    count: int,
+    biased: bool,
+    known: ReferenceEmbeddings,
+) -> Calibration:
     """`trials` gives at most so many photos, each among `count` candidates.
 
     With `biased`, the logs lack the model's bias, and the probabilities get one of their own.
@@ -57,7 +62,7 @@ def fit(trials: Callable[[int], Iterable[Trial]], count: int, biased: bool, know
     sure = trust.answer_probabilities(odds, pair, lines)
     levels, hits, *units = (x[near >= least].numpy() for x in (sure, right, clusters, products))
     tables = (thresholds(levels[:, i], hits[:, i], *units) for i in range(len(KINDS)))
-    return Trust(*known, least, softmax, lines, *map(torch.from_numpy, tables))
+    return Calibration(*known, least, softmax, lines, *map(torch.from_numpy, tables))
 
 
 def _softmax(logs: Tensor, best: Tensor, right: Tensor, unseen: Tensor, biased: bool) -> Tensor:

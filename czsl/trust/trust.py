@@ -23,7 +23,7 @@ class Scored(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Trust:
+class Calibration:
     references: Tensor  # [R, e]: some training photos, at unit length
     decoys: Tensor  # [K, e]: blank pictures and noise, likewise
     familiar_from: Tensor  # the least `familiarity` of a photo that is not marked
@@ -54,8 +54,8 @@ class Trust:
         return next((threshold for threshold, bound in rows if bound >= precision), None)
 
 
-class Known(NamedTuple):
-    """The first two fields of `Trust`, which come from the training photos."""
+class ReferenceEmbeddings(NamedTuple):
+    """The first two fields of `Calibration`, which come from the training photos."""
 
     references: Tensor
     decoys: Tensor

@@ -150,8 +150,8 @@ def outputs(backbone, pixels, run=CPU):
 
 
 def placed(backbone, run):
-    acceleration.place(backbone.image, run)
-    acceleration.place(backbone.text, run)
+    acceleration.move_to_device(backbone.image, run)
+    acceleration.move_to_device(backbone.text, run)
     return backbone
 
 
@@ -228,7 +228,7 @@ def test_operations_are_counted(tiny_clip):
     width, tokens = 32, 17
     products = 4 * tokens * 12 * width**2 + 16 * 192 * width + width**2
     attention = 4 * 2 * tokens**2 * width  # which torch counts on a GPU alone
-    counted = acceleration.operations_an_image(loading.load(tiny_clip).image, CPU)
+    counted = acceleration.flops_per_image(loading.load(tiny_clip).image, CPU)
     assert counted in (2 * products, 2 * (products + attention))
 
 
@@ -248,7 +248,7 @@ def test_auto_compiles_by_the_work(
     model.runtime = dataclasses.replace(CPU, compute=Compute(compile="auto", precision="float32"))
     compiled = []
     monkeypatch.setattr(runtime.Runtime, "on_gpu", on_gpu)
-    monkeypatch.setattr(acceleration, "operations_an_image", lambda *_: operations_an_image)
+    monkeypatch.setattr(acceleration, "flops_per_image", lambda *_: operations_an_image)
     monkeypatch.setattr(acceleration, "compile_blocks", compiled.append)
     loop.accelerate(model, images, model.settings.train)
     assert compiled == ([model.towers.image, model.text_tower] if expected else [])

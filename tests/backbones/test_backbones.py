@@ -142,7 +142,7 @@ def test_there_is_no_fallback_to_random_weights(tmp_path):
 
 def test_a_prompt_is_never_cut(tiny_clip):
     with pytest.raises(CzslError, match="too long"):
-        text_features.Spelling(
+        text_features.NameTokens(
             loading.load(tiny_clip).text, Vocabulary(["red " * 6], ["ball " * 6], {})
         )
 

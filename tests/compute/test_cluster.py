@@ -7,11 +7,11 @@ import sys
 from contextlib import contextmanager
 
 import pytest
-import slurm
+import slurm_cluster
 from project import Project, assert_trained_alike, environment, stages_run
 from samples import same
 
-from czsl.compute import cluster
+from czsl.compute import slurm
 from czsl.config import params
 from czsl.errors import CzslError
 
@@ -21,9 +21,9 @@ TWO = {"compute.cluster": {"nodes": 2, "time": 10}}
 
 @pytest.fixture(scope="module")
 def conf():
-    if not slurm.is_possible():
+    if not slurm_cluster.is_possible():
         pytest.skip("needs root, and SLURM's and MUNGE's daemons")
-    with slurm.started() as path:
+    with slurm_cluster.started() as path:
         yield path
 
 
@@ -75,7 +75,7 @@ def test_a_job_resumes_after_a_requeue_a_time_limit_and_ctrl_c(ask, project, tmp
 
     def once_it_has_saved(*command):
         earlier = {f.stat().st_mtime_ns for f in project.folder.glob("data/scratch/*/state")}
-        slurm.until(
+        slurm_cluster.until(
             lambda: (
                 {f.stat().st_mtime_ns for f in project.folder.glob("data/scratch/*/state")}
                 - earlier
@@ -88,10 +88,10 @@ def test_a_job_resumes_after_a_requeue_a_time_limit_and_ctrl_c(ask, project, tmp
     with started(project.set(TWO).stages(), "stages.train", "cofad") as process:
         once_it_has_saved("kill", "-INT", str(process.pid))
     assert process.returncode == 130
-    slurm.until(lambda: not ask("squeue", "--noheader"))
+    slurm_cluster.until(lambda: not ask("squeue", "--noheader"))
     with started(project, "stages.train", "cofad") as process:
         once_it_has_saved("scontrol", "requeue", "{}")
-        slurm.until(lambda: (project / "printed").read_text().count("cofad resumes") == 2)
+        slurm_cluster.until(lambda: (project / "printed").read_text().count("cofad resumes") == 2)
         once_it_has_saved("scontrol", "update", "JobId={}", "EndTime=now")
     printed = (project / "printed").read_text()
     assert process.returncode == 0 and printed.count("cofad resumes") == 3, printed
@@ -134,9 +134,7 @@ def test_a_task_for_each_gpu_and_one_gpu_for_a_narrow_stage(tmp_path):
     own = "  cluster: {nodes: 2, gpus_per_node: 'a100:4', time: 4:00:00, exclusive: true}"
     (tmp_path / "params.yaml").write_text(text.replace("  cluster:", own))
     compute = params.load(tmp_path / "params.yaml").compute
-    wide, narrow = (
-        set(cluster._arguments(compute, tmp_path, "x", ("x",), w)) for w in (True, False)
-    )
+    wide, narrow = (set(slurm._arguments(compute, tmp_path, "x", ("x",), w)) for w in (True, False))
     assert {"--nodes=2", "--ntasks-per-node=4", "--gpus-per-node=a100:4"} <= wide
     assert {"--nodes=1", "--ntasks-per-node=1", "--gpus-per-node=a100:1"} <= narrow
     assert {"--time=4:00:00", "--exclusive", "--requeue"} <= wide & narrow
@@ -144,7 +142,7 @@ def test_a_task_for_each_gpu_and_one_gpu_for_a_narrow_stage(tmp_path):
 
 def test_other_resources_are_no_gpus_and_a_layout_of_tasks_is_refused(tmp_path):
     def arguments(wide, **options):
-        return cluster._arguments(params.Compute(cluster=options), tmp_path, "x", ("x",), wide)
+        return slurm._arguments(params.Compute(cluster=options), tmp_path, "x", ("x",), wide)
 
     assert "--ntasks-per-node=4" in arguments(True, gres="gpu:a100:4,scratch:100")
     assert "--gres=gpu:1,scratch:100" in arguments(False, gres="gpu:4,scratch:100")
@@ -159,6 +157,6 @@ def test_ctrl_c_on_a_study_cancels_its_jobs(ask, toy_params, tmp_path):
     )
     (project.with_dvc() / "one.yaml").write_text("{seeds: [0], variants: {only: {}}}")
     with started(project, "czsl", "study", "one") as process:
-        slurm.until(lambda: ask("squeue", "--noheader"))
+        slurm_cluster.until(lambda: ask("squeue", "--noheader"))
         os.killpg(process.pid, signal.SIGINT)
-    slurm.until(lambda: not ask("squeue", "--noheader"), 30)
+    slurm_cluster.until(lambda: not ask("squeue", "--noheader"), 30)

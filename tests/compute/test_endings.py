@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from project import environment
 
-from czsl.compute import endings
+from czsl.compute import error_handling
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc and /dev/full")
 TRAIN = sys.executable, "-m", "stages.train", "cofad"
@@ -90,7 +90,7 @@ def test_an_allocation_that_fails_is_explained(project):
 
 def test_full_shared_memory_is_not_taken_for_the_disk():
     error = "NCCL error: Error while creating /dev/shm/nccl-x: No space left on device"
-    message = endings._message(RuntimeError(error))
+    message = error_handling._message(RuntimeError(error))
     assert "--shm-size" in message and "dvc gc" not in message
 
 

@@ -11,10 +11,10 @@ import torch
 from project import ROOT, environment
 from samples import CPU, PHOTO, same
 
-from czsl.compute import endings, workers
+from czsl.compute import error_handling, workers
 from czsl.compute.runtime import Runtime
 from czsl.config.params import Compute
-from czsl.data.photos.hashed import ImageFile
+from czsl.data.photos.image_file import ImageFile
 from czsl.errors import CzslError
 from czsl.features import pixels
 
@@ -43,7 +43,7 @@ def test_a_bad_file_and_a_killed_worker_each_give_one_message(tmp_path):
         list(pixels.load([[gone]], str, run))
     with pytest.raises(RuntimeError) as failure:
         list(workers.starmap(os._exit, [(9,)], run))
-    assert re.search("was killed.*compute.workers", endings._message(failure.value))
+    assert re.search("was killed.*compute.workers", error_handling._message(failure.value))
     assert list(workers.starmap(abs, [(-n,) for n in range(9)], run)) == list(range(9))
 
 

@@ -17,7 +17,7 @@ import waitress
 from project import FEATURES, environment, run
 
 from czsl.config.params import Columns
-from czsl.curation.review import rounds, server, suggestions
+from czsl.curation.review import sampling, server, suggestions
 from czsl.curation.review.session import Session
 from czsl.data.labels import custom
 from czsl.serving.predictor import Predictor
@@ -248,8 +248,8 @@ def test_disputed_labels_come_first_and_the_users_table_is_not_written(
 def test_doubtful_answers_come_first_and_every_name_gets_its_turn():
     suggested = np.repeat([0, 1, 2, 3], [900, 90, 8, 2])[:, None]
     leads, none = np.random.default_rng(0).random((1000, 1)) + suggested, np.full((1000, 1), -1)
-    state = rounds.states(suggested, none, none)
-    chosen = rounds.choose(state, suggested, leads, [np.array([0, 50, 0, 0])])[0]
+    state = sampling.states(suggested, none, none)
+    chosen = sampling.choose(state, suggested, leads, [np.array([0, 50, 0, 0])])[0]
     assert np.bincount(suggested[chosen, 0]).tolist() == [14, 0, 8, 2]
     assert chosen[:8].tolist() == np.argsort(leads[:, 0])[:8].tolist()
 

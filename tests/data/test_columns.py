@@ -13,7 +13,7 @@ from czsl.config import params
 from czsl.config.params import Columns
 from czsl.data import checks
 from czsl.data.labels import custom
-from czsl.data.listing import Row
+from czsl.data.listing import LabelRow
 from czsl.errors import CzslError
 
 MAPPING = Columns(image="id", attribute="baseColour", object="articleType")
@@ -23,9 +23,9 @@ STYLES = """id,gender,subCategory,articleType,baseColour,season,productDisplayNa
 3,Men,Topwear,Shirts,Red,Summer,A shirt, a tie, and socks
 """
 ROWS = [
-    Row("images/1.jpg", "Navy Blue", "Shirts"),
-    Row("images/2.JPG", "Red", "Boots"),
-    Row("images/3.png", "Red", "Shirts"),
+    LabelRow("images/1.jpg", "Navy Blue", "Shirts"),
+    LabelRow("images/2.JPG", "Red", "Boots"),
+    LabelRow("images/3.png", "Red", "Shirts"),
 ]
 
 
@@ -67,7 +67,7 @@ def test_an_awkward_name_survives_the_shell_and_dvc(styles, name, tmp_path):
     path = Project(tmp_path / "project") / "params.yaml"
     apply_overrides(path, commands(str(refusal.value))[1][4::2])
     assert custom.read(styles, params.load(path).preset.columns).rows == [
-        Row("images/1.jpg", "red", "shirt", group="x")
+        LabelRow("images/1.jpg", "red", "shirt", group="x")
     ]
 
 
@@ -117,9 +117,9 @@ def test_which_table_is_read(styles):
     (styles / "~$styles.xlsx").touch()
     assert custom.read(styles, MAPPING).rows == ROWS
     (styles / "metadata.csv").write_text("file_name,attribute,object\nimages/1.jpg,red,hat")
-    assert custom.read(styles).rows == [Row("images/1.jpg", "red", "hat")]
+    assert custom.read(styles).rows == [LabelRow("images/1.jpg", "red", "hat")]
     (styles / "labels.csv").write_text("image,attribute,object\nimages/1.jpg,blue,hat")
-    assert custom.read(styles).rows == [Row("images/1.jpg", "blue", "hat")]
+    assert custom.read(styles).rows == [LabelRow("images/1.jpg", "blue", "hat")]
 
 
 def test_another_table_beside_folders_of_pairs_changes_nothing(tmp_path):
@@ -180,7 +180,7 @@ def test_the_command_and_the_stage_take_a_mapping(photos, own_photos, toy_params
 def test_split_csv_stands_in_for_a_table_whose_columns_were_mapped(styles):
     (styles / "labels.csv").write_text("image,attribute,object,split,group\n1,red,hat,val,X")
     found = custom.read(styles, MAPPING.model_copy(update={"group": "sku"})).rows
-    assert found == [Row("images/1.jpg", "red", "hat", "val", "X")]
+    assert found == [LabelRow("images/1.jpg", "red", "hat", "val", "X")]
 
 
 @pytest.mark.parametrize("cell", ["https://shop.example/p/1.jpg?v=2", r"C:\shop\1.jpg"])

@@ -18,10 +18,10 @@ from project import run
 from czsl.config.params import Splitting
 from czsl.data import checks, listing
 from czsl.data.labels import cells, custom, field
-from czsl.data.photos import finding, hashed, ledger, opening
+from czsl.data.photos import finding, hash_cache, image_file, opening
 from czsl.data.vocabulary import Vocabulary
 from czsl.errors import CzslError
-from czsl.pipeline import contents
+from czsl.pipeline import external_inputs
 from czsl.serving import bundle, names, standalone
 
 PICTURE = toy.draw("red", "ball", np.random.default_rng(0)).crop((0, 0, 32, 24))
@@ -107,7 +107,9 @@ def test_a_list_that_is_cut_says_how_many_more_there_are(tmp_path, capsys):
     with pytest.raises(CzslError, match=r"\n  and 45 more$"):
         custom.read(tmp_path)
     with pytest.raises(CzslError, match="\n  and 45 more\n"):
-        ledger.check_unchanged([hashed.ImageFile(path, "") for path in finding.walk(tmp_path)])
+        hash_cache.check_unchanged(
+            [image_file.ImageFile(path, "") for path in finding.walk(tmp_path)]
+        )
     folder = by_pair(tmp_path / "two", lambda picture, path: picture.save(f"{path}.png"))
     rows = custom.read(folder).rows
     rows += [row._replace(attribute="dull") for row in rows[::3]]
@@ -194,7 +196,7 @@ def test_deep_folders_are_refused(tmp_path):
     tmp_path.joinpath(*"a" * finding.MAX_DEPTH).mkdir(parents=True)
     assert list(finding.names(tmp_path)) == []
     tmp_path.joinpath(*"a" * (finding.MAX_DEPTH + 1)).mkdir()
-    for read in (custom.read, contents.survey):
+    for read in (custom.read, external_inputs.survey):
         with pytest.raises(CzslError, match="nested deeper than the limit of 100"):
             read(tmp_path)
 
@@ -213,14 +215,14 @@ def test_too_long_a_table_is_refused_before_its_rows_are_read(tmp_path, monkeypa
 
 def test_the_hash_of_a_folder_is_that_of_its_pictures_and_labels(own_photos, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    found = [contents.survey(own_photos).hash]
-    assert contents.survey(shutil.copytree(own_photos, tmp_path / "copy")).hash == found[0]
+    found = [external_inputs.survey(own_photos).hash]
+    assert external_inputs.survey(shutil.copytree(own_photos, tmp_path / "copy")).hash == found[0]
     PICTURE.save(own_photos / "images/no-suffix", "PNG")
-    found.append(contents.survey(own_photos).hash)
+    found.append(external_inputs.survey(own_photos).hash)
     stat = (path := own_photos / "labels.csv").stat()
     path.write_text(path.read_text().replace("red", "tan"))
     os.utime(path, ns=(stat.st_atime_ns, stat.st_mtime_ns))
-    assert len({*found, contents.survey(own_photos).hash}) == 3
+    assert len({*found, external_inputs.survey(own_photos).hash}) == 3
 
 
 def test_a_mistyped_pair_is_compared_with_each_side_apart(monkeypatch):

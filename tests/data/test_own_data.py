@@ -10,7 +10,7 @@ from project import Project, run
 from czsl.config.params import Splitting
 from czsl.data import checks
 from czsl.data.labels import custom
-from czsl.data.listing import Listing, Row
+from czsl.data.listing import LabelRow, Listing
 from czsl.data.manifest import Manifest
 from czsl.errors import CzslError
 
@@ -140,7 +140,7 @@ def test_groups_and_copies_stay_in_one_generated_split(own_photos):
 
 
 def test_too_many_pairs_are_refused_before_any_image_is_opened(tmp_path):
-    rows = [Row("none.png", str(i), str(i)) for i in range(1500)]
+    rows = [LabelRow("none.png", str(i), str(i)) for i in range(1500)]
     with pytest.raises(CzslError, match="1,500 attributes × 1,500 objects is past the limit"):
         checks.build("custom", tmp_path, Listing(rows), Splitting())
 

@@ -9,7 +9,7 @@ import pytest
 
 from czsl.data import listing
 from czsl.data.labels import custom
-from czsl.data.listing import Row
+from czsl.data.listing import LabelRow
 from czsl.errors import CzslError
 
 HEADER = ["image", "attribute", "object", "split"]
@@ -51,12 +51,14 @@ SAVED = {
 
 @pytest.mark.parametrize("variant", SAVED)
 def test_a_variant_reads_as_the_clean_table(variant, tmp_path):
-    assert read(tmp_path, SAVED[variant]) == [Row(*row) for row in ROWS]
+    assert read(tmp_path, SAVED[variant]) == [LabelRow(*row) for row in ROWS]
 
 
 def test_tsv_and_other_scripts(tmp_path):
     rows = [["a.png", "красный", "靴", "train"]]
-    assert read(tmp_path, text([HEADER, *rows], delimiter="\t"), "Labels.TSV") == [Row(*rows[0])]
+    assert read(tmp_path, text([HEADER, *rows], delimiter="\t"), "Labels.TSV") == [
+        LabelRow(*rows[0])
+    ]
 
 
 def test_xlsx(tmp_path):
@@ -67,8 +69,8 @@ def test_xlsx(tmp_path):
         sheet.append(row)
     book.save(tmp_path / "labels.xlsx")
     assert custom.read(tmp_path).rows == [
-        *(Row(*row) for row in ROWS),
-        Row("d.png", "42", "shoe", "test"),
+        *(LabelRow(*row) for row in ROWS),
+        LabelRow("d.png", "42", "shoe", "test"),
     ]
 
 

@@ -10,8 +10,8 @@ from project import ROOT, run
 import czsl
 from czsl.data.vocabulary import Vocabulary
 from czsl.errors import CzslError
-from czsl.evaluation import candidates, score_file
-from czsl.evaluation.maxima import maxima
+from czsl.evaluation import candidates, evaluator
+from czsl.evaluation.candidates import maxima
 
 CASES = ROOT / "tests/fixtures/evaluator"
 EXPECTED = json.loads((CASES / "expected.json").read_text())
@@ -20,7 +20,7 @@ seeds = st.integers(0, 10**6)
 
 @pytest.mark.parametrize("case", EXPECTED)
 def test_matches_the_fields_evaluator(case):
-    assert score_file.score(CASES / f"{case}.npz") == pytest.approx(EXPECTED[case], abs=0.01)
+    assert evaluator.score_archive(CASES / f"{case}.npz") == pytest.approx(EXPECTED[case], abs=0.01)
 
 
 def test_score_command(tmp_path):

@@ -26,7 +26,7 @@ from czsl.backbones.parts import Parts
 from czsl.config.params import Compute
 from czsl.data.photos import opening
 from czsl.errors import CzslError
-from czsl.features import decoys, encoder, image_features, text_features
+from czsl.features import encoder, image_features, ood_references, text_features
 from czsl.features.store import Store
 from czsl.formats import feature_file
 from czsl.formats.artifacts import read_arrays
@@ -91,7 +91,7 @@ def test_a_file_that_is_listed_twice_is_encoded_once(moved, own_photos, extract)
     shutil.rmtree(moved / "data/store")
     assert extract(moved, "split") == (255, 0)
     names = moved.json("data/split/manifest.json")["splits"]["train"]["images"]
-    rows = feature_file.Split(moved / FEATURES, "train").read()["output"]
+    rows = feature_file.FeatureReader(moved / FEATURES, "train").read()["output"]
     first, second = (rows[names.index(f"images/{i:03}.png")] for i in (17, 18))
     assert first.any() and (first == second).all()
 
@@ -285,7 +285,7 @@ def test_prediction_reads_and_fills_the_projects_store(project, photos, tmp_path
         with Image.open(file) as picture:
             [direct] = model.predict(picture)
         assert [p.score for p in best] == pytest.approx([p.score for p in direct], abs=1e-4)
-    assert len(list(project.folder.glob(ENTRIES))) == 256 + len(decoys.pictures()) + 1
+    assert len(list(project.folder.glob(ENTRIES))) == 256 + len(ood_references.pictures()) + 1
 
 
 def test_a_model_outside_any_project_starts_no_store(project, photos, tmp_path):
@@ -375,6 +375,7 @@ def test_much_work_goes_to_openvino_if_that_agrees(
 ):
     monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "AVX512")
     monkeypatch.setattr(encoder, "ENGINE_FROM_OPERATIONS", 0)
+    monkeypatch.setattr(encoder, "ENGINE_FROM_OPERATIONS_PER_IMAGE", 0)
     if not agrees:
         monkeypatch.setitem(encoder.MOST_ERROR, precision, 0)
     counts, call = [], engines.OpenVINO.__call__

@@ -9,9 +9,9 @@ from sklearn.preprocessing import StandardScaler
 
 from czsl.features import alignment
 from czsl.formats import feature_file
-from czsl.model import rows
+from czsl.model import dataset
 from czsl.model.on_disk import OnDisk
-from czsl.training import judging, loop
+from czsl.training import heldout_predictions, loop
 
 
 def test_the_alignment_in_batches_is_scikit_learns_on_all_rows():
@@ -35,7 +35,7 @@ def test_rows_are_read_from_the_file(tmp_path):
         tmp_path / "f", {"val": {n: x[:2] for n, x in parts.items()}, "train": parts}
     )
     chosen = np.array([1, 2, 4, 7, 8])
-    stored = OnDisk(feature_file.Split(tmp_path / "f", "train", ["a", "b"], chosen))
+    stored = OnDisk(feature_file.FeatureReader(tmp_path / "f", "train", ["a", "b"], chosen))
     assert (stored.count, list(stored.widths.items())) == (5, [("b", 2), ("a", 3)])
     assert same(stored.to("cpu"), {name: parts[name][chosen] for name in "ab"})
     assert same(stored.rows(torch.tensor([4, 0])), {name: parts[name][[8, 1]] for name in "ab"})
@@ -46,17 +46,17 @@ def test_features_that_do_not_fit_are_never_held_and_give_the_same_model(
     project, tmp_path, monkeypatch
 ):
     monkeypatch.setattr(loop, "PREPARED", 40)
-    monkeypatch.setattr(judging, "REFERENCES", 40)
-    monkeypatch.setattr(feature_file.Split, "BATCH", 40)
+    monkeypatch.setattr(heldout_predictions, "REFERENCES", 40)
+    monkeypatch.setattr(feature_file.FeatureReader, "BATCH", 40)
     held = project.copy(tmp_path / "held").stages("align").fit("fusion")
-    counts, read = [], feature_file.Split.read
-    monkeypatch.setattr(rows, "CPU_BYTES", 0)
+    counts, read = [], feature_file.FeatureReader.read
+    monkeypatch.setattr(dataset, "CPU_BYTES", 0)
 
     def counted(split, wanted=slice(None)):
         counts.append(len(split.chosen[wanted]))
         return read(split, wanted)
 
-    monkeypatch.setattr(feature_file.Split, "read", counted)
+    monkeypatch.setattr(feature_file.FeatureReader, "read", counted)
     project.set({"fusion.train.batch_size": 64}).including("fusion").stages("align")
     assert max(counts) == 40
     project.fit("fusion")

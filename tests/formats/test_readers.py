@@ -21,7 +21,7 @@ import czsl
 from czsl.config import method_files
 from czsl.data.labels import custom, field
 from czsl.errors import CzslError
-from czsl.evaluation import score_file
+from czsl.evaluation import evaluator
 from czsl.formats import model_folder
 from czsl.model import saved
 from czsl.pipeline.settings import resolve_all
@@ -118,7 +118,7 @@ def test_score_files(tmp_path, data):
     if name not in content:
         path.write_bytes(data.draw(damaged(path.read_bytes())))
     with contextlib.suppress(CzslError):
-        assert all(0 <= value <= 100 for value in score_file.score(path).values())
+        assert all(0 <= value <= 100 for value in evaluator.score_archive(path).values())
 
 
 @quick

@@ -7,8 +7,7 @@ from hypothesis import strategies as st
 from scipy.linalg import block_diag
 
 from czsl.errors import CzslError
-from czsl.graph.clustering import eigen_gap
-from czsl.graph.clusters import cluster, memberships, spectrum
+from czsl.graph.clustering import cluster, eigen_gap, memberships, spectrum
 from czsl.graph.feasibility import feasibility
 
 seeds = st.integers(0, 10**6)

@@ -24,10 +24,10 @@ from literal import (
 from project import FEATURES, Project
 from samples import close
 
-from czsl.backbones.text import Prompts
+from czsl.backbones.text import PromptBatch
 from czsl.layers import transformer
 from czsl.methods import troika
-from czsl.model import prompts, rows
+from czsl.model import dataset, prompts
 
 RIVALS = ("troika", "dfsp", "cams")
 HEAD = 8  # so that the small case has several heads
@@ -195,7 +195,7 @@ def test_the_last_tokens_lead_to_the_towers_own_outputs(backbone):
     if image.project:
         close(image.project(last)[:, 0], parts["output"])
     prefix = text.pieces("a photo of")
-    some = Prompts.of(prefix, torch.stack([prefix[:2], prefix[1:]]))
+    some = PromptBatch.of(prefix, torch.stack([prefix[:2], prefix[1:]]))
     if text.ending:
         output, states = text.encode_states(some)
         close(output, text.encode_prompts(some))
@@ -220,7 +220,7 @@ def test_held_tokens_and_chunks_change_no_score(project, method, monkeypatch):
     predictions = f"data/results/{method}/predictions.csv"
     project.set({f"{method}.train.epochs": 1}).fit(method)
     expected = scores()
-    monkeypatch.setattr(rows, "CPU_BYTES", 0)
+    monkeypatch.setattr(dataset, "CPU_BYTES", 0)
     monkeypatch.setattr(prompts, "STATES_AT_ONCE", 20)
     torch.testing.assert_close(scores(), expected, atol=1e-3, rtol=0)
 

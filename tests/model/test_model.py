@@ -11,10 +11,10 @@ from czsl.backbones import loading
 from czsl.data.vocabulary import Vocabulary
 from czsl.features import pixels
 from czsl.model import saved
-from czsl.model.answerer import Answerer, Policy
+from czsl.model.classifier import Classifier, DecisionRule
+from czsl.model.dataset import Dataset
 from czsl.model.description import Description, Settings
-from czsl.model.model import Given, Model
-from czsl.model.rows import Rows
+from czsl.model.model import FixedArrays, Model
 from czsl.training.loop import fit
 
 SEEN = np.array([(0, 0), (0, 1), (1, 0)])
@@ -29,7 +29,7 @@ def untrained(backbone):
     record = backbone.record.model_copy(update={"parts": features.widths})
     settings = Settings(method="dpjl", params={"train": {"lr": 0.003, "batch_size": 8}})
     description = Description(backbone=record, settings=settings, vocabulary=NAMES)
-    return Model(description, Given(), CPU, backbone), Rows(LABELS, features)
+    return Model(description, FixedArrays(), CPU, backbone), Dataset(LABELS, features)
 
 
 def test_fit_save_load_and_predict(tiny_clip, tmp_path, monkeypatch):
@@ -38,7 +38,7 @@ def test_fit_save_load_and_predict(tiny_clip, tmp_path, monkeypatch):
     curve = fit(model, rows)
     assert sum(curve[-1]["losses"].values()) < sum(curve[0]["losses"].values()) / 2
     assert list(tmp_path.iterdir()) == []
-    saved.save(saved.Saved(model, Policy(model.method.scoring)), tmp_path / "model")
+    saved.save(saved.TrainedModel(model, DecisionRule(model.method.scoring)), tmp_path / "model")
     found = czsl.load("model").predict(PICTURES, top_k=1)
     assert (NAMES.find(best[:2] for [best] in found) == LABELS).all(1).mean() > 0.75  # chance: 1/4
     logits = model(rows.features, model.prototypes([best[:2] for [best] in found]))
@@ -59,7 +59,7 @@ def test_forward_is_pure_and_known_prototypes_change_nothing(tiny_clip):
 def test_a_rule_and_a_bias_leave_the_model_as_it_was(tiny_clip):
     model, rows = untrained(loading.load(tiny_clip))
     paper = model.method.ScoringParams(scoring="paper", alpha=0.5)
-    first, second = (Answerer(model, Policy(paper, {"open": bias})) for bias in (0, 2))
+    first, second = (Classifier(model, DecisionRule(paper, {"open": bias})) for bias in (0, 2))
     plain, biased = first(rows.features), second(rows.features)
     close(biased.scores - plain.scores, 2 * second.choices.unseen.double().expand(24, 4))
     assert torch.equal(plain.logs, biased.logs) and model.method.scoring.scoring == "log"

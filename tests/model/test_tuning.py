@@ -8,7 +8,7 @@ from samples import CPU, SOME_PAIRS, WORDS, close, some_pixels
 
 from czsl.backbones import loading
 from czsl.backbones.causal import SharedPrefixTower
-from czsl.backbones.text import Prompts, TextTower
+from czsl.backbones.text import PromptBatch, TextTower
 from czsl.config.params import Adapters
 from czsl.config.tuning import MODES
 from czsl.data.vocabulary import Vocabulary
@@ -58,7 +58,7 @@ def test_the_causal_short_cuts_are_exact_forward_and_backward(tiny_clip, lengths
     ]
     tokenizer = open_clip.get_tokenizer(tiny_clip)
     full = TextTower(tower.model, tower.embedding, tokenizer, tower.model.encode_text)
-    prompts, outcomes = Prompts(prefix, middles, middle_of, endings), []
+    prompts, outcomes = PromptBatch(prefix, middles, middle_of, endings), []
     for features in (
         full.encode_prompts(prompts),
         TextTower.encode_prompts(tower, prompts),

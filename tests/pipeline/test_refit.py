@@ -12,10 +12,10 @@ import czsl
 from czsl.data.vocabulary import SPLITS
 from czsl.evaluation.metrics import Summary
 from czsl.formats.artifacts import read_arrays, read_json
-from czsl.formats.feature_file import Split
+from czsl.formats.feature_file import FeatureReader
 from czsl.pipeline import columns
 from czsl.report import rendering, tables
-from czsl.training import crossing
+from czsl.training import cross_validation
 
 
 def test_its_figures_hold_on_later_photos(shop, new_photos):
@@ -36,7 +36,7 @@ def test_its_figures_hold_on_later_photos(shop, new_photos):
 def test_no_photo_is_answered_by_a_model_that_learned_from_its_product(
     tagged, tmp_path, monkeypatch
 ):
-    learned, fit, summary, judged = {}, crossing.fit, crossing._summary, []
+    learned, fit, summary, judged = {}, cross_validation.fit, cross_validation._summary, []
 
     def noted(model, rows, *rest):
         learned[model] = set(rows.products)
@@ -50,8 +50,8 @@ def test_no_photo_is_answered_by_a_model_that_learned_from_its_product(
         assert learned[part.answerer.model].isdisjoint(part.rows.products)
         return summary(part)
 
-    monkeypatch.setattr(crossing, "fit", noted)
-    monkeypatch.setattr(crossing, "_summary", checked)
+    monkeypatch.setattr(cross_validation, "fit", noted)
+    monkeypatch.setattr(cross_validation, "_summary", checked)
     tagged.copy(tmp_path / "copy").stages("refit fusion")
     assert [sum(judged[:5]), sum(judged[5:8]), sum(judged[8:])] == [256, 204, 256]
 
@@ -64,7 +64,8 @@ def test_the_bias_follows_the_rate_of_unseen_pairs(rate, wins):
     summary = Summary(rng.normal(2 - truth, 0.5), np.zeros(4000), np.zeros(4000), np.ones(4000))
     best = 1.5 + 0.25 * np.log(rate / (1 - rate))
     assert (
-        crossing.best_bias(summary, truth) == pytest.approx(best, abs=0.3) and (best > 1.5) == wins
+        cross_validation.best_bias(summary, truth) == pytest.approx(best, abs=0.3)
+        and (best > 1.5) == wins
     )
 
 
@@ -97,8 +98,8 @@ def test_with_no_unseen_pairs_the_figures_that_need_them_are_null(tagged):
 
 def test_several_splits_read_as_one(shop):
     path, rows = shop / "data/features/images.safetensors", np.array([255, 0, 96, 95, 176])
-    whole = np.concatenate([Split(path, split).read()["output"] for split in SPLITS])
-    assert np.array_equal(Split(path, SPLITS).read(rows)["output"], whole[rows])
+    whole = np.concatenate([FeatureReader(path, split).read()["output"] for split in SPLITS])
+    assert np.array_equal(FeatureReader(path, SPLITS).read(rows)["output"], whole[rows])
 
 
 @pytest.mark.parametrize(
@@ -121,5 +122,5 @@ def test_separate_towers_get_their_map_from_all_photos(toy_params, tmp_path):
     params = {**toy_params, "backbone": toy.write_towers(tmp_path), "refit": ["baseline"]}
     project = Project(tmp_path / "project").set(params).stages(*FEATURES).fit("baseline")
     fixed = read_arrays(project.stages("refit baseline") / "data/final/baseline/fixed.safetensors")
-    outputs = Split(project / "data/features/images.safetensors", SPLITS).read()["output"]
+    outputs = FeatureReader(project / "data/features/images.safetensors", SPLITS).read()["output"]
     assert fixed["alignment/mean/output"] == pytest.approx(outputs.mean(0), abs=1e-4)

@@ -11,14 +11,14 @@ from czsl.errors import CzslError
 from czsl.formats import spreadsheets
 from czsl.projects import outputs
 from czsl.serving import bundle, commands
-from czsl.serving.predictor import Predictor, Question
+from czsl.serving.predictor import PredictOptions, Predictor
 
 
 @pytest.fixture
 def predict(shop):
     def run(place, output):
         opened = partial(Predictor.open, shop / "data/models/fusion", "cpu", "--device")
-        commands.predict(opened, [place], Question(), None, output, as_json=False)
+        commands.predict(opened, [place], PredictOptions(), None, output, as_json=False)
 
     return run
 

@@ -19,7 +19,7 @@ from czsl.config import method_files
 from czsl.data.vocabulary import Vocabulary
 from czsl.formats import migrations
 from czsl.formats.artifacts import read_json
-from czsl.graph.clusters import cluster
+from czsl.graph.clustering import cluster
 from czsl.report import page
 
 AWKWARD = {

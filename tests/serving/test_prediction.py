@@ -13,7 +13,7 @@ from samples import CPU, close, some_pixels
 import czsl
 from czsl.backbones import loading
 from czsl.errors import CzslError
-from czsl.model import saved_text
+from czsl.model import text_prototypes
 
 
 @pytest.fixture(scope="module")
@@ -100,7 +100,7 @@ def test_saved_prototypes_need_no_text_tower(toy_params, photos, tuning, tmp_pat
     params = {**toy_params, "backbone": toy.write_towers(tmp_path), "tuning": tuning}
     project = Project(tmp_path / "project").set(params).stages(*FEATURES).fit("dpjl")
     kept = shutil.copytree(project / "data/models/dpjl", tmp_path / "kept")
-    monkeypatch.setattr(saved_text, "MOST_BYTES", 0)
+    monkeypatch.setattr(text_prototypes, "MOST_BYTES", 0)
     too_large, photo = (
         project.stages("evaluate dpjl") / "data/models/dpjl",
         photos / "images/001.png",

@@ -15,7 +15,7 @@ from project import Project, assert_trained_alike, environment
 from samples import same
 
 from czsl.data.vocabulary import Vocabulary
-from czsl.features.text_features import Spelling
+from czsl.features.text_features import NameTokens
 from czsl.formats.artifacts import read_arrays
 from czsl.training import loop
 
@@ -57,7 +57,7 @@ def test_dvc_repro_resumes_killed_training(toy_params, tmp_path):
 def test_training_resumes_inside_an_epoch_and_other_params_start_afresh(
     project, tuning, tmp_path, monkeypatch, capsys
 ):
-    monkeypatch.setattr(loop, "LEG", 2)
+    monkeypatch.setattr(loop, "SYNC_INTERVAL", 2)
     monkeypatch.setattr(loop, "SAVE_EVERY", 0)
     monkeypatch.setattr(loop, "SAVE_PAUSES", 0)
     whole = project.set({"tuning": tuning}).copy(tmp_path / "whole").fit("cofad")
@@ -95,8 +95,8 @@ def test_killed_text_features_resume(project, monkeypatch):
         project, "store/features/*/*/*.prompts", sys.executable, "-m", "stages.text_features"
     )
     assert not features.exists()
-    redone, encode = [], Spelling.encode
-    monkeypatch.setattr(Spelling, "encode", lambda *a: redone.extend(a[-1]) or encode(*a))
+    redone, encode = [], NameTokens.encode
+    monkeypatch.setattr(NameTokens, "encode", lambda *a: redone.extend(a[-1]) or encode(*a))
     project.stages("text_features")
     assert (read_arrays(features)["pairs"] == expected).all()
     assert 0 < len(redone) < 64 * 64

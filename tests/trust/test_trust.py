@@ -20,7 +20,7 @@ import czsl
 from czsl.curation.comparison import calibration_error
 from czsl.data.vocabulary import KINDS
 from czsl.errors import CzslError
-from czsl.features import decoys
+from czsl.features import ood_references
 from czsl.formats.artifacts import read_arrays
 from czsl.serving import tags
 from czsl.serving.tags import Prediction
@@ -103,7 +103,7 @@ def test_groups_reach_the_thresholds(project, own_photos):
 
 def test_a_pair_is_accepted_only_with_both_of_its_parts():
     best = Prediction("red", "ball", 0.0, True)
-    answer = tags.Answer(None, [best], dict.fromkeys(KINDS, tags.Said("", 0.9)), False)
+    answer = tags.Answer(None, [best], dict.fromkeys(KINDS, tags.LabelPrediction("", 0.9)), False)
     for least, accepted in (({"attribute": 0.8}, True), ({"attribute": 0.95}, False), ({}, False)):
         found = tags.as_json(answer, least | {"object": 0.5, "pair": 0.5})
         assert found["pair"]["accepted"] == found["attribute"]["accepted"] == accepted
@@ -159,7 +159,7 @@ def test_unfamiliar_is_far_from_the_five_nearest_training_photos(shop, photos, n
     marked = [own["unfamiliar"] for own in tagged]
     to_train, to_decoys = (
         cosine_similarity(model.embed(pictures), others).max(1)
-        for others in (train, model.embed(decoys.pictures()))
+        for others in (train, model.embed(ood_references.pictures()))
     )
     far = 1 - expected > (1 + 5 / 80) * (1 - nearness(val).min())  # val has 80 photos
     assert marked == list(far | (to_decoys > to_train)) and any(marked)

@@ -15,7 +15,7 @@ from pydantic import BaseModel, ValidationError
 
 from czsl.compute import startup
 from czsl.config.params import Columns
-from czsl.curation.review.book import Change
+from czsl.curation.review.annotation_store import Change
 from czsl.curation.review.session import Session
 from czsl.data.labels import custom, reviewed
 from czsl.data.photos import thumbnails
@@ -61,7 +61,7 @@ def run(opened: Callable[[], Predictor], folder: Path, columns: Columns, port: i
     )
     if sys.stdout.isatty():
         webbrowser.open(address)
-    startup.collect_as_usual()
+    startup.resume_garbage_collection()
     logging.getLogger("waitress.queue").setLevel(logging.ERROR)
     waitress.serve(application(session), sockets=[listener], threads=8)
 

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from czsl.config.params import Columns
-from czsl.curation.review import rounds
-from czsl.curation.review.book import Book, Change
+from czsl.curation.review import sampling
+from czsl.curation.review.annotation_store import AnnotationStore, Change
 from czsl.curation.review.suggestions import NONE, Suggestions, columns_of
 from czsl.data.labels import custom, table
 from czsl.data.labels.reviewed import Decisions
@@ -28,7 +28,7 @@ CHECKED = "checked photos"  # in place of a column
 class Session:
     def __init__(self, predictor: Predictor, folder: Path, columns: Columns) -> None:
         locate, self.names = custom.locator(folder), columns_of(predictor)
-        self.folder, self.book, self._lock = folder, Book(locate), threading.Lock()
+        self.folder, self.book, self._lock = folder, AnnotationStore(locate), threading.Lock()
         (a, o), tags = self.book.read().names(), list(self.names)[2:]
         known = a + self.names["attribute"].spelt, o + self.names["object"].spelt
         self._modelled = np.array([len(names.spelt) for names in self.names.values()])
@@ -74,9 +74,9 @@ class Session:
             lacking = (self.labels >= self._modelled) & (ranked[..., 0] != NONE)
             ranked[lacking] = np.column_stack([self.labels[lacking], ranked[lacking][:, :-1]])
             best = ranked[..., 0]
-            state = rounds.states(best, self.labels, self.decided)
-            state[held_at + skipped_at] = rounds.CLOSED
-            state[:, [only not in ("", column) for column in self.names]] = rounds.CLOSED
+            state = sampling.states(best, self.labels, self.decided)
+            state[held_at + skipped_at] = sampling.CLOSED
+            state[:, [only not in ("", column) for column in self.names]] = sampling.CLOSED
             counted = np.where(self.decided != NONE, self.decided, self.labels)
             counted[held_at] = best[held_at]
             # A name that the model suggests wrongly has had its turn too.
@@ -90,15 +90,15 @@ class Session:
                 )
                 for c, names in enumerate(self.names.values())
             ]
-            chosen = rounds.choose(state, best, leads, turns)
+            chosen = sampling.choose(state, best, leads, turns)
             if (
                 not finished
-                and len(next(iter(chosen.values()), ())) < rounds.GROUP
+                and len(next(iter(chosen.values()), ())) < sampling.GROUP
                 and not (best != NONE).all()
             ):
                 chosen = (
                     chosen
-                    if (state == rounds.DISPUTED).any() or (state == rounds.BEGUN).any()
+                    if (state == sampling.DISPUTED).any() or (state == sampling.BEGUN).any()
                     else {}
                 )
             screens = [self._screen(column, photos, ranked) for column, photos in chosen.items()]
@@ -109,7 +109,7 @@ class Session:
         passed, images = set(held), reversed(self.book.read().cells)
         places = (self.places[i] for i in images if i in self.places and i not in passed)
         photos = np.array(
-            list(islice((i for i in places if self.decided[i].max() != NONE), rounds.SCREEN)), int
+            list(islice((i for i in places if self.decided[i].max() != NONE), sampling.SCREEN)), int
         )
         own = (photos[self.decided[photos, c] != NONE] for c in range(len(self.names)))
         return [self._screen(c, at, self.decided[..., None]) for c, at in enumerate(own) if len(at)]

@@ -10,10 +10,10 @@ from torch import Tensor
 from czsl.data.photos.opening import read_bytes
 from czsl.data.vocabulary import identity
 from czsl.errors import CzslError
-from czsl.formats.artifacts import as_numbers, fingerprint
-from czsl.model.answerer import Choices
-from czsl.serving.predictor import Predictor, Question
-from czsl.training.crossing import UNJUDGED
+from czsl.formats.artifacts import fingerprint, hashes_to_int64
+from czsl.model.classifier import CandidateSet
+from czsl.serving.predictor import PredictOptions, Predictor
+from czsl.training.cross_validation import UNJUDGED
 
 NONE = -1
 RANKED = 9  # names of each photo
@@ -21,7 +21,7 @@ RANKED = 9  # names of each photo
 WITH_FEW_PROMPTS = 72  # photos
 
 
-class Names:
+class LabelIndex:
     """A column's names, of which the model's come first. Spellings that read alike are one."""
 
     def __init__(self, known: list[str]) -> None:
@@ -35,11 +35,11 @@ class Names:
         return self._numbers[identity(name)] if name else NONE
 
 
-def columns_of(predictor: Predictor) -> dict[str, Names]:
+def columns_of(predictor: Predictor) -> dict[str, LabelIndex]:
     vocabulary = predictor.model.vocabulary
     own = {"attribute": vocabulary.attributes, "object": vocabulary.objects}
     own |= {column: tag.model.vocabulary.attributes for column, tag in predictor.tags.items()}
-    return {column: Names(names) for column, names in own.items()}
+    return {column: LabelIndex(names) for column, names in own.items()}
 
 
 class Suggestions:
@@ -69,7 +69,7 @@ class Suggestions:
     def _score(self, predictor: Predictor, order: np.ndarray) -> None:
         places, crossed = {self.files[i]: i for i in order}, _cross_validated(predictor)
         choices, batches = predictor.score(
-            places, Question(), lambda f, _: self.unreadable.add(Path(str(f)))
+            places, PredictOptions(), lambda f, _: self.unreadable.add(Path(str(f)))
         )
         sides = [(choices, 0), (choices, 1), *((tag.choices, 0) for tag in predictor.tags.values())]
         for files, (pair, *of_tags) in batches:
@@ -93,7 +93,7 @@ class Suggestions:
         self.ranked[at, column, : ranked.shape[1]] = ranked[:, :RANKED]
 
 
-def _by_name(scores: Tensor, choices: Choices, side: int) -> np.ndarray:
+def _by_name(scores: Tensor, choices: CandidateSet, side: int) -> np.ndarray:
     """[B, K]: the best score of the pairs that have each name."""
     names = choices.on_device[:, side].expand_as(scores)
     lowest = scores.new_full((len(scores), choices.vocabulary.shape[side]), -torch.inf)
@@ -111,6 +111,6 @@ def _cross_validated(predictor: Predictor) -> list[dict[int, int]]:
 
 def _hash(file: Path) -> int:
     try:
-        return int(as_numbers([fingerprint(read_bytes(file))])[0])
+        return int(hashes_to_int64([fingerprint(read_bytes(file))])[0])
     except CzslError:
         return 0

@@ -12,7 +12,7 @@ from czsl.data.labels.locator import Locator
 from czsl.data.labels.table import NoHeader, Table
 from czsl.data.listing import SPLIT_NAMES, Listing
 from czsl.data.photos.finding import is_clutter
-from czsl.errors import CzslError, bullets, counted, listed, warn
+from czsl.errors import CzslError, bullets, join_words, pluralize, warn
 
 USUAL = Columns()
 STEMS = ("labels", "metadata")
@@ -117,7 +117,7 @@ class _Folder:
                 if likely:
                     raise
                 others = (
-                    f"\nNor has {listed(map(str, every[:3]), 'or')} the columns of a table."
+                    f"\nNor has {join_words(map(str, every[:3]), 'or')} the columns of a table."
                     if every
                     else ""
                 )
@@ -204,5 +204,5 @@ def _note_unlisted(locate: Locator, listing: Listing) -> None:
         own = sorted({origin.table for origin in listing.origins.values()})
         warn(
             f"{f'{own[0]} has' if len(own) == 1 else 'The tables have'} no label for "
-            f"{counted(len(unlisted), 'image')} in the folder, left out:{bullets(unlisted)}"
+            f"{pluralize(len(unlisted), 'image')} in the folder, left out:{bullets(unlisted)}"
         )

@@ -8,11 +8,11 @@ from typing import Any
 
 from tqdm import tqdm
 
-from czsl.data.listing import Listing, Row, check_length
+from czsl.data.listing import LabelRow, Listing, check_length
 from czsl.data.manifest import Manifest
 from czsl.data.photos import finding
 from czsl.data.vocabulary import SPLITS
-from czsl.errors import CzslError, counted, warn
+from czsl.errors import CzslError, pluralize, warn
 from czsl.formats.artifacts import read_pickled
 
 METADATA = "metadata_compositional-split-natural.t7"
@@ -53,9 +53,9 @@ def read(folder: Path) -> Listing:
                     f"{folder} has no {typed[0]}, and both {image} and {others[0]} could be "
                     "that image. Move the right one there."
                 )
-            rows.append(Row(image, entry["attr"], entry["obj"], entry["set"]))
+            rows.append(LabelRow(image, entry["attr"], entry["obj"], entry["set"]))
     if dropped := sum(entry["set"] in SPLITS for entry in entries) - len(rows):
-        warn(f"Left out, as marked NA or of a pair in no list: {counted(dropped, 'row')}.")
+        warn(f"Left out, as marked NA or of a pair in no list: {pluralize(dropped, 'row')}.")
     return Listing(rows, pairs)
 
 

@@ -4,10 +4,10 @@ import re
 from collections import Counter
 from pathlib import Path
 
-from czsl.data.listing import SPLIT_NAMES, Listing, Row, check_length
+from czsl.data.listing import SPLIT_NAMES, LabelRow, Listing, check_length
 from czsl.data.photos import finding
 from czsl.data.vocabulary import identity, words
-from czsl.errors import CzslError, bullets, counted, warn
+from czsl.errors import CzslError, bullets, pluralize, warn
 
 LAYOUTS = (
     "a table (such as labels.csv or labels.xlsx), one sub-folder a pair (`red shoe/` or "
@@ -62,7 +62,7 @@ def read(folder: Path, known: Known | None = None) -> Listing:
             unclear.append(paths[0])
         else:
             split = SPLIT_NAMES[parts[start].lower()] if has_splits else ""
-            rows += [Row(path, names[0].strip(), names[1].strip(), split) for path in paths]
+            rows += [LabelRow(path, names[0].strip(), names[1].strip(), split) for path in paths]
     if known:
         rows, unclear = _believed(rows, known, bool(unclear)), []
     if unclear:
@@ -80,7 +80,8 @@ def read(folder: Path, known: Known | None = None) -> Listing:
         raise NoLabels(f"{folder} has no labelled images. `czsl review` helps you to label them.")
     if unlabelled and not known:
         warn(
-            f"Left out as unlabelled: {counted(len(unlabelled), 'image')}.{bullets(unlabelled, 3)}"
+            "Left out as unlabelled: "
+            f"{pluralize(len(unlabelled), 'image')}.{bullets(unlabelled, 3)}"
         )
     # `red shoe/front/` fits the layout too, but its owner means something else.
     if any(all(" " in words(row.names[side]) for row in rows) for side in (0, 1)):
@@ -93,7 +94,7 @@ def read(folder: Path, known: Known | None = None) -> Listing:
     return Listing(rows)
 
 
-def _believed(rows: list[Row], known: Known, is_untidy: bool) -> list[Row]:
+def _believed(rows: list[LabelRow], known: Known, is_untidy: bool) -> list[LabelRow]:
     """With the sides whose names fit the known ones. A few new names say nothing against them."""
     fits, fails = [], []
     for side, names in enumerate(known):
@@ -107,7 +108,7 @@ def _believed(rows: list[Row], known: Known, is_untidy: bool) -> list[Row]:
     return [row.named([row.attribute * kept[0], row.object * kept[1]]) for row in rows if any(kept)]
 
 
-def _note_strangers(rows: list[Row]) -> None:
+def _note_strangers(rows: list[LabelRow]) -> None:
     pairs = {row.label: row.image.rpartition("/")[0] for row in rows}
     uses = Counter(name for pair in pairs for name in enumerate(pair))
     alone = [at for pair, at in pairs.items() if all(uses[name] == 1 for name in enumerate(pair))]

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from czsl.config.params import Columns, Incomplete
 from czsl.data.labels.locator import Locator
-from czsl.errors import CzslError, listed, warn
+from czsl.errors import CzslError, join_words, warn
 
 SYNONYMS = {
     "image": "img path file filename filepath imagepath imagefile imagename photo "
@@ -111,7 +111,7 @@ def places(
         ids = [i for i in free if _names_products(header[i], _column(rows, i), objects)]
         if len(ids) > 1:
             raise CzslError(
-                f"{table}: {listed(repr(header[i]) for i in ids)} could each name the product, "
+                f"{table}: {join_words(repr(header[i]) for i in ids)} could each name the product, "
                 "whose photos must stay in one split. Choose the one that all of them share:"
                 + _to_type(folder, columns, {"group": header[ids[0]]})
             )
@@ -141,7 +141,7 @@ def _names_products(name: str, cells: list[str], objects: list[str]) -> bool:
 
 def refusal(table: Path, rows: list[list[str]], columns: Columns, locate: Locator) -> str:
     """For a table whose first `rows` have no header that fits."""
-    wanted = f"column{'s' * bool(columns.required[1:])} {listed(columns.required)}"
+    wanted = f"column{'s' * bool(columns.required[1:])} {join_words(columns.required)}"
     start = f"{table} has no header with the {wanted}"
     filled = [sum(map(bool, row)) for row in rows]
     if max(filled, default=0) < 2:
@@ -152,7 +152,7 @@ def refusal(table: Path, rows: list[list[str]], columns: Columns, locate: Locato
     missing, guesses = lacking(header, columns), dict[str, str]()
     names = f"Its columns are {', '.join(repr(name) for name in header if name)}."
     if absent_tags := [repr(role) for role in missing if role in columns.tags]:
-        return f"{table} has no column for the tag {listed(absent_tags, 'or')}. {names}"
+        return f"{table} has no column for the tag {join_words(absent_tags, 'or')}. {names}"
     read = {i for at in candidates(header, columns).values() for i in at}
     for role in missing:
         free = [(i, n) for i, n in enumerate(header) if n and i not in read]

@@ -5,14 +5,14 @@ from statistics import median
 from typing import Any, NamedTuple
 
 from czsl.data.labels.locator import Found
-from czsl.data.listing import Origin, Row
+from czsl.data.listing import LabelRow, Origin
 from czsl.data.vocabulary import identity
 
 
 class Entry(NamedTuple):
     """One photo of a row, or a row that has none."""
 
-    row: Row
+    row: LabelRow
     origin: Origin
     found: Found = Found("")
 
@@ -69,7 +69,7 @@ def _inherited(entries: list[Entry]) -> list[Entry]:
         for column, name in enumerate(row.names):
             values[row.group, column] |= {identity(name): name} if name else {}
 
-    def filled(row: Row) -> Row:
+    def filled(row: LabelRow) -> LabelRow:
         if row.group not in lacking or (row.attribute and row.object):
             return row
         known = (list(values[row.group, column].values()) for column in range(len(row.names)))
@@ -92,7 +92,7 @@ def _without_rivals(entries: list[Entry]) -> list[Entry]:
         if found.image in claims:
             claims[found.image].add((found, row.label))
 
-    def is_anothers(row: Row, own: Found) -> bool:
+    def is_anothers(row: LabelRow, own: Found) -> bool:
         rivals = (
             f for f, label in claims[own.image] if label != row.label and f.typed != own.typed
         )

@@ -8,9 +8,9 @@ from pathlib import Path
 from czsl.config.params import Columns
 from czsl.data.labels import cells, header, table
 from czsl.data.labels.locator import Locator
-from czsl.data.listing import Listing, Origin, Row
+from czsl.data.listing import LabelRow, Listing, Origin
 from czsl.data.vocabulary import identity
-from czsl.errors import CzslError, bullets, counted, listed, warn
+from czsl.errors import CzslError, bullets, join_words, pluralize, warn
 from czsl.formats.artifacts import atomic
 from czsl.formats.spreadsheets import guarded, unguarded
 
@@ -71,7 +71,7 @@ def read(locate: Locator) -> Decisions:
             except CzslError as error:
                 problems.append(f"line {number}: {error}")
     if problems:
-        raise CzslError(f"{path} has {counted(len(problems), 'row')} to mend:{bullets(problems)}")
+        raise CzslError(f"{path} has {pluralize(len(problems), 'row')} to mend:{bullets(problems)}")
     return found
 
 
@@ -105,11 +105,11 @@ def laid_over(others: Listing, decisions: Decisions, locate: Locator) -> Listing
         image for image in decisions.cells if image not in named and image not in locate.images
     ]:
         warn(
-            f"{NAME} names {counted(len(gone), 'photo')} that the folder lacks, left out:"
+            f"{NAME} names {pluralize(len(gone), 'photo')} that the folder lacks, left out:"
             + bullets(gone)
         )
     new = (
-        Row(image, tags=blank)
+        LabelRow(image, tags=blank)
         for image in decisions.cells
         if image in locate.images and image not in named
     )
@@ -130,7 +130,7 @@ def laid_over(others: Listing, decisions: Decisions, locate: Locator) -> Listing
     if rest := len(locate.images.keys() - {row.image for row in whole}):
         half = sum(bool(row.attribute) != bool(row.object) for row in rows)
         warn(
-            f"Left out until `czsl review` has labelled them: {counted(rest, 'photo')}"
+            f"Left out until `czsl review` has labelled them: {pluralize(rest, 'photo')}"
             + (f", of which {half:,} lack only one label." if half else ".")
         )
     return replace(others, rows=whole, reviewed=origins)
@@ -139,6 +139,7 @@ def laid_over(others: Listing, decisions: Decisions, locate: Locator) -> Listing
 def _note_columns(decisions: Decisions, titles: list[str]) -> None:
     if unread := [title for title in decisions.columns if title not in titles]:
         warn(
-            f"{NAME} also has {listed(map(repr, unread))}. A model learns such a column once it is "
+            f"{NAME} also has {join_words(map(repr, unread))}. A model learns such a column once "
+            "it is "
             "in datasets.custom.columns.tags."
         )

@@ -11,9 +11,9 @@ from czsl.data.labels.addresses import SUFFIX
 from czsl.data.labels.cells import Lines
 from czsl.data.labels.locator import ROUNDED, Locator
 from czsl.data.labels.products import Entry
-from czsl.data.listing import SPLIT_NAMES, UNUSED, Listing, Origin, Row, check_length
+from czsl.data.listing import SPLIT_NAMES, UNUSED, LabelRow, Listing, Origin, check_length
 from czsl.data.vocabulary import identity
-from czsl.errors import CzslError, bullets, counted, listed, warn
+from czsl.errors import CzslError, bullets, join_words, pluralize, warn
 from czsl.formats.spreadsheets import unguarded
 
 HEADER_WITHIN = 50  # rows
@@ -86,7 +86,7 @@ def read(
             "\nRows with an empty cell are left out by `czsl check --skip-unreadable`, and by "
             "datasets.custom.split.skip_unreadable=true."
         )
-        count = counted(len(problems | refused), "row")
+        count = pluralize(len(problems | refused), "row")
         raise CzslError(
             f"{table.path} has {count} to mend:"
             f"{_by_line(refused | problems)}{remedy * bool(refused)}"
@@ -117,7 +117,7 @@ def _entries(
             raise CzslError(f"{path}, line {number}, has zero bytes. {ZEROS}")
         padded = line + [""] * (len(names) - len(line))
         said = {role: unguarded(padded[place]) for role, place in places.items()}
-        row = Row(tags=tuple(said.pop(tag, "") for tag in columns.tags), **said)
+        row = LabelRow(tags=tuple(said.pop(tag, "") for tag in columns.tags), **said)
         try:
             if (surplus := any(line[len(names) :])) and after == len(names):
                 raise CzslError(SURPLUS)
@@ -155,7 +155,7 @@ def _entries(
 def _note_joined(names: set[str]) -> None:
     """`black/white` may be a class of its own, so these are not refused."""
     if blanks := sorted(name for name in names if name.lower() in BLANKS):
-        shown = listed(map(repr, blanks))
+        shown = join_words(map(repr, blanks))
         warn(f"{shown} is read as a name. If it stands for none, empty those cells.")
     known = set(map(identity, names))
     parts = {name: re.split("[,;|/+&\u3001]", identity(name)) for name in sorted(names)}
@@ -177,7 +177,7 @@ def check_name(cell: str) -> None:
         raise CzslError(f"{cell} holds several values, or a list; give one plain name a row")
 
 
-def _checked(row: Row, titles: dict[str, str]) -> Row:
+def _checked(row: LabelRow, titles: dict[str, str]) -> LabelRow:
     split = titles.get("split", "")
     if ROUNDED.fullmatch(row.group):
         raise CzslError(

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from czsl.errors import CzslError, bullets, counted, warn
+from czsl.errors import CzslError, bullets, pluralize, warn
 
 MAX_DEPTH = 100  # of folders in folders
 # Some that Pillow cannot read, such as camera RAW, are listed so that they are reported.
@@ -70,7 +70,7 @@ def note_others(folder: Path) -> None:
     )
     others = [name if (folder / name).exists() else f"{name}, a broken link" for name in names]
     if others:
-        count = counted(len(others), "file")
+        count = pluralize(len(others), "file")
         warn(f"{folder} has {count} with no image's suffix, left out:{bullets(others)}")
     if repeats:
         warn(f"These links repeat another folder, and are left out:{bullets(repeats)}")

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from tqdm import tqdm
 
-from czsl.data.listing import Row
-from czsl.data.photos import ledger, near_copies
+from czsl.data.listing import LabelRow
+from czsl.data.photos import hash_cache, near_copies
 from czsl.data.photos.opening import decode, read_bytes
 from czsl.errors import CzslError, bullets, warn
 from czsl.formats.artifacts import fingerprint
@@ -39,7 +39,7 @@ def inspect(file: Path) -> Content:
 
 
 def of_images(
-    folder: Path, rows: list[Row], skip: bool, memo: dict[str, bytes] | None = None
+    folder: Path, rows: list[LabelRow], skip: bool, memo: dict[str, bytes] | None = None
 ) -> dict[str, Content]:
     """Decode every image once, so that none can fail in the middle of a long run.
 
@@ -70,7 +70,7 @@ def of_images(
         )
     outcomes: dict[str, Content | str] = dict.fromkeys(paths, "")
     if memo:
-        hashes = ledger.hashes([f"{folder}/{path}" for path in paths])
+        hashes = hash_cache.hashes([f"{folder}/{path}" for path in paths])
         for gone in memo.keys() - hashes:
             del memo[gone]
         known = ((path, own) for path, own in zip(paths, hashes, strict=True) if own in memo)

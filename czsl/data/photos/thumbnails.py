@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 from PIL import Image
 
-from czsl.data.photos.hashed import ImageFile
+from czsl.data.photos.image_file import ImageFile
 
 COUNT = 8000
 SIZE = 128

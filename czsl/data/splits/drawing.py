@@ -5,26 +5,26 @@ from collections import Counter
 import numpy as np
 
 from czsl.config.params import Splitting
-from czsl.data.listing import UNUSED, Row
+from czsl.data.listing import UNUSED, LabelRow
 from czsl.data.photos.inspection import Content
-from czsl.data.splits import joining, kinship, shortfall, stable_split
-from czsl.data.splits.joining import joined
+from czsl.data.splits import components, duplicate_groups, shortfall, stable_split
+from czsl.data.splits.components import joined
 from czsl.data.splits.stable_split import FREE, TRAIN, Group
 from czsl.data.vocabulary import SPLITS
-from czsl.errors import CzslError, bullets, counted, warn
+from czsl.errors import CzslError, bullets, pluralize, warn
 
 PLACES = (*SPLITS, UNUSED)
 
 
 def draw(
-    rows: list[Row],
-    as_listed: list[Row],
+    rows: list[LabelRow],
+    as_listed: list[LabelRow],
     pictures: np.ndarray,
     contents: dict[str, Content],
     params: Splitting,
 ) -> np.ndarray:
     """[N]: each row's index into PLACES. A row that has a split keeps it."""
-    product = joining.products(rows, pictures)
+    product = components.products(rows, pictures)
     for name, count in Counter(row.group for row in rows if row.group).most_common(1):
         if count > max(20, len(rows) // 10):
             warn(
@@ -32,7 +32,7 @@ def draw(
                 "one split. If it only stands for no group, leave those cells empty."
             )
     given = np.array([PLACES.index(row.split) if row.split else FREE for row in rows])
-    free, unsure = given == FREE, kinship.with_several_labels(rows, pictures)
+    free, unsure = given == FREE, duplicate_groups.with_several_labels(rows, pictures)
     if names := sorted({rows[i].image for i in np.flatnonzero(free & unsure)}):
         warn(
             "These pictures have several labels. No one answer could be right for them, so they "
@@ -72,7 +72,7 @@ def draw(
     found[[(product[i], row.label) in unused for i, row in enumerate(rows)]] = len(SPLITS)
     if count := int((free & (found == len(SPLITS))).sum()):
         warn(
-            f"The split leaves {counted(count, 'photo')} unused, for showing an unseen pair of a "
+            f"The split leaves {pluralize(count, 'photo')} unused, for showing an unseen pair of a "
             "product that is trained on. A refitted model learns from those too."
         )
     return np.where(free, found, given)

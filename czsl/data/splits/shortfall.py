@@ -6,17 +6,17 @@ from collections import Counter
 from contextlib import redirect_stderr
 
 from czsl.config.params import Splitting
-from czsl.data.listing import Row
+from czsl.data.listing import LabelRow
 from czsl.data.splits import stable_split
 from czsl.data.splits.stable_split import Group
-from czsl.errors import CzslError, counted, listed
+from czsl.errors import CzslError, join_words, pluralize
 
 MOST = 4  # products of a pair
 TRIALS = 40  # since each new photo, and each new name, has a draw of its own
 SMALL = 500  # groups. With more, their number is not the cause.
 
 
-def advice(rows: list[Row], groups: list[Group], params: Splitting) -> str:
+def advice(rows: list[LabelRow], groups: list[Group], params: Splitting) -> str:
     """Empty where more labels would not help."""
     have = Counter(group.first for group in groups)
     for size in (2, 3) if len(groups) < SMALL else ():
@@ -31,8 +31,8 @@ def advice(rows: list[Row], groups: list[Group], params: Splitting) -> str:
                 min(itertools.product(sides[0], sides[1]), key=lambda pair: have[pair] + more[pair])
             ] += 1
             if all(_splits(groups, more, params, trial) for trial in range(TRIALS)):
-                which = listed(f"{n} of {' '.join(pair)!r}" for pair, n in more.items())
-                return f"Label at least {counted(count, 'more product')}: {which}."
+                which = join_words(f"{n} of {' '.join(pair)!r}" for pair, n in more.items())
+                return f"Label at least {pluralize(count, 'more product')}: {which}."
     return ""
 
 

@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from czsl.compute import endings, processes
+from czsl.compute import error_handling, processes
 from czsl.config.params import Compute
 from czsl.errors import CzslError, warn
 
@@ -28,7 +28,7 @@ MOST_JOBS = 30  # for one stage, in case it never gets far enough to save anythi
 LONGEST_PAUSE = 30  # seconds between two questions to SLURM
 
 
-def submitted(compute: Compute, logs: Path, *command: str, wide: bool = False) -> bool:
+def run_as_job(compute: Compute, logs: Path, *command: str, wide: bool = False) -> bool:
     """Whether a job has run the module in this process's place. A `wide` one gets every node."""
     if not (compute.cluster and processes.is_outermost()):
         return False
@@ -50,7 +50,7 @@ def submitted(compute: Compute, logs: Path, *command: str, wide: bool = False) -
             break
         warn(f"Job {job} has ended with {state}. Another goes on where it stopped.")
     remedies = {
-        "OUT_OF_MEMORY": f"Raise `mem` in compute.cluster. {endings.MEMORY}",
+        "OUT_OF_MEMORY": f"Raise `mem` in compute.cluster. {error_handling.MEMORY}",
         "CANCELLED": "Run `dvc repro` to go on where it stopped.",
         "TIMEOUT": "Raise `time` in compute.cluster.",
     }

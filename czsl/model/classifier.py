@@ -15,10 +15,10 @@ from czsl.evaluation.candidates import Candidates
 from czsl.methods import Scoring
 from czsl.model.model import Model, Prototypes
 from czsl.trust import trust
-from czsl.trust.trust import Scored, Trust
+from czsl.trust.trust import Calibration, Scored
 
 
-class Answers(NamedTuple):
+class TopK(NamedTuple):
     scores: Tensor  # [B, k], the best first
     columns: Tensor  # [B, k], among the choices
     # A model that is not calibrated has none of these.
@@ -28,14 +28,14 @@ class Answers(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Policy:
-    """How scores become answers. It is chosen on held-out photos, and `Answerer` applies it."""
+class DecisionRule:
+    """How scores become answers. It is chosen on held-out photos, and `Classifier` applies it."""
 
     scoring: Scoring
     bias: Mapping[str, float] = field(default_factory=lambda: dict.fromkeys(WORLDS, 0.0))
     threshold: float | None = None  # of the open-world filter
     feasibility: np.ndarray | None = None  # [A, O], which the threshold is for
-    trust: Trust | None = None
+    trust: Calibration | None = None
 
     def described(self) -> dict[str, Any]:
         """Without its arrays."""
@@ -54,7 +54,7 @@ class Policy:
         return candidates.open_world(vocabulary, scores, thresholds)
 
 
-class Choices:
+class CandidateSet:
     """The candidates of a world that pass its filter, with the seen ones first."""
 
     def __init__(self, world: Candidates, device: torch.device) -> None:
@@ -64,14 +64,14 @@ class Choices:
         self.on_device = torch.from_numpy(self.pairs).to(device)
         self.unseen = (self.columns >= world.seen_count).float()
 
-    def answers(self, scored: Scored, k: int, known: Trust | None) -> Answers:
+    def answers(self, scored: Scored, k: int, known: Calibration | None) -> TopK:
         scores, columns = scored.scores.topk(min(k, len(self.pairs)))
         if known is None:
-            return Answers(scores, columns)
+            return TopK(scores, columns)
         every = trust.pair_probabilities(scored.logs, self.unseen, known.softmax)
         best, odds = every.gather(1, columns), trust.log_odds(every, self.on_device, columns[:, 0])
         confidence = trust.answer_probabilities(odds, best[:, 0], known.lines)
-        return Answers(scores, columns, best, confidence, known.unfamiliar(scored.output))
+        return TopK(scores, columns, best, confidence, known.unfamiliar(scored.output))
 
     def runners_up(self, scores: Tensor) -> Tensor:
         """[B, 2]: the next best attribute and object or, where there is none, the answer's."""
@@ -83,17 +83,17 @@ class Choices:
         return torch.stack(found, 1)
 
 
-class Answerer:
+class Classifier:
     def __init__(
         self,
         model: Model,
-        policy: Policy,
+        policy: DecisionRule,
         known: Prototypes | None = None,
         given: Candidates | None = None,
     ) -> None:
         """In the open world, or among `given` pairs. It takes its prompts from any `known`."""
         self.model, self.world = model, given or policy.open_world(model.vocabulary)
-        self.choices = Choices(self.world, model.runtime.device)
+        self.choices = CandidateSet(self.world, model.runtime.device)
         self._bias, rule = policy.bias["closed" if given else "open"], policy.scoring
         self._columns = torch.arange(len(self.world.pairs), device=model.runtime.device)
         self.prototypes = self._logarithmic = model.prototypes(self.world.pairs, known, rule)

@@ -6,11 +6,11 @@ from collections.abc import Hashable
 
 import numpy as np
 
-from czsl.data.listing import Row
+from czsl.data.listing import LabelRow
 from czsl.data.photos import near_copies
 from czsl.data.photos.inspection import Content
-from czsl.data.splits.joining import joined
-from czsl.errors import bullets, counted, warn
+from czsl.data.splits.components import joined
+from czsl.errors import bullets, pluralize, warn
 
 # What labelling tools and web sites add to the name of a photo that they have turned or cropped.
 CHANGES = (
@@ -24,7 +24,7 @@ DERIVED = re.compile(
 MANY_LABELS, MANY_PRODUCTS = 6, 8
 
 
-def pictures(rows: list[Row], contents: list[Content]) -> np.ndarray:
+def pictures(rows: list[LabelRow], contents: list[Content]) -> np.ndarray:
     """[N]: a number shared by the copies and near-copies of one picture."""
     distinct = list({content.pixels: i for i, content in enumerate(contents)}.values())
     links = np.array(distinct)[near_copies.find([contents[i].sketch for i in distinct])]
@@ -33,7 +33,7 @@ def pictures(rows: list[Row], contents: list[Content]) -> np.ndarray:
     )
 
 
-def _originals(rows: list[Row]) -> list[Hashable]:
+def _originals(rows: list[LabelRow]) -> list[Hashable]:
     """By its name, the photo that each was made from. Unrelated photos share names like `1`."""
     keys: list[Hashable] = []
     derived = set()
@@ -48,7 +48,7 @@ def _originals(rows: list[Row]) -> list[Hashable]:
     return [key if key in derived else None for key in keys]
 
 
-def placeholders(rows: list[Row], pictures: np.ndarray) -> np.ndarray:
+def placeholders(rows: list[LabelRow], pictures: np.ndarray) -> np.ndarray:
     """[N]: whether a row's picture is a placeholder, which a shop shows for any product."""
     members, named = defaultdict(list), {}
     for index in np.flatnonzero(np.bincount(pictures)[pictures] >= 3):
@@ -59,13 +59,13 @@ def placeholders(rows: list[Row], pictures: np.ndarray) -> np.ndarray:
             named[picture] = f"{min(own).image}, in {len(own):,} rows with {len(labels):,} labels"
     if named:
         warn(
-            f"Left out as a placeholder for a missing photo: {counted(len(named), 'picture')}."
+            f"Left out as a placeholder for a missing photo: {pluralize(len(named), 'picture')}."
             f"{bullets(named.values())}"
         )
     return np.isin(pictures, list(named))
 
 
-def with_several_labels(rows: list[Row], pictures: np.ndarray) -> np.ndarray:
+def with_several_labels(rows: list[LabelRow], pictures: np.ndarray) -> np.ndarray:
     """[N]: whether a row's picture has another label too."""
     labelled = {(picture, row.label) for picture, row in zip(pictures.tolist(), rows, strict=True)}
     return np.bincount([picture for picture, _ in labelled])[pictures] > 1

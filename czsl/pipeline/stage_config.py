@@ -11,8 +11,8 @@ from czsl.config import params, paths
 from czsl.config.params import Compute
 from czsl.errors import CzslError
 from czsl.formats.artifacts import read_json
-from czsl.pipeline import code_hashes, outside
-from czsl.pipeline.contents import Survey
+from czsl.pipeline import code_hashes, external_inputs
+from czsl.pipeline.external_inputs import Survey
 
 
 def settings(stage: str, method: str | None = None) -> dict[str, Any]:
@@ -42,5 +42,7 @@ def expect(unchanged: bool, what: str) -> None:
 def with_backbone(stage: str) -> Iterator[tuple[dict[str, Any], Compute]]:
     """The settings of a stage that encodes, and how it is to run."""
     own = settings(stage)
-    with watching("backbone's files", own["files"], lambda: outside.weights(own["backbone"])):
+    with watching(
+        "backbone's files", own["files"], lambda: external_inputs.weights(own["backbone"])
+    ):
         yield own, params.load().compute.model_copy(update={"precision": own["precision"]})

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from czsl.backbones.part_names import PIXELS
 from czsl.backbones.parts import Parts
-from czsl.data.photos.hashed import ImageFile
+from czsl.data.photos.image_file import ImageFile
 from czsl.evaluation.protocol import Scores
 from czsl.methods import Scoring
 from czsl.model import tokens
@@ -22,7 +22,7 @@ CPU_BYTES = 2**31  # of one split's features; larger ones are read from disk at 
 
 
 @dataclass(frozen=True)
-class Rows:
+class Dataset:
     # The imports below bring in torchvision, for which runs on cached features need not wait.
 
     labels: np.ndarray  # [N, 2]
@@ -30,21 +30,21 @@ class Rows:
     files: list[ImageFile] | None = None  # with these, the model's image tower runs
     products: np.ndarray | None = None  # [N]: shared by a product's shots. None: each is its own.
 
-    def some(self, chosen: np.ndarray) -> "Rows":
+    def subset(self, chosen: np.ndarray) -> "Dataset":
         """Those at these indices."""
         own = self.features
         features = (
-            own.some(chosen) if isinstance(own, OnDisk) else own.rows(torch.from_numpy(chosen))
+            own.subset(chosen) if isinstance(own, OnDisk) else own.rows(torch.from_numpy(chosen))
         )
         files = self.files and [self.files[index] for index in chosen]
-        return Rows(
+        return Dataset(
             self.labels[chosen],
             features,
             files,
             None if self.products is None else self.products[chosen],
         )
 
-    def placed(self, model: Model) -> "Rows":
+    def to_device(self, model: Model) -> "Dataset":
         """With what every epoch reads of the features on the model's device, if that has room."""
         if self.files is not None:
             return self if model.adapters else self.encoded(model)
@@ -53,7 +53,7 @@ class Rows:
         features = self.features.to(model.runtime.device)
         return replace(self, features=model.alignment.condense(features))
 
-    def encoded(self, model: Model) -> "Rows":
+    def encoded(self, model: Model) -> "Dataset":
         """With the features that the image tower gives now, unless their tokens are too large."""
         if self.files is None:
             return self
@@ -133,7 +133,7 @@ def scores(
 
 
 def world_scores(
-    model: Model, known: Prototypes, splits: dict[str, Rows], scoring: Scoring
+    model: Model, known: Prototypes, splits: dict[str, Dataset], scoring: Scoring
 ) -> Scores:
     """Scores on any split of any of the `known` candidates, whose prompts are not encoded again."""
     return lambda candidates, split: scores(

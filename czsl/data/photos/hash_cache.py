@@ -7,9 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from czsl.config import paths
-from czsl.data.photos.hashed import ImageFile, changed
+from czsl.data.photos.image_file import ImageFile, changed
 from czsl.errors import CzslError
-from czsl.formats import kept
+from czsl.formats import cache
 from czsl.formats.artifacts import fingerprint, stamp
 
 UNREADABLE = "unreadable"
@@ -21,7 +21,7 @@ def remembered(files: Sequence[str], work: Callable[[Path], str]) -> list[tuple[
     """Each file's stamp, and what `work` gives for it."""
     now, here, stamps = time.time_ns(), Path.cwd(), list(map(stamp, files))
     names = [os.path.join(here, file) for file in files]  # noqa: PTH118, which is slow
-    with kept.memo(paths.scratch() / f"{work.__name__}.safetensors", work.__name__) as memo:
+    with cache.memo(paths.scratch() / f"{work.__name__}.safetensors", work.__name__) as memo:
         found = [memo.get(name, b"").decode().partition("|")[::2] for name in names]
         stale = [i for i, own in enumerate(stamps) if found[i][0] != str(own)]
 

@@ -5,15 +5,20 @@ Those that are absent, as after `dvc pull`, are taken to be as they were when la
 
 import re
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from czsl.config import paths
 from czsl.config.params import Benchmark, Custom, Params
+from czsl.data.labels import custom, reviewed
+from czsl.data.photos import finding, hash_cache, opening
 from czsl.data.photos.finding import is_clutter
 from czsl.errors import CzslError, warn
 from czsl.formats.artifacts import fingerprint, read_json
-from czsl.pipeline import contents
-from czsl.pipeline.contents import Survey
+
+
+class Survey(NamedTuple):
+    hash: str
+    stamp: str  # also changes when a file is changed and then put back
 
 
 def folder(p: Params) -> Path | None:
@@ -28,7 +33,7 @@ def folder(p: Params) -> Path | None:
 
 def photos(at: Path | None) -> Survey | None:
     """A disk that is not mounted leaves the folder empty."""
-    return contents.survey(at) if at and at.is_dir() and any(at.iterdir()) else None
+    return survey(at) if at and at.is_dir() and any(at.iterdir()) else None
 
 
 def weights(backbone: str) -> Survey | None:
@@ -71,8 +76,33 @@ def _places(backbone: str) -> list[Path]:
     return [Path(name).expanduser() for name in names]
 
 
-def _survey(place: Path) -> contents.Survey:
+def _survey(place: Path) -> Survey:
     """Loaders read no sub-folder, where a trainer may keep many checkpoints."""
     folder, files = (place, place.iterdir()) if place.is_dir() else (place.parent, [place])
     names = [file.name for file in files if file.is_file() and file.suffix != ".md"]
-    return contents.of_files(folder, [name for name in names if not is_clutter(name)])
+    return of_files(folder, [name for name in names if not is_clutter(name)])
+
+
+def survey(folder: Path) -> Survey:
+    names = list(finding.all_names(folder))
+    tables = {
+        *map(str, custom.tables(names)),
+        *(n for n in names if str(n).lower() == reviewed.NAME),
+    }
+    known = {
+        n for n in names if finding.has_suffix(n) or n.endswith(("_pairs.txt", ".t7"))
+    } | tables
+    others = [name for name in names if name not in known]
+    verdicts = hash_cache.remembered([f"{folder}/{name}" for name in others], _is_picture)
+    known |= {name for name, (_, verdict) in zip(others, verdicts, strict=True) if verdict}
+    return of_files(folder, [name for name in names if name in known])
+
+
+def of_files(folder: Path, names: list[str]) -> Survey:
+    files = [f"{folder}/{name}" for name in names]
+    found = dict(zip(names, hash_cache.remembered(files, hash_cache.file_hash), strict=True))
+    return Survey(fingerprint({name: own for name, (_, own) in found.items()}), fingerprint(found))
+
+
+def _is_picture(path: Path) -> str:
+    return "yes" * (path.is_file() and opening.is_picture(path))

@@ -39,7 +39,7 @@ _running: dict[Path, BaseFileLock] = {}  # the file that says that this process 
 KILLED = f"killed, most likely for want of memory. {MEMORY}"
 
 
-def explain(go_on: str, afterword: str = "", speaks: bool = True) -> None:
+def install_handlers(go_on: str, afterword: str = "", speaks: bool = True) -> None:
     """For the rest of this process. `go_on` follows Ctrl-C, and `afterword` every failure.
 
     Of several processes, only their launcher `speaks` of Ctrl-C.
@@ -85,7 +85,7 @@ def explain(go_on: str, afterword: str = "", speaks: bool = True) -> None:
         signal.signal(signal.SIGINT, interrupt)
 
 
-def note_kills(folder: Path, name: str) -> None:
+def track_kills(folder: Path, name: str) -> None:
     """A process that the system kills cannot say so. The next one does, by the file it has left."""
     with suppress(OSError):  # as in a project that is read-only
         for left in folder.glob("*.running"):

@@ -17,7 +17,7 @@ def _tokens(parts: Parts) -> tuple[Tensor, ...]:
     return tuple(part for name, part in parts.items() if name.startswith(TOKENS))
 
 
-class Alignment:
+class FeatureProjection:
     def __init__(self, arrays: dict[str, Tensor], widths: dict[str, int], layers: bool) -> None:
         """`arrays` are those of `alignment.fit`. `layers` says whether the method reads them."""
         self.arrays, self.widths, self.layers = arrays, widths, layers

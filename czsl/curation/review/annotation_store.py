@@ -19,7 +19,7 @@ class Change(NamedTuple):
     after: str
 
 
-class Book:
+class AnnotationStore:
     def __init__(self, locate: Locator) -> None:
         self._locate, self._path = locate, reviewed.place(locate.folder)
         self._stamp, self._decisions = "", Decisions()

@@ -9,34 +9,36 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from czsl.backbones.parts import Parts
-from czsl.model.answerer import Answerer
+from czsl.model.classifier import Classifier
+from czsl.model.dataset import Dataset, in_batches
 from czsl.model.model import Model
-from czsl.model.rows import Rows, in_batches
 from czsl.trust import acceptance, calibration
-from czsl.trust.calibration import Trial
-from czsl.trust.trust import Known, Scored, Trust
+from czsl.trust.calibration import HeldOutBatch
+from czsl.trust.trust import Calibration, ReferenceEmbeddings, Scored
 
 REFERENCES = 4096
 
 
 @torch.no_grad()
-def known(model: Model, rows: Rows, decoys: Parts | None) -> Known:
+def known(model: Model, rows: Dataset, decoys: Parts | None) -> ReferenceEmbeddings:
     """The embeddings of the decoys, and of training photos: one of each pair, then more."""
 
     def unit(parts: Parts) -> Tensor:
         return F.normalize(model.alignment.output(model.encode(parts)), dim=1)
 
-    chosen = np.sort(np.argsort(model.vocabulary.turns(rows.labels), kind="stable")[:REFERENCES])
+    chosen = np.sort(
+        np.argsort(model.vocabulary.rank_within_pair(rows.labels), kind="stable")[:REFERENCES]
+    )
     references = unit(rows.tuned_features(model, chosen))
-    return Known(references.half(), unit(decoys) if decoys else references[:0])
+    return ReferenceEmbeddings(references.half(), unit(decoys) if decoys else references[:0])
 
 
 class HeldOut(NamedTuple):
     """Photos, and a model that was not trained on them."""
 
-    answerer: Answerer
-    known: Known
-    rows: Rows
+    answerer: Classifier
+    known: ReferenceEmbeddings
+    rows: Dataset
 
     @torch.no_grad()
     def scored(self, most: int) -> Iterator[tuple[Scored, np.ndarray]]:
@@ -52,7 +54,7 @@ class HeldOut(NamedTuple):
         sides = self.answerer.choices.pairs[best.cpu().numpy()] == self.rows.labels[indices]
         return torch.from_numpy(np.column_stack([sides, sides.all(1)]))
 
-    def trials(self, most: int) -> Iterator[Trial]:
+    def trials(self, most: int) -> Iterator[HeldOutBatch]:
         choices, vocabulary = self.answerer.choices, self.answerer.model.vocabulary
         for scored, indices in self.scored(most):
             labels, best = self.rows.labels[indices], scored.scores.argmax(1)
@@ -61,9 +63,9 @@ class HeldOut(NamedTuple):
             clusters = np.where(is_seen, -1 - products, vocabulary.index(labels))
             answer = best, self.right(best, indices), self.known.familiarity(scored.output)
             units = map(torch.from_numpy, (products, clusters))
-            yield Trial(scored.logs, choices.on_device, choices.unseen, *answer, *units)
+            yield HeldOutBatch(scored.logs, choices.on_device, choices.unseen, *answer, *units)
 
-    def accepted(self, trust: Trust) -> dict[str, Any]:
+    def accepted(self, trust: Calibration) -> dict[str, Any]:
         found, trust = [], trust.to(self.answerer.model.runtime.device)
         for scored, indices in self.scored(calibration.MOST_IMAGES):
             _, best, _, sure, odd = self.answerer.choices.answers(scored, 1, trust)
@@ -72,11 +74,11 @@ class HeldOut(NamedTuple):
         return acceptance.measure(trust, *arrays)
 
 
-def calibrate(parts: list[HeldOut], known: Known) -> Trust:
+def calibrate(parts: list[HeldOut], known: ReferenceEmbeddings) -> Calibration:
     """For the model that knows these photos, from the answers of models like it."""
     first = parts[0].answerer
 
-    def trials(most: int) -> Iterator[Trial]:
+    def trials(most: int) -> Iterator[HeldOutBatch]:
         return (trial for part in parts for trial in part.trials(max(1, most // len(parts))))
 
     return calibration.fit(trials, len(first.choices.pairs), not first.scores_are_logs, known)

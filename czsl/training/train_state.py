@@ -8,11 +8,11 @@ from typing import Any
 from torch import Tensor, nn
 from torch.optim import Adam
 
-from czsl.formats.artifacts import read_arrays, read_facts, write_arrays
+from czsl.formats.artifacts import read_arrays, read_metadata, write_arrays
 
 
 @dataclass
-class Progress:
+class TrainState:
     epoch: int = 0  # whole epochs done
     step: int = 0  # steps done in the next
     losses: dict[str, float] = field(default_factory=dict)  # summed over those steps
@@ -29,7 +29,7 @@ class Progress:
         )
 
     @classmethod
-    def restore(cls, path: Path, model: nn.Module, optimizer: Adam) -> "Progress":
+    def restore(cls, path: Path, model: nn.Module, optimizer: Adam) -> "TrainState":
         groups: dict[str, dict[str, Tensor]] = defaultdict(dict)
         for key, tensor in read_arrays(path, framework="pt").items():
             group, _, name = key.partition("/")
@@ -38,4 +38,4 @@ class Progress:
         best = groups.pop("best", {})
         state = {int(index): moments for index, moments in groups.items()}
         optimizer.load_state_dict(optimizer.state_dict() | {"state": state})
-        return cls(**read_facts(path), best=best)
+        return cls(**read_metadata(path), best=best)

@@ -19,54 +19,56 @@ from czsl.errors import CzslError
 from czsl.evaluation import intervals
 from czsl.evaluation.metrics import Summary
 from czsl.methods import Scoring
-from czsl.model.answerer import Answerer, Policy
+from czsl.model.classifier import Classifier, DecisionRule
+from czsl.model.dataset import Dataset
 from czsl.model.model import Model
-from czsl.model.rows import Rows
-from czsl.training import judging, validation
-from czsl.training.judging import HeldOut
+from czsl.training import heldout_predictions, validation
+from czsl.training.heldout_predictions import HeldOut
 from czsl.training.loop import fit
-from czsl.trust.trust import Known
+from czsl.trust.trust import ReferenceEmbeddings
 
 UNJUDGED = -1
 
 
 class Crossed(NamedTuple):
     model: Model  # trained on all photos
-    policy: Policy
+    policy: DecisionRule
     answers: np.ndarray  # [N, 2]: each photo's, from a model that lacked it, or else UNJUDGED
 
 
 class Fold(NamedTuple):
     model: Model  # trained on the other folds
-    known: Known
-    rows: Rows
+    known: ReferenceEmbeddings
+    rows: Dataset
     places: np.ndarray  # of its rows among all
     fitted: dict[str, torch.Tensor]  # the buffers that its rows would choose
 
 
 def in_folds(
-    build: Callable[[Rows], Model], rows: Rows, folds: np.ndarray, scratch: Path | None
+    build: Callable[[Dataset], Model], rows: Dataset, folds: np.ndarray, scratch: Path | None
 ) -> list[Fold]:
     """`folds` [N] has each photo's fold, or UNJUDGED for one that every model is trained on."""
     found = []
     for fold in np.setdiff1d(folds, UNJUDGED):
         if (folds != fold).sum() < 2:
             raise CzslError("There are too few products to cross-validate. Label more of them.")
-        model = build(rest := rows.some(np.flatnonzero(folds != fold)))
+        model = build(rest := rows.subset(np.flatnonzero(folds != fold)))
         fit(model, rest, None, scratch and scratch.with_name(f"{scratch.name}-{fold}"))
-        held = rows.some(own := np.flatnonzero(folds == fold)).encoded(model)
+        held = rows.subset(own := np.flatnonzero(folds == fold)).encoded(model)
         closed = model.vocabulary.grid("train")
         closed[tuple(held.labels.T)] = True
         validation.fit_buffers(model, held, closed)
-        found.append(Fold(model, judging.known(model, rest, None), held, own, _buffers(model)))
+        found.append(
+            Fold(model, heldout_predictions.known(model, rest, None), held, own, _buffers(model))
+        )
     for one in found:  # so that no fold is judged by what it has fitted
         _set_buffers(one.model, [f.fitted for f in found if f is not one] or [one.fitted])
     return found
 
 
 def refit(
-    build: Callable[[Rows], Model],
-    rows: Rows,
+    build: Callable[[Dataset], Model],
+    rows: Dataset,
     folds: np.ndarray,
     scoring: Scoring,
     decoys: Callable[[Model], Parts | None],
@@ -74,24 +76,24 @@ def refit(
 ) -> Crossed:
     parts = in_folds(build, rows, folds, scratch)
 
-    def under(policy: Policy) -> list[HeldOut]:
-        return [HeldOut(Answerer(own.model, policy), own.known, own.rows) for own in parts]
+    def under(policy: DecisionRule) -> list[HeldOut]:
+        return [HeldOut(Classifier(own.model, policy), own.known, own.rows) for own in parts]
 
     summary = Summary(
-        *map(np.concatenate, zip(*map(_summary, under(Policy(scoring))), strict=True))
+        *map(np.concatenate, zip(*map(_summary, under(DecisionRule(scoring))), strict=True))
     )
     judged, vocabulary = np.concatenate([own.places for own in parts]), parts[0].model.vocabulary
     bias = best_bias(summary, vocabulary.index(rows.labels[judged]))
     answers = np.full_like(rows.labels, UNJUDGED)
     answers[judged] = vocabulary.pairs_at(summary.predictions(bias))
-    policy = Policy(scoring, dict.fromkeys(WORLDS, bias))
-    trust = judging.calibrate(under(policy), parts[0].known)
+    policy = DecisionRule(scoring, dict.fromkeys(WORLDS, bias))
+    trust = heldout_predictions.calibrate(under(policy), parts[0].known)
     fitted = [own.fitted for own in parts]
     parts.clear()  # and their towers
 
     fit(model := build(rows), rows, None, scratch)
     _set_buffers(model, fitted)
-    trust = replace(trust, **judging.known(model, rows, decoys(model))._asdict())
+    trust = replace(trust, **heldout_predictions.known(model, rows, decoys(model))._asdict())
     return Crossed(model, replace(policy, trust=trust), answers)
 
 
@@ -120,7 +122,7 @@ def best_bias(summary: Summary, truth: np.ndarray) -> float:
     return float(biases[np.argmax(right - np.abs(biases / scale))])
 
 
-def figures(rows: Rows, answers: np.ndarray) -> dict[str, dict[str, Any]]:
+def figures(rows: Dataset, answers: np.ndarray) -> dict[str, dict[str, Any]]:
     """For each of the KINDS, in percent. `majority` is for always giving the commonest name."""
     judged = answers[:, 0] != UNJUDGED
     assert rows.products is not None

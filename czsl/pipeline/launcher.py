@@ -1,6 +1,6 @@
 """Where a training runs: in this process, in several, or on a cluster."""
 
-from czsl.compute import cluster, processes
+from czsl.compute import processes, slurm
 from czsl.config import paths
 from czsl.config.params import Compute
 from czsl.model.description import Settings
@@ -11,6 +11,6 @@ ADVICE = "The features do not fit. Set compute.device to cpu, or use a smaller b
 def trained_elsewhere(settings: Settings, compute: Compute, *command: str) -> bool:
     """Whether other processes have run the command. Only adapters are worth several."""
     wide = settings.tuned.adapters
-    if cluster.submitted(compute, paths.job_logs(), *command, wide=wide):
+    if slurm.run_as_job(compute, paths.job_logs(), *command, wide=wide):
         return True
-    return wide and processes.spread(compute.processes, *command)
+    return wide and processes.launch_workers(compute.processes, *command)

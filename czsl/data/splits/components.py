@@ -4,7 +4,7 @@ from collections.abc import Hashable, Iterable
 
 import numpy as np
 
-from czsl.data.listing import Row
+from czsl.data.listing import LabelRow
 
 
 def joined(count: int, *keys: Iterable[Hashable], links: np.ndarray | None = None) -> np.ndarray:
@@ -23,6 +23,6 @@ def joined(count: int, *keys: Iterable[Hashable], links: np.ndarray | None = Non
     return csgraph.connected_components(graph, directed=False)[1]
 
 
-def products(rows: list[Row], pictures: np.ndarray) -> np.ndarray:
+def products(rows: list[LabelRow], pictures: np.ndarray) -> np.ndarray:
     """[N]: a number shared by rows that have a group or a picture in common."""
     return joined(len(rows), (row.group for row in rows), pictures.tolist())
