@@ -111,10 +111,15 @@ def even_thresholds(
     """From the least feasible pair up to where the share `may_drop` of val's unseen pairs would go.
 
     Without that bound, a val split of a few dozen unseen pairs picks a threshold that suits
-    those pairs by luck and removes true pairs from any other split.
+    those pairs by luck and removes true pairs from any other split. A share of 1 is the field's
+    practice, in which the thresholds run up to the most feasible of all unseen pairs.
     """
-    lowest = feasibility[tuple(vocabulary.unseen().T)].min()
-    highest = np.quantile(feasibility[tuple(vocabulary.unseen("val").T)], may_drop, method="lower")
+    unseen = feasibility[tuple(vocabulary.unseen().T)]
+    unseen_in_val = feasibility[tuple(vocabulary.unseen("val").T)]
+    lowest = unseen.min()
+    highest = (
+        unseen.max() if may_drop == 1 else np.quantile(unseen_in_val, may_drop, method="lower")
+    )
     return np.linspace(float(lowest), float(highest), THRESHOLDS + 1)[1:].tolist()
 
 
