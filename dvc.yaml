@@ -1,33 +1,59 @@
 # The pipeline. Each stage is the module of its name in czsl's package `stages`.
 #
-#   download → split ─┬→ image_features ─┬→ align ───────────┐
-#                     └→ text_features ──┼→ graph → clusters ┴→ train → evaluate ─┬→ report
-#                                        └→ refit_train ─┬────────────────────────┘
-#                                                        └→ refit
+#   download → split ─┬→ image_features → align ─┬→ train → evaluate ─┬→ report
+#                     └→ text_features ─┬→ clusters ┘          ↑      │
+#                                       ├→ graph ──────────────┘      │
+#                                       └→ refit_train ─┬─────────────┘
+#                                                       └→ refit
 #
-# `settings` writes a small file for each later stage, with its params, the hash of the code that it
-# imports, and the hash of any files that DVC cannot watch. So a change reruns only what it concerns.
+# DVC takes the stages that are ready in the order written, so the quick ones come first.
 stages:
-  settings:
-    cmd: python -m stages.settings
-    always_changed: true  # since it looks at the code, the user's photos and a local backbone
-    deps:
-    - params.yaml
+  # It hashes what DVC cannot watch: the installed code, the user's photos and a local backbone.
+  fingerprint:
+    cmd: python -m stages.fingerprint
+    always_changed: true
     outs:
-    - data/settings: {persist: true}  # it remembers the hashes of files that are now absent
+    - data/fingerprints: {persist: true}  # it remembers the hashes of files that are now absent
+
+  # A method's block has keys for training and keys for scoring. This stage writes out the former,
+  # so that a new scoring rule trains nothing.
+  configure:
+    foreach: ${methods}
+    do:
+      cmd: python -m stages.configure ${item}
+      params:
+      - ${item}
+      - dataset
+      - datasets.${dataset}
+      - backbone
+      - backbones
+      - tuning
+      deps:
+      - data/fingerprints/configure-${item}.json
+      outs:
+      - data/config/${item}/clusters.json
+      - data/config/${item}/train.json
 
   # The images stay in data/store, outside DVC, which would hash and copy every one.
   download:
     cmd: python -m stages.download
+    params:
+    - dataset
+    - datasets.${dataset}.source
     deps:
-    - data/settings/download.json
+    - data/fingerprints/download.json
     outs:
     - data/source.json
 
   split:
     cmd: python -m stages.split
+    params:
+    - dataset
+    - datasets.custom.columns
+    - datasets.custom.split
+    - datasets.shapes.split
     deps:
-    - data/settings/split.json
+    - data/fingerprints/split.json
     - data/source.json
     outs:
     - data/split/contents.json
@@ -38,11 +64,14 @@ stages:
     - data/split/tag_labels.json
     - data/split/thumbnails.json
 
-  # DVC takes ready stages in the order written, so the quick ones come before image_features.
   text_features:
     cmd: python -m stages.text_features
+    params:
+    - backbone
+    - datasets.${dataset}.backbone
+    - compute.precision
     deps:
-    - data/settings/text_features.json
+    - data/fingerprints/text_features.json
     - data/split/vocabulary.json
     - data/split/tag_names.json
     outs:
@@ -51,29 +80,43 @@ stages:
 
   graph:
     cmd: python -m stages.graph
+    params:
+    - evaluation.feasibility
+    - evaluation.filter
     deps:
-    - data/settings/graph.json
+    - data/fingerprints/graph.json
     - data/split/vocabulary.json
     - data/features/text.safetensors
     outs:
     - data/graph/feasibility.safetensors
 
   clusters:
-    cmd: python -m stages.clusters
-    deps:
-    - data/settings/clusters.json
-    - data/split/vocabulary.json
-    - data/graph/feasibility.safetensors
-    outs:
-    # Restored from DVC's run cache, a folder that holds deps fails experiments in a new clone.
-    - data/inputs: {persist: true}
+    foreach: ${methods}
+    do:
+      cmd: python -m stages.clusters ${item}
+      params:
+      - seed
+      deps:
+      - data/fingerprints/clusters.json
+      - data/config/${item}/clusters.json
+      - data/split/vocabulary.json
+      - data/features/text.safetensors
+      outs:
+      - data/clusters/${item}.safetensors
 
   # Each image's features are kept in data/store, so a rerun encodes only new images. The file lists
   # the folder's chunks, of which a new image changes one.
   image_features:
     cmd: python -m stages.image_features
+    params:
+    - backbone
+    - dataset
+    - datasets.${dataset}.backbone
+    - datasets.${dataset}.image_size
+    - features
+    - compute.precision
     deps:
-    - data/settings/image_features.json
+    - data/fingerprints/image_features.json
     - data/source.json
     - data/split/manifest.json
     outs:
@@ -82,8 +125,11 @@ stages:
 
   align:
     cmd: python -m stages.align
+    params:
+    - seed
+    - photos_per_pair
     deps:
-    - data/settings/align.json
+    - data/fingerprints/align.json
     - data/split/manifest.json
     - data/features/images.safetensors
     - data/features/images
@@ -95,9 +141,19 @@ stages:
     foreach: ${methods}
     do:
       cmd: python -m stages.train ${item}
+      params:
+      - seed
+      - tuning
+      - photos_per_pair
+      - prompts
+      - adapters
+      - compute.precision
+      - compute.deterministic
       deps:
-      - data/settings/train/${item}.json
-      - data/inputs/${item}.safetensors
+      - data/fingerprints/train-${item}.json
+      - data/config/${item}/clusters.json
+      - data/config/${item}/train.json
+      - data/clusters/${item}.safetensors
       - data/source.json
       - data/split/manifest.json
       - data/features/images.safetensors
@@ -108,12 +164,24 @@ stages:
       - data/checkpoints/${item}
       - data/timings/${item}.json
 
+  # It also reads the training keys and the sources of their `auto`, and stops if the checkpoint was
+  # trained with others, as after `--downstream`.
   evaluate:
     foreach: ${methods}
     do:
       cmd: python -m stages.evaluate ${item}
+      params:
+      - ${item}
+      - evaluation
+      - dataset
+      - datasets.${dataset}.lr
+      - datasets.${dataset}.batch_size
+      - datasets.${dataset}.heads
+      - datasets.${dataset}.eta
+      - backbone
+      - backbones
       deps:
-      - data/settings/evaluate/${item}.json
+      - data/fingerprints/evaluate-${item}.json
       - data/checkpoints/${item}
       - data/source.json
       - data/split/manifest.json
@@ -128,40 +196,64 @@ stages:
       metrics:
       - metrics/${item}.json: {cache: false}
 
-  # One stage, since `foreach` would fail on an earlier params.yaml before czsl could say why.
   refit_train:
-    cmd: python -m stages.refit_train
-    deps:
-    - data/settings/refit_train.json
-    - data/source.json
-    - data/split/manifest.json
-    - data/features/images.safetensors
-    - data/features/images
-    - data/features/text.safetensors
-    - data/split/tag_names.json
-    - data/split/tag_labels.json
-    - data/features/tags.safetensors
-    outs:
-    - data/refitted
-    metrics:
-    - metrics/final: {cache: false}
+    foreach: ${refit}
+    do:
+      cmd: python -m stages.refit_train ${item}
+      params:
+      - ${item}
+      - dataset
+      - datasets.${dataset}.lr
+      - datasets.${dataset}.batch_size
+      - datasets.${dataset}.heads
+      - datasets.${dataset}.eta
+      - backbone
+      - backbones
+      - seed
+      - tuning
+      - prompts
+      - adapters
+      - compute.precision
+      - compute.deterministic
+      deps:
+      - data/fingerprints/refit_train-${item}.json
+      - data/source.json
+      - data/split/manifest.json
+      - data/split/tag_names.json
+      - data/split/tag_labels.json
+      - data/features/images.safetensors
+      - data/features/images
+      - data/features/text.safetensors
+      - data/features/tags.safetensors
+      outs:
+      - data/refitted/${item}
+      - data/reported/refit-${item}.json
+      metrics:
+      - metrics/final/${item}.json: {cache: false}
 
   # Apart from the training, since DVC keeps no earlier runs of a stage whose output persists.
   refit:
-    cmd: python -m stages.refit
-    deps:
-    - data/settings/refit.json
-    - data/refitted
-    outs:
-    - data/final: {persist: true}
+    foreach: ${refit}
+    do:
+      cmd: python -m stages.refit ${item}
+      deps:
+      - data/fingerprints/refit.json
+      - data/refitted/${item}
+      outs:
+      - data/final/${item}: {persist: true}
 
   report:
     cmd: python -m stages.report
+    params:
+    - methods
+    - refit
+    - report
+    - dataset
+    - datasets.custom.source
     deps:
-    - data/settings/report.json
+    - data/fingerprints/report.json
     - data/reported
-    - data/refitted
-    - data/inputs
+    - data/clusters
     - data/split/vocabulary.json
     - data/split/thumbnails.json
     outs:

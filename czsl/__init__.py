@@ -1,19 +1,26 @@
 """Compositional zero-shot learning.
 
-`Evaluator` and `load` are the Python interface. Every module of this package is internal.
+The names in `__all__` are the Python interface. Methods are written against `czsl.methods`, and
+every other module of this package is internal.
 """
 
 import importlib
 from typing import Any
 
-__version__ = "0.3.0"
-__all__ = ["Evaluator", "load"]
+__version__ = "0.4.0"
+__all__ = ["Evaluator", "evaluate", "load", "load_data", "train"]
 
-_HOMES = {"Evaluator": "czsl.evaluation.evaluator", "load": "czsl.serving.loaded"}
+_MODULES = {
+    "Evaluator": "czsl.evaluation.evaluator",
+    "evaluate": "czsl.api",
+    "load": "czsl.serving.loaded",
+    "load_data": "czsl.api",
+    "train": "czsl.api",
+}
 
 
 def __getattr__(name: str) -> Any:
-    # Imported on first use, so that light stages and `czsl --help` do not wait for torch.
-    if name not in _HOMES:
+    """Import a public name on first use, so that `czsl --help` does not wait for torch."""
+    if name not in _MODULES:
         raise AttributeError(f"module 'czsl' has no attribute {name!r}")
-    return getattr(importlib.import_module(_HOMES[name]), name)
+    return getattr(importlib.import_module(_MODULES[name]), name)

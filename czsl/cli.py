@@ -60,6 +60,7 @@ Accept = Annotated[
 
 
 def _print_version(wanted: bool) -> None:
+    """Print the version and exit, if --version was given."""
     if wanted:
         print(f"czsl {czsl.__version__}")
         raise typer.Exit
@@ -71,10 +72,11 @@ def _options(
         bool, typer.Option("--version", callback=_print_version, help="Print the version.")
     ] = False,
 ) -> None:
-    pass
+    """Declare the options that come before any command."""
 
 
 def _show(content: dict[str, Any], as_json: bool) -> None:
+    """Print a dict as JSON, or as one aligned line for each key."""
     if as_json:
         print(json.dumps(content, indent=2))
         return
@@ -96,16 +98,18 @@ def score(
 
 
 def _preset(folder: Path) -> "Custom | None":
-    """The current project's, if it is for this folder."""
+    """Return the current project's `datasets.custom`, if its source is this folder."""
     from czsl.config import params
 
     with suppress(errors.CzslError):
-        if Path((own := params.load().datasets.custom).source).resolve() == folder.resolve():
-            return own
+        preset = params.load().datasets.custom
+        if Path(preset.source).resolve() == folder.resolve():
+            return preset
     return None
 
 
 def _columns(mapping: list[str] | None, folder: Path) -> "Columns":
+    """Return the table's column names, from --column and from any project for the folder."""
     from czsl.config import schema
     from czsl.config.params import Columns
 
@@ -117,7 +121,8 @@ def _columns(mapping: list[str] | None, folder: Path) -> "Columns":
                 f"{', '.join(Columns.model_fields)}."
             )
         columns[role] = [tag.strip() for tag in name.split(",")] if role == "tags" else name
-    project = own.columns.model_dump() if (own := _preset(folder)) else {}
+    preset = _preset(folder)
+    project = preset.columns.model_dump() if preset else {}
     return schema.validate(Columns, project | columns, "--column")
 
 
@@ -133,8 +138,9 @@ def check(
     from czsl.data import checks
     from czsl.data.labels import custom
 
-    listing, own = custom.read(folder, _columns(column, folder), skip_unreadable), _preset(folder)
-    splitting = (own.split if own else Splitting()).model_copy(
+    listing = custom.read(folder, _columns(column, folder), skip_unreadable)
+    preset = _preset(folder)
+    splitting = (preset.split if preset else Splitting()).model_copy(
         update={"skip_unreadable": skip_unreadable}
     )
     manifest = checks.build("custom", folder, listing, splitting)
@@ -158,16 +164,18 @@ def export(folder: Annotated[Path, typer.Argument(help="A new or empty folder.")
 
 
 def _names(file: Path | None, *added: list[str] | None) -> "Names | None":
+    """Return the names of the --names file with any added ones, or None if there are neither."""
     from czsl.serving.zero_shot import Names
 
     if not (file or any(added)):
         return None
-    return (Names.read(file) if file else Names()).adding(*(own or () for own in added))
+    return (Names.read(file) if file else Names()).adding(*(names or () for names in added))
 
 
 def _opener(
     model: str, device: str, names: "Names | None", **options: Any
 ) -> "Callable[[], Predictor]":
+    """Return a function that loads the model, so that a command can check its input first."""
     from czsl.serving.predictor import Predictor
 
     return lambda: Predictor.open(model, device, "--device", names, **options)
@@ -315,9 +323,9 @@ def study(
     name: Annotated[
         str,
         typer.Argument(
-            help="A YAML file, or one of seeds, eta, scoring, cofad-table3, dpjl-table3, "
-            "dpjl-table4, fusion, learning-curve, cofad-paper-table2 or 3, and dpjl-paper-table2, "
-            "3 or 4."
+            help="A YAML file, or one of ut-zappos, seeds, eta, scoring, cofad-table3, "
+            "dpjl-table3, dpjl-table4, fusion, learning-curve, cofad-paper-table2 or 3, and "
+            "dpjl-paper-table2, 3 or 4."
         ),
     ],
     settings: Annotated[
@@ -390,6 +398,7 @@ def check_method(
 
 
 def main() -> None:
+    """Run the command that the command line names."""
     error_handling.install_handlers("Run the same command again to go on.")
     startup.defer_garbage_collection()
     try:

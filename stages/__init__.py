@@ -1,7 +1,11 @@
-"""The stages of dvc.yaml, each run as `python -m stages.<name> [method]`."""
+"""The stages of dvc.yaml, each run as `python -m stages.<name> [method]`.
+
+A stage reads its params and files, calls the library, and writes its outputs.
+"""
 
 import os
 import sys
+from importlib.util import find_spec
 
 from czsl.compute import error_handling, processes, startup
 from czsl.config import paths
@@ -9,25 +13,34 @@ from czsl.errors import CzslError
 
 
 def method_argument() -> str:
+    """Return the name of the method that follows the stage's on the command line."""
     if len(sys.argv) != 2:
         raise CzslError("This stage takes the name of one method, such as fusion.")
     return sys.argv[1]
 
 
-def _start(stage: str) -> None:
-    way_back = ""  # DVC has removed a stage's outputs before it starts
+def _prepare_process(module: str) -> None:
+    """Set up error messages, GPUs and garbage collection for the stage that is about to run."""
+    stage = "@".join([module.removeprefix("stages."), *sys.argv[1:]])
+    advice = ""  # DVC has removed a stage's outputs before it starts
     if stage.startswith("evaluate@"):
-        way_back = f"`dvc checkout {stage}` brings back any earlier data/models/{sys.argv[-1]}."
+        advice = f"`dvc checkout {stage}` brings back any earlier data/models/{sys.argv[-1]}."
     elif stage == "split":
-        way_back = "`dvc checkout split` brings back any earlier split."
+        advice = "`dvc checkout split` brings back any earlier split."
     error_handling.install_handlers(
-        "Run `dvc repro` to go on from here.", way_back, processes.is_outermost()
+        "Run `dvc repro` to go on from here.", advice, processes.is_outermost()
     )
-    if processes.JOB not in os.environ:  # of a job, SLURM tells
+    if not find_spec(module):
+        raise CzslError(
+            f"This czsl has no stage {stage}, so dvc.yaml is of another release. "
+            "Run `czsl upgrade`, which keeps your values."
+        )
+    if processes.JOB not in os.environ:  # SLURM itself says when it kills a job
         error_handling.track_kills(paths.scratch(), f"The stage {stage}")
     processes.take_gpus(paths.scratch())
     startup.defer_garbage_collection()
 
 
-if sys.argv[0] == "-m" and (module := sys.orig_argv[-len(sys.argv)]).startswith("stages."):
-    _start("@".join([module.removeprefix("stages."), *sys.argv[1:]]))  # before its large imports
+# `python -m` imports this package before the stage's module, and so before its large imports.
+if sys.argv[0] == "-m" and sys.orig_argv[-len(sys.argv)].startswith("stages."):
+    _prepare_process(sys.orig_argv[-len(sys.argv)])

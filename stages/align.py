@@ -1,4 +1,7 @@
-"""Fit the map from image features into the text space, on training images alone."""
+"""Fit the standardisation of the image features, and any map into the text space.
+
+It reads the training images alone.
+"""
 
 from czsl.backbones.record import STALE_FEATURES_ADVICE, BackboneRecord
 from czsl.config import paths
@@ -10,21 +13,21 @@ from czsl.pipeline import stage_config
 
 
 def main() -> None:
-    own, manifest = stage_config.settings("align"), Manifest.read(paths.MANIFEST)
-    chosen = manifest.training_images(own["photos_per_pair"], own["seed"])
-    labels = manifest.vocabulary.index(manifest.splits["train"].labels[chosen])
-    train = feature_file.FeatureReader(paths.IMAGE_FEATURES, "train", chosen=chosen)
-    record, targets = (
-        BackboneRecord(**feature_file.read_metadata(paths.IMAGE_FEATURES)["backbone"]),
-        None,
-    )
-    record.check_weights(read_metadata(paths.TEXT_FEATURES)["weights"], STALE_FEATURES_ADVICE)
-    if record.fitted_map:
-        prompts = read_arrays(paths.TEXT_FEATURES, "pairs")["pairs"]
-        targets = (prompts[labels[rows]] for rows in train.batch_rows())
-    write_arrays(
-        paths.ALIGNMENT, alignment.fit(train.batches, targets), backbone=record.model_dump()
-    )
+    """Write the alignment of the images that `photos_per_pair` leaves for training."""
+    with stage_config.running("align") as stage:
+        limit = None if stage.params.photos_per_pair == "all" else stage.params.photos_per_pair
+        manifest = Manifest.read(paths.MANIFEST)
+        indices = manifest.training_images(limit, stage.params.seed)
+        train = feature_file.FeatureReader(paths.IMAGE_FEATURES, "train", chosen=indices)
+        record = BackboneRecord(**feature_file.read_metadata(paths.IMAGE_FEATURES)["backbone"])
+        record.check_weights(read_metadata(paths.TEXT_FEATURES)["weights"], STALE_FEATURES_ADVICE)
+        targets = None
+        if record.fitted_map:
+            prompts = read_arrays(paths.TEXT_FEATURES, "pairs")["pairs"]
+            labels = manifest.vocabulary.index(manifest.splits["train"].labels[indices])
+            targets = (prompts[labels[rows]] for rows in train.batch_rows())
+        arrays = alignment.fit(train.batches, targets)
+        write_arrays(paths.ALIGNMENT, arrays, photos_per_pair=limit, seed=stage.params.seed)
 
 
 if __name__ == "__main__":

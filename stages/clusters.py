@@ -1,29 +1,26 @@
-"""Write each method's own inputs: fuzzy clusters of primitives for CoFAD, and none for others."""
-
-import shutil
+"""Group the primitives into fuzzy clusters, for CoFAD and for methods that derive from it."""
 
 from czsl.config import paths
 from czsl.data.vocabulary import Vocabulary
 from czsl.formats import artifacts
 from czsl.graph.clustering import Clustering
 from czsl.pipeline import stage_config
+from stages import method_argument
 
 
-def main() -> None:
-    wanted, vocabulary = (
-        stage_config.settings("clusters")["methods"],
-        Vocabulary.read(paths.VOCABULARY),
-    )
-    feasibility = artifacts.read_arrays(paths.FEASIBILITY)["feasibility"]
-    shutil.rmtree(paths.INPUTS, ignore_errors=True)
-    for method, options in wanted.items():
+def main(method: str) -> None:
+    """Write the method's clusters. The file is empty for a method that has none."""
+    with stage_config.running("clusters") as stage:
+        keys = artifacts.read_json(paths.config(method, "clusters"))
+        seed = stage.params.seed
         arrays = {}
-        if options:
-            seed, automatic = options.pop("seed"), options.pop("automatic")
-            own = Clustering(**options).fitted(vocabulary, automatic)
-            arrays = own.inputs(vocabulary, feasibility, seed)
-        artifacts.write_arrays(paths.inputs(method), arrays)
+        if keys:
+            vocabulary = Vocabulary.read(paths.VOCABULARY)
+            prompts = artifacts.read_arrays(paths.TEXT_FEATURES, "prompts")["prompts"]
+            clustering = Clustering(**keys["params"]).fitted(vocabulary, keys["automatic"])
+            arrays = clustering.make_inputs(vocabulary, prompts, seed)
+        artifacts.write_arrays(paths.clusters(method), arrays, keys=keys, seed=seed)
 
 
 if __name__ == "__main__":
-    main()
+    main(method_argument())

@@ -7,15 +7,17 @@ from czsl.pipeline import code_hashes, stage_config
 
 
 def main() -> None:
-    own = stage_config.settings("download")
-    if (name := own["dataset"]) == "shapes":
-        code = code_hashes.of(shapes.__name__, within=(shapes.__name__,))
-        location = shapes.generate(params.Drawing(**own["source"]), code)
-    elif name == "custom":
-        location = Location(own["source"], in_store=False)
-    else:
-        location = benchmarks.fetch(name, params.Downloads(**own["source"]))
-    location.write(paths.SOURCE)
+    """Draw, download or locate the images, and write data/source.json."""
+    with stage_config.running("download") as stage:
+        match stage.params.preset:
+            case params.Shapes(source=drawing):
+                code = code_hashes.of_modules(shapes.__name__, within=(shapes.__name__,))
+                location = shapes.generate(drawing, code)
+            case params.Custom(source=folder):
+                location = Location(folder, in_store=False)
+            case params.Benchmark(source=downloads):
+                location = benchmarks.fetch(stage.params.dataset, downloads)
+        location.write(paths.SOURCE)
 
 
 if __name__ == "__main__":

@@ -2,101 +2,130 @@
 
 import time
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 import czsl
 from czsl.compute import runtime, slurm
 from czsl.config import params, paths
-from czsl.data.manifest import Manifest
-from czsl.evaluation import adaptation, candidates, protocol, results
+from czsl.evaluation import results
 from czsl.formats import artifacts
-from czsl.graph import feasibility_file
-from czsl.model import dataset, saved
-from czsl.model.classifier import Classifier, DecisionRule
-from czsl.pipeline import stage_config, workspace
+from czsl.formats.feature_file import FeatureReader
+from czsl.model import saved
+from czsl.model.classifier import Classifier
+from czsl.model.description import Settings
+from czsl.model.disk_features import DiskFeatures
+from czsl.pipeline import project_data, stage_config
+from czsl.pipeline.project_data import Data
+from czsl.pipeline.settings import resolve
 from czsl.projects import provenance
-from czsl.training import heldout_predictions
+from czsl.training.evaluate import (
+    Evaluated,
+    FilterScores,
+    calibrate_rule,
+    choose_rule,
+    evaluate_on_test,
+)
+from czsl.training.heldout_predictions import HeldOut
 from czsl.trust.trust import ReferenceEmbeddings
 from stages import method_argument
 
+MEMORY_ADVICE = "Set compute.device to cpu, or use fewer attributes and objects."
+
 
 def main(method: str) -> None:
-    started, p = time.monotonic(), params.load()
-    if slurm.run_as_job(p.compute, paths.job_logs(), "stages.evaluate", method):
-        return
-    run, given = runtime.local(p.compute), feasibility_file.locate(p)
-    own = stage_config.settings("evaluate", method)
-    manifest, checkpoint = Manifest.read(paths.MANIFEST), paths.CHECKPOINTS / method
-    vocabulary, options = manifest.vocabulary, params.Evaluation(**own["evaluation"])
-    model, _, photos, *_ = saved.load(checkpoint, run, workspace.text(vocabulary, run))
-    rule = model.method.ScoringParams(**own["scoring"])
+    """Write the method's finished model, results and metrics, here or from a SLURM job."""
+    started = time.monotonic()
+    with stage_config.running("evaluate", method) as stage:
+        if slurm.run_as_job(stage.params.compute, paths.job_logs(), "stages.evaluate", method):
+            return
+        run = runtime.local(stage.params.compute)
+        with runtime.memory_advice(MEMORY_ADVICE):
+            _evaluate(method, stage.params, run)
+        timings = (
+            paths.TIMINGS / f"{method}.json"
+        )  # no dep, or each training would rerun this stage
+        cost = artifacts.read_json(timings) if timings.exists() else run.describe()
+        cost["evaluate_seconds"] = round(time.monotonic() - started, 1)
+        artifacts.write_json(paths.RESULTS / method / "cost.json", cost)
 
-    feasibility, thresholds = artifacts.read_arrays(paths.FEASIBILITY)["feasibility"], []
-    if given:
-        feasibility = feasibility_file.read(given, vocabulary)
-    stage_config.expect(options.feasibility == feasibility_file.identity(given), "feasibility file")
-    wanted = given or options.filter_may_drop or candidates.can_filter(vocabulary)
-    if options.filter and wanted and len(vocabulary.unseen("val")):
-        thresholds = candidates.even_thresholds(vocabulary, feasibility, options.filter_may_drop)
-    everything = candidates.open_world(vocabulary, feasibility, thresholds)
-    labels = {split: manifest.splits[split].labels for split in ("val", "test")}
-    with runtime.memory_advice("Set compute.device to cpu, or use fewer attributes and objects."):
-        splits = workspace.held_out(model, manifest)
-        prototypes = model.prototypes(everything.pairs)
-        scores = dataset.world_scores(model, prototypes, splits, rule)
-        worlds = protocol.evaluate(scores, everything, labels, options.top_k)
-        bias = {name: world.val.bias for name, world in worlds.items()}
-        policy = DecisionRule(rule, bias, worlds["open"].threshold, feasibility)
-        answerer = Classifier(model, policy, prototypes)
-        known = ReferenceEmbeddings(
-            **artifacts.read_arrays(checkpoint / "known.safetensors", framework="pt")
-        )
-        val, test = (
-            heldout_predictions.HeldOut(answerer, known, splits[split]) for split in labels
-        )
-        trust = heldout_predictions.calibrate([val], known)
-        finished = saved.TrainedModel(model, replace(policy, trust=trust), photos)
-        saved.save(finished, paths.MODELS / method, prototypes)
-        headline = results.headline(worlds)
-        counts, settings = manifest.counts(), model.settings
-        chosen = manifest.training_images(settings.photos_per_pair, settings.seed)
-        counts["images"]["train"] = len(chosen)
-        record = {
-            **model.description.model_dump(exclude={"vocabulary"}),
-            **policy.described(),
-            "in_effect": model.method.in_effect(),
-            "evaluation": options.model_dump(),
-            "czsl": czsl.__version__,
-            **provenance.describe(),
-            "counts": counts,
-            "metrics": results.by_split(worlds, "metrics"),
-            "curves": results.by_split(worlds, "curve"),
-            "acceptance": test.accepted(trust),
-            "training": artifacts.read_json(checkpoint / "training.json")["curve"],
-        }
-        if options.adapt:  # the figures above and the saved model stay inductive
-            scores = dataset.world_scores(model, prototypes, splits, rule.logarithmic())
-            adapted = protocol.evaluate(
-                adaptation.adapted(scores, everything), everything, labels, 1
-            )
-            record["transductive"] = results.by_split(adapted, "metrics")
-            headline["transductive"] = results.headline(adapted)
 
-    folder, images = paths.RESULTS / method, manifest.splits["test"].images
-    predictions = results.write_predictions(
-        folder, worlds, vocabulary, images, labels["test"], manifest.fingerprint
-    )
+def _evaluate(method: str, config: params.Params, run: runtime.Runtime) -> None:
+    """Choose the checkpoint's decision rule on val, save the model, and measure it on test."""
+    settings, scoring = resolve(config, method)
+    data = _load_data(settings)
+    project_data.check_current(data, config)
+    checkpoint = paths.CHECKPOINTS / method
+    trained = saved.load(checkpoint, run, data.text)
+    model = trained.model
+    same_settings = model.settings.model_dump() == settings.fitted(data.vocabulary).model_dump()
+    stage_config.require_current(same_settings, "params", f"train@{method}")
+    same_data = model.description.dataset_fingerprint == data.fingerprint
+    stage_config.require_current(same_data, "images or labels", f"train@{method}")
+    arrays = artifacts.read_arrays(checkpoint / "references.safetensors", framework="pt")
+    references = ReferenceEmbeddings(**arrays)
+    feasibility = FilterScores.read(paths.FEASIBILITY)
+
+    validated = choose_rule(model, scoring, data.val, feasibility, config.evaluation)
+    rule = calibrate_rule(validated, references)
+    evaluated = evaluate_on_test(validated, data.test, config.evaluation)
+    test = HeldOut(Classifier(model, rule, validated.prototypes), references, evaluated.test)
+    assert rule.calibration
+
+    saved.save(trained._replace(rule=rule), paths.MODELS / method, validated.prototypes)
+    record = {
+        **model.description.model_dump(exclude={"vocabulary"}),
+        **rule.to_json(),
+        "in_effect": model.method.in_effect(),
+        "evaluation": config.evaluation.model_dump() | {"feasibility": feasibility.file},
+        "czsl": czsl.__version__,
+        **provenance.describe(),
+        "acceptance": test.measure_acceptance(rule.calibration),
+        "training": artifacts.read_json(checkpoint / "training.json")["curve"],
+    }
+    _write_results(record, evaluated, data, settings)
+
+
+def _load_data(settings: Settings) -> Data:
+    """Return the project's data, with val and test as any trained adapters have encoded them."""
+    data = project_data.load()
+    if settings.reads_patches:
+        project_data.check_photos(data.val, data.test)
+    elif settings.tuned.adapters:
+        path = paths.CHECKPOINTS / settings.method / "features.safetensors"
+        val = replace(data.val, parts=DiskFeatures(FeatureReader(path, "val")), files=None)
+        test = replace(data.test, parts=DiskFeatures(FeatureReader(path, "test")), files=None)
+        data = replace(data, val=val, test=test)
+    return data
+
+
+def _write_results(
+    record: dict[str, Any], evaluated: Evaluated, data: Data, settings: Settings
+) -> None:
+    """Write data/results/<method>, the metrics, and all that the report needs of the method."""
+    method, vocabulary = settings.method, data.vocabulary
+    trained_on = data.manifest.training_images(settings.photos_per_pair, settings.seed)
+    counts = data.manifest.counts()
+    counts["images"]["train"] = len(trained_on)
+    record = record | {
+        "counts": counts,
+        "metrics": results.by_split(evaluated.worlds, "metrics"),
+        "curves": results.by_split(evaluated.worlds, "curve"),
+    }
+    if evaluated.transductive:
+        record["transductive"] = results.by_split(evaluated.transductive, "metrics")
+    folder = paths.RESULTS / method
     artifacts.write_json(folder / "results.json", record)
-    trained = vocabulary.positions_in(manifest.splits["train"].labels[chosen], vocabulary.seen)
-    reported = {"results": record, "predictions": predictions}
-    reported["training_images"] = np.bincount(trained, minlength=len(vocabulary.seen)).tolist()
+    images = data.manifest.splits["test"].images
+    predictions = results.write_predictions(
+        folder, evaluated.worlds, vocabulary, images, data.test.labels, data.fingerprint
+    )
+    pairs = vocabulary.positions_in(data.train.labels[trained_on], vocabulary.seen)
+    per_pair = np.bincount(pairs, minlength=len(vocabulary.seen)).tolist()
+    reported = {"results": record, "predictions": predictions, "training_images": per_pair}
     artifacts.write_json(paths.REPORTED / f"{method}.json", reported, indent=None)
-    timings = paths.TIMINGS / f"{method}.json"  # no dep, or every training would rerun this stage
-    cost = artifacts.read_json(timings) if timings.exists() else run.describe()
-    cost["evaluate_seconds"] = round(time.monotonic() - started, 1)
-    artifacts.write_json(folder / "cost.json", cost)
-    results.write_metrics(paths.METRICS / f"{method}.json", headline)
+    results.write_metrics(paths.METRICS / f"{method}.json", evaluated.metrics())
 
 
 if __name__ == "__main__":

@@ -1,7 +1,6 @@
-"""Put the refitted models in data/final, each in place of the last only once it is whole.
+"""Put a refitted model in data/final, in place of the last only once it is whole.
 
-DVC empties a stage's outputs before it starts, but not this one's. So that nothing passes from one
-experiment into another, the folder ends as an exact copy of data/refitted.
+DVC deletes a stage's outputs before it starts, but not this one's, which persist.
 """
 
 import shutil
@@ -10,21 +9,21 @@ from pathlib import Path
 
 from czsl.config import paths
 from czsl.pipeline import stage_config
+from stages import method_argument
 
 
-def main() -> None:
-    stage_config.settings("refit")
-    paths.FINAL.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=paths.FINAL.parent, prefix=".final-") as name:
-        new, old = Path(name, "new"), Path(name, "old")
-        shutil.copytree(paths.REFITTED, new, copy_function=shutil.copyfile)
-        old.mkdir()
-        for entry in sorted({path.name for at in (new, paths.FINAL) for path in at.iterdir()}):
-            if (paths.FINAL / entry).exists():
-                (paths.FINAL / entry).rename(old / entry)
-            if (new / entry).exists():
-                (new / entry).rename(paths.FINAL / entry)
+def main(method: str) -> None:
+    """Replace data/final/<method> with a copy of data/refitted/<method>."""
+    with stage_config.running("refit"):
+        target = paths.FINAL / method
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=paths.FINAL.parent, prefix=".final-") as folder:
+            new = Path(folder, "new")
+            shutil.copytree(paths.REFITTED / method, new, copy_function=shutil.copyfile)
+            if target.exists():
+                target.rename(Path(folder, "old"))
+            new.rename(target)
 
 
 if __name__ == "__main__":
-    main()
+    main(method_argument())

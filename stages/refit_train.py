@@ -1,32 +1,85 @@
-"""Train each method in `refit` on all labelled photos, and judge it by cross-validation."""
+"""Train one method on all labelled photos, and judge it by cross-validation."""
 
-import signal
-import subprocess
-import sys
+from pathlib import Path
 
+from czsl.backbones.parts import Parts
+from czsl.compute import runtime, startup
 from czsl.config import paths
+from czsl.evaluation import results
 from czsl.formats import artifacts
-from czsl.pipeline import stage_config
+from czsl.methods import Scoring
+from czsl.model import saved
+from czsl.model.description import Settings
+from czsl.pipeline import launcher, project_data, scratch, stage_config
+from czsl.pipeline.refit_tasks import RefitTask, RefitTasks
+from czsl.pipeline.settings import resolve
+from czsl.training import cross_validation
+from stages import method_argument
 
 
-def main(method: str | None = None) -> None:
-    own = stage_config.settings("refit_train")
-    if method:
-        from czsl.pipeline.refitting import (
-            refit,  # with torch, for which an empty list need not wait
+def main(method: str) -> None:
+    """Write the refitted model, from this process, from several, or from a SLURM job."""
+    with stage_config.running("refit_train", method) as stage:
+        settings, scoring = resolve(stage.params, method)
+        settings = settings.model_copy(update={"photos_per_pair": None})
+        compute = stage.params.compute
+        if launcher.delegate_training(settings, compute, "stages.refit_train", method):
+            return
+        with runtime.process_group(compute) as run, runtime.memory_advice(launcher.MEMORY_ADVICE):
+            tasks = RefitTasks(run)
+            project_data.check_current(tasks.data, stage.params)
+            _refit_all(tasks, settings, scoring, stage.code)
+
+
+def _refit_all(tasks: RefitTasks, settings: Settings, scoring: Scoring, code: str) -> None:
+    """Refit a model for the pair and one for each tag, resuming any unfinished run."""
+    tag_labels = [(column, tag.names, tag.labels.tolist()) for column, tag in tasks.tags.items()]
+    params = settings.model_dump(), settings.automatic, scoring.model_dump()
+    data = tasks.manifest.fingerprint, tasks.draws.tolist(), tag_labels
+    inputs = code, params, data, tasks.data.backbone.model_dump()
+    blanks = tasks.data.ood_references
+    with scratch.resumable(f"refit-{settings.method}", *inputs) as folder:
+        startup.resume_garbage_collection()
+        pair = _refit(tasks.pair(settings), scoring, blanks, folder / "pair")
+        tags = {
+            column: _refit(tasks.tag(settings, column), scoring, blanks, folder / f"tag-{index}")
+            for index, column in enumerate(tasks.tags)
+        }
+        tasks.runtime.barrier()
+        if tasks.runtime.rank == 0:
+            photos = {**project_data.photo_hashes(tasks.manifest, settings), **pair.photos}
+            _write(pair._replace(photos=photos, tags=tags), settings.method)
+
+
+def _refit(
+    task: RefitTask, scoring: Scoring, ood_references: Parts | None, state_file: Path
+) -> saved.TrainedModel:
+    """Return the task's model, with its out-of-fold predictions and their accuracy."""
+    model, rule, predictions = cross_validation.refit(
+        task.build, task.dataset, task.folds, scoring, ood_references, state_file
+    )
+    photos = {"answers": predictions, "answered": task.hashes}
+    figures = cross_validation.figures(task.dataset, predictions)
+    return saved.TrainedModel(model, rule, photos, figures=figures)
+
+
+def _write(trained: saved.TrainedModel, method: str) -> None:
+    """Save the model, write its figures for the metrics and the report, and print them."""
+    saved.save(trained, paths.REFITTED / method)
+    figures = trained.all_figures()
+    artifacts.write_json(paths.REPORTED / f"refit-{method}.json", {"figures": figures})
+    metrics = {
+        key: {column: values[key] for column, values in figures.items()}
+        for key in ("accuracy", "majority")
+    }
+    results.write_metrics(paths.FINAL_METRICS / f"{method}.json", metrics)
+    print(f"By cross-validation, {paths.FINAL / method} should be right this often:")
+    for column, x in figures.items():
+        print(
+            f"  {column}: {x['accuracy']:.1f}% ({x['low']:.1f} to {x['high']:.1f}), "
+            f"against {x['majority']:.1f}% by guessing"
         )
-
-        return refit(method, own["methods"][method])
-    # So that the folders are never empty, of which DVC warns.
-    artifacts.write_text(paths.FINAL_METRICS / ".gitkeep", "")
-    artifacts.write_text(paths.REFITTED / "README.txt", "The models of the methods in `refit`.\n")
-    for name in own["methods"]:  # each in a process of its own, which may start others
-        with subprocess.Popen([sys.executable, "-m", "stages.refit_train", name]) as process:
-            signal.signal(signal.SIGINT, signal.SIG_IGN)  # it answers Ctrl-C, and any failure
-        signal.signal(signal.SIGINT, signal.default_int_handler)
-        if process.returncode:
-            sys.exit(process.returncode)
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:2])
+    main(method_argument())

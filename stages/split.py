@@ -1,6 +1,8 @@
 """Check the labels and every image, and divide them into train, val and test."""
 
 from contextlib import AbstractContextManager
+from functools import partial
+from pathlib import Path
 
 import pandas as pd
 import PIL
@@ -8,6 +10,7 @@ import PIL
 from czsl.config import params, paths
 from czsl.data import checks, tags
 from czsl.data.labels import custom
+from czsl.data.manifest import Manifest
 from czsl.data.photos import inspection, thumbnails
 from czsl.data.sources import benchmarks
 from czsl.data.sources.location import Location
@@ -16,36 +19,46 @@ from czsl.pipeline import code_hashes, external_inputs, stage_config
 
 
 def main() -> None:
-    own, location = stage_config.settings("split"), Location.read(paths.SOURCE)
-    folder, name = location.folder(), own["dataset"]
-    split = params.Splitting(**own.get("split", {}))
-    code = code_hashes.of(inspection.__name__, thumbnails.__name__, within=("czsl.data.photos",))
+    """Write the manifest, the vocabulary, the tags and the report's thumbnails."""
+    with stage_config.running("split") as stage:
+        location = Location.read(paths.SOURCE)
+        folder = location.folder()
+        hash_photos = partial(external_inputs.hash_photos, None if location.in_store else folder)
+        with stage_config.watching("photos or labels", stage.files, hash_photos):
+            manifest = _split(stage.params, folder)
+            test = manifest.splits["test"]
+            ranks = manifest.vocabulary.rank_within_pair(test.labels)
+            with _cached(folder, "thumbnails") as cached:
+                small = thumbnails.sample(
+                    test.images, manifest.files(folder)["test"], ranks, cached
+                )
+        artifacts.write_json(paths.THUMBNAILS, {"images": small})
+        spreadsheets.write_csv(paths.SPLIT_TABLE, pd.DataFrame(manifest.table()))
+        manifest.vocabulary.write(paths.VOCABULARY)
+        tags.write(manifest.tags, paths.TAG_NAMES, paths.TAG_LABELS)
+        manifest.write(paths.MANIFEST)
+        artifacts.write_json(paths.SPLIT_INPUTS, stage.params.split_params | {"files": stage.files})
 
-    def memo(what: str) -> AbstractContextManager[dict[str, bytes]]:
-        file = f"{artifacts.fingerprint(str(folder.resolve()))}-{what}.safetensors"
-        return cache.memo(paths.store() / "features/photos" / file, f"{code} {PIL.__version__}")
 
-    users = None if location.in_store else folder
-    with stage_config.watching(
-        "photos or labels", own["files"], lambda: external_inputs.photos(users)
-    ):
-        if official := name in benchmarks.SOURCES:
-            listing = benchmarks.read(name, folder)
-        else:
-            columns = params.Columns(**own.get("columns", {}))
-            listing = custom.read(folder, columns, split.skip_unreadable)
-        with memo("contents") as contents:
-            manifest = checks.build(name, folder, listing, split, official, contents)
-        test, files = manifest.splits["test"], manifest.files(folder)["test"]
-        with memo("thumbnails") as earlier:
-            turns = manifest.vocabulary.rank_within_pair(test.labels)
-            small = thumbnails.sample(test.images, files, turns, earlier)
-    artifacts.write_json(paths.THUMBNAILS, {"images": small})
-    spreadsheets.write_csv(paths.SPLIT_TABLE, pd.DataFrame(manifest.table()))
-    manifest.vocabulary.write(paths.VOCABULARY)
-    tags.write(manifest.tags, paths.TAG_NAMES, paths.TAG_LABELS)
-    manifest.write(paths.MANIFEST)
-    artifacts.write_json(paths.CONTENTS, {key: own[key] for key in own if key != "code"})
+def _split(config: params.Params, folder: Path) -> Manifest:
+    """Read the data set's labels, check its images, and return its split."""
+    splitting = getattr(config.preset, "split", params.Splitting())
+    is_official = isinstance(config.preset, params.Benchmark)
+    if is_official:
+        listing = benchmarks.read(config.dataset, folder)
+    else:
+        columns = getattr(config.preset, "columns", params.Columns())
+        listing = custom.read(folder, columns, splitting.skip_unreadable)
+    with _cached(folder, "contents") as cached:
+        return checks.build(config.dataset, folder, listing, splitting, is_official, cached)
+
+
+def _cached(folder: Path, kind: str) -> AbstractContextManager[dict[str, bytes]]:
+    """Open the store's cache of one kind of result for each image, kept while the code stays."""
+    modules = inspection.__name__, thumbnails.__name__
+    code = code_hashes.of_modules(*modules, within=("czsl.data.photos",))
+    name = f"{artifacts.fingerprint(str(folder.resolve()))}-{kind}.safetensors"
+    return cache.memo(paths.store() / "features/photos" / name, f"{code} {PIL.__version__}")
 
 
 if __name__ == "__main__":

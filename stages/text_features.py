@@ -1,6 +1,6 @@
 """Encode the prompts of every primitive and of all A×O pairs with the frozen text tower."""
 
-from typing import Any
+from functools import partial
 
 import numpy as np
 import torch
@@ -13,33 +13,44 @@ from czsl.data.vocabulary import Vocabulary
 from czsl.features import text_features
 from czsl.features.prompt_store import PromptStore
 from czsl.formats import artifacts
-from czsl.pipeline import preflight, stage_config
+from czsl.pipeline import external_inputs, preflight, stage_config
 
 
 def main() -> None:
-    with stage_config.with_backbone("text_features") as (own, compute):
-        if not slurm.run_as_job(compute, paths.job_logs(), "stages.text_features"):
-            _run(own, compute)
+    """Write the text features, in this process or as a SLURM job."""
+    with stage_config.running("text_features") as stage:
+        config = stage.params
+        hash_backbone = partial(external_inputs.hash_backbone, config.backbone_name)
+        with stage_config.watching("backbone's files", stage.files, hash_backbone):
+            if not slurm.run_as_job(config.compute, paths.job_logs(), "stages.text_features"):
+                _write_features(config)
 
 
-def _run(own: dict[str, Any], compute: params.Compute) -> None:
-    vocabulary, run = Vocabulary.read(paths.VOCABULARY), runtime.local(compute)
-    backbone = loading.load(own["backbone"])
+def _write_features(config: params.Params) -> None:
+    """Encode and write the prompts of the attributes and objects, and of each tag's names."""
+    vocabulary = Vocabulary.read(paths.VOCABULARY)
+    run = runtime.local(config.compute)
+    backbone = loading.load(config.backbone_name)
     preflight.check(vocabulary, backbone, run)
-    text_features.warn_of_token_collisions(
-        alike := text_features.token_collisions(backbone.text, vocabulary)
-    )
-    store, weights = PromptStore(backbone, run, paths.store()), backbone.record.weights
+    collisions = text_features.token_collisions(backbone.text, vocabulary)
+    text_features.warn_of_token_collisions(collisions)
+    store = PromptStore(backbone, run, paths.store())
 
     def encode(names: Vocabulary) -> dict[str, torch.Tensor]:
         pairs = torch.from_numpy(np.argwhere(np.ones(names.shape)))
         return {"pairs": store.pairs(names, pairs), **store.primitives(names)}
 
-    features, of_tags = encode(vocabulary), dict[str, torch.Tensor]()
-    for index, names in enumerate(tags.read_names(paths.TAG_NAMES).values()):
-        found = encode(Vocabulary(names, vocabulary.objects, {}))
-        of_tags |= {f"{index}/{name}": array for name, array in found.items()}
-    artifacts.write_arrays(paths.TEXT_FEATURES, features, weights=weights, namesakes=alike)
+    artifacts.write_arrays(
+        paths.TEXT_FEATURES,
+        encode(vocabulary),
+        weights=backbone.record.weights,
+        namesakes=collisions,
+    )
+    of_tags = {
+        f"{index}/{name}": array
+        for index, names in enumerate(tags.read_names(paths.TAG_NAMES).values())
+        for name, array in encode(Vocabulary(names, vocabulary.objects, {})).items()
+    }
     artifacts.write_arrays(paths.TAG_FEATURES, of_tags)
     print(f"Prompts: {store.encoded:,} encoded, and the rest reused from the store.")
 

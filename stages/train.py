@@ -2,57 +2,95 @@
 
 import time
 
+from czsl.backbones import loading
+from czsl.backbones.record import STALE_FEATURES_ADVICE
 from czsl.compute import runtime, startup
-from czsl.config import params, paths
-from czsl.data.manifest import Manifest
-from czsl.data.vocabulary import SPLITS
+from czsl.config import paths
 from czsl.formats import artifacts, feature_file
 from czsl.model import saved
 from czsl.model.classifier import DecisionRule
 from czsl.model.description import Settings
-from czsl.pipeline import launcher, scratch, stage_config, workspace
-from czsl.training import heldout_predictions
-from czsl.training.loop import fit
+from czsl.model.model import FixedArrays
+from czsl.pipeline import launcher, preflight, project_data, scratch, stage_config
+from czsl.pipeline.settings import resolve, training_keys
+from czsl.training.train import train_model
 from stages import method_argument
 
 
 def main(method: str) -> None:
-    own = stage_config.settings("train", method)
-    settings = Settings(**own["settings"], automatic=own["automatic"])
-    if launcher.trained_elsewhere(
-        settings, compute := params.load().compute, "stages.train", method
-    ):
-        return
-    with runtime.process_group(compute) as run, runtime.memory_advice(launcher.ADVICE):
-        train(settings, own["code"], Manifest.read(paths.MANIFEST), run)
+    """Write the method's checkpoint, from this process, from several, or from a SLURM job."""
+    with stage_config.running("train", method) as stage:
+        settings, _ = resolve(stage.params, method)
+        compute = stage.params.compute
+        if launcher.delegate_training(settings, compute, "stages.train", method):
+            return
+        with runtime.process_group(compute) as run, runtime.memory_advice(launcher.MEMORY_ADVICE):
+            _train(settings, stage, run)
 
 
-def train(settings: Settings, code: str, manifest: Manifest, run: runtime.Runtime) -> None:
-    started, method = time.monotonic(), settings.method
-    model = workspace.untrained_model(settings, manifest, run)
-    # Encoded here, so that a new scoring rule costs no pass through the image tower.
-    encode = SPLITS[1:] if settings.tuned.adapters and not settings.reads_patches else ()
-    rows = {
-        split: workspace.rows(model, manifest, split, paths.IMAGE_FEATURES, settings.reads_pixels)
-        for split in {"train", "val", *encode}
-    }
-    inputs = model.description.model_dump(), paths.ALIGNMENT, paths.inputs(method)
-    with scratch.resumable(f"train-{method}", code, *inputs) as kept:
+def _train(settings: Settings, stage: stage_config.StageConfig, run: runtime.Runtime) -> None:
+    """Train the model, resuming any unfinished run of the same inputs, and write its checkpoint."""
+    started = time.monotonic()
+    method = settings.method
+    data = project_data.for_training(project_data.load(), settings)
+    project_data.check_current(data, stage.params)
+    fixed = _read_fixed_arrays(settings)
+    backbone = None
+    if settings.runs_towers:
+        backbone = loading.restore(data.backbone, run, STALE_FEATURES_ADVICE)
+        # The feature stages check too, but they do not rerun when a method's params change.
+        preflight.check(data.vocabulary, backbone, run)
+    inputs = settings.model_dump(), data.fingerprint, data.backbone.model_dump(), run.precision
+    files = paths.ALIGNMENT, paths.clusters(method)
+
+    with scratch.resumable(f"train-{method}", stage.code, *inputs, *files) as folder:
         startup.resume_garbage_collection()
-        curve = fit(model, rows["train"], rows["val"], kept / "state")
-        known = heldout_predictions.known(model, rows["train"], workspace.decoys(model))
-        adapted = {split: rows[split].encoded(model).features.to("cpu") for split in encode}
+        model, references, curve = train_model(
+            settings,
+            data,
+            data.val,
+            run,
+            backbone=backbone,
+            fixed=fixed,
+            state_file=folder / "state",
+        )
+        adapted = {}
+        if model.adapters and not settings.reads_patches:
+            # Encoded here, so that a new scoring rule costs no pass through the image tower.
+            held_out = {"val": data.val, "test": data.test}
+            adapted = {name: x.encoded(model).parts.to("cpu") for name, x in held_out.items()}
         run.barrier()  # the last, so that no process waits while the first one writes
-        if run.rank == 0:
-            out = paths.CHECKPOINTS / method
-            photos = workspace.photos(manifest, settings)
-            saved.save(saved.TrainedModel(model, DecisionRule(model.method.scoring), photos), out)
-            artifacts.write_arrays(out / "known.safetensors", known._asdict())
-            artifacts.write_json(out / "training.json", {"curve": curve})
-            if adapted:
-                feature_file.write(out / "features.safetensors", adapted)
-            cost = {"train_seconds": round(time.monotonic() - started, 1), **run.describe()}
-            artifacts.write_json(paths.TIMINGS / f"{method}.json", cost)
+        if run.rank > 0:
+            return
+        out = paths.CHECKPOINTS / method
+        photos = project_data.photo_hashes(data.manifest, settings)
+        saved.save(saved.TrainedModel(model, DecisionRule(model.method.scoring), photos), out)
+        artifacts.write_arrays(out / "references.safetensors", references._asdict())
+        artifacts.write_json(out / "training.json", {"curve": curve})
+        if adapted:
+            feature_file.write(out / "features.safetensors", adapted)
+        cost = {"train_seconds": round(time.monotonic() - started, 1), **run.describe()}
+        artifacts.write_json(paths.TIMINGS / f"{method}.json", cost)
+
+
+def _read_fixed_arrays(settings: Settings) -> FixedArrays:
+    """Read the alignment and the clusters. Raise if they were made for other params."""
+    method = settings.method
+    configured = artifacts.read_json(paths.config(method, "train"))
+    stage_config.require_current(configured == training_keys(settings), "params", "configure")
+    made_for = {
+        "keys": artifacts.read_json(paths.config(method, "clusters")),
+        "seed": settings.seed,
+    }
+    clusters = artifacts.read_metadata(paths.clusters(method))
+    stage_config.require_current(not made_for["keys"] or clusters == made_for, "params", "clusters")
+    aligned = artifacts.read_metadata(paths.ALIGNMENT)
+    same_images = aligned["photos_per_pair"] == settings.photos_per_pair and (
+        settings.photos_per_pair is None or aligned["seed"] == settings.seed
+    )
+    stage_config.require_current(same_images, "params", "align")
+    files = paths.ALIGNMENT, paths.clusters(method)
+    return FixedArrays(*(artifacts.read_arrays(file, framework="pt") for file in files))
 
 
 if __name__ == "__main__":

@@ -7,13 +7,13 @@ from czsl.config import paths
 BUILT_IN = Path(__file__).parent.parent / "methods"
 
 
-def own_folders(*places: Path) -> list[Path]:
-    """Of the project that holds each place, and of the one that holds the current folder."""
-    found = (paths.project_of(place) for place in (*places, Path()))
-    return list(dict.fromkeys(root / paths.METHODS for root in found if root))
+def project_folders(*places: Path) -> list[Path]:
+    """Return the `methods` folder of the current project, and of those that hold the paths."""
+    roots = (paths.project_of(place) for place in (*places, Path()))
+    return list(dict.fromkeys(root / paths.METHODS for root in roots if root))
 
 
 def names(*places: Path) -> list[str]:
-    """They are found without importing them."""
-    folders = BUILT_IN, *own_folders(*places)
+    """Return the names of czsl's methods and of the projects' own, without importing them."""
+    folders = BUILT_IN, *project_folders(*places)
     return sorted({file.stem for folder in folders for file in folder.glob("[!_.]*.py")})

@@ -32,14 +32,20 @@ RESERVED: tuple[str, ...] = (
 
 
 class Features(Block):
+    """The keys under `features`, which decide the cached image features."""
+
     image_size: Auto | Annotated[Count, Field(ge=16, le=2048)] = "auto"
 
 
 class Prompts(Block):
+    """The keys under `prompts`, for the tuning modes that learn tokens."""
+
     dropout: Dropout = 0.3
 
 
 class Adapters(Block):
+    """The keys under `adapters`, for the bottlenecks in the image tower."""
+
     blocks: Literal["all"] | Count = "all"
     width: Count = 64
     dropout: Dropout = 0.1
@@ -48,6 +54,8 @@ class Adapters(Block):
 
 
 class Evaluation(Block):
+    """The keys under `evaluation`, which hold for every method."""
+
     filter: StrictBool = True
     filter_may_drop: Share = 0.0
     feasibility: str | None = None
@@ -56,10 +64,14 @@ class Evaluation(Block):
 
 
 class Report(Block):
+    """The keys under `report`."""
+
     compare: str | None = None
 
 
 class Compute(Block):
+    """The keys under `compute`, which say how and where the work runs."""
+
     device: Literal["auto", "cpu", "cuda"] = "auto"
     precision: Precision = "auto"
     deterministic: StrictBool = False
@@ -90,35 +102,41 @@ class Columns(Block, coerce_numbers_to_str=True):
     @field_validator("tags")
     @classmethod
     def distinct(cls, tags: list[str]) -> list[str]:
+        """Return the tags' names. Raise if one is repeated, or is reserved for another column."""
         if len({*map(str.lower, tags), *RESERVED}) < len(tags) + len(RESERVED):
             raise ValueError(f"should name columns once each, and none of: {', '.join(RESERVED)}")
         return tags
 
     def named(self) -> dict[str, str]:
-        """By role. A tag's role is its own name."""
+        """Return the columns that the user has named, by role. A tag's role is its own name."""
         given = {role: name for role in self.roles if (name := getattr(self, role))}
         return given | {name: name for name in self.tags}
 
 
 class Unlabelled(Columns):
-    """Of a table that only lists photos, and perhaps their products."""
+    """The columns of a table that only lists photos, and perhaps their products."""
 
     roles, required = ("image", "group"), ("image",)
 
 
 class Incomplete(Columns):
-    """Of a table beside reviewed.csv. It may lack the tags and, with `only_images`, all labels."""
+    """The columns of a table beside reviewed.csv, which may lack the tags."""
 
     @staticmethod
     def of(columns: Columns, only_images: bool = False) -> "Incomplete":
-        return (_List if only_images else Incomplete)(**columns.model_dump())
+        """Return the same columns with the tags optional and, with `only_images`, all labels."""
+        return (_ImagesOnly if only_images else Incomplete)(**columns.model_dump())
 
 
-class _List(Incomplete):
+class _ImagesOnly(Incomplete):
+    """The columns of a table beside reviewed.csv that need have no labels at all."""
+
     required = ("image",)
 
 
 class Splitting(Block):
+    """How czsl draws a split for a data set that has none."""
+
     seed: Seed = 0
     unseen: Annotated[Number, Field(ge=0, lt=0.5)] = 0.15
     held_out: Annotated[Number, Field(gt=0, lt=0.5)] = 0.12
@@ -126,38 +144,60 @@ class Splitting(Block):
 
 
 class Drawing(Block):
+    """How the demonstration's shapes are generated."""
+
     seed: Seed = 0
     images_per_pair: Count = 20
 
 
 class Downloads(Block):
+    """Where a benchmark comes from."""
+
     folder: str | None = None
-    urls: dict[Literal["images", "splits"], list[str]]
+    urls: dict[Literal["images", "splits", "feasibility"], list[str]]
 
 
-class Preset(Block, extra="allow"):  # the other keys belong to methods
+class Tuned(Block):
+    """Values tuned for one backbone or tuning mode, which take the place of the data set's."""
+
+    lr: Auto | Positive = "auto"
+    batch_size: Auto | Count = "auto"
+
+
+class Preset(Block, extra="allow"):
+    """What `auto` means on one data set. Any further keys belong to methods."""
+
     backbone: str = "clip-vit-l-14"
     image_size: Auto | Count = "auto"
     lr: Positive = 5e-4
     batch_size: Count = 32
+    heads: Tuned = Tuned()
 
 
 class Shapes(Preset):
+    """The preset of the generated demonstration."""
+
     source: Drawing = Drawing()
     split: Splitting = Splitting()
 
 
 class Benchmark(Preset):
+    """The preset of a published data set, which has an official split."""
+
     source: Downloads
 
 
 class Custom(Preset):
+    """The preset of the user's own photos."""
+
     source: str = "data/custom"
     columns: Columns = Columns()
     split: Splitting = Splitting()
 
 
 class Datasets(Block):
+    """The preset of each data set."""
+
     shapes: Shapes
     ut_zappos: Benchmark = Field(alias="ut-zappos")
     mit_states: Benchmark = Field(alias="mit-states")
@@ -165,14 +205,9 @@ class Datasets(Block):
     custom: Custom
 
 
-class Tuned(Block):
-    """Values tuned on one backbone, which take the place of the data set's."""
-
-    lr: Auto | Positive = "auto"
-    batch_size: Auto | Count = "auto"
-
-
 class Params(Block):
+    """All of params.yaml but the methods' blocks."""
+
     format_version: int
     needs_czsl: Annotated[str, Field(pattern=r"^\d+(\.\d+)*$")]
     dataset: Literal["shapes", "ut-zappos", "mit-states", "cgqa", "custom"]
@@ -193,43 +228,56 @@ class Params(Block):
 
     @field_validator("needs_czsl")
     @classmethod
-    def _installed(cls, version: str) -> str:
+    def _check_installed(cls, version: str) -> str:
+        """Raise if the project needs a later czsl than this one."""
         if Version(version) > Version(czsl.__version__):
             raise ValueError(f"this is czsl {czsl.__version__}; install a later one")
         return version
 
     @field_validator("methods")
     @classmethod
-    def _known(cls, methods: list[str]) -> list[str]:
-        if not set(methods) <= set(known := method_files.names()) or len(set(methods)) < len(
-            methods
-        ):
-            raise ValueError(f"should list, once each, some of: {', '.join(known)}")
+    def _check_methods(cls, methods: list[str]) -> list[str]:
+        """Raise if a method is listed twice, or has no file."""
+        available = method_files.names()
+        if not set(methods) <= set(available) or len(set(methods)) < len(methods):
+            raise ValueError(f"should list, once each, some of: {', '.join(available)}")
         return methods
 
     @field_validator("refit")
     @classmethod
-    def _evaluated(cls, refit: list[str], info: ValidationInfo) -> list[str]:
+    def _check_refit(cls, refit: list[str], info: ValidationInfo) -> list[str]:
+        """Raise if a method is listed twice, or is not in `methods`."""
         if not set(refit) <= set(info.data.get("methods", refit)) or len(set(refit)) < len(refit):
             raise ValueError("should list, once each, only methods that are in `methods`")
         return refit
 
     @property
     def preset(self) -> Shapes | Benchmark | Custom:
+        """Return the preset of the chosen data set."""
         return getattr(self.datasets, self.dataset.replace("-", "_"))
 
     @property
+    def split_params(self) -> dict[str, Any]:
+        """Return the params that decide the split, besides the files."""
+        keys = self.preset.model_dump(mode="json", include={"split", "columns"})
+        return {"dataset": self.dataset, **keys}
+
+    @property
     def backbone_name(self) -> str:
+        """Return the name of the backbone, with `auto` replaced by the preset's."""
         return self.preset.backbone if self.backbone == "auto" else self.backbone
 
     @property
     def crops(self) -> bool:
-        """The benchmarks keep the papers' crop. Of a user's own photos, nothing is cut off."""
+        """Return whether images are cropped, as in the papers. A user's own photos are not."""
         return self.dataset != "custom"
 
     @property
     def image_size(self) -> int | None:
-        """None is the backbone's own size. A preset's size goes with the preset's backbone."""
+        """Return the pixels a side, or None for the backbone's own size.
+
+        A preset's size applies only on the preset's backbone.
+        """
         size = self.features.image_size
         if size == "auto" and self.backbone_name == self.preset.backbone:
             size = self.preset.image_size
@@ -237,14 +285,14 @@ class Params(Block):
 
 
 def load(path: Path = paths.PARAMS) -> Params:
-    """Everything but the methods' blocks."""
+    """Read and check params.yaml, apart from the methods' blocks."""
     blocks = method_files.names()
     general = {key: value for key, value in _read(path).items() if key not in blocks}
     return schema.validate(Params, general, path)
 
 
 def method_block(method: str, path: Path = paths.PARAMS) -> dict[str, Any]:
-    """A method's block, not yet validated."""
+    """Read a method's block of params.yaml, without checking its keys."""
     block = _read(path).get(method) or {}
     if not isinstance(block, dict):
         raise CzslError(f"{method} in {path} is {block!r}, but should be a block of keys.")
@@ -252,6 +300,7 @@ def method_block(method: str, path: Path = paths.PARAMS) -> dict[str, Any]:
 
 
 def _read(path: Path) -> dict[str, Any]:
+    """Return the content of params.yaml. Raise if it is absent, or of another format."""
     if not path.is_file():
         raise CzslError(f"There is no {path} here. Change to the project's root folder.")
     content = schema.read_yaml(path)

@@ -4,11 +4,14 @@ import os
 from pathlib import Path
 
 PARAMS = Path("params.yaml")
+PIPELINE = Path("dvc.yaml")
 METHODS = Path("methods")
 STORE = Path("data/store")
+FINGERPRINTS = Path("data/fingerprints")
+CONFIGS = Path("data/config")
 SOURCE = Path("data/source.json")
 MANIFEST = Path("data/split/manifest.json")
-CONTENTS = Path("data/split/contents.json")
+SPLIT_INPUTS = Path("data/split/contents.json")
 SPLIT_TABLE = Path("data/split/split.csv")
 VOCABULARY = Path("data/split/vocabulary.json")
 TAG_NAMES = Path("data/split/tag_names.json")
@@ -19,6 +22,7 @@ TEXT_FEATURES = Path("data/features/text.safetensors")
 TAG_FEATURES = Path("data/features/tags.safetensors")
 ALIGNMENT = Path("data/features/alignment.safetensors")
 FEASIBILITY = Path("data/graph/feasibility.safetensors")
+CLUSTERS = Path("data/clusters")
 CHECKPOINTS = Path("data/checkpoints")
 TIMINGS = Path("data/timings")
 MODELS = Path("data/models")
@@ -31,45 +35,51 @@ STUDIES = Path("data/studies")
 METRICS = Path("metrics")
 FINAL_METRICS = METRICS / "final"
 PLOTS = Path("plots")
-SETTINGS = Path("data/settings")
-INPUTS = Path("data/inputs")
 SCRATCH = Path("data/scratch")
 # The folders in which a stage's outputs lie, or that the user is told to delete for space.
 REWRITTEN = (
     *(file.parent for file in (MANIFEST, IMAGE_FEATURES, FEASIBILITY, REPORT)),
-    *(SETTINGS, INPUTS, CHECKPOINTS, TIMINGS, MODELS, REFITTED, FINAL, RESULTS),
+    *(FINGERPRINTS, CONFIGS, CLUSTERS, CHECKPOINTS, TIMINGS, MODELS, REFITTED, FINAL, RESULTS),
     *(REPORTED, SCRATCH, STORE / "features"),
 )
 
 
-def settings(stage: str) -> Path:
-    return SETTINGS / f"{stage}.json"
+def fingerprint(stage: str, method: str | None = None) -> Path:
+    """Return the file with the hashes of a stage's code and of any other files that it reads."""
+    return FINGERPRINTS / (f"{stage}-{method}.json" if method else f"{stage}.json")
 
 
-def inputs(method: str) -> Path:
-    return INPUTS / f"{method}.safetensors"
+def config(method: str, stage: str) -> Path:
+    """Return the file with the keys of a method's block that `train` or `clusters` reads."""
+    return CONFIGS / method / f"{stage}.json"
+
+
+def clusters(method: str) -> Path:
+    """Return the file with a method's clusters, which is empty for a method that has none."""
+    return CLUSTERS / f"{method}.safetensors"
 
 
 def project_root() -> Path:
-    """The user's checkout, also from the temporary copy in which a queued experiment runs."""
+    """Return the user's checkout, also from the temporary copy where a queued experiment runs."""
     return Path(os.environ.get("DVC_ROOT", "."))
 
 
 def project_of(place: Path) -> Path | None:
-    """The nearest folder with a params.yaml, from the place upwards."""
+    """Return the nearest folder with a params.yaml, from the given path upwards."""
     place = place.resolve()
     return next((root for root in (place, *place.parents) if (root / PARAMS).is_file()), None)
 
 
 def store() -> Path:
-    """The built-in data sets and each image's features. Shared by experiments, unknown to DVC."""
+    """Return the folder of downloads and cached features, which experiments share outside DVC."""
     return Path(os.environ.get("CZSL_STORE") or project_root() / STORE)
 
 
 def job_logs() -> Path:
+    """Return the folder of the logs of SLURM jobs."""
     return scratch() / "jobs"
 
 
 def scratch() -> Path:
-    """Unfinished work. DVC deletes a stage's outputs before it starts, so this lies outside."""
+    """Return the folder for unfinished work, which is no stage's output and so outlives a run."""
     return project_root() / SCRATCH

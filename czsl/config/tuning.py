@@ -8,6 +8,8 @@ Mode = Literal["frozen", "heads", "prefix", "tokens", "prompts", "adapters"]
 
 @dataclass(frozen=True)
 class Tuning:
+    """The things that one tuning mode learns."""
+
     residuals: bool = False  # added to the cached text features
     prefix: bool = False  # of the prompts
     tokens: bool = False  # one for each primitive, in the prompts
@@ -15,7 +17,7 @@ class Tuning:
 
     @property
     def prompts(self) -> bool:
-        """Whether the text tower runs at every step."""
+        """Return whether the text tower runs at every step."""
         return self.prefix or self.tokens
 
 

@@ -10,48 +10,50 @@ from czsl.methods import Scoring
 from czsl.methods.fusion import FusionParams
 from czsl.model.classifier import Classifier, DecisionRule
 from czsl.model.description import Settings
-from czsl.pipeline.columns import RefitTask, RefitTasks
+from czsl.pipeline.refit_tasks import RefitTask, RefitTasks
 from czsl.training import cross_validation
 from czsl.training.heldout_predictions import HeldOut
 
-STEPS, LEAST_EPOCHS = 200, 3  # a longer training finds no more wrong labels
+# A longer training finds no more wrong labels.
+STEPS = 200
+MIN_EPOCHS = 3
 
 
 class Doubts(NamedTuple):
-    """For each photo and each column: the attribute, the object, and then the tags."""
+    """The best other name for each photo in each column: attribute, object, and then the tags."""
 
-    leads: np.ndarray  # [N, C]: log-odds of the best other name over the label. −∞ without one.
+    leads: np.ndarray  # [N, C]: log-odds of that name over the label. −∞ without a label.
     others: np.ndarray  # [N, C]: that name's index
 
 
-def judge(columns: RefitTasks) -> Doubts:
-    count, train = len(columns.draws), FusionParams().train
-    epochs = min(train.epochs, max(LEAST_EPOCHS, math.ceil(STEPS * int(train.batch_size) / count)))
+def judge(tasks: RefitTasks) -> Doubts:
+    """Cross-validate a short training of fusion, and return how much it doubts each label."""
+    count = len(tasks.dataset)
+    train = FusionParams().train
+    epochs = min(train.epochs, max(MIN_EPOCHS, math.ceil(STEPS * int(train.batch_size) / count)))
     short = train.model_copy(update={"epochs": epochs, "halve_every": math.ceil(epochs / 4)})
     settings = Settings(method="fusion", params=FusionParams(train=short))
-    pair = _judged(columns.pair(settings), count)
-    of_tags = [_judged(columns.tag(settings, tag), count) for tag in columns.tags]
+    pair = _doubts(tasks.pair(settings), count)
+    tags = [_doubts(tasks.tag(settings, tag), count) for tag in tasks.tags]
     return Doubts(
-        *(
-            np.hstack([own, *(x[:, :1] for x in rest)])
-            for own, *rest in zip(pair, *of_tags, strict=True)
-        )
+        np.hstack([pair.leads, *(tag.leads[:, :1] for tag in tags)]),
+        np.hstack([pair.others, *(tag.others[:, :1] for tag in tags)]),
     )
 
 
-def _judged(column: RefitTask, count: int) -> Doubts:
-    found = Doubts(np.full((count, 2), -np.inf), np.zeros((count, 2), int))
-    for fold in cross_validation.in_folds(column.build, column.rows, column.folds, None):
-        answerer, vocabulary = (
-            Classifier(fold.model, DecisionRule(Scoring())),
-            fold.model.vocabulary,
-        )
-        order = vocabulary.index(answerer.choices.on_device).argsort()
-        for scored, rows in HeldOut(answerer, fold.known, fold.rows).scored(count):
+def _doubts(task: RefitTask, count: int) -> Doubts:
+    """Return the doubts about one task's attributes and objects, for all `count` photos."""
+    doubts = Doubts(np.full((count, 2), -np.inf), np.zeros((count, 2), int))
+    for fold in cross_validation.train_folds(task.build, task.dataset, task.folds, None):
+        classifier = Classifier(fold.model, DecisionRule(Scoring()))
+        vocabulary = fold.model.vocabulary
+        order = vocabulary.index(classifier.choices.on_device).argsort()
+        for scored, indices in HeldOut(classifier, fold.references, fold.dataset).scored(count):
             grid = scored.logs[:, order].unflatten(1, vocabulary.shape).cpu()
-            at = column.places[fold.places[rows]]
-            for side, own in enumerate(torch.from_numpy(fold.rows.labels[rows]).split(1, 1)):
+            rows = task.indices[fold.indices[indices]]
+            labels = torch.from_numpy(fold.dataset.labels[indices])
+            for side, label in enumerate(labels.split(1, 1)):
                 logs = grid.logsumexp(2 - side)
-                best, found.others[at, side] = logs.scatter(1, own, -torch.inf).max(1)
-                found.leads[at, side] = best - logs.gather(1, own)[:, 0]
-    return found
+                best, doubts.others[rows, side] = logs.scatter(1, label, -torch.inf).max(1)
+                doubts.leads[rows, side] = best - logs.gather(1, label)[:, 0]
+    return doubts

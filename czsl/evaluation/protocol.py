@@ -17,7 +17,18 @@ Scores = Callable[[Candidates, str], Iterator[Tensor]]
 
 
 @dataclass(frozen=True)
+class Selection:
+    """The filter that is best on val in one world, and the result that it gives there."""
+
+    level: int  # of the filter; 0 is none
+    threshold: float | None
+    result: Result  # its bias is the one that predictions use
+
+
+@dataclass(frozen=True)
 class World:
+    """One world's results on val and test, and its predictions for the test images."""
+
     val: Result  # its bias is the one that predictions use
     test: Result
     threshold: float | None
@@ -26,31 +37,51 @@ class World:
 
 
 def evaluate(
-    scores: Scores, everything: Candidates, labels: dict[str, np.ndarray], top_k: int
+    scores: Scores, open_world: Candidates, labels: dict[str, np.ndarray], top_k: int
 ) -> dict[str, World]:
-    """`everything` is the open world, with the filter's thresholds to choose from."""
-    closed = [closed_world(everything.vocabulary, split) for split in ("val", "test")]
-    return {
-        "closed": _world(scores, closed[0], closed[1], labels, top_k),
-        "open": _world(scores, everything, everything, labels, top_k),
-    }
+    """Choose each world's filter and bias on val, and return its results on val and test."""
+    selections = select(scores, open_world, labels["val"])
+    return apply(scores, open_world, selections, labels["test"], top_k)
 
 
-def _world(
-    scores: Scores, val: Candidates, test: Candidates, labels: dict[str, np.ndarray], top_k: int
-) -> World:
-    summaries = val.summarise(scores(val, "val"))
-    results = val.measure(summaries, labels["val"])
-    level = int(np.argmax([result.metrics["auc"] or 0 for result in results]))  # ties: the mildest
-    chosen, bias, index = results[level], results[level].bias, val.vocabulary.index
-    result, *top = rank(scores(test, "test"), test, labels["test"], level, bias, top_k)
-    chosen.metrics[ACCURACY] = _percent(summaries[level].predictions(bias) == index(labels["val"]))
-    result.metrics[ACCURACY] = _percent(top[0][:, 0] == index(labels["test"]))
-    return World(chosen, result, val.thresholds[level], *top)
+def select(scores: Scores, open_world: Candidates, labels: np.ndarray) -> dict[str, Selection]:
+    """Return, for each world, the filter with the best AUC on val, whose `labels` are [N, 2]."""
+    selections = {}
+    for name, world in _worlds(open_world, "val").items():
+        summaries = world.summarise(scores(world, "val"))
+        results = world.measure(summaries, labels)
+        # Of filters that tie, the mildest wins.
+        level = int(np.argmax([result.metrics["auc"] or 0 for result in results]))
+        best = results[level]
+        right = summaries[level].predictions(best.bias) == world.vocabulary.index(labels)
+        best.metrics[ACCURACY] = 100 * float(right.mean())
+        selections[name] = Selection(level, world.thresholds[level], best)
+    return selections
 
 
-def _percent(right: np.ndarray) -> float:
-    return 100 * float(right.mean())
+def apply(
+    scores: Scores,
+    open_world: Candidates,
+    selections: dict[str, Selection],
+    labels: np.ndarray,
+    top_k: int,
+) -> dict[str, World]:
+    """Return each world's results on test, under the filter and bias that were chosen on val."""
+    worlds = {}
+    for name, world in _worlds(open_world, "test").items():
+        chosen = selections[name]
+        result, top_pairs, top_scores = rank(
+            scores(world, "test"), world, labels, chosen.level, chosen.result.bias, top_k
+        )
+        right = top_pairs[:, 0] == world.vocabulary.index(labels)
+        result.metrics[ACCURACY] = 100 * float(right.mean())
+        worlds[name] = World(chosen.result, result, chosen.threshold, top_pairs, top_scores)
+    return worlds
+
+
+def _worlds(open_world: Candidates, split: str) -> dict[str, Candidates]:
+    """Return the candidates of the closed and of the open world, for one split."""
+    return {"closed": closed_world(open_world.vocabulary, split), "open": open_world}
 
 
 def rank(
@@ -61,7 +92,10 @@ def rank(
     bias: float,
     k: int,
 ) -> tuple[Result, np.ndarray, np.ndarray]:
-    """In one pass, the metrics at a filter level and each image's top pairs and their scores."""
+    """Return the metrics at a filter level, and each image's best `k` pairs with their scores.
+
+    It reads the batches of scores once, and keeps none of them.
+    """
     best = []
 
     def ranked() -> Iterator[Tensor]:

@@ -17,6 +17,7 @@ PRESET = {"backbone": "clip-vit-l-14", "image_size": "auto", "eta": 4, "lr": 5e-
 
 
 def is_earlier(content: Mapping[str, Any], path: Path) -> bool:
+    """Return whether the params are of an earlier format. Raise if they are of a later one."""
     version = content.get("format_version", 1)
     if type(version) is not int or version > FORMAT_VERSION:
         raise CzslError(
@@ -26,20 +27,36 @@ def is_earlier(content: Mapping[str, Any], path: Path) -> bool:
     return version < FORMAT_VERSION
 
 
+def lacks_keys(text: str, template: str) -> bool:
+    """Return whether a params file lacks a key of today's, other than one backbone's values."""
+    present, expected = ({keys for keys, _ in _keys(yaml.compose(x))} for x in (text, template))
+    return any(keys[0] != "backbones" or len(keys) == 1 for keys in expected - present)
+
+
 def draws_at_random(content: Mapping[str, Any]) -> bool:
-    """Whether an earlier file splits the user's photos by a rule that is gone."""
+    """Return whether the params split the user's photos by the rule `random`, which is gone."""
+    if content.get("format_version", 1) >= 3:
+        return False
     split = content["datasets"]["custom"].get("split") or {}
     return content["dataset"] == "custom" and split.get("rule", "random") == "random"
 
 
 def migrate(text: str, template: str, shipped: Collection[str], counts: Mapping[str, Any]) -> str:
-    """`shipped` has the hashes of czsl's own comments, and `counts` each benchmark's."""
+    """Return today's `template` of params.yaml, with the values and comments of the user's `text`.
+
+    `shipped` has the hashes of the comments that earlier releases wrote, which are dropped, and
+    `counts` each benchmark's published counts, which were params in formats 1 and 2.
+    """
     from ruamel.yaml import YAML  # which keeps comments, and writes the file as DVC does
 
-    (editor := YAML()).preserve_quotes, editor.width = True, 4096
-    old, new = _plain(editor.load(text)), editor.load(template)
-    old.pop("format_version", None)
-    old["fusion"] = {"experts": EXPERTS} | (old.get("fusion") or {})
+    editor = YAML()
+    editor.preserve_quotes = True
+    editor.width = 4096
+    old = _plain(editor.load(text))
+    new = editor.load(template)
+    old.pop("needs_czsl", None)
+    if old.pop("format_version", 1) < 3:
+        old["fusion"] = {"experts": EXPERTS} | (old.get("fusion") or {})
     for name, preset in old["datasets"].items():
         old["datasets"][name] = preset = PRESET | preset
         if name not in counts:
@@ -54,24 +71,29 @@ def migrate(text: str, template: str, shipped: Collection[str], counts: Mapping[
     for name in used.difference(old.get("backbones") or ()):  # which has had the preset's values
         new["backbones"].pop(name, None)
     _overlay(new, old)
-    editor.dump(new, written := io.StringIO())
-    known = {keys for keys, _ in _keys(yaml.compose(template))}
-    own = [
+    for method in old["methods"]:  # DVC needs a block for each, even an empty one
+        new.setdefault(method, {})
+    written = io.StringIO()
+    editor.dump(new, written)
+    template_keys = {keys for keys, _ in _keys(yaml.compose(template))}
+    shipped = {*shipped, *(fingerprint(comment) for _, comment, _ in comments(template))}
+    users_comments = [
         (keys, comment, beside)
         for keys, comment, beside in comments(text)
-        if fingerprint(comment) not in shipped or keys[:1] not in known
+        if fingerprint(comment) not in shipped or keys[:1] not in template_keys
     ]
-    return _with_comments(written.getvalue(), own)
+    return _with_comments(written.getvalue(), users_comments)
 
 
 def _plain(node: Any) -> Any:
-    """Without the comments that ruamel has attached."""
+    """Return ruamel's content as plain dicts and lists, without the comments attached to it."""
     if isinstance(node, dict):
         return {key: _plain(value) for key, value in node.items()}
     return list(map(_plain, node)) if isinstance(node, list) else node
 
 
 def _overlay(new: Any, old: dict[str, Any]) -> None:
+    """Write the values of `old` into `new`, block by block."""
     for key, value in old.items():
         if isinstance(new.get(key), dict) and isinstance(value, dict | None):
             _overlay(new[key], value or {})
@@ -80,15 +102,19 @@ def _overlay(new: Any, old: dict[str, Any]) -> None:
 
 
 def _keys(node: Any, above: Keys = ()) -> Iterator[tuple[Keys, int]]:
-    """Each key with those above it, and its line."""
+    """Yield the path of each key of a YAML document, with its line number."""
     for key, value in node.value if isinstance(node, yaml.MappingNode) else ():
-        yield (keys := (*above, str(key.value))), key.start_mark.line
+        keys = (*above, str(key.value))
+        yield keys, key.start_mark.line
         if value.start_mark.index > key.start_mark.index:  # and so is no alias
             yield from _keys(value, keys)
 
 
 def comments(text: str) -> Iterator[tuple[Keys, str, bool]]:
-    """Each with its key, and whether it stands beside that. A line of its own is the next key's."""
+    """Yield each comment of a YAML text, with its key and whether it stands on that key's line.
+
+    A comment on a line of its own belongs to the next key.
+    """
     code = [0] * (text.count("\n") + 2)  # the column at which each line's YAML ends
     for token in yaml.scan(text):
         start, end = token.start_mark, token.end_mark
@@ -96,18 +122,19 @@ def comments(text: str) -> Iterator[tuple[Keys, str, bool]]:
             code[start.line : end.line + 1] = [len(text)] * (end.line - start.line) + [end.column]
     starts = {line: keys for keys, line in reversed(list(_keys(yaml.compose(text))))}
     for number, line in enumerate(text.split("\n")):
-        if (at := line.find("#", code[number])) >= 0:
+        if (column := line.find("#", code[number])) >= 0:
             earlier, later = [n for n in starts if n <= number], [n for n in starts if n > number]
             nearest = max(earlier, default=None) if code[number] else min(later, default=None)
-            yield starts.get(nearest, ()), line[at:].rstrip(), nearest == number  # type: ignore[arg-type]
+            yield starts.get(nearest, ()), line[column:].rstrip(), nearest == number  # type: ignore[arg-type]
 
 
-def _with_comments(text: str, own: list[tuple[Keys, str, bool]]) -> str:
-    """One whose key is gone goes above the nearest block that is left."""
-    lines, places = text.rstrip("\n").split("\n"), dict(_keys(yaml.compose(text)))
+def _with_comments(text: str, added: list[tuple[Keys, str, bool]]) -> str:
+    """Put comments into a YAML text. One whose key is gone goes above the nearest block left."""
+    lines = text.rstrip("\n").split("\n")
+    places = dict(_keys(yaml.compose(text)))
     shipped = {keys: comment for keys, comment, beside in comments(text) if beside}
     above: list[list[str]] = [[] for _ in range(len(lines) + 1)]
-    for keys, comment, beside in own:
+    for keys, comment, beside in added:
         if beside and keys in places:
             code = lines[places[keys]].removesuffix(shipped.get(keys, "")).rstrip()
             lines[places[keys]] = f"{code}  {comment}"
@@ -115,4 +142,5 @@ def _with_comments(text: str, own: list[tuple[Keys, str, bool]]) -> str:
         while keys and keys not in places:
             keys = keys[:-1]
         above[places.get(keys, -1)].append("  " * len(keys[1:]) + comment)
-    return "\n".join(x for own, line in zip(above, [*lines, ""], strict=True) for x in (*own, line))
+    rows = zip(above, [*lines, ""], strict=True)
+    return "\n".join(x for before, line in rows for x in (*before, line))

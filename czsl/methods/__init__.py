@@ -1,11 +1,13 @@
 """What a method is. Each file beside this one defines one, and names its class `METHOD`."""
 
 import importlib
+import sys
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from pydantic import Field
@@ -22,9 +24,12 @@ from czsl.layers.similarity import cosine_to_unit
 Feature = Literal["embedding", "layers", "patches"]
 Batch = Annotated[Count, Field(ge=2)]  # BatchNorm needs two images
 ADD_TRAIN_ADVICE = "To train it, give the class that is its `Params` a field `train: Training`."
+_SCRIPT_METHODS: dict[str, type["Method"]] = {}  # the latest class of each name
 
 
 class Images(NamedTuple):
+    """The features of a batch of images, as a method is handed them."""
+
     embedding: Tensor  # [B, d], in the text space
     # The following are there for a method that names them in `features`.
     layers: Parts  # [B, w] each: the tower's output and its pooled blocks, standardised
@@ -34,7 +39,7 @@ class Images(NamedTuple):
 
 
 class Tokens(NamedTuple):
-    """What a tower's last block gives."""
+    """The number and width of the tokens that a tower's last block gives."""
 
     length: int
     width: int
@@ -44,11 +49,15 @@ class Tokens(NamedTuple):
 
 
 class PromptStates(NamedTuple):
+    """What the text tower gives for some pairs' learned prompts."""
+
     output: Tensor  # [P, d], not scaled to unit length
     states: Tensor  # [P, L, w]: every position, after the last block
 
 
 class Labels(NamedTuple):
+    """The true indices of a batch of training images."""
+
     attribute: Tensor  # [B]
     object: Tensor  # [B]
     pair: Tensor  # [B], an index into the seen pairs
@@ -79,14 +88,18 @@ class Task:
 
     @property
     def dim(self) -> int:
+        """Return d, the width of the text space."""
         return self.words.shape[1]
 
     @property
     def layers_dim(self) -> int:
+        """Return the width of all parts of `Images.layers` together."""
         return sum(self.layers.values())
 
 
 class Training(Block):
+    """The keys under a method's `train`, for Adam and its schedule."""
+
     epochs: Count = 20
     lr: Auto | Positive = "auto"
     halve_every: Count = 3
@@ -95,9 +108,9 @@ class Training(Block):
     micro_batch: Auto | Batch = "auto"
 
     def filled(self, *presets: Block) -> Self:
-        """With each `auto` replaced by the value of the first preset that has one."""
+        """Return a copy in which each `auto` has the value of the first preset that sets one."""
         lr, batch = (
-            next(value for own in (self, *presets) if (value := getattr(own, key)) != "auto")
+            next(getattr(x, key) for x in (self, *presets) if getattr(x, key) != "auto")
             for key in ("lr", "batch_size")
         )
         micro = batch if self.micro_batch == "auto" else self.micro_batch
@@ -111,15 +124,24 @@ class MethodParams(Block):
 
     @classmethod
     def automatic(cls, values: dict[str, Any], dataset: str) -> dict[str, Any]:
-        """What `auto` means in a block of these values, for its own keys and those of `train`."""
+        """Return what `auto` means for the method's keys, and for those under its `train`.
+
+        `values` has the keys of the block as they are written, and the mode under `tuning`.
+        """
         return {}
 
     def fitted(self, vocabulary: Vocabulary, automatic: Collection[str]) -> Self:
-        """With the preset's values for the keys in `automatic` made to fit the data."""
+        """Return a copy in which the keys in `automatic`, which a preset set, fit the data."""
         return self
 
+    def make_inputs(
+        self, vocabulary: Vocabulary, prompts: np.ndarray, seed: int
+    ) -> dict[str, np.ndarray]:
+        """Return the arrays of `Task.inputs`, from the frozen prompt features [A+O, d]."""
+        return {}
+
     def own_adapters(self) -> dict[str, Any]:
-        """The keys of `adapters` that the method sets itself."""
+        """Return the keys of `adapters` that the method sets itself."""
         return {}
 
 
@@ -127,11 +149,13 @@ class Scoring(Block):
     """The keys of a method's block that only scoring reads. Changing one reruns no training."""
 
     def logarithmic(self) -> Self:
-        """The nearest rule whose scores are logarithms, so that a log prior can be added."""
+        """Return the nearest rule whose scores are logarithms, to which a log prior can be added."""
         return self
 
 
 class Method(nn.Module):
+    """The base of every method: losses for training, and a scorer for candidate pairs."""
+
     # A model records it, and loads under no other. Raise it if saved weights change their meaning.
     version: ClassVar[int] = 1
     Params: ClassVar[type[MethodParams]] = MethodParams
@@ -143,10 +167,18 @@ class Method(nn.Module):
     token_blocks: int = 1  # with "patches": how many of the last blocks it reads, at most
     reads_text: ClassVar[bool] = True  # False: it works whatever the text tower makes of the names
     reads_states: ClassVar[bool] = False  # whether `read_states` makes its `Text`
+    one_token_names: bool = False  # whether each name is one token even where those are not learned
+
+    def __init_subclass__(cls) -> None:
+        """Record a class from outside the method files, so that its saved models can be loaded."""
+        super().__init_subclass__()
+        if not cls.__module__.startswith(__name__):
+            _SCRIPT_METHODS[cls.__name__] = cls
 
     def __init__(self, params: Any, task: Task) -> None:
         super().__init__()
-        self.params, self.scale = params, task.logit_scale
+        self.params = params
+        self.scale = task.logit_scale
         self.scoring: Any = self.ScoringParams().logarithmic()  # the rule that chooses the epoch
 
     @classmethod
@@ -154,14 +186,14 @@ class Method(nn.Module):
         """Refuse params that cannot work on this data and width d, before any image is encoded."""
 
     def in_effect(self) -> dict[str, Any]:
-        """For the report: the params that act otherwise than as written, on this backbone."""
+        """Return, for the report, the params that act otherwise than as written on this backbone."""
         return {}
 
     def prepare(self, images: Images, labels: Labels) -> None:
         """Fit what has a closed form, on all frozen training features, before any step."""
 
     def prepare_in_batches(self, batches: Batches) -> None:
-        """In place of `prepare`, for a fit that need not hold all of the features at once."""
+        """Fit as `prepare` does, from batches. Override it to not hold all features at once."""
         if type(self).prepare is not Method.prepare:
             images, labels = zip(*batches(), strict=True)
             layers = Parts.cat([batch.layers for batch in images])
@@ -179,26 +211,36 @@ class Method(nn.Module):
         """
 
     def read_states(self, chunks: Iterable[PromptStates], pairs: Tensor) -> Text:
-        """From the learned prompts of `pairs` [P, 2], which come a few at a time and in order."""
+        """Return the method's `Text` from the prompts of `pairs` [P, 2], which come in chunks."""
         raise NotImplementedError
 
     def forward(self, images: Images, text: Text, labels: Labels) -> dict[str, Tensor]:
-        """Named losses, each a mean over the batch. Their sum is minimised."""
+        """Return named losses, each a mean over the batch. Their sum is minimised."""
         raise NotImplementedError
 
     def scorer(self, text: Text, pairs: Tensor) -> Scorer:
-        """Compute the prototypes of the candidates `pairs` [P, 2] once, for many batches."""
+        """Return a function from a batch of images to the scores [B, P] of `pairs` [P, 2]."""
         raise CzslError(f"{type(self).__name__} needs a `scorer(self, text, pairs)`.")
 
 
 def get(name: str, *near: Path) -> type[Method]:
-    """The project's `methods` folder counts as a part of this package. See `own_folders`."""
-    __path__.extend(str(at) for at in method_files.own_folders(*near) if str(at) not in __path__)
-    files = [file for at in __path__ for file in Path(at).glob("[!_.]*.py") if file.stem == name]
+    """Return the class of the method with this name.
+
+    The `methods` folders of the current project, and of those that hold the paths `near`, count as
+    a part of this package. A class that a script has defined is found by its own name.
+    """
+    for folder in method_files.project_folders(*near):
+        if str(folder) not in __path__ and folder.is_dir():
+            __path__.append(str(folder))
+            sys.path.append(str(folder.parent))  # so that `import methods._layers` works there too
+    files = [f for folder in __path__ for f in Path(folder).glob("[!_.]*.py") if f.stem == name]
+    if not files and name in _SCRIPT_METHODS:
+        return _SCRIPT_METHODS[name]
     if not files:
         raise CzslError(
             f"There is no method {name!r}. The methods are {', '.join(method_files.names(*near))}. "
-            f"If it is your own, work in the project that has methods/{name}.py."
+            f"If it is your own, work in the project that has methods/{name}.py or, if a script "
+            "defined it, define that class first."
         )
     if len({file.read_bytes() for file in files}) > 1:
         raise CzslError(f"{join_words(map(str, files))} are methods of one name. Rename yours.")
@@ -211,16 +253,44 @@ def get(name: str, *near: Path) -> type[Method]:
     return method
 
 
+def register(method: type[Method]) -> str:
+    """Return the name under which `get` finds this class."""
+    if not (isinstance(method, type) and issubclass(method, Method)):
+        raise CzslError(f"A method should be a name or a subclass of Method, and not {method!r}.")
+    file = _file_of(method)
+    if file:
+        return file
+    if method.__name__ in method_files.names():
+        raise CzslError(f"A method's file is called {method.__name__} too. Rename your class.")
+    _SCRIPT_METHODS[method.__name__] = method
+    return method.__name__
+
+
+def nearest_file(method: type[Method]) -> str | None:
+    """Return the name of the method file that defines this class, or else its nearest base."""
+    return next(filter(None, map(_file_of, method.__mro__)), None)
+
+
+def _file_of(method: type) -> str | None:
+    """Return the name of the method file whose `METHOD` is this class, if there is one."""
+    package, _, name = method.__module__.rpartition(".")
+    is_its_method = getattr(sys.modules.get(method.__module__), "METHOD", None) is method
+    return name if package in (__name__, "methods") and is_its_method else None
+
+
 class PairPrompts(Method):
     """Classifies by the nearest pair prompt: the base of methods that have no head."""
 
     branches = ("pairs",)
 
     def forward(self, images: Images, text: Text, labels: Labels) -> dict[str, Tensor]:
+        """Return the cross-entropy over the seen pairs."""
         return {"pair": F.cross_entropy(self._logits(images, text), labels.pair)}
 
     def scorer(self, text: Text, pairs: Tensor) -> Scorer:
+        """Return a function that scores each pair by its prompt's cosine to the image."""
         return lambda images: self._logits(images, text)
 
     def _logits(self, images: Images, text: Text) -> Tensor:
+        """Return the scaled cosines [B, P] between the images and the pair prompts."""
         return self.scale * cosine_to_unit(images.embedding, text["pairs"])

@@ -20,6 +20,8 @@ from czsl.methods import Images, Labels, Method, MethodParams, Scorer, Scoring, 
 
 
 class CoFADParams(Clustering, MethodParams):
+    """The keys of the `cofad` block that training reads."""
+
     clusters: StrictBool = True
     pair_loss: Literal["full", "masking", "discard"] = "full"
     attribute_weight: Weight = 1.0
@@ -30,18 +32,25 @@ class CoFADParams(Clustering, MethodParams):
 
 
 class CoFADScoring(Scoring):
+    """The keys of the `cofad` block that only scoring reads."""
+
     scoring: Literal["paper", "log"] = "paper"
 
     def logarithmic(self) -> Self:
+        """Return the rule `log`."""
         return self.model_copy(update={"scoring": "log"})
 
 
 class CoFAD(Method):
-    Params, ScoringParams = CoFADParams, CoFADScoring
+    """Compares disentangled image features with label features that their clusters enrich."""
+
+    Params = CoFADParams
+    ScoringParams = CoFADScoring
     branches = ("attributes", "objects")
 
     @classmethod
     def check(cls, params: CoFADParams, vocabulary: Vocabulary, dim: int) -> None:
+        """Raise if η is larger than the number of attributes or of objects."""
         if params.eta != "auto":
             check_eta(params.eta, vocabulary.shape)
 
@@ -61,26 +70,25 @@ class CoFAD(Method):
         self.loss_pairs = nn.Buffer(torch.from_numpy(pairs), persistent=False)
 
     def labels(self, text: Text) -> tuple[Tensor, Tensor]:
-        """Section 4.3: the adjusted label features, [A, d] and [O, d]."""
+        """Return the adjusted label features of Section 4.3, as [A, d] and [O, d]."""
         if not self.params.clusters:
             return text["attributes"], text["objects"]
         features = torch.cat([text["attributes"], text["objects"]])
-        centroids = (
-            self.members @ features / self.members.sum(1, keepdim=True).clamp(min=1)
-        )  # Eq. 12
+        sizes = self.members.sum(1, keepdim=True).clamp(min=1)
+        centroids = self.members @ features / sizes  # Eq. 12
         superordinate = self.memberships @ centroids  # Eq. 13
         adjusted = self.adjustment(torch.cat([features, superordinate], dim=1))
         return adjusted[: len(text["attributes"])], adjusted[len(text["attributes"]) :]
 
     def logits(self, images: Images, attributes: Tensor, objects: Tensor) -> tuple[Tensor, Tensor]:
-        """Eq. 14, times the logit scale: [B, A] and [B, O]."""
+        """Return the logits [B, A] and [B, O]: the cosines of Eq. 14 times the logit scale."""
         return (
             self.scale * self.attribute_disentangler.similarity(images.embedding, attributes),
             self.scale * self.object_disentangler.similarity(images.embedding, objects),
         )
 
     def forward(self, images: Images, text: Text, labels: Labels) -> dict[str, Tensor]:
-        """Eqs. 15-16."""
+        """Return the weighted attribute, object and pair losses of Eqs. 15-16."""
         a, o = self.logits(images, *self.labels(text))
         loss_a, loss_o = F.cross_entropy(a, labels.attribute), F.cross_entropy(o, labels.object)
         if self.params.pair_loss == "full":
@@ -94,6 +102,7 @@ class CoFAD(Method):
         }
 
     def scorer(self, text: Text, pairs: Tensor) -> Scorer:
+        """Return a function that scores the pairs by Eq. 17, or by log p(a) + log p(o)."""
         attributes, objects = self.labels(text)
 
         def score(images: Images) -> Tensor:

@@ -1,15 +1,33 @@
 """CoOp (Zhou et al., 2022): the prompt's prefix is learned, and the names stay as they are."""
 
-from czsl.methods import MethodParams, PairPrompts, Training
+from typing import Any, Literal
+
+from czsl.methods import MethodParams, PairPrompts, Task, Training
 
 
 class CoOpParams(MethodParams):
-    train: Training = Training()
+    """The keys of the `coop` block."""
+
+    names: Literal["auto", "pieces", "mean"] = "auto"
+    train: Training = Training(halve_every=20)
+
+    @classmethod
+    def automatic(cls, values: dict[str, Any], dataset: str) -> dict[str, Any]:
+        """Return, on UT-Zappos, the settings with which CSP's authors published CoOp's figures."""
+        if dataset == "ut-zappos":
+            return {"names": "mean", "lr": 5e-4, "batch_size": 128}
+        return {"names": "pieces"}
 
 
 class CoOp(PairPrompts):
+    """Classifies by the nearest pair prompt, whose prefix it learns."""
+
     Params = CoOpParams
     mode = "prefix"
+
+    def __init__(self, params: CoOpParams, task: Task) -> None:
+        super().__init__(params, task)
+        self.one_token_names = params.names == "mean"
 
 
 METHOD = CoOp

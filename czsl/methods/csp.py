@@ -1,13 +1,26 @@
 """CSP (Nayak et al., 2023): each primitive's token is learned, and the prefix stays as it is."""
 
+from typing import Any
+
 from czsl.methods import MethodParams, PairPrompts, Training
+
+RATES = {"mit-states": 5e-5, "ut-zappos": 5e-4}
 
 
 class CSPParams(MethodParams):
-    train: Training = Training()
+    """The keys of the `csp` block."""
+
+    train: Training = Training(halve_every=20)
+
+    @classmethod
+    def automatic(cls, values: dict[str, Any], dataset: str) -> dict[str, Any]:
+        """Return the authors' rate and batch, on the benchmarks for which their code gives them."""
+        return {"lr": RATES[dataset], "batch_size": 128} if dataset in RATES else {}
 
 
 class CSP(PairPrompts):
+    """Classifies by the nearest pair prompt, whose attribute and object tokens it learns."""
+
     Params = CSPParams
     mode = "tokens"
 

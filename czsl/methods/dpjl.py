@@ -22,6 +22,8 @@ AUTHORS_ALPHA = {"ut-zappos": 0.3, "mit-states": 0.7, "cgqa": "unweighted"}
 
 
 class DPJLParams(MethodParams):
+    """The keys of the `dpjl` block that training reads."""
+
     follow: Literal["paper", "authors"] = "paper"
     attention: Auto | Literal["paper", "authors"] = "auto"
     visual_start: Auto | Literal["unit", "raw"] = "auto"
@@ -35,6 +37,7 @@ class DPJLParams(MethodParams):
 
     @classmethod
     def automatic(cls, values: dict[str, Any], dataset: str) -> dict[str, Any]:
+        """Return the paper's values for the `auto` keys, or those of the authors' code."""
         if values["follow"] == "paper":
             return {"attention": "paper", "visual_start": "unit", "scoring": "paper", "alpha": 0.5}
         alpha = AUTHORS_ALPHA.get(dataset, 0.5)
@@ -47,15 +50,19 @@ class DPJLParams(MethodParams):
 
 
 class DPJLScoring(Scoring):
+    """The keys of the `dpjl` block that only scoring reads."""
+
     alpha: Share | Literal["unweighted", "auto"] = "auto"
     scoring: Literal["paper", "released", "log", "auto"] = "auto"
 
     def logarithmic(self) -> Self:
+        """Return the rule `log`, with the same alpha."""
         alpha = 0.5 if self.alpha == "auto" else self.alpha
         return self.model_copy(update={"scoring": "log", "alpha": alpha})
 
     @model_validator(mode="after")
-    def _mixable(self) -> Self:
+    def _check_alpha(self) -> Self:
+        """Raise if the rule mixes probabilities, but alpha asks to add logits."""
         if self.alpha == "unweighted" and self.scoring == "paper":
             raise ValueError(
                 "has alpha unweighted, which adds logits: set scoring to released or log"
@@ -64,12 +71,16 @@ class DPJLScoring(Scoring):
 
 
 class Logits(NamedTuple):
+    """The logits of one side's three branches."""
+
     attribute: Tensor  # [B, A]
     object: Tensor  # [B, O]
     pair: Tensor  # [B, P]
 
 
 class SidePrototypes(NamedTuple):
+    """The textual or the visual prototypes."""
+
     attributes: Tensor  # [A, d]
     objects: Tensor  # [O, d]
     pair_cosines: Callable[[Tensor], Tensor]  # [B, d] → [B, P]
@@ -90,6 +101,7 @@ class Side(nn.Module):
         )
 
     def forward(self, images: Tensor, prototypes: SidePrototypes) -> Logits:
+        """Return each branch's logits for the image embeddings [B, d]."""
         return Logits(
             self.scale * self.attribute.similarity(images, prototypes.attributes),
             self.scale * self.object.similarity(images, prototypes.objects),
@@ -98,10 +110,14 @@ class Side(nn.Module):
 
 
 class DPJL(Method):
-    Params, ScoringParams = DPJLParams, DPJLScoring
+    """Classifies by textual and by visual prototypes, and mixes the two sides' answers."""
+
+    Params = DPJLParams
+    ScoringParams = DPJLScoring
 
     @classmethod
     def check(cls, params: DPJLParams, vocabulary: Vocabulary, dim: int) -> None:
+        """Raise if attention is used, and its number of heads does not divide the width."""
         kinds = {"text": params.text_decomposition, "visual": params.visual_decomposition}
         used = [kind for side, kind in kinds.items() if params.prototypes in (side, "both")]
         if "attention" in used and dim % params.attention_heads:
@@ -125,6 +141,7 @@ class DPJL(Method):
             self.sides["visual"] = Side(params.visual_decomposition, params, task)
 
     def prototypes(self, side: str, text: Text, pairs: Tensor) -> SidePrototypes:
+        """Return the prototypes of the "text" or the "visual" side, for the pairs [P, 2]."""
         if side == "text":  # Eqs. 1-2
             cosines = partial(cosine_to_unit, prototypes=text["pairs"])
             return SidePrototypes(text["attributes"], text["objects"], cosines)
@@ -132,7 +149,7 @@ class DPJL(Method):
         return SidePrototypes(*primitives, self.composition.cosines(*primitives, pairs))
 
     def forward(self, images: Images, text: Text, labels: Labels) -> dict[str, Tensor]:
-        """Eq. 28: Eqs. 10-13 and 23-26, and Eq. 27."""
+        """Return the terms of Eq. 28: each side's losses (Eqs. 10-13, 23-26) and the KL (Eq. 27)."""
         logits = {
             name: side(images.embedding, self.prototypes(name, text, self.seen))
             for name, side in self.sides.items()
@@ -148,6 +165,7 @@ class DPJL(Method):
         return losses
 
     def scorer(self, text: Text, pairs: Tensor) -> Scorer:
+        """Return a function that scores the pairs by both sides, with alpha on the text side."""
         alpha, scoring = self.scoring.alpha, self.scoring.scoring
         alone = alpha == "unweighted" or len(self.sides) == 1
         weights = dict.fromkeys(self.sides, 1.0) if alone else {"text": alpha, "visual": 1 - alpha}

@@ -1,1 +1,4 @@
-"""A method joined to its towers, and its folder. Nothing here knows of stages, paths or DVC."""
+"""A method joined to its towers, the data that it reads, and its saved form.
+
+Nothing here knows of stages, a project's paths or DVC.
+"""

@@ -13,15 +13,21 @@ from czsl.errors import CzslError
 
 
 class Bottleneck(nn.Module):
+    """An adapter: two linear layers around a narrow ReLU. Its output starts at zero."""
+
     def __init__(self, width: int, params: Adapters) -> None:
         super().__init__()
-        self.down, self.up = nn.Linear(width, params.width), nn.Linear(params.width, width)
-        self.dropout, self.scale = nn.Dropout(params.dropout), params.scale
+        self.down = nn.Linear(width, params.width)
+        self.up = nn.Linear(params.width, width)
+        self.dropout = nn.Dropout(params.dropout)
+        self.scale = params.scale
         for parameter in (self.down.bias, self.up.weight, self.up.bias):
             nn.init.zeros_(parameter)
-        self.share: tuple[slice, int] | None = None  # the rows that it gets, of a batch of so many
+        # With several processes: the rows of the batch that this one gets, and the batch's size.
+        self.share: tuple[slice, int] | None = None
 
     def forward(self, x: Tensor) -> Tensor:
+        """Return what the adapter adds to the tokens [B, S, w]."""
         hidden = torch.relu(self.down(x))
         if not (self.share and self.training):
             return self.scale * self.up(self.dropout(hidden))
@@ -31,7 +37,7 @@ class Bottleneck(nn.Module):
 
 
 class AdaptedBlock(nn.Module):
-    """x + sub-layer(x) + bottleneck(x), for the attention and then the MLP."""
+    """A transformer block whose attention and MLP each have a bottleneck in parallel."""
 
     def __init__(self, sublayers: list[list[nn.Module]], bottlenecks: nn.ModuleList) -> None:
         super().__init__()
@@ -39,6 +45,7 @@ class AdaptedBlock(nn.Module):
         self.bottlenecks = bottlenecks
 
     def forward(self, x: Tensor, *_mask: Any, **_options: Any) -> Tensor:
+        """Return x + sub-layer(x) + bottleneck(x), for the attention and then the MLP."""
         # A stream in bfloat16 has 8 bits, and would round a bottleneck's small output away.
         x = x.to(torch.promote_types(x.dtype, torch.float32))
         for layers, bottleneck in zip(self.sublayers, self.bottlenecks, strict=True):
@@ -51,7 +58,7 @@ class AdaptedBlock(nn.Module):
 
 
 def depths(tower: ImageTower, params: Adapters, name: str) -> range:
-    """The indices of the blocks to adapt, in the tower of the backbone `name`."""
+    """Return the indices of the blocks to adapt. Raise if the backbone `name` cannot take that."""
     blocks = tower.blocks
     if tower.anatomy.sublayers is None:
         kind = type(blocks[0] if len(blocks) else tower.model).__name__
@@ -69,7 +76,8 @@ def depths(tower: ImageTower, params: Adapters, name: str) -> range:
 
 def insert(tower: ImageTower, params: Adapters, name: str) -> nn.ModuleList:
     """Adapt the last blocks and return the new modules. Autograd records nothing below them."""
-    added, indices = nn.ModuleList(), depths(tower, params, name)
+    indices = depths(tower, params, name)
+    added = nn.ModuleList()
     assert tower.anatomy.sublayers
     branches = tower.anatomy.sublayers.branches
     for index in indices:
@@ -83,7 +91,7 @@ def insert(tower: ImageTower, params: Adapters, name: str) -> nn.ModuleList:
 
 @contextmanager
 def switched_off(tower: ImageTower) -> Iterator[None]:
-    """The tower gives its frozen features meanwhile."""
+    """Switch the adapters off inside the `with` block, so that the tower gives frozen features."""
     scales = {layer: layer.scale for layer in tower.modules() if isinstance(layer, Bottleneck)}
     try:
         for layer in scales:

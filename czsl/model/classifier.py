@@ -19,6 +19,8 @@ from czsl.trust.trust import Calibration, Scored
 
 
 class TopK(NamedTuple):
+    """The best candidates for each image of a batch."""
+
     scores: Tensor  # [B, k], the best first
     columns: Tensor  # [B, k], among the choices
     # A model that is not calibrated has none of these.
@@ -35,10 +37,10 @@ class DecisionRule:
     bias: Mapping[str, float] = field(default_factory=lambda: dict.fromkeys(WORLDS, 0.0))
     threshold: float | None = None  # of the open-world filter
     feasibility: np.ndarray | None = None  # [A, O], which the threshold is for
-    trust: Calibration | None = None
+    calibration: Calibration | None = None
 
-    def described(self) -> dict[str, Any]:
-        """Without its arrays."""
+    def to_json(self) -> dict[str, Any]:
+        """Return the scoring rule, the filter's threshold and the biases, for a JSON file."""
         return {
             "scoring": self.scoring.model_dump(),
             "threshold": self.threshold,
@@ -46,10 +48,14 @@ class DecisionRule:
         }
 
     def open_world(self, vocabulary: Vocabulary) -> Candidates:
-        """The filter keeps the pairs of any new words at the end of the vocabulary."""
+        """Return all pairs of the vocabulary as candidates, with this rule's filter.
+
+        The filter keeps the pairs of any new words at the end of the vocabulary.
+        """
         scores = np.full(vocabulary.shape, np.inf)
-        if (known := self.feasibility) is not None:
-            scores[: len(known), : known.shape[1]] = known
+        if self.feasibility is not None:
+            attributes, objects = self.feasibility.shape
+            scores[:attributes, :objects] = self.feasibility
         thresholds = [] if self.threshold is None else [self.threshold]
         return candidates.open_world(vocabulary, scores, thresholds)
 
@@ -59,60 +65,70 @@ class CandidateSet:
 
     def __init__(self, world: Candidates, device: torch.device) -> None:
         kept = np.r_[: world.seen_count, world.starts[-1] : len(world.pairs)]
-        self.vocabulary, self.seen_count = world.vocabulary, world.seen_count
-        self.pairs, self.columns = world.pairs[kept], torch.from_numpy(kept).to(device)
+        self.vocabulary = world.vocabulary
+        self.seen_count = world.seen_count
+        self.pairs = world.pairs[kept]
+        self.columns = torch.from_numpy(kept).to(device)  # among the world's pairs
         self.on_device = torch.from_numpy(self.pairs).to(device)
         self.unseen = (self.columns >= world.seen_count).float()
 
-    def answers(self, scored: Scored, k: int, known: Calibration | None) -> TopK:
+    def answers(self, scored: Scored, k: int, calibration: Calibration | None) -> TopK:
+        """Return each image's best `k` candidates and, given a calibration, their probabilities."""
         scores, columns = scored.scores.topk(min(k, len(self.pairs)))
-        if known is None:
+        if calibration is None:
             return TopK(scores, columns)
-        every = trust.pair_probabilities(scored.logs, self.unseen, known.softmax)
-        best, odds = every.gather(1, columns), trust.log_odds(every, self.on_device, columns[:, 0])
-        confidence = trust.answer_probabilities(odds, best[:, 0], known.lines)
-        return TopK(scores, columns, best, confidence, known.unfamiliar(scored.output))
+        probabilities = trust.pair_probabilities(scored.logs, self.unseen, calibration.softmax)
+        best = probabilities.gather(1, columns)
+        odds = trust.log_odds(probabilities, self.on_device, columns[:, 0])
+        confidence = trust.answer_probabilities(odds, best[:, 0], calibration.lines)
+        return TopK(scores, columns, best, confidence, calibration.unfamiliar(scored.output))
 
     def runners_up(self, scores: Tensor) -> Tensor:
-        """[B, 2]: the next best attribute and object or, where there is none, the answer's."""
-        best, found = self.on_device[scores.argmax(1)], []
+        """Return each image's second-best attribute and object [B, 2], or its best if none."""
+        best = self.on_device[scores.argmax(1)]
+        second = []
         for side, names in enumerate(self.on_device.unbind(1)):
-            found.append(
-                names[scores.masked_fill(names == best[:, side, None], -torch.inf).argmax(1)]
-            )
-        return torch.stack(found, 1)
+            others = scores.masked_fill(names == best[:, side, None], -torch.inf)
+            second.append(names[others.argmax(1)])
+        return torch.stack(second, 1)
 
 
 class Classifier:
+    """A model under a decision rule, which scores images against a fixed set of candidates."""
+
     def __init__(
         self,
         model: Model,
-        policy: DecisionRule,
-        known: Prototypes | None = None,
+        rule: DecisionRule,
+        reuse: Prototypes | None = None,
         given: Candidates | None = None,
     ) -> None:
-        """In the open world, or among `given` pairs. It takes its prompts from any `known`."""
-        self.model, self.world = model, given or policy.open_world(model.vocabulary)
+        """The candidates are the `given` pairs or the open world. `reuse` has their prompts."""
+        self.model = model
+        self.world = given or rule.open_world(model.vocabulary)
         self.choices = CandidateSet(self.world, model.runtime.device)
-        self._bias, rule = policy.bias["closed" if given else "open"], policy.scoring
+        self._bias = rule.bias["closed" if given else "open"]
         self._columns = torch.arange(len(self.world.pairs), device=model.runtime.device)
-        self.prototypes = self._logarithmic = model.prototypes(self.world.pairs, known, rule)
-        self.scores_are_logs = rule == rule.logarithmic()
+        self.prototypes = self._logarithmic = model.prototypes(
+            self.world.pairs, reuse, rule.scoring
+        )
+        self.scores_are_logs = rule.scoring == rule.scoring.logarithmic()
         if not self.scores_are_logs:
             self._logarithmic = model.prototypes(
-                self.world.pairs, self.prototypes, rule.logarithmic()
+                self.world.pairs, self.prototypes, rule.scoring.logarithmic()
             )
 
     def unfiltered(self, inputs: Parts) -> Scored:
-        """For all of the world's pairs, from pixels or features on the device."""
-        model, parts = self.model, self.model.encode(inputs)
+        """Score all of the world's pairs, from pixels or features that are on the device."""
+        model = self.model
+        parts = model.encode(inputs)
         scores = self.world.biased(model(parts, self.prototypes), self._columns, self._bias)
         # The bias was chosen for the scores, and would be on another scale for other logs.
         logs = scores.float() if self.scores_are_logs else model(parts, self._logarithmic)
         return Scored(scores, logs, model.alignment.output(parts))
 
     def __call__(self, inputs: Parts) -> Scored:
-        """For the choices."""
+        """Score the candidates that pass the filter, from pixels or features on the device."""
         scores, logs, output = self.unfiltered(inputs)
         columns = self.choices.columns
         return Scored(scores.index_select(1, columns), logs.index_select(1, columns), output)

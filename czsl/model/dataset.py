@@ -1,141 +1,183 @@
-"""Labelled images, and their way through a model in batches."""
+"""The labelled images of one split, and their way through a model in batches."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from czsl.backbones.part_names import PIXELS
+from czsl.backbones.part_names import OUTPUT, PIXELS
 from czsl.backbones.parts import Parts
+from czsl.backbones.record import BackboneRecord
 from czsl.data.photos.image_file import ImageFile
-from czsl.evaluation.protocol import Scores
-from czsl.methods import Scoring
+from czsl.errors import CzslError
 from czsl.model import tokens
+from czsl.model.disk_features import DiskFeatures
 from czsl.model.model import Model, Prototypes
-from czsl.model.on_disk import OnDisk
 
 CPU_SCORES = 2**23  # scores in one batch
 GPU_SCORES = 2**25
 CPU_BYTES = 2**31  # of one split's features; larger ones are read from disk at every step
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Dataset:
-    # The imports below bring in torchvision, for which runs on cached features need not wait.
+    """The labelled images of one split, with their cached features.
 
-    labels: np.ndarray  # [N, 2]
-    features: Parts | OnDisk  # frozen
-    files: list[ImageFile] | None = None  # with these, the model's image tower runs
+    Call `for_model` before handing it to a model. From then on, it has `files` only if that model's
+    image tower has to run on them. The imports inside the methods bring in torchvision, for which
+    runs on cached features need not wait.
+    """
+
+    labels: np.ndarray  # [N, 2]: the index of each image's attribute and object
+    parts: Parts | DiskFeatures
+    files: list[ImageFile] | None = None
     products: np.ndarray | None = None  # [N]: shared by a product's shots. None: each is its own.
+    backbone: BackboneRecord | None = None  # which gave the features
 
-    def subset(self, chosen: np.ndarray) -> "Dataset":
-        """Those at these indices."""
-        own = self.features
-        features = (
-            own.subset(chosen) if isinstance(own, OnDisk) else own.rows(torch.from_numpy(chosen))
-        )
-        files = self.files and [self.files[index] for index in chosen]
-        return Dataset(
-            self.labels[chosen],
-            features,
-            files,
-            None if self.products is None else self.products[chosen],
-        )
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __repr__(self) -> str:
+        return f"Dataset({len(self):,} images, features={self.parts.widths})"
+
+    @property
+    def images(self) -> list[Path]:
+        """Return the path of each image."""
+        return [file.path for file in self.files or ()]
+
+    @cached_property
+    def features(self) -> dict[str, np.ndarray]:
+        """Return every part of the cached features, each as [N, w]."""
+        return {name: part.numpy() for name, part in self.parts.to("cpu").items()}
+
+    @cached_property
+    def embeddings(self) -> np.ndarray:
+        """Return the image tower's own embeddings [N, d], not scaled to unit length."""
+        return _select(self.parts, [OUTPUT]).to("cpu")[OUTPUT].numpy()
+
+    @property
+    def nbytes(self) -> int:
+        """Return how much memory all of its features take."""
+        return 4 * len(self) * sum(self.parts.widths.values())
+
+    def subset(self, indices: np.ndarray) -> "Dataset":
+        """Return the images at these indices."""
+        parts: Parts | DiskFeatures
+        if isinstance(self.parts, DiskFeatures):
+            parts = self.parts.subset(indices)
+        else:
+            parts = self.parts.rows(torch.from_numpy(indices))
+        files = None if self.files is None else [self.files[index] for index in indices]
+        products = None if self.products is None else self.products[indices]
+        return Dataset(self.labels[indices], parts, files, products, self.backbone)
+
+    def for_model(self, model: Model) -> "Dataset":
+        """Return the same images with only the files and the parts that the model reads."""
+        ours, theirs = self.backbone, model.description.backbone
+        keys = {"weights", "image_size", "crop", "first_token"}
+        if ours and ours.model_dump(include=keys) != theirs.model_dump(include=keys):
+            raise CzslError(
+                f"The model was trained on other features ({theirs.name} at {theirs.image_size} "
+                f"pixels) than the data has ({ours.name} at {ours.image_size}). Use the data of a "
+                "project with the model's backbone and kind of data set."
+            )
+        parts, needed = self.parts, model.alignment.reads
+        if parts.widths.keys() >= set(needed) and not model.settings.reads_patches:
+            parts = _select(parts, needed)
+        return replace(self, parts=parts, files=self.files if model.settings.reads_pixels else None)
 
     def to_device(self, model: Model) -> "Dataset":
-        """With what every epoch reads of the features on the model's device, if that has room."""
+        """Return the dataset with its features on the model's device, if they fit there."""
         if self.files is not None:
             return self if model.adapters else self.encoded(model)
-        if 4 * self.features.count * sum(self.features.widths.values()) > _room(model):
+        if self.nbytes > _free_bytes(model):
             return self
-        features = self.features.to(model.runtime.device)
-        return replace(self, features=model.alignment.condense(features))
+        parts = self.parts.to(model.runtime.device)
+        return replace(self, parts=model.alignment.with_embedding(parts))
 
     def encoded(self, model: Model) -> "Dataset":
-        """With the features that the image tower gives now, unless their tokens are too large."""
+        """Run the model's image tower on the files, and return the dataset with those features.
+
+        It is returned unchanged if it has no files, or if their tokens would not fit in memory.
+        """
         if self.files is None:
             return self
         from czsl.features import image_features
 
-        tower, runtime, blocks = model.towers.image, model.runtime, model.token_blocks
+        tower, blocks = model.towers.image, model.token_blocks
         if blocks:
-            length, width, _ = tokens.of_images(tower, runtime, "", blocks)
-            if 4 * len(self.files) * (blocks + 1) * length * width > CPU_BYTES:
+            length, width, _ = tokens.describe_image_tokens(tower, model.runtime, "", blocks)
+            if 4 * len(self) * (blocks + 1) * length * width > CPU_BYTES:
                 return self
-        features = image_features.encode(tower, self.files, runtime, blocks)
-        return replace(self, features=features, files=None)
+        parts = image_features.encode(tower, self.files, model.runtime, blocks)
+        return replace(self, parts=parts, files=None)
 
-    def tuned_features(self, model: Model, chosen: np.ndarray) -> Parts:
-        """Of some images, on the CPU: as stored, or as the tower with adapters gives them."""
-        if self.files is None or not model.adapters:
-            return self.features.rows(torch.from_numpy(chosen)).to("cpu")
-        from czsl.features import image_features
+    def evenly_spaced(self, limit: int) -> np.ndarray:
+        """Return the indices of at most `limit` evenly spaced images."""
+        count = min(len(self), limit)
+        return np.arange(count) * len(self) // count
 
-        files = [self.files[index] for index in chosen]
-        return image_features.encode(model.eval().towers.image, files, model.runtime)
-
-    def spaced(self, most: int) -> np.ndarray:
-        count = len(self.labels)
-        return np.arange(min(count, most)) * count // min(count, most)
-
-    def sample(self, model: Model, most: int) -> tuple[Iterator[Parts], np.ndarray]:
-        """The model's input for at most so many evenly spaced images, and their labels."""
-        chosen = self.spaced(most)
+    def sample(self, model: Model, limit: int) -> tuple[Iterator[Parts], np.ndarray]:
+        """Return batches of input for at most `limit` evenly spaced images, and their labels."""
+        indices = self.evenly_spaced(limit)
         size = 128 if self.files is None else model.runtime.batch_size
-        indices = list(torch.from_numpy(chosen).split(size))
-        return self.batches(model, indices, None), self.labels[chosen]
+        batches = list(torch.from_numpy(indices).split(size))
+        return self.batches(model, batches, None), self.labels[indices]
 
     def batches(self, model: Model, batches: list[Tensor], seed: int | None) -> Iterator[Parts]:
-        """The model's input for each batch of indices. With a seed, images may be augmented."""
+        """Yield the model's input for each batch of indices. A seed allows augmentation."""
         if self.files is None:
-            return (self.features.rows(batch).to(model.runtime.device) for batch in batches)
+            return (self.parts.rows(batch).to(model.runtime.device) for batch in batches)
         from czsl.features import pixels
 
-        seeds, adapters = None, model.settings.adapters
-        if seed is not None and adapters and adapters.augment:
+        seeds = None
+        if seed is not None and model.settings.adapters and model.settings.adapters.augment:
             seeds = [(batch + seed).tolist() for batch in batches]
         files = [[self.files[i] for i in batch.tolist()] for batch in batches]
         loaded = pixels.load(files, model.towers.image.resize, model.runtime, seeds)
         return (Parts({PIXELS: batch}) for batch in loaded)
 
-    def stream(self, model: Model) -> Iterable[Parts | OnDisk]:
-        """The model's input for all of the images, in their order."""
+    def stream(self, model: Model) -> Iterable[Parts | DiskFeatures]:
+        """Return the model's input for all images, in their order and in pieces of any size."""
         if self.files is None:
-            return [self.features]
-        indices = torch.arange(len(self.files)).split(model.runtime.batch_size)
+            return [self.parts]
+        indices = torch.arange(len(self)).split(model.runtime.batch_size)
         return self.batches(model, list(indices), None)
 
 
-def _room(model: Model) -> int:
+def _select(parts: Parts | DiskFeatures, names: Collection[str]) -> Parts | DiskFeatures:
+    """Return only the parts with these names."""
+    if isinstance(parts, DiskFeatures):
+        return parts.select(names)
+    return Parts((name, part) for name, part in parts.items() if name in names)
+
+
+def _free_bytes(model: Model) -> int:
+    """Return how much memory one split's features may take on the model's device."""
     runtime = model.runtime
     return torch.cuda.mem_get_info(runtime.device)[0] // 2 if runtime.on_gpu else CPU_BYTES
 
 
-def in_batches(model: Model, inputs: Iterable[Parts | OnDisk], columns: int) -> Iterator[Parts]:
-    """On the device, and small enough that so many scores for each image fit in memory."""
-    most = (GPU_SCORES if model.runtime.on_gpu else CPU_SCORES) // max(1, columns)
+def in_batches(
+    model: Model, inputs: Iterable[Parts | DiskFeatures], candidates: int
+) -> Iterator[Parts]:
+    """Yield the inputs on the device, in batches whose scores for all candidates fit in memory."""
+    size = (GPU_SCORES if model.runtime.on_gpu else CPU_SCORES) // max(1, candidates)
     if model.token_blocks:  # their activations are as large as a tower's
-        most = min(most, model.runtime.batch_size)
+        size = min(size, model.runtime.batch_size)
     for parts in inputs:
-        for batch in parts.split(min(1024, max(1, most))):
+        for batch in parts.split(min(1024, max(1, size))):
             yield batch.to(model.runtime.device)
 
 
 @torch.no_grad()
 def scores(
-    model: Model, inputs: Iterable[Parts | OnDisk], prototypes: Prototypes
+    model: Model, inputs: Iterable[Parts | DiskFeatures], prototypes: Prototypes
 ) -> Iterator[Tensor]:
-    """Logits [B, P] of any number of images."""
+    """Yield the scores [B, P] of the prototypes' pairs, for one batch of the inputs at a time."""
     for batch in in_batches(model, inputs, len(prototypes.pairs)):
         yield model(batch, prototypes)
-
-
-def world_scores(
-    model: Model, known: Prototypes, splits: dict[str, Dataset], scoring: Scoring
-) -> Scores:
-    """Scores on any split of any of the `known` candidates, whose prompts are not encoded again."""
-    return lambda candidates, split: scores(
-        model, splits[split].stream(model), model.prototypes(candidates.pairs, known, scoring)
-    )

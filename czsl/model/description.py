@@ -1,4 +1,4 @@
-"""What a model is, besides its tensors and its policy. It is stored in model.json."""
+"""What a model is, besides its tensors and its decision rule. It is stored in model.json."""
 
 from typing import Annotated, Any
 
@@ -33,25 +33,31 @@ class Settings(Block):
 
     @field_validator("params", mode="before")
     @classmethod
-    def _of_the_method(cls, params: Any, info: ValidationInfo) -> Any:
+    def _validate_params(cls, params: Any, info: ValidationInfo) -> Any:
+        """Check `params` against the class that the named method declares for them."""
         name = info.data.get("method", "")
         return validate(methods.get(name).Params, params, "The model", name)
 
     def fitted(self, vocabulary: Vocabulary) -> "Settings":
+        """Return the settings with the preset's values limited to what the vocabulary allows."""
         params = self.params.fitted(vocabulary, self.automatic)
         return self.model_copy(update={"params": params, "automatic": []})
 
     @property
     def tuned(self) -> Tuning:
+        """Return what the tuning mode trains besides the method's head."""
         return MODES[self.tuning]
 
     @property
     def train(self) -> Training | None:
-        """None for a method that takes no gradient steps."""
+        """Return the optimiser's settings, or None for a method that takes no gradient steps."""
         return getattr(self.params, "train", None)
 
     def adapters_for(self, blocks: int) -> Adapters:
-        """On a tower of so many blocks. A number that the method sets is only an upper bound."""
+        """Return the adapters' settings for a tower that has this many blocks.
+
+        A number of blocks that the method sets itself is only an upper bound.
+        """
         wanted = self.adapters or Adapters()
         if self.params.own_adapters().get("blocks", 0) > blocks:
             return wanted.model_copy(update={"blocks": "all"})
@@ -59,19 +65,23 @@ class Settings(Block):
 
     @property
     def reads_patches(self) -> bool:
+        """Return whether the method reads the image tower's tokens, which are never cached."""
         return "patches" in methods.get(self.method).features
 
     @property
     def reads_pixels(self) -> bool:
-        """Whether the image tower runs at every step, in place of cached features."""
+        """Return whether the image tower runs in training, in place of cached features."""
         return self.tuned.adapters or self.reads_patches
 
     @property
     def runs_towers(self) -> bool:
+        """Return whether training runs either tower, and so needs the backbone loaded."""
         return self.tuned.prompts or self.reads_pixels
 
 
 class Description(Block):
+    """The data, backbone and settings that a model was made with."""
+
     dataset: str = ""
     dataset_fingerprint: str = ""
     backbone: BackboneRecord

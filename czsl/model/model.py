@@ -30,11 +30,7 @@ class FixedArrays(NamedTuple):
     """The arrays that a model is built from, and does not train."""
 
     alignment: Mapping[str, Tensor] = {}
-    inputs: Mapping[str, Tensor] = {}  # the method's own
-
-    @classmethod
-    def of(cls, *groups: Mapping[str, np.ndarray]) -> "FixedArrays":
-        return cls(*({name: torch.from_numpy(x) for name, x in own.items()} for own in groups))
+    inputs: Mapping[str, Tensor] = {}  # the method's own, such as CoFAD's clusters
 
 
 class Prototypes(NamedTuple):
@@ -46,39 +42,48 @@ class Prototypes(NamedTuple):
 
 
 class Model(nn.Module):
-    """Its state is what is trained. The frozen towers are no part of it."""
+    """A method with its text prototypes and any adapters. Its state is all that is trained.
+
+    The frozen towers are no part of that state. `build_model` makes an untrained one.
+    """
 
     def __init__(
         self,
         description: Description,
-        given: FixedArrays,
+        fixed: FixedArrays,
         runtime: Runtime,
         backbone: ImageBackbone | None = None,
         text: FrozenText | SavedText | None = None,
     ) -> None:
         """The backbone is on the device. With `text`, only a model whose towers run needs one."""
         super().__init__()
-        self.description, self.given, self.runtime = description, given, runtime
-        self.backbone, self.vocabulary = backbone, description.vocabulary
-        settings, record, vocabulary = description.settings, description.backbone, self.vocabulary
-        self.settings, method, tuned = settings, methods.get(settings.method), settings.tuned
+        self.description = description
+        self.fixed = fixed
+        self.runtime = runtime
+        self.backbone = backbone
+        self.vocabulary = vocabulary = description.vocabulary
+        self.settings = settings = description.settings
+        record, tuned = description.backbone, settings.tuned
+        method = methods.get(settings.method)
         text = text or FrozenText.encode(self.text_tower, vocabulary, runtime)
         method.check(settings.params, vocabulary, text.words.shape[1])
-        arrays = {name: array.to(runtime.device) for name, array in given.alignment.items()}
+        arrays = {name: array.to(runtime.device) for name, array in fixed.alignment.items()}
         self.alignment = FeatureProjection(arrays, record.parts or {}, "layers" in method.features)
         runtime.seed(settings.seed)
-        widths, self.frozen_text = self.alignment.widths, text
+        self.frozen_text = text
         task = methods.Task(
             vocabulary,
             record.logit_scale,
             text.words,
-            widths,
-            dict(given.inputs),
+            self.alignment.widths,
+            dict(fixed.inputs),
             not record.fitted_map,
             text.pairs,
             self._word_lengths,
-            lambda blocks=1: tokens.of_images(self.towers.image, runtime, record.name, blocks),
-            lambda: tokens.of_prompts(self.text_tower, runtime, record.name),
+            lambda blocks=1: tokens.describe_image_tokens(
+                self.towers.image, runtime, record.name, blocks
+            ),
+            lambda: tokens.describe_prompt_tokens(self.text_tower, runtime, record.name),
         )
         self.method = method(settings.params, task)
         if not set(self.method.branches) <= {"attributes", "objects", "pairs"}:
@@ -86,9 +91,16 @@ class Model(nn.Module):
         self.text: nn.Module
         if isinstance(text, SavedText):
             self.text = text
-        elif tuned.prompts and (branches := self.method.branches):
-            dropout = (settings.prompts or Prompts()).dropout
-            self.text = SoftPrompts(self.text_tower, vocabulary, runtime, branches, dropout, tuned)
+        elif tuned.prompts and self.method.branches:
+            self.text = SoftPrompts(
+                self.text_tower,
+                vocabulary,
+                runtime,
+                self.method.branches,
+                (settings.prompts or Prompts()).dropout,
+                tuned,
+                self.method.one_token_names,
+            )
         else:
             self.text = CachedText(text, vocabulary.shape, self.method.branches, tuned.residuals)
         self.adapters = None
@@ -100,15 +112,18 @@ class Model(nn.Module):
 
     @property
     def towers(self) -> ImageBackbone:
+        """Return the backbone, for code that runs its image tower."""
         assert self.backbone, "This model was built from cached features alone."
         return self.backbone
 
     @property
     def text_tower(self) -> TextTower:
+        """Return the text tower of the backbone."""
         assert isinstance(self.backbone, Backbone), "This model was built without its text tower."
         return self.backbone.text
 
     def _word_lengths(self) -> Tensor:
+        """Return the lengths [A+O] that the features of the bare names had before scaling."""
         if self.frozen_text.lengths is None:
             raise CzslError(
                 "The cached text features lack their lengths. Compute them again: "
@@ -118,6 +133,7 @@ class Model(nn.Module):
 
     @property
     def token_blocks(self) -> int:
+        """Return the number of last image blocks whose tokens the method reads."""
         if "patches" not in self.method.features:
             return 0
         return min(self.method.token_blocks, len(self.towers.image.blocks))
@@ -126,58 +142,62 @@ class Model(nn.Module):
     def prototypes(
         self,
         names: Sequence[tuple[str, str]] | np.ndarray,
-        known: Prototypes | None = None,
+        reuse: Prototypes | None = None,
         scoring: Scoring | None = None,
     ) -> Prototypes:
-        """For pairs of names, or of their indices [P, 2]. It takes its prompts from any `known`.
+        """Prepare to score some candidate pairs, given as names or as indices [P, 2].
 
-        Without `scoring`, the rule is the one that chooses the epoch.
+        Their prompts are taken from `reuse`, if that is given. Without `scoring`, the rule is the
+        one that chooses the epoch.
         """
         pairs = names if isinstance(names, np.ndarray) else self.vocabulary.find(names)
         on_device = torch.from_numpy(pairs).to(self.runtime.device)
-        same = known and np.array_equal(pairs, known.pairs)
+        same = reuse and np.array_equal(pairs, reuse.pairs)
         if self.method.reads_states and not same:  # its text may depend on all of the candidates
-            known = None
-        text = known.text if known else self.eval().prompts(on_device)
-        if known and "pairs" in text and not same:
-            rows = self.vocabulary.positions_in(pairs, known.pairs)
+            reuse = None
+        text = reuse.text if reuse else self.eval().prompts(on_device)
+        if reuse and "pairs" in text and not same:
+            rows = self.vocabulary.positions_in(pairs, reuse.pairs)
             text = text | {"pairs": text["pairs"][rows]}
         method = copy.copy(self.eval().method)  # with the same weights, and a rule of its own
         method.scoring = scoring or method.scoring
         return Prototypes(pairs, text, method.scorer(text, on_device))
 
     def prompts(self, pairs: Tensor) -> Text:
+        """Return the text prototypes of the method's branches, for the pairs [P, 2]."""
         if isinstance(self.text, SoftPrompts) and self.method.reads_states:
             return self.method.read_states(starmap(PromptStates, self.text.states(pairs)), pairs)
         return self.text(pairs)
 
     def forward(self, features: Parts, prototypes: Prototypes) -> Tensor:
-        """Logits [B, P], from the image tower's parts or from pixels."""
+        """Return the scores [B, P] of the prototypes' pairs, from image features or pixels."""
         logits = prototypes.score(self.images(features))
         if logits.shape != (features.count, len(prototypes.pairs)):
             raise CzslError(f"{self.settings.method}'s scorer should give [images, pairs] scores.")
         return logits
 
     def losses(self, features: Parts, labels: Tensor) -> dict[str, Tensor]:
-        """Named losses, for `labels` [B, 3]: attribute, object and seen pair."""
+        """Return the method's named losses. `labels` [B, 3] are attribute, object and seen pair."""
         return self.method(
             self.images(features), self.prompts(self.seen), Labels(*labels.unbind(1))
         )
 
     def images(self, features: Parts) -> Images:
+        """Return what the method is handed for a batch of image features or pixels."""
         return self.alignment(self.encode(features))
 
     def encode(self, features: Parts) -> Parts:
-        """The image tower's parts, from pixels or from themselves."""
+        """Return the image tower's features. The tower runs only if it is given pixels."""
         if PIXELS in features:
             with self.runtime.autocast():
                 features = self.towers.image(features[PIXELS], self.token_blocks)
-        return self.alignment.divided(features)
+        return self.alignment.regroup(features)
 
     def frozen(self, features: Parts) -> Parts:
-        """The tower's parts, as they are without adapters."""
+        """Return the image tower's features as they are without adapters."""
         with adapters.switched_off(self.towers.image) if self.adapters else nullcontext():
             return self.encode(features.to(self.runtime.device))
 
     def frozen_output(self, features: Parts) -> Tensor:
+        """Return the image tower's own embedding [B, e] as it is without adapters."""
         return self.frozen(features)[OUTPUT]

@@ -22,7 +22,8 @@ class SoftPrompts(nn.Module):
     """A prefix for each branch, and one token for each primitive that the branches share.
 
     A prefix starts as "a photo of", and a token as the mean of its name's word pieces. Where the
-    tokens are not learned, there is only the pair branch, and names keep all of their pieces.
+    tokens are not learned, there is only the pair branch, and names keep all of their pieces
+    unless `one_token_names` is set.
     """
 
     def __init__(
@@ -33,69 +34,79 @@ class SoftPrompts(nn.Module):
         branches: tuple[str, ...],
         dropout: float,
         tuned: Tuning = MODES["prompts"],
+        one_token_names: bool = False,
     ) -> None:
         super().__init__()
-        self.runtime, self.branches, self.sizes = runtime, branches, list(vocabulary.shape)
-        self.spelling = NameTokens(tower, vocabulary)
+        self.runtime = runtime
+        self.branches = branches
+        self.sizes = list(vocabulary.shape)
+        self.names = NameTokens(tower, vocabulary)
         # A function, not the module: the frozen tower is no part of what is trained and saved.
         self.run_tower: Callable[[PromptBatch], Tensor] = tower.encode_prompts
         self.run_states: Callable[[PromptBatch], tuple[Tensor, Tensor]] = tower.encode_states
         self.positions: Callable[[PromptBatch], int] = tower.positions
         self.prefixes = nn.ParameterDict(
-            {branch: self.spelling.prefix.clone() for branch in branches if tuned.prefix}
+            {branch: self.names.prefix.clone() for branch in branches if tuned.prefix}
         )
-        names = self.spelling.attributes + self.spelling.objects
+        names = self.names.attributes + self.names.objects
         tokens = torch.stack([pieces.mean(0) for pieces in names])  # [A+O, w]
         self.tokens = nn.Parameter(tokens) if tuned.tokens else None
         self.dropout = nn.Dropout(dropout)
+        self.frozen_tokens = tokens if one_token_names else None
 
     def forward(self, pairs: Tensor) -> dict[str, Tensor]:
-        """Unit-length prototypes by branch: [A, d], [O, d] and [P, d]."""
-        tokens = None if self.tokens is None else self.dropout(self.tokens)
+        """Return each branch's unit-length prototypes: [A, d], [O, d], and [P, d] for `pairs`."""
+        tokens = self.frozen_tokens if self.tokens is None else self.dropout(self.tokens)
         counts = {"attributes": self.sizes[0], "objects": self.sizes[1], "pairs": len(pairs)}
         return {
             branch: in_chunks(
                 partial(self._branch, branch, tokens, pairs),
                 counts[branch],
                 self.runtime,
-                self.spelling.tokens,
+                self.names.tokens,
             )
             for branch in self.branches
         }
 
     def states(self, pairs: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
-        """The pair prompts' outputs [n, d] and last states [n, L, w], a few pairs at a time."""
+        """Yield the pair prompts' outputs [n, d] and last states [n, L, w], n pairs at a time."""
         assert self.tokens is not None
-        prompts, run = self._of_pairs(self.dropout(self.tokens), pairs), self.run_states
+        prompts = self._pair_prompts(self.dropout(self.tokens), pairs)
+        run = self.run_states
         checkpointed = self.runtime.compute.checkpointing and torch.is_grad_enabled()
-        most = CHECKPOINTED_TOKENS if checkpointed else STATES_AT_ONCE
-        for chunk in self._chunks(prompts, most):
+        max_tokens = CHECKPOINTED_TOKENS if checkpointed else STATES_AT_ONCE
+        for chunk in self._chunks(prompts, max_tokens):
             with self.runtime.autocast():
                 output, states = _checkpointed(run, chunk) if checkpointed else run(chunk)
             yield output.to(self.tokens.dtype), states.to(self.tokens.dtype)
 
-    def _of_pairs(self, tokens: Tensor, pairs: Tensor) -> PromptBatch:
+    def _pair_prompts(self, tokens: Tensor, pairs: Tensor) -> PromptBatch:
+        """Put the prompts of the pairs [P, 2] together from the primitives' tokens [A+O, w]."""
         attributes, objects = tokens[:, None].split(self.sizes)
-        prefix = self.prefixes.get("pairs", self.spelling.prefix)
+        prefix = self.prefixes.get("pairs", self.names.prefix)
         return PromptBatch(prefix, attributes, pairs[:, 0], objects.index_select(0, pairs[:, 1]))
 
-    def _chunks(self, prompts: PromptBatch, tokens: int) -> Iterator[PromptBatch]:
-        size = max(1, tokens // self.positions(prompts))
-        for own in zip(prompts.middle_of.split(size), prompts.endings.split(size), strict=True):
-            yield PromptBatch(*prompts[:2], *own)
+    def _chunks(self, prompts: PromptBatch, max_tokens: int) -> Iterator[PromptBatch]:
+        """Split the prompts into batches of at most `max_tokens` tokens."""
+        size = max(1, max_tokens // self.positions(prompts))
+        pieces = zip(prompts.middle_of.split(size), prompts.endings.split(size), strict=True)
+        for middle_of, endings in pieces:
+            yield PromptBatch(prompts.prefix, prompts.middles, middle_of, endings)
 
     def _branch(self, branch: str, tokens: Tensor | None, pairs: Tensor, chunk: slice) -> Tensor:
-        prefix = self.prefixes.get(branch, self.spelling.prefix)
+        """Encode a slice of one branch's prompts. Without `tokens`, names keep their pieces."""
+        prefix = self.prefixes.get(branch, self.names.prefix)
         if tokens is None:
-            return self.spelling.encode(self._encode, prefix, pairs[chunk])
+            return self.names.encode(self._encode, prefix, pairs[chunk])
         if branch == "pairs":
-            return self._encode(self._of_pairs(tokens, pairs[chunk]))
+            return self._encode(self._pair_prompts(tokens, pairs[chunk]))
         attributes, objects = tokens[:, None].split(self.sizes)
         return self._encode(
             PromptBatch.of(prefix, (attributes if branch == "attributes" else objects)[chunk])
         )
 
     def _encode(self, prompts: PromptBatch) -> Tensor:
+        """Run the text tower on the prompts, with activation checkpointing if that is on."""
         if not (self.runtime.compute.checkpointing and torch.is_grad_enabled()):
             return self.run_tower(prompts)
         chunks = self._chunks(prompts, CHECKPOINTED_TOKENS)
@@ -103,5 +114,5 @@ class SoftPrompts(nn.Module):
 
 
 def _checkpointed(run: Callable[[PromptBatch], Any], prompts: PromptBatch) -> Any:
-    """The frozen tower draws no random numbers, so there is no generator to save."""
+    """Run the tower with activation checkpointing. It is frozen, and draws no random numbers."""
     return checkpoint(run, prompts, use_reentrant=False, preserve_rng_state=False)

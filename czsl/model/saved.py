@@ -1,12 +1,10 @@
-"""A finished model and its folder: all that predicting needs but the backbone."""
+"""Saving and loading a trained model: all that predicting needs but the backbone."""
 
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from czsl import methods
 from czsl.backbones import loading
@@ -14,11 +12,11 @@ from czsl.compute.runtime import Runtime
 from czsl.config.schema import Block, validate
 from czsl.errors import CzslError
 from czsl.formats import model_folder
-from czsl.model import text_prototypes
 from czsl.model.classifier import DecisionRule
 from czsl.model.description import Description
+from czsl.model.disk_features import as_tensors
 from czsl.model.model import FixedArrays, Model, Prototypes
-from czsl.model.text_prototypes import FrozenText, SavedText
+from czsl.model.text_prototypes import FrozenText, SavedText, prototype_arrays
 from czsl.trust.trust import Calibration
 
 OTHER_WEIGHTS_ADVICE = (
@@ -28,23 +26,34 @@ OTHER_WEIGHTS_ADVICE = (
 
 
 class TrainedModel(NamedTuple):
+    """A model with its decision rule, and what it records of the photos that it has seen."""
+
     model: Model
-    policy: DecisionRule
+    rule: DecisionRule
     # The hashes of the files and products in train and val. A refitted model also has the
     # cross-validated `answers` for the files `answered`.
     photos: Mapping[str, np.ndarray] = {}
     identity: str = ""  # changes with anything in the folder that it was loaded from
     figures: Mapping[str, Any] = {}  # of the cross-validation, for each of the KINDS
-    tags: Mapping[str, Any] = {}  # each a Saved, whose attributes are the tag's names
+    tags: Mapping[str, Any] = {}  # each a TrainedModel, whose attributes are the tag's names
 
     def all_figures(self) -> dict[str, Any]:
-        return {
-            **self.figures,
-            **{name: tag.figures["attribute"] for name, tag in self.tags.items()},
-        }
+        """Return the cross-validated figures of the attribute, object, pair and each tag."""
+        of_tags = {name: tag.figures["attribute"] for name, tag in self.tags.items()}
+        return {**self.figures, **of_tags}
 
 
-class _Chosen(Block):
+class ModelFiles(NamedTuple):
+    """The checked content of a model's folder, before any module is built from it."""
+
+    description: Description
+    rule: DecisionRule
+    stored: model_folder.Stored
+
+
+class _HeldOutChoices(Block):
+    """The keys of model.json that come from held-out photos."""
+
     scoring: dict[str, Any] | None
     threshold: float | None
     bias: dict[str, float]
@@ -52,100 +61,116 @@ class _Chosen(Block):
     tags: dict[str, str]  # the identity of each one's model, which lies in a folder of its own
 
 
-def save(saved: TrainedModel, folder: Path, known: Prototypes | None = None) -> str:
-    """Returns its identity. A finished one keeps its prototypes, where `load` can use them."""
-    model, policy = saved.model, saved.policy
-    fixed = {**model.given._asdict(), "photos": saved.photos}
-    if policy.feasibility is not None:
-        fixed["graph"] = {"feasibility": policy.feasibility}
-    if policy.trust:
-        fixed["trust"] = {name: x.cpu() for name, x in vars(policy.trust).items() if x is not None}
-    is_finished = known or policy.trust
+def save(trained: TrainedModel, folder: Path, prototypes: Prototypes | None = None) -> str:
+    """Write the model into the folder, and return a hash of all that was written.
+
+    A finished model also keeps its open-world prototypes, where `load` can use them in place of the
+    text tower. Passing them as `prototypes` spares encoding them again.
+    """
+    model, rule = trained.model, trained.rule
+    fixed = {**model.fixed._asdict(), "photos": trained.photos}
+    if rule.feasibility is not None:
+        fixed["graph"] = {"feasibility": rule.feasibility}
+    if rule.calibration:
+        arrays = vars(rule.calibration).items()
+        fixed["trust"] = {name: array.cpu() for name, array in arrays if array is not None}
+    is_finished = prototypes or rule.calibration
     if is_finished and model.description.backbone.image_tower and not model.method.reads_states:
-        everything = known or model.prototypes(policy.open_world(model.vocabulary).pairs)
-        own = everything.text, everything.pairs, model.frozen_text, model.vocabulary
-        fixed["prototypes"] = text_prototypes.prototype_arrays(*own)
+        prototypes = prototypes or model.prototypes(rule.open_world(model.vocabulary).pairs)
+        fixed["prototypes"] = prototype_arrays(
+            prototypes.text, prototypes.pairs, model.frozen_text, model.vocabulary
+        )
     weights = {name: tensor.cpu() for name, tensor in model.state_dict().items()}
-    described = model.description.model_dump(mode="json") | policy.described()
-    tags = {name: save(tag, _of_tag(folder, i)) for i, (name, tag) in enumerate(saved.tags.items())}
-    return model_folder.write(
-        folder, described | {"figures": saved.all_figures(), "tags": tags}, weights, fixed
-    )
+    if isinstance(model.text, SavedText):
+        weights |= model.text.weights
+    tags = {
+        name: save(tag, _tag_folder(folder, index))
+        for index, (name, tag) in enumerate(trained.tags.items())
+    }
+    content = model.description.model_dump(mode="json") | rule.to_json()
+    content |= {"figures": trained.all_figures(), "tags": tags}
+    return model_folder.write(folder, content, weights, fixed)
 
 
-def _of_tag(folder: Path, index: int) -> Path:
+def _tag_folder(folder: Path, index: int) -> Path:
+    """Return the sub-folder that holds the model of the tag with this index."""
     return folder / "tags" / str(index)
 
 
-def describe(folder: Path) -> tuple[Description, DecisionRule, model_folder.Stored]:
-    """All that can be checked without a backbone."""
-    stored, path = model_folder.read(folder), folder / model_folder.DESCRIPTION
-    content, fixed = dict(stored.description), stored.fixed
-    chosen = validate(_Chosen, {key: content.pop(key, None) for key in _Chosen.model_fields}, path)
-    if isinstance(settings := content.get("settings"), dict) and "method" in settings:
-        own = methods.get(settings["method"], folder).version  # its lack is no fault of the file
-        if settings.get("version") != own:
+def describe(folder: Path) -> ModelFiles:
+    """Read a model's folder, and check all that can be checked without a backbone."""
+    stored = model_folder.read(folder)
+    path = folder / model_folder.DESCRIPTION
+    content = dict(stored.description)
+    held_out = {key: content.pop(key, None) for key in _HeldOutChoices.model_fields}
+    choices = validate(_HeldOutChoices, held_out, path)
+    settings = content.get("settings")
+    if isinstance(settings, dict) and "method" in settings:
+        # Before the validation, since a missing method is no fault of the file.
+        version = methods.get(settings["method"], folder).version
+        if settings.get("version") != version:
             raise CzslError(
                 f"{folder} was trained with version {settings.get('version')} of "
-                f"{settings['method']}, which now has version {own}. Train it again."
+                f"{settings['method']}, which now has version {version}. Train it again."
             )
     description = validate(Description, content, path)
-    rule = methods.get(description.settings.method).ScoringParams
-    scoring = (
-        rule().logarithmic() if chosen.scoring is None else validate(rule, chosen.scoring, path)
-    )
-    trust = Calibration(**_tensors(fixed["trust"])) if "softmax" in fixed.get("trust", ()) else None
-    feasibility = fixed.get("graph", {}).get("feasibility")
-    return (
-        description,
-        DecisionRule(scoring, chosen.bias, chosen.threshold, feasibility, trust),
-        stored,
-    )
+    scoring_class = methods.get(description.settings.method).ScoringParams
+    if choices.scoring is None:
+        scoring = scoring_class().logarithmic()
+    else:
+        scoring = validate(scoring_class, choices.scoring, path)
+    calibration = None
+    if "softmax" in stored.fixed.get("trust", ()):
+        calibration = Calibration(**as_tensors(stored.fixed["trust"]))
+    feasibility = stored.fixed.get("graph", {}).get("feasibility")
+    rule = DecisionRule(scoring, choices.bias, choices.threshold, feasibility, calibration)
+    return ModelFiles(description, rule, stored)
 
 
 def load(folder: Path, runtime: Runtime, text: FrozenText | None = None) -> TrainedModel:
-    """With the cached `text`, the backbone is loaded only for a model whose towers run.
+    """Load a model and the models of its tags, with as little of the backbone as they need.
 
-    Without it, a model that has saved its prototypes gets the image tower alone.
+    With the cached `text` features, the backbone is loaded only for a model whose towers run.
+    Without them, a model that has saved its prototypes gets the image tower alone.
     """
-    description, _, stored = own = describe(folder)
-    tags = {name: describe(_of_tag(folder, i)) for i, name in enumerate(stored.description["tags"])}
-    if {name: tag[2].identity for name, tag in tags.items()} != stored.description["tags"]:
+    files = describe(folder)
+    tag_identities = files.stored.description["tags"]
+    tags = {name: describe(_tag_folder(folder, i)) for i, name in enumerate(tag_identities)}
+    if {name: tag.stored.identity for name, tag in tags.items()} != tag_identities:
         raise CzslError(f"{folder / 'tags'} is of another model. {model_folder.RESTORE_ADVICE}")
-    record, runtime = description.backbone, runtime.as_trained(description.precision)
+    record = files.description.backbone
+    runtime = runtime.as_trained(files.description.precision)
+    has_prototypes = all("prototypes" in each.stored.fixed for each in (files, *tags.values()))
     backbone = None
-    if text is None and all("prototypes" in each[2].fixed for each in (own, *tags.values())):
+    if text is None and has_prototypes:
         backbone = loading.restore_image(record, runtime, OTHER_WEIGHTS_ADVICE)
-    elif text is None or description.settings.runs_towers:
+    elif text is None or files.description.settings.runs_towers:
         backbone = loading.restore(record, runtime, OTHER_WEIGHTS_ADVICE)
-    built = {name: _built(*tag, runtime, backbone, None) for name, tag in tags.items()}
-    return _built(*own, runtime, backbone, text)._replace(tags=built)
+    tag_models = {name: _restore(tag, runtime, backbone, None) for name, tag in tags.items()}
+    return _restore(files, runtime, backbone, text)._replace(tags=tag_models)
 
 
-def _built(
-    description: Description,
-    policy: DecisionRule,
-    stored: model_folder.Stored,
+def _restore(
+    files: ModelFiles,
     runtime: Runtime,
     backbone: loading.ImageBackbone | None,
-    cached: FrozenText | None,
+    cached_text: FrozenText | None,
 ) -> TrainedModel:
-    content, arrays, fixed, identity = stored
-    text: FrozenText | SavedText | None = cached
-    if cached is None and "prototypes" in fixed:
-        text = SavedText(_tensors(fixed["prototypes"]), description.vocabulary, runtime.device)
-        arrays = {key: array for key, array in arrays.items() if not key.startswith("text.")}
-    given = FixedArrays.of(*(fixed.get(group, {}) for group in FixedArrays._fields))
-    model = Model(description, given, runtime, backbone, text)
+    """Rebuild one model from the content of its folder, and load its weights."""
+    description, rule, (content, arrays, groups, identity) = files
+    weights = as_tensors(arrays)
+    text: FrozenText | SavedText | None = cached_text and cached_text.to(runtime.device)
+    if cached_text is None and "prototypes" in groups:
+        of_text = {key: weights.pop(key) for key in arrays if key.startswith("text.")}
+        prototypes = as_tensors(groups["prototypes"])
+        text = SavedText(prototypes, of_text, description.vocabulary, runtime.device)
+    fixed = FixedArrays(*(as_tensors(groups.get(name, {})) for name in FixedArrays._fields))
+    model = Model(description, fixed, runtime, backbone, text)
     try:
-        model.load_state_dict(_tensors(arrays))
+        model.load_state_dict(weights)
     except RuntimeError:
         raise CzslError(
             f"The model was trained with other layers than {description.settings.method} has now. "
             "Restore the method's file, or train the model again."
         ) from None
-    return TrainedModel(model.eval(), policy, fixed.get("photos", {}), identity, content["figures"])
-
-
-def _tensors(arrays: Mapping[str, np.ndarray]) -> dict[str, Tensor]:
-    return {name: torch.from_numpy(array) for name, array in arrays.items()}
+    return TrainedModel(model.eval(), rule, groups.get("photos", {}), identity, content["figures"])

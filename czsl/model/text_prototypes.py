@@ -1,8 +1,8 @@
-"""Text prototypes from frozen features: as they are, or with the residuals of `heads` tuning."""
+"""Text prototypes that need no text tower: frozen ones, with residuals, and saved ones."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import cache, partial
 from typing import Self
 
 import numpy as np
@@ -16,30 +16,55 @@ from czsl.data.vocabulary import Vocabulary
 from czsl.errors import CzslError
 from czsl.features import text_features
 
-CHUNK = 16_384
+CHUNK = 16_384  # pairs
+MAX_SAVED_BYTES = 2**27  # of pair prototypes: MIT-States' on ViT-L/14 fit, and C-GQA's do not
 
 
 @dataclass(frozen=True)
 class FrozenText:
-    """Unit-length features, on the device."""
+    """The frozen text tower's features of a vocabulary, at unit length."""
 
-    prompts: Tensor  # [A+O, d]
-    words: Tensor  # [A+O, d]
-    pairs: Callable[[Tensor], Tensor]  # [P, 2] → a new tensor [P, d]
-    lengths: Tensor | None = None  # [A+O]: of the words, before scaling, if known
+    prompts: Tensor  # [A+O, d]: of "a photo of <name>", attributes first
+    words: Tensor  # [A+O, d]: of the bare names
+    pairs: Callable[[Tensor], Tensor]  # [P, 2] → a new tensor [P, d], on the same device
+    lengths: Tensor | None = None  # [A+O]: of `words` before they were scaled, if known
 
     @classmethod
     def encode(cls, tower: TextTower, vocabulary: Vocabulary, runtime: Runtime) -> Self:
         pairs = partial(text_features.pairs, tower, vocabulary, runtime=runtime)
         return cls(**text_features.primitives(tower, vocabulary, runtime), pairs=pairs)
 
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, Tensor], vocabulary: Vocabulary) -> Self:
+        """Wrap features that are already encoded, whose `pairs` has a row for each of all A×O."""
+
+        @cache  # not every method reads the pairs, which can be near a gigabyte
+        def all_pairs(device: torch.device) -> Tensor:
+            return arrays["pairs"].to(device)
+
+        def pairs(wanted: Tensor) -> Tensor:
+            return all_pairs(wanted.device).index_select(0, vocabulary.index(wanted))
+
+        return cls(arrays["prompts"], arrays["words"], pairs, arrays.get("lengths"))
+
+    def to(self, device: torch.device) -> Self:
+        """Return the same features on the device."""
+        lengths = None if self.lengths is None else self.lengths.to(device)
+        return replace(
+            self, prompts=self.prompts.to(device), words=self.words.to(device), lengths=lengths
+        )
+
 
 class CachedText(nn.Module):
+    """Prototypes that are the frozen features plus, in `heads` tuning, learned residuals."""
+
     def __init__(
         self, frozen: FrozenText, sizes: tuple[int, int], branches: tuple[str, ...], learn: bool
     ) -> None:
         super().__init__()
-        self.frozen, self.sizes, self.branches = frozen, list(sizes), branches
+        self.frozen = frozen
+        self.sizes = list(sizes)
+        self.branches = branches
         attributes, objects = frozen.prompts.split(self.sizes)
         self.primitives = {"attributes": attributes, "objects": objects}
         # A pair's residual is a term for its attribute plus one for its object.
@@ -47,14 +72,18 @@ class CachedText(nn.Module):
         self.residuals = nn.ParameterDict({b: torch.zeros_like(like[b]) for b in branches if learn})
 
     def forward(self, pairs: Tensor) -> dict[str, Tensor]:
+        """Return each branch's unit-length prototypes: [A, d], [O, d], and [P, d] for `pairs`."""
         return {
-            b: self._pairs(pairs) if b == "pairs" else self._primitives(b) for b in self.branches
+            branch: self._pairs(pairs) if branch == "pairs" else self._primitives(branch)
+            for branch in self.branches
         }
 
     def _primitives(self, branch: str) -> Tensor:
+        """Return the prototypes of the attributes or of the objects."""
         return F.normalize(self.primitives[branch] + self.residuals.get(branch, 0), dim=1)
 
     def _pairs(self, pairs: Tensor) -> Tensor:
+        """Return the prototypes [P, d] of the pairs [P, 2]."""
         features = self.frozen.pairs(pairs)
         if "pairs" not in self.residuals:
             return features
@@ -71,39 +100,52 @@ class CachedText(nn.Module):
         return features
 
 
-MOST_BYTES = 2**27  # of pair prototypes: MIT-States' on ViT-L/14 fit, and C-GQA's do not
+class SavedText(nn.Module):
+    """A trained model's finished prototypes, with which predicting needs no text tower."""
+
+    def __init__(
+        self,
+        arrays: dict[str, Tensor],
+        weights: dict[str, Tensor],
+        vocabulary: Vocabulary,
+        device: torch.device,
+    ) -> None:
+        """`weights` are the prompts or residuals that gave them, held only to be saved again."""
+        super().__init__()
+        self.prototypes = {name: array.to(device) for name, array in arrays.items()}
+        self.words = self.prototypes.pop("words")
+        self.prompts = self.prototypes.pop("prompts")
+        self.lengths = self.prototypes.pop("lengths", None)
+        self.weights = weights
+        self.index = vocabulary.index
+
+    def pairs(self, _pairs: Tensor) -> Tensor:
+        """Raise, because the frozen features of the pair prompts are not saved."""
+        raise CzslError("A saved model has no frozen pair prompts. Read them in `prepare`.")
+
+    def forward(self, pairs: Tensor) -> dict[str, Tensor]:
+        """Return each branch's saved prototypes: [A, d], [O, d], and [P, d] for `pairs`."""
+        return {
+            branch: saved.index_select(0, self.index(pairs)) if branch == "pairs" else saved
+            for branch, saved in self.prototypes.items()
+        }
 
 
 def prototype_arrays(
     text: Mapping[str, Tensor],
     pairs: np.ndarray,
-    frozen: "FrozenText | SavedText",
+    frozen: FrozenText | SavedText,
     vocabulary: Vocabulary,
 ) -> dict[str, Tensor]:
-    """From the prototypes of all A×O `pairs`, in any order. Empty if they are too large to keep."""
-    kept = {**text, "words": frozen.words, "prompts": frozen.prompts}
+    """Return the arrays to save for `SavedText`, or none if they are too large.
+
+    `text` has the prototypes of `pairs`, which are all A×O in any order.
+    """
+    arrays = {**text, "words": frozen.words, "prompts": frozen.prompts}
     if frozen.lengths is not None:
-        kept["lengths"] = frozen.lengths
+        arrays["lengths"] = frozen.lengths
     if "pairs" in text:
-        if text["pairs"].nbytes > MOST_BYTES:
+        if text["pairs"].nbytes > MAX_SAVED_BYTES:
             return {}
-        kept["pairs"] = text["pairs"].cpu()[np.argsort(vocabulary.index(pairs))]
-    return {name: tensor.cpu() for name, tensor in kept.items()}
-
-
-class SavedText(nn.Module):
-    def __init__(self, arrays: dict[str, Tensor], vocabulary: Vocabulary, device: torch.device):
-        super().__init__()
-        self.prototypes = {name: array.to(device) for name, array in arrays.items()}
-        self.words, self.prompts = self.prototypes.pop("words"), self.prototypes.pop("prompts")
-        self.lengths = self.prototypes.pop("lengths", None)
-        self.index = vocabulary.index
-
-    def pairs(self, _pairs: Tensor) -> Tensor:
-        raise CzslError("A saved model has no frozen pair prompts. Read them in `prepare`.")
-
-    def forward(self, pairs: Tensor) -> dict[str, Tensor]:
-        return {
-            branch: kept.index_select(0, self.index(pairs)) if branch == "pairs" else kept
-            for branch, kept in self.prototypes.items()
-        }
+        arrays["pairs"] = text["pairs"].cpu()[np.argsort(vocabulary.index(pairs))]
+    return {name: tensor.cpu() for name, tensor in arrays.items()}

@@ -15,8 +15,10 @@ from czsl.methods import Tokens
 
 
 @torch.no_grad()
-def of_images(tower: ImageTower, runtime: Runtime, name: str, blocks: int = 1) -> Tokens:
-    """After the last `blocks` blocks of the backbone `name`, or after all that it has."""
+def describe_image_tokens(
+    tower: ImageTower, runtime: Runtime, name: str, blocks: int = 1
+) -> Tokens:
+    """Return the number and width of an image's tokens in the tower's last `blocks` blocks."""
     blocks = min(blocks, len(tower.blocks))
     blank = torch.zeros(1, 3, *tower.geometry.size, dtype=torch.uint8, device=runtime.device)
     with runtime.autocast():
@@ -24,12 +26,12 @@ def of_images(tower: ImageTower, runtime: Runtime, name: str, blocks: int = 1) -
     if len(shapes) > 1:
         raise CzslError(f"The last {blocks} blocks of {name} differ in size. Lower `blocks`.")
     [(length, width)] = shapes
-    return Tokens(length, width, _as_the_tower(tower.project, runtime))
+    return Tokens(length, width, _in_tower_precision(tower.project, runtime))
 
 
 @torch.no_grad()
-def of_prompts(tower: TextTower, runtime: Runtime, name: str) -> Tokens:
-    """Of a pair's prompt, in which each of its names is one learned token."""
+def describe_prompt_tokens(tower: TextTower, runtime: Runtime, name: str) -> Tokens:
+    """Return the number and width of the tokens of a pair's prompt, with one for each name."""
     if tower.ending is None:
         raise CzslError(
             f"The method reads the text tower's tokens, and {name} gives none. "
@@ -38,13 +40,18 @@ def of_prompts(tower: TextTower, runtime: Runtime, name: str) -> Tokens:
     prefix = tower.pieces(PREFIX)
     with runtime.autocast():
         _, states = tower.encode_states(PromptBatch.of(prefix, prefix[None, :2]))
-    return Tokens(states.shape[1], states.shape[2], _as_the_tower(tower.ending.project, runtime))
+    return Tokens(
+        states.shape[1], states.shape[2], _in_tower_precision(tower.ending.project, runtime)
+    )
 
 
-def _as_the_tower(
+def _in_tower_precision(
     layers: Callable[[Tensor], Tensor] | None, runtime: Runtime
 ) -> Callable[[Tensor], Tensor] | None:
-    """In the tower's precision. It is a function, so that the layers are no part of the method."""
+    """Return a function that runs the frozen layers in the tower's precision.
+
+    It is no module, so that the layers do not become a part of the method that holds it.
+    """
     if layers is None:
         return None
 

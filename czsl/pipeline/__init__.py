@@ -1,1 +1,1 @@
-"""What the stages share: the way from params.yaml and data/ to models and rows."""
+"""What the stages share: the way from params.yaml and data/ to settings and datasets."""

@@ -5,11 +5,14 @@ from czsl.config import paths
 from czsl.config.params import Compute
 from czsl.model.description import Settings
 
-ADVICE = "The features do not fit. Set compute.device to cpu, or use a smaller backbone."
+MEMORY_ADVICE = "The features do not fit. Set compute.device to cpu, or use a smaller backbone."
 
 
-def trained_elsewhere(settings: Settings, compute: Compute, *command: str) -> bool:
-    """Whether other processes have run the command. Only adapters are worth several."""
+def delegate_training(settings: Settings, compute: Compute, *command: str) -> bool:
+    """Run the stage as a SLURM job or in several processes, if `compute` asks for that.
+
+    It returns whether it did. Only a training with adapters is worth more than one process.
+    """
     wide = settings.tuned.adapters
     if slurm.run_as_job(compute, paths.job_logs(), *command, wide=wide):
         return True

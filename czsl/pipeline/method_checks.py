@@ -9,7 +9,6 @@ import numpy as np
 import open_clip
 import torch
 from safetensors.torch import save_file
-from torch import Tensor
 
 from czsl import methods
 from czsl.backbones import loading
@@ -21,16 +20,17 @@ from czsl.config import params
 from czsl.data.sources import shapes
 from czsl.data.vocabulary import Vocabulary
 from czsl.errors import CzslError, bullets, join_words
-from czsl.features import alignment, pixels
-from czsl.graph.clustering import Clustering
+from czsl.features import pixels
 from czsl.model import saved
+from czsl.model.builder import TrainingData, build_model
 from czsl.model.classifier import Classifier, DecisionRule
 from czsl.model.dataset import Dataset
-from czsl.model.description import Description
-from czsl.model.model import FixedArrays, Model
-from czsl.pipeline import settings
+from czsl.model.description import Settings
+from czsl.model.model import Model
+from czsl.model.text_prototypes import FrozenText
+from czsl.pipeline.settings import resolve
 from czsl.training import loop
-from czsl.training.step import Step
+from czsl.training.acceleration import MicroBatch
 
 TUNINGS = ("heads", "prompts", "adapters")
 TINY = {
@@ -42,69 +42,74 @@ CPU = Runtime(params.Compute(precision="float32"), devices.CPU)
 
 
 def run(name: str) -> None:
-    p, found = params.load(), []
+    """Check the method in each tuning mode that it takes, and raise if it has any fault."""
+    config = params.load().model_copy(update={"adapters": params.Adapters()})
+    all_faults = []
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "open_clip_config.json").write_text(json.dumps({"model_cfg": TINY}))
         save_file(open_clip.CLIP(**TINY).state_dict(), Path(folder, "open_clip_model.safetensors"))
-        for tuning in TUNINGS[: 1 if methods.get(name).mode else None]:
-            own = p.model_copy(update={"tuning": tuning, "adapters": params.Adapters()})
-            model, policy, batch = _untrained(own, name, f"local-dir:{folder}")
-            mode = model.settings.tuning
+        for tuning in TUNINGS[:1] if methods.get(name).mode else TUNINGS:
+            settings, scoring = resolve(config.model_copy(update={"tuning": tuning}), name)
+            model, batch = _tiny_model(settings, f"local-dir:{folder}")
+            mode = settings.tuning
             faults = [
-                *of_training(model, batch),
-                *of_scores(model, policy, batch[0], Path(folder, mode)),
+                *training_faults(model, batch),
+                *scoring_faults(model, DecisionRule(scoring), batch[0], Path(folder, mode)),
             ]
             print(f"{name} with `{mode}` tuning: {'FAILED' if faults else 'passed'}")
-            found += [f"{mode}: {fault}" for fault in faults]
-    if found:
-        raise CzslError(f"{name} has failed:{bullets(found)}")
+            all_faults += [f"{mode}: {fault}" for fault in faults]
+    if all_faults:
+        raise CzslError(f"{name} has failed:{bullets(all_faults)}")
 
 
-def of_training(model: Model, batch: tuple[Parts, Tensor]) -> Iterator[str]:
-    """The faults that two steps show. An adapter's first layer has no gradient in the first."""
+def training_faults(model: Model, batch: MicroBatch) -> Iterator[str]:
+    """Take two steps, and yield a message if any parameter has had no gradient.
+
+    One step would not do, since an adapter's first layer has no gradient in the first.
+    """
     if model.settings.train:
-        step = Step(model.train(), 0.01, 0)
+        step, _ = loop.make_step(model.train(), lr=0.01, weight_decay=0)
         for _ in range(2):
-            step([batch], 1, len(batch[1]))
+            step([batch])
     weights = model.named_parameters()
     if idle := [name for name, p in weights if p.grad is None or p.grad.abs().max() < 1e-6]:
         yield f"no gradient reaches {join_words(idle)}."
 
 
 @torch.no_grad()
-def of_scores(model: Model, policy: DecisionRule, images: Parts, folder: Path) -> Iterator[str]:
-    answerer = Classifier(model, policy)
-    alone = torch.cat([answerer(image).scores for image in images.split(1)])
-    if not torch.allclose(answerer(images).scores, alone, 1e-4, 1e-4):
+def scoring_faults(model: Model, rule: DecisionRule, images: Parts, folder: Path) -> Iterator[str]:
+    """Yield a message if scores depend on the batch, never vary, or change in a saved copy."""
+    classifier = Classifier(model, rule)
+    alone = torch.cat([classifier(image).scores for image in images.split(1)])
+    if not torch.allclose(classifier(images).scores, alone, 1e-4, 1e-4):
         yield "an image's scores depend on the other images of its batch."
     if not alone.std(0).max() > 0:
         yield "the scores are the same for every image, or are not numbers."
-    saved.save(saved.TrainedModel(model, policy), folder, answerer.prototypes)
-    copy = Classifier(*saved.load(folder, model.runtime)[:2])
-    if not torch.allclose(copy(images).scores, alone, 1e-3, 1e-3):
+    saved.save(saved.TrainedModel(model, rule), folder, classifier.prototypes)
+    copy = saved.load(folder, model.runtime)
+    if not torch.allclose(Classifier(copy.model, copy.rule)(images).scores, alone, 1e-3, 1e-3):
         yield "a saved copy gives other scores. Keep all that is fitted in parameters or buffers."
 
 
-def _untrained(
-    p: params.Params, name: str, tiny: str
-) -> tuple[Model, DecisionRule, tuple[Parts, Tensor]]:
-    pairs, rng = np.argwhere(np.ones((8, 8))), np.random.default_rng(0)
+def _tiny_model(settings: Settings, backbone_name: str) -> tuple[Model, MicroBatch]:
+    """Return the method's untrained model for one drawn shape of each seen pair, and a batch."""
+    pairs = np.argwhere(np.ones((8, 8)))
     splits = {"train": pairs[(pairs.sum(1) % 4) > 0], "val": pairs[:9], "test": pairs[-9:]}
     vocabulary = Vocabulary(list(shapes.ATTRIBUTES[:8]), list(shapes.OUTLINES)[:8], splits)
-    backbone, labels = loading.load(tiny), vocabulary.seen
-    pictures = (shapes.draw(*vocabulary.names(label), rng) for label in labels)
+    backbone = loading.load(backbone_name)
+    rng = np.random.default_rng(0)
+    pictures = (shapes.draw(*vocabulary.names(label), rng) for label in vocabulary.seen)
     drawn = torch.stack([pixels.to_pixels(picture, backbone.image.resize) for picture in pictures])
     features = backbone.image(drawn)
-    chosen, scoring = settings.resolve(p, name, params.method_block(name))
-    chosen, inputs = chosen.fitted(vocabulary), {}
-    if isinstance(chosen.params, Clustering):
-        inputs = chosen.params.inputs(vocabulary, vocabulary.grid("train"), 0)
-    arrays = alignment.fit(lambda: [{n: part.numpy() for n, part in features.items()}], None)
-    given = FixedArrays.of(arrays, inputs)
-    record = backbone.record.model_copy(update={"parts": features.widths})
-    description = Description(backbone=record, settings=chosen, vocabulary=vocabulary)
-    model = Model(description, given, CPU, backbone)
-    loop.fit_closed_forms(model, Dataset(labels, features))
-    images = Parts({PIXELS: drawn}) if chosen.reads_pixels else features
-    batch = images.map(lambda part: part[::4]), loop.training_labels(vocabulary, labels)[::4]
-    return model, DecisionRule(scoring), batch
+    train = Dataset(vocabulary.seen, features)
+    data = TrainingData(
+        vocabulary=vocabulary,
+        backbone=backbone.record.model_copy(update={"parts": features.widths}),
+        text=FrozenText.encode(backbone.text, vocabulary, CPU),
+        train=train,
+    )
+    model = build_model(settings, data, CPU, backbone=backbone)
+    loop.fit_closed_forms(model, train)
+    images = Parts({PIXELS: drawn}) if settings.reads_pixels else features
+    labels = loop.training_labels(vocabulary, train.labels)
+    return model, (images.map(lambda part: part[::4]), labels[::4])

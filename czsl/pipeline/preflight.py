@@ -5,24 +5,24 @@ import torch
 from czsl import methods
 from czsl.backbones.loading import Backbone
 from czsl.compute.runtime import Runtime
-from czsl.config import params
 from czsl.data.vocabulary import PREFIX, Vocabulary
 from czsl.errors import CzslError
 from czsl.features.text_features import NameTokens, describe_token_collisions, token_collisions
-from czsl.graph import feasibility_file
 from czsl.model import adapters
 from czsl.pipeline.settings import resolve_all
 
 
 @torch.no_grad()
 def check(vocabulary: Vocabulary, backbone: Backbone, runtime: Runtime) -> None:
-    """For every method in `methods`, so that the last cannot fail after the first has trained."""
+    """Raise if any method in `methods` cannot run, so that none fails after others have trained."""
     with runtime.autocast():
-        name, width = backbone.record.name, backbone.text.encode([PREFIX]).shape[1]
+        width = backbone.text.encode([PREFIX]).shape[1]
+    name = backbone.record.name
     blocks = len(backbone.image.blocks)
-    every = [settings.fitted(vocabulary) for settings, _ in resolve_all().values()]
-    check_names(token_collisions(backbone.text, vocabulary), vocabulary, [s.method for s in every])
-    for settings in every:
+    planned = [settings.fitted(vocabulary) for settings, _ in resolve_all().values()]
+    collisions = token_collisions(backbone.text, vocabulary)
+    check_names(collisions, vocabulary, [settings.method for settings in planned])
+    for settings in planned:
         methods.get(settings.method).check(settings.params, vocabulary, width)
         if settings.adapters:
             adapters.depths(backbone.image, settings.adapters_for(blocks), name)
@@ -31,18 +31,21 @@ def check(vocabulary: Vocabulary, backbone: Backbone, runtime: Runtime) -> None:
                 f"{settings.method} needs patch tokens, and {name} gives none. "
                 "Use another backbone."
             )
-    if any(settings.prompts for settings in every):
+    if any(settings.prompts for settings in planned):
         NameTokens(backbone.text, vocabulary).check_tokens()
-    if given := feasibility_file.locate(params.load()):
-        feasibility_file.read(given, vocabulary)
 
 
-def check_names(alike: list[list[list[str]]], vocabulary: Vocabulary, listed: list[str]) -> None:
-    """A method can learn to tell a few names apart, but not most."""
-    readers = [name for name in listed if methods.get(name).reads_text]
-    sides = zip(alike, vocabulary.shape, strict=False)
+def check_names(
+    collisions: list[list[list[str]]], vocabulary: Vocabulary, method_names: list[str]
+) -> None:
+    """Raise if a method reads text, and most attributes or objects share their tokens.
+
+    A method can learn to tell a few such names apart, but not most.
+    """
+    readers = [name for name in method_names if methods.get(name).reads_text]
+    sides = zip(collisions, vocabulary.shape, strict=False)
     if readers and any(2 * sum(map(len, groups)) > count for groups, count in sides):
         raise CzslError(
-            f"{describe_token_collisions(alike)}\nOr set methods=[probe], which reads no text, "
-            f"in place of {', '.join(readers)}."
+            f"{describe_token_collisions(collisions)}\nOr set methods=[probe], which reads no "
+            f"text, in place of {', '.join(readers)}."
         )

@@ -1,6 +1,7 @@
 """A method's block of params.yaml, divided between training and scoring, with `auto` resolved."""
 
 from pathlib import Path
+from typing import Any
 
 from pydantic import create_model
 
@@ -15,56 +16,80 @@ from czsl.model.description import Settings
 
 
 def resolve_all(path: Path = paths.PARAMS) -> dict[str, tuple[Settings, Scoring]]:
-    """For each method in `methods`. The blocks of the others are not read."""
-    p = params.load(path)
+    """Return the training settings and the scoring rule of each method in `methods`."""
+    config = params.load(path)
+    check_presets(config)
+    return {name: resolve(config, name, params.method_block(name, path)) for name in config.methods}
+
+
+def check_presets(config: Params) -> None:
+    """Raise if a data set's preset has a key that neither czsl nor any method reads."""
     try:
-        every = map(methods.get, method_files.names())
-        owned = [key for method in every for key in method.Params.Preset.model_fields]
-    except Exception:  # a draft that is not in `methods` must stop nothing, and may own any key
-        owned = [key for _, preset in p.datasets for key in preset.model_extra]
-    for dataset, preset in p.datasets:
-        known = [*type(preset).model_fields, *owned]
-        for key in preset.model_extra.keys() - known:
+        classes = map(methods.get, method_files.names())
+        of_methods = [key for method in classes for key in method.Params.Preset.model_fields]
+    except Exception:  # a draft that is not in `methods` must stop nothing, and may read any key
+        return
+    for dataset, preset in config.datasets:
+        allowed = [*type(preset).model_fields, *of_methods]
+        for key in preset.model_extra.keys() - allowed:
             name = f"datasets.{dataset.replace('_', '-')}.{key}"
-            raise CzslError(f"{name} is not a known key; use one of: {', '.join(known)}")
-    return {name: resolve(p, name, params.method_block(name, path)) for name in p.methods}
+            raise CzslError(f"{name} is not a known key; use one of: {', '.join(allowed)}")
 
 
-def resolve(p: Params, name: str, block: dict[str, object]) -> tuple[Settings, Scoring]:
+def resolve(
+    config: Params, name: str, block: dict[str, Any] | None = None
+) -> tuple[Settings, Scoring]:
+    """Return a method's training settings and scoring rule, with each `auto` replaced.
+
+    `block` has the method's own keys. By default it is the method's block in params.yaml.
+    """
     method = methods.get(name)
+    block = params.method_block(name) if block is None else block
     if "train" in block and "train" not in method.Params.model_fields:
         raise CzslError(
             f"{name} has a `train` block, but takes no steps. {methods.ADD_TRAIN_ADVICE}"
         )
-    whole = create_model(name, __base__=(method.ScoringParams, method.Params))
-    values = dict(validate(whole, block, paths.PARAMS, name))
-    for key, value in method.Params.automatic(values, p.dataset).items():
+    mode = method.mode or config.tuning
+    all_keys = create_model(name, __base__=(method.ScoringParams, method.Params))
+    values = dict(validate(all_keys, block, paths.PARAMS, name))
+
+    # `auto` is first the method's to decide, and then the presets'.
+    for key, value in method.Params.automatic(values | {"tuning": mode}, config.dataset).items():
         if values.get(key) == "auto":
             values[key] = value
         elif getattr(values.get("train"), key, None) == "auto":
             values["train"] = values["train"].model_copy(update={key: value})
     scoring = {key: values.pop(key) for key in method.ScoringParams.model_fields}
-    own = p.preset.model_dump(include=set(method.Params.Preset.model_fields))
-    preset = validate(method.Params.Preset, own, paths.PARAMS, "datasets", p.dataset)
-    automatic = {key: value for key, value in preset if values[key] == "auto"}
-    values |= automatic
-    mode = method.mode or p.tuning
+    in_preset = config.preset.model_dump(include=set(method.Params.Preset.model_fields))
+    preset = validate(method.Params.Preset, in_preset, paths.PARAMS, "datasets", config.dataset)
+    from_preset = {key: value for key, value in preset if values[key] == "auto"}
+    values |= from_preset
+    if "train" in values:
+        values["train"] = values["train"].filled(
+            config.preset.heads if mode == "heads" else Tuned(),
+            config.backbones.get(config.backbone_name, Tuned()),
+            config.preset,
+        )
+
+    training = validate(method.Params, values, paths.PARAMS, name)
     tuned = MODES[mode]
-    if train := values.get("train"):
-        values["train"] = train.filled(p.backbones.get(p.backbone_name, Tuned()), p.preset)
-    own_params = validate(method.Params, values, paths.PARAMS, name)
+    adapters = config.adapters.model_copy(update=training.own_adapters())
+    runs_towers = tuned.prompts or "patches" in method.features
     settings = Settings(
         method=name,
         tuning=mode,
-        seed=p.seed,
-        photos_per_pair=None if p.photos_per_pair == "all" else p.photos_per_pair,
-        params=own_params,
-        prompts=p.prompts if tuned.tokens else None,
-        adapters=p.adapters.model_copy(update=own_params.own_adapters())
-        if tuned.adapters
-        else None,
-        precision=p.compute.precision if tuned.prompts or "patches" in method.features else None,
-        deterministic=p.compute.deterministic,
-        automatic=list(automatic),
+        seed=config.seed,
+        photos_per_pair=None if config.photos_per_pair == "all" else config.photos_per_pair,
+        params=training,
+        prompts=config.prompts if tuned.tokens else None,
+        adapters=adapters if tuned.adapters else None,
+        precision=config.compute.precision if runs_towers else None,
+        deterministic=config.compute.deterministic,
+        automatic=list(from_preset),
     )
     return settings, validate(method.ScoringParams, scoring, paths.PARAMS, name)
+
+
+def training_keys(settings: Settings) -> dict[str, Any]:
+    """Return the keys of the method's block that training reads, as `configure` writes them."""
+    return {"params": settings.params.model_dump(mode="json"), "automatic": settings.automatic}

@@ -1,48 +1,82 @@
-"""A stage's settings, and its check that they still describe what it reads.
+"""A stage's params, and its checks that DVC will record its result under the right inputs.
 
-DVC knows the code, the params and the user's files only through the file that `settings` wrote.
+`--downstream` and `--single-item` skip earlier stages, and a file can be edited during a long run.
+Either could leave a result under params, code or photos that did not make it.
 """
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from string import Template
+from typing import Any, NamedTuple
 
 from czsl.config import params, paths
-from czsl.config.params import Compute
+from czsl.config.schema import read_yaml
 from czsl.errors import CzslError
 from czsl.formats.artifacts import read_json
-from czsl.pipeline import code_hashes, external_inputs
-from czsl.pipeline.external_inputs import Survey
+from czsl.pipeline import code_hashes
 
 
-def settings(stage: str, method: str | None = None) -> dict[str, Any]:
-    own = read_json(paths.settings(f"{stage}/{method}" if method else stage))
-    expect(own["code"] == code_hashes.stage(stage, method), "code")
-    return own
+class StageConfig(NamedTuple):
+    """What a stage runs with."""
+
+    params: params.Params
+    code: str  # the hash of its code
+    files: str | None  # the hash of the photos or other files that it reads and DVC cannot watch
+
+
+class FileHashes(NamedTuple):
+    """Two hashes of a set of files."""
+
+    content: str
+    stamp: str  # also changes when a file is changed and then put back
 
 
 @contextmanager
-def watching(what: str, recorded: str | None, look: Callable[[], Survey | None]) -> Iterator[None]:
-    """Files that DVC cannot watch must be as `settings` found them, from start to end."""
-    before = look()
-    expect(before is None or before.hash == recorded, what)
+def running(stage: str, method: str | None = None) -> Iterator[StageConfig]:
+    """Yield the stage's params. Raise if its code is newer than its fingerprint.
+
+    It also raises if one of the stage's params is edited inside the `with` block, because DVC reads
+    them again when the stage has ended.
+    """
+    config = params.load()
+    before = _declared_params(stage, method)
+    recorded = read_json(paths.fingerprint(stage, method))
+    require_current(recorded["code"] == code_hashes.of_stage(stage, method), "code", "fingerprint")
+    yield StageConfig(config, recorded["code"], recorded.get("files"))
+    require_current(_declared_params(stage, method) == before, "params", stage)
+
+
+@contextmanager
+def watching(
+    what: str, recorded: str | None, hash_files: Callable[[], FileHashes | None]
+) -> Iterator[None]:
+    """Raise unless some files have the `recorded` hash from the start of the block to its end."""
+    before = hash_files()
+    require_current(before is None or before.content == recorded, what, "fingerprint")
     yield
-    expect(look() == before, what)
+    require_current(hash_files() == before, what, "fingerprint")
 
 
-def expect(unchanged: bool, what: str) -> None:
-    if not unchanged:
+def require_current(is_current: bool, what: str, earlier_stage: str) -> None:
+    """Raise, unless `what` is still as it was when the earlier stage started."""
+    if not is_current:
         raise CzslError(
-            f"There was a change to the {what} after the settings stage ran, so this stage's "
-            "result would not belong to its inputs. Run `dvc repro`."
+            f"There was a change to the {what} since the {earlier_stage} stage read them, so a "
+            "result would not belong to its inputs. Run `dvc repro`, or `dvc exp run` without "
+            "--downstream and --single-item."
         )
 
 
-@contextmanager
-def with_backbone(stage: str) -> Iterator[tuple[dict[str, Any], Compute]]:
-    """The settings of a stage that encodes, and how it is to run."""
-    own = settings(stage)
-    with watching(
-        "backbone's files", own["files"], lambda: external_inputs.weights(own["backbone"])
-    ):
-        yield own, params.load().compute.model_copy(update={"precision": own["precision"]})
+def _declared_params(stage: str, method: str | None) -> list[Any]:
+    """Return the present values of the params that dvc.yaml lists for the stage."""
+    if not paths.PIPELINE.is_file():
+        return []
+    definition = read_yaml(paths.PIPELINE)["stages"].get(stage, {})
+    content = read_yaml(paths.PARAMS)
+    values = []
+    for key in definition.get("do", definition).get("params", []):
+        value = content
+        for name in Template(str(key)).safe_substitute(content, item=method).split("."):
+            value = value.get(name) if isinstance(value, dict) else None
+        values.append(value)
+    return values

@@ -1,4 +1,4 @@
-"""`czsl upgrade`: from a project with its own copy of an earlier release to one of today's.
+"""`czsl upgrade`: bringing a project that an earlier release made up to date.
 
 releases.json has the hashes of the files and comments that each release put into a project. What is
 not among them is the user's, and is either carried over or stops the upgrade.
@@ -12,6 +12,7 @@ import tomllib
 from pathlib import Path
 
 import pandas as pd
+import yaml
 
 from czsl.config import method_files, params, paths, schema
 from czsl.data.manifest import Manifest
@@ -22,7 +23,8 @@ from czsl.formats.artifacts import fingerprint, write_text
 from czsl.projects import scaffold
 
 RELEASES = json.loads(Path(__file__).with_name("releases.json").read_bytes())
-CODE, NOTE = (Path("czsl"), Path("stages")), Path("data/custom/README.md")
+CODE = Path("czsl"), Path("stages")  # which formats 1 and 2 copied into each project
+NOTE = Path("data/custom/README.md")
 DESKTOP = (".ds_store", "thumbs.db")
 EARLIER_SPLIT = Path("earlier-split.csv")
 # The modules that czsl's own methods imported, and so those that a user's copy of one does.
@@ -33,6 +35,7 @@ Changes = dict[Path, str | None]  # a file's new text, or None for what is remov
 
 
 def run(dry: bool) -> None:
+    """Print the changes that the current project needs and, unless `dry`, make them."""
     if not (root := paths.project_of(Path())):
         raise CzslError("There is no params.yaml here. Change to the project's root folder.")
     os.chdir(root)
@@ -58,31 +61,33 @@ def run(dry: bool) -> None:
 
 
 def plan() -> Changes:
-    new = scaffold.files()
-    changes = _params(new.pop(paths.PARAMS))
-    if not (changes or _copies()):
-        params.load()  # which refuses a project that needs a later czsl
-        return {}
+    """Return the changes that bring the project up to date. Raise if they would lose an edit."""
+    current = scaffold.files()
+    changes = _params_changes(current.pop(paths.PARAMS))
     if Path("pyproject.toml").is_file() and _is_czsl(Path("pyproject.toml")):
         if not Path("czsl/formats").is_dir():
             raise CzslError("This is a clone of czsl. Run `git pull`, and then `czsl upgrade`.")
         return changes
-    changes |= (moved := _own_methods())
-    sources = {Path("czsl/methods", file.relative_to(paths.METHODS)) for file in moved}
-    sources |= {Path("czsl/layers", file.name.removeprefix("_")) for file in moved}
+    moved = _own_methods()
+    changes |= moved
+    moved_from = {Path("czsl/methods", file.relative_to(paths.METHODS)) for file in moved}
+    moved_from |= {Path("czsl/layers", file.name.removeprefix("_")) for file in moved}
     edited = [
         file
-        for file in _code()
-        if not _is_shipped(file) and (_is_known(file) or file not in sources)
+        for file in _copied_files()
+        if not _is_shipped(file) and (_was_released(file) or file not in moved_from)
     ]
-    for file, text in new.items():
-        if not file.exists() or _is_shipped(file):
+    is_outdated = bool(changes or _copied_folders() or _is_shipped(paths.PIPELINE))
+    for file, text in current.items():
+        if _is_shipped(file) or (not file.exists() and (is_outdated or file == paths.PIPELINE)):
             changes[file] = text
-        elif file.name == "dvc.yaml" and _text(file) != text:
+        elif file == paths.PIPELINE and not _has_stages(file, text):
             edited.append(file)
-        elif file.name.endswith("ignore"):
-            own = _text(file).splitlines()
-            changes[file] = "\n".join([*own, *(x for x in text.splitlines() if x not in own), ""])
+        elif file.name.endswith("ignore") and is_outdated:
+            lines = _text(file).splitlines()
+            changes[file] = "\n".join(
+                [*lines, *(x for x in text.splitlines() if x not in lines), ""]
+            )
     if edited:
         raise CzslError(
             f"These files hold edits that the upgrade would lose, so nothing was changed:"
@@ -90,14 +95,26 @@ def plan() -> Changes:
             "keep an edited method, give its file a new name in czsl/methods."
         )
     changes = {f: text for f, text in changes.items() if not f.exists() or _text(f) != text}
-    return changes | dict.fromkeys([*_copies(), *filter(_is_shipped, [NOTE])])
+    return changes | dict.fromkeys([*_copied_folders(), *filter(_is_shipped, [NOTE])])
 
 
-def _params(template: str) -> Changes:
+def _has_stages(file: Path, current: str) -> bool:
+    """Return whether a dvc.yaml has all of today's stages, unchanged. It may have others too."""
+    content = schema.read_yaml(file)
+    stages = content.get("stages") if isinstance(content, dict) else None
+    expected = yaml.safe_load(current)["stages"]
+    return isinstance(stages, dict) and all(stages.get(n) == x for n, x in expected.items())
+
+
+def _params_changes(template: str) -> Changes:
+    """Return the new params.yaml, if it needs one, with a table of any split that would change."""
     content = schema.read_yaml(paths.PARAMS)
     if isinstance(content, dict) and not params_file.is_earlier(content, paths.PARAMS):
-        return {}
-    counts = {name: own._asdict() for name, own in COUNTS.items()}
+        config = params.load()  # which refuses a project that needs a later czsl
+        lacks_keys = params_file.lacks_keys(_text(paths.PARAMS), template)
+        if not lacks_keys and content.keys() >= set(config.methods):
+            return {}
+    counts = {name: published._asdict() for name, published in COUNTS.items()}
     try:
         text = params_file.migrate(_text(paths.PARAMS), template, RELEASES["comments"], counts)
         is_drawn = params_file.draws_at_random(content) and paths.MANIFEST.exists()
@@ -113,8 +130,11 @@ def _params(template: str) -> Changes:
 
 
 def _own_methods() -> Changes:
-    """The added files of czsl/methods and czsl/layers, with their imports brought up to date."""
-    added = [file for file in _code() if not _is_known(file) and file.suffix == ".py"]
+    """Return the user's files from czsl/methods and czsl/layers as files of methods/.
+
+    Their imports are brought up to date.
+    """
+    added = [file for file in _copied_files() if not _was_released(file) and file.suffix == ".py"]
     layers = [file for file in added if file.parent == Path("czsl/layers")]
     places = {file: f"_{file.name}" for file in layers}
     places |= {
@@ -141,29 +161,35 @@ def _own_methods() -> Changes:
     return changes
 
 
-def _copies() -> list[Path]:
-    """The folders that hold an earlier release's code."""
-    return [folder for folder in CODE if any(map(_is_known, folder.rglob("*.py")))]
+def _copied_folders() -> list[Path]:
+    """Return the project's folders that hold an earlier release's code."""
+    return [folder for folder in CODE if any(map(_was_released, folder.rglob("*.py")))]
 
 
-def _code() -> list[Path]:
-    found = (file for folder in _copies() for file in sorted(folder.rglob("*")) if file.is_file())
-    return [file for file in found if not (file.suffix == ".pyc" or file.name.lower() in DESKTOP)]
+def _copied_files() -> list[Path]:
+    """Return the files in those folders, without compiled ones and a desktop's clutter."""
+    files = (
+        file for folder in _copied_folders() for file in sorted(folder.rglob("*")) if file.is_file()
+    )
+    return [file for file in files if not (file.suffix == ".pyc" or file.name.lower() in DESKTOP)]
 
 
 def _is_czsl(project: Path) -> bool:
+    """Return whether a pyproject.toml is that of czsl itself."""
     return tomllib.loads(_text(project)).get("project", {}).get("name") == "czsl"
 
 
 def _text(file: Path) -> str:
+    """Return a file's text, without any byte order mark."""
     return file.read_text("utf-8-sig")
 
 
-def _is_known(file: Path) -> bool:
+def _was_released(file: Path) -> bool:
+    """Return whether an earlier release put a file of this path into projects."""
     return file.as_posix() in RELEASES["files"]
 
 
 def _is_shipped(file: Path) -> bool:
-    """Git may have checked it out with Windows' line ends."""
-    known = RELEASES["files"].get(file.as_posix(), ())
-    return file.is_file() and fingerprint(file.read_bytes().replace(b"\r\n", b"\n")) in known
+    """Return whether the file is as an earlier release wrote it, apart from its line ends."""
+    hashes = RELEASES["files"].get(file.as_posix(), ())
+    return file.is_file() and fingerprint(file.read_bytes().replace(b"\r\n", b"\n")) in hashes

@@ -4,12 +4,16 @@ import csv
 from pathlib import Path
 from typing import NamedTuple
 
+from czsl.config import method_files
 from czsl.evaluation.metrics import HEADLINE
 
 FILE = Path(__file__).with_name("published.csv")
+MAIN_RESULTS = "main results"  # as a source: each of czsl's methods, from whichever table has it
 
 
 class Published(NamedTuple):
+    """One row of a paper's table."""
+
     source: str
     dataset: str
     method: str  # czsl's name, if it has the method
@@ -19,16 +23,35 @@ class Published(NamedTuple):
 
 
 def rows() -> list[Published]:
-    found: dict[tuple[str, ...], Published] = {}
+    """Return every row of every table, each with the worlds that its table has."""
+    by_key: dict[tuple[str, ...], Published] = {}
     for line in csv.DictReader(FILE.read_text(encoding="utf-8").splitlines()):
         key = tuple(line[field] for field in Published._fields[:-1])
-        row = found.setdefault(key, Published._make([*key, {}]))
+        row = by_key.setdefault(key, Published._make([*key, {}]))
         row.worlds[line["world"]] = {name: float(line[name]) for name in HEADLINE}
-    return list(found.values())
+    return list(by_key.values())
+
+
+def sources() -> list[str]:
+    """Return the names of the tables that a study can print."""
+    return [*sorted({row.source for row in rows()}), MAIN_RESULTS]
+
+
+def table(source: str, dataset: str) -> list[Published]:
+    """Return the rows of one of the `sources` for a data set."""
+    if source != MAIN_RESULTS:
+        return [row for row in rows() if (row.source, row.dataset) == (source, dataset)]
+    main = []
+    for method, by_world in by_method(dataset).items():
+        if method in method_files.names():
+            names = " and ".join(dict.fromkeys(row.source for row in by_world.values()))
+            worlds = {world: row.worlds[world] for world, row in by_world.items()}
+            main.append(next(iter(by_world.values()))._replace(source=names, worlds=worlds))
+    return main
 
 
 def by_method(dataset: str) -> dict[str, dict[str, Published]]:
-    """Each method's main result in each world, from the first table that has it."""
+    """Return each method's main result in each world, from the first table that has it."""
     methods: dict[str, dict[str, Published]] = {}
     for row in rows():
         if row.dataset == dataset and not row.variant:

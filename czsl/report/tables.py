@@ -7,17 +7,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import yaml
 
 from czsl.data.vocabulary import WORLDS
 from czsl.errors import CzslError
 from czsl.evaluation.metrics import HEADLINE
 from czsl.report import published
+from czsl.report.published import Published
 
 FIGURES = [(world, key) for world in WORLDS for key in HEADLINE]
 TITLES = {"seen": "S", "unseen": "U", "hm": "HM", "auc": "AUC"}
+GAP_TITLES = {world: f"{world} AUC − published" for world in WORLDS}
 
 
 class Spread(NamedTuple):
+    """A figure's mean and standard deviation over seeds."""
+
     mean: float
     std: float | None  # None for one seed
 
@@ -28,7 +33,7 @@ class Spread(NamedTuple):
 
 
 class Quoted(Spread):
-    """With the digits that a paper prints. NaN stands for a world that its table lacks."""
+    """A published figure, with the paper's digits. NaN stands for a world that its table lacks."""
 
     def __str__(self) -> str:
         return "" if np.isnan(self.mean) else f"{self.mean:.2f}".removesuffix("0")
@@ -46,20 +51,23 @@ class ResultRow:
     def values(
         self, split: str, world: str, key: str, seeds: list[int] | None = None
     ) -> np.ndarray:
+        """Return one figure for each of the given seeds, or for all."""
         return np.array([self.by_seed[s][split][world][key] for s in seeds or self.by_seed], float)
 
 
 def flatten(nested: dict[str, Any]) -> dict[str, Any]:
-    """With dotted keys."""
+    """Return the values of nested dicts in one dict, under dotted keys."""
     return next(iter(pd.json_normalize(nested).to_dict("records")), {})
 
 
 def group(results: list[dict[str, Any]]) -> list[ResultRow]:
-    """From results.json files. Of two with the same settings and seed, the later counts."""
+    """Gather results.json files into rows. Of two with the same settings and seed, the later counts."""
     rows: dict[str, ResultRow] = {}
     for result in results:
-        settings, backbone = dict(result["settings"]), result["backbone"]
-        seed, method = settings.pop("seed"), settings.pop("method")
+        settings = dict(result["settings"])
+        backbone = result["backbone"]
+        seed = settings.pop("seed")
+        method = settings.pop("method")
         setting = {
             "data": f"{result['dataset']} ({result['dataset_fingerprint'][:6]})",
             "backbone": f"{backbone['name']}, {backbone['image_size']} px",
@@ -69,19 +77,21 @@ def group(results: list[dict[str, Any]]) -> list[ResultRow]:
         evaluation = {k: v for k, v in result["evaluation"].items() if k not in ("top_k", "adapt")}
         evaluation["feasibility_file"] = evaluation.pop("feasibility") or "none"
         settings["precision"] = result["precision"]
-        own_params = (
+        method_params = (
             settings.pop("params") | result["scoring"] | {"version": settings.pop("version")}
         )
         shared = flatten({**settings, **evaluation})
         shared = {key: value for key, value in shared.items() if value is not None}  # if it is used
-        params = {**flatten(own_params), **shared, "weights": backbone["weights"]}
+        params = {**flatten(method_params), **shared, "weights": backbone["weights"]}
         kinds = [(method, params, result["metrics"])]
         if "transductive" in result:
             adapted = {key: "log" if key == "scoring" else value for key, value in params.items()}
             kinds.append((f"{method} (transductive)", adapted, result["transductive"]))
-        for name, own, metrics in kinds:
-            row = ResultRow({**setting, "method": name}, own, {}, frozenset(shared))
-            key = json.dumps([row.setting, own, result["dataset_fingerprint"]], sort_keys=True)
+        for name, row_params, metrics in kinds:
+            row = ResultRow({**setting, "method": name}, row_params, {}, frozenset(shared))
+            key = json.dumps(
+                [row.setting, row_params, result["dataset_fingerprint"]], sort_keys=True
+            )
             rows.setdefault(key, row).by_seed[seed] = metrics
 
     def order(row: ResultRow) -> tuple[list[str], float]:
@@ -92,7 +102,10 @@ def group(results: list[dict[str, Any]]) -> list[ResultRow]:
 
 
 def variant(row: ResultRow, rows: list[ResultRow]) -> str:
-    """The params that tell a row from others: its own within its setting, and shared ones."""
+    """Return, as key=value, the params in which a row differs from the others.
+
+    A method's own params are compared only with rows of the same data, backbone and method.
+    """
 
     def compared(key: str, other: ResultRow) -> bool:
         if key == "weights":
@@ -108,7 +121,10 @@ def variant(row: ResultRow, rows: list[ResultRow]) -> str:
 
 
 def summary(rows: list[ResultRow], split: str, choose: str | None) -> list[dict[str, Any]]:
-    """With `choose`, such as "open.hm", each setting's best row on validation is marked."""
+    """Return a table line for each row, with the mean and spread of every figure on the split.
+
+    With `choose`, such as "open.hm", each setting's best row on validation is marked.
+    """
     table = []
     for number, row in enumerate(rows, 1):
         line: dict[str, Any] = {"row": number, **row.setting, "variant": variant(row, rows)}
@@ -128,26 +144,49 @@ def summary(rows: list[ResultRow], split: str, choose: str | None) -> list[dict[
     return table
 
 
-def beside_published(table: list[dict[str, Any]], source: str) -> list[dict[str, Any]]:
-    """A summary on test, with the rows of a paper's table after those of each data set."""
-    joined, quoted = [], [row for row in published.rows() if row.source == source]
-    for dataset, lines in itertools.groupby(table, lambda line: line["data"].split()[0]):
-        joined += [{"row": line["row"], "figures": "measured"} | line for line in lines]
-        for row in quoted:
-            if row.dataset == dataset:
-                line: dict[str, Any] = dict.fromkeys(joined[-1], "")
-                line["figures"] = f"published, {source}"
-                line |= {"data": dataset, "method": row.method, "variant": row.variant}
-                line |= {"tuning": row.tuning, "split": "test"}
-                for world, key in FIGURES:
-                    value = row.worlds[world][key] if world in row.worlds else np.nan
-                    line[f"{world} {TITLES[key]}"] = Quoted(value, None)
-                joined.append(line)
+def beside_published(
+    table: list[dict[str, Any]], rows: list[ResultRow], source: str
+) -> list[dict[str, Any]]:
+    """Add a paper's rows to the summary of `rows` on test, after those of each data set.
+
+    Each measured line also gets the difference of its AUC from the published row that it matches.
+    """
+    joined = []
+    measured = zip(table, rows, strict=True)
+    for dataset, same_data in itertools.groupby(measured, lambda x: x[0]["data"].split()[0]):
+        quoted = published.table(source, dataset)
+        for line, row in same_data:
+            match = _published_match(row, quoted)
+            gaps: dict[str, float | str] = dict.fromkeys(GAP_TITLES.values(), "")
+            for world, figures in match.worlds.items() if match else ():
+                gaps[GAP_TITLES[world]] = round(line[f"{world} AUC"].mean - figures["auc"], 1)
+            joined.append({"row": line["row"], "figures": "measured"} | line | gaps)
+        for paper in quoted:
+            line = dict.fromkeys(joined[-1], "")
+            line["figures"] = f"published, {paper.source}"
+            line |= {"data": dataset, "method": paper.method, "variant": paper.variant}
+            line |= {"tuning": paper.tuning, "split": "test"}
+            for world, key in FIGURES:
+                value = paper.worlds[world][key] if world in paper.worlds else np.nan
+                line[f"{world} {TITLES[key]}"] = Quoted(value, None)
+            joined.append(line)
     return joined if len(joined) > len(table) else table
 
 
+def _published_match(row: ResultRow, quoted: list[Published]) -> Published | None:
+    """Return the published row of the same method whose variant says most of the row's params."""
+
+    def has(setting: str) -> bool:
+        key, _, value = setting.partition("=")
+        return key in row.params and row.params[key] == yaml.safe_load(value)
+
+    method = row.setting["method"]
+    matches = [x for x in quoted if x.method == method and all(map(has, x.variant.split()))]
+    return max(matches, key=lambda match: len(match.variant.split()), default=None)
+
+
 def difference(rows: list[ResultRow], first: int, second: int, split: str) -> list[dict[str, Any]]:
-    """One row minus another over the seeds that both have, with Student's 95% interval."""
+    """Return one row minus another over the seeds that both have, with Student's 95% interval."""
     from scipy import stats  # slow to import
 
     if not (1 <= first <= len(rows) and 1 <= second <= len(rows)):
@@ -165,8 +204,10 @@ def difference(rows: list[ResultRow], first: int, second: int, split: str) -> li
             f"An interval needs two seeds that rows {first} and {second} share. Run more."
         )
     shared = {key: value for key, value in a.setting.items() if b.setting[key] == value}
-    own = ([*(r.setting[k] for k in r.setting if k not in shared), variant(r, rows)] for r in both)
-    names = " − ".join(f"({' '.join(words).strip()})" for words in own)
+    labels = (
+        [*(r.setting[k] for k in r.setting if k not in shared), variant(r, rows)] for r in both
+    )
+    names = " − ".join(f"({' '.join(words).strip()})" for words in labels)
     heading = {**shared, "difference": names, "split": split, "seeds": len(seeds)}
     table = []
     for world, key in FIGURES:

@@ -1,7 +1,9 @@
-"""`czsl.load`, and the model that it returns."""
+"""`czsl.load`, and the model that it and `czsl.train` return."""
 
+import contextlib
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -9,22 +11,85 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
+from czsl.backbones import loading
 from czsl.backbones.part_names import OUTPUT
+from czsl.errors import CzslError
+from czsl.formats.model_folder import DESCRIPTION
+from czsl.model import dataset, saved
+from czsl.model.dataset import Dataset
+from czsl.model.model import Model
+from czsl.model.saved import TrainedModel
+from czsl.projects import outputs
 from czsl.serving import search, zero_shot
 from czsl.serving.names import Named
-from czsl.serving.pictures import Picture, several
+from czsl.serving.pictures import Picture, several, store_for
 from czsl.serving.predictor import PredictOptions, Predictor
 from czsl.serving.tags import USUAL_PRECISION, Accept, Prediction
 
 Pictures = Picture | Iterable[Picture]
-Names = Iterable[str] | None
+NewNames = Iterable[str] | None
 
 
 class LoadedModel:
-    """An image is a path, a PIL image, the bytes of a file, or a file that is open for bytes."""
+    """A model that is ready to predict.
 
-    def __init__(self, predictor: Predictor) -> None:
-        self._predictor = predictor
+    An image is a path, a PIL image, the bytes of a file, or a file that is open for bytes.
+    """
+
+    def __init__(self, trained: TrainedModel, make_predictor: Callable[[], Predictor]) -> None:
+        self.trained = trained
+        self._make_predictor = make_predictor
+
+    @classmethod
+    def from_training(cls, trained: TrainedModel, project: Path) -> "LoadedModel":
+        """Wrap a model that was just trained. Its backbone is loaded when a photo first needs it."""
+        model = trained.model
+
+        def make_predictor() -> Predictor:
+            with contextlib.chdir(project), torch.random.fork_rng(devices=[]):
+                if model.backbone is None:
+                    model.runtime = model.runtime.as_trained(model.description.precision)
+                    record = model.description.backbone
+                    restore = loading.restore_image if record.image_tower else loading.restore
+                    model.backbone = restore(record, model.runtime, saved.OTHER_WEIGHTS_ADVICE)
+                return Predictor(trained, Path(model.settings.method), store_for(project))
+
+        return cls(trained, make_predictor)
+
+    @cached_property
+    def _predictor(self) -> Predictor:
+        """Return the object that opens photos and answers for them."""
+        return self._make_predictor()
+
+    @property
+    def module(self) -> Model:
+        """Return the torch module with all trained weights. Its `method` is the method's own."""
+        return self.trained.model
+
+    def scores(self, split: Dataset) -> np.ndarray:
+        """Return the score of every pair [N, A, O] for a split of `czsl.load_data()`.
+
+        They are the scoring rule's, without the bias on unseen pairs and without the filter.
+        """
+        model = self.module
+        if model.description.dataset == "":
+            raise CzslError("A zero-shot model has no cached features. Call `predict` instead.")
+        pairs = np.argwhere(np.ones(model.vocabulary.shape))
+        prototypes = model.prototypes(pairs, None, self.trained.rule.scoring)
+        batches = dataset.scores(model, split.for_model(model).stream(model), prototypes)
+        scores = torch.cat([batch.cpu() for batch in batches])
+        return scores.unflatten(1, model.vocabulary.shape).numpy()
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Write the model for `czsl.load`, into a new or empty folder or over another model."""
+        folder = Path(folder)
+        if self.module.description.dataset == "":
+            raise CzslError("A zero-shot model has nothing to save. `czsl bundle` can export it.")
+        outputs.check_place(folder)
+        is_free = not folder.exists() or (folder.is_dir() and not any(folder.iterdir()))
+        if not (is_free or (folder / DESCRIPTION).is_file()):
+            raise CzslError(f"{folder} holds something other than a model. Choose a new folder.")
+        saved.save(self.trained, folder)
 
     def predict(
         self,
@@ -32,17 +97,19 @@ class LoadedModel:
         top_k: int = 5,
         pairs: Iterable[Named] | None = None,
         *,
-        add_attributes: Names = None,
-        add_objects: Names = None,
+        add_attributes: NewNames = None,
+        add_objects: NewNames = None,
     ) -> list[list[Prediction]]:
-        """For each image, its best `top_k` compositions.
+        """Return each image's best `top_k` compositions.
 
         The candidates are all pairs that pass the open-world filter. With `pairs`, they are
         those pairs alone, as in a closed world. `add_attributes` and `add_objects` are names that
         the model was not trained on, and that count for this call.
         """
-        own, question = self._predictor.asked(_question(top_k, pairs, add_attributes, add_objects))
-        return [a.predictions for a in own.predict(several(images), question, None)]
+        predictor, options = self._predictor.asked(
+            _options(top_k, pairs, add_attributes, add_objects)
+        )
+        return [a.predictions for a in predictor.predict(several(images), options, None)]
 
     def tag(
         self,
@@ -51,36 +118,37 @@ class LoadedModel:
         pairs: Iterable[Named] | None = None,
         *,
         accept: Accept = USUAL_PRECISION,
-        add_attributes: Names = None,
-        add_objects: Names = None,
+        add_attributes: NewNames = None,
+        add_objects: NewNames = None,
     ) -> list[dict[str, Any]]:
-        """For each image, what `czsl predict --json` prints.
+        """Return, for each image, what `czsl predict --json` prints.
 
         `accept` is the precision to keep, for all columns or as in `{"attribute": 0.8}`.
         """
-        own, question = self._predictor.asked(_question(top_k, pairs, add_attributes, add_objects))
-        return list(own.tag(several(images), question, accept, None))
+        predictor, options = self._predictor.asked(
+            _options(top_k, pairs, add_attributes, add_objects)
+        )
+        return list(predictor.tag(several(images), options, accept, None))
 
     def search(self, query: Named, images: Pictures, top_k: int = 10) -> list[tuple[Any, float]]:
-        """The best images and their scores, of those given or of a folder."""
+        """Return the images that best show the query, with their scores, from a list or a folder."""
         if isinstance(images, str | os.PathLike) and Path(images).is_dir():
             return search.search(self._predictor, query, Path(images), top_k, None)
         return search.search(self._predictor, query, several(images), top_k, None)
 
     @torch.no_grad()
     def embed(self, images: Pictures) -> np.ndarray:
-        """[N, width]: the frozen image tower's embeddings, of unit length."""
-        model, batches = (
-            self._predictor.model,
-            self._predictor.reader.batches(several(images), None),
-        )
+        """Return the frozen image tower's embeddings [N, width] of the images, at unit length."""
+        model = self.module
+        batches = self._predictor.reader.batches(several(images), None)
         none = torch.empty(0, model.alignment.widths.get(OUTPUT, model.frozen_text.words.shape[1]))
         outputs = [model.frozen_output(inputs).cpu() for _, inputs in batches]
         return F.normalize(torch.cat(outputs or [none]), dim=1).numpy()
 
 
-def _question(top_k: int, pairs: Iterable[Named] | None, *new: Names) -> PredictOptions:
-    lists = ([own] if isinstance(own, str) else list(() if own is None else own) for own in new)
+def _options(top_k: int, pairs: Iterable[Named] | None, *new: NewNames) -> PredictOptions:
+    """Return the options of a prediction. Each list of new names may be one name, or None."""
+    lists = ([x] if isinstance(x, str) else list(() if x is None else x) for x in new)
     return PredictOptions(top_k, pairs, *lists)
 
 
@@ -95,5 +163,6 @@ def load(
     A backbone such as "siglip2-b-16" answers zero-shot, among the `names` of a YAML file or a dict.
     `device` is "auto", which takes torch's current GPU if there is one, "cpu", "cuda" or "cuda:N".
     """
-    known = None if names is None else zero_shot.Names.read(names)
-    return LoadedModel(Predictor.open(os.fspath(model_dir), str(device), "device", known))
+    choices = None if names is None else zero_shot.Names.read(names)
+    predictor = Predictor.open(os.fspath(model_dir), str(device), "device", choices)
+    return LoadedModel(predictor.saved, lambda: predictor)

@@ -2,17 +2,17 @@
 seeds: [0, 1, 2]
 datasets: [ut-zappos, mit-states, cgqa]
 published: CoFAD's Table 2
+defaults: true
 params:
   backbone: clip-vit-l-14
-  features.image_size: auto
   tuning: adapters
-  photos_per_pair: all
-  evaluation.filter: true
+  evaluation.feasibility: glove
   evaluation.filter_may_drop: 1
   methods: [cofad]
-  cofad.eta: auto
   cofad.scoring: paper
-  cofad.pair_loss: full
-  cofad.clusters: true
+  troika.scoring: released  # for runs that add the rivals to `methods`
+dataset_params:
+  mit-states: {troika.train.epochs: 10}
+  ut-zappos: {cams.train.halve_every: 1}
 variants:
   full: {}

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, field_validator
+from pydantic import BeforeValidator, Field, StrictBool, field_validator
 
 from czsl.config.schema import Block, Seed, read_yaml, validate
 from czsl.errors import CzslError
@@ -15,11 +15,15 @@ Name = Annotated[str, BeforeValidator(str), Field(pattern=r"^[A-Za-z0-9][A-Za-z0
 
 
 class Study(Block):
+    """Variants of the params, each to be run with several seeds."""
+
     format_version: Literal[1] = 1
     name: Name  # by default, the file's
     seeds: list[Seed] = Field(default=[0, 1, 2], min_length=1)
     datasets: list[Name] = Field(default_factory=list)  # to run on; none: the current one
+    defaults: StrictBool = False  # start from czsl's own params, and not from the project's
     params: dict[str, Any] = Field(default_factory=dict)  # for every variant
+    dataset_params: dict[Name, dict[str, Any]] = Field(default_factory=dict)  # on one data set
     variants: dict[Name, dict[str, Any]] = Field(min_length=1)
     choose: Literal["closed.hm", "closed.auc", "open.hm", "open.auc"] | None = None  # on val
     plot: Literal["photos_per_pair"] | None = None  # the param to draw the AUC against
@@ -27,30 +31,35 @@ class Study(Block):
 
     @field_validator("published")
     @classmethod
-    def _known(cls, source: str | None) -> str | None:
-        if source and source not in (known := sorted({row.source for row in published.rows()})):
-            raise ValueError(f"should be one of: {', '.join(known)}")
+    def _check_source(cls, source: str | None) -> str | None:
+        """Raise if czsl has no published table of that name."""
+        if source and source not in published.sources():
+            raise ValueError(f"should be one of: {', '.join(published.sources())}")
         return source
 
     def table(self, rows: list[tables.ResultRow], split: str) -> list[dict[str, Any]]:
+        """Return the lines of the study's table, with any published rows if the split is test."""
         table = tables.summary(rows, split, self.choose)
         if self.published and split == "test":
-            return tables.beside_published(table, self.published)
+            return tables.beside_published(table, rows, self.published)
         return table
 
     def experiment(self, variant: str, seed: int, fingerprint: str) -> str:
+        """Return the name of the DVC experiment for one variant and seed."""
         return f"{self.name}.{variant}.{seed}.{fingerprint[:6]}"
 
     def owns(self, experiment: str) -> bool:
+        """Return whether the DVC experiment of this name belongs to the study."""
         return experiment.startswith(f"{self.name}.")
 
 
 def load(name: str) -> Study:
+    """Read a built-in study by its name, or the user's own from a YAML file."""
     path = Path(name) if name.endswith((".yaml", ".yml")) else BUILT_IN / f"{name}.yaml"
     path = path if path.is_file() else Path(f"{name}.yaml")
     if not path.is_file():
-        known = ", ".join(sorted(file.stem for file in BUILT_IN.glob("*.yaml")))
-        raise CzslError(f"There is no study {name}. Give a YAML file, or one of: {known}.")
+        built_in = ", ".join(sorted(file.stem for file in BUILT_IN.glob("*.yaml")))
+        raise CzslError(f"There is no study {name}. Give a YAML file, or one of: {built_in}.")
     content = read_yaml(path)
     if isinstance(content, dict):
         content = {"name": re.sub(r"[^A-Za-z0-9_]+", "-", path.stem).strip("-_"), **content}

@@ -1,6 +1,6 @@
 # DPJL's Table 3: one kind of prototype, in training or at inference alone.
 seeds: [0, 1, 2]
-params: {methods: [dpjl], dpjl.prototypes: both, dpjl.alpha: 0.5}
+params: {methods: [dpjl], dpjl.prototypes: both, dpjl.alpha: 0.5, dpjl.scoring: paper}
 variants:
   both: {}
   text-inference: {dpjl.alpha: 1}

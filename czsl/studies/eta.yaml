@@ -1,6 +1,6 @@
 # CoFAD's number of clusters, chosen by validation HM as in its Section 5.3.
 seeds: [0, 1, 2]
-params: {methods: [cofad]}
+params: {methods: [cofad], cofad.scoring: paper}
 choose: open.hm
 variants:
   two: {cofad.eta: 2}

@@ -1,1 +1,1 @@
-"""`fit`, the one loop that trains every model."""
+"""Training a model, choosing its decision rule on held-out images, and evaluating it."""

@@ -1,7 +1,7 @@
-"""Cross-validation: models that each lack a fold of the photos answer for that fold.
+"""Cross-validation: models that each lack a fold of the photos predict that fold.
 
-Their answers hold unseen pairs at the rate at which new photos would. So they choose the policy of
-a model that is trained on all photos, and they are its figures.
+Their predictions hold unseen pairs at the rate at which new photos would. So they choose the
+decision rule of a model that is trained on all photos, and they give its figures.
 """
 
 from collections.abc import Callable
@@ -25,117 +25,135 @@ from czsl.model.model import Model
 from czsl.training import heldout_predictions, validation
 from czsl.training.heldout_predictions import HeldOut
 from czsl.training.loop import fit
+from czsl.training.train import reference_embeddings
 from czsl.trust.trust import ReferenceEmbeddings
 
-UNJUDGED = -1
+NO_FOLD = -1  # marks a photo that every model is trained on, and that so gets no prediction
+
+Builder = Callable[[Dataset], Model]  # from training images to an untrained model
 
 
-class Crossed(NamedTuple):
-    model: Model  # trained on all photos
-    policy: DecisionRule
-    answers: np.ndarray  # [N, 2]: each photo's, from a model that lacked it, or else UNJUDGED
+class Refitted(NamedTuple):
+    """A model that was trained on all photos, with the out-of-fold predictions that judge it."""
+
+    model: Model
+    rule: DecisionRule
+    predictions: np.ndarray  # [N, 2]: each photo's, from a model that lacked it, or else NO_FOLD
 
 
 class Fold(NamedTuple):
-    model: Model  # trained on the other folds
-    known: ReferenceEmbeddings
-    rows: Dataset
-    places: np.ndarray  # of its rows among all
-    fitted: dict[str, torch.Tensor]  # the buffers that its rows would choose
+    """The photos of one fold, and a model that was trained on the other folds."""
+
+    model: Model
+    references: ReferenceEmbeddings
+    dataset: Dataset
+    indices: np.ndarray  # of its photos among all
+    buffers: dict[str, torch.Tensor]  # what the method's `fit_on_validation` fitted on them
 
 
-def in_folds(
-    build: Callable[[Dataset], Model], rows: Dataset, folds: np.ndarray, scratch: Path | None
+def train_folds(
+    build: Builder, dataset: Dataset, folds: np.ndarray, state_file: Path | None
 ) -> list[Fold]:
-    """`folds` [N] has each photo's fold, or UNJUDGED for one that every model is trained on."""
-    found = []
-    for fold in np.setdiff1d(folds, UNJUDGED):
-        if (folds != fold).sum() < 2:
+    """Train a model for each fold on the photos of all other folds. `folds` [N] numbers them."""
+    trained = []
+    for number in np.setdiff1d(folds, NO_FOLD):
+        if (folds != number).sum() < 2:
             raise CzslError("There are too few products to cross-validate. Label more of them.")
-        model = build(rest := rows.subset(np.flatnonzero(folds != fold)))
-        fit(model, rest, None, scratch and scratch.with_name(f"{scratch.name}-{fold}"))
-        held = rows.subset(own := np.flatnonzero(folds == fold)).encoded(model)
+        train = dataset.subset(np.flatnonzero(folds != number))
+        model = build(train)
+        fit(model, train, None, state_file and state_file.with_name(f"{state_file.name}-{number}"))
+        indices = np.flatnonzero(folds == number)
+        held_out = dataset.subset(indices).for_model(model).encoded(model)
         closed = model.vocabulary.grid("train")
-        closed[tuple(held.labels.T)] = True
-        validation.fit_buffers(model, held, closed)
-        found.append(
-            Fold(model, heldout_predictions.known(model, rest, None), held, own, _buffers(model))
-        )
-    for one in found:  # so that no fold is judged by what it has fitted
-        _set_buffers(one.model, [f.fitted for f in found if f is not one] or [one.fitted])
-    return found
+        closed[tuple(held_out.labels.T)] = True
+        validation.fit_buffers(model, held_out, closed)
+        references = reference_embeddings(model, train, None)
+        buffers = {name: model.method.get_buffer(name).clone() for name in model.method.validated}
+        trained.append(Fold(model, references, held_out, indices, buffers))
+    for fold in trained:  # so that no fold is judged by what was fitted on it
+        others = [other.buffers for other in trained if other is not fold]
+        _average_buffers(fold.model, others or [fold.buffers])
+    return trained
 
 
 def refit(
-    build: Callable[[Dataset], Model],
-    rows: Dataset,
+    build: Builder,
+    dataset: Dataset,
     folds: np.ndarray,
     scoring: Scoring,
-    decoys: Callable[[Model], Parts | None],
-    scratch: Path,
-) -> Crossed:
-    parts = in_folds(build, rows, folds, scratch)
+    ood_references: Parts | None,
+    state_file: Path,
+) -> Refitted:
+    """Train a model on all photos, with a bias and calibration from out-of-fold predictions."""
+    trained = train_folds(build, dataset, folds, state_file)
 
-    def under(policy: DecisionRule) -> list[HeldOut]:
-        return [HeldOut(Classifier(own.model, policy), own.known, own.rows) for own in parts]
+    def held_out(rule: DecisionRule) -> list[HeldOut]:
+        return [HeldOut(Classifier(f.model, rule), f.references, f.dataset) for f in trained]
 
-    summary = Summary(
-        *map(np.concatenate, zip(*map(_summary, under(DecisionRule(scoring))), strict=True))
-    )
-    judged, vocabulary = np.concatenate([own.places for own in parts]), parts[0].model.vocabulary
-    bias = best_bias(summary, vocabulary.index(rows.labels[judged]))
-    answers = np.full_like(rows.labels, UNJUDGED)
-    answers[judged] = vocabulary.pairs_at(summary.predictions(bias))
-    policy = DecisionRule(scoring, dict.fromkeys(WORLDS, bias))
-    trust = heldout_predictions.calibrate(under(policy), parts[0].known)
-    fitted = [own.fitted for own in parts]
-    parts.clear()  # and their towers
+    summaries = map(_summarise, held_out(DecisionRule(scoring)))
+    summary = Summary(*map(np.concatenate, zip(*summaries, strict=True)))
+    indices = np.concatenate([fold.indices for fold in trained])
+    vocabulary = trained[0].model.vocabulary
+    bias = best_bias(summary, vocabulary.index(dataset.labels[indices]))
+    predictions = np.full_like(dataset.labels, NO_FOLD)
+    predictions[indices] = vocabulary.pairs_at(summary.predictions(bias))
+    rule = DecisionRule(scoring, dict.fromkeys(WORLDS, bias))
+    calibration = heldout_predictions.calibrate(held_out(rule), trained[0].references)
+    buffers = [fold.buffers for fold in trained]
+    trained.clear()  # which frees their towers
 
-    fit(model := build(rows), rows, None, scratch)
-    _set_buffers(model, fitted)
-    trust = replace(trust, **heldout_predictions.known(model, rows, decoys(model))._asdict())
-    return Crossed(model, replace(policy, trust=trust), answers)
-
-
-def _buffers(model: Model) -> dict[str, torch.Tensor]:
-    return {name: model.method.get_buffer(name).clone() for name in model.method.validated}
+    model = build(dataset)
+    fit(model, dataset, None, state_file)
+    _average_buffers(model, buffers)
+    references = reference_embeddings(model, dataset, ood_references)
+    calibration = replace(calibration, **references._asdict())
+    return Refitted(model, replace(rule, calibration=calibration), predictions)
 
 
-def _set_buffers(model: Model, fitted: list[dict[str, torch.Tensor]]) -> None:
+def _average_buffers(model: Model, fitted: list[dict[str, torch.Tensor]]) -> None:
+    """Set each buffer that the method fits on held-out images to the mean of its fitted values."""
     for name in model.method.validated:
-        model.method.get_buffer(name).copy_(torch.stack([own[name] for own in fitted]).mean(0))
+        mean = torch.stack([buffers[name] for buffers in fitted]).mean(0)
+        model.method.get_buffer(name).copy_(mean)
 
 
-def _summary(part: HeldOut) -> Summary:
-    batches = part.scored(len(part.rows.labels))
-    return part.answerer.world.summarise(scored.scores for scored, _ in batches)[0]
+def _summarise(fold: HeldOut) -> Summary:
+    """Return the best seen and the best unseen candidate of each of a fold's photos."""
+    batches = fold.scored(len(fold.dataset))
+    return fold.classifier.world.summarise(scored.scores for scored, _ in batches)[0]
 
 
 def best_bias(summary: Summary, truth: np.ndarray) -> float:
-    """The one under which most answers are right. It is smoothed, since few photos decide it."""
+    """Return the bias on unseen pairs under which most of the predictions are right.
+
+    The count is smoothed and pulled towards a bias of 0, since few photos decide it.
+    """
     finite = np.isfinite(summary.margin)
-    gains = ((summary.unseen_pair == truth) / 1 - (summary.seen_pair == truth))[finite]
-    if not finite.any() or not (scale := np.abs(margins := summary.margin[finite]).mean()):
+    margins = summary.margin[finite]
+    if not margins.any():
         return 0.0
-    biases, width = scale * np.linspace(-2, 2, 129), scale / 2 / len(margins) ** 0.25
+    gains = ((summary.unseen_pair == truth).astype(float) - (summary.seen_pair == truth))[finite]
+    scale = np.abs(margins).mean()
+    biases = scale * np.linspace(-2, 2, 129)
+    width = scale / 2 / len(margins) ** 0.25
     right = np.array([gains @ special.expit((bias - margins) / width) for bias in biases])
     return float(biases[np.argmax(right - np.abs(biases / scale))])
 
 
-def figures(rows: Dataset, answers: np.ndarray) -> dict[str, dict[str, Any]]:
-    """For each of the KINDS, in percent. `majority` is for always giving the commonest name."""
-    judged = answers[:, 0] != UNJUDGED
-    assert rows.products is not None
-    found = {}
+def figures(dataset: Dataset, predictions: np.ndarray) -> dict[str, dict[str, Any]]:
+    """Return the accuracy in percent and its interval, for the attribute, the object and the pair.
+
+    `majority` is the accuracy of always giving the commonest name.
+    """
+    assert dataset.products is not None
+    predicted = predictions[:, 0] != NO_FOLD
+    by_kind = {}
     for kind, sides in zip(KINDS, ([0], [1], [0, 1]), strict=True):
-        truth, (names, counts) = (
-            rows.labels[judged][:, sides],
-            np.unique(rows.labels[:, sides], axis=0, return_counts=True),
-        )
-        estimate = intervals.accuracy(
-            (answers[judged][:, sides] == truth).all(1), rows.products[judged]
-        )
+        truth = dataset.labels[predicted][:, sides]
+        right = (predictions[predicted][:, sides] == truth).all(1)
+        accuracy, low, high = intervals.accuracy(right, dataset.products[predicted])
+        names, counts = np.unique(dataset.labels[:, sides], axis=0, return_counts=True)
         majority = 100 * float((truth == names[counts.argmax()]).all(1).mean())
-        values = zip(("accuracy", "low", "high", "majority"), (*estimate, majority), strict=True)
-        found[kind] = {key: round(value, 2) for key, value in values} | {"photos": len(truth)}
-    return found
+        values = {"accuracy": accuracy, "low": low, "high": high, "majority": majority}
+        by_kind[kind] = {key: round(x, 2) for key, x in values.items()} | {"photos": len(truth)}
+    return by_kind

@@ -1,84 +1,83 @@
-"""A trained model's answers for labelled photos, in the form that czsl/trust fits and measures."""
+"""A model's predictions for labelled photos that it has not seen, to calibrate and measure it."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
-from czsl.backbones.parts import Parts
 from czsl.model.classifier import Classifier
 from czsl.model.dataset import Dataset, in_batches
-from czsl.model.model import Model
 from czsl.trust import acceptance, calibration
 from czsl.trust.calibration import HeldOutBatch
 from czsl.trust.trust import Calibration, ReferenceEmbeddings, Scored
 
-REFERENCES = 4096
-
-
-@torch.no_grad()
-def known(model: Model, rows: Dataset, decoys: Parts | None) -> ReferenceEmbeddings:
-    """The embeddings of the decoys, and of training photos: one of each pair, then more."""
-
-    def unit(parts: Parts) -> Tensor:
-        return F.normalize(model.alignment.output(model.encode(parts)), dim=1)
-
-    chosen = np.sort(
-        np.argsort(model.vocabulary.rank_within_pair(rows.labels), kind="stable")[:REFERENCES]
-    )
-    references = unit(rows.tuned_features(model, chosen))
-    return ReferenceEmbeddings(references.half(), unit(decoys) if decoys else references[:0])
-
 
 class HeldOut(NamedTuple):
-    """Photos, and a model that was not trained on them."""
+    """Labelled photos, and a model that was not trained on them."""
 
-    answerer: Classifier
-    known: ReferenceEmbeddings
-    rows: Dataset
+    classifier: Classifier
+    references: ReferenceEmbeddings
+    dataset: Dataset
 
     @torch.no_grad()
-    def scored(self, most: int) -> Iterator[tuple[Scored, np.ndarray]]:
-        """Batches of at most so many evenly spaced photos, with their indices."""
-        model, chosen = self.answerer.model, self.rows.spaced(most)
-        inputs, _ = self.rows.sample(model, most)
-        for batch in in_batches(model, inputs, len(self.answerer.choices.pairs)):
-            yield self.answerer(batch), chosen[: batch.count]
-            chosen = chosen[batch.count :]
+    def scored(self, limit: int) -> Iterator[tuple[Scored, np.ndarray]]:
+        """Yield the scores of at most `limit` evenly spaced photos in batches, with their indices."""
+        model = self.classifier.model
+        indices = self.dataset.evenly_spaced(limit)
+        inputs, _ = self.dataset.sample(model, limit)
+        for batch in in_batches(model, inputs, len(self.classifier.choices.pairs)):
+            yield self.classifier(batch), indices[: batch.count]
+            indices = indices[batch.count :]
 
-    def right(self, best: Tensor, indices: np.ndarray) -> Tensor:
-        """[B, 3]: whether the answer of each kind is right, given its column."""
-        sides = self.answerer.choices.pairs[best.cpu().numpy()] == self.rows.labels[indices]
+    def is_right(self, columns: Tensor, indices: np.ndarray) -> Tensor:
+        """Return whether the attribute, object and pair [B, 3] of the candidates are right.
+
+        `columns` [B] has the predicted candidate for each of the photos at `indices`.
+        """
+        predicted = self.classifier.choices.pairs[columns.cpu().numpy()]
+        sides = predicted == self.dataset.labels[indices]
         return torch.from_numpy(np.column_stack([sides, sides.all(1)]))
 
-    def trials(self, most: int) -> Iterator[HeldOutBatch]:
-        choices, vocabulary = self.answerer.choices, self.answerer.model.vocabulary
-        for scored, indices in self.scored(most):
-            labels, best = self.rows.labels[indices], scored.scores.argmax(1)
-            products = indices if self.rows.products is None else self.rows.products[indices]
+    def batches(self, limit: int) -> Iterator[HeldOutBatch]:
+        """Yield what calibration needs to know of at most `limit` photos, a batch at a time."""
+        choices = self.classifier.choices
+        vocabulary = choices.vocabulary
+        for scored, indices in self.scored(limit):
+            labels = self.dataset.labels[indices]
+            best = scored.scores.argmax(1)
+            products = indices if self.dataset.products is None else self.dataset.products[indices]
             is_seen = vocabulary.grid("train")[tuple(labels.T)]
             clusters = np.where(is_seen, -1 - products, vocabulary.index(labels))
-            answer = best, self.right(best, indices), self.known.familiarity(scored.output)
-            units = map(torch.from_numpy, (products, clusters))
-            yield HeldOutBatch(scored.logs, choices.on_device, choices.unseen, *answer, *units)
+            yield HeldOutBatch(
+                scored.logs,
+                choices.on_device,
+                choices.unseen,
+                best,
+                self.is_right(best, indices),
+                self.references.familiarity(scored.output),
+                torch.from_numpy(products),
+                torch.from_numpy(clusters),
+            )
 
-    def accepted(self, trust: Calibration) -> dict[str, Any]:
-        found, trust = [], trust.to(self.answerer.model.runtime.device)
+    def measure_acceptance(self, fitted: Calibration) -> dict[str, Any]:
+        """Return how many of the answers the calibration accepts, and how many of those are right."""
+        fitted = fitted.to(self.classifier.model.runtime.device)
+        batches = []
         for scored, indices in self.scored(calibration.MOST_IMAGES):
-            _, best, _, sure, odd = self.answerer.choices.answers(scored, 1, trust)
-            found.append((sure, self.right(best[:, 0], indices), odd))
-        arrays = (torch.cat(part).cpu().numpy() for part in zip(*found, strict=True))
-        return acceptance.measure(trust, *arrays)
+            top = self.classifier.choices.answers(scored, 1, fitted)
+            right = self.is_right(top.columns[:, 0], indices)
+            batches.append((top.confidence, right, top.unfamiliar))
+        arrays = (torch.cat(part).cpu().numpy() for part in zip(*batches, strict=True))
+        return acceptance.measure(fitted, *arrays)
 
 
-def calibrate(parts: list[HeldOut], known: ReferenceEmbeddings) -> Calibration:
-    """For the model that knows these photos, from the answers of models like it."""
-    first = parts[0].answerer
+def calibrate(folds: list[HeldOut], references: ReferenceEmbeddings) -> Calibration:
+    """Fit a calibration on the held-out predictions of one or more models of the same kind."""
+    first = folds[0].classifier
 
-    def trials(most: int) -> Iterator[HeldOutBatch]:
-        return (trial for part in parts for trial in part.trials(max(1, most // len(parts))))
+    def batches(limit: int) -> Iterator[HeldOutBatch]:
+        return (batch for fold in folds for batch in fold.batches(max(1, limit // len(folds))))
 
-    return calibration.fit(trials, len(first.choices.pairs), not first.scores_are_logs, known)
+    return calibration.fit(batches, len(first.choices.pairs), not first.scores_are_logs, references)

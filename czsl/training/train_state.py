@@ -1,28 +1,58 @@
-"""How far a run has come, in a form that survives a kill."""
+"""How far a training run has come, in a form that survives a kill."""
 
 from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 from torch.optim import Adam
 
+from czsl.errors import CzslError
+from czsl.evaluation.metrics import best_epoch
 from czsl.formats.artifacts import read_arrays, read_metadata, write_arrays
 
 
 @dataclass
 class TrainState:
+    """A run's position, its curve so far, and the weights of its best epoch."""
+
     epoch: int = 0  # whole epochs done
     step: int = 0  # steps done in the next
     losses: dict[str, float] = field(default_factory=dict)  # summed over those steps
     curve: list[dict[str, Any]] = field(default_factory=list)  # one entry an epoch
     best: dict[str, Tensor] = field(default_factory=dict)  # weights of the best epoch
 
+    def add_steps(self, steps: list[dict[str, Tensor]], method: str) -> None:
+        """Count some steps and add up their losses. Raise if a loss is not finite."""
+        totals = torch.stack([torch.stack(list(losses.values())) for losses in steps]).sum(0)
+        if not totals.isfinite().all():
+            raise CzslError(
+                f"The loss of {method} is not finite in epoch {self.epoch + 1}. "
+                f"Lower {method}.train.lr, or the weights of its losses."
+            )
+        self.step += len(steps)
+        for name, total in zip(steps[-1], totals.tolist(), strict=True):
+            self.losses[name] = self.losses.get(name, 0) + total
+
+    def end_epoch(self, model: nn.Module, on_val: dict[str, Any]) -> None:
+        """Add the epoch to the curve, and keep the model's weights if it is the best so far."""
+        means = {name: total / self.step for name, total in self.losses.items()}
+        self.epoch += 1
+        self.step = 0
+        self.losses = {}
+        self.curve.append({"epoch": self.epoch, "losses": means, **on_val})
+        if not on_val or best_epoch(self.curve) is self.curve[-1]:
+            self.best = {name: t.detach().cpu().clone() for name, t in model.state_dict().items()}
+
     def save(self, path: Path, model: nn.Module, optimizer: Adam) -> None:
+        """Write this state, the model's weights and the optimiser's moments into one file."""
         groups = {"model": model.state_dict(), "best": self.best, **optimizer.state_dict()["state"]}
         arrays = {
-            f"{g}/{name}": t.cpu() for g, group in groups.items() for name, t in group.items()
+            f"{group}/{name}": tensor.cpu()
+            for group, tensors in groups.items()
+            for name, tensor in tensors.items()
         }
         write_arrays(
             path, arrays, epoch=self.epoch, step=self.step, losses=self.losses, curve=self.curve
@@ -30,12 +60,13 @@ class TrainState:
 
     @classmethod
     def restore(cls, path: Path, model: nn.Module, optimizer: Adam) -> "TrainState":
+        """Load a saved file into the model and the optimiser, and return its state."""
         groups: dict[str, dict[str, Tensor]] = defaultdict(dict)
         for key, tensor in read_arrays(path, framework="pt").items():
             group, _, name = key.partition("/")
             groups[group][name] = tensor.clone()
         model.load_state_dict(groups.pop("model"))
         best = groups.pop("best", {})
-        state = {int(index): moments for index, moments in groups.items()}
-        optimizer.load_state_dict(optimizer.state_dict() | {"state": state})
+        moments = {int(index): tensors for index, tensors in groups.items()}
+        optimizer.load_state_dict(optimizer.state_dict() | {"state": moments})
         return cls(**read_metadata(path), best=best)

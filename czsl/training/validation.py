@@ -12,40 +12,53 @@ from czsl.methods import Images, Method
 from czsl.model.dataset import Dataset, in_batches, scores
 from czsl.model.model import Model
 
-MOST_FITTED = 4096  # images, evenly spaced: plenty for a method's few weights
-MOST_OTHERS = 4096  # pairs beyond the closed world that they are fitted against
+MAX_IMAGES = 4096  # evenly spaced: plenty for a method's few weights
+MAX_OTHER_PAIRS = 4096  # beyond the closed world, that those weights are fitted against
 
 
 @torch.no_grad()
 def validate(model: Model, val: Dataset) -> dict[str, Any]:
-    """In the closed world, once the method has fitted what it fits on these images."""
-    world, val = closed_world(model.vocabulary, "val"), val.encoded(model.eval())
+    """Let the method fit its buffers on `val`, and return its closed-world AUC there.
+
+    Where val has no unseen pair, the AUC is None and the accuracy stands beside it.
+    """
+    world = closed_world(model.vocabulary, "val")
+    val = val.encoded(model.eval())
     fit_buffers(model, val, model.vocabulary.grid("train", "val"))
     summaries = world.summarise(scores(model, val.stream(model), model.prototypes(world.pairs)))
-    found = world.measure(summaries, val.labels)[0].metrics
-    return {"val_auc": found["auc"]} | (
-        {"val_accuracy": found["seen"]} if found["auc"] is None else {}
-    )
+    metrics = world.measure(summaries, val.labels)[0].metrics
+    if metrics["auc"] is None:
+        return {"val_auc": None, "val_accuracy": metrics["seen"]}
+    return {"val_auc": metrics["auc"]}
 
 
 @torch.no_grad()
 def fit_buffers(model: Model, held_out: Dataset, closed: np.ndarray) -> None:
-    """`closed` [A, O] marks the seen pairs and those of the images.
+    """Call the method's `fit_on_validation`, if it has one, on the held-out images.
 
-    Among those alone a wrong object would hardly ever compete, so some others join them.
+    `closed` [A, O] marks the seen pairs and those of the images. Among those alone a wrong object
+    would hardly ever compete, so a sample of the other pairs joins them.
     """
-    if type(model.method).fit_on_validation is not Method.fit_on_validation:
-        grid, others = closed.ravel().copy(), np.flatnonzero(~closed)
-        grid[np.random.default_rng(0).choice(others, min(MOST_OTHERS, len(others)), False)] = True
-        wide = from_grid(model.vocabulary, grid.reshape(closed.shape)).pairs
-        pairs, text = torch.from_numpy(wide).to(model.runtime.device), model.prototypes(wide).text
-        model.method.fit_on_validation(_sample(model, held_out, wide), text, pairs)
+    if type(model.method).fit_on_validation is Method.fit_on_validation:
+        return
+    grid = closed.ravel().copy()
+    others = np.flatnonzero(~closed)
+    grid[np.random.default_rng(0).choice(others, min(MAX_OTHER_PAIRS, len(others)), False)] = True
+    pairs = from_grid(model.vocabulary, grid.reshape(closed.shape)).pairs
+    model.method.fit_on_validation(
+        _labelled_batches(model, held_out, pairs),
+        model.prototypes(pairs).text,
+        torch.from_numpy(pairs).to(model.runtime.device),
+    )
 
 
-def _sample(model: Model, val: Dataset, pairs: np.ndarray) -> Iterator[tuple[Images, Tensor]]:
-    """Images, and the places of their labels in `pairs`."""
-    inputs, labels = val.sample(model, MOST_FITTED)
-    truth = torch.from_numpy(model.vocabulary.positions_in(labels, pairs)).to(model.runtime.device)
+def _labelled_batches(
+    model: Model, held_out: Dataset, pairs: np.ndarray
+) -> Iterator[tuple[Images, Tensor]]:
+    """Yield batches of a sample of the images, with the position of each label in `pairs`."""
+    inputs, labels = held_out.sample(model, MAX_IMAGES)
+    positions = model.vocabulary.positions_in(labels, pairs)
+    targets = torch.from_numpy(positions).to(model.runtime.device)
     for batch in in_batches(model, inputs, len(pairs)):
-        own, truth = truth[: batch.count], truth[batch.count :]
-        yield model.images(batch), own
+        yield model.images(batch), targets[: batch.count]
+        targets = targets[batch.count :]

@@ -1,0 +1,111 @@
+"""From a study to the name and the params of each of its experiments."""
+
+import itertools
+import json
+import re
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from czsl.config import params, paths
+from czsl.config.schema import read_yaml
+from czsl.errors import CzslError
+from czsl.formats import artifacts
+from czsl.pipeline import code_hashes, external_inputs, feasibility_file, settings
+from czsl.projects import scaffold
+from czsl.report.tables import flatten
+from czsl.studies.definition import Study
+
+# The keys that `defaults: true` leaves as the project has them: its data, and how the work runs.
+PROJECT_KEYS = re.compile(
+    r"(format_version|needs_czsl|dataset|compute|report|datasets\.(custom|[\w-]+\.source))(\.|$)"
+)
+
+
+def plan(study: Study, extra: list[str]) -> dict[str, list[str]]:
+    """Return the `-S` overrides of each experiment, by its name. Raise if any has bad params.
+
+    `extra` has the user's own overrides, which take the place of the study's shared ones.
+    """
+    hash_inputs = cache(_hash_inputs)  # since the same photos and code serve many experiments
+    resets = _resets() if study.defaults else []
+    chosen = [setting for setting in extra if setting.lstrip("+").startswith("dataset=")]
+    datasets = [setting.partition("=")[2] for setting in chosen[-1:]] or study.datasets
+    planned = {}
+    for dataset in datasets or [params.load().dataset]:
+        shared = study.params | study.dataset_params.get(dataset, {})
+        if study.datasets and not chosen:
+            shared["dataset"] = dataset
+        for seed, (variant, changes) in itertools.product(study.seeds, study.variants.items()):
+            # A study's table is of the papers' protocol, in which a refitted model has no part.
+            last = _overrides({**changes, "seed": seed, "refit": []})
+            overrides = [*resets, *_overrides(shared), *extra, *last]
+            name = study.experiment(variant, seed, _fingerprint(overrides, hash_inputs))
+            planned[name] = overrides
+    return planned
+
+
+def params_with(overrides: list[str]) -> params.Params:
+    """Return the project's params as an experiment with these overrides has them."""
+    with _overridden_copy(overrides) as path:
+        return params.load(path)
+
+
+def _resets() -> list[str]:
+    """Return the overrides that put the project's params back to czsl's defaults."""
+    current = flatten(read_yaml(paths.PARAMS))
+    defaults = flatten(yaml.safe_load(scaffold.files()[paths.PARAMS]))
+    changed = {
+        key: value
+        for key, value in defaults.items()
+        if not PROJECT_KEYS.match(key) and (key not in current or current[key] != value)
+    }
+    return [f"++{override}" for override in _overrides(changed)]
+
+
+def _overrides(values: dict[str, Any]) -> list[str]:
+    """Return KEY=VALUE in the syntax of `dvc exp run -S`, for dotted or nested keys."""
+    flat = flatten(values).items()
+    return [f"{key}={json.dumps(value, ensure_ascii=False, default=str)}" for key, value in flat]
+
+
+@contextmanager
+def _overridden_copy(overrides: list[str]) -> Iterator[Path]:
+    """Yield the path of a checked copy of params.yaml, with the overrides applied."""
+    from dvc.utils.hydra import apply_overrides
+
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(shutil.copy(paths.PARAMS, folder))
+        try:
+            apply_overrides(path, overrides)
+            settings.resolve_all(path)
+        except Exception as error:  # DVC wraps the errors of Hydra, which name the key
+            cause = str(error.__cause__ or error).replace(str(path), str(paths.PARAMS))
+            raise CzslError(f"With {' '.join(overrides)}: {cause}") from None
+        yield path
+
+
+def _fingerprint(overrides: list[str], hash_inputs: Callable[..., str]) -> str:
+    """Return a hash of all that decides an experiment: its params, the code and the user's files."""
+    with _overridden_copy(overrides) as path:
+        config = params.load(path)
+        content = read_yaml(path)
+    content["compute"] = config.compute.model_dump(include={"device", "precision", "deterministic"})
+    folder = external_inputs.photo_folder(config)
+    inputs = hash_inputs(folder, config.backbone_name, tuple(config.methods))
+    feasibility = feasibility_file.identity(feasibility_file.local_file(config))
+    return artifacts.fingerprint(content, inputs, feasibility)
+
+
+def _hash_inputs(photos: Path | None, backbone: str, methods: tuple[str, ...]) -> str:
+    """Return a hash of the photos, a local backbone, the pipeline and the methods' code."""
+    files = external_inputs.hash_photos(photos), external_inputs.hash_backbone(backbone)
+    code = list(code_hashes.of_pipeline(list(methods), []).values())
+    contents = [hashes and hashes.content for hashes in files]
+    return artifacts.fingerprint(contents, code, read_yaml(paths.PIPELINE))

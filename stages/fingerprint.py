@@ -1,0 +1,93 @@
+"""Hash what DVC cannot watch: the installed code, the user's photos and a local backbone.
+
+Each later stage depends on one small file with its hashes. The folder persists, so that files which
+are absent, as after `dvc pull`, can be taken to be as they were when last seen.
+"""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from czsl.config import params, paths, schema
+from czsl.errors import CzslError, warn
+from czsl.formats import artifacts
+from czsl.pipeline import code_hashes, external_inputs, feasibility_file
+from czsl.projects import ignoring
+
+LAST_METHODS = paths.FINGERPRINTS / "methods.json"
+
+
+def main() -> None:
+    """Check the general params, and write each later stage's fingerprint."""
+    _warn_of_dropped_methods()
+    config = params.load()
+    for method in set(config.methods).difference(schema.read_yaml(paths.PARAMS)):
+        raise CzslError(
+            f"params.yaml has no block for {method}, which DVC needs. If the method has no params, "
+            f"add the line `{method}: {{}}`."
+        )
+    if not config.refit and config.split_params.get("columns", {}).get("tags"):
+        warn("Only a refitted model learns the tags. To get one, set `refit` to [fusion].")
+    folder = external_inputs.photo_folder(config)
+    if folder:
+        ignoring.ignore(folder, paths.project_root())
+
+    backbone = _backbone_hash(config.backbone_name)
+    files = {
+        "split": _photos_hash(folder),
+        "text_features": backbone,
+        "image_features": backbone,
+        "graph": feasibility_file.identity(feasibility_file.local_file(config)),
+    }
+    contents: dict[Path, dict[str, Any]] = {LAST_METHODS: {"methods": config.methods}}
+    for (stage, name), code in code_hashes.of_pipeline(config.methods, config.refit).items():
+        contents[paths.fingerprint(stage, name)] = {"code": code, "files": files.get(stage)}
+    for path, content in contents.items():
+        artifacts.write_json(path, content)
+    for path in set(paths.FINGERPRINTS.glob("*.json")).difference(contents):
+        path.unlink()
+
+
+def _photos_hash(folder: Path | None) -> str | None:
+    """Return the hash of the user's photos and labels or, while they are absent, their last one."""
+    if hashes := external_inputs.hash_photos(folder):
+        return hashes.content
+    last = _last_value(paths.fingerprint("split"), "files") if folder else None
+    if last:
+        warn(f"{folder} is absent or empty. What was made from its photos stays in use.")
+    return last
+
+
+def _backbone_hash(name: str) -> str | None:
+    """Return the hash of a local backbone's files or, while they are absent, their last one."""
+    if hashes := external_inputs.hash_backbone(name):
+        return hashes.content
+    is_local = any(path.is_absolute() for path in external_inputs.backbone_paths(name))
+    return _last_value(paths.fingerprint("text_features"), "files") if is_local else None
+
+
+def _last_value(path: Path, key: str) -> Any:
+    """Return a value from a file that this stage's last run wrote, or None if there is none."""
+    with suppress(CzslError):
+        return artifacts.read_json(path).get(key)
+
+
+def _warn_of_dropped_methods() -> None:
+    """Say how to get back the outputs of methods that have left `methods`.
+
+    This comes before the params are checked, since DVC has removed the files even if they are bad.
+    """
+    with suppress(OSError, KeyError, TypeError):
+        last = _last_value(LAST_METHODS, "methods")
+        current = schema.read_yaml(paths.PARAMS)["methods"]
+        if dropped := [method for method in last if method not in current]:
+            warn(
+                f"No longer in `methods`: {', '.join(dropped)}. DVC may remove their models and "
+                "results from data/, but keeps them in its cache. This brings them back, with no "
+                f"training while the other params are the same:\n"
+                f"  dvc exp run -S 'methods=[{','.join(last)}]'"
+            )
+
+
+if __name__ == "__main__":
+    main()
