@@ -1,6 +1,7 @@
-"""Keeping git, and so DVC's experiments, away from the user's own files in the project.
+"""Keeps git, and so DVC's experiments, away from the user's own files in the project.
 
-An experiment is a commit. Applying one would put old labels back, and turn links into text files.
+An experiment is a commit. If it held those files, applying it would put old labels back, and turn
+links into text files.
 """
 
 import os
@@ -11,29 +12,34 @@ from contextlib import suppress
 from pathlib import Path
 
 from czsl.errors import warn
+from czsl.projects import git
 
 
 def ignore(place: Path, root: Path) -> None:
-    """In this clone's own list, which no experiment reverts. What git tracks stays tracked."""
+    """Make git ignore the file or folder `place`, if it lies inside the project at `root`.
 
-    def git(*arguments: str) -> str:
-        command = ["git", "--literal-pathspecs", "-C", str(root), *arguments]
-        return os.fsdecode(subprocess.run(command, capture_output=True, check=True).stdout)
+    The pattern goes into this clone's .git/info/exclude, which no experiment reverts. A file that
+    git already tracks stays tracked, and a note tells the user how to untrack it.
+    """
+
+    def run_git(*arguments: str) -> str:
+        """Run git in the project, taking `*` and the like in a path literally."""
+        return git.run("--literal-pathspecs", *arguments, folder=root)
 
     name = Path(os.path.relpath(place, root)).as_posix()
     if name.partition("/")[0] in (".", ".."):
         return
-    with suppress(OSError, subprocess.CalledProcessError):  # as outside a repository
-        if git("ls-files", "--", name):
+    with suppress(OSError, subprocess.CalledProcessError):  # there may be no git or no repository
+        if run_git("ls-files", "--", name):
             warn(
                 f"git tracks {name}, so `dvc exp apply` would undo your edits there. To stop that, "
                 f"and keep the files, run `git rm -r --cached {shlex.quote(name)}` and commit."
             )
-        elif git("ls-files", "--others", "--exclude-standard", "--", name):
-            inside = git("rev-parse", "--show-prefix").rstrip("\n") + name
-            pattern = re.sub(r"[][*?\\ ]", r"\\\g<0>", inside)
-            listed = root / git("rev-parse", "--git-path", "info/exclude").rstrip("\n")
-            listed.parent.mkdir(exist_ok=True)
-            with listed.open("ab") as file:
+        elif run_git("ls-files", "--others", "--exclude-standard", "--", name):
+            path_in_repository = run_git("rev-parse", "--show-prefix").rstrip("\n") + name
+            pattern = re.sub(r"[][*?\\ ]", r"\\\g<0>", path_in_repository)
+            exclude_file = root / run_git("rev-parse", "--git-path", "info/exclude").rstrip("\n")
+            exclude_file.parent.mkdir(exist_ok=True)
+            with exclude_file.open("ab") as file:
                 file.write(os.fsencode(f"\n/{pattern}\n"))
             warn(f"git now ignores {name}, so that no experiment can undo your edits there.")

@@ -1,33 +1,33 @@
-"""Which commit a result came from, and what differed from it."""
+"""Records which git commit a result came from, and which files differed from that commit."""
 
-import os
 import subprocess
 from typing import Any
 
 from czsl.config import paths
+from czsl.projects import git
 
-OUTPUTS = ("dvc.lock", paths.METRICS, paths.PLOTS)  # which the pipeline itself rewrites
-SOURCE = ("czsl", "stages", "methods")  # where a file that git does not track can change a result
+# The pipeline itself rewrites these, so they do not count as changes.
+OUTPUTS = ("dvc.lock", paths.METRICS, paths.PLOTS)
+# In these folders, even a file that git does not track can change a result.
+SOURCE = ("czsl", "stages", "methods")
 
 
 def describe() -> dict[str, Any]:
-    """Outside a git repository, the commit and whether the tree was changed are None."""
+    """Return the current `commit`, the `changed_files` since it, and whether there are any.
+
+    The last is `tree_changed`. Outside a git repository, it and `commit` are None.
+    """
+    exclusions = [f":(exclude){path}" for path in OUTPUTS]
     try:
-        [commit] = _git("rev-parse", "HEAD").split()
-        ignored = (f":(exclude){path}" for path in OUTPUTS)
-        listed = _git("diff", "HEAD", "--name-only", "--relative", "-z", "--", ".", *ignored)
-        listed += _git("ls-files", "--others", "--exclude-standard", "-z", "--", *SOURCE)
+        commit = git.run("rev-parse", "HEAD").strip()
+        edited = git.run("diff", "HEAD", "--name-only", "--relative", "-z", "--", ".", *exclusions)
+        untracked = git.run("ls-files", "--others", "--exclude-standard", "-z", "--", *SOURCE)
     except (OSError, subprocess.CalledProcessError):
         return {"commit": None, "tree_changed": None, "changed_files": []}
-    files = sorted(filter(None, listed.split("\0")))
+    files = sorted(name for name in (edited + untracked).split("\0") if name)
     return {"commit": commit, "tree_changed": bool(files), "changed_files": files}
 
 
 def history() -> list[str]:
-    """The current commit and those before it."""
-    return _git("rev-list", "HEAD").split()
-
-
-def _git(*arguments: str) -> str:
-    command = ["git", "--no-optional-locks", *arguments]
-    return os.fsdecode(subprocess.run(command, capture_output=True, check=True).stdout)
+    """Return the hashes of the current commit and its ancestors, newest first."""
+    return git.run("rev-list", "HEAD").split()

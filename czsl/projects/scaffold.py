@@ -1,4 +1,4 @@
-"""`czsl init`: a project of one's own. It holds what its user edits, and none of czsl's code."""
+"""Creates a new project for `czsl init`: the files that its user edits, and none of czsl's code."""
 
 import getpass
 import os
@@ -9,6 +9,7 @@ from pathlib import Path
 from czsl.config import paths
 from czsl.errors import CzslError, bullets, warn
 from czsl.formats.artifacts import write_text
+from czsl.projects import git
 
 # pyproject.toml puts the same files into the wheel.
 COPIED = ("dvc.yaml", "params.yaml", ".gitignore", ".dvcignore")
@@ -21,37 +22,42 @@ an example.
 
 
 def files() -> dict[Path, str]:
-    """Of a new project."""
+    """Return the text of each file of a new project, by its path inside the project."""
     package = Path(__file__).parent.parent
-    root = packed if (packed := package / "_project").is_dir() else package.parent  # or a clone
+    root = package / "_project"  # where an installed wheel has the files
+    if not root.is_dir():
+        root = package.parent  # a clone of czsl is itself a project
     copies = {Path(name): (root / name).read_text("utf-8") for name in (*COPIED, *COPIED_FOR_DVC)}
     return copies | {paths.METHODS / "README.md": ABOUT_METHODS}
 
 
 def create(folder: Path) -> None:
+    """Write a new project into `folder`, and commit it to a new git repository there.
+
+    If the folder has a repository or any of the project's files, it raises and writes nothing.
+    """
     if not shutil.which("git"):
         raise CzslError("DVC needs git, which is not installed. Install it and try again.")
     sources = files()
-    taken = [name for name in [*sources, Path(".git")] if os.path.lexists(folder / name)]
-    if taken:
+    existing = [name for name in [*sources, Path(".git")] if os.path.lexists(folder / name)]
+    if existing:
         raise CzslError(
             f"{folder} already has these, and nothing was written. Choose a new folder:"
-            f"{bullets(sorted({name.parts[0] for name in taken}))}"
+            f"{bullets(sorted({name.parts[0] for name in existing}))}"
         )
     for name, text in sources.items():
         write_text(folder / name, text)
 
-    def git(*arguments: str | Path, check: bool = True) -> str:
-        done = subprocess.run(["git", "-C", folder, *arguments], capture_output=True, text=True)
-        if check and done.returncode:
-            raise CzslError(f"The files are in {folder}, but git failed: {done.stderr.strip()}")
-        return done.stdout.strip()
-
-    git("init")
-    git("add", "--", *sources)
-    # DVC's experiments are commits, so they need an author too.
-    if not git("var", "GIT_COMMITTER_IDENT", check=False):
-        git("config", "user.name", getpass.getuser())
-        git("config", "user.email", f"{getpass.getuser()}@localhost")
-        warn("git has no user.name and user.email here, so this project's are your login name.")
-    git("commit", "--message", "Start a czsl project")
+    try:
+        git.run("init", folder=folder)
+        git.run("add", "--", *sources, folder=folder)
+        # DVC's experiments are commits, so they need an author too.
+        if not git.run("var", "GIT_COMMITTER_IDENT", folder=folder, check=False).strip():
+            git.run("config", "user.name", getpass.getuser(), folder=folder)
+            git.run("config", "user.email", f"{getpass.getuser()}@localhost", folder=folder)
+            warn("git has no user.name and user.email here, so this project's are your login name.")
+        git.run("commit", "--message", "Start a czsl project", folder=folder)
+    except subprocess.CalledProcessError as error:
+        raise CzslError(
+            f"The files are in {folder}, but git failed: {os.fsdecode(error.stderr).strip()}"
+        ) from None
