@@ -1,1 +1,1 @@
-"""The field's metrics, computed from a stream of scores."""
+"""Computes the field's metrics from a stream of scores."""

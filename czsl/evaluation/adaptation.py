@@ -1,4 +1,4 @@
-"""Test-time adaptation: which unseen pairs exist, judged from a split's unlabelled images."""
+"""Adapts scores at test time, by judging from unlabelled images which unseen pairs exist."""
 
 from collections.abc import Iterator
 
@@ -8,26 +8,30 @@ from torch import Tensor
 from czsl.evaluation.candidates import Candidates
 from czsl.evaluation.protocol import Scores
 
-ROUNDS = 3
+ROUNDS = 3  # of counting the evidence and updating the prior
 HEAD_START = 2.0  # added to unseen pairs' log-scores while counting, since models favour seen ones
-HALF_SURE = 5.0  # confident images at which a pair is taken to be as likely real as not
-FLOOR = 0.05  # so that no pair is ruled out
-STRENGTH = 0.5
+HALF_SURE = 5.0  # with this many confident images, a pair is taken to be as likely real as not
+FLOOR = 0.05  # the evidence with which every pair starts, so that none is ruled out
+STRENGTH = 0.5  # the weight of the log prior
 
 
 def adapted(scores: Scores, everything: Candidates) -> Scores:
-    """Log `scores`, with a log prior on the open world's unseen pairs. It is handed no label.
+    """Return a function like `scores` that adds a log prior to the open world's unseen pairs.
 
-    A closed world names the pairs that exist, so its scores stay as they are.
+    `scores` must give logarithms, and `everything` is the open world. A pair's prior grows with the
+    number of the split's images that seem to show it. No label is used. A closed world already
+    names the pairs that exist, so its scores stay as they are.
     """
 
     def stream(candidates: Candidates, split: str) -> Iterator[Tensor]:
+        """Return the split's scores in batches [B, P], adapted if this is the open world."""
         if candidates is not everything:
             return scores(candidates, split)
         unseen = (torch.arange(len(everything.pairs)) >= everything.seen_count).float()
         prior = torch.zeros_like(unseen)
         for _ in range(ROUNDS):
-            shift, evidence = prior + HEAD_START * unseen, torch.full_like(unseen, FLOOR)
+            shift = prior + HEAD_START * unseen
+            evidence = torch.full_like(unseen, FLOOR)
             for batch in scores(everything, split):
                 # Squared, so that many faint votes count for less than one clear image.
                 evidence += (batch + shift.to(batch)).softmax(1).square().sum(0).cpu()

@@ -1,4 +1,8 @@
-"""A world's candidates, ordered so that one pass over the scores serves every filter threshold."""
+"""Builds the candidate pairs of the closed and open worlds, and finds each image's best ones.
+
+The open world's filter drops the unseen pairs whose feasibility is under a threshold. The
+candidates are ordered by feasibility, so that one pass over the scores serves every threshold.
+"""
 
 import itertools
 from collections.abc import Iterable
@@ -11,42 +15,52 @@ from torch import Tensor
 from czsl.data.vocabulary import Vocabulary
 from czsl.evaluation.metrics import Result, Summary, measure
 
-THRESHOLDS = 49
-# A threshold under the least feasible of n pairs still removes one in n + 1 of the other true ones.
+THRESHOLDS = 49  # how many thresholds of the filter are tried
+# The unseen pairs that val needs for choosing a threshold. One that spares all n of them still
+# removes about one in n + 1 of the other true pairs.
 ENOUGH_PAIRS = 100
+SCORES_PER_CHUNK = 1_000_000  # few enough to stay in the processor's cache
 
 
 @dataclass(frozen=True)
 class Candidates:
-    """The seen pairs, then the unseen ones in tiers of rising feasibility.
+    """Lists the pairs that a model may answer: the seen ones, then the unseen ones in tiers.
 
-    Filter level t keeps the columns from `starts[t]` on. Level 0 is no filter.
+    A tier holds the pairs between two neighbouring thresholds, and the tiers rise in feasibility.
+    Filter level t keeps the seen pairs and the columns from `starts[t]` on. Level 0 is no filter.
     """
 
     vocabulary: Vocabulary
     pairs: np.ndarray  # [P, 2]
-    starts: list[int]
-    thresholds: list[float | None]
+    starts: list[int]  # the first column of each tier
+    thresholds: list[float | None]  # the threshold of each filter level, with None for level 0
 
     @property
     def seen_count(self) -> int:
+        """Return the number of seen pairs, which take the first columns."""
         return self.starts[0]
 
     def summarise(self, batches: Iterable[Tensor]) -> list[Summary]:
-        """One summary a level, from batches of scores [B, P]. Pairs are indices among all A×O."""
+        """Return each image's best seen and best unseen pair, as one `Summary` a filter level.
+
+        `batches` yields scores [B, P]. The summaries name pairs by their index among all A×O.
+        """
+        # Span 0 holds the seen pairs, and each later span holds one tier.
         spans = list(itertools.pairwise([0, *self.starts, len(self.pairs)]))
-        best = [_by_span(scores, spans) for scores in batches]
-        score, column = (torch.cat(part, 1).cpu().numpy() for part in zip(*best, strict=True))
+        best = [_best_in_each_span(scores, spans) for scores in batches]
+        score = torch.cat([values for values, _ in best], 1).cpu().numpy()  # [spans, N]
+        column = torch.cat([columns for _, columns in best], 1).cpu().numpy()
         pair = self.vocabulary.index(self.pairs)[column]
-        for tier in range(len(spans) - 2, 0, -1):  # each tier takes in the best of those above
-            tied = (score[tier + 1] == score[tier]) & (pair[tier + 1] < pair[tier])
-            better = (score[tier + 1] > score[tier]) | tied
+        # A level that keeps a tier keeps the more feasible ones too, so their best is carried down.
+        for tier in range(len(spans) - 2, 0, -1):
+            wins_tie = (score[tier + 1] == score[tier]) & (pair[tier + 1] < pair[tier])
+            better = (score[tier + 1] > score[tier]) | wins_tie
             pair[tier] = np.where(better, pair[tier + 1], pair[tier])
             score[tier] = np.maximum(score[tier], score[tier + 1])
-        return [Summary(score[0], pair[0], *own) for own in zip(score[1:], pair[1:], strict=True)]
+        return [Summary(score[0], pair[0], score[i], pair[i]) for i in range(1, len(spans))]
 
     def measure(self, summaries: list[Summary], labels: np.ndarray) -> list[Result]:
-        """For `labels` [N, 2]."""
+        """Return the metrics of each summary, given the images' true pairs `labels` [N, 2]."""
         seen = self.vocabulary.grid("train").ravel()
         pairs = self.vocabulary.pairs_at(np.arange(len(seen)))
         return [
@@ -54,44 +68,48 @@ class Candidates:
         ]
 
     def biased(self, scores: Tensor, columns: Tensor, bias: float) -> Tensor:
-        """In float64, where the bias does not round small probabilities into ties."""
+        """Return the scores with `bias` added where their `columns` are unseen pairs.
+
+        The result is in float64, where the bias does not round small probabilities into ties.
+        """
         return scores.double() + bias * (columns >= self.seen_count).double()
 
     def top_k(self, scores: Tensor, level: int, bias: float, k: int) -> tuple[Tensor, Tensor]:
-        """[B, k] each: the best scores after the filter and the bias, and their columns."""
-        spans = (0, self.seen_count), (self.starts[level], len(self.pairs))
-        best = torch.cat([a + scores[:, a:b].topk(min(k, b - a)).indices for a, b in spans], 1)
-        values = self.biased(scores.gather(1, best), best, bias)
-        ordered, order = values.sort(dim=1, descending=True, stable=True)
-        return ordered[:, :k], best.gather(1, order[:, :k])
+        """Return each image's k best scores and their columns, [B, k] each, from `scores` [B, P].
 
-
-def _by_span(scores: Tensor, spans: list[tuple[int, int]]) -> tuple[Tensor, Tensor]:
-    """[spans, B] each: the best score in each span of columns, and its column."""
-    values = scores.new_full((len(spans), len(scores)), -torch.inf)
-    columns = torch.zeros_like(values, dtype=torch.long)
-    for index, (start, stop) in enumerate(spans):
-        if stop > start:
-            values[index], place = maxima(scores[:, start:stop])
-            columns[index] = start + place
-    return values, columns
+        Only the pairs that the filter `level` keeps compete, and the unseen ones get the `bias`.
+        """
+        seen_span = (0, self.seen_count)
+        unseen_span = (self.starts[level], len(self.pairs))
+        best_of_spans = [
+            start + scores[:, start:stop].topk(min(k, stop - start)).indices
+            for start, stop in (seen_span, unseen_span)
+        ]
+        columns = torch.cat(best_of_spans, 1)
+        values = self.biased(scores.gather(1, columns), columns, bias)
+        sorted_values, order = values.sort(dim=1, descending=True, stable=True)
+        return sorted_values[:, :k], columns.gather(1, order[:, :k])
 
 
 def from_grid(vocabulary: Vocabulary, grid: np.ndarray) -> Candidates:
-    """The pairs marked in `grid` [A, O], with no filter."""
+    """Return the pairs that the mask `grid` [A, O] marks, as candidates with no filter."""
     seen = vocabulary.grid("train")
     pairs = np.concatenate([np.argwhere(grid & seen), np.argwhere(grid & ~seen)])
     return Candidates(vocabulary, pairs, [int((grid & seen).sum())], [None])
 
 
 def closed_world(vocabulary: Vocabulary, split: str) -> Candidates:
+    """Return the closed world's candidates: the training pairs and the pairs of `split`."""
     return from_grid(vocabulary, vocabulary.grid("train", split))
 
 
 def open_world(
     vocabulary: Vocabulary, feasibility: np.ndarray, thresholds: list[float]
 ) -> Candidates:
-    """All A×O pairs. Level t drops the unseen pairs under `thresholds[t - 1]`."""
+    """Return all A×O pairs as candidates, with a filter level for each of the rising thresholds.
+
+    Level t drops the unseen pairs whose `feasibility` [A, O] is under `thresholds[t - 1]`.
+    """
     unseen = vocabulary.unseen()
     tiers = np.searchsorted(thresholds, feasibility[tuple(unseen.T)], side="right")
     order = np.argsort(tiers, kind="stable")
@@ -101,42 +119,64 @@ def open_world(
 
 
 def can_filter(vocabulary: Vocabulary) -> bool:
-    """Whether val has enough unseen pairs to choose a threshold that spares the true ones."""
+    """Return whether val has enough unseen pairs to choose a threshold that spares true pairs."""
     return len(vocabulary.unseen("val")) >= ENOUGH_PAIRS
 
 
 def even_thresholds(
     vocabulary: Vocabulary, feasibility: np.ndarray, may_drop: float
 ) -> list[float]:
-    """From the least feasible pair up to where the share `may_drop` of val's unseen pairs would go.
+    """Return evenly spaced feasibility thresholds, from which the open world's filter is chosen.
 
-    Without that bound, a val split of a few dozen unseen pairs picks a threshold that suits
-    those pairs by luck and removes true pairs from any other split. A share of 1 is the field's
-    practice, in which the thresholds run up to the most feasible of all unseen pairs.
+    They run from just above the least feasible unseen pair to where the share `may_drop` of val's
+    unseen pairs would be dropped. Without that bound, a val split of a few dozen unseen pairs picks
+    a threshold that suits those pairs by luck and removes true pairs from any other split. A share
+    of 1 is the field's practice, in which the thresholds run up to the most feasible of all unseen
+    pairs.
     """
     unseen = feasibility[tuple(vocabulary.unseen().T)]
     unseen_in_val = feasibility[tuple(vocabulary.unseen("val").T)]
     lowest = unseen.min()
-    highest = (
-        unseen.max() if may_drop == 1 else np.quantile(unseen_in_val, may_drop, method="lower")
-    )
+    if may_drop == 1:
+        highest = unseen.max()
+    else:
+        highest = np.quantile(unseen_in_val, may_drop, method="lower")
     return np.linspace(float(lowest), float(highest), THRESHOLDS + 1)[1:].tolist()
 
 
-CACHED = 1_000_000  # scores that stay in the processor's cache
+def _best_in_each_span(scores: Tensor, spans: list[tuple[int, int]]) -> tuple[Tensor, Tensor]:
+    """Return the best of `scores` [B, P] in each span of columns, and its column: [spans, B] each.
+
+    An empty span has the score −∞.
+    """
+    values = scores.new_full((len(spans), len(scores)), -torch.inf)
+    columns = torch.zeros_like(values, dtype=torch.long)
+    for index, (start, stop) in enumerate(spans):
+        if stop > start:
+            values[index], column_in_span = maxima(scores[:, start:stop])
+            columns[index] = start + column_in_span
+    return values, columns
 
 
 def maxima(scores: Tensor, without: Tensor | None = None) -> tuple[Tensor, Tensor]:
-    """`scores.max(1)`, with the columns `without` at −∞. Ties go to the first, and NaN wins."""
+    """Return each row's highest score and its column, [B] each, like a faster `scores.max(1)`.
+
+    The columns listed in `without` count as −∞. A tie goes to the first column, and NaN wins.
+    """
 
     def masked(rows: Tensor) -> Tensor:
+        """Return the rows with −∞ in the columns that are left out."""
         return rows if without is None else rows.index_fill(1, without, -torch.inf)
 
     if scores.device.type != "cpu" or scores.element_size() < 4:
         return masked(scores).max(1)
     # On the CPU, NumPy vectorises this search and torch does not.
-    values, columns = [], []
-    for rows in map(masked, scores.split(max(1, CACHED // scores.shape[1]))):
-        columns.append(torch.from_numpy(rows.numpy().argmax(1)))
-        values.append(rows.gather(1, columns[-1][:, None])[:, 0])
+    values = []
+    columns = []
+    rows_per_chunk = max(1, SCORES_PER_CHUNK // scores.shape[1])
+    for chunk in scores.split(rows_per_chunk):
+        rows = masked(chunk)
+        best_columns = torch.from_numpy(rows.numpy().argmax(1))
+        columns.append(best_columns)
+        values.append(rows.gather(1, best_columns[:, None])[:, 0])
     return torch.cat(values), torch.cat(columns)

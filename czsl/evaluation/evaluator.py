@@ -1,4 +1,4 @@
-"""The public evaluator: any model's scores, a batch at a time."""
+"""Evaluates any model's scores: in batches with `czsl.Evaluator`, or from a .npz file."""
 
 import warnings
 import zipfile
@@ -13,20 +13,20 @@ from czsl.errors import CzslError, first_line
 from czsl.evaluation.candidates import maxima
 from czsl.evaluation.metrics import Summary, measure
 
-
-def _numpy(values: Any) -> np.ndarray:
-    return np.array(values.detach().cpu().numpy() if isinstance(values, Tensor) else values)
+ARCHIVE_ARRAYS = ("scores", "pairs", "seen", "labels")  # what `score_archive` reads
 
 
 class Evaluator:
-    """The field's seen-unseen metrics. It keeps four numbers an image, and never the scores.
+    """Computes the field's seen-unseen metrics from scores that arrive a batch at a time.
 
-    `pairs` [P, 2] holds each candidate's attribute and object index, and `seen` [P] says which
-    candidates are training pairs.
+    It keeps four numbers an image, and never the scores. `pairs` [P, 2] holds each candidate's
+    attribute and object index, and `seen` [P] says which candidates are training pairs.
     """
 
     def __init__(self, pairs: Any, seen: Any) -> None:
-        self._pairs, seen = _numpy(pairs), _numpy(seen)
+        """Check and store the candidates, which must include both seen and unseen pairs."""
+        self._pairs = _to_numpy(pairs)
+        seen = _to_numpy(seen)
         if self._pairs.ndim != 2 or self._pairs.shape[1] != 2:
             raise CzslError(f"pairs has the shape {self._pairs.shape}, but should be [pairs, 2].")
         if self._pairs.dtype.kind == "V":
@@ -41,11 +41,14 @@ class Evaluator:
         if self._seen.all() or not self._seen.any():
             raise CzslError("seen should mark some of the pairs as seen and some as unseen.")
         self._seen_columns = torch.from_numpy(np.flatnonzero(self._seen))
-        self._batches: list[list[np.ndarray]] = []
+        self._summaries: list[Summary] = []  # one for each batch
+        self._labels: list[np.ndarray] = []
 
     def update(self, scores: Any, labels: Any) -> None:
-        """Add `scores` [B, P] and `labels` [B], indices into `pairs`. NumPy or torch."""
-        scores, labels, count = self._tensor(scores), _numpy(labels), len(self._pairs)
+        """Add a batch: `scores` [B, P], and `labels` [B] that index `pairs`. NumPy or torch."""
+        scores = _to_float_tensor(scores)
+        labels = _to_numpy(labels)
+        count = len(self._pairs)
         if scores.ndim != 2 or scores.shape[1] != count:
             raise CzslError(
                 f"scores has the shape {tuple(scores.shape)}, but should be [images, {count}]."
@@ -57,57 +60,75 @@ class Evaluator:
         if labels.dtype.kind not in "iu" or labels.min() < 0 or labels.max() >= count:
             raise CzslError(f"labels should be integer indices into pairs, from 0 to {count - 1}.")
 
-        columns = self._seen_columns.to(scores.device)
-        seen_score, place = maxima(scores.index_select(1, columns))
-        unseen_score, unseen_pair = maxima(scores, without=columns)
+        seen_columns = self._seen_columns.to(scores.device)
+        seen_score, index_among_seen = maxima(scores.index_select(1, seen_columns))
+        unseen_score, unseen_pair = maxima(scores, without=seen_columns)
         if seen_score.isnan().any() or unseen_score.isnan().any():
             raise CzslError("A score is NaN. Use -inf to rule a candidate out.")
         # Apple's GPUs have no float64, so it is used on the CPU alone.
-        best = (seen_score.cpu().double(), columns[place], unseen_score.cpu().double(), unseen_pair)
-        self._batches.append([*map(_numpy, best), labels.astype(np.int64)])
+        summary = Summary(
+            seen_score=_to_numpy(seen_score.cpu().double()),
+            seen_pair=_to_numpy(seen_columns[index_among_seen]),
+            unseen_score=_to_numpy(unseen_score.cpu().double()),
+            unseen_pair=_to_numpy(unseen_pair),
+        )
+        self._summaries.append(summary)
+        self._labels.append(labels.astype(np.int64))
 
     def compute(self) -> dict[str, float]:
-        """`seen`, `unseen`, `hm`, `auc`, `auc_exact`, `attr_acc` and `obj_acc`, in percent."""
-        if not self._batches:
+        """Return the metrics of all batches so far, in percent.
+
+        They are `seen`, `unseen`, `hm`, `auc`, `auc_exact`, `attr_acc` and `obj_acc`.
+        """
+        if not self._labels:
             raise CzslError("There are no images to evaluate.")
-        *best, labels = map(np.concatenate, zip(*self._batches, strict=True))
+        labels = np.concatenate(self._labels)
         if self._seen[labels].all():
             raise CzslError("No image has a label that is unseen, and the metrics need both kinds.")
-        return measure(Summary(*best), labels, self._pairs, self._seen).metrics
-
-    @staticmethod
-    def _tensor(scores: Any) -> Tensor:
-        if not isinstance(scores, Tensor):
-            scores = np.asarray(scores)
-            if scores.dtype.kind not in "fiub":
-                raise CzslError(f"scores should be real numbers, not {scores.dtype}.")
-            dtype = scores.dtype.newbyteorder("=") if scores.itemsize <= 8 else np.float64
-            # Flat first: one row of a reversed array is contiguous, but keeps a negative stride.
-            native = scores.astype(dtype, copy=False).ravel().reshape(scores.shape)
-            with warnings.catch_warnings(action="ignore"):  # of read-only arrays, never written
-                scores = torch.from_numpy(native)
-        return scores.detach() if scores.is_floating_point() else scores.cpu().double()
-
-
-ARRAYS = ("scores", "pairs", "seen", "labels")
+        summary = Summary(*(np.concatenate(field) for field in zip(*self._summaries, strict=True)))
+        return measure(summary, labels, self._pairs, self._seen).metrics
 
 
 def score_archive(path: Path) -> dict[str, float]:
+    """Return the metrics of a .npz file with the arrays `scores`, `pairs`, `seen` and `labels`."""
     if path.exists() and not zipfile.is_zipfile(path):
         raise CzslError(f"{path} is not a whole .npz file. Save one with numpy.savez.")
     try:
         with np.load(path) as file:
-            arrays = {name: file[name] for name in ARRAYS if name in file}
+            arrays = {name: file[name] for name in ARCHIVE_ARRAYS if name in file}
     except (FileNotFoundError, MemoryError):
         raise
     except Exception as error:  # from zipfile, zlib, or the parser of an array's header
         raise CzslError(
             f"{path} cannot be read ({first_line(error)}). Save plain arrays of numbers."
         ) from None
-    if missing := [name for name in ARRAYS if name not in arrays]:
+    missing = [name for name in ARCHIVE_ARRAYS if name not in arrays]
+    if missing:
         raise CzslError(
-            f"{path} lacks {', '.join(missing)}. It needs the arrays {', '.join(ARRAYS)}."
+            f"{path} lacks {', '.join(missing)}. It needs the arrays {', '.join(ARCHIVE_ARRAYS)}."
         )
     evaluator = Evaluator(arrays["pairs"], arrays["seen"])
     evaluator.update(arrays["scores"], arrays["labels"])
     return evaluator.compute()
+
+
+def _to_numpy(values: Any) -> np.ndarray:
+    """Return a NumPy copy of a tensor, an array or a list."""
+    return np.array(values.detach().cpu().numpy() if isinstance(values, Tensor) else values)
+
+
+def _to_float_tensor(scores: Any) -> Tensor:
+    """Return the scores as a detached floating-point tensor, without a copy where possible."""
+    if not isinstance(scores, Tensor):
+        scores = np.asarray(scores)
+        if scores.dtype.kind not in "fiub":
+            raise CzslError(f"scores should be real numbers, not {scores.dtype}.")
+        # torch takes only the machine's byte order, and no long doubles.
+        dtype = scores.dtype.newbyteorder("=") if scores.itemsize <= 8 else np.float64
+        # It is flattened first because one row of a reversed array counts as contiguous, but keeps
+        # a negative stride, which torch refuses.
+        native = scores.astype(dtype, copy=False).ravel().reshape(scores.shape)
+        # torch warns about a read-only array, but this one is never written.
+        with warnings.catch_warnings(action="ignore"):
+            scores = torch.from_numpy(native)
+    return scores.detach() if scores.is_floating_point() else scores.cpu().double()

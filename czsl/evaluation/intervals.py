@@ -1,15 +1,19 @@
-"""What a sample of answers can show. `trials` [N] numbers the independent units."""
+"""Computes 95% confidence intervals for an accuracy, and for the difference between two.
+
+Photos of one product are not independent. So each function takes `trials` [N], which gives the same
+number to the answers that belong to one independent unit.
+"""
 
 import math
 from typing import NamedTuple
 
 import numpy as np
 
-Z = 1.96  # of a 95% interval
+Z = 1.96  # the standard deviations that a 95% interval spans on each side
 
 
 class Estimate(NamedTuple):
-    """In percent, with its 95% interval."""
+    """Holds a figure and the ends of its 95% confidence interval, in percent."""
 
     value: float
     low: float
@@ -17,32 +21,53 @@ class Estimate(NamedTuple):
 
     @property
     def may_be_zero(self) -> bool:
+        """Return whether the interval includes zero."""
         return self.low <= 0 <= self.high
 
     @property
     def verdict(self) -> str:
-        """Of a lead."""
-        return "too close to tell" if self.may_be_zero else "better" if self.value > 0 else "worse"
+        """Return "better", "worse" or "too close to tell", for a difference in accuracy."""
+        if self.may_be_zero:
+            return "too close to tell"
+        return "better" if self.value > 0 else "worse"
 
 
 def accuracy(right: np.ndarray, trials: np.ndarray) -> Estimate:
-    """With Wilson's interval."""
-    p, n = float(right.mean()), len(right) / design_effect(right / 1, trials)
-    centre, reach = p + Z**2 / (2 * n), Z * math.sqrt(p * (1 - p) / n + Z**2 / (4 * n**2))
-    return Estimate(100 * p, *(100 * (centre + x) / (1 + Z**2 / n) for x in (-reach, reach)))
+    """Return the share of correct answers, which `right` [N] marks, with Wilson's interval."""
+    p = float(right.mean())
+    n = len(right) / design_effect(right / 1, trials)  # the effective sample size
+    centre = p + Z**2 / (2 * n)
+    half_width = Z * math.sqrt(p * (1 - p) / n + Z**2 / (4 * n**2))
+    low = 100 * (centre - half_width) / (1 + Z**2 / n)
+    high = 100 * (centre + half_width) / (1 + Z**2 / n)
+    return Estimate(100 * p, low, high)
 
 
 def lead(right: np.ndarray, other: np.ndarray, trials: np.ndarray) -> Estimate:
-    """In accuracy, with Bonett and Price's interval for paired answers."""
-    gaps, n = right / 1 - other, len(right) + 2
-    wins, losses = (((gaps == side).sum() + 1) / n for side in (1, -1))
-    reach = Z * math.sqrt(design_effect(gaps, trials) * (wins + losses - (wins - losses) ** 2) / n)
-    bounds = (100 * float(np.clip(wins - losses + x, -1, 1)) for x in (-reach, reach))
-    return Estimate(100 * float(gaps.mean()), *bounds)
+    """Return one model's accuracy minus another's, with Bonett and Price's paired interval.
+
+    `right` [N] and `other` [N] mark which of the same images each model answered correctly.
+    """
+    differences = right / 1 - other  # 1, 0 or -1
+    # The interval adds one win and one loss to the sample.
+    n = len(right) + 2
+    wins = ((differences == 1).sum() + 1) / n
+    losses = ((differences == -1).sum() + 1) / n
+    variance = design_effect(differences, trials) * (wins + losses - (wins - losses) ** 2) / n
+    half_width = Z * math.sqrt(variance)
+    low = 100 * float(np.clip(wins - losses - half_width, -1, 1))
+    high = 100 * float(np.clip(wins - losses + half_width, -1, 1))
+    return Estimate(100 * float(differences.mean()), low, high)
 
 
 def design_effect(values: np.ndarray, trials: np.ndarray) -> float:
-    """By how much their mean's variance grows, because like values gather in some trials."""
-    offsets, numbers = values - values.mean(), np.unique(trials, return_inverse=True)[1]
-    alone, together = (offsets**2).sum(), (np.bincount(numbers, offsets) ** 2).sum()
-    return max(1, together / alone) if alone else 1
+    """Return the design effect of a sample `values` [N] whose clusters are numbered by `trials`.
+
+    That is the factor, at least 1, by which the variance of the mean grows because the values
+    within a cluster are alike.
+    """
+    residuals = values - values.mean()
+    _, cluster_ids = np.unique(trials, return_inverse=True)
+    independent_squares = (residuals**2).sum()
+    clustered_squares = (np.bincount(cluster_ids, residuals) ** 2).sum()
+    return max(1, clustered_squares / independent_squares) if independent_squares else 1

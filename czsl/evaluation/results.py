@@ -1,4 +1,4 @@
-"""The files that an evaluation leaves in metrics/ and data/results/."""
+"""Writes the files that an evaluation leaves in metrics/ and data/results/."""
 
 import json
 from pathlib import Path
@@ -15,7 +15,7 @@ from czsl.formats.spreadsheets import BOM, to_csv
 
 
 def by_split(worlds: dict[str, World], field: str) -> dict[str, Any]:
-    """split → world → a field of its result"""
+    """Return one field of each `Result`, such as "metrics", as {split: {world: value}}."""
     return {
         split: {name: getattr(getattr(world, split), field) for name, world in worlds.items()}
         for split in ("val", "test")
@@ -23,18 +23,23 @@ def by_split(worlds: dict[str, World], field: str) -> dict[str, Any]:
 
 
 def headline(worlds: dict[str, World]) -> dict[str, Any]:
-    keys = *HEADLINE, ACCURACY
-    return {
-        split: {
-            world: {key: m[key] and round(m[key], 2) for key in keys}
-            for world, m in results.items()
+    """Return the main metrics, rounded to two decimals, as {split: {world: {metric: value}}}."""
+
+    def rounded(metrics: dict[str, Any]) -> dict[str, float | None]:
+        """Return one result's main metrics, rounded. An undefined one stays None."""
+        return {
+            key: None if metrics[key] is None else round(metrics[key], 2)
+            for key in (*HEADLINE, ACCURACY)
         }
-        for split, results in by_split(worlds, "metrics").items()
+
+    return {
+        split: {world: rounded(metrics) for world, metrics in by_world.items()}
+        for split, by_world in by_split(worlds, "metrics").items()
     }
 
 
 def write_metrics(path: Path, metrics: dict[str, Any]) -> None:
-    """With no version or other key, so that `dvc metrics diff` shows figures alone."""
+    """Write metrics as JSON with no format version, so `dvc metrics diff` shows figures alone."""
     write_text(path, json.dumps(metrics, indent=2, allow_nan=False) + "\n")
 
 
@@ -46,28 +51,38 @@ def write_predictions(
     labels: np.ndarray,
     fingerprint: str,
 ) -> dict[str, Any]:
-    """The test images' top-k predictions, which it returns too, and the accuracy on each pair."""
-    truth = vocabulary.index(labels)
-    ranks = {name: world.top_pairs.tolist() for name, world in worlds.items()}
-    content = {"dataset_fingerprint": fingerprint, "images": images, "labels": truth.tolist()}
-    write_json(folder / "predictions.json", content | ranks, None)
+    """Write the test images' predictions into `folder`, and return those of predictions.json.
 
-    def named(index: np.ndarray, prefix: str = "") -> dict[str, np.ndarray]:
-        a, o = vocabulary.pairs_at(index).T
+    That file and predictions.csv have each image's top k pairs in each world, and pairs.csv has
+    the accuracy on each pair. `labels` is [N, 2], and `fingerprint` identifies the data set.
+    """
+    true_pairs = vocabulary.index(labels)
+    content = {
+        "dataset_fingerprint": fingerprint,
+        "images": images,
+        "labels": true_pairs.tolist(),
+        **{name: world.top_pairs.tolist() for name, world in worlds.items()},
+    }
+    write_json(folder / "predictions.json", content, indent=None)
+
+    def name_columns(pair_indices: np.ndarray, prefix: str = "") -> dict[str, np.ndarray]:
+        """Return two table columns, with the pairs' attribute names and their object names."""
+        attributes, objects = vocabulary.pairs_at(pair_indices).T
         return {
-            f"{prefix}attribute": np.array(vocabulary.attributes, dtype=object)[a],
-            f"{prefix}object": np.array(vocabulary.objects, dtype=object)[o],
+            f"{prefix}attribute": np.array(vocabulary.attributes, dtype=object)[attributes],
+            f"{prefix}object": np.array(vocabulary.objects, dtype=object)[objects],
         }
 
-    facts = {**named(truth), "seen": vocabulary.grid("train").ravel()[truth]}
+    is_seen = vocabulary.grid("train").ravel()[true_pairs]
+    label_columns = {**name_columns(true_pairs), "seen": is_seen}
     table = pd.concat(
         pd.DataFrame(
             {
                 "image": images,
-                **facts,
+                **label_columns,
                 "world": name,
                 "rank": rank + 1,
-                **named(world.top_pairs[:, rank], "predicted_"),
+                **name_columns(world.top_pairs[:, rank], "predicted_"),
                 "score": world.top_scores[:, rank].round(5),
             }
         )
@@ -76,8 +91,11 @@ def write_predictions(
     )
     write_text(folder / "predictions.csv", BOM + to_csv(table.sort_index(kind="stable")))
 
-    right = {f"{name}_accuracy": 100.0 * (w.top_pairs[:, 0] == truth) for name, w in worlds.items()}
-    groups = pd.DataFrame(facts | right).groupby(list(facts))
-    pairs = pd.concat([groups.size().rename("images"), groups.mean().round(2)], axis=1)
-    write_text(folder / "pairs.csv", BOM + to_csv(pairs.reset_index()))
-    return content | ranks
+    accuracy_columns = {
+        f"{name}_accuracy": 100.0 * (world.top_pairs[:, 0] == true_pairs)
+        for name, world in worlds.items()
+    }
+    by_pair = pd.DataFrame(label_columns | accuracy_columns).groupby(list(label_columns))
+    pair_table = pd.concat([by_pair.size().rename("images"), by_pair.mean().round(2)], axis=1)
+    write_text(folder / "pairs.csv", BOM + to_csv(pair_table.reset_index()))
+    return content
