@@ -1,1 +1,1 @@
-"""Blocks that several methods use."""
+"""Provides the building blocks from which methods are made."""

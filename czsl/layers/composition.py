@@ -1,4 +1,4 @@
-"""A pair's prototype as a linear map of its two primitives' prototypes."""
+"""Composes a pair's prototype as a linear map of its attribute's and its object's prototypes."""
 
 from collections.abc import Callable
 
@@ -9,7 +9,10 @@ from czsl.layers.similarity import pair_sum
 
 
 class Composition(nn.Linear):
-    """DPJL's Eq. 18. It is a term for each attribute plus one for each object."""
+    """Maps an attribute's and an object's prototypes to their pair's prototype (DPJL's Eq. 18).
+
+    The map is linear, so its result is a term for the attribute plus a term for the object.
+    """
 
     def __init__(self, dim: int) -> None:
         super().__init__(2 * dim, dim)
@@ -17,14 +20,22 @@ class Composition(nn.Linear):
     def cosines(
         self, attributes: Tensor, objects: Tensor, pairs: Tensor
     ) -> Callable[[Tensor], Tensor]:
-        """A function from features [B, d] to cosines [B, P], which never builds the [P, d]."""
-        left, right = self.weight.chunk(2, dim=1)
-        a, o = F.linear(attributes, left, self.bias), F.linear(objects, right)
-        squares = a.square().sum(1)[:, None] + o.square().sum(1) + 2 * a @ o.T  # [A, O]
-        picked = squares.flatten().index_select(0, pairs[:, 0] * len(o) + pairs[:, 1])
-        inverse_norms = picked.clamp(min=1e-12).rsqrt()
+        """Return a function from features [B, d] to their cosines [B, P] with the composed pairs.
+
+        `attributes` is [A, d], `objects` [O, d] and `pairs` [P, 2]. The pairs' prototypes [P, d]
+        are never built.
+        """
+        attribute_weight, object_weight = self.weight.chunk(2, dim=1)
+        a = F.linear(attributes, attribute_weight, self.bias)
+        o = F.linear(objects, object_weight)
+        squared_norms = a.square().sum(1)[:, None] + o.square().sum(1) + 2 * a @ o.T  # [A, O]
+        pair_indices = pairs[:, 0] * len(o) + pairs[:, 1]
+        inverse_norms = (
+            squared_norms.flatten().index_select(0, pair_indices).clamp(min=1e-12).rsqrt()
+        )
 
         def cosine(features: Tensor) -> Tensor:
+            """Return the cosines [B, P] of `features` [B, d] with the pairs' prototypes."""
             unit = F.normalize(features, dim=1)
             return pair_sum(unit @ a.T, unit @ o.T, pairs) * inverse_norms
 

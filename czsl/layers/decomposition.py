@@ -1,4 +1,4 @@
-"""Modules that draw an attribute's or an object's feature out of an image feature."""
+"""Defines modules that extract an attribute's or an object's feature from an image feature."""
 
 from torch import Tensor, nn
 
@@ -7,7 +7,7 @@ from czsl.layers.transformer import MLP
 
 
 class Disentangler(nn.Sequential):
-    """CoFAD's Eq. 2 and DPJL's Eq. 19."""
+    """Extracts one primitive's feature with a one-layer MLP (CoFAD's Eq. 2 and DPJL's Eq. 19)."""
 
     def __init__(self, dim: int, dropout: float) -> None:
         # BatchNorm would cancel a bias, which would then never get a gradient.
@@ -15,19 +15,26 @@ class Disentangler(nn.Sequential):
         super().__init__(linear, nn.BatchNorm1d(dim), nn.ReLU(), nn.Dropout(dropout))
 
     def similarity(self, images: Tensor, prototypes: Tensor) -> Tensor:
-        """[B, d], [K, d] → [B, K]"""
+        """Return the cosines [B, K] of the disentangled `images` [B, d] to `prototypes` [K, d]."""
         return cosine(self(images), prototypes)
 
 
 class AuthorsCrossAttention(nn.Module):
-    """As DPJL's released code has it: a pre-norm block, whose attention stays in the residual."""
+    """Lets an image attend to the prototypes, as DPJL's released code does.
+
+    Unlike the paper's `CrossAttention`, it is a pre-norm block whose attention output stays in the
+    residual.
+    """
 
     def __init__(self, dim: int, heads: int) -> None:
         super().__init__()
-        self.attention, self.mlp = nn.MultiheadAttention(dim, heads), MLP(dim)
-        self.query_norm, self.key_norm = nn.LayerNorm(dim), nn.LayerNorm(dim)
+        self.attention = nn.MultiheadAttention(dim, heads)
+        self.mlp = MLP(dim)
+        self.query_norm = nn.LayerNorm(dim)
+        self.key_norm = nn.LayerNorm(dim)
 
     def similarity(self, images: Tensor, prototypes: Tensor) -> Tensor:
+        """Score `images` [B, d] against `prototypes` [K, d], by cosine plus attention: [B, K]."""
         keys = self.key_norm(prototypes)
         output, weights = self.attention(self.query_norm(images), keys, keys)
         x = images + output
@@ -35,7 +42,7 @@ class AuthorsCrossAttention(nn.Module):
 
 
 class CrossAttention(nn.Module):
-    """DPJL's Eqs. 3-6: the image asks, and the prototypes are the keys and values."""
+    """Lets an image attend to the prototypes, which are the keys and values (DPJL's Eqs. 3-6)."""
 
     def __init__(self, dim: int, heads: int) -> None:
         super().__init__()
@@ -44,7 +51,11 @@ class CrossAttention(nn.Module):
         self.ffn = nn.Sequential(nn.Linear(dim, 4 * dim), nn.GELU(), nn.Linear(4 * dim, dim))
 
     def similarity(self, images: Tensor, prototypes: Tensor) -> Tensor:
-        """[B, d], [K, d] → [B, K]: the cosine plus the heads' mean attention (Eqs. 7-8)."""
+        """Return the scores [B, K] of `images` [B, d] against `prototypes` [K, d] (Eqs. 7-8).
+
+        A score is the attended feature's cosine to the prototype, plus the heads' mean attention to
+        it.
+        """
         # The batch is passed as one sequence of queries, so keys and values are projected once.
         output, weights = self.attention(images, prototypes, prototypes)
         return cosine(images + self.ffn(self.norm(images + output)), prototypes) + weights

@@ -1,4 +1,7 @@
-"""Linear discriminant analysis in which a pair's mean is an attribute's effect plus an object's."""
+"""Fits linear discriminant analysis in which a pair's mean is the sum of its primitives' effects.
+
+D is the width of an image's features, with all of their parts joined.
+"""
 
 from collections.abc import Callable, Iterable, Iterator
 
@@ -10,21 +13,23 @@ from czsl.backbones.parts import Parts
 from czsl.errors import CzslError
 from czsl.layers.similarity import pair_sum
 
-HELD_OUT = 5  # one training image in so many sets the temperature
-MOST_TRIED = 20_000  # of those
+HELD_OUT = 5  # every fifth training image is held out, to choose the temperature
+MAX_TEMPERATURE_IMAGES = 20_000  # if more than these are held out, only a sample is scored
 
 Batch = tuple[Parts, Tensor]  # standardised features, and their pairs [B, 2]
 
 
 class Moments:
-    """All that the fit needs of any number of images."""
+    """Accumulates the counts, sums and products that the fit needs from any number of images."""
 
     def __init__(self, shape: list[int], like: Tensor) -> None:
+        """Start at zero for the `shape` [A, O], with the type and device of `like` [A+O, D]."""
         self.counts = like.new_zeros(shape)  # [A, O]
-        self.sums = torch.zeros_like(like)  # [A+O, D]: of each primitive's images
+        self.sums = torch.zeros_like(like)  # [A+O, D]: the sum over each primitive's images
         self.products = like.new_zeros(like.shape[1], like.shape[1])  # XᵀX
 
     def add(self, x: Tensor, labels: Tensor) -> None:
+        """Add a batch of features `x` [B, D], whose pairs are `labels` [B, 2]."""
         a, o = labels.T
         self.counts.index_put_((a, o), x.new_ones(len(x)), accumulate=True)
         self.sums.index_add_(0, a, x).index_add_(0, o + len(self.counts), x)
@@ -32,7 +37,10 @@ class Moments:
 
 
 class AdditiveGaussian(nn.Module):
-    """x ~ N(m_a + m_o, Σ), which gives an unseen pair a mean too. It is fitted in closed form."""
+    """Models features as x ~ N(m_a + m_o, Σ), which gives an unseen pair a mean too.
+
+    It is fitted in closed form.
+    """
 
     def __init__(self, shape: tuple[int, int], width: int) -> None:
         super().__init__()
@@ -41,66 +49,86 @@ class AdditiveGaussian(nn.Module):
         self.offsets = nn.Buffer(torch.zeros(shape))  # -½ (m_a + m_o)ᵀ Σ⁻¹ (m_a + m_o)
 
     def rescale(self, features: Parts) -> Tensor:
-        """[B, D], with each part at a mean square of 1: the tails are not Gaussian."""
+        """Scale each part of each image to a mean square of 1, and return them joined, [B, D].
+
+        Without that, the features' tails are not Gaussian.
+        """
         return features.map(lambda x: F.normalize(x, dim=1) * x.shape[1] ** 0.5).joined()
 
     def forward(self, features: Parts, pairs: Tensor) -> Tensor:
-        """[B, P]: log-likelihoods, up to a constant for each image."""
+        """Return the log-likelihoods [B, P] of `pairs` [P, 2], up to a constant for each image."""
         return self._logits(self.rescale(features), pairs)
 
     def _logits(self, x: Tensor, pairs: Tensor) -> Tensor:
+        """Return what `forward` does, for features `x` [B, D] that are already rescaled."""
         a, o = F.linear(x, self.weight).split(self.sizes, dim=1)
         return pair_sum(a, o, pairs) + self.offsets[pairs[:, 0], pairs[:, 1]]
 
     def fit(self, batches: Callable[[], Iterable[Batch]], shrinkage: float) -> None:
-        """In two passes over the training images.
+        """Fit the means, the covariance and a temperature, in two passes over `batches()`.
 
         Gaussian likelihoods in thousands of dimensions are far too sure of themselves. So a fit
-        on most of the images is tried on the rest, and the best temperature there is kept.
+        on most of the images is tried on the rest, and the best temperature there is kept for the
+        final fit on all of them. `shrinkage` is added to the covariance's diagonal.
         """
-        moments, seen = Moments(self.sizes, self.weight), torch.zeros_like(self.offsets)
-        for x, labels, held in self._marked(batches()):
-            moments.add(x[~held], labels[~held])
+        moments = Moments(self.sizes, self.weight)
+        seen = torch.zeros_like(self.offsets)  # [A, O]
+        for x, labels, held_out in self._with_held_out_mask(batches()):
+            moments.add(x[~held_out], labels[~held_out])
             seen[labels[:, 0], labels[:, 1]] = 1
         self.solve(moments, shrinkage)
 
-        pairs, places = seen.nonzero(), (seen.flatten().long().cumsum(0) - 1).view_as(seen)
-        stride = 1 + int(moments.counts.sum()) // ((HELD_OUT - 1) * MOST_TRIED)
-        scales = torch.logspace(-3, 0, 31).tolist()
+        seen_pairs = seen.nonzero()
+        column_of_pair = (seen.flatten().long().cumsum(0) - 1).view_as(seen)
+        stride = 1 + int(moments.counts.sum()) // ((HELD_OUT - 1) * MAX_TEMPERATURE_IMAGES)
+        scales = torch.logspace(-3, 0, 31).tolist()  # inverse temperatures
         losses = seen.new_zeros(len(scales))
-        for x, labels, held in self._marked(batches()):
-            moments.add(x[held], labels[held])
-            logits, (a, o) = self._logits(x[held][::stride], pairs), labels[held][::stride].T
+        for x, labels, held_out in self._with_held_out_mask(batches()):
+            moments.add(x[held_out], labels[held_out])
+            logits = self._logits(x[held_out][::stride], seen_pairs)
+            a, o = labels[held_out][::stride].T
+            targets = column_of_pair[a, o]
             losses += torch.stack(
-                [F.cross_entropy(s * logits, places[a, o], reduction="sum") for s in scales]
+                [F.cross_entropy(scale * logits, targets, reduction="sum") for scale in scales]
             )
         self.solve(moments, shrinkage)
-        for buffer in (self.weight, self.offsets):
-            buffer.mul_(scales[int(losses.argmin())])
+        best_scale = scales[int(losses.argmin())]
+        self.weight.mul_(best_scale)
+        self.offsets.mul_(best_scale)
 
-    def _marked(self, batches: Iterable[Batch]) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
-        """Rescaled features, their pairs, and which of them are held out."""
+    def _with_held_out_mask(
+        self, batches: Iterable[Batch]
+    ) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+        """Yield each batch's rescaled features [B, D], pairs [B, 2] and held-out mask [B]."""
         start = 0
         for features, labels in batches:
-            place = torch.arange(start, start := start + len(labels), device=labels.device)
-            yield self.rescale(features), labels, place % HELD_OUT == 0
+            stop = start + len(labels)
+            image_numbers = torch.arange(start, stop, device=labels.device)
+            yield self.rescale(features), labels, image_numbers % HELD_OUT == 0
+            start = stop
 
     def solve(self, moments: Moments, shrinkage: float) -> None:
-        counts, a = moments.counts, self.sizes[0]
-        together = torch.cat([counts.sum(1), counts.sum(0)]).diag()  # [A+O, A+O]
-        together[:a, a:], together[a:, :a] = counts, counts.T
-        # A ridge of one image settles what attributes and objects could trade between them.
-        means = _solve(together, 1.0, moments.sums)  # [A+O, D]
-        # The residuals' products, since (together + 1) means = sums.
+        """Set `weight` and `offsets` to the least-squares fit of `moments`, at temperature 1."""
+        counts = moments.counts
+        a = self.sizes[0]  # the number of attributes, whose rows come first
+        cooccurrences = torch.cat([counts.sum(1), counts.sum(0)]).diag()  # [A+O, A+O]
+        cooccurrences[:a, a:] = counts
+        cooccurrences[a:, :a] = counts.T
+        # A vector could be added to all attributes and taken from all objects without changing any
+        # pair's mean. A ridge worth one image makes the solution unique.
+        means = _solve_ridge(cooccurrences, 1.0, moments.sums)  # [A+O, D]
+        # This equals the residuals' products, since (cooccurrences + I) means = sums.
         scatter = moments.products.addmm((moments.sums + means).T, means, alpha=-1)
-        weight = _solve(scatter.div_(counts.sum().clamp(min=1)), shrinkage, means.T).T
-        products = means @ weight.T
+        covariance = scatter.div_(counts.sum().clamp(min=1))
+        weight = _solve_ridge(covariance, shrinkage, means.T).T
+        products = means @ weight.T  # [A+O, A+O]: mᵀ Σ⁻¹ m for any two primitives
         squares = products.diagonal()
         self.weight.copy_(weight)
         self.offsets.copy_(-(squares[:a, None] + squares[a:]) / 2 - products[:a, a:])
 
 
-def _solve(gram: Tensor, ridge: float, right: Tensor) -> Tensor:
+def _solve_ridge(gram: Tensor, ridge: float, right: Tensor) -> Tensor:
+    """Return (gram + ridge I)⁻¹ right. The ridge is added to `gram` in place."""
     gram.diagonal().add_(ridge)
     factor, failed = torch.linalg.cholesky_ex(gram)
     if failed:

@@ -1,4 +1,4 @@
-"""The weights of several experts' scores, fitted on images that none of them has seen."""
+"""Fits the weights of E experts' scores, on images that none of the experts was trained on."""
 
 from collections.abc import Iterable
 
@@ -6,35 +6,46 @@ import numpy as np
 import torch
 from torch import Tensor
 
-RIVALS = 64  # of an image's true pair. The candidates below these have next to no probability.
-SPREAD = 0.2  # of a weight around its prior, which so decides where there are few images
+# An image's true pair is compared with this many of the best wrong ones. The candidates below
+# those have next to no probability.
+RIVALS = 64
+# The standard deviation of a weight around its prior. With few images, the prior decides.
+PRIOR_STD = 0.2
 
 
 def weights(batches: Iterable[tuple[Tensor, Tensor]], seen: Tensor, prior: Tensor) -> Tensor:
-    """[E], from scores [B, P, E], the true columns [B], and which candidates are `seen` [P].
+    """Return the non-negative weights [E] with which the experts' summed scores predict best.
 
-    They maximise the posterior of a softmax over the weighted sum. A bias for the seen pairs is
-    fitted beside them and dropped, since the evaluation sweeps its own.
+    `batches` yields the scores [B, P, E] and the true columns [B], and `seen` [P] marks the
+    training pairs. The weights maximise the posterior of a softmax over the weighted sum, under a
+    Gaussian around `prior` [E]. A bias for the seen pairs is fitted beside them and dropped, since
+    the evaluation sweeps its own.
     """
     from scipy import optimize, special  # slow to import, and prediction needs neither
 
-    leads = []  # [B, rivals, E+1]: by how much each rival beats the true pair
-    for scores, truth in batches:
-        ranking = (scores @ prior).scatter(1, truth[:, None], -torch.inf)
+    batch_margins = []
+    for scores, true_columns in batches:
+        ranking = (scores @ prior).scatter(1, true_columns[:, None], -torch.inf)
         rivals = ranking.topk(min(RIVALS, len(seen) - 1)).indices
-        columns = torch.cat([truth[:, None], rivals], 1)
-        own = scores.gather(1, columns[..., None].expand(-1, -1, len(prior)))
-        own = torch.cat([own, seen[columns][..., None].to(own)], 2)
-        leads.append((own - own[:, :1]).cpu().double().numpy())
-    lead, start = np.concatenate(leads), np.append(prior.cpu().numpy(), 0)
-    if not np.isfinite(lead).all():
-        return prior  # the evaluation says what to do about such scores
-    precision = np.append(np.full(len(prior), SPREAD**-2), 0.1)
+        columns = torch.cat([true_columns[:, None], rivals], 1)
+        expert_scores = scores.gather(1, columns[..., None].expand(-1, -1, len(prior)))
+        is_seen = seen[columns][..., None].to(expert_scores)  # its weight is the bias
+        terms = torch.cat([expert_scores, is_seen], 2)
+        batch_margins.append((terms - terms[:, :1]).cpu().double().numpy())
+    # [N, 1+rivals, E+1]: by how much each candidate beats the true pair, which comes first.
+    margins = np.concatenate(batch_margins)
+    if not np.isfinite(margins).all():
+        return prior  # the evaluation will report such scores, and say what to do
+    prior_mean = np.append(prior.cpu().numpy(), 0)
+    precision = np.append(np.full(len(prior), PRIOR_STD**-2), 0.1)
 
-    def loss(w: np.ndarray) -> tuple[float, np.ndarray]:
-        logs, pull = special.log_softmax(lead @ w, axis=1), precision * (w - start)
-        return pull @ (w - start) / 2 - logs[:, 0].sum(), pull + np.tensordot(np.exp(logs), lead)
+    def loss_and_gradient(w: np.ndarray) -> tuple[float, np.ndarray]:
+        """Return the negative log posterior of the weights and bias [E+1], and its gradient."""
+        log_probabilities = special.log_softmax(margins @ w, axis=1)
+        prior_gradient = precision * (w - prior_mean)
+        loss = prior_gradient @ (w - prior_mean) / 2 - log_probabilities[:, 0].sum()
+        return loss, prior_gradient + np.tensordot(np.exp(log_probabilities), margins)
 
     bounds = [(0, None)] * len(prior) + [(None, None)]
-    best = optimize.minimize(loss, start, jac=True, bounds=bounds).x
+    best = optimize.minimize(loss_and_gradient, prior_mean, jac=True, bounds=bounds).x
     return torch.from_numpy(best[:-1]).to(prior)

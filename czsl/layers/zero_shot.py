@@ -1,4 +1,7 @@
-"""What a backbone whose towers share a space knows before any training, and a correction of it."""
+"""Scores attributes and objects zero-shot, and learns a small correction of those scores.
+
+Both need a backbone whose image and text towers share a space.
+"""
 
 from collections.abc import Callable, Iterable
 
@@ -7,36 +10,41 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 PAIRS_AT_ONCE = 2**14
-# Of the correction, against an embedding of length 1. Larger ones forget the unseen pairs.
+# The scale of the correction, relative to an embedding of length 1. With a larger one, the model
+# forgets the unseen pairs.
 STEP = 0.4
 
 
 def mean_prompts(
     pair_prompts: Callable[[Tensor], Tensor], attributes: Tensor, objects: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """[A, d] and [O, d], over all pairs of these indices."""
-    means, total = [], torch.zeros(())
-    for rows in attributes.split(max(1, PAIRS_AT_ONCE // len(objects))):
-        prompts = pair_prompts(torch.cartesian_prod(rows, objects)).view(
-            len(rows), len(objects), -1
-        )
-        means.append(prompts.mean(1))
-        total = total + prompts.sum(0) / len(attributes)
-    return torch.cat(means), total
+    """Return each attribute's and each object's mean prompt feature, [A, d] and [O, d].
 
-
-def contrasts(own: Tensor, others: Tensor) -> Tensor:
-    """What sets each of some prototypes apart from the rest, at unit length.
-
-    Where there are no photos to centre on, this keeps one name from winning on all of them. What
-    lies along the `others`, as the objects' do for attributes, counts half.
+    The means run over all pairs of the indices `attributes` [A] and `objects` [O].
+    `pair_prompts` maps pairs [P, 2] to the features of their prompts [P, d].
     """
-    apart = own - own.mean(0)
-    return F.normalize(apart - apart @ torch.linalg.pinv(others) @ others / 2, dim=1)
+    attribute_means = []
+    object_means = torch.zeros(())
+    for chunk in attributes.split(max(1, PAIRS_AT_ONCE // len(objects))):
+        pairs = torch.cartesian_prod(chunk, objects)
+        prompts = pair_prompts(pairs).view(len(chunk), len(objects), -1)
+        attribute_means.append(prompts.mean(1))
+        object_means = object_means + prompts.sum(0) / len(attributes)
+    return torch.cat(attribute_means), object_means
+
+
+def contrasts(prototypes: Tensor, others: Tensor) -> Tensor:
+    """Return the unit directions [K, d] that set each of `prototypes` [K, d] apart from their mean.
+
+    Where there are no photos to centre on, this keeps one name from winning on all of them. The
+    component in the span of `others` [M, d] is halved. For attributes, those are the objects.
+    """
+    centred = prototypes - prototypes.mean(0)
+    return F.normalize(centred - centred @ torch.linalg.pinv(others) @ others / 2, dim=1)
 
 
 class ZeroShot(nn.Module):
-    """A primitive's prototype is the mean of the prompts of all pairs that have it.
+    """Scores each primitive against the mean of the prompts of all pairs that have it.
 
     That is an ensemble of prompts, and it needs no prototype for each pair. The images are centred,
     which takes from each name the score that it gets on every photo.
@@ -49,24 +57,30 @@ class ZeroShot(nn.Module):
         self.centre = nn.Buffer(torch.zeros(dim))
 
     def fit(self, pair_prompts: Callable[[Tensor], Tensor], embeddings: Iterable[Tensor]) -> None:
-        """`pair_prompts` takes pairs [P, 2] to their frozen features [P, d]."""
-        ranges = (torch.arange(size, device=self.centre.device) for size in self.sizes)
-        self.prototypes.copy_(torch.cat(mean_prompts(pair_prompts, *ranges)))
-        total, count = torch.zeros_like(self.centre), 0
+        """Set the prototypes from the prompts, and the centre from batches of embeddings [B, d].
+
+        `pair_prompts` maps pairs [P, 2] to the frozen features of their prompts [P, d].
+        """
+        attributes, objects = (torch.arange(size, device=self.centre.device) for size in self.sizes)
+        self.prototypes.copy_(torch.cat(mean_prompts(pair_prompts, attributes, objects)))
+        total = torch.zeros_like(self.centre)
+        count = 0
         for batch in embeddings:
-            total, count = total + F.normalize(batch, dim=1).sum(0), count + len(batch)
+            total = total + F.normalize(batch, dim=1).sum(0)
+            count += len(batch)
         self.centre.copy_(total / count)
 
     def centred(self, embedding: Tensor) -> Tensor:
+        """Return the embeddings [B, d] at unit length, minus the training images' mean."""
         return F.normalize(embedding, dim=1) - self.centre
 
     def forward(self, embedding: Tensor) -> Tensor:
-        """[B, d] → [B, A+O]"""
+        """Return the attributes' and the objects' scores [B, A+O] for embeddings [B, d]."""
         return self.centred(embedding) @ self.prototypes.T
 
 
 class Correction(nn.Module):
-    """Small learned shifts of `ZeroShot`'s images and of its prototypes."""
+    """Learns small shifts of `ZeroShot`'s image embeddings and of its prototypes."""
 
     def __init__(self, shape: tuple[int, int], dim: int, hidden: int, dropout: float) -> None:
         super().__init__()
@@ -80,7 +94,7 @@ class Correction(nn.Module):
         self.prototypes = nn.Parameter(torch.zeros(sum(shape), dim))
 
     def forward(self, embedding: Tensor, start: ZeroShot) -> Tensor:
-        """[B, d] → [B, A+O]"""
+        """Return the corrected scores [B, A+O] of the model `start`, for embeddings [B, d]."""
         shift = self.images(embedding) / embedding.shape[1] ** 0.5
         features = F.normalize(start.centred(embedding) + STEP * shift, dim=1)
         return features @ (start.prototypes + STEP * self.prototypes).T

@@ -13,15 +13,18 @@ from czsl.layers.similarity import cosine_to_unit
 from czsl.layers.transformer import MLP, TransformerBlock, attend, heads_for
 from czsl.methods import Images, Labels, Method, MethodParams, Scorer, Scoring, Task, Text, Training
 
-PUBLISHED = {  # m, r, β, rate, batch
+PUBLISHED_KEYS = ("blocks", "adapter_width", "beta", "lr", "batch_size")
+PUBLISHED = {  # the authors' values of those keys. The paper calls the first three m, r and β.
     "mit-states": (8, 128, 0.85, 1e-4, 64),
     "ut-zappos": (9, 64, 0.65, 2.5e-4, 64),
     "cgqa": (12, 128, 0.85, 1e-4, 64),
 }
-BETA = 0.85  # by which the epoch is chosen
+BETA = 0.85  # the β with which the best epoch is chosen, so that changing `beta` retrains nothing
 
 
 class CAMSParams(MethodParams):
+    """Holds the params that CAMS's training reads."""
+
     blocks: Auto | Count = "auto"
     adapter_width: Auto | Count = "auto"
     latents: Count = 32
@@ -32,57 +35,81 @@ class CAMSParams(MethodParams):
 
     @classmethod
     def automatic(cls, values: dict[str, Any], dataset: str) -> dict[str, Any]:
-        keys = "blocks", "adapter_width", "beta", "lr", "batch_size"
-        return dict(zip(keys, PUBLISHED.get(dataset, PUBLISHED["ut-zappos"][:3]), strict=False))
+        """Return the authors' values for the data set, which replace `auto`.
+
+        Any other data set gets those of UT-Zappos, except the learning rate and the batch size.
+        """
+        published = PUBLISHED.get(dataset, PUBLISHED["ut-zappos"][:3])
+        return dict(zip(PUBLISHED_KEYS, published, strict=False))
 
     def own_adapters(self) -> dict[str, Any]:
+        """Return the keys of `adapters` that CAMS sets itself: how many blocks, and how wide."""
         return {"blocks": self.blocks, "width": self.adapter_width}
 
 
 class CAMSScoring(Scoring):
-    beta: Auto | Share = "auto"
+    """Holds the params by which CAMS's four branches are combined into one score."""
+
+    beta: Auto | Share = "auto"  # the global branch's share of a pair's logit
     scoring: Literal["released", "log"] = "released"
 
     def logarithmic(self) -> Self:
+        """Return these params with the rule "log", to whose scores a log prior can be added."""
         return self.model_copy(update={"scoring": "log"})
 
 
 class GatedCrossAttention(nn.Module):
+    """Lets latent vectors attend to an image's tokens, with a learned gate on what they take."""
+
     def __init__(self, width: int, dropout: float) -> None:
         super().__init__()
-        self.norm, self.heads, self.dropout = nn.LayerNorm(width), heads_for(width), dropout
+        self.norm = nn.LayerNorm(width)
+        self.heads = heads_for(width)
+        self.dropout = dropout
         self.query = nn.Linear(width, width, bias=False)
         self.key_value = nn.Linear(width, 2 * width, bias=False)
-        self.query_gate, self.value_gate, self.out = (nn.Linear(width, width) for _ in range(3))
+        self.query_gate = nn.Linear(width, width)
+        self.value_gate = nn.Linear(width, width)
+        self.out = nn.Linear(width, width)
         self.mlp = MLP(width, dropout)
 
     def forward(self, z: Tensor, tokens: Tensor) -> Tensor:
-        """The latents [B, K, w], after they have read one block's tokens [B, S, w]."""
-        q, (k, v) = self.query(self.norm(z)), self.key_value(self.norm(tokens)).chunk(2, 2)
-        y = attend(q, k, v, self.heads, self.dropout * self.training)
-        z = z + self.out((self.query_gate(q) * self.value_gate(y)).sigmoid() * y)
+        """Return the latents `z` [B, K, w] after they have read one block's `tokens` [B, S, w]."""
+        q = self.query(self.norm(z))
+        k, v = self.key_value(self.norm(tokens)).chunk(2, 2)
+        y = attend(q, k, v, self.heads, self.dropout if self.training else 0.0)
+        gate = (self.query_gate(q) * self.value_gate(y)).sigmoid()
+        z = z + self.out(gate * y)
         return z + self.mlp(z)
 
 
 class CAMS(Method):
+    """Reads the tower's last blocks into latents, and maps them to a space for each branch."""
+
     Params, ScoringParams = CAMSParams, CAMSScoring
     branches = ("attributes", "objects", "pairs")
     features = ("embedding", "patches")
 
     def __init__(self, params: Any, task: Task) -> None:
         super().__init__(params, task)
-        self.token_blocks, width = params.blocks, task.image_tokens(params.blocks).width
+        self.token_blocks = params.blocks
+        width = task.image_tokens(params.blocks).width
         self.latents = nn.Parameter(torch.randn(params.latents, width))
         self.attention = GatedCrossAttention(width, params.block_dropout)
         self.spaces = nn.ModuleList(
             TransformerBlock(width, math.gcd(width, 8), params.block_dropout) for _ in self.branches
         )
         self.projections = nn.ModuleList(nn.Linear(width, task.dim, False) for _ in self.branches)
-        self.norm, self.dropout = nn.LayerNorm(width), nn.Dropout(params.dropout)
+        self.norm = nn.LayerNorm(width)
+        self.dropout = nn.Dropout(params.dropout)
         self.learned_scale = nn.Parameter(torch.tensor([task.logit_scale]))
 
     def logits(self, images: Images, text: Text) -> list[Tensor]:
-        """Of the attributes, the objects, the pairs, and the pairs by the tower's embedding."""
+        """Return the attribute [B, A], object [B, O], pair [B, P] and global [B, P] logits.
+
+        The first three come from the latents. The global ones score the pairs by the tower's own
+        embedding.
+        """
         z = self.dropout(self.latents).expand(len(images.embedding), -1, -1)
         for tokens in images.tokens:
             z = self.attention(z, tokens)
@@ -90,15 +117,26 @@ class CAMS(Method):
             self.dropout(project(self.norm(space(z).mean(1))))
             for space, project in zip(self.spaces, self.projections, strict=True)
         ]
-        sides = zip([*features, images.embedding], [*self.branches, "pairs"], strict=True)
-        return [self.learned_scale * cosine_to_unit(f, text[branch]) for f, branch in sides]
+        features.append(images.embedding)
+        return [
+            self.learned_scale * cosine_to_unit(feature, text[branch])
+            for feature, branch in zip(features, [*self.branches, "pairs"], strict=True)
+        ]
 
     def forward(self, images: Images, text: Text, labels: Labels) -> dict[str, Tensor]:
-        a, o, c, g = map(F.cross_entropy, self.logits(images, text), [*labels, labels.pair])
+        """Return the weighted cross-entropy losses of the four branches."""
+        a, o, c, g = self.logits(images, text)
         weight = self.params.primitive_weight
-        return {"attribute": weight * a, "object": weight * o, "pair": c, "global": g}
+        return {
+            "attribute": weight * F.cross_entropy(a, labels.attribute),
+            "object": weight * F.cross_entropy(o, labels.object),
+            "pair": F.cross_entropy(c, labels.pair),
+            "global": F.cross_entropy(g, labels.pair),
+        }
 
     def scorer(self, text: Text, pairs: Tensor) -> Scorer:
+        """Return a function that combines the four branches into scores [B, P] for `pairs`."""
+
         def score(images: Images) -> Tensor:
             a, o, c, g = self.logits(images, text)
             beta = BETA if self.scoring.beta == "auto" else self.scoring.beta

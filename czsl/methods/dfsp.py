@@ -22,22 +22,27 @@ from czsl.methods import (
     Training,
 )
 
-RATES = {"mit-states": 1e-4, "ut-zappos": 5e-4, "cgqa": 5e-5}
+RATES = {"mit-states": 1e-4, "ut-zappos": 5e-4, "cgqa": 5e-5}  # the authors' learning rates
 
 
 class DFSPParams(MethodParams):
-    fused_share: Share = 0.2
-    plain_weight: Weight = 0.1
-    primitive_weight: Weight = 0.01
+    """Holds the params that DFSP's training reads."""
+
+    fused_share: Share = 0.2  # how much of a final feature is the fused one
+    plain_weight: Weight = 0.1  # the weight of the pair loss on the features before fusion
+    primitive_weight: Weight = 0.01  # the weight of the attribute loss, and of the object loss
     dropout: Dropout = 0.3
     train: Training = Training()
 
     @classmethod
     def automatic(cls, values: dict[str, Any], dataset: str) -> dict[str, Any]:
+        """Return the learning rate and batch size that replace `auto` on the three benchmarks."""
         return {"lr": RATES[dataset], "batch_size": 256} if dataset in RATES else {}
 
 
 class DFSP(Method):
+    """Decomposes the pairs' prompts into primitives, and fuses those into the image's tokens."""
+
     Params = DFSPParams
     mode = "prompts"
     branches = ("pairs",)
@@ -46,7 +51,9 @@ class DFSP(Method):
 
     def __init__(self, params: DFSPParams, task: Task) -> None:
         super().__init__(params, task)
-        image, text, self.sizes = task.image_tokens(), task.text_tokens(), task.vocabulary.shape
+        image = task.image_tokens()
+        text = task.text_tokens()
+        self.sizes = task.vocabulary.shape
         assert text.project
         self.project_image = image.project or LearnedProjection(image.width, task.dim)
         self.project_text = text.project
@@ -60,41 +67,63 @@ class DFSP(Method):
         self.seen = nn.Buffer(torch.from_numpy(task.vocabulary.seen), persistent=False)
 
     def blend(self, plain: Tensor, fused: Tensor) -> Tensor:
+        """Return the weighted mean of a feature before and after fusion, by `fused_share`."""
         return torch.lerp(plain, fused, self.params.fused_share)
 
-    def sums(self, values: Tensor, pairs: Tensor) -> Tensor:
-        """[P, …] → [A+O, …]: over the pairs that have each primitive."""
+    def sum_by_primitive(self, values: Tensor, pairs: Tensor) -> Tensor:
+        """Sum `values` [P, …] over the `pairs` [P, 2] that have each primitive, to [A+O, …]."""
         zeros = values.new_zeros(sum(self.sizes), *values.shape[1:])
-        return zeros.index_add(0, pairs[:, 0], values).index_add(
-            0, self.sizes[0] + pairs[:, 1], values
-        )
+        attribute_sums = zeros.index_add(0, pairs[:, 0], values)
+        return attribute_sums.index_add(0, self.sizes[0] + pairs[:, 1], values)
 
-    def counts(self, pairs: Tensor) -> Tensor:
-        """[A+O]. A primitive that no pair has gets the mean 0."""
-        return self.sums(self.mix.weight.new_ones(len(pairs)), pairs).clamp(min=1)
+    def count_by_primitive(self, pairs: Tensor) -> Tensor:
+        """Return how many of `pairs` [P, 2] have each primitive, [A+O], to divide the sums by.
+
+        A count is at least 1, so a primitive that no pair has gets the mean 0.
+        """
+        return self.sum_by_primitive(self.mix.weight.new_ones(len(pairs)), pairs).clamp(min=1)
 
     def read_states(self, chunks: Iterable[PromptStates], pairs: Tensor) -> Text:
-        """The text side. What the images attend to is a mean over all of the candidates."""
-        plain, fused, total, start = [], pairs.new_empty(0), torch.zeros(()), 0
-        for t, states in chunks:
-            own, start = slice(start, start + len(t)), start + len(t)
-            total = total + self.sums(states, pairs[own])
-            fused = fused if own.start else t.new_empty(len(pairs), t.shape[1])
-            fused[own] = F.normalize(self.blend(t, self.project_text(self.text_block(states))))
-            plain += [t] * self.training  # only the losses read it
-        primitives = self.widen(total / self.counts(pairs)[:, None, None])  # [A+O, L, w]
+        """Compute the text side from the prompts of `pairs` [P, 2], which arrive in chunks.
+
+        "pairs" [P, d] are the fused prototypes. "memory" [S, w] is what the images attend to. It
+        comes from each primitive's mean over all of the candidates. In training there is also
+        "plain" [P, d], the prototypes before fusion.
+        """
+        plain_chunks = []
+        fused = pairs.new_empty(0)  # allocated at the first chunk, which shows its width and type
+        state_sums = torch.zeros(())
+        start = 0
+        for plain, states in chunks:
+            rows = slice(start, start + len(plain))
+            state_sums = state_sums + self.sum_by_primitive(states, pairs[rows])
+            if start == 0:
+                fused = plain.new_empty(len(pairs), plain.shape[1])
+            fused[rows] = F.normalize(self.blend(plain, self.project_text(self.text_block(states))))
+            if self.training:  # only the losses read it
+                plain_chunks.append(plain)
+            start = rows.stop
+        mean_states = state_sums / self.count_by_primitive(pairs)[:, None, None]
+        primitives = self.widen(mean_states)  # [A+O, L, w]
         text = {"pairs": fused, "memory": self.dropout(self.mix(primitives.flatten(0, 1).T).T)}
-        return text | ({"plain": torch.cat(plain)} if plain else {})
+        if plain_chunks:
+            text["plain"] = torch.cat(plain_chunks)
+        return text
 
     def logits(self, images: Images, text: Text) -> Tensor:
-        """[B, P], of the fused features."""
+        """Return the pairs' logits [B, P], from the fused image features and fused prototypes."""
         tokens = self.image_block(self.cross(images.tokens[-1], text["memory"]))
         feature = self.blend(images.embedding, self.project_image(tokens)[:, 0])
         return self.scale * cosine_to_unit(feature, text["pairs"])
 
     def forward(self, images: Images, text: Text, labels: Labels) -> dict[str, Tensor]:
+        """Return the weighted losses on fused pairs, plain pairs, attributes and objects.
+
+        A primitive's logit is the mean of the plain logits of the seen pairs that have it.
+        """
         plain = self.scale * cosine(images.embedding, text["plain"])
-        a, o = (self.sums(plain.T, self.seen).T / self.counts(self.seen)).split(list(self.sizes), 1)
+        sums = self.sum_by_primitive(plain.T, self.seen).T  # [B, A+O]
+        a, o = (sums / self.count_by_primitive(self.seen)).split(list(self.sizes), 1)
         return {
             "fused": F.cross_entropy(self.logits(images, text), labels.pair),
             "plain": self.params.plain_weight * F.cross_entropy(plain, labels.pair),
@@ -103,6 +132,7 @@ class DFSP(Method):
         }
 
     def scorer(self, text: Text, pairs: Tensor) -> Scorer:
+        """Return a function that gives the fused logits [B, P] of the candidates in `text`."""
         return lambda images: self.logits(images, text)
 
 

@@ -1,7 +1,7 @@
-"""Fusion: a weighted sum of the log-scores of experts that make unlike mistakes.
+"""Fusion scores a pair by a weighted sum of the log-scores of experts that err differently.
 
-Each expert learns alone, with a loss of its own. Trained through their sum, they would divide
-the work between them, and the sum would lose what it gains from their independence.
+Each expert learns alone, with a loss of its own. Trained through their sum, they would divide the
+work between them, and the sum would lose what it gains from their independence.
 """
 
 from collections.abc import Iterable, Iterator
@@ -31,12 +31,18 @@ from czsl.methods import (
     Training,
 )
 
+# words:     disentangled embeddings, compared with the text of each attribute and object
+# layers:    a perceptron on the pooled features of the tower's blocks
+# gaussian:  linear discriminant analysis on those same features
+# zero-shot: the backbone's own scores, from averaged prompts
+# corrected: the zero-shot scores with a small learned correction
+# support:   a prior on which unseen pairs exist
 Expert = Literal["words", "layers", "gaussian", "zero-shot", "corrected", "support"]
-FROM_ZERO_SHOT = {"zero-shot", "corrected"}  # which need towers that share a space
+FROM_ZERO_SHOT = {"zero-shot", "corrected"}  # these need towers that share a space
 # With these experts alone, the weights are fixed in this ratio.
 RATIO = {"words": 1, "layers": 1, "gaussian": 2}
-# With any other, they are fitted, starting from these. Zero-shot has one for attributes and one for
-# objects, since a backbone may know the ones far better than the others.
+# With any other expert, the weights are fitted, starting from these. Zero-shot has one weight for
+# attributes and one for objects, since a backbone may know one kind far better than the other.
 PRIOR = {
     "words": [0.25],  # or 0 beside `corrected`, which does the same work better
     "layers": [0.4],
@@ -45,34 +51,43 @@ PRIOR = {
     "corrected": [0.45],
     "support": [1.5],
 }
-SMOOTHING = {"layers": 0.1, "corrected": 0.1}
+SMOOTHING = {"layers": 0.1, "corrected": 0.1}  # the label smoothing in these experts' losses
 
 
 class FusionParams(MethodParams):
+    """Holds the params that fusion's training reads."""
+
     experts: list[Expert] = Field(default=list(get_args(Expert)))
-    hidden: Count = 512
+    hidden: Count = 512  # the hidden width of the `layers` and `corrected` experts
     dropout: Dropout = 0.5
-    noise: Weight = 0.4
-    shrinkage: Positive = 0.5
+    noise: Weight = 0.4  # how much of another image is added to the `layers` expert's input
+    shrinkage: Positive = 0.5  # added to the diagonal of the Gaussian's covariance
     train: Training = Training(epochs=12, lr=5e-4, batch_size=64)
 
     @field_validator("experts")
     @classmethod
     def _trainable(cls, experts: list[Expert]) -> list[Expert]:
+        """Return the experts, but raise if one is repeated or neither words nor layers is there."""
         if {"words", "layers"}.isdisjoint(experts) or len(set(experts)) < len(experts):
             raise ValueError("should name each expert at most once, and words or layers among them")
         return experts
 
 
 class Fusion(Method):
+    """Trains several experts independently, and scores pairs by their weighted sum."""
+
     Params = FusionParams
     features = ("embedding", "layers")
     validated = ("weights",)
 
     def __init__(self, params: FusionParams, task: Task) -> None:
+        """Build the experts that `params` names, except those that the backbone cannot serve."""
         super().__init__(params, task)
-        self.experts = [e for e in params.experts if task.shared_space or e not in FROM_ZERO_SHOT]
-        shape, self.pair_prompts = task.vocabulary.shape, task.pair_prompts
+        self.experts = [
+            expert for expert in params.experts if task.shared_space or expert not in FROM_ZERO_SHOT
+        ]
+        self.pair_prompts = task.pair_prompts
+        shape = task.vocabulary.shape
         self.sizes = list(shape)
         self.seen = nn.Buffer(torch.from_numpy(task.vocabulary.seen), persistent=False)
         if "words" in self.experts:
@@ -97,20 +112,21 @@ class Fusion(Method):
         self.starts_from_zero_shot = bool(FROM_ZERO_SHOT.intersection(self.experts))
         if self.starts_from_zero_shot:
             self.zero_shot = ZeroShot(shape, task.dim)
-        self.fitted = not set(self.experts) <= RATIO.keys()
-        if self.fitted:
+        self.fits_weights = any(expert not in RATIO for expert in self.experts)
+        if self.fits_weights:
             prior = PRIOR | ({"words": [0.0]} if "corrected" in self.experts else {})
-            self.start = [weight for expert in self.experts for weight in prior[expert]]
+            self.initial_weights = [weight for expert in self.experts for weight in prior[expert]]
         else:
-            self.start = [
-                RATIO[e] / sum(map(RATIO.__getitem__, self.experts)) for e in self.experts
-            ]
-        self.weights = nn.Buffer(torch.tensor(self.start), persistent=self.fitted)
+            total = sum(RATIO[expert] for expert in self.experts)
+            self.initial_weights = [RATIO[expert] / total for expert in self.experts]
+        self.weights = nn.Buffer(torch.tensor(self.initial_weights), persistent=self.fits_weights)
 
     def in_effect(self) -> dict[str, list[Expert]]:
+        """Return the experts that are really used on this backbone, for the report."""
         return {"experts": self.experts}
 
     def prepare_in_batches(self, batches: Batches) -> None:
+        """Fit the Gaussian and the zero-shot expert in closed form, before any gradient step."""
         if "gaussian" in self.experts:
             self.gaussian.fit(
                 lambda: ((images.layers, self.seen[labels.pair]) for images, labels in batches()),
@@ -120,14 +136,17 @@ class Fusion(Method):
             self.zero_shot.fit(self.pair_prompts, (images.embedding for images, _ in batches()))
 
     def words(self, images: Images, text: Text) -> tuple[Tensor, Tensor]:
-        """CoFAD's factorised logits, without its clusters: [B, A] and [B, O]."""
+        """Return the `words` expert's attribute logits [B, A] and object logits [B, O].
+
+        They are CoFAD's factorised logits, without its clusters.
+        """
         return (
             self.scale * self.attribute.similarity(images.embedding, text["attributes"]),
             self.scale * self.object.similarity(images.embedding, text["objects"]),
         )
 
     def logits(self, expert: Expert, images: Images, text: Text, pairs: Tensor) -> list[Tensor]:
-        """[B, P] for each of the expert's weights."""
+        """Return one expert's logits for `pairs` [P, 2], as one [B, P] for each of its weights."""
         match expert:
             case "words":
                 return [pair_sum(*self.words(images, text), pairs)]
@@ -142,48 +161,54 @@ class Fusion(Method):
                 primitives = self.scale * self.correction(images.embedding, self.zero_shot)
             case "layers":
                 layers = images.layers.joined()
-                if self.training:  # another image is noise with the data's own covariance
+                if self.training:  # another image serves as noise with the data's own covariance
                     layers = layers + self.params.noise * layers.roll(1, dims=0)
                 primitives = self.perceptron(layers)
         a, o = primitives.split(self.sizes, dim=1)
         return [pair_sum(a, o, pairs)]
 
     def forward(self, images: Images, text: Text, labels: Labels) -> dict[str, Tensor]:
-        """`words` is trained against all A×O pairs, and the others against the seen pairs alone.
+        """Return each expert's cross-entropy loss, by the expert's name. `support` has none.
 
-        The Gaussian and zero-shot learn nothing, but their losses keep adapters from moving away.
+        `words` is trained against all A×O pairs, and the others against the seen pairs alone. The
+        Gaussian and zero-shot learn nothing, but their losses keep adapters from moving away.
         """
         losses: dict[str, Tensor] = {}
         for expert in self.experts:
             if expert == "words":
                 a, o = self.words(images, text)
-                losses[expert] = F.cross_entropy(a, labels.attribute) + F.cross_entropy(
-                    o, labels.object
-                )
+                attribute_loss = F.cross_entropy(a, labels.attribute)
+                object_loss = F.cross_entropy(o, labels.object)
+                losses[expert] = attribute_loss + object_loss
             elif expert != "support":
-                first, *rest = self.logits(expert, images, text, self.seen)
-                losses[expert] = F.cross_entropy(
-                    sum(rest, first), labels.pair, label_smoothing=SMOOTHING.get(expert, 0.0)
-                )
+                terms = self.logits(expert, images, text, self.seen)
+                logits = sum(terms[1:], start=terms[0])
+                smoothing = SMOOTHING.get(expert, 0.0)
+                losses[expert] = F.cross_entropy(logits, labels.pair, label_smoothing=smoothing)
         return losses
 
     def terms(self, images: Images, text: Text, pairs: Tensor) -> Iterator[Tensor]:
-        """[B, P] for each weight."""
+        """Yield the terms [B, P] of the weighted sum, in the order of `weights`."""
         for expert in self.experts:
             yield from self.logits(expert, images, text, pairs)
 
     def fit_on_validation(
         self, batches: Iterable[tuple[Images, Tensor]], text: Text, pairs: Tensor
     ) -> None:
-        if self.fitted:
-            scores = (
-                (torch.stack(list(self.terms(images, text, pairs)), 2), truth)
-                for images, truth in batches
-            )
-            seen = torch.arange(len(pairs), device=pairs.device) < len(self.seen)
-            self.weights.copy_(stacking.weights(scores, seen, self.weights.new_tensor(self.start)))
+        """Fit the experts' weights on held-out images, unless they are fixed by `RATIO`."""
+        if not self.fits_weights:
+            return
+        scored_batches = (
+            (torch.stack(list(self.terms(images, text, pairs)), 2), true_columns)
+            for images, true_columns in batches
+        )
+        seen = torch.arange(len(pairs), device=pairs.device) < len(self.seen)
+        prior = self.weights.new_tensor(self.initial_weights)
+        self.weights.copy_(stacking.weights(scored_batches, seen, prior))
 
     def scorer(self, text: Text, pairs: Tensor) -> Scorer:
+        """Return a function that gives the log-softmax [B, P] of the experts' weighted sum."""
+
         def score(images: Images) -> Tensor:
             total = images.embedding.new_zeros(len(images.embedding), len(pairs))
             for weight, term in zip(self.weights, self.terms(images, text, pairs), strict=True):

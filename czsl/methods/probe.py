@@ -1,4 +1,4 @@
-"""Two logistic regressions on the frozen features: the yardstick that a method has to beat."""
+"""The linear probe is the yardstick that a method has to beat."""
 
 import torch
 import torch.nn.functional as F
@@ -12,10 +12,14 @@ NEVER = -1e4  # the logit of a primitive with no training image
 
 
 class ProbeParams(MethodParams):
-    c: Positive = 0.003
+    """Holds the probe's params."""
+
+    c: Positive = 0.003  # scikit-learn's C, the inverse strength of the L2 penalty
 
 
 class Probe(Method):
+    """Fits one logistic regression for attributes and one for objects, on frozen features."""
+
     Params = ProbeParams
     mode = "frozen"
     features = ("layers",)
@@ -28,19 +32,23 @@ class Probe(Method):
         self.bias = nn.Buffer(torch.full((sum(self.sizes),), NEVER))
 
     def prepare(self, images: Images, labels: Labels) -> None:
+        """Fit both regressions on all training images, and store them in `weight` and `bias`."""
         from sklearn.linear_model import LogisticRegression  # slow to import
 
         features = images.layers.joined().cpu().numpy()
-        for start, targets in ((0, labels.attribute), (self.sizes[0], labels.object)):
-            rows = start + targets.unique()
+        for first_row, targets in ((0, labels.attribute), (self.sizes[0], labels.object)):
+            rows = first_row + targets.unique()
             self.bias[rows] = 0
             if len(rows) > 1:
                 fit = LogisticRegression(C=self.params.c, max_iter=500).fit(features, targets.cpu())
-                rows = rows[-len(fit.coef_) :]  # of two classes, the first has the logit 0
+                # With two classes, only the second gets weights. The first keeps the logit 0.
+                rows = rows[-len(fit.coef_) :]
                 self.weight[rows] = torch.tensor(fit.coef_).to(self.weight)
                 self.bias[rows] = torch.tensor(fit.intercept_).to(self.bias)
 
     def scorer(self, text: Text, pairs: Tensor) -> Scorer:
+        """Return a function that gives log p(attribute) + log p(object) for `pairs`, [B, P]."""
+
         def score(images: Images) -> Tensor:
             a, o = F.linear(images.layers.joined(), self.weight, self.bias).split(self.sizes, dim=1)
             return pair_sum(a.log_softmax(1), o.log_softmax(1), pairs)

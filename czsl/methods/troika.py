@@ -13,8 +13,10 @@ from czsl.layers.decomposition import Disentangler
 from czsl.layers.transformer import MLP, LearnedProjection, attend, heads_for
 from czsl.methods import Images, Labels, Method, MethodParams, Scorer, Scoring, Task, Text, Training
 
-PULLED_AT_ONCE = 2**14  # prototypes, over all images of a batch
-PUBLISHED = {  # layers, their dropout, primitive_weight, rate, batch
+# Each image has its own copy of every prototype. This many copies go through traction at a time.
+PULLED_AT_ONCE = 2**14
+PUBLISHED_KEYS = ("layers", "traction_dropout", "primitive_weight", "lr", "batch_size")
+PUBLISHED = {  # the authors' values of those keys
     "mit-states": (3, 0.1, 1.0, 1e-4, 64),
     "ut-zappos": (2, 0.0, 1.0, 5e-4, 128),
     "cgqa": (2, 0.0, 0.1, 3.125e-6, 16),
@@ -22,6 +24,8 @@ PUBLISHED = {  # layers, their dropout, primitive_weight, rate, batch
 
 
 class TroikaParams(MethodParams):
+    """Holds the params that Troika's training reads."""
+
     layers: Auto | Annotated[Count, Field(le=24)] = "auto"
     traction_dropout: Auto | Dropout = "auto"
     primitive_weight: Auto | Weight = "auto"
@@ -30,44 +34,61 @@ class TroikaParams(MethodParams):
 
     @classmethod
     def automatic(cls, values: dict[str, Any], dataset: str) -> dict[str, Any]:
-        keys = "layers", "traction_dropout", "primitive_weight", "lr", "batch_size"
-        return dict(zip(keys, PUBLISHED.get(dataset, PUBLISHED["ut-zappos"][:3]), strict=False))
+        """Return the authors' values for the data set, which replace `auto`.
+
+        Any other data set gets those of UT-Zappos, except the learning rate and the batch size.
+        """
+        published = PUBLISHED.get(dataset, PUBLISHED["ut-zappos"][:3])
+        return dict(zip(PUBLISHED_KEYS, published, strict=False))
 
 
 class TroikaScoring(Scoring):
+    """Holds the rule by which Troika's three branches are combined into one score."""
+
     scoring: similarity.Rule = "paper"
 
     def logarithmic(self) -> Self:
+        """Return these params with the rule "log", to whose scores a log prior can be added."""
         return self.model_copy(update={"scoring": "log"})
 
 
 class Traction(nn.Module):
-    """One layer in which prototypes attend to an image's tokens, and never to each other."""
+    """Lets prototypes attend to an image's tokens, and never to each other, for one layer."""
 
     def __init__(self, dim: int, dropout: float) -> None:
         super().__init__()
         self.query = nn.Linear(dim, dim, bias=False)
         self.key_value = nn.Linear(dim, 2 * dim, bias=False)
-        self.out, self.mlp = nn.Linear(dim, dim), MLP(dim, dropout)
-        self.heads, self.dropout = heads_for(dim), nn.Dropout(dropout)
+        self.out = nn.Linear(dim, dim)
+        self.mlp = MLP(dim, dropout)
+        self.heads = heads_for(dim)
+        self.dropout = nn.Dropout(dropout)
 
     def forward(self, q: Tensor, keys_and_values: Tensor) -> Tensor:
-        """[B, K, d], and `key_value` of the tokens."""
+        """Return the prototypes `q` [B, K, d] after they have attended to the image.
+
+        `keys_and_values` [B, S, 2d] is this layer's `key_value` applied to the image's tokens. The
+        caller computes it once for all chunks of prototypes.
+        """
         keys, values = keys_and_values.chunk(2, 2)
         q = q + self.dropout(self.out(attend(self.query(q), keys, values, self.heads)))
         return q + self.dropout(self.mlp(q))
 
 
 class Troika(Method):
+    """Scores attributes, objects and pairs against prompts that are pulled towards each image."""
+
     Params, ScoringParams = TroikaParams, TroikaScoring
     branches = ("attributes", "objects", "pairs")
     features = ("embedding", "patches")
 
     def __init__(self, params: Any, task: Task) -> None:
         super().__init__(params, task)
-        tokens, dim = task.image_tokens(), task.dim
+        tokens = task.image_tokens()
+        dim = task.dim
         self.project = tokens.project or LearnedProjection(tokens.width, dim)
-        self.attribute, self.object = (Disentangler(dim, params.dropout) for _ in range(2))
+        self.attribute = Disentangler(dim, params.dropout)
+        self.object = Disentangler(dim, params.dropout)
         self.norm = nn.LayerNorm(dim)
         self.layers = nn.ModuleList(
             Traction(dim, params.traction_dropout) for _ in range(params.layers)
@@ -75,30 +96,39 @@ class Troika(Method):
         self.strength = nn.Parameter(torch.full((dim,), 0.1))  # λ
 
     def logits(self, images: Images, text: Text) -> list[Tensor]:
-        """[B, A], [B, O] and [B, P]."""
-        tokens, f = self.norm(self.project(images.tokens[-1])), images.embedding
-        read = [layer.get_submodule("key_value")(tokens) for layer in self.layers]
+        """Return the logits of the attributes [B, A], the objects [B, O] and the pairs [B, P]."""
+        tokens = self.norm(self.project(images.tokens[-1]))
+        keys_and_values = [layer.get_submodule("key_value")(tokens) for layer in self.layers]
 
         def cosines(feature: Tensor, t: Tensor) -> Tensor:
+            """Return the cosines [B, K] of `feature` [B, d] to `t` [K, d] after its traction."""
             q = t.expand(len(feature), -1, -1)
-            for layer, own in zip(self.layers, read, strict=True):
-                q = layer(q, own)
+            for layer, layer_keys_and_values in zip(self.layers, keys_and_values, strict=True):
+                q = layer(q, layer_keys_and_values)
             return F.cosine_similarity(feature[:, None], t + self.strength * q, dim=2)
 
-        size = max(1, PULLED_AT_ONCE // len(f))
-        return [
-            self.scale * torch.cat([cosines(feature, t) for t in text[branch].split(size)], 1)
-            for branch, feature in zip(
-                self.branches, (self.attribute(f), self.object(f), f), strict=True
-            )
-        ]
+        embedding = images.embedding
+        features = (self.attribute(embedding), self.object(embedding), embedding)
+        chunk_size = max(1, PULLED_AT_ONCE // len(embedding))
+        logits = []
+        for branch, feature in zip(self.branches, features, strict=True):
+            chunks = text[branch].split(chunk_size)
+            logits.append(self.scale * torch.cat([cosines(feature, t) for t in chunks], 1))
+        return logits
 
     def forward(self, images: Images, text: Text, labels: Labels) -> dict[str, Tensor]:
-        a, o, c = map(F.cross_entropy, self.logits(images, text), labels)
+        """Return the weighted cross-entropy losses of the three branches."""
+        a, o, c = self.logits(images, text)
         weight = self.params.primitive_weight
-        return {"attribute": weight * a, "object": weight * o, "pair": c}
+        return {
+            "attribute": weight * F.cross_entropy(a, labels.attribute),
+            "object": weight * F.cross_entropy(o, labels.object),
+            "pair": F.cross_entropy(c, labels.pair),
+        }
 
     def scorer(self, text: Text, pairs: Tensor) -> Scorer:
+        """Return a function that combines the three branches into scores [B, P] for `pairs`."""
+
         def score(images: Images) -> Tensor:
             a, o, c = self.logits(images, text)
             return similarity.combine(self.scoring.scoring, a, o, c, pairs)
