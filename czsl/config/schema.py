@@ -1,4 +1,4 @@
-"""Typed blocks of YAML, whose errors name the key and what is allowed."""
+"""Reads YAML and validates it against typed blocks, with errors that name the key at fault."""
 
 from collections import defaultdict
 from pathlib import Path
@@ -12,6 +12,7 @@ from czsl.errors import CzslError, bullets
 
 
 def _not_boolean(value: Any) -> Any:
+    """Return the value, but raise for a boolean, which pydantic would take for 0 or 1."""
     if isinstance(value, bool):
         raise ValueError("should be a number")
     return value
@@ -29,6 +30,8 @@ Dropout = Annotated[Number, Field(ge=0, lt=1)]
 
 
 class Block(BaseModel):
+    """A frozen group of settings that refuses unknown keys."""
+
     model_config = ConfigDict(extra="forbid", frozen=True)
 
 
@@ -36,16 +39,18 @@ B = TypeVar("B", bound=BaseModel)
 
 
 class _Loader(yaml.SafeLoader):
-    """As for DVC, 4:00:00 is a text, and no number in base 60."""
+    """A YAML loader that reads 4:00:00 as text, as DVC does, and not as a number in base 60."""
 
-    def construct_whole(self, node: Any) -> Any:
+    def construct_int_or_text(self, node: Any) -> Any:
+        """Return the integer that a node spells, or its text if that has a colon."""
         return node.value if ":" in node.value else self.construct_yaml_int(node)
 
 
-_Loader.add_constructor("tag:yaml.org,2002:int", _Loader.construct_whole)
+_Loader.add_constructor("tag:yaml.org,2002:int", _Loader.construct_int_or_text)
 
 
 def read_yaml(path: Path, loader: type[yaml.SafeLoader | yaml.BaseLoader] = _Loader) -> Any:
+    """Return a YAML file's content, or raise `CzslError` if it is not valid YAML."""
     try:
         return yaml.load(path.read_bytes(), loader)
     except (yaml.YAMLError, ValueError, RecursionError) as error:
@@ -53,34 +58,51 @@ def read_yaml(path: Path, loader: type[yaml.SafeLoader | yaml.BaseLoader] = _Loa
 
 
 def validate(block: type[B], content: Any, origin: Path | str, *prefix: str) -> B:
-    """Check `content`, which stands at the key `prefix` of the file `origin`."""
+    """Return `content` as an instance of `block`, or raise an error that lists every bad key.
+
+    For the message, `origin` names the file, and `prefix` the keys that lead to `content` in it.
+    """
     try:
         return block.model_validate(content)
     except ValidationError as failure:
-        problems: dict[str, list[str]] = defaultdict(list)
-        for error in failure.errors():
-            keys = _keys(content, error["loc"])
-            name = ".".join([*prefix, *map(str, keys)]) or "the file"
-            if error["type"] == "extra_forbidden":
-                allowed = ", ".join(_allowed(block, keys[:-1]))
-                problems[f"{name} is not a known key; use one of:"].append(allowed or "(none)")
-            elif error["type"] == "missing":
-                missing = ".".join([*prefix, *map(str, error["loc"])])
-                problems[missing].append("is missing")
-            else:
-                rule = error["msg"].removeprefix("Value error, ").removeprefix("Input ")
-                rule = rule.partition(", unable to")[0].partition(" or instance of")[0]
-                shown = "" if isinstance(error["input"], dict) else f" is {error['input']!r}, but"
-                problems[name + shown].append(rule)
-        lines = (
-            f"{subject} {' or '.join([first, *(r.removeprefix('should be ') for r in rest)])}"
-            for subject, (first, *rest) in problems.items()
-        )
-        raise CzslError(f"{origin} needs mending:{bullets(lines)}") from None
+        problems = _describe_problems(failure, block, content, prefix)
+        raise CzslError(f"{origin} needs mending:{bullets(problems)}") from None
 
 
-def _keys(content: Any, location: tuple[int | str, ...]) -> list[int | str]:
-    """A location without the names that pydantic adds for the members of a union."""
+def _describe_problems(
+    failure: ValidationError, block: type[BaseModel], content: Any, prefix: tuple[str, ...]
+) -> list[str]:
+    """Return a line for each bad key of `content`, which says what that key should be."""
+    # A key whose type is a union breaks one rule for each member. They share a line.
+    rules_by_subject: dict[str, list[str]] = defaultdict(list)
+    for error in failure.errors():
+        keys = _keys_in_content(content, error["loc"])
+        name = ".".join([*prefix, *map(str, keys)]) or "the file"
+        if error["type"] == "extra_forbidden":
+            subject_advice = f"{name} is not a known key; use one of:"
+            rule_advice = ", ".join(_allowed_keys(block, keys[:-1])) or "(none)"
+        elif error["type"] == "missing":
+            subject_advice = ".".join([*prefix, *map(str, error["loc"])])
+            rule_advice = "is missing"
+        else:
+            value = error["input"]
+            subject_advice = name if isinstance(value, dict) else f"{name} is {value!r}, but"
+            rule_advice = error["msg"].removeprefix("Value error, ").removeprefix("Input ")
+            rule_advice = rule_advice.partition(", unable to")[0].partition(" or instance of")[0]
+        rules_by_subject[subject_advice].append(rule_advice)
+
+    lines = []
+    for subject, (first_rule, *other_rules) in rules_by_subject.items():
+        alternatives = [rule.removeprefix("should be ") for rule in other_rules]
+        lines.append(f"{subject} {' or '.join([first_rule, *alternatives])}")
+    return lines
+
+
+def _keys_in_content(content: Any, location: tuple[int | str, ...]) -> list[int | str]:
+    """Return the leading keys of an error's location that really exist in `content`.
+
+    That leaves out the names that pydantic adds for the members of a union.
+    """
     keys = []
     for key in location:
         if not (isinstance(content, dict) and key in content):
@@ -90,12 +112,14 @@ def _keys(content: Any, location: tuple[int | str, ...]) -> list[int | str]:
     return keys
 
 
-def _allowed(block: Any, keys: list[int | str]) -> list[str]:
+def _allowed_keys(block: Any, keys: list[int | str]) -> list[str]:
+    """Return the keys that are allowed in the nested block to which `keys` lead from `block`."""
     for key in keys:
         if hasattr(block, "model_fields"):
-            block = {f.alias or n: f for n, f in block.model_fields.items()}[key].annotation
-        else:
+            fields = {field.alias or name: field for name, field in block.model_fields.items()}
+            block = fields[key].annotation
+        else:  # a dict of blocks
             block = get_args(block)[-1]
-        if isinstance(block, UnionType):  # a block that may be absent
+        if isinstance(block, UnionType):  # an optional block
             block = get_args(block)[0]
     return [field.alias or name for name, field in block.model_fields.items()]

@@ -1,4 +1,4 @@
-"""Versioned files that are either whole or absent."""
+"""Reads, writes and hashes czsl's files. Each has a format version, and is written atomically."""
 
 import hashlib
 import json
@@ -19,7 +19,7 @@ FORMAT_VERSION = 3
 
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
-    """Yield a name to write to, which replaces `path` only if the block finishes."""
+    """Yield a temporary path to write to, which replaces `path` only if the block finishes."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.partial")
     try:
@@ -30,27 +30,38 @@ def atomic(path: Path) -> Iterator[Path]:
 
 
 def write_text(path: Path, text: str) -> None:
+    """Write text atomically, in UTF-8 and with its line endings unchanged."""
     with atomic(path) as partial:
         partial.write_text(text, encoding="utf-8", newline="")
 
 
 def write_json(path: Path, content: Mapping[str, Any], indent: int | None = 2) -> None:
-    whole = {"format_version": FORMAT_VERSION, **content}
-    write_text(path, json.dumps(whole, indent=indent, allow_nan=False) + "\n")
+    """Write `content` atomically as JSON, with the current `format_version` added."""
+    document = {"format_version": FORMAT_VERSION, **content}
+    write_text(path, json.dumps(document, indent=indent, allow_nan=False) + "\n")
 
 
 def read_json(path: Path) -> dict[str, Any]:
-    """For a file that is alike in every format. czsl/formats/migrations.py reads the others."""
+    """Return the content of a file that `write_json` wrote, without its format version.
+
+    Use it for files that are alike in every format. The others need `read_versioned` and a function
+    of czsl/formats/migrations.py.
+    """
     return read_versioned(path)[1]
 
 
 def read_versioned(path: Path) -> tuple[int, dict[str, Any]]:
+    """Return a JSON file's format version, and the rest of its content."""
     with _reading(path):
         return versioned(path.read_bytes(), path)
 
 
 def versioned(text: str | bytes, origin: Path | str) -> tuple[int, dict[str, Any]]:
-    """The format of a JSON document, and the rest of its content."""
+    """Parse a JSON document, and return its format version and the rest of its content.
+
+    It raises if the version is missing, or newer than this czsl reads. `origin` names the document
+    in that message.
+    """
     content = json.loads(text)
     version = content.pop("format_version", None) if isinstance(content, dict) else None
     if type(version) is not int or version < 1:
@@ -64,40 +75,49 @@ def versioned(text: str | bytes, origin: Path | str) -> tuple[int, dict[str, Any
 
 
 def metadata(**facts: Any) -> dict[str, str]:
-    """One key, because safetensors writes several in an order that changes from run to run."""
+    """Return safetensors metadata that holds the format version and `facts` as JSON.
+
+    All goes under one key, because safetensors writes several in an order that changes from run to
+    run.
+    """
     return {"czsl": json.dumps({"format_version": FORMAT_VERSION, **facts})}
 
 
 def write_arrays(path: Path, arrays: Mapping[str, Any], **facts: Any) -> None:
-    """Store NumPy arrays or CPU tensors, with JSON facts about them."""
+    """Write NumPy arrays or CPU tensors atomically as safetensors, with `facts` as metadata."""
     contiguous = {name: np.asarray(array, order="C") for name, array in arrays.items()}
     with atomic(path) as partial:
         try:
             save_file(contiguous, partial, metadata(**facts))
-        except SafetensorError as error:  # which is how it reports a full disk
+        except SafetensorError as error:  # safetensors reports a full disk in this way
             raise OSError(f"{path} cannot be written: {first_line(error)}") from None
         partial.chmod(path.parent.stat().st_mode & 0o666)  # safetensors writes private files
 
 
 def read_metadata(path: Path) -> dict[str, Any]:
+    """Return the `facts` that `write_arrays` stored in a file, without reading its arrays."""
     return read_header(path)[1]
 
 
 def read_header(path: Path) -> tuple[int, dict[str, Any]]:
-    """The format of a file of arrays, and its facts."""
+    """Return a safetensors file's format version, and the `facts` that `write_arrays` stored."""
     with _reading(path), safe_open(path, "numpy") as file:
         return versioned((file.metadata() or {}).get("czsl", "{}"), path)
 
 
 def read_arrays(path: Path, *names: str, framework: str = "numpy") -> dict[str, Any]:
-    """The named arrays, or all. With `framework="pt"` they are tensors mapped from the file."""
-    read_metadata(path)
+    """Return the named arrays of a safetensors file, or all of them if none is named.
+
+    With `framework="pt"` they are tensors that are memory-mapped from the file.
+    """
+    read_metadata(path)  # checks the format version
     with _reading(path), safe_open(path, framework) as file:
         return {name: file.get_tensor(name) for name in names or file.keys()}
 
 
 @contextmanager
 def _reading(path: Path) -> Iterator[None]:
+    """Turn the errors of reading a missing or damaged file into a `CzslError` that names it."""
     try:
         yield
     except FileNotFoundError:
@@ -109,7 +129,10 @@ def _reading(path: Path) -> Iterator[None]:
 
 
 def fingerprint(*parts: Any) -> str:
-    """A short hash of JSON values, bytes and files. A file has the hash of its bytes."""
+    """Return a hash, 16 hex digits long, of JSON values, bytes and files.
+
+    A `Path` stands for its file's content, so a file has the same hash as its bytes.
+    """
     digest = hashlib.sha256()
     for part in parts:
         if isinstance(part, Path):
@@ -123,21 +146,24 @@ def fingerprint(*parts: Any) -> str:
 
 
 def stamp(path: str) -> tuple[int, int, int, int]:
-    """Changes when the file does. A copy can keep its size and mtime, but not ctime or inode."""
+    """Return a file's size, mtime, inode and ctime, to tell cheaply whether it has changed.
+
+    A copy can keep the size and the mtime, but not the other two. All are -1 if there is no file.
+    """
     try:
-        facts = os.stat(path)  # noqa: PTH116, since making the paths would take most of the time
-    except OSError:  # which reading it will report
+        status = os.stat(path)  # noqa: PTH116, since making a Path would take most of the time
+    except OSError:  # whoever reads the file will report the error
         return -1, -1, -1, -1
-    return facts.st_size, facts.st_mtime_ns, facts.st_ino % 2**63, facts.st_ctime_ns
+    return status.st_size, status.st_mtime_ns, status.st_ino % 2**63, status.st_ctime_ns
 
 
 def hashes_to_int64(fingerprints: Iterable[str]) -> np.ndarray:
-    """[N] int64, for keeping many in an array."""
+    """Return N hashes from `fingerprint` as an int64 array [N], which stores many compactly."""
     return np.frombuffer(bytes.fromhex("".join(fingerprints)), "<i8").copy()
 
 
 def read_pickled(path: Path) -> Any:
-    """What other code has written with `torch.save`, if that is only tensors and plain data."""
+    """Load a file that was written with `torch.save`, if it has only tensors and plain data."""
     import torch  # slow to import
 
     with _reading(path), path.open("rb") as file:

@@ -1,4 +1,7 @@
-"""Files that only spare work. Each is checked when read, so it may be damaged or deleted."""
+"""Reads and writes cache files, which only save work.
+
+Each is checked against a checksum when it is read, so a damaged or deleted one does no harm.
+"""
 
 import json
 import os
@@ -17,50 +20,78 @@ Arrays = dict[str, np.ndarray]
 
 
 def save(path: Path, key: str, arrays: Arrays) -> None:
-    own = path.with_name(f".{uuid.uuid4().hex}")  # another run may be writing the same file
+    """Write arrays to a cache file, from which `load` returns them only for the same `key`."""
+    # The name is unique because another run may be writing the same file.
+    temporary = path.with_name(f".{uuid.uuid4().hex}")
     try:
-        write_arrays(own, arrays, checksum=checksum(arrays, key))
-        own.replace(path)
+        write_arrays(temporary, arrays, checksum=checksum(arrays, key))
+        temporary.replace(path)
     finally:
         with suppress(OSError):
-            own.unlink()
+            temporary.unlink()
 
 
 def checksum(arrays: Arrays, key: str) -> str:
-    parts = [(name, arrays[name].dtype.str, arrays[name].shape) for name in sorted(arrays)]
-    return fingerprint(key, parts, *(arrays[name].tobytes() for name in sorted(arrays)))
+    """Return a hash of the key and of the arrays' names, types, shapes and values."""
+    names = sorted(arrays)
+    layouts = [(name, arrays[name].dtype.str, arrays[name].shape) for name in names]
+    return fingerprint(key, layouts, *(arrays[name].tobytes() for name in names))
 
 
 def load(path: Path, key: str) -> Arrays | None:
-    """What `keep` wrote under this key, unless it is absent or damaged."""
+    """Return the arrays that `save` wrote with this key, or None if they are absent or damaged."""
     return load_versioned(path, key)[0]
 
 
 def load_versioned(path: Path, key: str) -> tuple[Arrays | None, int]:
-    """With its format. It opens the file once, since a run may read a million."""
+    """Return what `load` does, and the file's format version, which is 0 if it is unreadable.
+
+    It opens the file only once, since a run may read a million of them.
+    """
     try:
-        arrays = load_arrays(content := path.read_bytes())
-        header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
+        content = path.read_bytes()
+        arrays = load_arrays(content)
+        header_size = int.from_bytes(content[:8], "little")
+        header = json.loads(content[8 : 8 + header_size])
         version, facts = versioned(header["__metadata__"]["czsl"], path)
     except (OSError, SafetensorError, KeyError, ValueError):
         return None, 0
-    return arrays if facts.get("checksum") == checksum(arrays, key) else None, version
+    if facts.get("checksum") != checksum(arrays, key):
+        return None, version
+    return arrays, version
 
 
 @contextmanager
 def memo(path: Path, key: str) -> Iterator[dict[str, bytes]]:
-    """Many small results in one file. It keeps what is in the dict at the end, even on Ctrl-C."""
-    earlier = {}
-    if kept := load(path, key):
-        names, values = os.fsdecode(kept["names"].tobytes()).split("\0"), kept["values"].tobytes()
-        ends = kept["ends"].tolist()
-        earlier = {n: values[a:b] for n, a, b in zip(names, [0, *ends], ends, strict=False)}
-    found = dict(earlier)
+    """Yield a dict of many small results that is loaded from one cache file, and saved back to it.
+
+    It starts empty if the file was saved with another `key`. Changes are saved when the block
+    ends, even by an error or Ctrl-C.
+    """
+    arrays = load(path, key)
+    stored = _unpack_entries(arrays) if arrays else {}
+    entries = dict(stored)
     try:
-        yield found
+        yield entries
     finally:
-        if found != earlier:
-            texts = {"names": os.fsencode("\0".join(found)), "values": b"".join(found.values())}
-            arrays = {name: np.frombuffer(text, np.uint8) for name, text in texts.items()}
-            with suppress(OSError):  # as in a project that is read-only
-                save(path, key, arrays | {"ends": np.cumsum(list(map(len, found.values())))})
+        if entries != stored:
+            with suppress(OSError):  # the project may be read-only
+                save(path, key, _pack_entries(entries))
+
+
+def _pack_entries(entries: dict[str, bytes]) -> Arrays:
+    """Return a dict as three arrays: its joined names, its joined values, and each value's end."""
+    return {
+        "names": np.frombuffer(os.fsencode("\0".join(entries)), np.uint8),
+        "values": np.frombuffer(b"".join(entries.values()), np.uint8),
+        "ends": np.cumsum([len(value) for value in entries.values()]),
+    }
+
+
+def _unpack_entries(arrays: Arrays) -> dict[str, bytes]:
+    """Return the dict that `_pack_entries` turned into these arrays."""
+    names = os.fsdecode(arrays["names"].tobytes()).split("\0")
+    values = arrays["values"].tobytes()
+    ends = arrays["ends"].tolist()
+    starts = [0, *ends]
+    return {name: values[start:end] for name, start, end in zip(names, starts, ends, strict=False)}

@@ -1,8 +1,10 @@
-"""A file of features: for each split, the named parts of its images.
+"""Reads and writes feature files, which hold the image features of each split.
 
-It has them as arrays `split/part`, or it lists chunks, which lie in the folder of its own name. A
-chunk has the joined parts of a few images. It ends where an image's hash says so, and not at a
-count, so a new image changes one chunk, and DVC's cache gains only that.
+An image's features come in named parts, such as the tower's output and its pooled blocks. A file
+either holds them itself, as arrays named `split/part`, or lists chunks. Those are files in a folder
+of the same name, each with the concatenated parts of a few images. A chunk ends at an image whose
+hash says so, and not after a fixed count. So a new image changes one chunk, and DVC's cache gains
+only that one.
 """
 
 import json
@@ -15,109 +17,145 @@ import numpy as np
 from czsl.errors import CzslError
 from czsl.formats import artifacts, migrations
 
-OOD_REFERENCES = "decoys"  # stored like a split
+OOD_REFERENCES = "decoys"  # the out-of-distribution references are stored as a split of this name
 FLOAT = np.dtype("<f4")
-USUAL_ROWS, MOST_BYTES = 64, 2**23  # of a chunk
+MEAN_CHUNK_ROWS = 64
+MAX_CHUNK_BYTES = 2**23
 
-Rows = Iterable[tuple[str, Mapping[str, Any]]]  # each image's hash and its parts
+Rows = Iterable[tuple[str, Mapping[str, Any]]]  # each image's hash, and its parts by name
 
 
 def write_in_chunks(
     path: Path, splits: Mapping[str, Rows], widths: dict[str, int], **about: Any
 ) -> None:
-    folder, ends = path.with_suffix(""), np.cumsum([0, *widths.values()]).tolist()
+    """Stream each split's features into chunk files, and write the list of them to `path`.
+
+    `widths` gives each part's width, and `about` is stored as metadata. Chunks of an earlier run
+    that are no longer listed are deleted.
+    """
+    folder = path.with_suffix("")
     chunks: dict[str, list[tuple[str, int]]] = {split: [] for split in splits}
     path.unlink(missing_ok=True)
     for split, rows in splits.items():
-        for hashes, joined in _chunks(rows, widths):
-            chunks[split].append((name := artifacts.fingerprint(hashes), len(hashes)))
-            artifacts.write_arrays(folder / f"{name}.safetensors", {"rows": joined})
-    columns = {name: ends[i : i + 2] for i, name in enumerate(widths)}
+        for hashes, features in _chunks(rows, widths):
+            chunk_name = artifacts.fingerprint(hashes)
+            chunks[split].append((chunk_name, len(hashes)))
+            artifacts.write_arrays(folder / f"{chunk_name}.safetensors", {"rows": features})
+    edges = np.cumsum([0, *widths.values()]).tolist()
+    columns = {name: edges[i : i + 2] for i, name in enumerate(widths)}
     artifacts.write_arrays(path, {}, **about, parts=list(widths), columns=columns, chunks=chunks)
-    names = {name for own in chunks.values() for name, _ in own}
-    for earlier in [file for file in folder.iterdir() if file.stem not in names]:
-        earlier.unlink()
+
+    in_use = {name for split_chunks in chunks.values() for name, _ in split_chunks}
+    stale_files = [file for file in folder.iterdir() if file.stem not in in_use]
+    for file in stale_files:
+        file.unlink()
 
 
 def _chunks(rows: Rows, widths: dict[str, int]) -> Iterator[tuple[list[str], np.ndarray]]:
+    """Group images into chunks, and yield each chunk's n hashes and its features [n, width].
+
+    The features are a view of one buffer, which the next chunk overwrites.
+    """
     width = sum(widths.values())
-    room, hashes = (
-        np.empty((max(1, MOST_BYTES // FLOAT.itemsize // width), width), FLOAT),
-        list[str](),
-    )
-    for image, parts in rows:
-        np.concatenate([parts[name] for name in widths], out=room[len(hashes)])
-        hashes.append(image)
-        if int(image, 16) % USUAL_ROWS == 0 or len(hashes) == len(room):
-            yield hashes, room[: len(hashes)]
+    max_rows = max(1, MAX_CHUNK_BYTES // FLOAT.itemsize // width)
+    buffer = np.empty((max_rows, width), FLOAT)
+    hashes: list[str] = []
+    for image_hash, parts in rows:
+        np.concatenate([parts[name] for name in widths], out=buffer[len(hashes)])
+        hashes.append(image_hash)
+        if int(image_hash, 16) % MEAN_CHUNK_ROWS == 0 or len(hashes) == max_rows:
+            yield hashes, buffer[: len(hashes)]
             hashes = []
     if hashes:
-        yield hashes, room[: len(hashes)]
+        yield hashes, buffer[: len(hashes)]
 
 
 def write(path: Path, splits: Mapping[str, Mapping[str, Any]]) -> None:
-    arrays = {f"{s}/{name}": part for s, parts in splits.items() for name, part in parts.items()}
-    parts = list(next(iter(splits.values())))
-    artifacts.write_arrays(path, arrays, parts=parts, columns=None, chunks=None)
+    """Write features, given as {split: {part: [N, w]}}, into a single file with no chunks."""
+    arrays = {
+        f"{split}/{name}": part for split, parts in splits.items() for name, part in parts.items()
+    }
+    first_split = next(iter(splits.values()))
+    artifacts.write_arrays(path, arrays, parts=list(first_split), columns=None, chunks=None)
 
 
 def _header(path: Path) -> tuple[dict[str, Any], dict[str, Any], int]:
-    """Its facts in today's format, the arrays' entries, and where their bytes start."""
-    version, found = artifacts.read_header(path)
+    """Return a file's metadata in the current format, its safetensors header, and its data offset.
+
+    The header has each array's shape and position, which counts from that offset.
+    """
+    version, stored_metadata = artifacts.read_header(path)
     with path.open("rb") as file:
-        arrays = json.loads(file.read(int.from_bytes(file.read(8), "little")))
-        return migrations.image_features(version, found, arrays, path), arrays, file.tell()
+        header_size = int.from_bytes(file.read(8), "little")
+        header = json.loads(file.read(header_size))
+        data_start = file.tell()
+    return migrations.image_features(version, stored_metadata, header, path), header, data_start
 
 
 def read_metadata(path: Path) -> dict[str, Any]:
+    """Return a feature file's metadata, such as its parts and backbone, in the current format."""
     return _header(path)[0]
 
 
 def has(path: Path, split: str) -> bool:
-    about, arrays, _ = _header(path)
-    return any(name.partition("/")[0] == split for name in about["chunks"] or arrays)
+    """Return whether the feature file holds a split of this name."""
+    metadata, header, _ = _header(path)
+    return any(name.partition("/")[0] == split for name in metadata["chunks"] or header)
 
 
-class _Array(NamedTuple):
+class _StoredArray(NamedTuple):
+    """Says where an array of features [n, width] lies on disk, and which parts it holds."""
+
     path: Path
-    start: int | None  # None: it is the end of its file
+    start: int | None  # the offset of its first byte, or None if the array ends its file
     shape: tuple[int, int]
-    spans: dict[str, Any]  # the columns of each part that it has
+    spans: dict[str, Any]  # the first column and the end column of each part
 
-    def mapped(self) -> np.ndarray:
+    def memory_map(self) -> np.ndarray:
+        """Return the array, memory-mapped and read-only."""
         try:
-            last = self.path.stat().st_size - FLOAT.itemsize * self.shape[0] * self.shape[1]
-            return np.memmap(self.path, FLOAT, "r", self.start or last, self.shape)
+            array_bytes = FLOAT.itemsize * self.shape[0] * self.shape[1]
+            offset = self.start or self.path.stat().st_size - array_bytes
+            return np.memmap(self.path, FLOAT, "r", offset, self.shape)
         except (FileNotFoundError, OverflowError, ValueError):
             raise CzslError(f"{self.path} is missing or damaged. `dvc repro` makes it.") from None
 
 
-def _blocks(path: Path, splits: list[str]) -> list[list[_Array]]:
-    """Runs of images, each with the arrays that hold its parts."""
-    about, header, start = _header(path)
-    columns, folder = about["columns"], path.with_suffix("")
-    if about["chunks"]:
+def _blocks(path: Path, splits: list[str]) -> list[list[_StoredArray]]:
+    """Return, for each block of consecutive images, the stored arrays that hold their parts.
+
+    A block is a chunk or, in a file without chunks, a whole split.
+    """
+    metadata, header, data_start = _header(path)
+    columns = metadata["columns"]
+    if metadata["chunks"]:
+        folder = path.with_suffix("")
         width = max(stop for _, stop in columns.values())
-        listed = (chunk for split in splits for chunk in about["chunks"][split])
         return [
-            [_Array(folder / f"{name}.safetensors", None, (n, width), columns)]
-            for name, n in listed
+            [_StoredArray(folder / f"{name}.safetensors", None, (count, width), columns)]
+            for split in splits
+            for name, count in metadata["chunks"][split]
         ]
 
-    def array(key: str, spans: dict[str, Any]) -> _Array:
+    def locate(key: str, spans: dict[str, Any]) -> _StoredArray:
+        """Find the array `key` in the file itself. A span of None stands for all its columns."""
         count, width = header[key]["shape"]
         spans = {name: span or (0, width) for name, span in spans.items()}
-        return _Array(path, start + header[key]["data_offsets"][0], (count, width), spans)
+        offset = data_start + header[key]["data_offsets"][0]
+        return _StoredArray(path, offset, (count, width), spans)
 
-    if columns:
-        return [[array(split, columns)] for split in splits]
-    return [[array(f"{split}/{name}", {name: None}) for name in about["parts"]] for split in splits]
+    if columns:  # format 1 has one array a split, with all of the parts
+        return [[locate(split, columns)] for split in splits]
+    return [
+        [locate(f"{split}/{name}", {name: None}) for name in metadata["parts"]] for split in splits
+    ]
 
 
 class FeatureReader:
-    """A split's parts in their order: all, or `only` some.
+    """Reads any rows of a split's features from disk, without holding the rest in memory.
 
-    A file is mapped for one read at a time. A lasting map would count as the process's memory.
+    A file is memory-mapped for one read at a time. A lasting map would count as the process's
+    memory.
     """
 
     BATCH = 8192
@@ -129,30 +167,46 @@ class FeatureReader:
         only: Collection[str] | None = None,
         chosen: np.ndarray | None = None,
     ) -> None:
-        """Several splits follow each other as one. `chosen` picks images by their indices."""
+        """Open a split of the feature file, or several splits that follow each other as one.
+
+        `only` names the parts to read, and `chosen` the images, by their indices. By default all
+        are read. The parts keep their stored order.
+        """
         self._blocks = _blocks(path.absolute(), np.atleast_1d(split).tolist())
-        spans = (own for array in self._blocks[0] for own in array.spans.items())
-        self.widths = {n: stop - start for n, (start, stop) in spans if only is None or n in only}
-        self._firsts = np.cumsum([0, *(block[0].shape[0] for block in self._blocks)])
-        self.chosen = np.arange(self._firsts[-1]) if chosen is None else chosen
+        self.widths = {
+            name: stop - start
+            for array in self._blocks[0]
+            for name, (start, stop) in array.spans.items()
+            if only is None or name in only
+        }
+        self._block_starts = np.cumsum([0, *(block[0].shape[0] for block in self._blocks)])
+        self.chosen = np.arange(self._block_starts[-1]) if chosen is None else chosen
 
     def read(self, rows: np.ndarray | slice = slice(None)) -> dict[str, np.ndarray]:
-        index = self.chosen[rows]
-        blocks = np.searchsorted(self._firsts, index, side="right") - 1
-        parts = {name: np.empty((len(index), width), FLOAT) for name, width in self.widths.items()}
-        order = np.argsort(blocks, kind="stable")
-        touched, starts = np.unique(blocks[order], return_index=True)
-        for block, own in zip(touched, np.split(order, starts[1:]), strict=False):
+        """Return {part: [n, w]} for these rows of the chosen images, or for all of them."""
+        images = self.chosen[rows]
+        parts = {name: np.empty((len(images), width), FLOAT) for name, width in self.widths.items()}
+        # The images are grouped by their block, so that each array is mapped only once.
+        block_of_image = np.searchsorted(self._block_starts, images, side="right") - 1
+        order = np.argsort(block_of_image, kind="stable")
+        blocks, group_starts = np.unique(block_of_image[order], return_index=True)
+        for block, output_rows in zip(blocks, np.split(order, group_starts[1:]), strict=False):
+            block_rows = images[output_rows] - self._block_starts[block]
             for array in self._blocks[block]:
-                if names := array.spans.keys() & parts.keys():
-                    mapped, inside = np.asarray(array.mapped()), index[own] - self._firsts[block]
-                    for name in names:
-                        parts[name][own] = mapped[inside, slice(*array.spans[name])]
+                names = array.spans.keys() & parts.keys()
+                if not names:
+                    continue
+                features = np.asarray(array.memory_map())
+                for name in names:
+                    parts[name][output_rows] = features[block_rows, slice(*array.spans[name])]
         return parts
 
     def batch_rows(self, size: int | None = None) -> list[np.ndarray]:
-        count, size = len(self.chosen), size or self.BATCH
+        """Return the row numbers of each batch of `size` chosen images, in order."""
+        count = len(self.chosen)
+        size = size or self.BATCH
         return np.split(np.arange(count), range(size, count, size))
 
     def batches(self, size: int | None = None) -> Iterator[dict[str, np.ndarray]]:
+        """Yield {part: [B, w]} for each batch of `size` chosen images, in order."""
         return map(self.read, self.batch_rows(size))

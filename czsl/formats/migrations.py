@@ -1,7 +1,8 @@
-"""From the files of earlier formats to the content of today's. No file on disk is changed.
+"""Converts the content of files in earlier formats to the current one. No file on disk changes.
 
-Where a stored file depends on how an earlier release behaved, that becomes an ordinary setting.
-`czsl upgrade` rewrites params.yaml, with czsl/formats/params_file.py.
+Each function takes a file's format version and its content. Where a stored file depends on how an
+earlier release behaved, that behaviour becomes an ordinary setting. params.yaml is the exception:
+`czsl upgrade` rewrites it, with czsl/formats/params_file.py.
 """
 
 from collections.abc import Callable
@@ -14,26 +15,28 @@ from czsl.formats.artifacts import read_arrays
 
 Content = dict[str, Any]
 Arrays = dict[str, np.ndarray]
-CUTS = 9  # format 1's methods took an image's features for so many parts of equal width
+CUTS = 9  # format 1's methods treated an image's features as this many parts of equal width
 
 
 def backbone(version: int, record: Content) -> Content:
+    """Return a stored record of a backbone in the current format."""
     if version >= 3:
         return record
-    # Format 1 took the first token of any separate tower for a class token. Format 2 marked the
-    # models that it trained on format 1's features.
-    misread = record.pop("version", 1) == 1 and record["name"].startswith("towers:")
-    unknown = dict.fromkeys(("precision", "parts", "image_tower"))
-    return unknown | record | {"crop": True, "first_token": misread}
+    # Format 1 took the first token of any separate tower for a class token. In format 2, a record
+    # with "version": 1 marks a model that was trained on format 1's features.
+    has_format_1_features = record.pop("version", 1) == 1
+    reads_first_token = has_format_1_features and record["name"].startswith("towers:")
+    unrecorded = dict.fromkeys(("precision", "parts", "image_tower"))
+    return unrecorded | record | {"crop": True, "first_token": reads_first_token}
 
 
 def description(version: int, content: Content) -> Content:
-    """What model.json and results.json have in common."""
+    """Return the content of model.json or results.json, with the keys that they share updated."""
     if version >= 3:
         return content
     settings = {"photos_per_pair": None, **content["settings"], "version": 1}
-    settings.pop("code", None)  # a hash, where a method now has a version
-    settings.pop("processes", None)  # on which training no longer depends
+    settings.pop("code", None)  # a hash of the code, which the method's version has replaced
+    settings.pop("processes", None)  # training no longer depends on their number
     # Format 1 recorded no precision, and its models ran in bfloat16 on GPUs alone.
     precision = content.get("precision") or "bfloat16 on a GPU"
     changes = {"backbone": backbone(version, content["backbone"]), "settings": settings}
@@ -41,27 +44,34 @@ def description(version: int, content: Content) -> Content:
 
 
 def model(version: int, content: Content, fixed: Arrays) -> tuple[Content, Arrays]:
-    """model.json, and the arrays of fixed.safetensors."""
+    """Return model.json's content and fixed.safetensors' arrays in the current format."""
     if version >= 3:
         return content, fixed
     content = description(version, content) | {"figures": {}, "tags": {}}
     if "alignment/mean" in fixed:
-        fixed = _in_cuts(fixed)
-        means = (name.rpartition("/")[::2] for name in fixed)
-        cuts = [cut for kind, cut in means if kind == "alignment/mean"]
-        content["backbone"]["parts"] = {cut: len(fixed[f"alignment/mean/{cut}"]) for cut in cuts}
-    if (references := fixed.get("trust/references")) is not None:
+        fixed = _split_alignment(fixed)
+        content["backbone"]["parts"] = {
+            name.removeprefix("alignment/mean/"): len(array)
+            for name, array in fixed.items()
+            if name.startswith("alignment/mean/")
+        }
+    references = fixed.get("trust/references")
+    if references is not None:
         fixed["trust/decoys"] = np.empty((0, references.shape[1]), np.float32)
     if "photos/train" in fixed:
         fixed |= {f"photos/{split}_products": np.empty(0, np.int64) for split in ("train", "val")}
     return content, fixed
 
 
-def _in_cuts(fixed: Arrays) -> Arrays:
-    """Its alignment was of one vector, whose first columns alone went into the map."""
-    whole = {k: fixed.pop(f"alignment/{k}", None) for k in ("mean", "std", "weight")}
-    width = np.size(whole["mean"])  # type: ignore[arg-type]
-    for kind, array in whole.items():
+def _split_alignment(fixed: Arrays) -> Arrays:
+    """Split format 1's alignment arrays into `CUTS` parts in place, and return `fixed`.
+
+    Format 1 aligned one long vector of features. Only its first columns went into the linear map,
+    so the map's weight is padded with zeros for the others.
+    """
+    unsplit = {kind: fixed.pop(f"alignment/{kind}", None) for kind in ("mean", "std", "weight")}
+    width = np.size(unsplit["mean"])  # type: ignore[arg-type]
+    for kind, array in unsplit.items():
         if array is not None:
             padded = np.zeros((*array.shape[:-1], width), array.dtype)
             padded[..., : array.shape[-1]] = array
@@ -71,6 +81,7 @@ def _in_cuts(fixed: Arrays) -> Arrays:
 
 
 def results(version: int, content: Content) -> Content:
+    """Return the content of results.json in the current format."""
     if version < 3:
         content["evaluation"] = {"feasibility": None} | content["evaluation"]
         content["in_effect"] = {}
@@ -78,40 +89,61 @@ def results(version: int, content: Content) -> Content:
 
 
 def manifest(version: int, content: Content) -> Content:
-    """Near-copies were not looked for, so each file is a picture of its own."""
+    """Return the content of manifest.json in the current format.
+
+    Earlier formats did not look for near-copies, so each distinct file counts as a picture of its
+    own.
+    """
     if version >= 3:
         return content
-    numbers: dict[str, int] = {}
+    picture_ids: dict[str, int] = {}
     for split in content["splits"].values():
         split.setdefault("groups", [""] * len(split["images"]))
-        split["pictures"] = [numbers.setdefault(file, len(numbers)) for file in split["hashes"]]
+        split["pictures"] = [
+            picture_ids.setdefault(file_hash, len(picture_ids)) for file_hash in split["hashes"]
+        ]
     return content | {"near_copies_searched": False}
 
 
 def text_facts(version: int, facts: Content) -> Content:
+    """Return the metadata of the text features' file in the current format."""
     return facts if version >= 3 else {"namesakes": []} | facts
 
 
 def image_features(version: int, facts: Content, arrays: Content, path: Path) -> Content:
-    """Its facts. `columns` has each part's span, in a file with one array for all of the parts."""
+    """Return the metadata `facts` of the feature file at `path` in the current format.
+
+    `arrays` is the file's safetensors header. Where one array holds all of the parts, the result's
+    `columns` gives each part's span in it.
+    """
     if version >= 3:
         return facts
     facts = {"photos": None, "columns": None, "chunks": None, **facts}
     if "backbone" not in facts:  # the features of adapters, beside their checkpoint
         return facts
-    facts["backbone"] = record = backbone(version, facts["backbone"])
-    if version == 1:  # the embedding, the mean patches, and then any class tokens of their width
-        mapped, width = facts["mapped_width"], arrays["train"]["shape"][1]
-        ends = [2 * mapped - width if mapped < width else mapped, mapped, width]
+    record = backbone(version, facts["backbone"])
+    facts["backbone"] = record
+    if version == 1:
+        # A row holds the embedding, the mean patches, and then any class tokens. Those are as wide
+        # as the mean patches, and `mapped_width` covers all that comes before them.
+        mapped_width = facts["mapped_width"]
+        width = arrays["train"]["shape"][1]
+        class_token_width = max(width - mapped_width, 0)
+        ends = [mapped_width - class_token_width, mapped_width, width]
         if not record["fitted_map"]:
             ends[0] = read_arrays(path.with_name("text.safetensors"), "words")["words"].shape[1]
         spans = zip(("output", "mean_patch", "class_token"), [0, *ends], ends, strict=False)
         facts["columns"] = {name: (start, stop) for name, start, stop in spans if start < stop}
         record["parts"] = {name: stop - start for name, (start, stop) in facts["columns"].items()}
-        facts["parts"], record["precision"] = list(record["parts"]), facts["precision"]
+        record["precision"] = facts["precision"]
+        facts["parts"] = list(record["parts"])
     return facts
 
 
 def store_row_holds(version: int, is_plain: Callable[[], bool]) -> bool:
-    """Earlier formats ignored a photo's colour profile, and took any 16 bits for the full range."""
+    """Return whether a photo's cached features, stored in this format version, are still valid.
+
+    Earlier formats ignored a photo's colour profile, and took any 16-bit image to use the full
+    range. `is_plain` says whether the photo is affected by neither.
+    """
     return version >= 3 or is_plain()

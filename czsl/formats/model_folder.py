@@ -1,4 +1,4 @@
-"""The three files of a saved model."""
+"""Reads and writes the three files of a saved model, and checks them against their hashes."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -8,15 +8,19 @@ from czsl.errors import CzslError, first_line
 from czsl.formats import artifacts, migrations
 from czsl.formats.migrations import Arrays
 
-DESCRIPTION, WEIGHTS, FIXED = "model.json", "weights.safetensors", "fixed.safetensors"
+DESCRIPTION = "model.json"
+WEIGHTS = "weights.safetensors"
+FIXED = "fixed.safetensors"  # the arrays that are not trained, such as the alignment
 RESTORE_ADVICE = "Copy the folder again or, in its project, restore it with `dvc checkout --force`."
 
 
 class Stored(NamedTuple):
+    """Holds the content of a saved model's folder."""
+
     description: dict[str, Any]
     weights: Arrays
-    fixed: dict[str, Arrays]  # in groups
-    identity: str  # changes with anything in the folder
+    fixed: dict[str, Arrays]  # by group, and then by name
+    identity: str  # a hash that changes with the content of any of the three files
 
 
 def write(
@@ -25,9 +29,13 @@ def write(
     weights: Mapping[str, Any],
     fixed: Mapping[str, Mapping[str, Any]],
 ) -> str:
-    """Returns its identity."""
+    """Write a model's three files into `folder`, and return the hash that identifies the model."""
     artifacts.write_arrays(folder / WEIGHTS, weights)
-    flat = {f"{group}/{name}": x for group, arrays in fixed.items() for name, x in arrays.items()}
+    flat = {
+        f"{group}/{name}": array
+        for group, arrays in fixed.items()
+        for name, array in arrays.items()
+    }
     artifacts.write_arrays(folder / FIXED, flat)
     content = description | {"hashes": hashes(folder, description)}
     artifacts.write_json(folder / DESCRIPTION, content, indent=None)
@@ -35,23 +43,30 @@ def write(
 
 
 def hashes(folder: Path, description: dict[str, Any]) -> dict[str, str]:
-    """That of model.json leaves out the backbone's name, which is edited when a backbone moves."""
-    own = description | {"backbone": description["backbone"] | {"name": ""}}
-    files = {name: artifacts.fingerprint(folder / name) for name in (WEIGHTS, FIXED)}
-    return {DESCRIPTION: artifacts.fingerprint(own), **files}
+    """Return the hash of each of a model's three files, by the file's name.
+
+    The hash of model.json is taken from `description`. It leaves out the backbone's name, which
+    users edit when a backbone moves.
+    """
+    without_name = description | {"backbone": description["backbone"] | {"name": ""}}
+    array_hashes = {name: artifacts.fingerprint(folder / name) for name in (WEIGHTS, FIXED)}
+    return {DESCRIPTION: artifacts.fingerprint(without_name), **array_hashes}
 
 
 def read(folder: Path) -> Stored:
-    """In today's format."""
-    if not (path := folder / DESCRIPTION).is_file():
+    """Return a saved model in the current format, or raise if a file is missing or has changed."""
+    path = folder / DESCRIPTION
+    if not path.is_file():
         raise CzslError(f"{folder} has no model.json. Give a folder such as data/models/fusion.")
-    if absent := [name for name in (WEIGHTS, FIXED) if not (folder / name).is_file()]:
+    absent = [name for name in (WEIGHTS, FIXED) if not (folder / name).is_file()]
+    if absent:
         raise CzslError(f"{folder} lacks {' and '.join(absent)}. {RESTORE_ADVICE}")
     version, content = artifacts.read_versioned(path)
     try:
-        recorded, found = content.pop("hashes", {}), hashes(folder, content)
-        changed = [str(folder / name) for name in found if recorded.get(name) != found[name]]
-        if changed and version > 1:  # format 1 recorded none
+        recorded = content.pop("hashes", {})
+        actual = hashes(folder, content)
+        changed = [str(folder / name) for name in actual if recorded.get(name) != actual[name]]
+        if changed and version > 1:  # format 1 recorded no hashes
             raise CzslError(
                 f"{' and '.join(changed)}: damaged or edited since the model was saved. "
                 f"{RESTORE_ADVICE}"
@@ -64,4 +79,4 @@ def read(folder: Path) -> Stored:
         group, _, name = key.partition("/")
         fixed.setdefault(group, {})[name] = array
     weights = artifacts.read_arrays(folder / WEIGHTS)
-    return Stored(content, weights, fixed, artifacts.fingerprint(found))
+    return Stored(content, weights, fixed, artifacts.fingerprint(actual))

@@ -1,4 +1,4 @@
-"""The results of DVC experiments, read from DVC's cache without touching the workspace."""
+"""Reads the results of DVC experiments from DVC's cache, without touching the workspace."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -17,7 +17,8 @@ from czsl.projects import provenance
 
 @contextmanager
 def repository() -> Iterator[Any]:
-    from dvc.exceptions import DvcException  # here, since stages run without DVC too
+    """Yield the current project's `dvc.repo.Repo`, and turn DVC's errors into `CzslError`."""
+    from dvc.exceptions import DvcException  # imported late: stages run without DVC too
     from dvc.repo import Repo
 
     try:
@@ -28,38 +29,59 @@ def repository() -> Iterator[Any]:
 
 
 def finished(repo: Any, commit: str | None = None) -> dict[str, str]:
-    """The revision of each experiment on a commit or the current one, by name, from the oldest."""
-    found = {name: rev for listed in repo.experiments.ls(commit).values() for name, rev in listed}
-    return dict(
-        sorted(found.items(), key=lambda item: repo.scm.resolve_commit(item[1]).commit_time)
-    )
+    """Return the git revision of each finished experiment by its name, oldest first.
+
+    They are the experiments that are based on `commit`, or by default on the current commit.
+    """
+    by_commit = repo.experiments.ls(commit)
+    revisions = {name: rev for listed in by_commit.values() for name, rev in listed}
+    return dict(sorted(revisions.items(), key=lambda item: _commit_time(repo, item[1])))
+
+
+def _commit_time(repo: Any, rev: str) -> int:
+    """Return when a revision was committed, as a Unix time."""
+    return repo.scm.resolve_commit(rev).commit_time
 
 
 def _latest(repo: Any, wanted: Callable[[str], bool]) -> dict[str, str]:
-    """The wanted experiments of the nearest commit that has some, from the current one back."""
-    every = repo.experiments.ls(all_commits=True)
-    bases = {commit for commit, listed in every.items() if any(wanted(name) for name, _ in listed)}
-    history = provenance.history() if bases else []
-    newest = sorted(bases, key=lambda commit: -repo.scm.resolve_commit(commit).commit_time)
-    for commit in [*filter(bases.__contains__, history), *newest][:1]:  # which may be rebased away
-        if [commit] != history[:1]:
-            warn(f"These experiments are of the commit {commit[:7]}, and not of the current one.")
-        return {name: rev for name, rev in finished(repo, commit).items() if wanted(name)}
-    return {}
+    """Return the wanted experiments' revisions by name, from the nearest commit that has some.
+
+    The search goes back from the current commit. If none in that history has any, as after a
+    rebase, the newest other commit is taken. A note says if the commit is not the current one.
+    """
+    by_commit = repo.experiments.ls(all_commits=True)
+    bases = {
+        commit for commit, listed in by_commit.items() if any(wanted(name) for name, _ in listed)
+    }
+    if not bases:
+        return {}
+    history = provenance.history()
+    bases_in_history = [commit for commit in history if commit in bases]
+    if bases_in_history:
+        commit = bases_in_history[0]
+    else:
+        commit = max(bases, key=lambda base: _commit_time(repo, base))
+    if commit not in history[:1]:
+        warn(f"These experiments are of the commit {commit[:7]}, and not of the current one.")
+    return {name: rev for name, rev in finished(repo, commit).items() if wanted(name)}
 
 
 def read(repo: Any, rev: str, file: str) -> dict[str, dict[str, Any]]:
-    """The JSON file of that name in data/results/<method>, for each method of a revision."""
+    """Return the JSON in data/results/<method>/<file> at the revision `rev`, for each method."""
     from dvc.api import DVCFileSystem
     from dvc.scm import RevError, resolve_rev
 
     try:
         files = DVCFileSystem(repo.root_dir, rev=resolve_rev(repo.scm, rev))
         methods = yaml.safe_load(files.read_bytes(f"/{paths.PARAMS}"))["methods"]
-        places = {method: f"/{(paths.RESULTS / method / file).as_posix()}" for method in methods}
-        found = {method: versioned(files.read_bytes(at), at) for method, at in places.items()}
-        is_results = file == "results.json"
-        return {m: migrations.results(*own) if is_results else own[1] for m, own in found.items()}
+        contents = {}
+        for method in methods:
+            path = f"/{(paths.RESULTS / method / file).as_posix()}"
+            version, content = versioned(files.read_bytes(path), path)
+            if file == "results.json":
+                content = migrations.results(version, content)
+            contents[method] = content
+        return contents
     except RevError:
         raise CzslError(
             f"There is no experiment or commit {rev}. `dvc exp list` names them."
@@ -71,7 +93,7 @@ def read(repo: Any, rev: str, file: str) -> dict[str, dict[str, Any]]:
 
 
 def kept(repo: Any, rev: str) -> bool:
-    """Whether its results are still in DVC's cache, from which `dvc gc` deletes them."""
+    """Return whether a revision's results are still in DVC's cache, which `dvc gc` may empty."""
     try:
         read(repo, rev, "results.json")
     except CzslError:
@@ -80,29 +102,33 @@ def kept(repo: Any, rev: str) -> bool:
 
 
 def results(wanted: Callable[[str], bool]) -> list[dict[str, Any]]:
-    """Every method's results.json, in each experiment whose name is wanted."""
-    found: list[dict[str, Any]] = []
+    """Return every method's results.json from each experiment whose name `wanted` accepts.
+
+    Only the nearest commit with such experiments counts. One that cannot be read is skipped
+    with a note.
+    """
+    records: list[dict[str, Any]] = []
     with repository() as repo:
         for name, rev in _latest(repo, wanted).items():
             try:
-                found += read(repo, rev, "results.json").values()
+                records += read(repo, rev, "results.json").values()
             except CzslError as error:
                 warn(str(error).replace(rev, name))
-    if not found:
+    if not records:
         raise CzslError("There is no such experiment. Run `czsl study NAME` or `dvc exp run`.")
-    return found
+    return records
 
 
 def fetch(rev: str, path: Path, target: Path) -> None:
-    """Copy an output, as it was at a commit or in an experiment, from DVC's cache."""
+    """Copy the output `path`, as it was at a commit or experiment, from DVC's cache to `target`."""
     from dvc.api import DVCFileSystem
     from dvc.scm import RevError, resolve_rev
 
     with repository() as repo:
-        inside = Path(os.path.relpath(path.resolve(), repo.root_dir)).as_posix()
+        relative = Path(os.path.relpath(path.resolve(), repo.root_dir)).as_posix()
         try:
             files = DVCFileSystem(repo.root_dir, rev=resolve_rev(repo.scm, rev))
-            files.get(f"/{inside}", str(target), recursive=True)
+            files.get(f"/{relative}", str(target), recursive=True)
         except (RevError, FileNotFoundError):
             raise CzslError(
                 f"DVC's cache has no {path} for {rev}. Name a commit or an experiment that made it."

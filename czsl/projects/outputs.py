@@ -1,7 +1,8 @@
-"""Where a command may write for the user, so that neither it nor DVC destroys anyone's work.
+"""Checks and writes the files that commands make for the user, so that nobody's work is lost.
 
-A hidden file beside each output holds the hash of what czsl wrote. By that it knows its own
-untouched output, which alone it replaces.
+An output must not lie where DVC would delete it, nor replace a file that a person has edited. A
+receipt, which is a hidden file beside each output, holds the hash of what czsl wrote. czsl replaces
+a file only if it still has that hash.
 """
 
 import os
@@ -16,62 +17,80 @@ from czsl.projects import ignoring
 
 
 def check_place(path: Path) -> None:
-    """For a file or a folder."""
-    for place in (path.absolute(), path.resolve()):
-        for root in _projects(place):
-            own = Path(os.path.relpath(place, root))
-            for folder in filter(own.is_relative_to, paths.REWRITTEN):
-                free = next(n for n in (own.name, f"my-{own.name}") if not (root / n).is_dir())
-                raise CzslError(
-                    f"{path} would be lost, since the pipeline rewrites {folder}. "
-                    f"Choose another place, such as {os.path.relpath(root / free)}."
-                )
-    folder = next(filter(Path.exists, path.absolute().parents))
+    """Raise if an output file or folder at `path` is unwritable, or the pipeline would erase it."""
+    for full_path in (path.absolute(), path.resolve()):
+        for root in _enclosing_projects(full_path):
+            relative = Path(os.path.relpath(full_path, root))
+            for folder in paths.REWRITTEN:
+                if relative.is_relative_to(folder):
+                    names = (relative.name, f"my-{relative.name}")
+                    free_name = next(name for name in names if not (root / name).is_dir())
+                    raise CzslError(
+                        f"{path} would be lost, since the pipeline rewrites {folder}. "
+                        f"Choose another place, such as {os.path.relpath(root / free_name)}."
+                    )
+    folder = next(parent for parent in path.absolute().parents if parent.exists())
     if not (folder.is_dir() and os.access(folder, os.W_OK)):
         raise CzslError(f"The output {path} cannot be written, since {folder} takes no new file.")
 
 
 def check_file(path: Path, suffixes: tuple[str, ...]) -> None:
-    """Before the long work whose result it is to hold."""
+    """Raise if the output file has the wrong suffix, lies in a bad place, or holds a user's work.
+
+    Call it before the long computation whose result the file is to hold.
+    """
     if path.suffix.lower() not in suffixes or path.is_dir():
         raise CzslError(f"The output {path} should be a file that ends in {' or '.join(suffixes)}.")
     check_place(path)
-    _untouched(path)
+    _check_unedited(path)
 
 
 @contextmanager
 def writing(path: Path) -> Iterator[Path]:
-    """Yield a name to write to. It looks again, since a person may have saved the file since."""
+    """Yield a temporary path to write to, which then replaces `path` and gets a receipt.
+
+    It checks for edits again at the end, since a person may have saved the file in the meantime.
+    """
     with atomic(path) as partial:
         yield partial
-        new = fingerprint(partial)
-        # Both, so that a kill before the file is replaced leaves that one known.
-        write_text(_receipt(path), "\n".join([*_untouched(path), new]))
-    write_text(_receipt(path), new)
+        new_hash = fingerprint(partial)
+        old_hashes = _check_unedited(path)
+        # The receipt lists both for a moment, so that the old file is still recognised if the
+        # process is killed before it is replaced.
+        write_text(_receipt_path(path), "\n".join([*old_hashes, new_hash]))
+    write_text(_receipt_path(path), new_hash)
     keep_from_experiments(path)
 
 
 def keep_from_experiments(path: Path) -> None:
-    for root in _projects(path.resolve()):
+    """Make git ignore `path` in every project around it, so that no DVC experiment reverts it."""
+    for root in _enclosing_projects(path.resolve()):
         ignoring.ignore(path.resolve(), root)
 
 
-def _projects(place: Path) -> list[Path]:
-    return [root for root in place.parents if (root / paths.PARAMS).is_file()]
+def _enclosing_projects(path: Path) -> list[Path]:
+    """Return the folders above `path` that have a params.yaml."""
+    return [root for root in path.parents if (root / paths.PARAMS).is_file()]
 
 
-def _receipt(path: Path) -> Path:
+def _receipt_path(path: Path) -> Path:
+    """Return the hidden file that records the hash of what czsl wrote to `path`."""
     return path.with_name(f".{path.name}.czsl")
 
 
-def _untouched(path: Path) -> list[str]:
-    """The hash of any file that is there."""
+def _check_unedited(path: Path) -> list[str]:
+    """Raise unless the file at `path` is absent, empty, or exactly as czsl wrote it.
+
+    Return a list with the file's hash, or an empty list if the file is absent or empty.
+    """
     if not (path.is_file() and path.stat().st_size):
         return []
-    own, receipt = fingerprint(path), _receipt(path)
-    if not (receipt.is_file() and own.encode() in receipt.read_bytes().split()):
-        cause = "has changed since czsl wrote it" if receipt.is_file() else "may hold your own work"
+    file_hash = fingerprint(path)
+    receipt = _receipt_path(path)
+    if not (receipt.is_file() and file_hash.encode() in receipt.read_bytes().split()):
         raise CzslError(
-            f"{path} {cause}, and is not overwritten. Give another name, or move or delete it."
+            f"{path} "
+            + ("has changed since czsl wrote it" if receipt.is_file() else "may hold your own work")
+            + ", and is not overwritten. Give another name, or move or delete it."
         )
-    return [own]
+    return [file_hash]

@@ -1,4 +1,4 @@
-"""A table of results as Markdown, LaTeX or CSV."""
+"""Renders a table of results as Markdown, LaTeX or CSV."""
 
 import itertools
 import re
@@ -13,57 +13,68 @@ from czsl.report.tables import Quoted, Spread
 from czsl.report.text import visible
 
 Table = list[dict[str, Any]]
-# What every line has in common of these goes into a caption.
+# If one of these columns has the same value in every row, it moves into the caption.
 CONSTANT = ("data", "backbone", "tuning", "method", "variant", "difference", "split", "seeds")
+# How to write the characters that are special in LaTeX, or that its default font lacks.
 LATEX = {
     **{sign: f"\\{sign}" for sign in "&%$#_{}"},
     **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"},
     **{"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "*": "{*}"},
     **{"±": r"$\pm$", "−": "$-$", "–": "--", "`": r"\textasciigrave{}", '"': r"\texttt{\char34}"},
 }
+# The letters outside ASCII that every LaTeX engine can typeset.
 EVERY_ENGINE = set("ÀÁÂÃÄÅÆÇÈÉÊËÌÍÎÏÑÒÓÔÕÖØÙÚÛÜÝßàáâãäåæçèéêëìíîïñòóôõöøùúûüýÿŒœŠšŽžČčŘřŁł")
 
 
 def render(table: Table, style: str) -> str:
+    """Return the table as text in the style "csv", "latex" or "markdown"."""
     if style == "csv":
-        return to_csv(pd.DataFrame(map(_spread_out, table)))
-    common = {
-        k: v for k, v in table[0].items() if k in CONSTANT and all(line[k] == v for line in table)
+        return to_csv(pd.DataFrame(map(_split_mean_and_std, table)))
+    shared = {
+        key: value
+        for key, value in table[0].items()
+        if key in CONSTANT and all(row[key] == value for row in table)
     }
-    caption = "; ".join(f"{key}: {value}" for key, value in common.items() if value != "")
-    columns = [key for key in table[0] if key not in common]
+    caption = "; ".join(f"{key}: {value}" for key, value in shared.items() if value != "")
+    columns = [key for key in table[0] if key not in shared]
     if style == "latex":
-        return _for_a_paper(table, [key for key in columns if key != "row"], caption)
-    cells = [[_as_markdown(str(line[key])) for key in columns] for line in table]
-    body = tabulate(cells, list(map(_as_markdown, columns)), "github", disable_numparse=True)
-    return f"{_as_markdown(caption)}\n\n{body}\n"
+        return _latex_table(table, [key for key in columns if key != "row"], caption)
+    cells = [[_escape_markdown(str(row[key])) for key in columns] for row in table]
+    body = tabulate(cells, list(map(_escape_markdown, columns)), "github", disable_numparse=True)
+    return f"{_escape_markdown(caption)}\n\n{body}\n"
 
 
-def _for_a_paper(table: Table, columns: list[str], caption: str) -> str:
-    """It needs the package graphicx, with which it shrinks to the page's width if it must."""
-    figures, lines = [key for key in columns if isinstance(table[0][key], Spread)], []
-    for _, same_data in itertools.groupby(table, lambda line: line["data"].partition(" (")[0]):
-        own = list(same_data)
-        best = {key: _best([line[key] for line in own]) for key in figures}
-        for line in own:
-            cells = {key: _as_latex(str(line[key])) for key in columns}
-            for key in (
-                k for k in figures if type(line[k]) is Spread and round(line[k].mean, 1) == best[k]
-            ):
-                cells[key] = rf"\textbf{{{cells[key]}}}"
+def _latex_table(table: Table, columns: list[str], caption: str) -> str:
+    """Return a LaTeX table for a paper, with each data set's best measured figures in bold.
+
+    It needs the package graphicx, with which it shrinks to the page's width if it must.
+    """
+    metric_columns = [key for key in columns if isinstance(table[0][key], Spread)]
+    lines = []
+    for _, group in itertools.groupby(table, lambda row: row["data"].partition(" (")[0]):
+        dataset_rows = list(group)
+        best = {key: _best_mean([row[key] for row in dataset_rows]) for key in metric_columns}
+        for row in dataset_rows:
+            cells = {key: _escape_latex(str(row[key])) for key in columns}
+            for key in metric_columns:
+                is_measured = type(row[key]) is Spread  # and not its subclass, Quoted
+                if is_measured and round(row[key].mean, 1) == best[key]:
+                    cells[key] = rf"\textbf{{{cells[key]}}}"
             lines.append(" & ".join(cells.values()) + r" \\")
         lines.append(r"\hline")
-    if figures:
+    if metric_columns:
         caption += (
             ". S and U are the best accuracies on seen and unseen pairs, and HM is their best "
             "harmonic mean, in percent. ± is the standard deviation over seeds"
-        ) + ", and the best measured figures are bold" * (r"\textbf" in "".join(lines))
+        )
+        if any(r"\textbf" in line for line in lines):
+            caption += ", and the best measured figures are bold"
     layout = "".join("l" if isinstance(table[0][key], str) else "r" for key in columns)
-    titles = (_as_latex(key[0].upper() + key[1:]) for key in columns)
+    titles = (_escape_latex(key[0].upper() + key[1:]) for key in columns)
     return "\n".join([
         r"\begin{table*}",
         r"\centering",
-        rf"\caption{{{_as_latex(caption[:1].upper() + caption[1:])}.}}",
+        rf"\caption{{{_escape_latex(caption[:1].upper() + caption[1:])}.}}",
         r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
         rf"\begin{{tabular}}{{{layout}}}",
         r"\hline",
@@ -75,31 +86,35 @@ def _for_a_paper(table: Table, columns: list[str], caption: str) -> str:
     ])  # fmt: skip
 
 
-def _best(figures: list[Spread]) -> float | None:
-    """As it is printed. There is none where only one was measured."""
-    means = [own.mean for own in figures if not (isinstance(own, Quoted) or np.isnan(own.mean))]
-    return round(max(means), 1) if means[1:] else None
+def _best_mean(cells: list[Spread]) -> float | None:
+    """Return the highest measured mean, rounded as it is printed, or None with fewer than two."""
+    means = [cell.mean for cell in cells if not (isinstance(cell, Quoted) or np.isnan(cell.mean))]
+    return round(max(means), 1) if len(means) > 1 else None
 
 
-def _as_latex(text: str) -> str:
-    """Also of a `[` or `*` that starts a row."""
-    return re.sub("-(?=-)", "-{}", "".join(map(_latex_sign, visible(text))))
+def _escape_latex(text: str) -> str:
+    """Return the text escaped for LaTeX, including a `[` or `*` that may start a table's row."""
+    escaped = "".join(map(_escape_latex_character, visible(text)))
+    return re.sub("-(?=-)", "-{}", escaped)  # LaTeX would join two hyphens into a dash
 
 
-def _latex_sign(sign: str) -> str:
-    if sign in LATEX or sign.isascii() or sign in EVERY_ENGINE:
-        return LATEX.get(sign, sign)
+def _escape_latex_character(character: str) -> str:
+    """Return LaTeX that prints the character, or its code point on an engine that lacks it."""
+    if character in LATEX or character.isascii() or character in EVERY_ENGINE:
+        return LATEX.get(character, character)
     # pdfLaTeX stops at a letter that it lacks. LuaLaTeX and XeLaTeX take any.
-    return f"\\ifx\\Umathchar\\undefined{{[U+{ord(sign):04X}]}}\\else {sign}\\fi{{}}"
+    return f"\\ifx\\Umathchar\\undefined{{[U+{ord(character):04X}]}}\\else {character}\\fi{{}}"
 
 
-def _as_markdown(text: str) -> str:
+def _escape_markdown(text: str) -> str:
+    """Return the text with a backslash before each character that Markdown would interpret."""
     return re.sub(r"[\\`*<>|\[\]$~&]|(?<!\w)_|_(?!\w)", r"\\\g<0>", visible(text))
 
 
-def _spread_out(line: dict[str, Any]) -> dict[str, Any]:
+def _split_mean_and_std(row: dict[str, Any]) -> dict[str, Any]:
+    """Return the row with each metric as two columns, its mean and its standard deviation."""
     cells: dict[str, Any] = {}
-    for key, value in line.items():
+    for key, value in row.items():
         if isinstance(value, Spread):
             cells[f"{key} mean"] = round(value.mean, 2)
             cells[f"{key} std"] = None if value.std is None else round(value.std, 2)
