@@ -1,9 +1,10 @@
 import json
+from unittest import mock
 
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from project import ROOT, run
 
@@ -16,6 +17,7 @@ from czsl.evaluation.candidates import maxima
 CASES = ROOT / "tests/fixtures/evaluator"
 EXPECTED = json.loads((CASES / "expected.json").read_text())
 seeds = st.integers(0, 10**6)
+SMALL_CHUNK = 12_000  # scores, so that `maxima` has to split even small arrays
 
 
 @pytest.mark.parametrize("case", EXPECTED)
@@ -24,8 +26,8 @@ def test_matches_the_fields_evaluator(case):
 
 
 def test_score_command(tmp_path):
-    found = json.loads(run("czsl", "score", CASES / "open.npz", "--json"))
-    assert found == pytest.approx(EXPECTED["open"], abs=0.01)
+    metrics = json.loads(run("czsl", "score", CASES / "open.npz", "--json"))
+    assert metrics == pytest.approx(EXPECTED["open"], abs=0.01)
     np.savez(tmp_path / "part.npz", scores=np.zeros((2, 2)))
     assert "lacks pairs, seen, labels" in run("czsl", "score", tmp_path / "part.npz", ok=False)
 
@@ -75,12 +77,16 @@ def test_equals_a_brute_force_sweep(seed, images, decimals, batch):
     assert evaluator.compute() == pytest.approx(brute_force(scores, pairs, seen, labels))
 
 
-@given(seeds, st.sampled_from([5, 3000, 600_000]))
-def test_first_max_is_max(seed, columns):
+@given(seeds, st.sampled_from([5, 3000, 7000, 13_000]), st.just(SMALL_CHUNK))
+@example(0, 600_000, candidates.SCORES_PER_CHUNK)
+@example(1, 600_000, candidates.SCORES_PER_CHUNK)
+def test_first_max_is_max(seed, columns, chunk):
     scores = torch.from_numpy(np.random.default_rng(seed).normal(size=(6, 1 + columns)).round(1))
     scores = scores[:, seed % 2 :]  # whole rows, or a slice of columns
     scores[0], scores[1, -1] = -torch.inf, 9
-    assert [t.tolist() for t in maxima(scores)] == [
+    with mock.patch.object(candidates, "SCORES_PER_CHUNK", chunk):
+        best = maxima(scores)
+    assert [t.tolist() for t in best] == [
         scores.amax(1).tolist(),
         scores.numpy().argmax(1).tolist(),
     ]
@@ -131,24 +137,38 @@ def test_scores_are_left_as_they_were():
     assert torch.equal(scores, torch.eye(2))
 
 
-@pytest.mark.parametrize(("may_drop", "highest"), [(0, 0.5), (0.5, 0.6), (1, 0.9)])
+@pytest.mark.parametrize(("may_drop", "highest"), [(0, 0.5), (0.5, 0.6), (0.99, 0.6)])
 def test_thresholds_stop_where_too_many_val_pairs_would_go(may_drop, highest):
     pairs = {"train": np.array([(0, 0)]), "val": np.array([(0, 0), (1, 0), (1, 1), (1, 2)])}
     feasibility = np.array([[1, 0.1, 0.95], [0.5, 0.6, 0.9]])
-    found = candidates.even_thresholds(
+    thresholds = candidates.even_thresholds(
         Vocabulary(["a", "b"], list("xyz"), pairs), feasibility, may_drop
     )
-    assert found == pytest.approx([0.1 + (highest - 0.1) * i / 49 for i in range(1, 50)])
+    assert thresholds == pytest.approx([0.1 + (highest - 0.1) * i / 49 for i in range(1, 50)])
+
+
+def test_thresholds_that_may_drop_everything_end_at_the_most_feasible_unseen_pair():
+    pairs = {"train": np.array([(0, 0)]), "val": np.array([(0, 0), (1, 0), (1, 1), (1, 2)])}
+    # The seen pair has 1, val's best unseen pair has 0.9, and one that val lacks has 0.95.
+    feasibility = np.array([[1, 0.1, 0.95], [0.5, 0.6, 0.9]])
+    vocabulary = Vocabulary(["a", "b"], list("xyz"), pairs)
+    thresholds = candidates.even_thresholds(vocabulary, feasibility, may_drop=1)
+    assert thresholds[-1] == 0.95
+    assert thresholds == pytest.approx([0.1 + 0.85 * i / 49 for i in range(1, 50)])
 
 
 @given(
     seeds,
-    st.sampled_from([40, 5120, 5121, 300_001]),
+    st.sampled_from([40, 3601, 5120, 5121]),
     st.sampled_from([0, 1, 4]),
     st.sampled_from([0, 9]),
     st.sampled_from([torch.float32, torch.float64, torch.bfloat16]),
+    st.just(SMALL_CHUNK),
 )
-def test_columns_can_be_left_out_of_a_maximum(seed, columns, decimals, lead, dtype):
+@example(0, 300_001, 1, 9, torch.float32, candidates.SCORES_PER_CHUNK)
+@example(1, 300_001, 0, 0, torch.float64, candidates.SCORES_PER_CHUNK)
+@example(2, 300_001, 4, 9, torch.bfloat16, candidates.SCORES_PER_CHUNK)
+def test_columns_can_be_left_out_of_a_maximum(seed, columns, decimals, lead, dtype, chunk):
     generator = torch.Generator().manual_seed(seed)
     marked = torch.rand(columns, generator=generator) < 0.05
     marked[:2], marked[-1] = torch.tensor([True, False]), False
@@ -158,10 +178,9 @@ def test_columns_can_be_left_out_of_a_maximum(seed, columns, decimals, lead, dty
     scores = scores.to(dtype)
     before = scores.clone()
     expected = scores.masked_fill(marked, -torch.inf).max(1)
-    found = maxima(scores, without=marked.nonzero()[:, 0])
-    torch.testing.assert_close(
-        [*found, scores], [*expected, before], rtol=0, atol=0, equal_nan=True
-    )
+    with mock.patch.object(candidates, "SCORES_PER_CHUNK", chunk):
+        best = maxima(scores, without=marked.nonzero()[:, 0])
+    torch.testing.assert_close([*best, scores], [*expected, before], rtol=0, atol=0, equal_nan=True)
 
 
 def test_batches_may_differ_in_type_and_in_inference_mode():

@@ -20,12 +20,12 @@ def test_feasibility_is_eqs_9_to_11(seed):
     a, o = (
         x / np.linalg.norm(x, axis=1, keepdims=True) for x in np.split(rng.normal(size=(9, 3)), [4])
     )
-    found = feasibility(seen, a, o)
+    weights = feasibility(seen, a, o)
     for i, j in itertools.product(range(4), range(5)):
         by_object = max((o[j] @ o[k] for k in range(5) if seen[i, k]), default=0)
         by_attribute = max((a[i] @ a[k] for k in range(4) if seen[k, j]), default=0)
         expected = 1 if seen[i, j] else max((by_object + by_attribute) / 2, 0)
-        assert found[i, j] == pytest.approx(expected, abs=1e-6)
+        assert weights[i, j] == pytest.approx(expected, abs=1e-6)
 
 
 @given(seeds, st.integers(2, 6), st.integers(2, 6))
@@ -55,10 +55,10 @@ def test_a_point_on_a_centre_belongs_to_it():
 
 
 def test_a_disconnected_graph_with_an_isolated_primitive():
-    found = cluster(block_diag(np.ones((2, 3)), np.ones((3, 2)), np.zeros((1, 0))), 2, 2.0, 0)
-    first, second = found.assignment[[0, 1, 6, 7, 8]], found.assignment[[2, 3, 4, 9, 10]]
+    clusters = cluster(block_diag(np.ones((2, 3)), np.ones((3, 2)), np.zeros((1, 0))), 2, 2.0, 0)
+    first, second = clusters.assignment[[0, 1, 6, 7, 8]], clusters.assignment[[2, 3, 4, 9, 10]]
     assert len(set(first)) == len(set(second)) == 1 and first[0] != second[0]
-    assert found.memberships.sum(1) == pytest.approx(1)
+    assert clusters.memberships.sum(1) == pytest.approx(1)
 
 
 def test_too_many_clusters_are_refused():

@@ -70,11 +70,11 @@ def test_cofad_losses(rule, pairs, clusters):
 @pytest.mark.parametrize("rule", ["paper", "log"])
 def test_cofad_scores(rule):
     case = Case("cofad", scoring=rule)
-    for f, found in zip(case.images.embedding, case.scores(), strict=True):
+    for f, scores in zip(case.images.embedding, case.scores(), strict=True):
         a, o = cofad_logits(case, f)
         product = torch.stack([softmax(a)[i] * softmax(o)[j] for i, j in CANDIDATES])
         paper = softmax(a[i] + o[j] for i, j in CANDIDATES) + product
-        torch.testing.assert_close(found, paper if rule == "paper" else product.log())
+        torch.testing.assert_close(scores, paper if rule == "paper" else product.log())
 
 
 def decomposed(module, kind, f, prototypes):
@@ -144,13 +144,13 @@ def test_dpjl_scores(rule, alpha):
     w_t, w_v = (1, 1) if alpha == "unweighted" else (alpha, 1 - alpha)
     inner = softmax if rule == "paper" else torch.stack
     outer = {"paper": lambda x: x, "released": softmax, "log": lambda x: softmax(x).log()}[rule]
-    for f, found in zip(case.images.embedding, case.scores(), strict=True):
+    for f, scores in zip(case.images.embedding, case.scores(), strict=True):
         sides = zip(
             *(dpjl_logits(case, side, f, CANDIDATES) for side in ("text", "visual")), strict=True
         )
         a, o, c = (w_t * inner(t) + w_v * inner(v) for t, v in sides)
         expected = [c[k] + outer(a)[i] + outer(o)[j] for k, (i, j) in enumerate(CANDIDATES)]
-        torch.testing.assert_close(found, torch.stack(expected))
+        torch.testing.assert_close(scores, torch.stack(expected))
 
 
 def test_dpjl_as_its_authors_have_it():
@@ -170,15 +170,15 @@ def test_dpjl_as_its_authors_have_it():
         return SCALE * (torch.stack([cos(x, t) for t in prototypes]) + s)
 
     text, visual = method.sides["text"], method.sides["visual"]
-    for f, found in zip(case.images.embedding, case.scores(), strict=True):
+    for f, scores in zip(case.images.embedding, case.scores(), strict=True):
         a, o = (
-            softmax((attended(t, f, words) + torch.stack(decomposed(v, "mlp", f, own))) / 2)
-            for t, v, words, own in (
+            softmax((attended(t, f, words) + torch.stack(decomposed(v, "mlp", f, prototypes))) / 2)
+            for t, v, words, prototypes in (
                 (text.attribute, visual.attribute, case.a, start[:A]),
                 (text.object, visual.object, case.o, start[A:]),
             )
         )
-        for (i, j), score in zip(CANDIDATES, found, strict=True):
+        for (i, j), score in zip(CANDIDATES, scores, strict=True):
             composed = method.composition(torch.cat([start[i], start[A + j]]))
             pair = SCALE * (cos(f, case.c[i, j]) + cos(f, composed)) / 2
             torch.testing.assert_close(score, pair + a[i] + o[j])

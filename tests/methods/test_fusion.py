@@ -35,7 +35,7 @@ def solve(gaussian, x, labels, shrinkage):
 def test_the_gaussian_is_a_gaussian_with_additive_means():
     (x, labels), gaussian = sample(60, SEEN), AdditiveGaussian((3, 4), 5)
     solve(gaussian, x, labels, 0.3)
-    found = gaussian(x, torch.tensor(CANDIDATES))
+    logits = gaussian(x, torch.tensor(CANDIDATES))
     x = torch.cat([p / p.square().mean(1, keepdim=True).sqrt() for p in x.values()], 1)
     design = np.hstack([np.eye(3)[labels[:, 0]], np.eye(4)[labels[:, 1]]])
     effects = np.linalg.solve(design.T @ design + np.eye(7), design.T @ x.numpy())
@@ -48,7 +48,7 @@ def test_the_gaussian_is_a_gaussian_with_additive_means():
         ],
         1,
     )
-    torch.testing.assert_close(found.log_softmax(1), torch.tensor(expected).log_softmax(1))
+    torch.testing.assert_close(logits.log_softmax(1), torch.tensor(expected).log_softmax(1))
 
 
 def test_the_gaussian_knows_unseen_pairs_and_is_cooled_where_it_overfits():
@@ -71,7 +71,7 @@ def test_fusions_losses_and_scores():
     case = Case("fusion", hidden=6, experts=["words", "layers", "gaussian"])
     method, expected = case.method, dict.fromkeys(["words", "layers", "gaussian"], 0)
     solve(method.gaussian, *sample(60, SEEN), 0.5)
-    for f, x, label, found in zip(
+    for f, x, label, scores in zip(
         case.images.embedding, case.images.layers.joined(), LABELS, case.scores(), strict=True
     ):
         a = [SCALE * cos(mlp(method.attribute, f), t) for t in case.a]
@@ -83,7 +83,7 @@ def test_fusions_losses_and_scores():
             list(method.gaussian(parts(x[None]), torch.tensor(CANDIDATES))[0]),
         ]
         torch.testing.assert_close(
-            found, softmax((w + p + 2 * g) / 4 for w, p, g in zip(*experts, strict=True)).log()
+            scores, softmax((w + p + 2 * g) / 4 for w, p, g in zip(*experts, strict=True)).log()
         )
         layers, gaussian = (expert[: len(SEEN)] for expert in experts[1:])
         expected["words"] += nll(a, label[0]) + nll(o, label[1])
@@ -113,7 +113,7 @@ def test_the_experts_that_start_from_zero_shot(monkeypatch):
     centre = sum(x / x.norm() for x in trained) / 9
     means = torch.cat([case.c.mean(1), case.c.mean(0)])
     moved = means + 0.4 * method.correction.prototypes
-    for f, found in zip(case.images.embedding, case.scores(), strict=True):
+    for f, scores in zip(case.images.embedding, case.scores(), strict=True):
         x = f / f.norm() - centre
         y = x + 0.4 * method.correction.images(f) / 16**0.5
         expected = softmax(
@@ -121,7 +121,7 @@ def test_the_experts_that_start_from_zero_shot(monkeypatch):
             * (x @ (2 * means[i] + 3 * means[A + j]) + 5 * y @ (moved[i] + moved[A + j]) / y.norm())
             for i, j in CANDIDATES
         )
-        torch.testing.assert_close(found, expected.log())
+        torch.testing.assert_close(scores, expected.log())
 
 
 def test_weights_follow_the_evidence_and_stay_at_their_prior_without_it():
@@ -143,10 +143,10 @@ def test_support_is_the_share_of_like_primitives_that_have_the_pair():
         likeness = torch.cosine_similarity(grid[:, others], grid[:, [column]], dim=0)
         return likeness @ grid[row, others] / likeness.sum() if likeness.any() else 0
 
-    found = support.support(seen)
+    log_prior = support.support(seen)
     for a, o in itertools.product(range(5), range(7)):
         mean = (share(seen, a, o) + share(seen.T, o, a)) / 2
-        assert found[a, o] == pytest.approx(0 if seen[a, o] else np.log(float(mean) + 0.1))
+        assert log_prior[a, o] == pytest.approx(0 if seen[a, o] else np.log(float(mean) + 0.1))
 
 
 def test_support_moves_unseen_pairs_alone_also_on_separate_towers():
@@ -163,7 +163,7 @@ def test_the_weights_are_fitted_in_the_open_world(project, most, count, monkeypa
     monkeypatch.setattr(validation, "MOST_OTHERS", most)
     monkeypatch.setattr(stacking, "weights", lambda *a: offered.append(a[1]) or weights(*a))
     torch.set_default_dtype(torch.float32)
-    project.including("fusion").stages("train fusion")
+    project.set({"fusion.train.epochs": 1}).including("fusion").stages("train fusion")
     assert offered[-1].tolist() == [True] * 12 + [False] * (count - 12)
 
 
