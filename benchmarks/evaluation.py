@@ -16,7 +16,8 @@ from czsl.data.sources.benchmarks import COUNTS
 from czsl.data.vocabulary import Vocabulary
 from czsl.evaluation import candidates, protocol
 from czsl.evaluation.metrics import POINTS
-from czsl.model.dataset import Dataset, scores, world_scores
+from czsl.model.dataset import Dataset, scores
+from czsl.training.evaluate import score_splits
 
 BATCH = 64
 
@@ -83,7 +84,7 @@ def test_set(
     test, (_, rule) = Dataset(labels, features), synthetic.resolved(method, tuning)
 
     def streamed() -> None:
-        streams = world_scores(model, model.prototypes(world.pairs), {"test": test}, rule)
+        streams = score_splits(model, model.prototypes(world.pairs), {"test": test}, rule)
         protocol.rank(streams(world, "test"), world, labels, level=0, bias=0, k=5)
 
     def full_matrix() -> None:

@@ -12,7 +12,7 @@ from czsl.compute.runtime import Runtime
 from czsl.features import alignment
 from czsl.formats import feature_file
 from czsl.model.dataset import Dataset
-from czsl.model.on_disk import OnDisk
+from czsl.model.disk_features import DiskFeatures
 from czsl.training import loop
 
 COUNTS = (500_000, 50_000)
@@ -37,7 +37,7 @@ def _fits(count: int, run: Runtime) -> list[Timing]:
             alignment.fit(train.batches, None)
             alignment.fit(mapped.batches, (pool[: len(rows)] for rows in mapped.batch_rows()))
 
-        rows = Dataset(synthetic.labels(names, "train", count), OnDisk(train))
+        rows = Dataset(synthetic.labels(names, "train", count), DiskFeatures(train))
         return measure(run, align, lambda: loop.fit(model, rows), repeats=1, warm_up=0)
 
 

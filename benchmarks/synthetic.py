@@ -26,7 +26,8 @@ from czsl.config import params
 from czsl.data.sources.benchmarks import COUNTS
 from czsl.data.vocabulary import Vocabulary
 from czsl.methods import Scoring
-from czsl.model.description import Description, Settings
+from czsl.model.builder import TrainingData, build_model
+from czsl.model.description import Settings
 from czsl.model.model import FixedArrays, Model
 from czsl.model.text_prototypes import FrozenText
 from czsl.pipeline import settings
@@ -163,7 +164,7 @@ def model(
         fitted_map=False,
         parts=parts,
     )
-    given = FixedArrays(
+    fixed = FixedArrays(
         {f"mean/{name}": torch.zeros(w) for name, w in parts.items()}
         | {f"std/{name}": torch.ones(w) for name, w in parts.items()},
         {
@@ -176,9 +177,9 @@ def model(
         return pairs.index_select(0, names.index(wanted)) if reads_pairs else unit(len(wanted))
 
     text = FrozenText(unit(primitives), unit(primitives), pair_prompts)
-    description = Description(backbone=record, settings=chosen, vocabulary=names)
+    data = TrainingData(vocabulary=names, backbone=record, text=text)
     live = backbone(towers, run, dense) if chosen.runs_towers else None
-    return Model(description, given, run, live, text)
+    return build_model(chosen, data, run, backbone=live, fixed=fixed)
 
 
 def features(model: Model, count: int) -> Parts:

@@ -3,6 +3,7 @@
 import itertools
 import tempfile
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -15,7 +16,7 @@ from czsl.data.sources.benchmarks import COUNTS
 from czsl.data.vocabulary import Vocabulary
 from czsl.model.dataset import Dataset
 from czsl.training import loop
-from czsl.training.step import WARM_UP, Step
+from czsl.training.acceleration import WARM_UP, Losses, accelerate_towers
 
 BATCH = 64
 
@@ -28,14 +29,15 @@ def stepper(
     run: Runtime,
     plain: bool = False,
     batch: int = BATCH,
-) -> Callable[[], torch.Tensor]:
+) -> Callable[[], Losses]:
     model = synthetic.model(method, tuning, names, towers, run, dense=plain)
     assert model.settings.train
-    loop.accelerate(model, len(names.seen), model.settings.train)
-    step, inputs = Step(model.train(), 5e-4, 1e-5), synthetic.batch(model, batch)
+    accelerate_towers(model, len(names.seen), model.settings.train)
+    step, _ = loop.make_step(model.train(), 5e-4, 1e-5)
     if plain:
-        step.optimizer = torch.optim.Adam(model.parameters(), 5e-4, weight_decay=1e-5)
-    return lambda: step([inputs], 1, batch)
+        optimizer = torch.optim.Adam(model.parameters(), 5e-4, weight_decay=1e-5)
+        step = partial(loop.train_step, model.losses, optimizer)
+    return partial(step, [synthetic.batch(model, batch)])
 
 
 def step(
@@ -45,7 +47,7 @@ def step(
     work = stepper(method, tuning, synthetic.vocabulary(dataset), towers, run, plain)
     repeats = size.repeats * (5 if tuning == "heads" else 1)
     [timing] = measure(run, work, repeats=repeats, warm_up=WARM_UP + 2 if run.on_gpu else 1)
-    if not work().isfinite().all():
+    if not all(loss.isfinite() for loss in work().values()):
         raise ArithmeticError("The loss is not finite.")
     return timing
 

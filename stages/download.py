@@ -3,7 +3,8 @@
 from czsl.config import params, paths
 from czsl.data.sources import benchmarks, shapes
 from czsl.data.sources.location import Location
-from czsl.pipeline import code_hashes, stage_config
+from czsl.pipeline import stage_config
+from czsl.pipeline.code_hashes import CodeHasher
 
 
 def main() -> None:
@@ -11,7 +12,7 @@ def main() -> None:
     with stage_config.running("download") as stage:
         match stage.params.preset:
             case params.Shapes(source=drawing):
-                code = code_hashes.of_modules(shapes.__name__, within=(shapes.__name__,))
+                code = CodeHasher().of_modules(shapes.__name__, within=(shapes.__name__,))
                 location = shapes.generate(drawing, code)
             case params.Custom(source=folder):
                 location = Location(folder, in_store=False)

@@ -11,7 +11,8 @@ from typing import Any
 from czsl.config import params, paths, schema
 from czsl.errors import CzslError, warn
 from czsl.formats import artifacts
-from czsl.pipeline import code_hashes, external_inputs, feasibility_file
+from czsl.pipeline import external_inputs, feasibility_file
+from czsl.pipeline.code_hashes import CodeHasher
 from czsl.projects import ignoring
 
 LAST_METHODS = paths.FINGERPRINTS / "methods.json"
@@ -40,7 +41,7 @@ def main() -> None:
         "graph": feasibility_file.identity(feasibility_file.local_file(config)),
     }
     contents: dict[Path, dict[str, Any]] = {LAST_METHODS: {"methods": config.methods}}
-    for (stage, name), code in code_hashes.of_pipeline(config.methods, config.refit).items():
+    for (stage, name), code in CodeHasher().of_pipeline(config.methods, config.refit).items():
         contents[paths.fingerprint(stage, name)] = {"code": code, "files": files.get(stage)}
     for path, content in contents.items():
         artifacts.write_json(path, content)

@@ -15,7 +15,8 @@ from czsl.data.photos import inspection, thumbnails
 from czsl.data.sources import benchmarks
 from czsl.data.sources.location import Location
 from czsl.formats import artifacts, cache, spreadsheets
-from czsl.pipeline import code_hashes, external_inputs, stage_config
+from czsl.pipeline import external_inputs, stage_config
+from czsl.pipeline.code_hashes import CodeHasher
 
 
 def main() -> None:
@@ -56,7 +57,7 @@ def _split(config: params.Params, folder: Path) -> Manifest:
 def _cached(folder: Path, kind: str) -> AbstractContextManager[dict[str, bytes]]:
     """Open the store's cache of one kind of result for each image, kept while the code stays."""
     modules = inspection.__name__, thumbnails.__name__
-    code = code_hashes.of_modules(*modules, within=("czsl.data.photos",))
+    code = CodeHasher().of_modules(*modules, within=("czsl.data.photos",))
     name = f"{artifacts.fingerprint(str(folder.resolve()))}-{kind}.safetensors"
     return cache.memo(paths.store() / "features/photos" / name, f"{code} {PIL.__version__}")
 

@@ -20,13 +20,13 @@ from samples import CPU
 
 from czsl import methods
 from czsl.backbones.parts import Parts
-from czsl.config import method_files, paths
-from czsl.data.manifest import Manifest
+from czsl.config import method_files, params, paths
 from czsl.errors import CzslError
 from czsl.formats import feature_file, model_folder
 from czsl.formats.artifacts import read_arrays, read_json, write_json, write_text
-from czsl.pipeline import workspace
-from czsl.pipeline.settings import resolve_all
+from czsl.model.builder import build_model
+from czsl.pipeline import project_data
+from czsl.pipeline.settings import resolve
 from czsl.projects import scaffold, upgrade
 from czsl.training.loop import fit_closed_forms, training_labels
 
@@ -91,49 +91,61 @@ class Project:
         shutil.copytree(self.folder, folder)
         return Project(folder)
 
+    def params(self):
+        return yaml.load((self / "params.yaml").read_text(), yaml.CSafeLoader)
+
     def set(self, values):
-        params = yaml.safe_load((self / "params.yaml").read_text())
+        content = self.params()
         for path, value in values.items():
             *parents, key = path.split(".")
-            block = params
+            block = content
             for parent in parents:
                 block = block.setdefault(parent, {})
             block[key] = value
-        (self / "params.yaml").write_text(yaml.safe_dump(params))
+        (self / "params.yaml").write_text(yaml.dump(content, Dumper=yaml.CSafeDumper))
         return self
 
     def stages(self, *stages):
-        """After `settings`, as in DVC."""
+        """Run stages such as "split" or "train cofad", after the first two, as DVC would."""
+        return self.alone("fingerprint", "configure", *stages)
+
+    def alone(self, *stages):
+        """Run only these. One that takes a method, and is given none, runs for all in `methods`."""
         with contextlib.chdir(self.folder):
-            for stage in ("settings", *stages):
+            for stage in stages:
                 name, *method = stage.split()
                 if name == "refit":
                     importlib.import_module("stages.refit_train").main(*method)
-                    method = []
-                importlib.import_module(f"stages.{name}").main(*method)
+                main = importlib.import_module(f"stages.{name}").main
+                if name in ("configure", "clusters") and not method:
+                    list(map(main, self.params()["methods"]))
+                else:
+                    main(*method)
         return self
 
     def including(self, *methods):
         """With the methods in `methods`, and their inputs made."""
-        listed = yaml.safe_load((self / "params.yaml").read_text())["methods"]
-        return self.set({"methods": list(dict.fromkeys([*listed, *methods]))}).stages("clusters")
+        listed = self.params()["methods"]
+        self.set({"methods": list(dict.fromkeys([*listed, *methods]))})
+        inputs = (f"{stage} {method}" for method in methods for stage in ("configure", "clusters"))
+        return self.alone("fingerprint", *inputs)
 
     def fit(self, *methods):
         stages = (f"{stage} {method}" for method in methods for stage in ("train", "evaluate"))
-        return self.including(*methods).stages(*stages)
+        return self.including(*methods).alone(*stages)
 
     def model(self, method, run=CPU):
         """The method's untrained model, and a batch for it."""
-        with contextlib.chdir(self.including(method).folder):
-            manifest = Manifest.read(paths.MANIFEST)
-            model = workspace.untrained_model(resolve_all()[method][0], manifest, run)
-            rows = workspace.rows(model, manifest, "train", paths.IMAGE_FEATURES, live=False)
+        with contextlib.chdir(self.folder):
+            data = project_data.load()
+            model = build_model(resolve(params.load(), method)[0], data, run)
+        rows = data.train.for_model(model)
         if run.device.type != "meta":
             fit_closed_forms(model, rows)
-        inputs = rows.features.to("cpu").map(lambda part: part[::8])
+        inputs = rows.parts.to("cpu").map(lambda part: part[::8])
         if model.settings.reads_pixels:
             inputs = Parts(pixels=torch.randint(256, (inputs.count, 3, 32, 32), dtype=torch.uint8))
-        labels = training_labels(manifest.vocabulary, rows.labels)[::8]
+        labels = training_labels(data.vocabulary, rows.labels)[::8]
         return model, (inputs.to(run.device), labels.to(run.device))
 
     def features(self):

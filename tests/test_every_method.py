@@ -31,7 +31,7 @@ def test_all_that_is_trainable_learns_and_nothing_else_changes(project, method, 
     backbone, trained = model.backbone, set(model.parameters())
     towers = [*backbone.image.parameters(), *backbone.text.parameters()] if backbone else []
     frozen = {p: p.clone() for p in towers if p not in trained}
-    assert list(method_checks.of_training(model, batch)) == []
+    assert list(method_checks.training_faults(model, batch)) == []
     assert all(p.grad is None and torch.equal(p, before) for p, before in frozen.items())
     assert bool(frozen) == model.settings.runs_towers
 

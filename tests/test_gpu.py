@@ -15,8 +15,8 @@ import czsl
 from czsl.compute import runtime
 from czsl.config.params import Compute
 from czsl.formats.artifacts import read_arrays
-from czsl.model.on_disk import OnDisk
-from czsl.training import loop, step
+from czsl.model.disk_features import DiskFeatures
+from czsl.training import acceleration, loop
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
@@ -96,7 +96,7 @@ def test_cuda_graphs_against_eager(either, method, changes, tmp_path, monkeypatc
     replay = torch.cuda.CUDAGraph.replay
     monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda g: replays.append(1) or replay(g))
     assert graphed.losses(method) == pytest.approx(either.losses(method), rel=2e-3)
-    assert len(replays) == 2 * (96 // 14) - step.WARM_UP
+    assert len(replays) == 2 * (96 // 14) - acceleration.WARM_UP
 
 
 @pytest.mark.parametrize(
@@ -130,16 +130,16 @@ def test_resuming(either, changes, tmp_path, monkeypatch, capsys):
 
 
 def test_adapters_leave_the_cached_features_on_disk(project, monkeypatch):
-    places, epochs = [], loop._epochs
+    places, epochs = [], loop._run_epochs
 
-    def watched(model, rows, labels, val, *rest):
+    def watched(model, rows, val, *rest):
         places.extend(
-            isinstance(each.features, OnDisk) or each.features["output"].device.type
+            isinstance(each.parts, DiskFeatures) or each.parts["output"].device.type
             for each in (rows, val)
         )
-        return epochs(model, rows, labels, val, *rest)
+        return epochs(model, rows, val, *rest)
 
-    monkeypatch.setattr(loop, "_epochs", watched)
+    monkeypatch.setattr(loop, "_run_epochs", watched)
     for tuning, expected in (("heads", "cuda"), ("adapters", True)):
         places.clear()
         project.set({**ON_GPU, "tuning": tuning, "fusion.train.epochs": 1}).fit("fusion")

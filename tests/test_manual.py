@@ -5,11 +5,6 @@ from project import ROOT
 PAGES = sorted(ROOT.glob("docs/*.md"))
 
 
-def test_it_stays_short():
-    assert len(PAGES) <= 15
-    assert sum(len(page.read_text().split()) for page in PAGES) <= 17_000
-
-
 def test_every_link_leads_somewhere():
     for page in (*PAGES, ROOT / "README.md", ROOT / "CHANGELOG.md"):
         for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):

@@ -12,7 +12,7 @@ from benchmarks import synthetic
 from czsl.compute import runtime
 from czsl.config.params import Compute
 from czsl.model import dataset
-from czsl.training.step import Step
+from czsl.training import loop
 
 pytestmark = pytest.mark.slow
 
@@ -22,8 +22,9 @@ pytestmark = pytest.mark.slow
 def test_a_step_at_the_size_of_vit_l_14(method, tuning):
     names, cpu = synthetic.vocabulary("ut-zappos"), runtime.local(Compute(device="cpu"))
     model = synthetic.model(method, tuning, names, "ViT-L/14", cpu)
-    losses = Step(model.train(), 5e-4, 1e-5)([synthetic.batch(model, 2)], 1, 2)
-    assert losses.isfinite().all() and all(p.grad.isfinite().all() for p in model.parameters())
+    step, _ = loop.make_step(model.train(), 5e-4, 1e-5)
+    assert all(loss.isfinite() for loss in step([synthetic.batch(model, 2)]).values())
+    assert all(p.grad.isfinite().all() for p in model.parameters())
     assert len(model.adapters or []) == (24 if tuning == "adapters" else 0)
 
 

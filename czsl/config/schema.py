@@ -1,6 +1,8 @@
 """Reads YAML and validates it against typed blocks, with errors that name the key at fault."""
 
+import copy
 from collections import defaultdict
+from functools import lru_cache
 from pathlib import Path
 from types import UnionType
 from typing import Annotated, Any, Literal, TypeVar, get_args
@@ -49,10 +51,16 @@ class _Loader(yaml.SafeLoader):
 _Loader.add_constructor("tag:yaml.org,2002:int", _Loader.construct_int_or_text)
 
 
+@lru_cache(8)  # a stage reads params.yaml several times, and PyYAML takes 50 ms for it
+def _parse_yaml(text: bytes, loader: type[yaml.SafeLoader | yaml.BaseLoader]) -> Any:
+    """Return the content of a YAML document, which callers must not change."""
+    return yaml.load(text, loader)
+
+
 def read_yaml(path: Path, loader: type[yaml.SafeLoader | yaml.BaseLoader] = _Loader) -> Any:
     """Return a YAML file's content, or raise `CzslError` if it is not valid YAML."""
     try:
-        return yaml.load(path.read_bytes(), loader)
+        return copy.deepcopy(_parse_yaml(path.read_bytes(), loader))
     except (yaml.YAMLError, ValueError, RecursionError) as error:
         raise CzslError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
 

@@ -16,6 +16,7 @@ from pydantic import Field, StrictBool
 from czsl.config.schema import Auto, Block, Count, Number
 from czsl.data.vocabulary import Vocabulary
 from czsl.errors import CzslError
+from czsl.graph.feasibility import from_prompts
 
 
 class ClusteringPreset(Block):
@@ -38,9 +39,11 @@ class Clustering(Block):
             return self
         return self.model_copy(update={"eta": min(int(self.eta), *vocabulary.shape)})
 
-    def inputs(self, vocabulary: Vocabulary, feasibility: np.ndarray, seed: int) -> dict[str, Any]:
+    def make_inputs(self, vocabulary: Vocabulary, prompts: np.ndarray, seed: int) -> dict[str, Any]:
         """Cluster the primitives, and return the fields of `Clusters` for `Task.inputs`."""
-        weights = feasibility if self.feasibility else vocabulary.grid("train")
+        weights = (
+            from_prompts(vocabulary, prompts) if self.feasibility else vocabulary.grid("train")
+        )
         return vars(cluster(weights, int(self.eta), self.fuzziness, seed))
 
 

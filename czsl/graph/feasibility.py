@@ -2,6 +2,13 @@
 
 import numpy as np
 
+from czsl.data.vocabulary import Vocabulary
+
+
+def from_prompts(vocabulary: Vocabulary, prompts: np.ndarray) -> np.ndarray:
+    """Return each pair's feasibility [A, O], from the primitives' prompt features [A+O, d]."""
+    return feasibility(vocabulary.grid("train"), *np.split(prompts, [len(vocabulary.attributes)]))
+
 
 def feasibility(seen: np.ndarray, attributes: np.ndarray, objects: np.ndarray) -> np.ndarray:
     """Return each pair's feasibility [A, O], from 0 to 1: the edge weights of CoFAD's Eqs. 9-11.

@@ -149,7 +149,7 @@ class Scoring(Block):
     """The keys of a method's block that only scoring reads. Changing one reruns no training."""
 
     def logarithmic(self) -> Self:
-        """Return the nearest rule whose scores are logarithms, to which a log prior can be added."""
+        """Return the nearest rule whose scores are logarithms, so that a prior can be added."""
         return self
 
 
@@ -186,7 +186,7 @@ class Method(nn.Module):
         """Refuse params that cannot work on this data and width d, before any image is encoded."""
 
     def in_effect(self) -> dict[str, Any]:
-        """Return, for the report, the params that act otherwise than as written on this backbone."""
+        """Return, for the report, any params that this backbone makes act differently."""
         return {}
 
     def prepare(self, images: Images, labels: Labels) -> None:

@@ -149,7 +149,7 @@ class DPJL(Method):
         return SidePrototypes(*primitives, self.composition.cosines(*primitives, pairs))
 
     def forward(self, images: Images, text: Text, labels: Labels) -> dict[str, Tensor]:
-        """Return the terms of Eq. 28: each side's losses (Eqs. 10-13, 23-26) and the KL (Eq. 27)."""
+        """Return Eq. 28's terms: each side's losses (Eqs. 10-13, 23-26) and the KL (Eq. 27)."""
         logits = {
             name: side(images.embedding, self.prototypes(name, text, self.seen))
             for name, side in self.sides.items()

@@ -6,6 +6,7 @@ what cannot change a result: comments, docstrings, layout, the text of messages,
 """
 
 import ast
+import os
 from collections import deque
 from collections.abc import Iterator
 from functools import cache
@@ -45,73 +46,84 @@ NO_EFFECT = {
 }
 
 
-def of_modules(*modules: str, within: tuple[str, ...] = (), root: Path = ROOT) -> str:
-    """Return a hash of the modules and their imports, or of those imports `within` some packages.
+class CodeHasher:
+    """Hashes modules as they are when it first reads them, and reads each only once."""
 
-    Templates and tables beside the modules count too, except in a project's top folder.
-    """
-    contents = closure(list(modules), within, root)
-    folders = {file.parent for file in contents if not (file.parent / paths.PARAMS).exists()}
-    beside = (file for folder in folders for file in folder.glob("[!.]*"))
-    contents |= {file: fingerprint(file) for file in beside if file.suffix in DATA_SUFFIXES}
-    return fingerprint(sorted((file.name, content) for file, content in contents.items()))
+    def __init__(self, root: Path = ROOT) -> None:
+        self._root = root
+        self._project = paths.project_of(Path())
+        self._own_methods = method_files.project_folders()
+        self._module = cache(self._read_module)
+        self._listing = cache(lambda folder: set(os.listdir(folder)) if folder.is_dir() else set())
+        self._data_files = cache(self._hash_data_files)
 
+    def of_modules(self, *modules: str, within: tuple[str, ...] = ("",)) -> str:
+        """Return a hash of the modules and their imports, or of those `within` some packages."""
+        contents = self.closure(list(modules), within)
+        for folder in {file.parent for file in contents}:
+            contents |= self._data_files(folder)
+        return fingerprint(sorted((file.name, content) for file, content in contents.items()))
 
-def of_stage(stage: str, method: str | None = None, root: Path = ROOT) -> str:
-    """Return the hash of a stage's code, with that of its method if it has one."""
-    modules = [f"stages.{stage}", *([f"czsl.methods.{method}"] if method else [])]
-    return of_modules(*modules, root=root)
+    def of_stage(self, stage: str, method: str | None = None) -> str:
+        """Return the hash of a stage's code, with that of its method if it has one."""
+        return self.of_modules(f"stages.{stage}", *([f"czsl.methods.{method}"] if method else []))
 
+    def of_pipeline(
+        self, methods: list[str], refit: list[str]
+    ) -> dict[tuple[str, str | None], str]:
+        """Return the hash of each stage after `fingerprint`, by its name and any method."""
+        per_method = dict.fromkeys(("configure", "train", "evaluate"), methods)
+        per_method["refit_train"] = refit
+        stages = {file.stem for file in self._root.glob("stages/[!_.]*.py")} - {"fingerprint"}
+        return {
+            (stage, method): self.of_stage(stage, method)
+            for stage in sorted(stages)
+            for method in per_method.get(stage, [None])
+        }
 
-def of_pipeline(
-    methods: list[str], refit: list[str], root: Path = ROOT
-) -> dict[tuple[str, str | None], str]:
-    """Return the hash of each stage after `fingerprint`, by its name and its method, if any."""
-    per_method = {"configure": methods, "train": methods, "evaluate": methods, "refit_train": refit}
-    stages = {file.stem for file in root.glob("stages/[!_.]*.py")} - {"fingerprint"}
-    return {
-        (stage, method): of_stage(stage, method, root)
-        for stage in sorted(stages)
-        for method in per_method.get(stage, [None])
-    }
+    def closure(self, modules: list[str], within: tuple[str, ...] = ("",)) -> dict[Path, str]:
+        """Return a hash of each file that importing the modules runs."""
+        contents = {}
+        visited = set(NO_EFFECT)
+        pending = list(modules)
+        while pending:
+            name = pending.pop()
+            if name not in visited and name.startswith(within):
+                visited.add(name)
+                for file, content, imports in self._module(name):
+                    contents[file] = content
+                    pending += filter(None, [name.rpartition(".")[0], *imports])
+        return contents
 
+    def _read_module(self, module: str) -> list[tuple[Path, str, list[str]]]:
+        """Return the file, hash and imports of a module of czsl or of the project, if it is one."""
+        *parents, last = module.split(".")
+        if module.partition(".")[0] in PACKAGES:
+            folders = [self._root.joinpath(*parents)]
+            if parents[:2] == ["czsl", "methods"]:
+                folders += [folder.joinpath(*parents[2:]) for folder in self._own_methods]
+        else:
+            folders = [self._project.joinpath(*parents)] if self._project else []
+        # By the listing, because `from methods import Method` must not find method.py on macOS.
+        files = []
+        for folder in folders:
+            if f"{last}.py" in self._listing(folder):
+                files.append((folder / f"{last}.py", ".".join(parents)))
+            if last in self._listing(folder) and "__init__.py" in self._listing(folder / last):
+                files.append((folder / last / "__init__.py", module))
+        return [(file, *_parse(file.read_bytes(), file, package)) for file, package in files]
 
-def closure(modules: list[str], within: tuple[str, ...], root: Path) -> dict[Path, str]:
-    """Return the normalised code of each file that importing the modules runs."""
-    project = paths.project_of(Path())
-    contents, visited, pending = {}, set(NO_EFFECT), list(modules)
-    while pending:
-        name = pending.pop()
-        if name in visited or not name.startswith(within or ""):
-            continue
-        visited.add(name)
-        for file in _source_files(name, root, project):
-            parent = name.rpartition(".")[0]
-            package = name if file.name == "__init__.py" else parent
-            contents[file], imports = _parse(file.read_bytes(), file, package)
-            pending += filter(None, [parent, *imports])
-    return contents
-
-
-def _source_files(module: str, root: Path, project: Path | None) -> Iterator[Path]:
-    """Yield the files that define a module of czsl's or of the project's, and none for others."""
-    *parents, last = module.split(".")
-    if module.partition(".")[0] in PACKAGES:
-        folders = [root.joinpath(*parents)]
-        if parents[:2] == ["czsl", "methods"]:
-            folders += [folder.joinpath(*parents[2:]) for folder in method_files.project_folders()]
-    else:
-        folders = [project.joinpath(*parents)] if project else []
-    for folder in folders:
-        for file in (folder / last / "__init__.py", folder / f"{last}.py"):
-            # The listing, because `from methods import Method` must not find method.py on macOS.
-            if file.is_file() and file in file.parent.iterdir():
-                yield file
+    def _hash_data_files(self, folder: Path) -> dict[Path, str]:
+        """Hash the templates and tables in a folder of modules, unless it is a project's top."""
+        if folder == self._project:
+            return {}
+        files = (folder / name for name in self._listing(folder) if not name.startswith("."))
+        return {file: fingerprint(file) for file in files if file.suffix in DATA_SUFFIXES}
 
 
 @cache
 def _parse(source: bytes, file: Path, package: str) -> tuple[str, list[str]]:
-    """Return a module's code without what cannot change a result, and the names that it imports."""
+    """Return a hash of a module's code, without what has no effect, and the names it imports."""
     try:
         tree = ast.parse(source)
     except SyntaxError as error:
@@ -128,7 +140,7 @@ def _parse(source: bytes, file: Path, package: str) -> tuple[str, list[str]]:
                 node.body = [line for line in node.body if not _is_docstring(line)]
         if message := _message_in(node):
             _erase_text(message)
-    return ast.unparse(tree), imports
+    return fingerprint(ast.unparse(tree)), imports
 
 
 def _statements(tree: ast.AST) -> Iterator[ast.AST]:

@@ -28,7 +28,7 @@ def local_file(config: Params) -> Path | None:
 
 
 def fetch(config: Params) -> Path | None:
-    """Return the file that the filter reads, downloading it if need be, or None if it reads none."""
+    """Return the file that the filter reads, if there is one, and download it if need be."""
     if not (config.evaluation.feasibility == GLOVE and config.evaluation.filter):
         return local_file(config)
     if not isinstance(config.preset, Benchmark):

@@ -13,7 +13,7 @@ from czsl.config import params, paths
 from czsl.config.schema import read_yaml
 from czsl.errors import CzslError
 from czsl.formats.artifacts import read_json
-from czsl.pipeline import code_hashes
+from czsl.pipeline.code_hashes import CodeHasher
 
 
 class StageConfig(NamedTuple):
@@ -41,7 +41,7 @@ def running(stage: str, method: str | None = None) -> Iterator[StageConfig]:
     config = params.load()
     before = _declared_params(stage, method)
     recorded = read_json(paths.fingerprint(stage, method))
-    require_current(recorded["code"] == code_hashes.of_stage(stage, method), "code", "fingerprint")
+    require_current(recorded["code"] == CodeHasher().of_stage(stage, method), "code", "fingerprint")
     yield StageConfig(config, recorded["code"], recorded.get("files"))
     require_current(_declared_params(stage, method) == before, "params", stage)
 

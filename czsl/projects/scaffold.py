@@ -12,7 +12,7 @@ from czsl.formats.artifacts import write_text
 from czsl.projects import git
 
 # pyproject.toml puts the same files into the wheel.
-COPIED = ("dvc.yaml", "params.yaml", ".gitignore", ".dvcignore")
+COPIED = ("dvc.yaml", "params.yaml", ".gitignore", ".dvcignore", "data/README.md")
 COPIED_FOR_DVC = (".dvc/config", ".dvc/.gitignore", ".dvc/plots/curves.json")
 ABOUT_METHODS = """\
 Put your own methods here, one Python file each. A file's name is its name in `methods` in

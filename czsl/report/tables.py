@@ -61,7 +61,7 @@ def flatten(nested: dict[str, Any]) -> dict[str, Any]:
 
 
 def group(results: list[dict[str, Any]]) -> list[ResultRow]:
-    """Gather results.json files into rows. Of two with the same settings and seed, the later counts."""
+    """Gather results.json files into rows. Of two with equal settings and seed, the later wins."""
     rows: dict[str, ResultRow] = {}
     for result in results:
         settings = dict(result["settings"])

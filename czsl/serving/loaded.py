@@ -42,7 +42,7 @@ class LoadedModel:
 
     @classmethod
     def from_training(cls, trained: TrainedModel, project: Path) -> "LoadedModel":
-        """Wrap a model that was just trained. Its backbone is loaded when a photo first needs it."""
+        """Wrap a newly trained model, whose backbone is loaded when a photo first needs it."""
         model = trained.model
 
         def make_predictor() -> Predictor:
@@ -131,7 +131,7 @@ class LoadedModel:
         return list(predictor.tag(several(images), options, accept, None))
 
     def search(self, query: Named, images: Pictures, top_k: int = 10) -> list[tuple[Any, float]]:
-        """Return the images that best show the query, with their scores, from a list or a folder."""
+        """Return the images of a list or a folder that best show the query, with scores."""
         if isinstance(images, str | os.PathLike) and Path(images).is_dir():
             return search.search(self._predictor, query, Path(images), top_k, None)
         return search.search(self._predictor, query, several(images), top_k, None)

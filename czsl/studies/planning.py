@@ -17,7 +17,8 @@ from czsl.config import params, paths
 from czsl.config.schema import read_yaml
 from czsl.errors import CzslError
 from czsl.formats import artifacts
-from czsl.pipeline import code_hashes, external_inputs, feasibility_file, settings
+from czsl.pipeline import external_inputs, feasibility_file, settings
+from czsl.pipeline.code_hashes import CodeHasher
 from czsl.projects import scaffold
 from czsl.report.tables import flatten
 from czsl.studies.definition import Study
@@ -92,7 +93,7 @@ def _overridden_copy(overrides: list[str]) -> Iterator[Path]:
 
 
 def _fingerprint(overrides: list[str], hash_inputs: Callable[..., str]) -> str:
-    """Return a hash of all that decides an experiment: its params, the code and the user's files."""
+    """Return a hash of what decides an experiment: its params, the code and the user's files."""
     with _overridden_copy(overrides) as path:
         config = params.load(path)
         content = read_yaml(path)
@@ -106,6 +107,6 @@ def _fingerprint(overrides: list[str], hash_inputs: Callable[..., str]) -> str:
 def _hash_inputs(photos: Path | None, backbone: str, methods: tuple[str, ...]) -> str:
     """Return a hash of the photos, a local backbone, the pipeline and the methods' code."""
     files = external_inputs.hash_photos(photos), external_inputs.hash_backbone(backbone)
-    code = list(code_hashes.of_pipeline(list(methods), []).values())
+    code = list(CodeHasher().of_pipeline(list(methods), []).values())
     contents = [hashes and hashes.content for hashes in files]
     return artifacts.fingerprint(contents, code, read_yaml(paths.PIPELINE))

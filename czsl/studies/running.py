@@ -17,7 +17,7 @@ from czsl.studies import definition, planning
 
 
 def run(name: str, extra: list[str], jobs: int = 1) -> None:
-    """Run the study's experiments that have no result on this code and data, and print its table."""
+    """Run the study's experiments that have no result yet, and print its table."""
     study = definition.load(name)
     params.load()
     with experiments.repository() as repo:

@@ -23,7 +23,7 @@ class HeldOut(NamedTuple):
 
     @torch.no_grad()
     def scored(self, limit: int) -> Iterator[tuple[Scored, np.ndarray]]:
-        """Yield the scores of at most `limit` evenly spaced photos in batches, with their indices."""
+        """Yield batches of scores for at most `limit` evenly spaced photos, with their indices."""
         model = self.classifier.model
         indices = self.dataset.evenly_spaced(limit)
         inputs, _ = self.dataset.sample(model, limit)
@@ -62,7 +62,7 @@ class HeldOut(NamedTuple):
             )
 
     def measure_acceptance(self, fitted: Calibration) -> dict[str, Any]:
-        """Return how many of the answers the calibration accepts, and how many of those are right."""
+        """Return how many answers the calibration accepts, and how many of those are right."""
         fitted = fitted.to(self.classifier.model.runtime.device)
         batches = []
         for scored, indices in self.scored(calibration.MOST_IMAGES):

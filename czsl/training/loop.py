@@ -74,7 +74,7 @@ def train_step(
     optimizer: torch.optim.Optimizer,
     micro_batches: list[MicroBatch],
 ) -> Losses:
-    """Take one step of the optimiser on a batch, and return its losses. It never waits for a GPU."""
+    """Take one step of the optimiser on a batch, and return its losses on the device."""
     batch_size = sum(len(labels) for _, labels in micro_batches)
     shares = []
     optimizer.zero_grad()

@@ -5,6 +5,7 @@ import dataclasses
 import pytest
 import torch
 import toy
+from czsl.training.step import Step
 from samples import CPU, SOME_PAIRS, WORDS, close, some_pixels
 from torch import nn
 
@@ -16,7 +17,6 @@ from czsl.features.encoder import run_tower
 from czsl.model import adapters
 from czsl.model.prompts import SoftPrompts
 from czsl.training import loop
-from czsl.training.step import Step
 
 HALF = runtime.local(Compute(device="cpu", precision="bfloat16"))
 

@@ -43,24 +43,25 @@ from czsl.errors import CzslError
 def test_a_bad_value_names_its_key_and_what_is_allowed(key, value, message, tmp_path):
     with pytest.raises(CzslError, match=re.escape(message)):
         Project(tmp_path).set({key: value}).stages()
-    assert not (tmp_path / "data").exists()
+    assert {path.name for path in tmp_path.glob("data/*")} <= {"fingerprints", "config"}
 
 
 @pytest.mark.parametrize(
     ("changes", "expected"),
     [
         ({"dataset": "cgqa"}, (8, 5e-5, 32)),
-        ({"dataset": "ut-zappos"}, (4, 5e-4, 16)),
+        ({"dataset": "ut-zappos", "tuning": "adapters"}, (4, 5e-4, 16)),
+        ({"dataset": "ut-zappos", "datasets.ut-zappos.heads": {"batch_size": 99}}, (4, 5e-4, 99)),
         (
             {"dataset": "cgqa", "backbone": "dinov2-minilm", "backbones.dinov2-minilm.lr": 0.1},
             (8, 0.1, 64),
         ),
-        ({"cofad.eta": 3, "cofad.train.lr": "1e-05"}, (3, 1e-5, 64)),
+        ({"cofad.eta": 3, "cofad.train.lr": "1e-05"}, (3, 1e-5, 32)),
     ],
 )
 def test_auto_is_resolved_and_recorded(changes, expected, tmp_path):
     project = Project(tmp_path).set(changes).stages()
-    found = project.json("data/settings/train/cofad.json")["settings"]["params"]
+    found = project.json("data/config/cofad/train.json")["params"]
     assert (found["eta"], found["train"]["lr"], found["train"]["batch_size"]) == expected
 
 
@@ -71,16 +72,14 @@ def test_the_first_screen_has_what_a_newcomer_sets():
 
 
 def test_a_presets_image_size_goes_with_its_backbone(tmp_path):
-    assert params.load(ROOT / "params.yaml").image_size == 112
-    assert (
-        params.load(Project(tmp_path).set({"backbone": "clip-vit-b-32"}) / "params.yaml").image_size
-        is None
-    )
+    project = Project(tmp_path).set({"datasets.shapes.image_size": 112})
+    assert params.load(project / "params.yaml").image_size == 112
+    assert params.load(project.set({"backbone": "siglip-b-16"}) / "params.yaml").image_size is None
 
 
 def test_a_preset_without_eta_keeps_its_default(tmp_path):
     project = Project(tmp_path).set({"datasets.shapes": {"backbone": "dinov2-minilm"}}).stages()
-    assert project.json("data/settings/clusters.json")["methods"]["cofad"]["eta"] == 4
+    assert project.json("data/config/cofad/clusters.json")["params"]["eta"] == 4
 
 
 @pytest.mark.parametrize("setting", ["cofad.eta=3", "seed=7", "dpjl.train.lr=0.003"])

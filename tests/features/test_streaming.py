@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from czsl.model.on_disk import OnDisk
 from samples import same
 from sklearn.linear_model import Ridge
 from sklearn.preprocessing import StandardScaler
@@ -10,7 +11,6 @@ from sklearn.preprocessing import StandardScaler
 from czsl.features import alignment
 from czsl.formats import feature_file
 from czsl.model import dataset
-from czsl.model.on_disk import OnDisk
 from czsl.training import heldout_predictions, loop
 
 

@@ -28,7 +28,7 @@ def test_models_still_load_and_predict_the_same(name, tmp_path, monkeypatch):
     toy.write_towers(tmp_path / "towers")
     [found] = czsl.load(FORMAT_1 / "models" / name).predict(FORMAT_1 / "photo.png", top_k=3)
     expected = json.loads((FORMAT_1 / "predictions.json").read_text())[name]
-    assert [list(p) for p in found] == [pytest.approx(p, abs=0.02) for p in expected]
+    assert [list(p[:4]) for p in found] == [pytest.approx(p, abs=0.02) for p in expected]
 
 
 @pytest.mark.parametrize("kind", ["resnet", "swin", "siglip", "dinov3", "yolos"])
@@ -40,7 +40,7 @@ def test_models_keep_the_features_that_they_learned_from(kind, tmp_path, monkeyp
     expected = json.loads((TOWERS / "predictions.json").read_text())[kind]
     for _ in ("encoded", "stored"):
         [found] = model.predict(FORMAT_1 / "photo.png", top_k=3)
-        assert [list(p) for p in found] == [pytest.approx(p, abs=0.002) for p in expected]
+        assert [list(p[:4]) for p in found] == [pytest.approx(p, abs=0.002) for p in expected]
 
 
 def test_what_they_cannot_offer_is_said_once(photos, tmp_path, monkeypatch, capsys):
@@ -61,7 +61,7 @@ def test_what_they_cannot_offer_is_said_once(photos, tmp_path, monkeypatch, caps
 
 def test_params_manifest_and_features_still_train(photos, tmp_path, monkeypatch):
     project = Project(shutil.copytree(FORMAT_1 / "project", tmp_path / "project")).upgraded()
-    project.stages("align", "graph", "clusters").fit("baseline", "cofad", "fusion")
+    project.stages("download", "align", "graph").fit("baseline", "cofad", "fusion")
     released = json.loads((FORMAT_1 / "baseline.json").read_text())
     assert project.metrics("baseline") == {
         split: {world: figures | {"accuracy": ANY} for world, figures in worlds.items()}

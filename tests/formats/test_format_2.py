@@ -51,7 +51,7 @@ def test_stored_features_are_used_unless_their_colours_were_wrong(old, monkeypat
 def test_params_manifest_and_features_still_train(old):
     path = "data/results/baseline/results.json"
     released = old.json(path)["metrics"]
-    old.stages("align", "graph", "clusters").fit("baseline", "fusion").set(
+    old.stages("download", "align", "graph").fit("baseline", "fusion").set(
         {"refit": ["fusion"]}
     ).stages("refit fusion")
     assert alike(old.json(path)["metrics"], released)

@@ -11,7 +11,7 @@ import toy
 import czsl
 from czsl.data.vocabulary import Vocabulary
 from czsl.errors import CzslError
-from czsl.graph import feasibility_file
+from czsl.pipeline import feasibility_file
 
 SORTED = list(itertools.product(sorted(toy.COLOURS), sorted(toy.SHAPES)))
 
@@ -32,6 +32,7 @@ def test_the_file_decides_what_the_filter_drops(project, photos, tmp_path, named
     dropped = {pair for pair, split in toy.UNSEEN.items() if split == "test"}
     save(tmp_path / "feasibility_custom.pt", [0.1 if p in dropped else 0.9 for p in SORTED])
     project.set({"evaluation.feasibility": str(tmp_path / named), "refit": ["baseline"]})
+    project.stages("graph")
     results = project.fit("baseline").json("data/results/baseline/results.json")
     assert results["evaluation"]["feasibility"].startswith("feasibility_custom.pt (")
     assert 0.1 < results["threshold"] <= 0.9
@@ -42,11 +43,11 @@ def test_the_file_decides_what_the_filter_drops(project, photos, tmp_path, named
     assert {best[:2] for best in found} == set(toy.PAIRS) - dropped
 
 
-def test_other_scores_under_the_same_name_change_the_evaluations_settings(project, tmp_path):
+def test_other_scores_under_the_same_name_change_the_fingerprint(project, tmp_path):
     settings = []
     for value in (0.0, 1.0):
         project.set({"evaluation.feasibility": save(tmp_path / "f.pt", [value] * 16)}).stages()
-        settings.append(project.json("data/settings/evaluate/cofad.json"))
+        settings.append(project.json("data/fingerprints/graph.json"))
     assert settings[0] != settings[1]
 
 
@@ -65,4 +66,4 @@ def test_a_wrong_file_is_refused_before_any_image_is_encoded(project, tmp_path, 
     if content is not None:
         torch.save(content, tmp_path / "f.pt")
     with pytest.raises(CzslError, match=message):
-        project.set({"evaluation.feasibility": str(tmp_path / "f.pt")}).stages("image_features")
+        project.set({"evaluation.feasibility": str(tmp_path / "f.pt")}).stages("graph")

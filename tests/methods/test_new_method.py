@@ -18,12 +18,23 @@ CODE, BLOCK = (re.search(f"```{kind}\n(.*?)```", MANUAL, re.S)[1] for kind in ("
 def add(project, monkeypatch):
     """Add the method `added` to the project. This process forgets it afterwards."""
     monkeypatch.setattr(methods, "__path__", list(methods.__path__))
+    monkeypatch.setattr(sys, "path", list(sys.path))
     (project / "methods").mkdir()
+    project.set({"added": {}})
     yield (project / "methods/added.py").write_text
     sys.modules.pop("czsl.methods.added", None)
 
 
-def test_the_example_learns_with_no_block(project, add):
+def test_a_missing_block_is_explained(project, add):
+    add(CODE)
+    (project / "params.yaml").write_text(
+        (project / "params.yaml").read_text().replace("added: {}", "")
+    )
+    with pytest.raises(CzslError, match="add the line `added: {}`"):
+        project.fit("added")
+
+
+def test_the_example_learns_with_an_empty_block(project, add):
     add(CODE)
     curve = project.fit("added").json("data/results/added/results.json")["training"]
     assert sum(curve[-1]["losses"].values()) < sum(curve[0]["losses"].values()) / 2
@@ -87,7 +98,7 @@ def test_the_example_in_a_project_of_ones_own(toy_params, photos, tmp_path):
     with (project / "params.yaml").open("a") as file:
         file.write(BLOCK)
     (project / "methods/_width.py").write_text("SCALE = 1")
-    (project / "methods/mine.py").write_text(f"from . import _width\n{CODE}")
+    (project / "methods/mine.py").write_text(f"from methods._width import SCALE\n{CODE}")
     assert project.run("czsl", "check-method", "mine").count("passed") == 3
 
     settings = "-Smethods=[baseline,mine]", "-Smine.train.lr=0.01"
@@ -99,7 +110,8 @@ def test_the_example_in_a_project_of_ones_own(toy_params, photos, tmp_path):
     assert "red" in run("czsl", "predict", model, photo, cwd=tmp_path)
     (project / "methods/_width.py").write_text("SCALE = 2")
     assert stages_run(project.run("dvc", "repro")) == {
-        "settings",
+        "fingerprint",
+        "configure@mine",
         "train@mine",
         "evaluate@mine",
         "report",

@@ -28,6 +28,7 @@ from czsl.backbones.text import PromptBatch
 from czsl.layers import transformer
 from czsl.methods import troika
 from czsl.model import dataset, prompts
+from czsl.pipeline.settings import resolve_all
 
 RIVALS = ("troika", "dfsp", "cams")
 HEAD = 8  # so that the small case has several heads
@@ -233,8 +234,7 @@ def test_auto_is_the_authors_value(dataset, troika_rate, cams_adapters, tmp_path
     project = Project(tmp_path).set(
         {"dataset": dataset, "methods": [*RIVALS], "tuning": "adapters"}
     )
-    project.stages()
-    found = {m: project.json(f"data/settings/train/{m}.json")["settings"] for m in RIVALS}
+    found = {m: own.model_dump() for m, (own, _) in resolve_all(project / "params.yaml").items()}
     assert found["troika"]["params"]["train"]["lr"] == troika_rate
     assert (
         found["cams"]["adapters"]["blocks"],

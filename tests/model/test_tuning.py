@@ -46,6 +46,9 @@ def test_a_token_starts_as_the_mean_of_its_pieces_and_coop_keeps_them_all(tiny_c
     close(tokens[1], (tower.pieces("blue") + tower.pieces("green"))[0] / 2)
     coop = SoftPrompts(tower, names, CPU, ("pairs",), 0, MODES["prefix"])
     close(coop(SOME_PAIRS)["pairs"], text_features.pairs(tower, names, SOME_PAIRS, CPU))
+    short = SoftPrompts(tower, names, CPU, ("pairs",), 0.5, MODES["prefix"], one_token_names=True)
+    close(short(SOME_PAIRS), SoftPrompts(tower, names, CPU, ("pairs",), 0)(SOME_PAIRS))
+    assert list(short.state_dict()) == ["prefixes.pairs"]
 
 
 @pytest.mark.parametrize("lengths", [(3, 1, 1), (3, 0, 1), (1, 3, 2)])

@@ -1,20 +1,15 @@
 """A stage's result belongs to the inputs under which DVC caches it."""
 
-import contextlib
-import importlib
 import shutil
+from contextlib import nullcontext
 
 import pytest
 import toy
+from project import ROOT
 
 from czsl.data import checks
 from czsl.errors import CzslError
-
-
-def alone(project, stage):
-    """Without `settings` before it."""
-    with contextlib.chdir(project.folder):
-        importlib.import_module(f"stages.{stage}").main()
+from czsl.training import loop
 
 
 @pytest.mark.parametrize("undone", [False, True])
@@ -36,22 +31,38 @@ def test_a_table_that_is_saved_while_the_split_runs_stops_it(
 
 
 @pytest.mark.parametrize(
-    ("stage", "change", "output"),
+    ("change", "before", "stage", "culprit"),
     [
-        ("split", {"datasets.custom.columns.object": "attribute"}, "split/manifest.json"),
-        ("image_features", {"features.image_size": 40}, "features/images.safetensors"),
-        ("text_features", {"compute.precision": "bfloat16"}, "features/text.safetensors"),
+        ({"cofad.train.lr": 0.5}, [], "train cofad", "configure"),
+        ({"cofad.eta": 2}, ["configure"], "train cofad", "clusters"),
+        ({"seed": 1}, ["align"], "train cofad", "clusters"),
+        ({"photos_per_pair": 2}, [], "train cofad", "align"),
+        ({"features.image_size": 40}, [], "train cofad", "image_features"),
+        ({"backbone": "clip-vit-b-32"}, [], "evaluate cofad", "image_features"),
+        ({"cofad.dropout": 0.1}, ["configure"], "evaluate cofad", "train@cofad"),
     ],
 )
-def test_a_stage_takes_its_params_from_its_dep(project, stage, change, output):
-    expected = (project / f"data/{output}").read_bytes()
-    alone(project.set(change), stage)
-    assert (project / f"data/{output}").read_bytes() == expected
+def test_a_stage_stops_if_its_inputs_were_made_with_other_params(
+    trained, change, before, stage, culprit, tmp_path
+):
+    project = trained("cofad").copy(tmp_path / "project").set(change).alone(*before)
+    with pytest.raises(CzslError, match=f"since the {culprit} stage read them"):
+        project.alone(stage)
+
+
+@pytest.mark.parametrize(("change", "stops"), [({"seed": 1}, True), ({"dpjl.alpha": 0.1}, False)])
+def test_a_stage_stops_if_one_of_its_params_is_edited_while_it_runs(
+    project, change, stops, monkeypatch
+):
+    shutil.copy(ROOT / "dvc.yaml", project.folder)
+    monkeypatch.setattr(loop, "fit_closed_forms", lambda *_: project.set(change))
+    with pytest.raises(CzslError, match="to the params") if stops else nullcontext():
+        project.stages("train baseline")
 
 
 def changed_by(project, change):
     def written():
-        files = project.stages().folder.glob("data/settings/*.json")
+        files = project.stages().folder.glob("data/fingerprints/*.json")
         return {file.stem: file.read_bytes() for file in files}
 
     before = written()

@@ -6,7 +6,6 @@ import shutil
 from pathlib import Path
 
 import pytest
-import torch
 import yaml
 from PIL import Image
 from project import ROOT, Project, stages_run
@@ -15,7 +14,7 @@ METHODS = ("baseline", "cofad", "dpjl")
 
 
 def of(method):
-    return {"settings", f"train@{method}", f"evaluate@{method}"}
+    return {"fingerprint", f"configure@{method}", f"train@{method}", f"evaluate@{method}"}
 
 
 @pytest.fixture(scope="module")
@@ -47,11 +46,14 @@ def test_repro_gives_metrics_and_then_has_nothing_to_do(project):
         assert layout == {split: {"closed": figures, "open": figures} for split in ("val", "test")}
     zero_shot = project.metrics("baseline")["test"]["closed"]
     assert zero_shot["seen"] > 50 and zero_shot["unseen"] > 75  # chance is 1 in 12, and 1 in 2
-    assert stages_run(project.run("dvc", "repro")) == {"settings"}
+    assert stages_run(project.run("dvc", "repro")) == {"fingerprint"}
 
 
 def test_eta_reruns_cofad_alone_and_shows_in_the_diffs(project):
-    assert stages_run(experiment(project, "cofad.eta=2")) == of("cofad") | {"clusters", "report"}
+    assert stages_run(experiment(project, "cofad.eta=2")) == of("cofad") | {
+        "clusters@cofad",
+        "report",
+    }
     assert list(json.loads(project.run("dvc", "metrics", "diff", "--json"))) == [
         "metrics/cofad.json"
     ]
@@ -64,7 +66,8 @@ def test_eta_reruns_cofad_alone_and_shows_in_the_diffs(project):
 
 def test_alpha_reruns_dpjls_evaluation_alone(project):
     assert stages_run(experiment(project, "dpjl.alpha=0.3")) == {
-        "settings",
+        "fingerprint",
+        "configure@dpjl",
         "evaluate@dpjl",
         "report",
     }
@@ -72,27 +75,51 @@ def test_alpha_reruns_dpjls_evaluation_alone(project):
 
 def test_a_seed_reruns_neither_split_nor_features(project):
     ran = stages_run(experiment(project, "seed=1", "methods=[cofad]"))
-    assert ran == of("cofad") | {"clusters", "report"}
+    assert ran == of("cofad") - {"configure@cofad"} | {"align", "clusters@cofad", "report"}
     assert "dpjl" not in (project / "plots/open.csv").read_text()
 
 
 def test_refit_reruns_alone_and_only_for_its_own_methods(project):
     ran = stages_run(experiment(project, "refit=[dpjl]"))
-    assert ran == {"settings", "refit_train", "refit", "report"}
+    assert ran == {"fingerprint", "refit_train@dpjl", "refit@dpjl", "report"}
     assert "metrics/final/dpjl.json" in project.run("dvc", "metrics", "diff")
-    assert ".gitkeep" not in project.run("dvc", "metrics", "show")
     assert project.json("data/final/dpjl/model.json")["refitted"]
-    assert "refit_train" not in stages_run(experiment(project, "cofad.scoring=log"))
-    assert "refit_train" in stages_run(experiment(project, "dpjl.scoring=log"))
+    ran = stages_run(experiment(project, "refit=[baseline,dpjl]", "cofad.scoring=paper"))
+    assert {name for name in ran if "refit" in name} == {"refit_train@baseline", "refit@baseline"}
+    ran = stages_run(experiment(project, "dpjl.alpha=0.2"))
+    assert {name for name in ran if "refit" in name} == {"refit_train@dpjl", "refit@dpjl"}
     experiment(project, "refit=[]")
-    assert [path.name for path in (project / "data/final").iterdir()] == ["README.txt"]
+    assert not list(project.folder.glob("data/final/*"))
 
 
-@pytest.mark.parametrize("release", ["format-1", "format-2"])
-def test_an_earlier_params_file_gets_one_message(project, release):
-    shutil.copy(ROOT / f"tests/fixtures/{release}/project/params.yaml", project.folder)
+@pytest.mark.parametrize("setting", ["cofad.train.lr=0.02", "datasets.custom.lr=0.02"])
+def test_downstream_records_no_old_model_under_a_new_value(project, setting):
+    output = project.run(
+        "dvc", "exp", "run", f"-S{setting}", "--downstream", "train@cofad", ok=False
+    )
+    assert "would not belong to its inputs" in output
+    assert project.run("dvc", "exp", "list", "--name-only").split() == []
+
+
+def test_dvc_names_the_stages_that_read_a_param(project):
+    project.set({"seed": 1, "compute.workers": 0})
+    status = json.loads(project.run("dvc", "status", "--json"))
+    readers = {f"{stage}@{method}" for stage in ("clusters", "train") for method in METHODS}
+    assert status.keys() == {"fingerprint", "align", *readers}
+    assert readers <= stages_run(project.run("dvc", "repro", "--dry"))
+    diff = json.loads(project.run("dvc", "params", "diff", "--deps", "--json"))
+    assert diff == {"params.yaml": {"seed": {"old": 0, "new": 1}}}
+
+
+def test_a_dry_run_works_in_a_new_project(tmp_path):
+    output = Project(tmp_path).with_dvc().run("dvc", "repro", "--dry", "--allow-missing")
+    assert {"download", "train@fusion", "report"} <= stages_run(output)
+
+
+def test_an_earlier_params_file_gets_one_message(project):
+    shutil.copy(ROOT / "tests/fixtures/format-2/project/params.yaml", project.folder)
     output = project.run("dvc", "repro", ok=False)
-    assert output.count("`czsl upgrade`") == 1 and stages_run(output) == {"settings"}
+    assert output.count("`czsl upgrade`") == 1 and stages_run(output) == {"fingerprint"}
 
 
 def edit(project, file, line):
@@ -101,21 +128,29 @@ def edit(project, file, line):
 
 
 def test_a_comment_reruns_nothing_and_an_edit_to_a_method_reruns_it_alone(project):
-    for file in ("czsl/errors.py", "czsl/methods/dpjl.py", "stages/image_features.py"):
+    for file in ("czsl/model/model.py", "czsl/methods/dpjl.py", "stages/image_features.py"):
         edit(project, file, '"""A docstring."""  # and a comment')
-    assert stages_run(project.run("dvc", "repro")) == {"settings"}
+    assert stages_run(project.run("dvc", "repro")) == {"fingerprint"}
     edit(project, "czsl/methods/dpjl.py", "EDITED = True")
     assert stages_run(project.run("dvc", "repro")) == of("dpjl") | {"report"}
+
+
+def test_a_new_reader_message_or_version_encodes_and_trains_nothing(project):
+    edit(project, "czsl/data/labels/workbook.py", "EDITED = True")
+    edit(project, "czsl/__init__.py", '__version__ = "9.0.0"')
+    loop = project / "czsl/training/loop.py"
+    assert "Label more," in loop.read_text()
+    loop.write_text(loop.read_text().replace("Label more,", "Please label more,"))
+    assert stages_run(project.run("dvc", "repro")) == {"fingerprint", "split"}
 
 
 def test_training_to_the_same_weights_reruns_no_evaluation(project):
     edit(project, "czsl/training/loop.py", "EDITED = True")
     assert stages_run(project.run("dvc", "repro")) == {
-        "settings",
-        "refit_train",
+        "fingerprint",
         *(f"train@{m}" for m in METHODS),
     }
-    for rerun in ({"settings", "report"}, {"settings"}):  # the first records the changed tree
+    for rerun in ({"fingerprint", "report"}, {"fingerprint"}):  # the first records the changed tree
         project.run("dvc", "repro", "--force", "--single-item", "evaluate@cofad")
         assert stages_run(project.run("dvc", "repro")) == rerun
     assert {"train_seconds", "evaluate_seconds", "device", "precision"} <= set(
@@ -134,7 +169,7 @@ def test_training_to_the_same_weights_reruns_no_evaluation(project):
 def test_a_bad_value_stops_the_run_before_any_heavy_work(project, setting, message):
     output = experiment(project, setting, "datasets.custom.split.seed=1", ok=False)
     assert message in output
-    assert stages_run(output) == {"settings"}
+    assert {stage.partition("@")[0] for stage in stages_run(output)} <= {"fingerprint", "configure"}
 
 
 @pytest.mark.slow
@@ -143,7 +178,7 @@ def test_a_queued_experiment_reuses_the_features(project):
     project.run("dvc", "exp", "run", "--queue", "--name", "two", "-S", "cofad.eta=2")
     project.run("dvc", "exp", "run", "--run-all")
     assert stages_run(project.run("dvc", "queue", "logs", "two")) == of("cofad") | {
-        "clusters",
+        "clusters@cofad",
         "report",
     }
     assert "metrics/cofad.json" in project.run("dvc", "metrics", "diff", "HEAD", "two")
@@ -158,8 +193,8 @@ def test_experiments_reuse_a_training_in_a_clone_whose_cache_is_empty(project, t
         ("dvc", "exp", "run", "--temp", "-Smethods=[cofad]", "-Sseed=1"),
     )
     clone.run(*shared)
-    ran = stages_run(clone.run(*shared, "-Scofad.scoring=log"))
-    assert ran == {"settings", "clusters", "evaluate@cofad", "report"}
+    ran = stages_run(clone.run(*shared, "-Scofad.scoring=paper"))
+    assert ran == {"fingerprint", "configure@cofad", "evaluate@cofad", "report"}
 
 
 @pytest.mark.slow
@@ -178,7 +213,7 @@ def test_results_follow_the_photos_and_only_the_photos(project, own_photos, tmp_
         (own_photos / name).write_text("x")
     (own_photos / "gone").symlink_to("nowhere")
     (own_photos / "images/003.png").touch()
-    assert stages_run(project.run("dvc", "repro")) == {"settings"}
+    assert stages_run(project.run("dvc", "repro")) == {"fingerprint"}
     shutil.move(own_photos / "images/001.png", own_photos / "moved.png")
     assert "001.png: no such file" in project.run("dvc", "repro", ok=False)
     shutil.copy(own_photos / "images/002.png", own_photos / "images/001.png")
@@ -196,20 +231,22 @@ def test_results_are_shared_through_a_remote_without_the_photos(project, own_pho
     clone = Project(tmp_path / "clone")
     clone.run("dvc", "pull")
     # The report's folder of results had those of the methods that were dropped.
-    assert stages_run(clone.run("dvc", "repro")) == {"settings", "report"}
+    assert stages_run(clone.run("dvc", "repro")) == {"fingerprint", "report"}
     assert (clone / "plots/open.csv").read_text() == (project / "plots/open.csv").read_text()
     model = "data/models/cofad/model.json"
     assert clone.json(model) == project.json(model)
-    assert stages_run(experiment(clone, "cofad.eta=2")) == of("cofad") | {"clusters", "report"}
+    assert stages_run(experiment(clone, "cofad.eta=2")) == of("cofad") | {
+        "clusters@cofad",
+        "report",
+    }
     assert "Copy them there" in experiment(clone, "tuning=adapters", ok=False)
 
 
 @pytest.mark.slow
 def test_a_model_that_a_failure_or_a_shorter_list_removed_comes_back_as_told(project):
     before = (model := project / "data/models/dpjl/weights.safetensors").read_bytes()
-    torch.save({"feasibility": torch.zeros(3)}, project / "wrong.pt")
-    project.set({"evaluation.feasibility": "wrong.pt"})
-    output = project.run("dvc", "repro", "evaluate@dpjl", ok=False)
+    project.set({"dpjl.dropout": 0.1})
+    output = project.run("dvc", "repro", "--single-item", "evaluate@dpjl", ok=False)
     assert not model.exists()
     project.run(*re.search("`(dvc checkout .*?)`", output)[1].split())
     assert model.read_bytes() == before
@@ -234,12 +271,12 @@ def test_a_mistyped_method_names_the_command_that_brings_the_models_back(project
 def test_a_failed_refit_keeps_the_last_model_and_no_experiment_inherits_one(project):
     experiment(project, "refit=[baseline]")
     before = (model := project / "data/final/baseline/fixed.safetensors").read_bytes()
-    edit(project, "czsl/pipeline/refitting.py", "raise SystemExit('broken')")
+    edit(project, "czsl/pipeline/refit_tasks.py", "raise SystemExit('broken')")
     assert "broken" in project.run("dvc", "repro", ok=False)
     assert model.read_bytes() == before
     project.run("git", "checkout", "czsl")
     experiment(project, "refit=[cofad]")
-    assert {path.name for path in (project / "data/final").iterdir()} == {"README.txt", "cofad"}
+    assert {path.name for path in (project / "data/final").iterdir()} == {"cofad"}
     experiment(project, "refit=[baseline]")
     assert model.read_bytes() == before and not (project / "data/final/cofad").exists()
 
@@ -290,7 +327,10 @@ def test_a_study_its_table_and_a_comparison_in_the_report(project):
     assert project.run("dvc", "exp", "list", "--name-only").split() == names
     project.run("dvc", "gc", "--workspace", "--force")
     assert project.run("czsl", "study", "mine.yaml", "-S", "cofad.train.epochs=2") == printed
-    assert stages_run(experiment(project, f"report.compare={names[0]}")) == {"settings", "report"}
+    assert stages_run(experiment(project, f"report.compare={names[0]}")) == {
+        "fingerprint",
+        "report",
+    }
     report = (project / "data/report/index.html").read_text()
     assert f">cofad in {names[0]}</th>" in report
     assert re.search(r">cofad\.train\.epochs</th><td>\d+</td><td>2</td>", report)

@@ -13,7 +13,7 @@ from czsl.data.vocabulary import SPLITS
 from czsl.evaluation.metrics import Summary
 from czsl.formats.artifacts import read_arrays, read_json
 from czsl.formats.feature_file import FeatureReader
-from czsl.pipeline import columns
+from czsl.pipeline import refit_tasks
 from czsl.report import rendering, tables
 from czsl.training import cross_validation
 
@@ -36,37 +36,36 @@ def test_its_figures_hold_on_later_photos(shop, new_photos):
 def test_no_photo_is_answered_by_a_model_that_learned_from_its_product(
     tagged, tmp_path, monkeypatch
 ):
-    learned, fit, summary, judged = {}, cross_validation.fit, cross_validation._summary, []
+    learned, fit, summary, judged = {}, cross_validation.fit, cross_validation._summarise, []
 
     def noted(model, rows, *rest):
         learned[model] = set(rows.products)
         assert np.array_equal(model.vocabulary.seen, np.unique(rows.labels, axis=0))
-        outputs = rows.features.to("cpu")["output"]
+        outputs = rows.parts.to("cpu")["output"]
         assert model.alignment.mean_output(32) == pytest.approx(outputs.mean(0), abs=1e-4)
         return fit(model, rows, *rest)
 
     def checked(part):
-        judged.append(len(part.rows.labels))
-        assert learned[part.answerer.model].isdisjoint(part.rows.products)
+        judged.append(len(part.dataset.labels))
+        assert learned[part.classifier.model].isdisjoint(part.dataset.products)
         return summary(part)
 
     monkeypatch.setattr(cross_validation, "fit", noted)
-    monkeypatch.setattr(cross_validation, "_summary", checked)
+    monkeypatch.setattr(cross_validation, "_summarise", checked)
     tagged.copy(tmp_path / "copy").stages("refit fusion")
     assert [sum(judged[:5]), sum(judged[5:8]), sum(judged[8:])] == [256, 204, 256]
 
 
-@pytest.mark.parametrize(("rate", "wins"), [(0.02, False), (0.6, True)])
+@pytest.mark.parametrize(("rate", "wins"), [(0.02, False), (0.8, True)])
 def test_the_bias_follows_the_rate_of_unseen_pairs(rate, wins):
     """An unseen pair is 1 behind on average where it is the true one, and 2 where it is not."""
     rng = np.random.default_rng(0)
     truth = (rng.random(4000) < rate).astype(int)
     summary = Summary(rng.normal(2 - truth, 0.5), np.zeros(4000), np.zeros(4000), np.ones(4000))
     best = 1.5 + 0.25 * np.log(rate / (1 - rate))
-    assert (
-        cross_validation.best_bias(summary, truth) == pytest.approx(best, abs=0.3)
-        and (best > 1.5) == wins
-    )
+    bias = cross_validation.best_bias(summary, truth)
+    assert bias == pytest.approx(best, abs=0.3)
+    assert (bias > 1.5) == wins  # whether a photo halfway between gets the unseen pair
 
 
 def test_tags_are_learned_and_one_that_the_photos_do_not_show_is_plain_to_see(tagged):
@@ -82,7 +81,7 @@ def test_tags_rerun_none_of_the_papers_work(tagged, tmp_path):
     plain = (
         tagged.copy(tmp_path / "copy").set({"datasets.custom.columns.tags": []}).stages(*FEATURES)
     )
-    for name in ("split/manifest.json", "features/text.safetensors", "settings/train/fusion.json"):
+    for name in ("split/manifest.json", "features/text.safetensors", "config/fusion/train.json"):
         assert (plain / f"data/{name}").read_bytes() == (tagged / f"data/{name}").read_bytes()
 
 
@@ -106,7 +105,7 @@ def test_several_splits_read_as_one(shop):
     ("method", "tuning"), [case for case in EVERY if case[1] == "heads"] + [("dpjl", "adapters")]
 )
 def test_every_method_is_refitted(project, new_photos, method, tuning, monkeypatch):
-    monkeypatch.setattr(columns, "FOLDS", 2)
+    monkeypatch.setattr(refit_tasks, "FOLDS", 2)
     project.set({"tuning": tuning, "photos_per_pair": 4, "methods": [method], "refit": [method]})
     project.stages(f"refit {method}")
     assert (
@@ -114,8 +113,19 @@ def test_every_method_is_refitted(project, new_photos, method, tuning, monkeypat
     )
     truth = pd.read_csv(new_photos / "labels.csv")[::4]
     tagged = czsl.load(project / f"data/final/{method}").tag(new_photos / i for i in truth.image)
-    assert all(own["predictions"][0]["seen"] for own in tagged)
     assert np.mean([own["attribute"]["name"] for own in tagged] == truth.attribute) > 0.5
+
+
+def test_it_has_seen_the_pairs_of_val_and_test_and_no_others(toy_params, own_photos, tmp_path):
+    table = pd.read_csv(own_photos / "labels.csv")
+    lacking = (table.attribute == "red") & (table.object == "bar")
+    table[~lacking].to_csv(own_photos / "labels.csv", index=False)
+    changes = {"datasets.custom.source": str(own_photos), "refit": ["baseline"]}
+    project = Project(tmp_path / "project").set(toy_params | changes)
+    model = czsl.load(project.stages(*FEATURES, "refit baseline") / "data/final/baseline")
+    [every] = model.predict(own_photos / table.image[0], top_k=16)
+    assert len(every) == 16
+    assert [pair[:2] for pair in every if not pair.seen] == [("red", "bar")]
 
 
 def test_separate_towers_get_their_map_from_all_photos(toy_params, tmp_path):

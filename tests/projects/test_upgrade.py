@@ -1,4 +1,4 @@
-"""`czsl upgrade`, on the projects that the two releases' own `czsl init` made."""
+"""`czsl upgrade`, on the projects that each release's own `czsl init` made."""
 
 import shutil
 import tarfile
@@ -8,7 +8,7 @@ import pytest
 import yaml
 from project import ROOT, Project, stages_run
 
-from czsl.config import params
+from czsl.config import params, paths
 from czsl.data.manifest import Manifest
 from czsl.errors import CzslError
 from czsl.projects import scaffold
@@ -129,6 +129,42 @@ def test_edited_counts_stop_it_too(old):
     edit(old / "params.yaml", {"attributes: 16": "attributes: 4"})
     with pytest.raises(CzslError, match=r"datasets\.ut-zappos\.split"):
         old.upgraded()
+
+
+@pytest.fixture
+def thin(tmp_path):
+    """A project of format 3, which holds no code of czsl's."""
+    with tarfile.open(ROOT / "tests/fixtures/format-3/init.tar.xz") as archive:
+        archive.extractall(tmp_path / "thin", filter="data")
+    return Project(tmp_path / "thin")
+
+
+def test_a_thin_project_is_told_to_upgrade_and_then_runs(thin, toy_params):
+    edit(thin / "params.yaml", {"  kl_weight: 1.0": "  # 2 was worse\n  kl_weight: 0.5"})
+    before = flatten(thin.params())
+    thin.run("git", "init", "--quiet")
+    assert "Run `czsl upgrade`" in thin.commit().run("dvc", "repro", ok=False)
+    after = flatten(thin.upgraded().params())
+    assert {key for key in before if before[key] != after[key]} == {"needs_czsl"}
+    text, current = (thin / "params.yaml").read_text(), scaffold.files()
+    assert text.count("#") == current.pop(paths.PARAMS).count("#") + 1 and "2 was worse" in text
+    assert {file: (thin / file).read_text() for file in current} == current
+    thin.set(toy_params | {"methods": ["baseline"]}).commit()
+    assert "evaluate@baseline" in stages_run(thin.run("dvc", "repro"))
+
+
+def test_an_outdated_pipeline_beside_current_params_is_updated(thin):
+    shutil.copy(ROOT / "params.yaml", thin.folder)
+    assert (thin.upgraded() / "dvc.yaml").read_text() == (ROOT / "dvc.yaml").read_text()
+
+
+def test_a_stage_of_the_users_own_is_never_lost(thin):
+    own = "  mine: {cmd: echo}\n"
+    (thin / "dvc.yaml").write_text((thin / "dvc.yaml").read_text() + own)
+    with pytest.raises(CzslError, match="nothing was changed:\n  dvc.yaml\n"):
+        thin.upgraded()
+    (thin / "dvc.yaml").write_text((ROOT / "dvc.yaml").read_text() + own)
+    assert (thin.upgraded() / "dvc.yaml").read_text().endswith(own)
 
 
 def test_in_a_clone_only_the_params_change(tmp_path):

@@ -12,7 +12,7 @@ from czsl.config.params import load
 from czsl.errors import CzslError
 from czsl.pipeline.settings import resolve_all
 from czsl.report import learning_curve, rendering, tables
-from czsl.studies import definition, running
+from czsl.studies import definition, planning
 
 
 def result(seed, auc, dataset="shapes", backbone="b", tuning="heads", **params):
@@ -99,7 +99,7 @@ def test_a_built_in_study_is_valid_and_can_be_copied(path, tmp_path, monkeypatch
     study = definition.load(path.stem)
     assert definition.load(str(shutil.copy(path, tmp_path))) == study
     study = study.model_copy(update={"seeds": [0]})
-    assert len(running.plan(study, [])) == len(study.variants) * (len(study.datasets) or 1)
+    assert len(planning.plan(study, [])) == len(study.variants) * (len(study.datasets) or 1)
 
 
 @pytest.mark.parametrize(
@@ -109,7 +109,7 @@ def test_a_bad_setting_stops_a_study_before_it_is_queued(setting, message, tmp_p
     monkeypatch.chdir(Project(tmp_path).folder)
     (tmp_path / "dvc.yaml").touch()
     with pytest.raises(CzslError, match=message):
-        running.plan(definition.load("eta"), [setting])
+        planning.plan(definition.load("eta"), [setting])
 
 
 def test_a_learning_curve_has_a_line_for_each_method():
@@ -132,17 +132,26 @@ def test_a_learning_curve_has_a_line_for_each_method():
 def test_a_papers_table_has_the_papers_setting(params, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     study, found = definition.load("dpjl-paper-table2").model_copy(update={"seeds": [0]}), {}
+    schedules = {}
     shutil.copy(ROOT / params, "params.yaml")
-    shutil.copy(ROOT / "dvc.yaml", Project(tmp_path).upgraded().folder)
-    for overrides in running.plan(study, []).values():
+    leftovers = {"dpjl.train.epochs": 6, "adapters.blocks": 2, "datasets.cgqa.lr": 1}
+    Project(tmp_path).upgraded().set(leftovers | {"compute.workers": 3, "dpjl.scoring": "log"})
+    for overrides in planning.plan(study, []).values():
         apply_overrides(path := Path(shutil.copy("params.yaml", "run.yaml")), overrides)
         p, [(settings, scoring)] = load(path), resolve_all(path).values()
         assert (p.backbone_name, p.evaluation.filter_may_drop) == ("clip-vit-l-14", 1)
         assert (settings.tuning, settings.params.attention) == ("adapters", "authors")
+        assert (p.evaluation.feasibility, p.adapters.blocks, p.compute.workers) == (
+            "glove",
+            "all",
+            3,
+        )
         found[p.dataset] = scoring.scoring, scoring.alpha
+        schedules[p.dataset] = settings.train.epochs, settings.train.lr, settings.train.batch_size
     alphas = {"ut-zappos": 0.3, "mit-states": 0.7, "cgqa": "unweighted"}
     assert found == {dataset: ("released", alpha) for dataset, alpha in alphas.items()}
-    [only] = running.plan(study, ["dataset=cgqa"]).values()
+    assert list(schedules.values()) == [(20, 5e-4, 16), (15, 5e-4, 32), (20, 5e-5, 32)]
+    [only] = planning.plan(study, ["dataset=cgqa"]).values()
     assert [setting for setting in only if setting.startswith("dataset=")] == ["dataset=cgqa"]
 
 
@@ -173,13 +182,25 @@ def test_published_rows_follow_the_measured_ones_of_their_data_set_and_are_marke
     )
 
 
+def test_a_measured_row_shows_its_difference_from_the_published_row_that_it_matches():
+    variants = [{"clusters": True}, {"clusters": False}, {"clusters": True, "pair_loss": "discard"}]
+    rows = tables.group([result(0, 40, **own) | {"dataset": "ut-zappos"} for own in variants])
+    table = definition.load("cofad-paper-table3").table(rows, "test")
+    gaps = [(line["closed AUC − published"], line["open AUC − published"]) for line in table[:3]]
+    assert gaps == [(-0.7, ""), (4.2, ""), (31.4, "")]
+    measured, *quoted = definition.load("ut-zappos").table(rows[:1], "test")
+    assert (measured["closed AUC − published"], measured["open AUC − published"]) == (-0.7, 6.0)
+    aucs = {line["method"]: (line["closed AUC"].mean, line["open AUC"].mean) for line in quoted}
+    assert (aucs["csp"], aucs["cofad"]) == ((33.0, 22.7), (40.7, 34.0))
+
+
 def test_another_feasibility_file_of_the_same_name_is_another_experiment(tmp_path, monkeypatch):
     monkeypatch.chdir(Project(tmp_path).set({"evaluation.feasibility": "f.pt"}).folder)
     (tmp_path / "dvc.yaml").touch()
     study, names = definition.load("seeds").model_copy(update={"seeds": [0]}), set()
     for content in ("first", "second", "first"):
         Path("f.pt").write_text(content)
-        names.update(running.plan(study, []))
+        names.update(planning.plan(study, []))
     assert len(names) == 2
 
 

@@ -119,7 +119,8 @@ def test_dvc_repro_with_two_processes_matches_one(toy_params, project, tmp_path)
 
 REPORT_WEIGHTS = """
 import os, torch
-from stages import train
+from czsl.training import train
+from stages.train import main
 
 def fit(model, *arguments, fit=train.fit):
     curve = fit(model, *arguments)
@@ -127,7 +128,7 @@ def fit(model, *arguments, fit=train.fit):
     return curve
 
 train.fit = fit
-train.main("cofad")
+main("cofad")
 """
 
 

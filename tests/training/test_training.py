@@ -15,7 +15,6 @@ from czsl.errors import CzslError
 from czsl.evaluation import candidates
 from czsl.methods import Training, fusion
 from czsl.training import loop
-from czsl.training.step import Step
 
 TRAINED = ("cofad", "dpjl", "fusion", "probe")
 
@@ -24,9 +23,9 @@ TRAINED = ("cofad", "dpjl", "fusion", "probe")
 def test_a_step_never_reads_a_value_back_from_the_device(project, method):
     """Tensors on the meta device hold no values, so any synchronisation raises."""
     model, batch = project.model(method, dataclasses.replace(CPU, device=torch.device("meta")))
-    step = Step(model, 0.01, 0)
-    step.optimizer = torch.optim.Adam(model.parameters())  # the fused one has no meta kernel
-    assert step([batch], 1, len(batch[1])).is_meta
+    optimizer = torch.optim.Adam(model.parameters())  # the fused one has no meta kernel
+    losses = loop.train_step(model.losses, optimizer, [batch])
+    assert losses and all(loss.is_meta for loss in losses.values())
 
 
 def test_the_same_params_give_the_same_bytes_and_another_seed_does_not(project, tmp_path):
@@ -108,8 +107,8 @@ def test_a_loss_that_is_not_finite_stops_the_run(project):
 
 @given(st.integers(6, 90), st.integers(6, 40), st.integers(2, 40), st.integers(1, 3))
 def test_an_epoch_has_each_image_once_and_no_batch_of_one(count, batch, micro, world):
-    plan = loop.plan(torch.arange(count), Training(batch_size=batch, micro_batch=micro))
-    parts = [part for _, own in plan for part in own]
+    plan = loop.plan_epoch(torch.arange(count), Training(batch_size=batch, micro_batch=micro))
+    parts = [part for own in plan for part in own]
     assert sorted(torch.cat(parts).tolist()) == list(range(count))
     assert all(2 <= len(part) <= max(micro, 3) for part in parts)
     ranks = [dataclasses.replace(CPU, rank=rank, world=world) for rank in range(world)]
