@@ -1,4 +1,4 @@
-"""What `czsl evaluate` reads and prints."""
+"""This module runs `czsl evaluate`: it reads the labels, and prints the models' comparison."""
 
 import json
 import tempfile
@@ -20,7 +20,8 @@ from czsl.projects import experiments
 from czsl.serving.commands import reporting_unreadable
 from czsl.serving.tags import Accept
 
-DIFFERENCE = "images", "first", "this", "difference", "low", "high", "verdict"
+# These keys of a difference between two models are the columns of the table of verdicts.
+DIFFERENCE_KEYS = "images", "first", "this", "difference", "low", "high", "verdict"
 
 
 def evaluate(
@@ -34,98 +35,140 @@ def evaluate(
     device: str,
     as_json: bool,
 ) -> None:
-    """With `against`, the first model as it was at that revision goes before all others."""
+    """Score saved models on a folder's labelled photos, and print how they compare with the first.
+
+    With `against`, the first model as it was at that git revision goes before all others. `split`
+    keeps only the rows that the folder marks so. With `skip`, unusable rows and unreadable files
+    are left out, and do not make the command fail.
+    """
     with tempfile.TemporaryDirectory() as temporary, reporting_unreadable() as (on_error, failures):
-        named = {str(model): model for model in models}
+        model_of_title = {str(model): model for model in models}
         if against:
-            experiments.fetch(against, models[0], earlier := Path(temporary, "earlier"))
-            named = {against: earlier} | named
-        # All are checked first, so that the last cannot fail after the first has run.
-        tags = [
-            tag for model in named.values() for tag in saved.describe(model)[2].description["tags"]
-        ]
-        listing = _with_tags(folder, columns, list(dict.fromkeys(tags)), skip)
-        if not (rows := [row for row in listing.rows if split in (None, row.split)]):
-            raise CzslError(f"{folder} lists no labelled images{f' in {split}' * bool(split)}.")
+            earlier_model = Path(temporary, "earlier")
+            experiments.fetch(against, models[0], earlier_model)
+            model_of_title = {against: earlier_model} | model_of_title
+        # This also checks every model, so that the last cannot fail after the first has run.
+        tags = []
+        for model in model_of_title.values():
+            tags += saved.describe(model)[2].description["tags"]
+        listing = _read_labels(folder, columns, list(dict.fromkeys(tags)), skip)
+        rows = [row for row in listing.rows if split is None or row.split == split]
+        if not rows:
+            in_split = f" in {split}" if split else ""
+            raise CzslError(f"{folder} lists no labelled images{in_split}.")
         results = comparison.compare(
-            named, folder, replace(listing, rows=rows), accept, device, on_error
+            model_of_title, folder, replace(listing, rows=rows), accept, device, on_error
         )
         print(json.dumps(results, indent=2) if as_json else printable(as_text(results)))
         if skip:
             failures.clear()
 
 
-def _with_tags(folder: Path, columns: Columns, tags: list[str], skip: bool) -> Listing:
-    """The models' tags are read too, where the table has them."""
+def _read_labels(folder: Path, columns: Columns, tags: list[str], skip: bool) -> Listing:
+    """Read a folder's labels, with those of the models' `tags` where its table has them.
+
+    If `columns` names tags of its own, those are read instead.
+    """
     if not tags or columns.tags:
         return custom.read(folder, columns, skip)
     try:
-        listing = custom.read(
-            folder, Incomplete.of(columns.model_copy(update={"tags": tags})), skip
-        )
-    except NoHeader:  # as where the folders are the labels
+        with_tags = Incomplete.of(columns.model_copy(update={"tags": tags}))
+        listing = custom.read(folder, with_tags, skip)
+    except NoHeader:  # This happens where the names of the sub-folders are the labels.
         listing = custom.read(folder, columns, skip)
-    if lacking := [
+    unlabelled_tags = [
         tag
         for i, tag in enumerate(tags)
-        if not any(any(row.tags[i : i + 1]) for row in listing.rows)
-    ]:
-        warn(f"{folder} has no labels for {join_words(lacking)}, which cannot be scored.")
+        if not any(i < len(row.tags) and row.tags[i] for row in listing.rows)
+    ]
+    if unlabelled_tags:
+        warn(f"{folder} has no labels for {join_words(unlabelled_tags)}, which cannot be scored.")
     return listing
 
 
 def as_text(results: list[dict[str, Any]]) -> str:
-    verdicts = (_verdicts(results[0]["model"], own) for own in results[1:])
-    return "\n\n".join([_figures(results), *verdicts])
+    """Return the results of `comparison.compare` as tables: all figures, and then the verdicts."""
+    first, *others = results
+    verdicts = [_verdict_table(first["model"], result) for result in others]
+    return "\n\n".join([_figure_table(results), *verdicts])
 
 
-def _verdicts(first: str, result: dict[str, Any]) -> str:
-    """The whole columns come last, so that they are still on the screen."""
-    if not (columns := result["against_first"]):
-        return f"{result['model']} cannot be set against {first}: no photo here is new to both."
-    lines = [(f"{c}: {name}", own) for c in columns for name, own in columns[c]["labels"].items()]
-    cells = [[name, *(own[key] for key in DIFFERENCE)] for name, own in (*lines, *columns.items())]
-    titles = "", "Photos", "Before, %", "After, %", "Gain", "95% from", "to", ""
+def _verdict_table(first_title: str, result: dict[str, Any]) -> str:
+    """Return a table that says where one model is better or worse than the first."""
+    by_column = result["against_first"]
+    if not by_column:
+        return (
+            f"{result['model']} cannot be set against {first_title}: no photo here is new to both."
+        )
+    lines = [
+        (f"{column}: {name}", difference)
+        for column in by_column
+        for name, difference in by_column[column]["labels"].items()
+    ]
+    lines += by_column.items()  # The whole columns come last, so that they stay on the screen.
+    cells = [[title, *(difference[key] for key in DIFFERENCE_KEYS)] for title, difference in lines]
+    headers = "", "Photos", "Before, %", "After, %", "Gain", "95% from", "to", ""
     return (
-        f"From {first} to {result['model']}, with each photo answered by models that had not "
-        f"learned from its product:\n\n{tabulate(cells, titles, floatfmt='.1f')}"
+        f"From {first_title} to {result['model']}, with each photo answered by models that had not "
+        f"learned from its product:\n\n{tabulate(cells, headers, floatfmt='.1f')}"
     )
 
 
-def _figures(results: list[dict[str, Any]]) -> str:
-    """A column for each model."""
-    kinds = dict.fromkeys(kind for result in results for kind in result["accuracy"])
-
-    def by_kind(title: str, figures: dict[str, Any] | None, form: str = ".1f") -> dict[str, str]:
-        values = ((kind, figures and figures.get(kind)) for kind in kinds)
-        return {title.format(kind): "" if v is None else format(v, form) for kind, v in values}
-
-    def column(result: dict[str, Any]) -> dict[str, Any]:
-        held, unknown = result["held_out"], "unknown"
-        every = by_kind("  {} right, %", result["accuracy"])
-        return {
-            "Photos": result["images"],
-            "  trained on": unknown if result["trained_on"] is None else result["trained_on"],
-            "  validated on": unknown if result["trained_on"] is None else result["validated_on"],
-            "  other shots or copies of those": unknown
-            if result["related"] is None
-            else result["related"],
-            "  with a label that it lacks": result["unknown_labels"],
-            **(every if held["images"] < result["images"] else {}),
-            "Held out: of products that no model knows": held["images"],
-            **by_kind("  {} right, % ", held["accuracy"]),
-            **by_kind("  {} accepted, %", held["accepted"]),
-            **by_kind("  accepted {} right, %", held["precision"]),
-            **by_kind("  calibration error of {}", held["calibration_error"], ".3f"),
-            "  unfamiliar, %": "" if held["unfamiliar"] is None else f"{held['unfamiliar']:.1f}",
-        }
-
-    columns = list(map(column, results))
-    lines = [[title, *(str(own.get(title, "")) for own in columns)] for title in columns[0]]
+def _figure_table(results: list[dict[str, Any]]) -> str:
+    """Return a table with a column for each model, and a line for each figure that any has."""
+    kinds = list(dict.fromkeys(kind for result in results for kind in result["accuracy"]))
+    cells_by_model = [_figure_cells(result, kinds) for result in results]
+    lines = []
+    for title in cells_by_model[0]:
+        values = [str(cells.get(title, "")) for cells in cells_by_model]
+        if any(values):
+            lines.append([title, *values])
     return tabulate(
-        [line for line in lines if any(line[1:])],
+        lines,
         ["", *(result["model"] for result in results)],
         colalign=["left", *["right"] * len(results)],
         disable_numparse=True,
         preserve_whitespace=True,
     )
+
+
+def _figure_cells(result: dict[str, Any], kinds: list[str]) -> dict[str, Any]:
+    """Return one model's cells in the table of figures, by the titles of their lines.
+
+    `kinds` are the kinds of answer that get a line: the attribute, the object, the pair and tags.
+    """
+
+    def for_each_kind(
+        title: str, figures: dict[str, Any] | None, number_format: str = ".1f"
+    ) -> dict[str, str]:
+        """Return a cell for each kind of answer, which is empty if it has no such figure."""
+        cells = {}
+        for kind in kinds:
+            value = figures.get(kind) if figures else None
+            cells[title.format(kind)] = "" if value is None else format(value, number_format)
+        return cells
+
+    def count(key: str) -> int | str:
+        """Return a number of photos, or "unknown" if the model does not record its photos."""
+        return "unknown" if result[key] is None else result[key]
+
+    held_out = result["held_out"]
+    unfamiliar = held_out["unfamiliar"]
+    accuracy_on_all = {}
+    if held_out["images"] < result["images"]:  # Otherwise it would repeat the held-out accuracy.
+        accuracy_on_all = for_each_kind("  {} right, %", result["accuracy"])
+    return {
+        "Photos": result["images"],
+        "  trained on": count("trained_on"),
+        "  validated on": count("validated_on"),
+        "  other shots or copies of those": count("related"),
+        "  with a label that it lacks": result["unknown_labels"],
+        **accuracy_on_all,
+        "Held out: of products that no model knows": held_out["images"],
+        # The last space keeps these titles apart from those of `accuracy_on_all`.
+        **for_each_kind("  {} right, % ", held_out["accuracy"]),
+        **for_each_kind("  {} accepted, %", held_out["accepted"]),
+        **for_each_kind("  accepted {} right, %", held_out["precision"]),
+        **for_each_kind("  calibration error of {}", held_out["calibration_error"], ".3f"),
+        "  unfamiliar, %": "" if unfamiliar is None else f"{unfamiliar:.1f}",
+    }

@@ -1,4 +1,15 @@
-"""`czsl evaluate`: saved models on the same labelled photos."""
+"""This module scores saved models on the same labelled photos, for `czsl evaluate`.
+
+Each model's results are a table with a row for each photo, and columns on two levels:
+
+    ("right", column)        1 or 0 for the model's answer; NaN where the label is unknown
+    ("fair", column)         the same, but from a model that never learned from the photo's product
+    ("probability", column)  the answer's probability, if the model is calibrated
+    ("accepted", column)     whether the answer is accepted, if the model is calibrated
+    ("photo", fact)          in_vocabulary, unfamiliar, train, val and known_product
+
+Here `column` is "attribute", "object", "pair" or a tag.
+"""
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -17,10 +28,10 @@ from czsl.formats.artifacts import hashes_to_int64
 from czsl.model.saved import TrainedModel
 from czsl.serving.pictures import OnError, with_progress
 from czsl.serving.predictor import PredictOptions, Predictor
-from czsl.serving.tags import Accept
+from czsl.serving.tags import Accept, entry_columns
 from czsl.training.cross_validation import UNJUDGED
 
-BINS = 10
+CALIBRATION_BINS = 10
 
 
 def compare(
@@ -31,183 +42,269 @@ def compare(
     device: str,
     on_error: OnError,
 ) -> list[dict[str, Any]]:
-    """Each model's figures in percent, and how each later one differs from the first."""
+    """Return each model's figures on the listed photos, and how each differs from the first model.
+
+    `models` maps a title to a model's folder. The result is what `czsl evaluate --json` prints,
+    with shares in percent.
+    """
     rows = list({(row.image, row.label): row for row in listing.rows}.values())
-    tables: dict[str, tuple[pd.DataFrame, bool]] = {}
+    tables: dict[str, pd.DataFrame] = {}
+    refitted: dict[str, bool] = {}
     for title, model in models.items():
         predictor = Predictor.open(model, device, "--device")
-        predictor.folder = Path(title)  # for its notes
+        predictor.folder = Path(title)  # Its notes then call the model by its title.
         files = list(dict.fromkeys(folder / row.image for row in rows))
-        asked = (
-            accept
-            if not isinstance(accept, Mapping)
-            else {
-                k: p for k, p in accept.items() if k in predictor.columns or k not in listing.tags
-            }
-        )
-        answers = predictor.tag(with_progress(files), PredictOptions(), asked, on_error)
-        tagged = {Path(own["image"]): own for own in answers}
-        if not (rows := [row for row in rows if folder / row.image in tagged]):
+        model_accept = _without_missing_tags(accept, predictor, listing.tags)
+        entries = predictor.tag(with_progress(files), PredictOptions(), model_accept, on_error)
+        entry_of_file = {Path(entry["image"]): entry for entry in entries}
+        rows = [row for row in rows if folder / row.image in entry_of_file]
+        if not rows:
             raise CzslError(f"None of the labelled photos in {folder} can be read.")
-        if not tables:
-            read = inspection.of_images(folder, rows, skip=False)
-            contents = [read[row.image] for row in rows]
-            hashes = hashes_to_int64(content.file for content in contents)
-            products = components.products(rows, duplicate_groups.pictures(rows, contents))
-            truth = _labels(rows, listing.tags)
-        table = _answers(predictor, truth, [tagged[folder / row.image] for row in rows])
-        _add_what_it_knows(table, predictor, rows, hashes, products)
+        if not tables:  # Only now is it known which photos can be read.
+            hashes, products = _hashes_and_products(folder, rows)
+            truth = _label_table(rows, listing.tags)
+        table = _result_table(predictor, truth, [entry_of_file[folder / row.image] for row in rows])
+        _mark_known_photos(table, predictor, rows, hashes, products)
         _add_fair_answers(table, predictor.saved, truth, hashes)
-        tables[title] = table, predictor.model.description.refitted
-    fresh = ~np.any([table["photo", "known_product"] for table, _ in tables.values()], 0)
-    (first, _), results = next(iter(tables.values())), []
-    for title, (table, refitted) in tables.items():
-        results.append({"model": title, "refitted": refitted, **_figures(table, fresh)})
-        if table is not first:
-            results[-1]["against_first"] = _differences(first, table, truth, products)
+        tables[title] = table
+        refitted[title] = predictor.model.description.refitted
+
+    is_held_out = ~np.any([table["photo", "known_product"] for table in tables.values()], 0)
+    first_table = next(iter(tables.values()))
+    results = []
+    for title, table in tables.items():
+        result = {"model": title, "refitted": refitted[title], **_figures(table, is_held_out)}
+        if table is not first_table:
+            result["against_first"] = _differences(first_table, table, truth, products)
+        results.append(result)
     return results
 
 
-def _labels(rows: list[LabelRow], tags: tuple[str, ...]) -> pd.DataFrame:
-    """A column for each kind of answer. An unknown tag is NaN."""
-    cells = ([r.attribute, r.object, f"{r.attribute} {r.object}", *r.tags] for r in rows)
+def _without_missing_tags(accept: Accept, predictor: Predictor, tags: tuple[str, ...]) -> Accept:
+    """Return `accept` without the precisions for those of the `tags` that this model lacks."""
+    if not isinstance(accept, Mapping):
+        return accept
+    return {
+        column: precision
+        for column, precision in accept.items()
+        if column in predictor.columns or column not in tags
+    }
+
+
+def _hashes_and_products(folder: Path, rows: list[LabelRow]) -> tuple[np.ndarray, np.ndarray]:
+    """Return each photo's file hash [N], and a number [N] that a product's photos have in common.
+
+    Near-copies of a photo count as the same product.
+    """
+    content_of_image = inspection.of_images(folder, rows, skip=False)
+    contents = [content_of_image[row.image] for row in rows]
+    hashes = hashes_to_int64(content.file for content in contents)
+    products = components.products(rows, duplicate_groups.pictures(rows, contents))
+    return hashes, products
+
+
+def _label_table(rows: list[LabelRow], tags: tuple[str, ...]) -> pd.DataFrame:
+    """Return each photo's true attribute, object, pair and tags. An unknown tag is NaN."""
+    cells = [
+        [row.attribute, row.object, f"{row.attribute} {row.object}", *row.tags] for row in rows
+    ]
     return pd.DataFrame(cells, columns=[*KINDS, *tags]).replace("", np.nan)
 
 
-def _right(truth: pd.Series, said: Iterable[str | None]) -> np.ndarray:
-    """1, 0, or NaN where the label or the answer is unknown."""
-    both = zip(truth, said, strict=True)
-    return np.array(
-        [identity(a) == identity(b) if isinstance(a, str) and b else np.nan for a, b in both], float
-    )
+def _is_right(labels: pd.Series, answers: Iterable[str | None]) -> np.ndarray:
+    """Return 1 for a right answer, 0 for a wrong one, and NaN if it or its label is unknown."""
+    right = [
+        identity(label) == identity(answer) if isinstance(label, str) and answer else np.nan
+        for label, answer in zip(labels, answers, strict=True)
+    ]
+    return np.array(right, float)
 
 
-def _answers(
-    predictor: Predictor, truth: pd.DataFrame, answers: list[dict[str, Any]]
+def _result_table(
+    predictor: Predictor, truth: pd.DataFrame, entries: list[dict[str, Any]]
 ) -> pd.DataFrame:
-    """A line for each labelled photo, with such columns as ("right", "object")."""
-    vocabulary, found = predictor.model.vocabulary, dict[Any, Any]()
+    """Return a model's table of results, from its JSON entry for each labelled photo."""
+    table: dict[tuple[str, str], Any] = {}
+    labels_by_photo = [entry_columns(entry) for entry in entries]
     for column in truth.columns.intersection(predictor.columns):
-        said = pd.DataFrame([own.get("tags", {}).get(column) or own[column] for own in answers])
-        found["right", column] = _right(truth[column], said["name"])
-        found |= {
-            (key, column): said[key] for key in ("probability", "accepted") if predictor.trust
-        }
-    sides = zip(KINDS, (vocabulary.attributes, vocabulary.objects), strict=False)
-    known = [truth[kind].map(identity).isin(list(map(identity, names))) for kind, names in sides]
-    found["photo", "known"] = np.all(known, 0)
-    found["photo", "unfamiliar"] = [own["unfamiliar"] for own in answers]
-    return pd.DataFrame(found)
+        predicted = pd.DataFrame([labels[column] for labels in labels_by_photo])
+        table["right", column] = _is_right(truth[column], predicted["name"])
+        if predictor.calibration:
+            table["probability", column] = predicted["probability"]
+            table["accepted", column] = predicted["accepted"]
+    vocabulary = predictor.model.vocabulary
+    has_attribute = truth["attribute"].map(identity).isin(set(map(identity, vocabulary.attributes)))
+    has_object = truth["object"].map(identity).isin(set(map(identity, vocabulary.objects)))
+    table["photo", "in_vocabulary"] = has_attribute & has_object
+    table["photo", "unfamiliar"] = [entry["unfamiliar"] for entry in entries]
+    return pd.DataFrame(table)
 
 
-def _add_what_it_knows(
+def _mark_known_photos(
     table: pd.DataFrame,
     predictor: Predictor,
     rows: list[LabelRow],
     hashes: np.ndarray,
     products: np.ndarray,
 ) -> None:
-    used = np.zeros(len(rows), bool)
-    if photos := predictor.saved.photos:
-        named = hashes_to_int64(product_hash(row.group, row.object) for row in rows)
+    """Add columns that mark the model's train and val photos, and all photos of their products."""
+    was_used = np.zeros(len(rows), bool)
+    recorded = predictor.saved.photos
+    if recorded:
+        product_hashes = hashes_to_int64(product_hash(row.group, row.object) for row in rows)
         for split in ("train", "val"):
-            table["photo", split] = own = np.isin(hashes, photos[split])
-            used |= own | np.isin(named, photos[f"{split}_products"])
+            in_split = np.isin(hashes, recorded[split])
+            table["photo", split] = in_split
+            was_used |= in_split | np.isin(product_hashes, recorded[f"{split}_products"])
     else:
         warn(
             f"{predictor.folder} does not record which photos it was trained on, so they may be "
             "among the held-out ones."
         )
-    table["photo", "known_product"] = np.isin(products, products[used])
+    table["photo", "known_product"] = np.isin(products, products[was_used])
 
 
 def _add_fair_answers(
     table: pd.DataFrame, model: TrainedModel, truth: pd.DataFrame, hashes: np.ndarray
 ) -> None:
-    """For a product that a model knows, only the answer of its cross-validation is fair."""
+    """Add the "fair" columns, which score only answers that could not have been memorised.
+
+    For a product that the model knows, that is the answer of its cross-validation, if it has one.
+    """
+    is_known = table["photo", "known_product"]
     for column in table["right"]:
-        own, said = model.tags.get(column, model), dict[int, str]()
-        for file, pair in zip(
-            own.photos.get("answered", ()), own.photos.get("answers", ()), strict=True
-        ):
-            if pair[0] != UNJUDGED:
-                names = own.model.vocabulary.names(pair)
-                said[file] = " ".join(names) if column == "pair" else names[column == "object"]
-        crossed = _right(truth[column], map(said.get, hashes))
-        known = table["photo", "known_product"]
-        table["fair", column] = np.where(known, crossed, table["right", column])
+        name_of_hash = _cross_validated_names(model.tags.get(column, model), column)
+        cross_validated = _is_right(truth[column], map(name_of_hash.get, hashes))
+        table["fair", column] = np.where(is_known, cross_validated, table["right", column])
+
+
+def _cross_validated_names(model: TrainedModel, column: str) -> dict[int, str]:
+    """Return a refitted model's out-of-fold answers in one column, by the photos' file hashes."""
+    hashes = model.photos.get("answered", ())
+    pairs = model.photos.get("answers", ())
+    names = {}
+    for file_hash, pair in zip(hashes, pairs, strict=True):
+        if pair[0] == UNJUDGED:
+            continue
+        attribute, obj = model.model.vocabulary.names(pair)
+        if column == "pair":
+            names[file_hash] = f"{attribute} {obj}"
+        elif column == "object":
+            names[file_hash] = obj
+        else:  # A tag's model has the tag's names in the place of attributes.
+            names[file_hash] = attribute
+    return names
 
 
 def _differences(
     first: pd.DataFrame, other: pd.DataFrame, truth: pd.DataFrame, products: np.ndarray
 ) -> dict[str, Any]:
-    """For each column that both have, on the photos for which both have a fair answer."""
+    """Return how two models' accuracies differ, in each column that both have and for each name.
 
-    def difference(photos: pd.DataFrame) -> dict[str, Any]:
-        before, after = photos["first"].to_numpy(), photos["other"].to_numpy()
-        lead = intervals.lead(after, before, photos["trial"].to_numpy())
-        values = zip(
-            ("first", "this", "difference", "low", "high"),
-            (100 * before.mean(), 100 * after.mean(), *lead),
-            strict=True,
-        )
-        return {
-            "images": len(photos),
-            **{k: round(float(v), 2) for k, v in values},
-            "verdict": lead.verdict,
-        }
-
-    found = {}
+    Only the photos for which both models have a fair answer count.
+    """
+    differences = {}
     for column in first["fair"].columns.intersection(other["fair"].columns):
-        answers = {
-            "first": first["fair", column],
-            "other": other["fair", column],
-            "trial": products,
-        }
-        if len(photos := pd.DataFrame(answers | {"name": truth[column]}).dropna()):
-            by_name = photos.groupby(photos["name"].map(identity)) if column != "pair" else ()
-            labels = {own["name"].mode()[0]: difference(own) for _, own in by_name}
-            found[column] = difference(photos) | {"labels": labels}
-    return found
+        photos = pd.DataFrame(
+            {
+                "first": first["fair", column],
+                "other": other["fair", column],
+                "product": products,
+                "name": truth[column],
+            }
+        ).dropna()
+        if photos.empty:
+            continue
+        by_name = {}
+        if column != "pair":
+            for _, photos_of_name in photos.groupby(photos["name"].map(identity)):
+                usual_spelling = photos_of_name["name"].mode()[0]
+                by_name[usual_spelling] = _paired_difference(photos_of_name)
+        differences[column] = _paired_difference(photos) | {"labels": by_name}
+    return differences
 
 
-def _figures(table: pd.DataFrame, fresh: np.ndarray) -> dict[str, Any]:
-    """`fresh` marks the photos that show no product that a model was trained or validated on."""
-    counts = dict.fromkeys(("trained_on", "validated_on", "related"))
+def _paired_difference(photos: pd.DataFrame) -> dict[str, Any]:
+    """Return two models' accuracies on the same photos, their difference's interval and a verdict.
+
+    The columns "first" and "other" say whether each model is right, and "product" groups the rows.
+    """
+    first_right = photos["first"].to_numpy()
+    other_right = photos["other"].to_numpy()
+    interval = intervals.lead(other_right, first_right, photos["product"].to_numpy())
+    difference, low, high = interval
+    percentages = {
+        "first": 100 * first_right.mean(),
+        "this": 100 * other_right.mean(),
+        "difference": difference,
+        "low": low,
+        "high": high,
+    }
+    rounded = {key: round(float(value), 2) for key, value in percentages.items()}
+    return {"images": len(photos), **rounded, "verdict": interval.verdict}
+
+
+def _figures(table: pd.DataFrame, is_held_out: np.ndarray) -> dict[str, Any]:
+    """Return a model's counts and accuracies on all photos, and its figures on the held-out ones.
+
+    `is_held_out` [N] marks the photos of products that no model was trained or validated on.
+    """
     photos = table["photo"]
+    counts: dict[str, int | None] = {"trained_on": None, "validated_on": None, "related": None}
     if "train" in photos:
-        train, val = photos["train"], photos["val"]
-        sizes = train.sum(), val.sum(), (photos["known_product"] & ~train & ~val).sum()
-        counts = dict(zip(counts, map(int, sizes), strict=True))
-    held_out = {"images": int(fresh.sum()), **_accuracy(table[fresh]), **_trust(table[fresh])}
-    unknown = {"unknown_labels": int((~photos["known"]).sum())}
-    return {"images": len(table), **counts, **unknown, **_accuracy(table), "held_out": held_out}
+        is_related = photos["known_product"] & ~photos["train"] & ~photos["val"]
+        counts["trained_on"] = int(photos["train"].sum())
+        counts["validated_on"] = int(photos["val"].sum())
+        counts["related"] = int(is_related.sum())
+    held_out = table[is_held_out]
+    return {
+        "images": len(table),
+        **counts,
+        "unknown_labels": int((~photos["in_vocabulary"]).sum()),
+        "accuracy": _accuracies(table),
+        "held_out": {
+            "images": len(held_out),
+            "accuracy": _accuracies(held_out),
+            **_calibration_figures(held_out),
+        },
+    }
 
 
-def _percent(values: pd.Series) -> float | None:
+def _mean_in_percent(values: pd.Series) -> float | None:
+    """Return the mean of the values that are not NaN in percent, or None if there are none."""
     return round(100 * float(values.mean()), 2) if values.count() else None
 
 
-def _accuracy(table: pd.DataFrame) -> dict[str, Any]:
-    return {"accuracy": {column: _percent(right) for column, right in table["right"].items()}}
+def _accuracies(table: pd.DataFrame) -> dict[str, float | None]:
+    """Return the percentage of right answers in each column."""
+    return {column: _mean_in_percent(right) for column, right in table["right"].items()}
 
 
-def _trust(table: pd.DataFrame) -> dict[str, Any]:
-    keys = "accepted", "precision", "calibration_error"
+def _calibration_figures(table: pd.DataFrame) -> dict[str, Any]:
+    """Return each column's accepted share, precision and calibration error, and what is unfamiliar.
+
+    All four are None if the model is not calibrated, or if there are no photos.
+    """
     if "accepted" not in table or table.empty:
-        return dict.fromkeys((*keys, "unfamiliar"))
-    found: dict[str, Any] = {key: {} for key in keys}
+        return dict.fromkeys(("accepted", "precision", "calibration_error", "unfamiliar"))
+    figures: dict[str, Any] = {"accepted": {}, "precision": {}, "calibration_error": {}}
     for column in table["right"]:
-        own = table.drop(columns="photo", level=0).xs(column, axis=1, level=1).dropna()
-        error = round(calibration_error(own.probability, own.right), 4) if len(own) else None
-        for key, value in zip(
-            keys, (_percent(own.accepted), _percent(own.right[own.accepted]), error), strict=True
-        ):
-            found[key][column] = value
-    return found | {"unfamiliar": _percent(table["photo", "unfamiliar"])}
+        answers = table.drop(columns="photo", level=0).xs(column, axis=1, level=1).dropna()
+        error = None
+        if len(answers):
+            error = round(calibration_error(answers.probability, answers.right), 4)
+        figures["accepted"][column] = _mean_in_percent(answers.accepted)
+        figures["precision"][column] = _mean_in_percent(answers.right[answers.accepted])
+        figures["calibration_error"][column] = error
+    figures["unfamiliar"] = _mean_in_percent(table["photo", "unfamiliar"])
+    return figures
 
 
 def calibration_error(probabilities: Any, right: Any) -> float:
-    """The expected gap between probability and accuracy, over bins of equal width."""
-    bins = np.minimum(np.asarray(probabilities) * BINS, BINS - 1).astype(int)
+    """Return the expected calibration error, over bins of equal width.
+
+    That is the mean gap between the answers' probability and their accuracy in each bin.
+    """
+    scaled = np.asarray(probabilities) * CALIBRATION_BINS
+    bins = np.minimum(scaled, CALIBRATION_BINS - 1).astype(int)
     return float(np.abs(np.bincount(bins, probabilities - right)).sum() / len(bins))

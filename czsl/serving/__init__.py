@@ -1,1 +1,1 @@
-"""A saved model at work: predict, search and bundle."""
+"""This package puts a saved model to work: it predicts, searches and writes bundles."""

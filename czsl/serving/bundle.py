@@ -1,4 +1,4 @@
-"""`czsl bundle`: a model as one ONNX graph, which runs without torch, czsl or a network."""
+"""`czsl bundle` writes a model as one ONNX graph, which runs without torch, czsl or a network."""
 
 import json
 import re
@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image
+from PIL import ExifTags, Image
 from torch import Tensor, nn
 
 from czsl.backbones import engines
@@ -24,112 +24,165 @@ from czsl.data.photos.finding import is_clutter
 from czsl.errors import CzslError, first_line, warn
 from czsl.features.encoder import probe_file
 from czsl.formats import artifacts
-from czsl.model.classifier import TopK
 from czsl.projects import outputs
-from czsl.serving import tags
 from czsl.serving.predictor import PredictOptions, Predictor
+from czsl.serving.tags import NOT_CALIBRATED, Answer, entry_columns
 from czsl.serving.zero_shot import Names
 
-SCRIPT = Path(__file__).with_name("standalone.py")
+SCRIPT = Path(__file__).with_name("standalone.py")  # It becomes the bundle's predict.py.
 PACKAGE = Path(__file__).parent.parent
-FACTS = "bundle.json"
-TOLERANCE = 5e-3  # on a probability, or on a score as a share of its size if that is above 1
+METADATA_FILE = "bundle.json"
+# The bundle's probabilities and scores may differ from the model's by this much. For a score whose
+# size is above 1, it is a share of that size.
+TOLERANCE = 5e-3
+CZSL_IMPORT = re.compile(r"^from czsl\.(\S+) import (\([^)]*\)|.*)\n", flags=re.MULTILINE)
 
 
 def create(model: Path | str, folder: Path, names: Names | None = None) -> None:
-    """Nothing is left in `folder` unless the bundle has passed its check."""
+    """Write the bundle of a trained model, or of a backbone and some `names`, into `folder`.
+
+    It is built beside the folder, and moved there only once its answers match the model's.
+    """
     outputs.check_place(folder)
-    _check_untouched(folder)
-    run = Runtime(Compute(precision="float32"), devices.CPU)
-    predictor, _ = Predictor.open(model, "cpu", "", names, run).asked(PredictOptions())
-    if predictor.trust is None and not predictor.source:
-        warn(tags.NOT_CALIBRATED)
-    folder.absolute().parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=folder.absolute().parent, prefix=".") as name:
-        (partial := Path(name, "bundle")).mkdir()
-        _export(predictor, partial / "model.onnx")
-        artifacts.write_text(partial / "predict.py", _assembled(SCRIPT, set()))
-        facts = json.loads(json.dumps(_facts(predictor)))
-        artifacts.write_json(partial / FACTS, facts | {"hash": _hash(partial, facts)}, indent=None)
-        check(predictor, partial, Path(name))
-        _check_untouched(folder)
+    _check_replaceable(folder)
+    predictor = open_for_export(model, names)
+    if predictor.calibration is None and not predictor.source:
+        warn(NOT_CALIBRATED)
+    parent = folder.absolute().parent
+    parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=parent, prefix=".") as scratch:
+        staged = Path(scratch, "bundle")
+        staged.mkdir()
+        _export(predictor, staged / "model.onnx")
+        artifacts.write_text(staged / "predict.py", script_source())
+        write_metadata(predictor, staged)
+        _check_answers(predictor, staged, Path(scratch))
+        _check_replaceable(folder)  # It may have changed during the export.
         folder.mkdir(exist_ok=True)
-        (folder / "model.onnx.data").unlink(missing_ok=True)
-        for file in partial.iterdir():
+        (folder / "model.onnx.data").unlink(missing_ok=True)  # an earlier, larger model's weights
+        for file in staged.iterdir():
             shutil.move(file, folder / file.name)
     outputs.keep_from_experiments(folder)
 
 
-def _files(folder: Path) -> list[Path]:
-    return [f for f in folder.iterdir() if not is_clutter(f.name) and f.name != "__pycache__"]
+def open_for_export(model: Path | str, names: Names | None = None) -> Predictor:
+    """Return a predictor that runs as a bundle does, on the CPU and in float32."""
+    runtime = Runtime(Compute(precision="float32"), devices.CPU)
+    predictor, _ = Predictor.open(model, "cpu", "", names, runtime).asked(PredictOptions())
+    return predictor
 
 
-def _hash(folder: Path, facts: dict[str, Any]) -> str:
-    others = (file for file in _files(folder) if file.name != FACTS)
-    return artifacts.fingerprint(facts, {file.name: artifacts.fingerprint(file) for file in others})
+def _bundle_files(folder: Path) -> list[Path]:
+    """Return what is in a folder, without the clutter that Python and operating systems leave."""
+    return [
+        file
+        for file in folder.iterdir()
+        if not is_clutter(file.name) and file.name != "__pycache__"
+    ]
 
 
-def _check_untouched(folder: Path) -> None:
-    """Only a bundle that is as czsl wrote it is replaced."""
-    if not folder.exists() or (folder.is_dir() and not _files(folder)):
+def _bundle_hash(folder: Path, metadata: dict[str, Any]) -> str:
+    """Return one hash of a bundle's metadata and of all its other files."""
+    file_hashes = {
+        file.name: artifacts.fingerprint(file)
+        for file in _bundle_files(folder)
+        if file.name != METADATA_FILE
+    }
+    return artifacts.fingerprint(metadata, file_hashes)
+
+
+def _check_replaceable(folder: Path) -> None:
+    """Raise unless the folder is missing, empty, or a bundle that is still as czsl wrote it."""
+    if not folder.exists() or (folder.is_dir() and not _bundle_files(folder)):
         return
-    if not (folder / FACTS).is_file() or any(file.is_dir() for file in _files(folder)):
+    metadata_file = folder / METADATA_FILE
+    if not metadata_file.is_file() or any(file.is_dir() for file in _bundle_files(folder)):
         raise CzslError(f"{folder} holds something other than a bundle. Choose a new folder.")
-    facts = artifacts.read_json(folder / FACTS)
-    if facts.pop("hash", None) != _hash(folder, facts):
+    metadata = artifacts.read_json(metadata_file)
+    recorded_hash = metadata.pop("hash", None)
+    if recorded_hash != _bundle_hash(folder, metadata):
         raise CzslError(
             f"The bundle in {folder} may hold your own changes, and is not overwritten. "
             "Choose a new folder, or delete that one."
         )
 
 
-def _assembled(file: Path, done: set[str]) -> str:
-    """With the source of each of czsl's modules, once, in place of the line that imports it."""
+def script_source() -> str:
+    """Return the source of a bundle's predict.py, which imports nothing from czsl."""
+    return _inline_imports(SCRIPT, set())
 
-    def inlined(line: re.Match[str]) -> str:
-        if line[1] in done:
+
+def _inline_imports(file: Path, already_inlined: set[str]) -> str:
+    """Return a file's source, with each `from czsl.x import ...` replaced by the source of x.
+
+    A module is inlined only once. Its name is then added to `already_inlined`.
+    """
+
+    def module_source(statement: re.Match[str]) -> str:
+        """Return the text that takes the place of one import statement."""
+        module = statement[1]
+        if module in already_inlined:
             return ""
-        done.add(line[1])
-        source = _assembled(PACKAGE.joinpath(*line[1].split(".")).with_suffix(".py"), done)
-        return f"\n{source}\n"
+        already_inlined.add(module)
+        path = PACKAGE.joinpath(*module.split(".")).with_suffix(".py")
+        return f"\n{_inline_imports(path, already_inlined)}\n"
 
-    return re.sub(
-        r"^from czsl\.(\S+) import (\([^)]*\)|.*)\n", inlined, file.read_text("utf-8"), flags=re.M
-    )
+    return CZSL_IMPORT.sub(module_source, file.read_text("utf-8"))
 
 
-class _Graph(nn.Module):
-    """From one picture to every candidate, the best first, and to each tag's name and chance."""
+class BundleGraph(nn.Module):
+    """Computes all that a bundle's ONNX model does, from one picture's pixels to its answer."""
 
     def __init__(self, predictor: Predictor) -> None:
+        """Register the predictor's tower and models, so that the exporter finds their weights."""
         super().__init__()
-        self.predictor, self.answerer, self.tower = (
-            predictor,
-            predictor.in_open_world,
-            predictor.model.towers.image,
-        )
-        self.models = nn.ModuleList(
-            [predictor.model, *(own.model for own in predictor.tags.values())]
-        )
+        self.predictor = predictor
+        self.classifier = predictor.open_world_classifier
+        self.tower = predictor.model.towers.image
+        tag_models = [classifier.model for classifier in predictor.tags.values()]
+        self.models = nn.ModuleList([predictor.model, *tag_models])
+
+    def output_names(self) -> list[str]:
+        """Return the names of the tensors that `forward` returns, in their order."""
+        is_calibrated = self.predictor.calibration is not None
+        names = ["scores", "pairs", "seen"]
+        if is_calibrated:
+            names += ["probabilities", "confidence", "unfamiliar"]
+        for i in range(len(self.predictor.tags)):
+            names.append(f"tag_{i}")
+            if is_calibrated:
+                names.append(f"tag_{i}_confidence")
+        return names
 
     def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
-        choices, (trust, *trusts) = self.answerer.choices, self.predictor.trusts
-        own, *of_tags = self.predictor.all_scores(Parts({PIXELS: pixels}), self.answerer)
-        scores, columns, *rest = choices.answers(own, len(choices.pairs), trust)
-        for tag, scored, known in zip(self.predictor.tags.values(), of_tags, trusts, strict=True):
-            _, best, _, confidence, _ = tag.choices.answers(scored, 1, known)
-            rest += [tag.choices.on_device[best[:, 0]], confidence]
-        known = (tensor for tensor in rest if tensor is not None)
-        return scores, choices.on_device[columns], columns < choices.seen_count, *known
+        """Return every candidate pair for `pixels` [1, 3, H, W], the best first, and then the tags.
+
+        A model that is not calibrated returns no probabilities, confidence or unfamiliarity.
+        """
+        predictor = self.predictor
+        candidates = self.classifier.choices
+        inputs = Parts({PIXELS: pixels})
+        pair_scores, *tag_scores = predictor.score_pairs_and_tags(inputs, self.classifier)
+        ranked = candidates.answers(pair_scores, len(candidates.pairs), predictor.calibration)
+        tensors = [
+            ranked.scores,
+            candidates.on_device[ranked.columns],
+            ranked.columns < candidates.seen_count,
+            ranked.probabilities,
+            ranked.confidence,
+            ranked.unfamiliar,
+        ]
+        for (name, classifier), scores in zip(predictor.tags.items(), tag_scores, strict=True):
+            best = classifier.choices.answers(scores, 1, predictor.tag_calibrations[name])
+            tensors += [classifier.choices.on_device[best.columns[:, 0]], best.confidence]
+        return tuple(tensor for tensor in tensors if tensor is not None)
 
 
 def _export(predictor: Predictor, path: Path) -> None:
-    graph = _Graph(predictor)
-    names = ["scores", "pairs", "seen", *(TopK._fields[2:] if predictor.trust else ())]
-    ends = ("", "_confidence") if predictor.trust else ("",)
-    names += [f"tag_{i}{end}" for i in range(len(predictor.tags)) for end in ends]
+    """Write the predictor's model to an ONNX file, or raise if ONNX cannot express it."""
+    graph = BundleGraph(predictor)
     try:
-        engines.to_onnx(graph, graph.tower, names, path)
+        engines.to_onnx(graph, graph.tower, graph.output_names(), path)
     except torch.onnx.errors.OnnxExporterError as error:
         raise CzslError(
             f"This model cannot be written as ONNX: {first_line(error.__cause__ or error)}. "
@@ -137,9 +190,10 @@ def _export(predictor: Predictor, path: Path) -> None:
         ) from None
 
 
-def _facts(predictor: Predictor) -> dict[str, Any]:
+def write_metadata(predictor: Predictor, folder: Path) -> None:
+    """Write bundle.json, with the names, the resizing, the thresholds and a hash of the folder."""
     model = predictor.model
-    return {
+    metadata = {
         "method": model.settings.method,
         "backbone": model.description.backbone.name,
         "refitted": model.description.refitted,
@@ -147,44 +201,71 @@ def _facts(predictor: Predictor) -> dict[str, Any]:
         "objects": model.vocabulary.objects,
         "geometry": model.towers.image.geometry._asdict(),
         "tags": {name: tag.model.vocabulary.attributes for name, tag in predictor.tags.items()},
-        "thresholds": predictor.tables,
+        "thresholds": predictor.threshold_tables,
         "zero_shot": bool(predictor.source),
     }
+    # The hash must be that of the metadata as it is read back, where tuples have become lists.
+    metadata = json.loads(json.dumps(metadata))
+    metadata["hash"] = _bundle_hash(folder, metadata)
+    artifacts.write_json(folder / METADATA_FILE, metadata, indent=None)
 
 
-def check(predictor: Predictor, bundle: Path, scratch: Path) -> None:
-    """Run the bundle's own script, and compare its answers with the model's."""
-    files, count = _pictures(scratch), len(predictor.in_open_world.choices.pairs)
+def _check_answers(predictor: Predictor, bundle: Path, scratch: Path) -> None:
+    """Run the bundle's own script on some pictures, and raise unless it answers as the model."""
+    files = write_check_pictures(scratch)
     command: list[str | Path] = [sys.executable, "-I", bundle / "predict.py", *files]
-    done = subprocess.run(command, capture_output=True, text=True)
-    if done.returncode:
-        cause = done.stderr.strip().rpartition("\n")[2]
+    process = subprocess.run(command, capture_output=True, text=True)
+    if process.returncode:
+        cause = process.stderr.strip().rpartition("\n")[2]
         raise CzslError(f"The bundle does not run, and was not written: {cause}")
-    answers = predictor.predict(files, PredictOptions(count), None)
-    for found, answer in zip(json.loads(done.stdout), answers, strict=True):
-        # By name, because near ties may change places.
-        expected, best = {p[:2]: p for p in answer.predictions}, answer.predictions[0]
-        values = [(found["predictions"][0]["score"], best.score)]
-        for p in found["predictions"]:
-            own = expected[p["attribute"], p["object"]]
-            values += [(p["score"], own.score), (p["probability"] or 0, own.probability or 0)]
-        for column, said in answer.columns.items():
-            if (theirs := found.get("tags", {}).get(column) or found[column])["name"] == said.name:
-                values.append((theirs["probability"] or 0, said.probability or 0))
-        bundles, ours = np.array(values).T
-        if not (gap := np.max(np.abs(bundles - ours) / np.maximum(1, np.abs(ours)))) <= TOLERANCE:
+    check_entries(predictor, files, json.loads(process.stdout))
+
+
+def check_entries(predictor: Predictor, files: list[Path], entries: list[dict[str, Any]]) -> None:
+    """Raise if a bundle's JSON entries for some files differ from the model's own answers."""
+    all_pairs = PredictOptions(top_k=len(predictor.open_world_classifier.choices.pairs))
+    for entry, answer in zip(entries, predictor.predict(files, all_pairs, None), strict=True):
+        difference = _largest_difference(entry, answer)
+        if not difference <= TOLERANCE:  # NaN fails too.
             raise CzslError(
-                f"The bundle's answers differ from the model's by {gap:.2g}, so it was not "
+                f"The bundle's answers differ from the model's by {difference:.2g}, so it was not "
                 "written. Try another version of onnxruntime, or another backbone."
             )
 
 
-def _pictures(folder: Path) -> list[Path]:
-    """Wide and tall, larger and smaller than the tower's size, transparent and turned."""
-    (probe := folder / "probe.png").write_bytes(probe_file())
-    turned = Image.Exif()
-    turned[274] = 6
+def _largest_difference(entry: dict[str, Any], answer: Answer) -> float:
+    """Return how far any score or probability in a bundle's entry is from the model's answer.
+
+    The difference is relative for values whose size is above 1.
+    """
+    compared = [(entry["predictions"][0]["score"], answer.predictions[0].score)]
+    # Pairs are matched by name, because near ties may change places.
+    by_name = {(pair.attribute, pair.object): pair for pair in answer.predictions}
+    for prediction in entry["predictions"]:
+        expected = by_name[prediction["attribute"], prediction["object"]]
+        compared.append((prediction["score"], expected.score))
+        compared.append((prediction["probability"] or 0, expected.probability or 0))
+    bundle_columns = entry_columns(entry)
+    for column, label in answer.columns.items():
+        if bundle_columns[column]["name"] == label.name:
+            compared.append((bundle_columns[column]["probability"] or 0, label.probability or 0))
+    bundle_values, model_values = np.array(compared).T
+    return np.max(np.abs(bundle_values - model_values) / np.maximum(1, np.abs(model_values)))
+
+
+def write_check_pictures(folder: Path) -> list[Path]:
+    """Write pictures that exercise a bundle's decoding and resizing, and return their paths.
+
+    Among them are wide and tall ones, ones larger and smaller than the tower's input, a transparent
+    one and one that its EXIF data turns.
+    """
+    probe = folder / "probe.png"
+    turned = folder / "turned.jpg"
+    grey = folder / "grey.png"
+    probe.write_bytes(probe_file())
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6  # a quarter turn
     with Image.open(probe) as picture:
-        picture.convert("RGB").resize((901, 470)).save(folder / "turned.jpg", exif=turned)
-        picture.convert("L").resize((40, 27)).save(folder / "grey.png")
-    return [probe, folder / "turned.jpg", folder / "grey.png"]
+        picture.convert("RGB").resize((901, 470)).save(turned, exif=exif)
+        picture.convert("L").resize((40, 27)).save(grey)
+    return [probe, turned, grey]

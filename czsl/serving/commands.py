@@ -1,4 +1,4 @@
-"""What `czsl predict` and `czsl search` print and write."""
+"""This module runs `czsl predict` and `czsl search`, and prints or writes their results."""
 
 import json
 from collections.abc import Callable, Iterable, Iterator
@@ -11,40 +11,91 @@ from tqdm import tqdm
 from czsl.config.params import Unlabelled
 from czsl.data.labels import custom
 from czsl.data.photos import finding
-from czsl.data.vocabulary import KINDS
 from czsl.errors import EXAMPLES, CzslError, bullets, pluralize, warn
 from czsl.formats import spreadsheets
 from czsl.formats.spreadsheets import printable
 from czsl.projects import outputs
-from czsl.serving import products, tags
 from czsl.serving import search as searching
 from czsl.serving.pictures import OnError, Picture, with_progress
 from czsl.serving.predictor import PredictOptions, Predictor
-from czsl.serving.tags import Answer
+from czsl.serving.products import predict_products
+from czsl.serving.tags import Accept, Answer, answer_to_json, entry_columns
 
-Tagged = dict[str, Any]  # as `tags.as_json` gives it
-
-
-class Item(NamedTuple):
-    """What a row of the sheet is about: one photo, or the shots of one product."""
-
-    files: list[Path]
-    cells: dict[str, str]  # the user's own, from their table
+JsonEntry = dict[str, Any]  # what `czsl predict --json` prints for one photo or product
 
 
-def listed_items(folder: Path, columns: Unlabelled, by_group: bool) -> list[Item]:
-    """From a folder's table. A photo with no group is a product of its own."""
-    listing, items = (
-        custom.read(folder, columns, skip_unlabelled=True),
-        dict[tuple[str, str], Item](),
-    )
+class SheetItem(NamedTuple):
+    """Describes what one answer, and one row of the sheet, is about: a photo or a product."""
+
+    files: list[Path]  # the one photo, or all photos of the product
+    cells: dict[str, str]  # the cells of the user's own table that identify it, by column
+
+
+def predict(
+    opened: Callable[[], Predictor],
+    places: list[Path],
+    options: PredictOptions,
+    accept: Accept | None,
+    output: Path | None,
+    as_json: bool,
+    columns: Unlabelled | None = None,
+    by_group: bool = False,
+) -> None:
+    """Print the answers for the image files and folders in `places`, or write them to a sheet.
+
+    `opened` loads the model, which is done only once the other arguments have been checked. With
+    `columns`, `places` is one folder whose table lists the photos, and with `by_group` each of its
+    products gets one answer.
+    """
+    if not columns:
+        items = [SheetItem([file], {}) for file in finding.files_at(places)]
+    elif len(places) > 1:
+        raise CzslError("--group and --column take one folder, which holds the table.")
+    else:
+        items = _items_in_table(places[0], columns, by_group)
+    if output:
+        _check_output(output, places, len(items))
+
+    predictor, options = opened().asked(options)
+    shows_accepted = bool(accept or as_json or output)
+    thresholds = predictor.thresholds(accept or {}, options) if shows_accepted else {}
+    rows: dict[int, dict[str, Any]] = {}
+
+    def entries(on_error: OnError) -> Iterator[JsonEntry]:
+        """Yield each readable item's entry, and add its row to `rows` if a sheet is wanted."""
+        answer_items = _product_entries if by_group else _photo_entries
+        for index, answer, entry in answer_items(predictor, items, options, thresholds, on_error):
+            if output:
+                rows[index] = _sheet_row(answer, entry)
+            yield entry
+
+    with reporting_unreadable() as (on_error, failures):
+        if as_json:
+            print_array(entries(on_error))
+        else:
+            for entry in entries(on_error):
+                if not output:
+                    text = _entry_as_text(entry, shows_accepted, bool(predictor.source))
+                    tqdm.write(printable(text))
+        if output and rows:  # A sheet of nothing but errors must not replace an earlier one.
+            _write_sheet(output, items, rows, failures, by_group, predictor.columns)
+
+
+def _items_in_table(folder: Path, columns: Unlabelled, by_group: bool) -> list[SheetItem]:
+    """Return an item for each photo in a folder's table or, with `by_group`, for each product.
+
+    A photo with no group is a product of its own.
+    """
+    listing = custom.read(folder, columns, skip_unlabelled=True)
+    items: dict[tuple[str, str], SheetItem] = {}
     for row in listing.rows:
-        cells = {columns.group: row.group} if columns.group else {}
+        cells = {}
         if columns.image and not by_group:
-            cells = {columns.image: listing.origins[row.image].cell} | cells
-        item = items.setdefault(
-            (row.group, "" if by_group and row.group else row.image), Item([], cells)
-        )
+            cells[columns.image] = listing.origins[row.image].cell
+        if columns.group:
+            cells[columns.group] = row.group
+        key = (row.group, "") if by_group and row.group else (row.group, row.image)
+        item = items.setdefault(key, SheetItem([], cells))
         if folder / row.image not in item.files:
             item.files.append(folder / row.image)
     if not items:
@@ -52,170 +103,171 @@ def listed_items(folder: Path, columns: Unlabelled, by_group: bool) -> list[Item
     return list(items.values())
 
 
-def predict(
-    opened: Callable[[], Predictor],
-    places: list[Path],
-    question: PredictOptions,
-    accept: tags.Accept | None,
-    output: Path | None,
-    as_json: bool,
-    columns: Unlabelled | None = None,
-    by_group: bool = False,
-) -> None:
-    """With `columns`, the one place is a folder whose table lists the photos."""
-    if columns and len(places) > 1:
-        raise CzslError("--group and --column take one folder, which holds the table.")
-    items = (
-        listed_items(places[0], columns, by_group)
-        if columns
-        else [Item([file], {}) for file in finding.files_at(places)]
-    )
-    if output:
-        outputs.check_file(output, (".csv", ".xlsx"))
-        spreadsheets.check_rows(output, len(items))
-        if output.exists() and (absent := [str(at) for at in places if not at.exists()]):
-            raise CzslError(
-                f"{output} is kept, because there is no such file or folder:{bullets(absent)}"
-            )
-    (predictor, question), rows = opened().asked(question), dict[int, dict[str, Any]]()
-    judged = bool(accept or as_json or output)
-    least = predictor.thresholds(accept or {}, question) if judged else {}
-
-    def entries(on_error: OnError) -> Iterator[Tagged]:
-        for index, answer, about in _answers(predictor, items, question, by_group, on_error):
-            tagged = tags.as_json(answer, least)
-            if by_group:
-                del tagged["image"]
-            if output:
-                rows[index] = _row(answer, tagged) | _agreement(about)
-            yield about | tagged
-
-    with reporting_unreadable() as (on_error, failures):
-        if as_json:
-            print_array(entries(on_error))
-        else:
-            for tagged in entries(on_error):
-                if not output:
-                    tqdm.write(printable(_lines(tagged, judged, bool(predictor.source))))
-        if output and rows:  # a table of nothing but errors replaces none
-            errors = ["; ".join(failures[f] for f in item.files if f in failures) for item in items]
-            _write(
-                output, items, rows, errors, "images" if by_group else "image", predictor.columns
-            )
-
-
-def _answers(
-    predictor: Predictor,
-    items: list[Item],
-    question: PredictOptions,
-    by_group: bool,
-    on_error: OnError,
-) -> Iterator[tuple[int, Answer, dict[str, Any]]]:
-    """With the item's index, and the keys that a product's entry has in place of `image`."""
-    if not by_group:
-        numbered = enumerate(files := [item.files[0] for item in items])
-        for answer in predictor.predict(with_progress(files), question, on_error):
-            yield next(index for index, file in numbered if file == answer.image), answer, {}
+def _check_output(output: Path, places: list[Path], row_count: int) -> None:
+    """Raise if the sheet cannot be written, or would replace one although an input is missing."""
+    outputs.check_file(output, (".csv", ".xlsx"))
+    spreadsheets.check_rows(output, row_count)
+    if not output.exists():
         return
-    for index, found in products.answers(predictor, [i.files for i in items], question, on_error):
-        [group], images = items[index].cells.values(), list(map(str, found.images))
-        agreement = {"agreed": not found.disputed, "disputed": found.disputed}
-        yield index, found.answer, {"group": group, "images": images, **agreement}
-
-
-def _columns(tagged: Tagged) -> dict[str, dict[str, Any]]:
-    return {kind: tagged[kind] for kind in KINDS} | tagged.get("tags", {})
-
-
-def _lines(tagged: Tagged, judged: bool, untrained: bool) -> str:
-    lines = [tagged["image"] if "image" in tagged else tagged["group"] or tagged["images"][0]]
-    for p in tagged["predictions"]:
-        line = f"{p['score']:10.3f}  {p['attribute']} {p['object']}"
-        line += "" if p["seen"] or untrained else "  (unseen)"
-        lines.append(line if p["probability"] is None else f"{line}  {p['probability']:.1%}")
-    for column, own in tagged.get("tags", {}).items():
-        lines.append(
-            f"  {column}: {own['name']}"
-            + (f"  {own['probability']:.1%}" if own["probability"] else "")
+    missing = [str(place) for place in places if not place.exists()]
+    if missing:
+        raise CzslError(
+            f"{output} is kept, because there is no such file or folder:{bullets(missing)}"
         )
-    if tagged.get("disputed"):
-        lines.append(f"  its shots disagree on: {', '.join(tagged['disputed'])}")
-    if tagged["unfamiliar"]:
+
+
+def _photo_entries(
+    predictor: Predictor,
+    items: list[SheetItem],
+    options: PredictOptions,
+    thresholds: dict[str, float],
+    on_error: OnError,
+) -> Iterator[tuple[int, Answer, JsonEntry]]:
+    """Yield each readable photo's index among the items, its answer and its JSON entry."""
+    files = [item.files[0] for item in items]
+    # Answers come in the order of the files, so one pass over this skips the unreadable ones.
+    remaining = enumerate(files)
+    for answer in predictor.predict(with_progress(files), options, on_error):
+        index = next(i for i, file in remaining if file == answer.image)
+        yield index, answer, answer_to_json(answer, thresholds)
+
+
+def _product_entries(
+    predictor: Predictor,
+    items: list[SheetItem],
+    options: PredictOptions,
+    thresholds: dict[str, float],
+    on_error: OnError,
+) -> Iterator[tuple[int, Answer, JsonEntry]]:
+    """Yield each product's index among the items, its answer and its JSON entry.
+
+    In place of `image`, the entry has `group`, `images`, `agreed` and `disputed`.
+    """
+    files_by_product = [item.files for item in items]
+    for index, product in predict_products(predictor, files_by_product, options, on_error):
+        [group] = items[index].cells.values()
+        entry = {
+            "group": group,
+            "images": [str(image) for image in product.images],
+            "agreed": not product.disputed,
+            "disputed": product.disputed,
+            **answer_to_json(product.answer, thresholds),
+        }
+        del entry["image"]
+        yield index, product.answer, entry
+
+
+def _entry_as_text(entry: JsonEntry, shows_accepted: bool, is_zero_shot: bool) -> str:
+    """Return the lines that `czsl predict` prints for one photo or product without --json."""
+    title = entry["image"] if "image" in entry else (entry["group"] or entry["images"][0])
+    lines = [title]
+    for prediction in entry["predictions"]:
+        line = f"{prediction['score']:10.3f}  {prediction['attribute']} {prediction['object']}"
+        if not prediction["seen"] and not is_zero_shot:
+            line += "  (unseen)"
+        if prediction["probability"] is not None:
+            line += f"  {prediction['probability']:.1%}"
+        lines.append(line)
+    for column, label in entry.get("tags", {}).items():
+        line = f"  {column}: {label['name']}"
+        if label["probability"]:
+            line += f"  {label['probability']:.1%}"
+        lines.append(line)
+    if entry.get("disputed"):
+        lines.append(f"  its shots disagree on: {', '.join(entry['disputed'])}")
+    if entry["unfamiliar"]:
         lines.append("  unfamiliar: it is unlike the training photos")
-    if judged:
-        accepted = (f"{c} {own['name']}" for c, own in _columns(tagged).items() if own["accepted"])
+    if shows_accepted:
+        accepted = [
+            f"{column} {label['name']}"
+            for column, label in entry_columns(entry).items()
+            if label["accepted"]
+        ]
         lines.append(f"  accepted: {', '.join(accepted) or 'nothing'}")
     return "\n".join(lines)
 
 
-def _row(answer: Answer, tagged: Tagged) -> dict[str, Any]:
-    """Its first columns have the places that they have always had."""
-    cells = []
-    for column, own in _columns(tagged).items():
-        name, probability, accepted = own.values()
-        cells += [(column, name), (f"{column}_probability", probability and round(probability, 4))]
-        cells.append((f"{column}_accepted", accepted))
-    cells[9:9] = (
-        ("seen", answer.predictions[0].seen),
-        ("unfamiliar", answer.unfamiliar),
-        ("error", None),
-    )
-    others = {f"{c}_runner_up": said.runner_up for c, said in answer.columns.items() if c != "pair"}
-    return dict(cells) | others
+def _sheet_row(answer: Answer, entry: JsonEntry) -> dict[str, Any]:
+    """Return the model's cells for one row of the sheet, in the order of the sheet's columns."""
+    row = {}
+    for column, label in entry_columns(entry).items():
+        probability = label["probability"]
+        row[column] = label["name"]
+        row[f"{column}_probability"] = None if probability is None else round(probability, 4)
+        row[f"{column}_accepted"] = label["accepted"]
+        if column != "pair":
+            row[f"{column}_runner_up"] = answer.columns[column].runner_up
+    row["seen"] = answer.predictions[0].seen
+    row["unfamiliar"] = answer.unfamiliar
+    row["error"] = None  # `_write_sheet` fills it in, also for the items that have no answer.
+    if "agreed" in entry:
+        row["agreed"] = entry["agreed"]
+        row["disputed"] = ", ".join(entry["disputed"])
+    return row
 
 
-def _agreement(about: dict[str, Any]) -> dict[str, Any]:
-    return about and {"agreed": about["agreed"], "disputed": ", ".join(about["disputed"])}
-
-
-def _write(
+def _write_sheet(
     output: Path,
-    items: list[Item],
+    items: list[SheetItem],
     rows: dict[int, dict[str, Any]],
-    errors: list[str],
-    first: str,
-    columns: list[str],
+    failures: dict[Picture, str],
+    by_group: bool,
+    model_columns: list[str],
 ) -> None:
-    import pandas as pd  # slow to import
+    """Write a .csv or .xlsx file with a row for each item, and say how many answers are accepted.
+
+    `rows` holds the model's cells by the item's index, and `failures` says why a file was not read.
+    """
+    import pandas as pd  # It is slow to import, and only a sheet needs it.
 
     table = pd.DataFrame.from_dict(rows, orient="index").reindex(range(len(items)))
-    table["error"] = [error or None for error in errors]
-    table.insert(0, first, ["; ".join(map(str, item.files)) for item in items])
-    for name in reversed(items[0].cells):
-        title = f"your_{name}" if name in table else name
-        table.insert(0, title, [item.cells[name] for item in items])
+    errors = [[failures[file] for file in item.files if file in failures] for item in items]
+    table["error"] = ["; ".join(messages) or None for messages in errors]
+    paths = ["; ".join(map(str, item.files)) for item in items]
+    table.insert(0, "images" if by_group else "image", paths)
+    for user_column in reversed(items[0].cells):
+        title = f"your_{user_column}" if user_column in table else user_column
+        table.insert(0, title, [item.cells[user_column] for item in items])
+    write = spreadsheets.write_csv if output.suffix.lower() == ".csv" else spreadsheets.write_xlsx
     with outputs.writing(output) as partial:
-        is_csv = output.suffix.lower() == ".csv"
-        (spreadsheets.write_csv if is_csv else spreadsheets.write_xlsx)(partial, table)
-    counts = ", ".join(
-        f"{column} {table[f'{column}_accepted'].eq(True).sum():,}" for column in columns
-    )
-    size = pluralize(len(items), "photo" if first == "image" else "product")
-    odd = f" Unfamiliar: {table.unfamiliar.eq(True).sum():,}." * int(table.unfamiliar.notna().any())
-    warn(f"{output} has {size}. Accepted: {counts}.{odd}")
+        write(partial, table)
+
+    size = pluralize(len(items), "product" if by_group else "photo")
+    accepted_counts = [
+        f"{column} {table[f'{column}_accepted'].eq(True).sum():,}" for column in model_columns
+    ]
+    summary = f"{output} has {size}. Accepted: {', '.join(accepted_counts)}."
+    if table.unfamiliar.notna().any():
+        summary += f" Unfamiliar: {table.unfamiliar.eq(True).sum():,}."
+    warn(summary)
 
 
 def search(
     opened: Callable[[], Predictor], query: str, folder: Path, top_k: int, as_json: bool
 ) -> None:
+    """Print the `top_k` images in a folder that best show the query, with their scores."""
     if folder.is_dir():
-        finding.files_at([folder])  # for its notes
+        finding.files_at([folder])  # This is called only for its notes about the folder.
     among = folder if folder.is_dir() else [folder]
     with reporting_unreadable() as (on_error, _):
-        found = searching.search(opened(), query, among, top_k, on_error)
+        hits = searching.search(opened(), query, among, top_k, on_error)
         if as_json:
-            print_array({"image": str(image), "score": score} for image, score in found)
+            print_array({"image": str(image), "score": score} for image, score in hits)
         else:
-            for image, score in found:
+            for image, score in hits:
                 print(printable(f"{score:10.3f}  {image!s}"))
 
 
 @contextmanager
 def reporting_unreadable() -> Iterator[tuple[OnError, dict[Picture, str]]]:
-    """Name bad files as they come, and fail only once the others have had their answer."""
+    """Name unreadable files as they come, and raise only once the others have had their answer.
+
+    The context gives the callback for an unreadable file, and a dict of each such file's reason.
+    """
     failures: dict[Picture, str] = {}
 
     def report(file: Picture, error: CzslError) -> None:
+        """Record why a file cannot be read, and print that for the first few."""
         failures[file] = str(error).removeprefix(f"{file!s}: ")
         if len(failures) <= EXAMPLES:
             warn(str(error))
@@ -227,7 +279,7 @@ def reporting_unreadable() -> Iterator[tuple[OnError, dict[Picture, str]]]:
 
 
 def print_array(items: Iterable[dict[str, Any]]) -> None:
-    """One JSON array, an item a line, printed as the items come."""
+    """Print one JSON array with an item on each line, each as soon as it is ready."""
     started = False
     for item in items:
         print(",\n" if started else "[\n", json.dumps(item), end="", flush=True)

@@ -1,8 +1,8 @@
-"""Pairs as users type them."""
+"""This module finds the pairs that users type, such as "red shoe", in a model's vocabulary."""
 
 import difflib
 import itertools
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from statistics import median_low
 
 import numpy as np
@@ -13,50 +13,78 @@ from czsl.errors import CzslError
 Named = str | tuple[str, str]  # "red shoe", or ("red", "shoe")
 
 
-class Unknown(CzslError):
-    pass
-
-
-def _closest(typed: str, known: Iterable[str]) -> list[str]:
-    return difflib.get_close_matches(typed, known, 3, 0)
+class UnknownPairError(CzslError):
+    """Is raised for words that are no attribute and object of the model's."""
 
 
 def find(vocabulary: Vocabulary, pair: Named) -> tuple[int, int]:
-    sides = vocabulary.attributes, vocabulary.objects
-    # A model may have two spellings of a name, and the plain one sorts first.
-    attributes, objects = ({identity(n): i for i, n in [*enumerate(side)][::-1]} for side in sides)
-    parts = identity(pair).split() if isinstance(pair, str) else list(map(identity, pair))
-    cuts = ((" ".join(parts[:i]), " ".join(parts[i:])) for i in range(1, len(parts)))
-    found = [(attributes[a], objects[o]) for a, o in cuts if a in attributes and o in objects]
-    if not found and isinstance(pair, str) and "," in pair:
+    """Return the indices of the attribute and the object that a typed pair names.
+
+    Names may have several words, so every way to divide the words is tried. Raise if none fits, or
+    if several do. A comma after the attribute says which is meant.
+    """
+    attributes = _index_by_identity(vocabulary.attributes)
+    objects = _index_by_identity(vocabulary.objects)
+    words = identity(pair).split() if isinstance(pair, str) else list(map(identity, pair))
+    matches = []
+    for cut in range(1, len(words)):
+        attribute = " ".join(words[:cut])
+        obj = " ".join(words[cut:])
+        if attribute in attributes and obj in objects:
+            matches.append((attributes[attribute], objects[obj]))
+    if len(matches) == 1:
+        return matches[0]
+    if matches:
+        raise CzslError(f"{pair!r} can be read in several ways. Put a comma after the attribute.")
+    if isinstance(pair, str) and "," in pair:
         attribute, _, obj = pair.partition(",")
         return find(vocabulary, (attribute, obj))
-    if len(found) > 1:
-        raise CzslError(f"{pair!r} can be read in several ways. Put a comma after the attribute.")
-    if not found:
-        # Each side apart, since there can be millions of pairs.
-        a, o = (median_low(n.count(" ") + 1 for n in side) for side in (attributes, objects))
-        ends = " ".join(parts[:a]), " ".join(parts[-o:])
-        near = [_closest(end, side) for end, side in zip(ends, (attributes, objects), strict=True)]
-        close = _closest(" ".join(parts), map(" ".join, itertools.product(*near)))
-        raise Unknown(
-            f"{pair!r} is no attribute and object that the model knows. "
-            f"It knows, for example: {', '.join(close)}."
-        )
-    return found[0]
+    raise UnknownPairError(
+        f"{pair!r} is no attribute and object that the model knows. "
+        f"It knows, for example: {', '.join(_similar_pairs(words, attributes, objects))}."
+    )
 
 
-def grid(vocabulary: Vocabulary, pairs: Iterable[Named]) -> np.ndarray:
-    """[A, O]: whether the pair is named."""
-    named = np.zeros(vocabulary.shape, dtype=bool)
-    for pair in [pairs] if isinstance(pairs, str) else pairs:
+def _index_by_identity(names: list[str]) -> dict[str, int]:
+    """Return each name's index, keyed by the form in which different spellings are equal."""
+    indices: dict[str, int] = {}
+    for index, name in enumerate(names):
+        # A model may have two spellings of a name. The first wins, since the plain one sorts first.
+        indices.setdefault(identity(name), index)
+    return indices
+
+
+def _similar_pairs(
+    words: list[str], attributes: Collection[str], objects: Collection[str]
+) -> list[str]:
+    """Return the three pairs whose spelling is closest to the typed words."""
+    # Attributes and objects are searched apart, since there can be millions of pairs.
+    attribute_length = median_low(name.count(" ") + 1 for name in attributes)
+    object_length = median_low(name.count(" ") + 1 for name in objects)
+    similar_attributes = _three_closest(" ".join(words[:attribute_length]), attributes)
+    similar_objects = _three_closest(" ".join(words[-object_length:]), objects)
+    pairs = map(" ".join, itertools.product(similar_attributes, similar_objects))
+    return _three_closest(" ".join(words), pairs)
+
+
+def _three_closest(typed: str, names: Iterable[str]) -> list[str]:
+    """Return the three names that are spelt most like the typed one, however unlike they are."""
+    return difflib.get_close_matches(typed, names, n=3, cutoff=0)
+
+
+def pair_mask(vocabulary: Vocabulary, pairs: Iterable[Named]) -> np.ndarray:
+    """Return a mask [A, O] of the typed pairs. Raise if one is unknown, or if there is none."""
+    if isinstance(pairs, str):
+        pairs = [pairs]
+    mask = np.zeros(vocabulary.shape, dtype=bool)
+    for pair in pairs:
         try:
-            named[find(vocabulary, pair)] = True
-        except Unknown as error:
+            mask[find(vocabulary, pair)] = True
+        except UnknownPairError as error:
             raise CzslError(
                 f"{error} `czsl predict` can take other words with --add-attribute and "
                 "--add-object."
             ) from None
-    if not named.any():
+    if not mask.any():
         raise CzslError("The list of pairs is empty. Name at least one.")
-    return named
+    return mask

@@ -1,7 +1,7 @@
-"""Attributes and objects that a model was never trained on, added by their names alone.
+"""This module adds attributes and objects to a trained model, by their names alone.
 
-Zero-shot says how likely each new name is. The trained model divides the rest among the names that
-it knows, so it stays the judge of those.
+The backbone's zero-shot answer says how likely each new name is. The trained model divides the rest
+of the probability among the names that it knows, so it stays the judge of those.
 """
 
 from collections.abc import Iterable
@@ -21,35 +21,47 @@ from czsl.features import text_features
 from czsl.model.model import Model
 from czsl.model.saved import OTHER_WEIGHTS_ADVICE
 
-# Both were chosen on validation photos. A name's mean score over the training images is partly a
-# bias and partly earned, and a known name has a trained model behind it.
+# Both constants were chosen on validation photos.
+# This share of the training images' mean embedding is subtracted from each embedding. It is not
+# all, since a name's mean score over those images is partly a bias and partly earned.
 CENTRING = 0.5
-HANDICAP = 0.75  # on the logits of new names
+# This is subtracted from the logits of new names, since a known name has a trained model behind it.
+NEW_NAME_PENALTY = 0.75
 
 
-def extended(known: Vocabulary, attributes: Iterable[str], objects: Iterable[str]) -> Vocabulary:
-    """With the new names after the known ones, whose indices so stay as they are."""
-    sides = []
-    for kind, own, new in (
-        ("attribute", known.attributes, attributes),
-        ("object", known.objects, objects),
-    ):
-        names, taken = list(own), set(map(identity, own))
-        for name in new:
-            if not isinstance(name, str) or not words(name):
-                raise CzslError(f"The new {kind} {name!r} should be one or more words.")
-            if identity(name) in taken:
-                warn(f"The model has the {kind} {name!r} already.")
-            else:
-                if "," in name:
-                    warn(f"{name!r} is taken as one {kind}. To add several, give each apart.")
-                names.append(" ".join(name.split()))
-                taken.add(identity(name))
-        sides.append(names)
-    return Vocabulary(sides[0], sides[1], known.pairs)
+def extend_vocabulary(
+    vocabulary: Vocabulary, attributes: Iterable[str], objects: Iterable[str]
+) -> Vocabulary:
+    """Return the vocabulary with new names at its end, so that the old ones keep their indices."""
+    return Vocabulary(
+        _append_names("attribute", vocabulary.attributes, attributes),
+        _append_names("object", vocabulary.objects, objects),
+        vocabulary.pairs,
+    )
+
+
+def _append_names(kind: str, old_names: list[str], new_names: Iterable[str]) -> list[str]:
+    """Return the old names and then the new ones, leaving out with a note any that is there."""
+    names = list(old_names)
+    taken = set(map(identity, old_names))
+    for name in new_names:
+        if not isinstance(name, str) or not words(name):
+            raise CzslError(f"The new {kind} {name!r} should be one or more words.")
+        if identity(name) in taken:
+            warn(f"The model has the {kind} {name!r} already.")
+            continue
+        if "," in name:
+            warn(f"{name!r} is taken as one {kind}. To add several, give each apart.")
+        names.append(" ".join(name.split()))
+        taken.add(identity(name))
+    return names
 
 
 def text_tower(model: Model) -> TextTower:
+    """Return the text tower of a model's backbone, and load it if need be.
+
+    Raise if the backbone's towers share no embedding space, since new words then cannot be scored.
+    """
     record = model.description.backbone
     if record.fitted_map:
         raise CzslError(
@@ -61,42 +73,53 @@ def text_tower(model: Model) -> TextTower:
     return loading.restore(record, model.runtime, OTHER_WEIGHTS_ADVICE).text
 
 
-def encode(tower: TextTower, name: str, runtime: Runtime) -> Tensor:
-    """[1, d]"""
+def encode_name(tower: TextTower, name: str, runtime: Runtime) -> Tensor:
+    """Return the features [1, d] of a name's prompt. Raise if it is too long, or has no word."""
     tower.check_length(prompt(name))
     if not len(tower.pieces(words(name), PREFIX)):
         raise CzslError(f"The backbone reads no word in {name!r}. Give another name.")
     return text_features.of_texts(tower, [prompt(name)], runtime)
 
 
-class NewWords:
+class NewWordScorer:
+    """Extends a trained model's scores to the pairs of a vocabulary that has further names."""
+
     def __init__(self, model: Model, tower: TextTower, vocabulary: Vocabulary) -> None:
-        """`vocabulary` is the model's, `extended`."""
-        self._model, self.vocabulary = model, vocabulary
+        """Encode the new names of a vocabulary that `extend_vocabulary` made from the model's."""
+        self._model = model
+        self.vocabulary = vocabulary
         text_features.warn_of_token_collisions(text_features.token_collisions(tower, vocabulary))
-        self._sides: list[tuple[Tensor, int]] = []  # all prompts' features, and how many are known
-        known = model.frozen_text.prompts.split(list(model.vocabulary.shape))
-        for own, names in zip(known, (vocabulary.attributes, vocabulary.objects), strict=True):
-            new = [encode(tower, name, model.runtime) for name in names[len(own) :]]
-            self._sides.append((torch.cat([own, *new]), len(own)))
+        # For attributes and then objects: all prompts' features, and how many of them are old.
+        self._sides: list[tuple[Tensor, int]] = []
+        old_sides = model.frozen_text.prompts.split(list(model.vocabulary.shape))
+        for old, names in zip(old_sides, (vocabulary.attributes, vocabulary.objects), strict=True):
+            new = [encode_name(tower, name, model.runtime) for name in names[len(old) :]]
+            self._sides.append((torch.cat([old, *new]), len(old)))
 
     @torch.no_grad()
-    def scores(self, inputs: Parts, logits: Tensor, pairs: np.ndarray) -> Tensor:
-        """Log-probabilities [B, A', O'], from the model's log-scores [B, P] of its `pairs`."""
-        known = self._model.vocabulary
-        grid = logits.new_full((len(logits), known.shape[0] * known.shape[1]), -torch.inf)
-        grid[:, torch.from_numpy(known.index(pairs)).to(grid.device)] = logits.log_softmax(1)
-        grid = grid.unflatten(1, known.shape)
-        embedding = self._model.frozen_output(inputs)
-        centred = embedding - CENTRING * self._model.alignment.mean_output(embedding.shape[1])
-        scaled = self._model.method.scale * centred / embedding.norm(dim=1, keepdim=True)
-        for axis, (prompts, count) in enumerate(self._sides, 1):
-            own = scaled @ prompts.T
-            own[:, count:] -= HANDICAP
-            shares = F.log_softmax(own, 1).unsqueeze(3 - axis)
-            old, new = shares.split([count, len(prompts) - count], axis)
-            # A new name takes its share from the known ones, whatever the other axis says.
-            grid = torch.cat(
-                [grid + old.logsumexp(axis, True), grid.logsumexp(axis, True) + new], axis
-            )
+    def log_probabilities(self, inputs: Parts, logits: Tensor, pairs: np.ndarray) -> Tensor:
+        """Return the log-probabilities [B, A', O'] of all pairs of the extended vocabulary.
+
+        `logits` [B, P] are the trained model's for its own `pairs` [P, 2], on the images `inputs`.
+        """
+        model = self._model
+        attribute_count, object_count = model.vocabulary.shape
+        grid = logits.new_full((len(logits), attribute_count * object_count), -torch.inf)
+        columns = torch.from_numpy(model.vocabulary.index(pairs)).to(grid.device)
+        grid[:, columns] = logits.log_softmax(1)
+        grid = grid.unflatten(1, model.vocabulary.shape)
+
+        embedding = model.frozen_output(inputs)
+        centred = embedding - CENTRING * model.alignment.mean_output(embedding.shape[1])
+        scaled = model.method.scale * centred / embedding.norm(dim=1, keepdim=True)
+        for axis, (prompts, old_count) in enumerate(self._sides, start=1):
+            zero_shot_logits = scaled @ prompts.T
+            zero_shot_logits[:, old_count:] -= NEW_NAME_PENALTY
+            other_axis = 3 - axis
+            log_shares = F.log_softmax(zero_shot_logits, 1).unsqueeze(other_axis)
+            old_shares, new_shares = log_shares.split([old_count, len(prompts) - old_count], axis)
+            # A new name takes its share from the old ones, whatever the other axis says.
+            old_names = grid + old_shares.logsumexp(axis, keepdim=True)
+            new_names = grid.logsumexp(axis, keepdim=True) + new_shares
+            grid = torch.cat([old_names, new_names], axis)
         return grid

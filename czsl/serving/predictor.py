@@ -1,4 +1,4 @@
-"""A saved model at work: the best compositions of images."""
+"""This module runs a saved or zero-shot model on images, and returns its best compositions."""
 
 import math
 import os
@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from czsl.backbones import loading
 from czsl.backbones.parts import Parts
@@ -19,63 +20,103 @@ from czsl.compute.runtime import Runtime
 from czsl.config.params import Compute
 from czsl.data.vocabulary import KINDS, Vocabulary
 from czsl.errors import CzslError, warn
-from czsl.evaluation import candidates
-from czsl.evaluation.candidates import Candidates
+from czsl.evaluation.candidates import Candidates, from_grid
 from czsl.features.encoder import Encoder
 from czsl.formats.model_folder import DESCRIPTION
 from czsl.model import dataset, saved
 from czsl.model.classifier import CandidateSet, Classifier
 from czsl.model.saved import TrainedModel
-from czsl.serving import names, new_words, tags, zero_shot
-from czsl.serving.names import Named
-from czsl.serving.new_words import NewWords
+from czsl.serving import new_words
+from czsl.serving.names import Named, pair_mask
+from czsl.serving.new_words import NewWordScorer
 from czsl.serving.pictures import OnError, Picture, Reader, as_in_project, store_for
-from czsl.serving.tags import Answer, LabelPrediction, Prediction
-from czsl.serving.zero_shot import Names, Untrained
+from czsl.serving.tags import (
+    NOT_CALIBRATED,
+    ZERO_SHOT_NOTE,
+    Accept,
+    Answer,
+    LabelPrediction,
+    Prediction,
+    answer_to_json,
+    choose_thresholds,
+    precision_by_column,
+)
+from czsl.serving.zero_shot import PARTNERS, Names, Untrained
+from czsl.trust.acceptance_rule import ThresholdTable
 from czsl.trust.trust import Calibration, Scored
+
+Scorer = Callable[[Parts], Scored]  # It scores a batch of pixels or features against some pairs.
 
 
 class PredictOptions(NamedTuple):
+    """Says how many pairs to return for each image, and among which pairs to choose."""
+
     top_k: int = 1
-    pairs: Iterable[Named] | None = None  # None: the open world
-    add_attributes: Iterable[str] = ()
+    pairs: Iterable[Named] | None = None  # the only candidates; None stands for the open world
+    add_attributes: Iterable[str] = ()  # names that the model was not trained on
     add_objects: Iterable[str] = ()
 
 
-class Source(NamedTuple):
+class ZeroShotSource(NamedTuple):
+    """Holds the backbone and the names from which a zero-shot model is built."""
+
     backbone: Untrained
     names: Names
 
 
-def _own_generators(runtime: Runtime) -> AbstractContextManager[None]:
-    """Layers draw from torch's generators, which are the caller's."""
+def _preserving_random_state(runtime: Runtime) -> AbstractContextManager[None]:
+    """Return a context that restores torch's random generators when it ends.
+
+    Building a model draws its layers' initial weights from them, but they are the caller's.
+    """
     return torch.random.fork_rng([runtime.device] if runtime.on_gpu else [])
 
 
 class Predictor:
+    """Reads images and answers for them, with a model of pairs and the models of its tags."""
+
     def __init__(
-        self, found: TrainedModel, folder: Path, store: Path | None, source: Source | None = None
+        self,
+        trained: TrainedModel,
+        folder: Path,
+        store: Path | None,
+        source: ZeroShotSource | None = None,
     ) -> None:
-        """A zero-shot model has a `source`, and its `folder` is only its name."""
-        self.saved, self.folder, self.store, self.source = found, folder, store, source
-        self.model, self.policy, model = self.saved.model, self.saved.policy, self.saved.model
+        """Wrap a model that was loaded from `folder`, and cache image features in any `store`.
+
+        A zero-shot model has a `source`, and its `folder` is only the backbone's name.
+        """
+        self.saved = trained
+        self.folder = folder
+        self.store = store
+        self.source = source
+        self.model = trained.model
+        self.decision_rule = trained.policy
+
+        runtime = self.model.runtime
         self.encoder = None
-        if store and not model.settings.reads_pixels:
-            self.encoder = Encoder(model.towers, model.runtime, store)
-        self.reader = Reader(model.towers.image, self.encoder, model.runtime.batch_size)
-        self._last: Classifier | None = None  # for given pairs
-        self._words: NewWords | None = None
-        self._thresholds: dict[str, dict[str, float]] = {}
-        self.tags = {
-            name: Classifier(tag.model, tag.policy) for name, tag in self.saved.tags.items()
-        }
+        if store and not self.model.settings.reads_pixels:
+            self.encoder = Encoder(self.model.towers, runtime, store)
+        self.reader = Reader(self.model.towers.image, self.encoder, runtime.batch_size)
+
+        self.tags = {name: Classifier(tag.model, tag.policy) for name, tag in trained.tags.items()}
         self.columns = [*KINDS, *self.tags]
-        trusts = (own.policy.trust for own in (found, *found.tags.values()))
-        self.trusts = [trust and trust.to(model.runtime.device) for trust in trusts]
-        self.trust, self._extended, self._has_warned = self.trusts[0], self, False
+        self.calibration = _calibration_on(runtime.device, trained)
+        self.tag_calibrations = {
+            name: _calibration_on(runtime.device, tag) for name, tag in trained.tags.items()
+        }
+
+        # What the latest call built is kept, since the next call often has the same options.
+        self._given_pairs_classifier: Classifier | None = None
+        self._new_word_scorer: NewWordScorer | None = None
+        self._with_added_names = self
+        # These two let each note be printed only once.
+        self._threshold_cache: dict[str, dict[str, float]] = {}
+        self._has_warned_of_zero_shot = False
 
     @classmethod
     def load(cls, folder: Path, runtime: Runtime, store: Path | None) -> Self:
+        """Return a predictor for the trained model in a folder."""
         return cls(saved.load(folder, runtime), folder.absolute(), store)
 
     @classmethod
@@ -84,195 +125,276 @@ class Predictor:
         model: Path | str,
         device: str,
         setting: str,
-        known: Names | None = None,
+        names: Names | None = None,
         runtime: Runtime | None = None,
-        partners: int = zero_shot.PARTNERS,
+        partners: int = PARTNERS,
     ) -> "Predictor":
-        """A model's folder, or a backbone. `setting` is the user's name for `device`."""
-        run = runtime or Runtime(Compute(), devices.choose(device, setting))
-        store, name = store_for(folder := Path(model)), os.fspath(model)
-        if (folder / DESCRIPTION).exists() or not (known or loading.looks_like_one(name)):
-            if known:
-                raise CzslError(
-                    f"{name} is a trained model, which has its own names. Leave these out. "
-                    "`czsl predict` can take new ones, with --add-attribute and --add-object."
-                )
-            with _own_generators(run):
-                return cls.load(folder, run, store)
-        with _own_generators(run):
-            backbone = Untrained(name, *as_in_project(name, run), store)
-        return cls.of_names(Source(backbone, known or Names()), store, partners)
+        """Return a predictor for a trained model's folder, or a zero-shot one for a backbone.
+
+        `setting` is what the user calls `device`, such as "--device", for error messages. A
+        `runtime` takes the place of both. Only a backbone takes `names`, among which it chooses,
+        and averages each one's prompts with at most `partners` other names.
+        """
+        runtime = runtime or Runtime(Compute(), devices.choose(device, setting))
+        folder = Path(model)
+        model_name = os.fspath(model)
+        store = store_for(folder)
+        is_trained = (folder / DESCRIPTION).exists()
+        if not is_trained and (names or loading.looks_like_one(model_name)):
+            with _preserving_random_state(runtime):
+                image_size, backbone_runtime = as_in_project(model_name, runtime)
+                backbone = Untrained(model_name, image_size, backbone_runtime, store)
+            return cls.of_names(ZeroShotSource(backbone, names or Names()), store, partners)
+        if names:
+            raise CzslError(
+                f"{model_name} is a trained model, which has its own names. Leave these out. "
+                "`czsl predict` can take new ones, with --add-attribute and --add-object."
+            )
+        with _preserving_random_state(runtime):
+            return cls.load(folder, runtime, store)
 
     @classmethod
     def of_names(
-        cls, source: Source, store: Path | None, partners: int = zero_shot.PARTNERS
+        cls, source: ZeroShotSource, store: Path | None, partners: int = PARTNERS
     ) -> "Predictor":
-        with _own_generators(source.backbone.runtime):
-            found = source.backbone.saved(source.names, partners)
-        return cls(found, Path(source.backbone.name), store, source)
+        """Return a zero-shot predictor that chooses among the source's names.
 
-    def asked(self, question: PredictOptions) -> tuple["Predictor", PredictOptions]:
-        """For a backbone, new words are names like any other."""
+        A name's prototype is averaged over its prompts with at most `partners` other names.
+        """
+        with _preserving_random_state(source.backbone.runtime):
+            model = source.backbone.zero_shot_model(source.names, partners)
+        return cls(model, Path(source.backbone.name), store, source)
+
+    def asked(self, options: PredictOptions) -> tuple["Predictor", PredictOptions]:
+        """Return the predictor that should answer under these options, and the options for it.
+
+        A trained model returns itself and the same options. For a zero-shot model, added words are
+        names like any other, so it returns a predictor that has them and options that do not.
+        """
         if not self.source:
-            return self, question
-        (wanted := self.source.names.adding(*question[2:])).check_whole()
-        if not self._has_warned:
-            warn(tags.UNCHECKED)
-        self._has_warned = True
-        if wanted != self.source.names and self._extended.source != (
-            source := self.source._replace(names=wanted)
-        ):
-            self._extended = self.of_names(source, self.store)
-        return self if wanted == self.source.names else self._extended, PredictOptions(
-            *question[:2]
-        )
+            return self, options
+        names = self.source.names.adding(options.add_attributes, options.add_objects)
+        names.check_whole()
+        if not self._has_warned_of_zero_shot:
+            warn(ZERO_SHOT_NOTE)
+            self._has_warned_of_zero_shot = True
+        options = PredictOptions(options.top_k, options.pairs)
+        if names == self.source.names:
+            return self, options
+        source = self.source._replace(names=names)
+        if self._with_added_names.source != source:
+            self._with_added_names = self.of_names(source, self.store)
+        return self._with_added_names, options
 
     @cached_property
     def text_tower(self) -> TextTower:
+        """Return the backbone's text tower, which is loaded only when new words need it."""
         return new_words.text_tower(self.model)
 
     @cached_property
-    def in_open_world(self) -> Classifier:
-        return Classifier(self.model, self.policy)
+    def open_world_classifier(self) -> Classifier:
+        """Return the classifier that chooses among all pairs that pass the open-world filter."""
+        return Classifier(self.model, self.decision_rule)
 
     @cached_property
-    def tables(self) -> dict[str, tags.Table]:
-        """Of each column's thresholds. A model that is not calibrated has none."""
-        if not self.trust:
+    def threshold_tables(self) -> dict[str, ThresholdTable]:
+        """Return each column's table of thresholds. A model that is not calibrated has none."""
+        if not self.calibration:
             return {}
-        own = {kind: getattr(self.trust, kind) for kind in KINDS}
-        own |= {name: tag.policy.trust.attribute for name, tag in self.saved.tags.items()}
-        return {column: table.T.tolist() for column, table in own.items()}
+        tables = {kind: self.calibration.threshold_table(kind) for kind in KINDS}
+        for name, calibration in self.tag_calibrations.items():
+            assert calibration  # The tags are calibrated together with the pairs.
+            tables[name] = calibration.threshold_table("attribute")
+        return tables
 
-    def thresholds(self, accept: tags.Accept, question: PredictOptions) -> dict[str, float]:
-        asked, tables = tags.precisions(accept, self.columns), self.tables
-        if question.pairs is not None or question.add_attributes or question.add_objects:
-            tables = {column: tables[column] for column in self.tags if tables}
-        if (key := repr((asked, list(tables)))) not in self._thresholds:  # so each note comes once
-            if not self.trust:
-                if not self.source:  # which has said so already
-                    warn(tags.NOT_CALIBRATED)
+    def thresholds(self, accept: Accept, options: PredictOptions) -> dict[str, float]:
+        """Return the probability from which each column is accepted, at the precision `accept`.
+
+        A column that cannot be accepted is left out, and a note says why, once.
+        """
+        precisions = precision_by_column(accept, self.columns)
+        tables = self.threshold_tables
+        if options.pairs is not None or options.add_attributes or options.add_objects:
+            tables = {column: table for column, table in tables.items() if column in self.tags}
+        key = repr((precisions, list(tables)))
+        if key not in self._threshold_cache:
+            if not self.calibration:
+                if not self.source:  # A zero-shot model has printed its own note already.
+                    warn(NOT_CALIBRATED)
             elif "pair" not in tables:
                 warn(
                     "No attribute, object or pair is accepted, because the thresholds were found "
                     "among all of the model's pairs, and do not hold with given pairs or new words."
                 )
-            self._thresholds[key] = tags.thresholds(tables, asked, str(self.folder))
-        return self._thresholds[key]
+            self._threshold_cache[key] = choose_thresholds(tables, precisions, str(self.folder))
+        return self._threshold_cache[key]
 
     def tag(
         self,
         images: Iterable[Picture],
-        question: PredictOptions,
-        accept: tags.Accept,
+        options: PredictOptions,
+        accept: Accept,
         on_error: OnError | None,
     ) -> Iterator[dict[str, Any]]:
-        answers, least = self.predict(images, question, on_error), self.thresholds(accept, question)
-        return (tags.as_json(answer, least) for answer in answers)
+        """Return an iterator over the readable images' entries of `czsl predict --json`."""
+        answers = self.predict(images, options, on_error)
+        thresholds = self.thresholds(accept, options)
+        return (answer_to_json(answer, thresholds) for answer in answers)
 
     def predict(
-        self, images: Iterable[Picture], question: PredictOptions, on_error: OnError | None
+        self, images: Iterable[Picture], options: PredictOptions, on_error: OnError | None
     ) -> Iterator[Answer]:
-        choices, batches = self.score(images, question, on_error)
+        """Return an iterator over the answers for the readable images, in their order.
+
+        An unreadable image is passed to `on_error`, or raises if that is None.
+        """
+        candidates, batches = self.score(images, options, on_error)
         return (
-            a for own, scored in batches for a in self.answers(own, choices, scored, question.top_k)
+            answer
+            for batch_images, scored in batches
+            for answer in self.answers(batch_images, candidates, scored, options.top_k)
         )
 
     def score(
-        self, images: Iterable[Picture], question: PredictOptions, on_error: OnError | None
+        self, images: Iterable[Picture], options: PredictOptions, on_error: OnError | None
     ) -> tuple[CandidateSet, Iterator[tuple[list[Picture], list[Scored]]]]:
-        """The candidates, and batches of the readable images with their `all_scores`."""
-        choices, score = self._scorer(question)
+        """Return the candidate pairs, and an iterator that scores the images batch by batch.
+
+        Each batch is its readable images, with their scores for the pairs and then for each tag.
+        Bad options raise at once, before any image is read.
+        """
+        candidates, scorer = self._candidates_and_scorer(options)
+        pair_count = math.prod(candidates.vocabulary.shape)
 
         @torch.no_grad()
         def batches() -> Iterator[tuple[list[Picture], list[Scored]]]:
+            """Yield the images and their scores, in batches small enough for so many pairs."""
             for readable, inputs in self.reader.batches(images, on_error):
-                for batch in dataset.in_batches(
-                    self.model, [inputs], math.prod(choices.vocabulary.shape)
-                ):
-                    yield readable[: batch.count], self.all_scores(batch, score)
+                for batch in dataset.in_batches(self.model, [inputs], pair_count):
+                    yield readable[: batch.count], self.score_pairs_and_tags(batch, scorer)
                     readable = readable[batch.count :]
 
-        return choices, batches()
+        return candidates, batches()
 
-    def all_scores(self, inputs: Parts, score: Callable[[Parts], Scored]) -> list[Scored]:
-        """Of the pairs, and then of each tag. Only adapters make the tower run twice."""
+    def score_pairs_and_tags(self, inputs: Parts, scorer: Scorer) -> list[Scored]:
+        """Return a batch's scores for the pairs, from `scorer`, and then those for each tag.
+
+        The image tower runs once for all of them. Only with adapters does it run twice, since the
+        tags read the frozen tower's features.
+        """
         parts = inputs if self.model.adapters else self.model.encode(inputs)
         frozen = self.model.frozen(parts) if self.tags else parts
-        return [score(parts), *(answerer(frozen) for answerer in self.tags.values())]
+        return [scorer(parts), *(classifier(frozen) for classifier in self.tags.values())]
 
     @torch.no_grad()
     def answers(
-        self, images: list[Any], choices: CandidateSet, scored: list[Scored], top_k: int
+        self, images: list[Any], candidates: CandidateSet, scored: list[Scored], top_k: int
     ) -> Iterator[Answer]:
-        every = [choices, *(answerer.choices for answerer in self.tags.values())]
-        own = (_said(*each, top_k) for each in zip(every, scored, self.trusts, strict=True))
-        for image, (best, columns, unfamiliar), *of_tags in zip(images, *own, strict=True):
-            columns |= {
-                name: tag[1]["attribute"] for name, tag in zip(self.tags, of_tags, strict=True)
-            }
-            yield Answer(image, best, columns, unfamiliar)
+        """Yield each image's answer, from a batch's scores for the pairs and then for each tag."""
+        pair_scores, *tag_scores = scored
+        answers = _decode(images, candidates, pair_scores, self.calibration, top_k)
+        for (name, classifier), scores in zip(self.tags.items(), tag_scores, strict=True):
+            calibration = self.tag_calibrations[name]
+            tag_answers = _decode(images, classifier.choices, scores, calibration, top_k)
+            for answer, tag_answer in zip(answers, tag_answers, strict=True):
+                # A tag's model has the tag's names in the place of attributes.
+                answer.columns[name] = tag_answer.columns["attribute"]
+        yield from answers
 
-    def _scorer(self, question: PredictOptions) -> tuple[CandidateSet, Callable[[Parts], Scored]]:
-        if question.top_k < 1:
-            raise CzslError(f"top_k is {question.top_k}, but should be at least 1.")
-        model, pairs = self.model, question.pairs
-        vocabulary = new_words.extended(model.vocabulary, *question[2:])
-        given = (
-            None
-            if pairs is None
-            else candidates.from_grid(vocabulary, names.grid(vocabulary, pairs))
+    def _candidates_and_scorer(self, options: PredictOptions) -> tuple[CandidateSet, Scorer]:
+        """Return the pairs that the options allow, and a function that scores images for them."""
+        if options.top_k < 1:
+            raise CzslError(f"top_k is {options.top_k}, but should be at least 1.")
+        vocabulary = new_words.extend_vocabulary(
+            self.model.vocabulary, options.add_attributes, options.add_objects
         )
-        if vocabulary.shape != model.vocabulary.shape:
-            return self._with_new_words(vocabulary, given)
+        given = None
+        if options.pairs is not None:
+            given = from_grid(vocabulary, pair_mask(vocabulary, options.pairs))
+        if vocabulary.shape != self.model.vocabulary.shape:
+            return self._candidates_and_scorer_with_new_words(vocabulary, given)
         if given is None:
-            return self.in_open_world.choices, self.in_open_world
-        if self._last is None or not np.array_equal(self._last.choices.pairs, given.pairs):
-            self._last = Classifier(model, self.policy, given=given)
-        return self._last.choices, self._last
+            return self.open_world_classifier.choices, self.open_world_classifier
+        classifier = self._given_pairs_classifier
+        if classifier is None or not np.array_equal(classifier.choices.pairs, given.pairs):
+            classifier = Classifier(self.model, self.decision_rule, given=given)
+            self._given_pairs_classifier = classifier
+        return classifier.choices, classifier
 
-    def _with_new_words(
+    def _candidates_and_scorer_with_new_words(
         self, vocabulary: Vocabulary, given: Candidates | None
-    ) -> tuple[CandidateSet, Callable[[Parts], Scored]]:
-        """Its scores are log-probabilities, in which the bias is counted."""
-        model, trained = self.model, self.in_open_world
-        if self._words is None or self._words.vocabulary.to_json() != vocabulary.to_json():
-            self._words = NewWords(model, self.text_tower, vocabulary)
-        if given:  # the same pairs, under the closed world's bias
-            trained = Classifier(model, self.policy, trained.prototypes, trained.world)
-        words = self._words
-        choices = CandidateSet(given or self.policy.open_world(vocabulary), model.runtime.device)
+    ) -> tuple[CandidateSet, Scorer]:
+        """Return the pairs of an extended vocabulary, or the `given` ones, and a scorer for them.
 
-        def score(batch: Parts) -> Scored:
-            _, known, output = trained.unfiltered(parts := model.encode(batch))
-            grid = words.scores(batch if model.adapters else parts, known, trained.world.pairs)
-            logs = grid.flatten(1)[:, vocabulary.index(choices.on_device)]
-            return Scored(logs, logs, output)
+        Its scores are log-probabilities, which include the bias on unseen pairs.
+        """
+        model = self.model
+        classifier = self.open_world_classifier
+        if given:  # The trained model scores the same pairs, but under the closed world's bias.
+            classifier = Classifier(
+                model, self.decision_rule, classifier.prototypes, classifier.world
+            )
+        word_scorer = self._new_word_scorer
+        if word_scorer is None or word_scorer.vocabulary.to_json() != vocabulary.to_json():
+            word_scorer = NewWordScorer(model, self.text_tower, vocabulary)
+            self._new_word_scorer = word_scorer
+        world = given or self.decision_rule.open_world(vocabulary)
+        candidates = CandidateSet(world, model.runtime.device)
 
-        return choices, score
+        def scorer(batch: Parts) -> Scored:
+            """Score the trained pairs, and then give the new words their share."""
+            parts = model.encode(batch)
+            trained = classifier.unfiltered(parts)
+            inputs = batch if model.adapters else parts
+            grid = word_scorer.log_probabilities(inputs, trained.logs, classifier.world.pairs)
+            log_probabilities = grid.flatten(1)[:, vocabulary.index(candidates.on_device)]
+            return Scored(log_probabilities, log_probabilities, trained.output)
+
+        return candidates, scorer
 
 
-def _said(
-    choices: CandidateSet, scored: Scored, trust: Calibration | None, top_k: int
-) -> Iterator[tuple[list[Prediction], dict[str, LabelPrediction], bool | None]]:
-    found = *choices.answers(scored, top_k, trust), choices.runners_up(scored.scores)
-    lists = ([None] * len(scored.scores) if x is None else x.tolist() for x in found)
-    names = choices.vocabulary.names
-    for scores, places, shares, confidence, unfamiliar, others in zip(*lists, strict=True):
-        best = [
-            Prediction(
-                *names(choices.pairs[at]), scores[i], at < choices.seen_count
-            ).with_probability(shares and shares[i])
-            for i, at in enumerate(places)
-        ]
-        seconds = (
-            other if other != own else None
-            for other, own in zip(names(others), best[0], strict=False)
-        )
-        said = map(
-            LabelPrediction,
-            (*best[0][:2], " ".join(best[0][:2])),
-            confidence or [None] * 3,
-            (*seconds, None),
-        )
-        yield best, dict(zip(KINDS, said, strict=True)), unfamiliar
+def _calibration_on(device: torch.device, trained: TrainedModel) -> Calibration | None:
+    """Return a model's calibration on the device, or None if it is not calibrated."""
+    calibration = trained.policy.trust
+    return calibration.to(device) if calibration else None
+
+
+def _decode(
+    images: list[Any],
+    candidates: CandidateSet,
+    scored: Scored,
+    calibration: Calibration | None,
+    top_k: int,
+) -> list[Answer]:
+    """Turn one classifier's scores for a batch into an answer, with names, for each image."""
+    top = candidates.answers(scored, top_k, calibration)
+    scores = top.scores.tolist()
+    indices = top.columns.tolist()
+    probabilities = _list_or_nones(top.probabilities, top.scores.shape)
+    confidence = _list_or_nones(top.confidence, (len(images), len(KINDS)))
+    unfamiliar = _list_or_nones(top.unfamiliar, (len(images),))
+    runners_up = candidates.runners_up(scored.scores).tolist()
+
+    answers = []
+    for row, image in enumerate(images):
+        predictions = []
+        for rank, index in enumerate(indices[row]):
+            attribute, obj = candidates.vocabulary.names(candidates.pairs[index])
+            seen = index < candidates.seen_count
+            predictions.append(
+                Prediction(attribute, obj, scores[row][rank], seen, probabilities[row][rank])
+            )
+        best = predictions[0]
+        second_names = candidates.vocabulary.names(runners_up[row])
+        columns = {}
+        for side, name in enumerate((best.attribute, best.object)):
+            runner_up = second_names[side] if second_names[side] != name else None
+            columns[KINDS[side]] = LabelPrediction(name, confidence[row][side], runner_up)
+        columns["pair"] = LabelPrediction(f"{best.attribute} {best.object}", confidence[row][2])
+        answers.append(Answer(image, predictions, columns, unfamiliar[row]))
+    return answers
+
+
+def _list_or_nones(tensor: Tensor | None, shape: tuple[int, ...]) -> list[Any]:
+    """Return a tensor as nested lists or, if there is none, lists of None in that shape."""
+    return np.full(shape, None).tolist() if tensor is None else tensor.tolist()

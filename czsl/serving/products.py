@@ -1,4 +1,4 @@
-"""One answer for a product, from the evidence of all its shots."""
+"""This module gives one answer for a product, from the evidence of all its photos."""
 
 import itertools
 from collections.abc import Iterator
@@ -7,47 +7,74 @@ from typing import NamedTuple
 
 import torch
 
+from czsl.model.classifier import CandidateSet
 from czsl.serving.pictures import OnError, with_progress
 from czsl.serving.predictor import PredictOptions, Predictor
 from czsl.serving.tags import Answer
 from czsl.trust.trust import Scored
 
 
-class Product(NamedTuple):
+class ProductAnswer(NamedTuple):
+    """Holds a model's joint answer for all photos of one product."""
+
     answer: Answer
-    images: list[Path]  # the readable ones
-    disputed: list[str]  # the columns on which its shots, each alone, differ
+    images: list[Path]  # the product's readable photos
+    disputed: list[str]  # the columns in which the photos, each taken alone, get different names
 
 
-def answers(
-    predictor: Predictor, shots: list[list[Path]], question: PredictOptions, on_error: OnError
-) -> Iterator[tuple[int, Product]]:
-    """By its place in `shots`, for each that has a readable one.
+class _Shot(NamedTuple):
+    """Holds the answer and the scores of one photo of a product."""
 
-    Scores are averaged, and not added, since shots of one product are far from independent. An
+    product: int  # the product's index
+    answer: Answer
+    scored: list[Scored]  # of the pairs and then of each tag, without the batch axis
+
+
+def predict_products(
+    predictor: Predictor,
+    files_by_product: list[list[Path]],
+    options: PredictOptions,
+    on_error: OnError,
+) -> Iterator[tuple[int, ProductAnswer]]:
+    """Yield the index and the joint answer of each product that has a readable photo."""
+    all_files = [file for files in files_by_product for file in files]
+    candidates, batches = predictor.score(with_progress(all_files), options, on_error)
+
+    def shots() -> Iterator[_Shot]:
+        """Yield the answer for each readable photo alone, with the index of its product."""
+        # Answers come in the order of the files, so one pass over this skips the unreadable ones.
+        remaining = ((file, i) for i, files in enumerate(files_by_product) for file in files)
+        for files, scored in batches:
+            for row, answer in enumerate(predictor.answers(files, candidates, scored, top_k=1)):
+                product = next(i for file, i in remaining if file == answer.image)
+                rows = [Scored(*(tensor[row] for tensor in column)) for column in scored]
+                yield _Shot(product, answer, rows)
+
+    for product, its_shots in itertools.groupby(shots(), lambda shot: shot.product):
+        yield product, _combine(predictor, candidates, list(its_shots), options.top_k)
+
+
+def _combine(
+    predictor: Predictor, candidates: CandidateSet, shots: list[_Shot], top_k: int
+) -> ProductAnswer:
+    """Return one product's answer, from the mean of its photos' scores.
+
+    Scores are averaged, and not added, since photos of one product are far from independent. An
     unfamiliar picture, such as a size chart, counts only if the product has no other.
     """
-    owners = iter([(file, index) for index, files in enumerate(shots) for file in files])
-    choices, batches = predictor.score(
-        with_progress([f for own in shots for f in own]), question, on_error
-    )
+    counted = [shot for shot in shots if not shot.answer.unfamiliar] or shots
+    means = [_mean(column) for column in zip(*(shot.scored for shot in counted), strict=True)]
+    [answer] = predictor.answers([None], candidates, means, top_k)
+    answer = answer._replace(unfamiliar=counted[0].answer.unfamiliar)
+    disputed = [
+        column
+        for column in answer.columns
+        if column != "pair" and len({shot.answer.columns[column].name for shot in counted}) > 1
+    ]
+    return ProductAnswer(answer, [shot.answer.image for shot in shots], disputed)
 
-    def alone() -> Iterator[tuple[int, Answer, list[Scored]]]:
-        for files, scored in batches:
-            for i, answer in enumerate(predictor.answers(files, choices, scored, 1)):
-                owner = next(index for file, index in owners if file == answer.image)
-                yield owner, answer, [Scored(*(x[i] for x in column)) for column in scored]
 
-    for owner, found in itertools.groupby(alone(), lambda shot: shot[0]):
-        every = [shot[1:] for shot in found]
-        said, scored = zip(
-            *[shot for shot in every if not shot[0].unfamiliar] or every, strict=True
-        )
-        means = [
-            Scored(*(torch.stack(x).mean(0, keepdim=True) for x in zip(*column, strict=True)))
-            for column in zip(*scored, strict=True)
-        ]
-        [joined] = predictor.answers([None], choices, means, question.top_k)
-        differ = (c for c in joined.columns if len({own.columns[c].name for own in said}) > 1)
-        images, disputed = [answer.image for answer, _ in every], [c for c in differ if c != "pair"]
-        yield owner, Product(joined._replace(unfamiliar=said[0].unfamiliar), images, disputed)
+def _mean(photos: tuple[Scored, ...]) -> Scored:
+    """Return the mean of several photos' scores, as a batch of one."""
+    fields = zip(*photos, strict=True)
+    return Scored(*(torch.stack(tensors).mean(0, keepdim=True) for tensors in fields))

@@ -1,4 +1,4 @@
-"""The photos that best show a pair, an attribute, an object or any other words."""
+"""This module finds the photos that best show a pair, a name of the model's, or any other words."""
 
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -8,11 +8,13 @@ import torch
 
 from czsl.data.vocabulary import identity
 from czsl.errors import CzslError, join_words, warn
-from czsl.serving import names, new_words, search_index
-from czsl.serving.names import Named
+from czsl.serving import new_words, search_index
+from czsl.serving.names import Named, UnknownPairError, find
 from czsl.serving.pictures import OnError, Picture
 from czsl.serving.predictor import Predictor
-from czsl.serving.search_index import Index
+from czsl.serving.search_index import SearchIndex
+
+PictureOfRow = Callable[[int], Picture]  # It returns the picture that a row of an index describes.
 
 
 def search(
@@ -22,114 +24,161 @@ def search(
     top_k: int,
     on_error: OnError | None,
 ) -> list[tuple[Picture, float]]:
-    """`among` is a folder, or the pictures themselves."""
+    """Return the `top_k` pictures that best show the query, with their scores, the best first.
+
+    `among` is a folder, or the pictures themselves. If the model knows the query as a pair, an
+    attribute, an object or a tag, the score is the margin of the best answer that fits it over the
+    best that does not. For other words, it is the backbone's cosine to them.
+    """
     if top_k < 1:
         raise CzslError(f"top_k is {top_k}, but should be at least 1.")
-    wanted = _candidates(predictor, query) if (tag := _tag(predictor, query)) is None else None
-    if wanted is None and tag is None:  # before the photos, since the words may be refused
-        text = new_words.encode(predictor.text_tower, str(query), predictor.model.runtime)[0].cpu()
-    picture: Callable[[int], Picture]
+    # The query is read before the photos, since it may be refused.
+    tag_column = _find_tag_name(predictor, query)
+    matching = None
+    if tag_column is None:
+        matching = _matching_pairs(predictor, query)
+        if matching is None:
+            text = new_words.encode_name(predictor.text_tower, str(query), predictor.model.runtime)
+
+    index, picture_of_row = _index_of(predictor, among, on_error)
+    if tag_column is not None:
+        scores = index.leads[:, tag_column]
+    elif matching is not None:
+        scores = _pair_margins(predictor, index, matching, picture_of_row, top_k)
+    else:
+        scores = (torch.from_numpy(index.embeddings).float() @ text[0].cpu()).numpy()
+    best_rows = np.argsort(-scores, kind="stable")[:top_k]
+    return [(picture_of_row(row), float(scores[row])) for row in best_rows]
+
+
+def _index_of(
+    predictor: Predictor, among: Path | Iterable[Picture], on_error: OnError | None
+) -> tuple[SearchIndex, PictureOfRow]:
+    """Return the index of a folder or of some pictures, and a function from a row to its image."""
     if isinstance(among, Path):
-        files, index = search_index.of_folder(predictor, among, on_error)
-        picture = lambda i: among / files[i]  # noqa: E731
-    else:
-        pictures, index = search_index.build(predictor, among, on_error)
-        picture = pictures.__getitem__
-    if tag is not None:
-        scores = index.leads[:, tag]
-    elif wanted is None:
-        scores = (torch.from_numpy(index.embeddings).float() @ text).numpy()
-    else:
-        scores = _leads(predictor, index, wanted, picture, top_k)
-    return [(picture(i), float(scores[i])) for i in np.argsort(-scores, kind="stable")[:top_k]]
+        file_names, index = search_index.of_folder(predictor, among, on_error)
+        return index, lambda row: among / file_names[row]
+    pictures, index = search_index.build(predictor, among, on_error)
+    return index, pictures.__getitem__
 
 
-def _tag(predictor: Predictor, query: Named) -> int | None:
-    """Its place among all tags' names, if it is one, such as `gender=women` or `women`."""
+def _find_tag_name(predictor: Predictor, query: Named) -> int | None:
+    """Return the position of a query such as `gender=women` or `women` among all tags' names.
+
+    Return None if it is no tag's name. A bare name that is also an attribute or an object means
+    that attribute or object.
+    """
     if not isinstance(query, str):
         return None
-    known = [
-        (tag, name)
-        for tag, own in predictor.tags.items()
-        for name in own.model.vocabulary.attributes
-    ]
-    column, _, name = map(identity, query.rpartition("="))
+    typed_tag, _, typed_name = map(identity, query.rpartition("="))
     vocabulary = predictor.model.vocabulary
-    if not column and name in map(identity, vocabulary.attributes + vocabulary.objects):
+    if not typed_tag and typed_name in map(identity, vocabulary.attributes + vocabulary.objects):
         return None
-    found = [
-        i for i, (t, n) in enumerate(known) if identity(n) == name and column in ("", identity(t))
+    tag_names = [
+        (tag, name)
+        for tag, classifier in predictor.tags.items()
+        for name in classifier.model.vocabulary.attributes
     ]
-    if len(found) > 1:
-        raise CzslError(
-            "Several tags have that name. Say "
-            f"{join_words(('='.join(known[i]) for i in found), 'or')}."
-        )
-    return found[0] if found else None
+    matches = [
+        position
+        for position, (tag, name) in enumerate(tag_names)
+        if identity(name) == typed_name and typed_tag in ("", identity(tag))
+    ]
+    if len(matches) > 1:
+        spelt_out = ["=".join(tag_names[position]) for position in matches]
+        raise CzslError(f"Several tags have that name. Say {join_words(spelt_out, 'or')}.")
+    return matches[0] if matches else None
 
 
-def _unfiltered(predictor: Predictor) -> np.ndarray:
-    columns, world = (
-        np.arange(len(predictor.in_open_world.world.pairs)),
-        predictor.in_open_world.world,
-    )
+def _passes_filter(predictor: Predictor) -> np.ndarray:
+    """Return a mask [P] of the open world's pairs that its feasibility filter keeps."""
+    world = predictor.open_world_classifier.world
+    columns = np.arange(len(world.pairs))
     return (columns < world.seen_count) | (columns >= world.starts[-1])
 
 
-def _candidates(predictor: Predictor, query: Named) -> np.ndarray | None:
-    """[P]: the open world's pairs that the query names. None for words that the model lacks."""
-    vocabulary, pairs = predictor.model.vocabulary, predictor.in_open_world.world.pairs
-    if not len(pairs):  # a backbone that was given no names
+def _matching_pairs(predictor: Predictor, query: Named) -> np.ndarray | None:
+    """Return a mask [P] of the open world's pairs that fit the query, or None for unknown words."""
+    pairs = predictor.open_world_classifier.world.pairs
+    if not len(pairs):  # This is a backbone that was given no names.
         return None
     try:
-        wanted = (pairs == names.find(vocabulary, query)).all(1)
-    except names.Unknown as error:
+        matching = (pairs == find(predictor.model.vocabulary, query)).all(1)
+    except UnknownPairError as error:
         if not isinstance(query, str):
             raise
-        sides = vocabulary.attributes, vocabulary.objects
-        a, o = (np.array([identity(name) == identity(query) for name in side]) for side in sides)
-        if a.any() or o.any():
-            wanted = a[pairs[:, 0]] | o[pairs[:, 1]]
-            return kept if (kept := wanted & _unfiltered(predictor)).any() else wanted
-        if (record := predictor.model.description.backbone).fitted_map:
+        with_primitive = _pairs_with_primitive(predictor, query)
+        if with_primitive is not None:
+            return with_primitive
+        record = predictor.model.description.backbone
+        if record.fitted_map:
             raise CzslError(
                 f"{error} It cannot take other words, because the towers of {record.name} "
                 "share no space."
             ) from None
         warn(f"{error} So the backbone alone ranks the photos, by their cosine to the words.")
         return None
-    if not (wanted & _unfiltered(predictor)).any():
+    if not (matching & _passes_filter(predictor)).any():
         warn(f"The open-world filter removes {query!r}, so `czsl predict` never gives it.")
-    return wanted
+    return matching
 
 
-def _leads(
+def _pairs_with_primitive(predictor: Predictor, query: str) -> np.ndarray | None:
+    """Return a mask [P] of the pairs whose attribute or object is the query, or None if none is.
+
+    The pairs that the open-world filter removes are left out, unless it removes them all.
+    """
+    vocabulary = predictor.model.vocabulary
+    is_attribute = np.array([identity(name) == identity(query) for name in vocabulary.attributes])
+    is_object = np.array([identity(name) == identity(query) for name in vocabulary.objects])
+    if not is_attribute.any() and not is_object.any():
+        return None
+    pairs = predictor.open_world_classifier.world.pairs
+    matching = is_attribute[pairs[:, 0]] | is_object[pairs[:, 1]]
+    feasible = matching & _passes_filter(predictor)
+    return feasible if feasible.any() else matching
+
+
+def _pair_margins(
     predictor: Predictor,
-    index: Index,
-    wanted: np.ndarray,
-    picture: Callable[[int], Picture],
+    index: SearchIndex,
+    matching: np.ndarray,
+    picture_of_row: PictureOfRow,
     top_k: int,
 ) -> np.ndarray:
-    """[N]: the best wanted score less the best other. It is exact for the `top_k` largest."""
-    rivals = _unfiltered(predictor) & ~wanted
+    """Return each photo's best score among the `matching` pairs less its best other score, as [N].
+
+    The index holds only each photo's best pairs, so for some photos it gives just an upper bound.
+    Those are scored again until the `top_k` largest margins are exact.
+    """
+    rivals = _passes_filter(predictor) & ~matching
     if not rivals.any():
         raise CzslError("The model knows nothing else, so every photo fits this query.")
+    best_match = _best_indexed_score(index, matching)
+    best_rival = _best_indexed_score(index, rivals)
+    is_exact = np.isfinite(best_match) & np.isfinite(best_rival)
+    # A pair that is not in the index scores no more than the last one that is.
+    margins = np.maximum(best_match, index.gaps[:, -1]).astype(float) - best_rival
 
-    def first(marked: np.ndarray) -> np.ndarray:
-        found = marked[index.columns]
-        at = np.arange(len(found)), found.argmax(1)
-        return np.where(found[at], index.gaps[at], -np.inf)
+    window = top_k
+    while True:
+        order = np.argsort(-margins, kind="stable")
+        if is_exact[order[:top_k]].all():
+            return margins
+        leading = order[:window]
+        rows = leading[~is_exact[leading]]
+        exact_margins = []
+        for _, inputs in predictor.reader.batches(map(picture_of_row, rows), None):
+            scores = search_index.open_world_scores(predictor, inputs).numpy()
+            exact_margins.append(scores[:, matching].max(1) - scores[:, rivals].max(1))
+        margins[rows] = np.concatenate(exact_margins)
+        is_exact[rows] = True
+        window *= 2
 
-    own, other = first(wanted), first(rivals)
-    exact = np.isfinite(own) & np.isfinite(other)
-    leads = (
-        np.maximum(own, index.gaps[:, -1]).astype(float) - other
-    )  # where not exact, a bound from above
-    size = top_k
-    while not exact[(order := np.argsort(-leads, kind="stable"))[:top_k]].all():
-        chosen, size = order[:size][~exact[order[:size]]], 2 * size
-        batches = predictor.reader.batches(map(picture, chosen), None)
-        scores = (search_index.scores(predictor, inputs).numpy() for _, inputs in batches)
-        leads[chosen] = np.concatenate([s[:, wanted].max(1) - s[:, rivals].max(1) for s in scores])
-        exact[chosen] = True
-    return leads
+
+def _best_indexed_score(index: SearchIndex, mask: np.ndarray) -> np.ndarray:
+    """Return each photo's best score [N] among the masked pairs, or −∞ if the index has none."""
+    is_masked = mask[index.columns]
+    rows = np.arange(len(is_masked))
+    first = is_masked.argmax(1)
+    return np.where(is_masked[rows, first], index.gaps[rows, first], -np.inf)

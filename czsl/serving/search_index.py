@@ -1,4 +1,7 @@
-"""What a search needs of each photo. For a folder it is kept in the store, by the files' dates."""
+"""This module computes what a search needs of each photo, and caches that for each folder.
+
+A folder's index lies in the store. A file is read again only if it has changed.
+"""
 
 import os
 from collections.abc import Iterable
@@ -21,116 +24,161 @@ from czsl.model.classifier import Classifier
 from czsl.serving.pictures import OnError, Picture, with_progress
 from czsl.serving.predictor import Predictor
 
-BEST = 256  # candidates kept for each photo. For any other, the photo is scored again if need be.
-WORTH_KEEPING = 100  # photos
+# The index keeps this many of each photo's best pairs. For any other pair, the photo is scored
+# again if need be.
+PAIRS_PER_PHOTO = 256
+MIN_PHOTOS_TO_SUGGEST_STORE = 100
+NOT_INDEXED = -1  # This stands in place of a row, for a file that has none.
 
 
-class Index(NamedTuple):
-    embeddings: np.ndarray  # [N, e], frozen and of unit length
-    columns: np.ndarray  # [N, K]: the best candidates of the open world, filtered ones too
-    gaps: np.ndarray  # [N, K]: their scores, less the best one
-    leads: np.ndarray  # [N, T]: of each name of each tag, over the tag's best other name
+class SearchIndex(NamedTuple):
+    """Holds what a search needs of each of N photos. The fields' names are those in the store."""
 
-    def rows(self, chosen: Any) -> "Index":
-        return Index(*(array[chosen] for array in self))
+    embeddings: np.ndarray  # [N, e]: the frozen tower's, of unit length
+    columns: np.ndarray  # [N, K]: the indices of the open world's best pairs, filtered ones too
+    gaps: np.ndarray  # [N, K]: those pairs' scores, less the best score
+    leads: np.ndarray  # [N, T]: the margin of each name of each tag over the tag's best other name
+
+    def rows(self, chosen: Any) -> "SearchIndex":
+        """Return the index of the chosen photos alone."""
+        return SearchIndex(*(array[chosen] for array in self))
 
 
-def _joined(parts: list[Index]) -> Index:
-    return Index(*map(np.concatenate, zip(*parts, strict=True)))
+def _concatenate(indexes: list[SearchIndex]) -> SearchIndex:
+    """Return one index with the rows of all the given ones."""
+    return SearchIndex(*map(np.concatenate, zip(*indexes, strict=True)))
 
 
 @torch.no_grad()
-def scores(predictor: Predictor, inputs: Parts) -> Tensor:
-    """[B, P] in the open world, with its bias and without its filter."""
-    answerer = predictor.in_open_world
-    batches = dataset.in_batches(predictor.model, [inputs], len(answerer.world.pairs))
-    return torch.cat([answerer.unfiltered(batch).scores for batch in batches]).cpu()
+def open_world_scores(predictor: Predictor, inputs: Parts) -> Tensor:
+    """Return the scores [B, P] of all pairs, with the open world's bias but without its filter."""
+    classifier = predictor.open_world_classifier
+    batches = dataset.in_batches(predictor.model, [inputs], len(classifier.world.pairs))
+    return torch.cat([classifier.unfiltered(batch).scores for batch in batches]).cpu()
 
 
-def _leads(tag: Classifier, parts: Parts) -> Tensor:
-    scores, names = tag(parts).scores.float().cpu(), torch.from_numpy(tag.choices.pairs[:, 0])
-    best = torch.stack([scores[:, names == name].amax(1) for name in names.unique()], 1)
-    first, second = best.topk(2).values.split(1, 1)
-    return best - torch.where(best == first, second, first)
+def _tag_margins(classifier: Classifier, parts: Parts) -> Tensor:
+    """Return the score of each of a tag's T names less that of its best other name, as [B, T]."""
+    scores = classifier(parts).scores.float().cpu()
+    names = torch.from_numpy(classifier.choices.pairs[:, 0])
+    name_scores = torch.stack([scores[:, names == name].amax(1) for name in names.unique()], 1)
+    first, second = name_scores.topk(2).values.split(1, 1)
+    return name_scores - torch.where(name_scores == first, second, first)
 
 
 @torch.no_grad()
 def build(
     predictor: Predictor, pictures: Iterable[Picture], on_error: OnError | None
-) -> tuple[list[Picture], Index]:
-    """The readable pictures, and their index."""
-    model, kept = predictor.model, min(BEST, len(predictor.in_open_world.world.pairs))
+) -> tuple[list[Picture], SearchIndex]:
+    """Score the pictures, and return the readable ones with an index that has a row for each."""
+    model = predictor.model
+    pair_count = min(PAIRS_PER_PHOTO, len(predictor.open_world_classifier.world.pairs))
+    # Embeddings serve to search for any words, which needs towers that share a space.
     width = 0 if model.description.backbone.fitted_map else model.frozen_text.words.shape[1]
+    tag_name_count = sum(len(tag.model.vocabulary.attributes) for tag in predictor.tags.values())
+    empty = SearchIndex(
+        embeddings=np.empty((0, width), np.float16),
+        columns=np.empty((0, pair_count), np.int32),
+        gaps=np.empty((0, pair_count), np.float32),
+        leads=np.empty((0, tag_name_count), np.float32),
+    )
+    # With adapters, the frozen features take a second pass through the tower.
+    needs_second_pass = model.adapters and (width or tag_name_count)
+
     readable: list[Picture] = []
-    names = sum(len(tag.model.vocabulary.attributes) for tag in predictor.tags.values())
-    shapes = (width, np.float16), (kept, np.int32), (kept, np.float32), (names, np.float32)
-    found = [Index(*(np.empty((0, count), kind) for count, kind in shapes))]
+    indexes = [empty]
     for batch, inputs in predictor.reader.batches(pictures, on_error):
         parts = model.encode(inputs.to(model.runtime.device))
-        frozen = model.frozen(inputs if model.adapters and (width or names) else parts)
-        leads = torch.cat(
-            [
-                torch.empty(parts.count, 0),
-                *(_leads(tag, frozen) for tag in predictor.tags.values()),
-            ],
-            1,
+        frozen = model.frozen(inputs if needs_second_pass else parts)
+        margins = [_tag_margins(classifier, frozen) for classifier in predictor.tags.values()]
+        best_scores, columns = open_world_scores(predictor, parts).topk(pair_count)
+        indexes.append(
+            SearchIndex(
+                embeddings=F.normalize(frozen[OUTPUT][:, :width]).half().cpu().numpy(),
+                columns=columns.int().numpy(),
+                gaps=(best_scores - best_scores[:, :1]).float().numpy(),
+                leads=torch.cat([torch.empty(parts.count, 0), *margins], 1).numpy(),
+            )
         )
-        best, columns = scores(predictor, parts).topk(kept)
-        own = (
-            F.normalize(frozen[OUTPUT][:, :width]).half(),
-            columns.int(),
-            (best - best[:, :1]).float(),
-        )
-        found.append(Index(*(tensor.cpu().numpy() for tensor in (*own, leads))))
         readable += batch
-    return readable, _joined(found)
+    return readable, _concatenate(indexes)
 
 
 def of_folder(
     predictor: Predictor, folder: Path, on_error: OnError | None
-) -> tuple[list[str], Index]:
-    """The readable files' names in the folder, and their index. Only changed files are read."""
+) -> tuple[list[str], SearchIndex]:
+    """Return the relative paths of a folder's readable images, and an index with a row for each.
+
+    Only the files that have changed since the index was cached are read.
+    """
     names = list(finding.names(folder))
     stamps = np.array([stamp(f"{folder}/{name}") for name in names], np.int64).reshape(-1, 4)
-    path, key = _place(predictor, folder), _key(predictor)
-    places, known = np.full(len(names), -1), []
-    if path and (kept := load(path, key)):
-        earlier = {n: i for i, n in enumerate(os.fsdecode(kept["names"].tobytes()).split("\0"))}
-        places = np.array([earlier.get(name, -1) for name in names], dtype=int)
-        places[(kept["stamps"][places] != stamps).any(1)] = -1
-        known = [Index(*(kept[field] for field in Index._fields))]
-        if np.array_equal(places, np.arange(len(earlier))):
-            return names, known[0]
+    path = _cache_path(predictor, folder)
+    key = _cache_key(predictor)
 
-    changed = {folder / names[i]: i for i in np.flatnonzero(places < 0)}
-    readable, new = build(predictor, with_progress(list(changed)), on_error)
-    count = len(known[0].gaps) if known else 0
-    places[[changed[Path(file)] for file in readable]] = count + np.arange(len(readable))  # type: ignore[arg-type]
-    names, stamps = (
-        [name for name, at in zip(names, places, strict=True) if at >= 0],
-        stamps[places >= 0],
-    )
-    index = _joined([*known, new]).rows(places[places >= 0])
-    if path and names and (readable or len(names) != count):
-        listed = np.frombuffer(os.fsencode("\0".join(names)), np.uint8)
-        try:
-            save(path, key, {"names": listed, "stamps": stamps, **index._asdict()})
-        except OSError as error:
-            warn(f"The folder's index cannot be kept in the store: {first_line(error)}")
-    elif not path and len(names) >= WORTH_KEEPING:
+    # `rows` gives each file's row in the cached index, and then in the new rows that follow it.
+    rows = np.full(len(names), NOT_INDEXED)
+    indexes = []
+    cached_count = 0
+    cached = load(path, key) if path else None
+    if cached:
+        cached_names = os.fsdecode(cached["names"].tobytes()).split("\0")
+        cached_count = len(cached_names)
+        row_of_name = {name: row for row, name in enumerate(cached_names)}
+        rows = np.array([row_of_name.get(name, NOT_INDEXED) for name in names], dtype=int)
+        rows[(cached["stamps"][rows] != stamps).any(1)] = NOT_INDEXED
+        cached_index = SearchIndex(*(cached[field] for field in SearchIndex._fields))
+        if np.array_equal(rows, np.arange(cached_count)):
+            return names, cached_index
+        indexes.append(cached_index)
+
+    changed = np.flatnonzero(rows == NOT_INDEXED)
+    changed_files = [folder / names[i] for i in changed]
+    readable, new_index = build(predictor, with_progress(changed_files), on_error)
+    indexes.append(new_index)
+    position_of_file: dict[Picture, int] = dict(zip(changed_files, changed, strict=True))
+    rows[[position_of_file[file] for file in readable]] = cached_count + np.arange(len(readable))
+
+    has_row = rows != NOT_INDEXED
+    names = [name for name, is_kept in zip(names, has_row, strict=True) if is_kept]
+    index = _concatenate(indexes).rows(rows[has_row])
+    if path and names and (readable or len(names) != cached_count):
+        _save_index(path, key, names, stamps[has_row], index)
+    elif not path and len(names) >= MIN_PHOTOS_TO_SUGGEST_STORE:
         warn("There is no store here. Set CZSL_STORE to a folder, and the next search is quick.")
     return names, index
 
 
-def _place(predictor: Predictor, folder: Path) -> Path | None:
-    """By the model's folder, so that training it again replaces its index."""
+def _save_index(
+    path: Path, key: str, names: list[str], stamps: np.ndarray, index: SearchIndex
+) -> None:
+    """Cache an index with its files' names and stamps, or warn if the store cannot be written."""
+    encoded_names = np.frombuffer(os.fsencode("\0".join(names)), np.uint8)
+    try:
+        save(path, key, {"names": encoded_names, "stamps": stamps, **index._asdict()})
+    except OSError as error:
+        warn(f"The folder's index cannot be kept in the store: {first_line(error)}")
+
+
+def _cache_path(predictor: Predictor, folder: Path) -> Path | None:
+    """Return the file that caches this model's index of a folder, or None if there is no store.
+
+    Its name depends on where the model lies, so that training the model again replaces its index.
+    """
+    if not predictor.store:
+        return None
     name = fingerprint(str(predictor.folder.resolve()), str(folder.resolve()))
-    return predictor.store and predictor.store / "features/searches" / f"{name}.safetensors"
+    return predictor.store / "features/searches" / f"{name}.safetensors"
 
 
-def _key(predictor: Predictor) -> str:
-    generation = predictor.encoder and predictor.encoder.store.generation
-    precision = predictor.model.runtime.precision
+def _cache_key(predictor: Predictor) -> str:
+    """Return a hash of all that an index depends on, apart from the photos."""
+    generation = predictor.encoder.store.generation if predictor.encoder else None
     return fingerprint(
-        predictor.saved.identity, precision, generation, BEST, FORMAT_VERSION, Index._fields
+        predictor.saved.identity,
+        predictor.model.runtime.precision,
+        generation,
+        PAIRS_PER_PHOTO,
+        FORMAT_VERSION,
+        SearchIndex._fields,
     )

@@ -2,7 +2,7 @@
 
     python predict.py IMAGE... [--top-k 5] [--accept 0.95]
 
-HEIC files need pillow-heif too. In a program: `Bundle(folder).tag(path_or_file)`.
+HEIC files need pillow-heif too. In a program, call `Bundle(folder).tag(path_or_file)`.
 """
 
 import argparse
@@ -19,103 +19,146 @@ from czsl.data.photos.finding import files_at
 from czsl.data.photos.opening import decode, read_bytes
 from czsl.errors import CzslError, warn
 from czsl.serving.tags import (
-    PAIR_COLUMNS,
-    UNCHECKED,
     USUAL_PRECISION,
+    ZERO_SHOT_NOTE,
     Accept,
     Answer,
     LabelPrediction,
     Prediction,
-    as_json,
+    answer_to_json,
+    choose_thresholds,
     parse_accept,
-    precisions,
-    thresholds,
+    precision_by_column,
 )
+from czsl.trust.acceptance_rule import PAIR_COLUMNS
 
 FORMAT_VERSION = 3
 
 
 class Bundle:
+    """Runs the ONNX model in a folder that `czsl bundle` wrote."""
+
     def __init__(self, folder: str | Path = Path(__file__).parent) -> None:
+        """Read bundle.json, and load model.onnx on the CPU."""
         self.facts = json.loads(Path(folder, "bundle.json").read_bytes())
         if self.facts["format_version"] > FORMAT_VERSION:
             raise ValueError("bundle.json is newer than predict.py. Copy the whole folder.")
+        self.columns = [*PAIR_COLUMNS, *self.facts["tags"]]
         options = onnxruntime.SessionOptions()
-        options.log_severity_level = 3
+        options.log_severity_level = 3  # errors only
         model = str(Path(folder, "model.onnx"))
         self.session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
-        self._thresholds: dict[str, dict[str, float]] = {}
+        self._threshold_cache: dict[str, dict[str, float]] = {}
 
     def tag(self, file: Any, top_k: int = 5, accept: Accept = USUAL_PRECISION) -> dict[str, Any]:
-        facts, is_path = self.facts, isinstance(file, str | Path)
-        if (key := repr(accept)) not in self._thresholds:
-            asked = precisions(accept, [*PAIR_COLUMNS, *facts["tags"]])
-            self._thresholds[key] = thresholds(facts["thresholds"], asked, "this model")
-        picture = (
-            decode(read_bytes(Path(file)), file) if is_path else decode(file.read(), "The file")
-        )
-        pixels = np.asarray(self._fitted(picture)).transpose(2, 0, 1)
-        names = (output.name for output in self.session.get_outputs())
+        """Return what `czsl predict --json` prints for a path, or a file that is open for bytes.
+
+        `accept` is the precision to keep, for all columns or as in `{"attribute": 0.8}`.
+        """
+        thresholds = self._thresholds(accept)
+        if isinstance(file, str | Path):
+            picture = decode(read_bytes(Path(file)), file)
+        else:
+            picture = decode(file.read(), "The file")
+        answer = self._answer(file, self._run(picture), top_k)
+        return answer_to_json(answer, thresholds)
+
+    def _thresholds(self, accept: Accept) -> dict[str, float]:
+        """Return each column's threshold. It is cached, so that any note is printed only once."""
+        key = repr(accept)
+        if key not in self._threshold_cache:
+            precisions = precision_by_column(accept, self.columns)
+            tables = self.facts["thresholds"]
+            self._threshold_cache[key] = choose_thresholds(tables, precisions, "this model")
+        return self._threshold_cache[key]
+
+    def _run(self, picture: Image.Image) -> dict[str, np.ndarray]:
+        """Return the ONNX model's outputs for one picture, by name and without the batch axis."""
+        pixels = np.asarray(resize_to_geometry(picture, self.facts["geometry"])).transpose(2, 0, 1)
+        names = [output.name for output in self.session.get_outputs()]
         arrays = self.session.run(None, {"pixels": pixels[None]})
-        found = {name: array[0] for name, array in zip(names, arrays, strict=True)}
-        scores, pairs, seen = found["scores"], found["pairs"], found["seen"]
+        return {name: array[0] for name, array in zip(names, arrays, strict=True)}
 
-        def known(name: str, count: int) -> list[Any]:
-            return np.ravel(found[name])[:count].tolist() if name in found else [None] * count
+    def _answer(self, file: Any, outputs: dict[str, np.ndarray], top_k: int) -> Answer:
+        """Return the answer for one image, with names in place of the ONNX model's indices."""
 
-        shares, confidence = known("probabilities", top_k), known("confidence", 3)
-        best = [
+        def calibrated_output(name: str, count: int) -> list[Any]:
+            """Return an output's first values, or as many Nones if the model is not calibrated."""
+            return np.ravel(outputs[name])[:count].tolist() if name in outputs else [None] * count
+
+        probabilities = calibrated_output("probabilities", top_k)
+        predictions = [
             Prediction(
-                facts["attributes"][a], facts["objects"][o], float(scores[i]), bool(seen[i])
-            ).with_probability(shares[i])
-            for i, (a, o) in enumerate(pairs[:top_k])
-        ]
-        said = map(LabelPrediction, (*best[0][:2], " ".join(best[0][:2])), confidence)
-        columns = dict(zip(PAIR_COLUMNS, said, strict=True))
-        for i, (tag, own) in enumerate(facts["tags"].items()):
-            columns[tag] = LabelPrediction(
-                own[found[f"tag_{i}"][0]], *known(f"tag_{i}_confidence", 1)
+                attribute=self.facts["attributes"][attribute],
+                object=self.facts["objects"][obj],
+                score=float(outputs["scores"][rank]),
+                seen=bool(outputs["seen"][rank]),
+                probability=probabilities[rank],
             )
-        [unfamiliar] = known("unfamiliar", 1)
-        return as_json(Answer(file, best, columns, unfamiliar), self._thresholds[key])
+            for rank, (attribute, obj) in enumerate(outputs["pairs"][:top_k])
+        ]
+        best = predictions[0]
+        confidence = calibrated_output("confidence", 3)
+        columns = {
+            "attribute": LabelPrediction(best.attribute, confidence[0]),
+            "object": LabelPrediction(best.object, confidence[1]),
+            "pair": LabelPrediction(f"{best.attribute} {best.object}", confidence[2]),
+        }
+        for i, (tag, names) in enumerate(self.facts["tags"].items()):
+            [probability] = calibrated_output(f"tag_{i}_confidence", 1)
+            columns[tag] = LabelPrediction(names[outputs[f"tag_{i}"][0]], probability)
+        [unfamiliar] = calibrated_output("unfamiliar", 1)
+        return Answer(file, predictions, columns, unfamiliar)
 
-    def _fitted(self, image: Image.Image) -> Image.Image:
-        how = self.facts["geometry"]
-        scaled, size = how["scaled"][::-1], how["size"][::-1]
-        if how["fit"] == "shortest" and scaled[0] == scaled[1]:
-            scaled = [scaled[0] * side // min(image.size) for side in image.size]
-        elif how["fit"] != "squash":
-            ratio = (max if how["fit"] == "longest" else min)(np.divide(image.size, scaled))
-            scaled = [max(1, round(side / ratio)) for side in image.size]
-        half = round if how["odd_margin"] == "even" else int
-        margins = np.subtract(scaled, size).tolist()
-        left, top = (-half(margin / 2) if margin > 0 else -margin // 2 for margin in margins)
-        canvas = Image.new("RGB", size, tuple(np.resize(how["fill"], 3).tolist()))
-        canvas.paste(image.resize(scaled, how["resample"]), (left, top))
-        return canvas
+
+def resize_to_geometry(image: Image.Image, geometry: dict[str, Any]) -> Image.Image:
+    """Scale an image, and crop or pad it about its centre, exactly as the backbone does."""
+    # The geometry has (height, width), and Pillow takes (width, height).
+    scaled_size = geometry["scaled"][::-1]
+    final_size = geometry["size"][::-1]
+    if geometry["fit"] == "shortest" and scaled_size[0] == scaled_size[1]:
+        scaled_size = [scaled_size[0] * side // min(image.size) for side in image.size]
+    elif geometry["fit"] != "squash":
+        ratios = np.divide(image.size, scaled_size)
+        ratio = max(ratios) if geometry["fit"] == "longest" else min(ratios)
+        scaled_size = [max(1, round(side / ratio)) for side in image.size]
+
+    # A positive margin is cropped, and a negative one is padded. Libraries differ in how they
+    # round half of an odd margin.
+    to_whole = round if geometry["odd_margin"] == "even" else int
+    margins = np.subtract(scaled_size, final_size).tolist()
+    left, top = (-to_whole(margin / 2) if margin > 0 else -margin // 2 for margin in margins)
+    canvas = Image.new("RGB", final_size, tuple(np.resize(geometry["fill"], 3).tolist()))
+    canvas.paste(image.resize(scaled_size, geometry["resample"]), (left, top))
+    return canvas
 
 
 def main() -> None:
+    """Print the tags of the images on the command line, and then fail if any was unreadable."""
     parser = argparse.ArgumentParser(description="Tag photos, and print the tags as JSON.")
     parser.add_argument("images", nargs="+", type=Path, help="image files, or folders of them")
     parser.add_argument("--top-k", type=int, default=5, help="predictions for each image")
     parser.add_argument("--accept", action="append", default=[], help="a precision, or COLUMN=P")
     parser.add_argument("--json", action="store_true", help="it prints JSON in any case")
-    asked = parser.parse_args()
-    if asked.top_k < 1:
+    arguments = parser.parse_args()
+    if arguments.top_k < 1:
         parser.error("--top-k should be at least 1")
-    bundle, accept, found, failed = Bundle(), parse_accept(asked.accept), [], False
-    precisions(accept, [*PAIR_COLUMNS, *bundle.facts["tags"]])  # so that a mistake is said once
+    bundle = Bundle()
+    accept = parse_accept(arguments.accept)
+    precision_by_column(accept, bundle.columns)  # A mistake fails here, and not for every image.
     if bundle.facts["zero_shot"]:
-        warn(UNCHECKED)
-    for file in files_at(asked.images):
+        warn(ZERO_SHOT_NOTE)
+
+    entries = []
+    any_failed = False
+    for file in files_at(arguments.images):
         try:
-            found.append(bundle.tag(file, asked.top_k, accept))
+            entries.append(bundle.tag(file, arguments.top_k, accept))
         except CzslError as error:
             warn(str(error))
-            failed = True
-    print("[\n" + ",\n".join(map(json.dumps, found)) + "\n]")
-    if failed:
+            any_failed = True
+    print("[\n" + ",\n".join(map(json.dumps, entries)) + "\n]")
+    if any_failed:
         raise CzslError("Some files could not be read.")
 
 

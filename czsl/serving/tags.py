@@ -1,120 +1,139 @@
-"""An image's answer, and which parts of it may be accepted unchecked.
+"""This module holds a model's answer for one image, and turns it into the JSON that users get.
 
-A bundle's script holds this very source.
+A bundle's script contains a copy of this file, so it must not import torch.
 """
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from czsl.errors import CzslError, join_words, warn
+from czsl.trust.acceptance_rule import (
+    PAIR_COLUMNS,
+    ThresholdTable,
+    accepted_columns,
+    lowest_thresholds,
+)
 
-PAIR_COLUMNS = ("attribute", "object", "pair")
-USUAL_PRECISION = 0.95  # of accepted answers, unless another is asked for
-OTHERS = ""  # as a key of `Accept`, it stands for the columns that are not named
+USUAL_PRECISION = 0.95  # Accepted answers keep this precision, unless the user asks for another.
+OTHER_COLUMNS = ""  # As a key of `Accept`, this stands for all columns that are not named.
 NOT_CALIBRATED = (
     "This model was saved before czsl had probabilities, so it gives none, accepts nothing and "
     "marks no photo as unfamiliar until it is trained again."
 )
-
-UNCHECKED = (
+ZERO_SHOT_NOTE = (
     "These answers are zero-shot and unchecked: with no labels, czsl cannot say how often they are "
     "right. So it gives no probability, and accepts nothing. `czsl review` helps you to check them."
 )
 
-Accept = float | Mapping[str, float]  # a precision, for all columns or by their names
-Table = Sequence[Sequence[float]]  # rising thresholds, each with the precision that it vouches for
+# The precision that accepted answers should keep: one for all columns, or one for each by name.
+Accept = float | Mapping[str, float]
 
 
-class _Values(NamedTuple):
+class Prediction(NamedTuple):
+    """Describes one attribute–object pair that a model proposes for an image."""
+
     attribute: str
     object: str
-    score: float  # the method's score, with the bias for an unseen pair. It is no probability.
+    score: float  # The method's score, with the bias for an unseen pair. It is no probability.
     seen: bool  # whether the pair is a training pair
-
-
-class Prediction(_Values):
-    """A tuple of four values. The probability stands apart, so that it unpacks into four."""
-
-    probability: float | None = None
-
-    def with_probability(self, probability: float | None) -> "Prediction":
-        self.probability = probability
-        return self
+    probability: float | None  # that the pair is right; None if the model is not calibrated
 
 
 class LabelPrediction(NamedTuple):
+    """Holds the name that a model predicts for one column, such as the attribute or a tag."""
+
     name: str
-    probability: float | None
-    runner_up: str | None = None
+    probability: float | None  # that the name is right; None if the model is not calibrated
+    runner_up: str | None = None  # the second-best name, if there is one
 
 
 class Answer(NamedTuple):
-    image: Any
-    predictions: list[Prediction]
-    columns: dict[str, LabelPrediction]  # the PAIR_COLUMNS, and then the tags
-    unfamiliar: bool | None
+    """Holds all that a model says about one image."""
+
+    image: Any  # as the caller gave it
+    predictions: list[Prediction]  # the best pair first
+    columns: dict[str, LabelPrediction]  # the attribute, the object, the pair, and then each tag
+    unfamiliar: bool | None  # None if the model is not calibrated
 
 
 def parse_accept(typed: Iterable[str]) -> dict[str, float]:
-    """From values of --accept, such as 0.9 or gender=0.8."""
-    try:
-        return {name: float(value) for name, _, value in (own.rpartition("=") for own in typed)}
-    except ValueError:
-        raise CzslError("--accept takes a precision, as in 0.95 or attribute=0.8.") from None
+    """Return the precision for each column, from values of --accept such as 0.9 or gender=0.8."""
+    precisions = {}
+    for value in typed:
+        column, _, precision = value.rpartition("=")
+        try:
+            precisions[column] = float(precision)
+        except ValueError:
+            raise CzslError("--accept takes a precision, as in 0.95 or attribute=0.8.") from None
+    return precisions
 
 
-def precisions(accept: Accept, columns: Iterable[str]) -> dict[str, float]:
-    asked = dict(accept) if isinstance(accept, Mapping) else {OTHERS: accept}
-    for precision in asked.values():
+def precision_by_column(accept: Accept, columns: Iterable[str]) -> dict[str, float]:
+    """Return the precision that `accept` asks of each of a model's columns, ignoring their case.
+
+    Raise if a precision is not between 0 and 1, or if `accept` names a column that is not there.
+    """
+    given = dict(accept) if isinstance(accept, Mapping) else {OTHER_COLUMNS: accept}
+    for precision in given.values():
         if not 0 < precision < 1:
             raise CzslError(
                 f"accept is {precision:g}, but should be between 0 and 1, such as 0.95."
             )
-    usual, asked = asked.pop(OTHERS, USUAL_PRECISION), {n.lower(): p for n, p in asked.items()}
-    found = {column: asked.pop(column.lower(), usual) for column in columns}
-    if asked:
+    default = given.pop(OTHER_COLUMNS, USUAL_PRECISION)
+    unmatched = {column.lower(): precision for column, precision in given.items()}
+    precisions = {column: unmatched.pop(column.lower(), default) for column in columns}
+    if unmatched:
         raise CzslError(
-            f"accept names {join_words(asked)}, but the model's columns are {join_words(found)}."
+            f"accept names {join_words(unmatched)}, but the model's columns are "
+            f"{join_words(precisions)}."
         )
-    return found
+    return precisions
 
 
-def thresholds(
-    tables: Mapping[str, Table], asked: dict[str, float], model: str
+def choose_thresholds(
+    tables: Mapping[str, ThresholdTable], precisions: Mapping[str, float], model_name: str
 ) -> dict[str, float]:
-    """The lowest that vouches for each column's precision. A note says why where there is none."""
-    found, lacking = {}, {}
-    for column, table in tables.items():
-        if enough := [threshold for threshold, bound in table if bound >= asked[column]]:
-            found[column] = enough[0]
-        else:
-            lacking[column] = max((bound for _, bound in table), default=0)
-    if lacking:
-        needs_them = ["pair"] * any(column in PAIR_COLUMNS for column in lacking)
-        wanted = join_words(dict.fromkeys(f"{asked[column]:g}" for column in lacking), "or")
-        warn(
-            f"No {join_words(dict.fromkeys([*lacking, *needs_them]), 'or')} is accepted, because "
-            "the "
-            f"held-out photos of {model} cannot vouch for a precision of {wanted}, only for "
-            f"{join_words(f'{bound:g} on the {column}' for column, bound in lacking.items())}. "
-            "Ask for "
-            "less, as with `--accept COLUMN=0.8`, mend wrong labels, or label more photos."
-        )
-    return found
-
-
-def as_json(answer: Answer, least: Mapping[str, float]) -> dict[str, Any]:
-    """`least` has the `thresholds`."""
-    said: dict[str, dict[str, Any]] = {}
-    for column, (name, probability, _) in answer.columns.items():
-        is_sure = column in least and (probability or 0) >= least[column] and not answer.unfamiliar
-        said[column] = {"name": name, "probability": probability, "accepted": is_sure}
-    said["pair"]["accepted"] = all(said[column]["accepted"] for column in PAIR_COLUMNS)
-    return {
-        "image": os.fspath(answer.image) if isinstance(answer.image, str | os.PathLike) else None,
-        "predictions": [p._asdict() | {"probability": p.probability} for p in answer.predictions],
-        "unfamiliar": answer.unfamiliar,
-        **{column: said.pop(column) for column in PAIR_COLUMNS},
-        **({"tags": said} if said else {}),
+    """Return each column's threshold for its precision, and warn of the columns that have none."""
+    thresholds = lowest_thresholds(tables, precisions)
+    best_bounds = {
+        column: max((bound for _, bound in table), default=0)
+        for column, table in tables.items()
+        if column not in thresholds
     }
+    if best_bounds:
+        never_accepted = list(best_bounds)
+        if "pair" not in best_bounds and any(column in PAIR_COLUMNS for column in best_bounds):
+            never_accepted.append("pair")
+        wanted = dict.fromkeys(f"{precisions[column]:g}" for column in best_bounds)
+        possible = [f"{bound:g} on the {column}" for column, bound in best_bounds.items()]
+        warn(
+            f"No {join_words(never_accepted, 'or')} is accepted, because the held-out photos of "
+            f"{model_name} cannot vouch for a precision of {join_words(wanted, 'or')}, only for "
+            f"{join_words(possible)}. Ask for less, as with `--accept COLUMN=0.8`, mend wrong "
+            "labels, or label more photos."
+        )
+    return thresholds
+
+
+def answer_to_json(answer: Answer, thresholds: Mapping[str, float]) -> dict[str, Any]:
+    """Return an image's entry of `czsl predict --json`, which says which columns are accepted."""
+    probabilities = {column: label.probability for column, label in answer.columns.items()}
+    accepted = accepted_columns(probabilities, thresholds, answer.unfamiliar)
+    entry: dict[str, Any] = {
+        "image": os.fspath(answer.image) if isinstance(answer.image, str | os.PathLike) else None,
+        "predictions": [prediction._asdict() for prediction in answer.predictions],
+        "unfamiliar": answer.unfamiliar,
+    }
+    for column, label in answer.columns.items():
+        cells = {"name": label.name, "probability": label.probability, "accepted": accepted[column]}
+        if column in PAIR_COLUMNS:
+            entry[column] = cells
+        else:
+            entry.setdefault("tags", {})[column] = cells
+    return entry
+
+
+def entry_columns(entry: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+    """Return the attribute, object, pair and tags of an image's JSON entry, in one flat dict."""
+    return {column: entry[column] for column in PAIR_COLUMNS} | entry.get("tags", {})

@@ -1,4 +1,4 @@
-"""A model made of a backbone and some names, with no labels and no training."""
+"""This module makes a model of a backbone and some names, with no labels and no training."""
 
 import os
 from collections.abc import Iterable, Mapping
@@ -30,46 +30,59 @@ from czsl.model.model import FixedArrays, Model
 from czsl.model.saved import TrainedModel
 from czsl.model.text_prototypes import FrozenText
 
-PARTNERS = 40  # names of the other side, over whose pairs a name's prompts are averaged
-FORM = "{attribute: [red, blue], object: [shoe, hat], tags: {gender: [men, women]}}"
+# An attribute's prototype is the mean of its prompts with at most this many objects, and an
+# object's likewise with attributes.
+PARTNERS = 40
+EXAMPLE_YAML = "{attribute: [red, blue], object: [shoe, hat], tags: {gender: [men, women]}}"
 
 
-def _distinct(names: Any) -> Any:
+def _clean_names(names: Any) -> Any:
+    """Return a list's names with single spaces, keeping only the first spelling of each.
+
+    Raise if it is no list of valid names.
+    """
     if isinstance(names, str):
         raise ValueError("should be a list in brackets, such as [red, blue]")
     if not isinstance(names, list | tuple) or not all(isinstance(name, str) for name in names):
         raise ValueError("should be a list of names. Put any with a colon or a bracket in quotes")
     if not all(map(identity, names)):
         raise ValueError("should have a word in every name")
+    first_spellings: dict[str, str] = {}
     for name in names:
-        table.check_name(" ".join(name.split()))
-    first = {identity(name): " ".join(name.split()) for name in reversed(names)}
-    return [first[key] for key in dict.fromkeys(map(identity, names))]
+        spelling = " ".join(name.split())
+        table.check_name(spelling)
+        first_spellings.setdefault(identity(name), spelling)
+    return list(first_spellings.values())
 
 
-List = Annotated[list[str], BeforeValidator(_distinct)]
+NameList = Annotated[list[str], BeforeValidator(_clean_names)]
 
 
-class _AsTyped(yaml.BaseLoader):
-    """Under it no, 007 and null stay names, and a second list does not replace the first."""
+class _LiteralYamlLoader(yaml.BaseLoader):
+    """Reads every YAML value as text, so that no, 007 and null stay names."""
 
     def construct_mapping(self, node: Any, deep: bool = False) -> Any:
+        """Build a dict, but raise on a repeated key, whose second list would replace the first."""
         keys = [str(key.value) for key, _ in node.value]
-        if twice := {key for key in keys if keys.count(key) > 1}:
-            raise ValueError(f"it has {min(twice)} twice")
+        repeated = {key for key in keys if keys.count(key) > 1}
+        if repeated:
+            raise ValueError(f"it has {min(repeated)} twice")
         return super().construct_mapping(node, deep)
 
 
 class Names(Block):
-    attribute: List = Field(default_factory=list)
-    object: List = Field(default_factory=list)
-    tags: Annotated[dict[str, List], BeforeValidator(lambda tags: tags or {})] = Field(
+    """Lists the attributes, objects and tag values among which a zero-shot model chooses."""
+
+    attribute: NameList = Field(default_factory=list)
+    object: NameList = Field(default_factory=list)
+    tags: Annotated[dict[str, NameList], BeforeValidator(lambda tags: tags or {})] = Field(
         default_factory=dict
     )
 
     @field_validator("tags")
     @classmethod
-    def _learnable(cls, tags: dict[str, list[str]]) -> dict[str, list[str]]:
+    def _check_tags(cls, tags: dict[str, list[str]]) -> dict[str, list[str]]:
+        """Raise unless each tag is a column of its own, with at least two names."""
         Columns.distinct(list(tags))
         if any(len(names) < 2 for names in tags.values()):
             raise ValueError("should give each column at least two names")
@@ -77,31 +90,45 @@ class Names(Block):
 
     @classmethod
     def read(cls, source: str | os.PathLike[str] | Mapping[str, Any]) -> "Names":
+        """Return the validated names of a YAML file or a dict."""
         if isinstance(source, Mapping):
             return validate(cls, dict(source), "names")
-        if not (path := Path(source)).is_file():
-            raise CzslError(f"There is no file {path}. It should hold names, as in {FORM}")
-        content = read_yaml(path, _AsTyped)
+        path = Path(source)
+        if not path.is_file():
+            raise CzslError(f"There is no file {path}. It should hold names, as in {EXAMPLE_YAML}")
+        content = read_yaml(path, _LiteralYamlLoader)
         if not isinstance(content, dict):
-            raise CzslError(f"{path} should be YAML, as in {FORM}")
+            raise CzslError(f"{path} should be YAML, as in {EXAMPLE_YAML}")
         return validate(cls, content, path)
 
     def adding(self, attributes: Iterable[str], objects: Iterable[str]) -> "Names":
-        sides = {"attribute": [*self.attribute, *attributes], "object": [*self.object, *objects]}
-        return validate(Names, sides | {"tags": self.tags}, "The list of names")
+        """Return a validated copy with further attributes and objects."""
+        content = {
+            "attribute": [*self.attribute, *attributes],
+            "object": [*self.object, *objects],
+            "tags": self.tags,
+        }
+        return validate(Names, content, "The list of names")
 
     def check_whole(self) -> None:
+        """Raise unless there is at least one attribute and one object."""
         if not (self.attribute and self.object):
             raise CzslError(
                 "A backbone needs attributes and objects to choose among. Give --add-attribute and "
-                f"--add-object, or --names with a YAML file such as {FORM}"
+                f"--add-object, or --names with a YAML file such as {EXAMPLE_YAML}"
             )
 
 
 class Untrained:
-    def __init__(self, name: str, size: int | None, runtime: Runtime, store: Path | None) -> None:
-        self.name, self.runtime = name, runtime
-        self.backbone: Backbone = loading.load(name, size, crop=False)
+    """Holds a loaded backbone, and builds zero-shot models on it for any names."""
+
+    def __init__(
+        self, name: str, image_size: int | None, runtime: Runtime, store: Path | None
+    ) -> None:
+        """Load the named backbone, and raise if its towers share no embedding space."""
+        self.name = name
+        self.runtime = runtime
+        self.backbone: Backbone = loading.load(name, image_size, crop=False)
         if self.backbone.record.fitted_map:
             raise CzslError(
                 f"The towers of {name} share no space, so it cannot answer without training. "
@@ -110,31 +137,40 @@ class Untrained:
         self.prompts = PromptStore(self.backbone, runtime, store)
         acceleration.move_to_device(self.backbone.image, runtime)
 
-    def saved(self, names: Names, partners: int = PARTNERS) -> TrainedModel:
-        """It is `baseline`, with a pair's prototype the sum of its two names'."""
-        policy, tags = DecisionRule(Scoring()), {}
-        for column, own in names.tags.items() if names.object else ():
-            tags[column] = TrainedModel(self._model(own, names.object, partners), policy)
-        known = fingerprint(
+    def zero_shot_model(self, names: Names, partners: int = PARTNERS) -> TrainedModel:
+        """Return a zero-shot model for the names and their tags, in the form of a trained one."""
+        decision_rule = DecisionRule(Scoring())
+        tags = {}
+        if names.object:  # A tag's names take the place of attributes, so its prompts need objects.
+            for column, tag_names in names.tags.items():
+                tag_model = self._model(tag_names, names.object, partners)
+                tags[column] = TrainedModel(tag_model, decision_rule)
+        model_hash = fingerprint(
             self.backbone.image_weights,
             self.backbone.record.model_dump(),
             names.model_dump(),
             partners,
         )
-        return TrainedModel(
-            self._model(names.attribute, names.object, partners), policy, {}, known, {}, tags
-        )
+        model = self._model(names.attribute, names.object, partners)
+        return TrainedModel(model, decision_rule, {}, model_hash, {}, tags)
 
     def _model(self, attributes: list[str], objects: list[str], partners: int) -> Model:
+        """Return the `baseline` method's model, with a pair's prototype the sum of its names'."""
         vocabulary = Vocabulary(attributes, objects, dict.fromkeys(SPLITS, np.empty((0, 2), int)))
-        a = o = torch.empty(0, self.prompts.width, device=self.runtime.device)
         if attributes and objects:
-            text_features.warn_of_token_collisions(
-                text_features.token_collisions(self.backbone.text, vocabulary)
-            )
-            a, o = self._prototypes(vocabulary, partners)
-        both = torch.cat([a, o])
-        text = FrozenText(both, both, lambda pairs: a[pairs[:, 0]] + o[pairs[:, 1]])
+            collisions = text_features.token_collisions(self.backbone.text, vocabulary)
+            text_features.warn_of_token_collisions(collisions)
+            attribute_prototypes, object_prototypes = self._prototypes(vocabulary, partners)
+        else:  # A search needs no names.
+            attribute_prototypes = torch.empty(0, self.prompts.width, device=self.runtime.device)
+            object_prototypes = attribute_prototypes
+
+        def pair_prototypes(pairs: Tensor) -> Tensor:
+            """Return the prototypes [P, d] of the pairs [P, 2]."""
+            return attribute_prototypes[pairs[:, 0]] + object_prototypes[pairs[:, 1]]
+
+        primitives = torch.cat([attribute_prototypes, object_prototypes])
+        text = FrozenText(primitives, primitives, pair_prototypes)
         settings = Settings(method="baseline", tuning="frozen", params=MethodParams())
         description = Description(
             backbone=self.backbone.record, settings=settings, vocabulary=vocabulary
@@ -142,14 +178,28 @@ class Untrained:
         return Model(description, FixedArrays(), self.runtime, self.backbone, text).eval()
 
     def _prototypes(self, vocabulary: Vocabulary, partners: int) -> tuple[Tensor, Tensor]:
-        def prompts(pairs: Tensor) -> Tensor:
+        """Return the prototypes of the attributes [A, d] and of the objects [O, d].
+
+        Each is the mean of a name's prompts with at most `partners` names of the other kind, less
+        what all names have in common.
+        """
+
+        def pair_prompts(pairs: Tensor) -> Tensor:
+            """Return the text features [P, d] of the prompts of the pairs [P, 2]."""
             return self.prompts.pairs(vocabulary, pairs)
 
-        def spaced(names: Tensor) -> Tensor:
-            count = min(partners, len(names))
-            return names[(2 * torch.arange(count) + 1) * len(names) // (2 * count)]
-
         attributes, objects = map(torch.arange, vocabulary.shape)
-        a = mean_prompts(prompts, attributes, spaced(objects))[0]
-        o = mean_prompts(prompts, spaced(attributes), objects)[1]
-        return contrasts(a, o).to(self.runtime.device), contrasts(o, a).to(self.runtime.device)
+        some_attributes = _evenly_spaced(attributes, partners)
+        some_objects = _evenly_spaced(objects, partners)
+        attribute_means, _ = mean_prompts(pair_prompts, attributes, some_objects)
+        _, object_means = mean_prompts(pair_prompts, some_attributes, objects)
+        return (
+            contrasts(attribute_means, object_means).to(self.runtime.device),
+            contrasts(object_means, attribute_means).to(self.runtime.device),
+        )
+
+
+def _evenly_spaced(indices: Tensor, most: int) -> Tensor:
+    """Return at most `most` of the indices, one from the middle of each equal stretch."""
+    count = min(most, len(indices))
+    return indices[(2 * torch.arange(count) + 1) * len(indices) // (2 * count)]

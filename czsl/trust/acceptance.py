@@ -1,45 +1,78 @@
-"""How many answers a calibrated model accepts on labelled photos, and how many are right."""
+"""This module measures how many answers a calibrated model accepts, and how many are right."""
 
 from typing import Any
 
 import numpy as np
 
 from czsl.data.vocabulary import KINDS
+from czsl.trust.acceptance_rule import accepted_columns, lowest_thresholds
 from czsl.trust.trust import Calibration
 
-ASKED = (0.8, 0.9, 0.95, 0.99)  # values of `--accept`
-POINTS = 50
-FIRST = 10  # answers, under which a precision is noise
+REPORTED_PRECISIONS = (0.8, 0.9, 0.95, 0.99)  # values of `--accept`
+CURVE_POINTS = 50
+MIN_CURVE_ANSWERS = 10  # The precision of fewer answers is noise.
 
 
 def measure(
-    trust: Calibration, sure: np.ndarray, right: np.ndarray, odd: np.ndarray
+    calibration: Calibration, probabilities: np.ndarray, right: np.ndarray, unfamiliar: np.ndarray
 ) -> dict[str, Any]:
-    """In percent. Each of the KINDS has a curve over all thresholds, and the model's own ones.
+    """Return the share of labelled photos that is accepted and its precision, both in percent.
 
-    `sure` and `right` [N, 3] are of the answers of each kind, and `odd` [N] marks the unfamiliar.
+    `probabilities` and `right` [N, 3] describe each photo's predicted attribute, object and pair,
+    and `unfamiliar` [N] marks the unfamiliar photos. For each of the three kinds of answer, "curve"
+    sweeps over all thresholds, and "asked" has the model's own threshold for each of the
+    `REPORTED_PRECISIONS`.
     """
-    found: dict[str, Any] = {"images": (images := len(odd)), "unfamiliar": _percent(odd.mean())}
-    sure, right = sure[~odd].astype(float), right[~odd]
-    accepted = {}
-    for asked in ASKED:
-        limits = (trust.threshold(kind, asked) for kind in KINDS)
-        accepted[asked] = sure >= [np.inf if limit is None else limit for limit in limits]
-        accepted[asked][:, 2] = accepted[asked].all(1)  # a pair only with both of its parts
+    image_count = len(unfamiliar)
+    accepted = {
+        precision: _accepted_at(precision, calibration, probabilities, unfamiliar)
+        for precision in REPORTED_PRECISIONS
+    }
+    figures: dict[str, Any] = {"images": image_count, "unfamiliar": _percent(unfamiliar.mean())}
     for i, kind in enumerate(KINDS):
-        ranked = right[np.argsort(-sure[:, i], kind="stable"), i]
-        counts = np.linspace(min(FIRST, len(ranked)), len(ranked), POINTS).round().astype(int)
-        found[kind] = {
-            "curve": [_point(ranked[:n], images) for n in np.unique(counts) if n],
-            "asked": {str(p): _point(right[own[:, i], i], images) for p, own in accepted.items()},
+        figures[kind] = {
+            "curve": _curve(probabilities[~unfamiliar, i], right[~unfamiliar, i], image_count),
+            "asked": {
+                str(precision): _point(right[mask[:, i], i], image_count)
+                for precision, mask in accepted.items()
+            },
         }
-    return found
+    return figures
 
 
-def _point(right: np.ndarray, images: int) -> dict[str, Any]:
-    precision = _percent(right.mean()) if len(right) else None
-    return {"images": len(right), "accepted": _percent(len(right) / images), "precision": precision}
+def _accepted_at(
+    precision: float, calibration: Calibration, probabilities: np.ndarray, unfamiliar: np.ndarray
+) -> np.ndarray:
+    """Return whether each photo's attribute, object and pair [N, 3] pass the acceptance rule."""
+    tables = {kind: calibration.threshold_table(kind) for kind in KINDS}
+    thresholds = lowest_thresholds(tables, dict.fromkeys(KINDS, precision))
+    rows = []
+    for photo, is_unfamiliar in zip(probabilities.tolist(), unfamiliar.tolist(), strict=True):
+        accepted = accepted_columns(dict(zip(KINDS, photo, strict=True)), thresholds, is_unfamiliar)
+        rows.append([accepted[kind] for kind in KINDS])
+    return np.array(rows, dtype=bool).reshape(-1, len(KINDS))
+
+
+def _curve(probabilities: np.ndarray, right: np.ndarray, image_count: int) -> list[dict[str, Any]]:
+    """Return the precision of the n most probable answers, for evenly spaced values of n."""
+    ranked = right[np.argsort(-probabilities, kind="stable")]
+    fewest = min(MIN_CURVE_ANSWERS, len(ranked))
+    counts = np.linspace(fewest, len(ranked), CURVE_POINTS).round().astype(int)
+    return [_point(ranked[:count], image_count) for count in np.unique(counts) if count]
+
+
+def _point(right: np.ndarray, image_count: int) -> dict[str, Any]:
+    """Return the number of accepted answers, their share of all images, and their precision.
+
+    `right` has an entry for each accepted answer, which says whether it is right.
+    """
+    return {
+        "images": len(right),
+        "accepted": _percent(len(right) / image_count),
+        "precision": _percent(right.mean()) if len(right) else None,
+    }
 
 
 def _percent(share: float) -> float:
+    """Return a share as a percentage with two decimals."""
     return round(100 * float(share), 2)

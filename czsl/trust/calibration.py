@@ -1,4 +1,4 @@
-"""Fitting a model's `Calibration` on its answers for photos that it was not trained on."""
+"""This module fits a model's `Calibration` on its answers for photos that it was not trained on."""
 
 import math
 from collections.abc import Callable, Iterable
@@ -11,95 +11,164 @@ from scipy import optimize
 from torch import Tensor
 
 from czsl.data.vocabulary import KINDS
-from czsl.trust import trust
-from czsl.trust.thresholds import thresholds
-from czsl.trust.trust import Calibration, ReferenceEmbeddings
+from czsl.trust.thresholds import fit_thresholds
+from czsl.trust.trust import (
+    PROBABILITY_EPSILON,
+    Calibration,
+    ReferenceEmbeddings,
+    answer_probabilities,
+    log_odds,
+    pair_probabilities,
+)
 
-MOST_IMAGES = 5000  # evenly spaced
-MOST_SCORES = 2**24  # that the temperature is fitted on
-MARKED = 0.02  # share of the held-out photos that counts as unfamiliar
-LEEWAY = 5  # of n photos, the farthest say little, so their distance is stretched by this over n
+MOST_IMAGES = 5000  # Of more held-out photos than this, an evenly spaced sample is used.
+MAX_SCORES = 2**24  # The temperature is fitted on at most this many scores.
+UNFAMILIAR_SHARE = 0.02  # This share of the held-out photos counts as unfamiliar.
+# The farthest of only n photos say little about how far a familiar photo can be, so their distance
+# is stretched by the share LEEWAY / n.
+LEEWAY = 5
 
 
 class HeldOutBatch(NamedTuple):
-    """A batch of held-out photos, as a model has answered for them among P candidates."""
+    """Holds a model's answers for a batch of B held-out photos, among P candidate pairs."""
 
-    logs: Tensor  # [B, P]
-    pairs: Tensor  # [P, 2]
-    unseen: Tensor  # [P], 0 or 1
-    best: Tensor  # [B], the column of the answer
-    right: Tensor  # [B, 3], for the KINDS
-    familiarity: Tensor  # [B]
-    products: Tensor  # [B]
-    # New photos show other unseen pairs, so each of these is one cluster, as is any other product.
-    clusters: Tensor  # [B]
+    logs: Tensor  # [B, P]: the logits
+    pairs: Tensor  # [P, 2]: each candidate's attribute and object
+    unseen: Tensor  # [P]: 1 for an unseen pair, and 0 for a seen one
+    best: Tensor  # [B]: the index of the predicted pair
+    right: Tensor  # [B, 3]: whether the predicted attribute, object and pair are right
+    familiarity: Tensor  # [B]: the mean cosine to the nearest training photos
+    products: Tensor  # [B]: the product that each photo shows
+    # [B]: the groups of photos whose mistakes may go together. New photos will show other unseen
+    # pairs, so all photos of an unseen pair are one cluster. Among the rest, each product is one.
+    clusters: Tensor
 
 
 def fit(
-    trials: Callable[[int], Iterable[HeldOutBatch]],
-    count: int,
-    biased: bool,
-    known: ReferenceEmbeddings,
+    heldout_batches: Callable[[int], Iterable[HeldOutBatch]],
+    candidate_count: int,
+    fit_bias: bool,
+    references: ReferenceEmbeddings,
 ) -> Calibration:
-    """`trials` gives at most so many photos, each among `count` candidates.
+    """Fit the probabilities, the limit of familiarity and the thresholds on held-out predictions.
 
-    With `biased`, the logs lack the model's bias, and the probabilities get one of their own.
+    `heldout_batches(n)` yields the answers for at most n photos, each among `candidate_count`
+    pairs. Set `fit_bias` if the logits lack the model's bias on unseen pairs, so that the
+    probabilities get a bias of their own.
     """
-    few = trials(min(MOST_IMAGES, max(1, MOST_SCORES // count)))
-    sample = [(t.logs, t.best, t.right[:, 2], t.unseen.expand_as(t.logs)) for t in few]
-    logs, best, right, unseen = map(torch.cat, zip(*sample, strict=True))
-    softmax, found = _softmax(logs, best, right, unseen, biased), []
-    for t in trials(MOST_IMAGES):
-        every = trust.pair_probabilities(t.logs, t.unseen, softmax.to(t.logs.device))
-        pair = every.gather(1, t.best[:, None])[:, 0]
-        found.append((trust.log_odds(every, t.pairs, t.best), pair, *t[4:]))
-    odds, pair, right, near, products, clusters = (
-        torch.cat(part).cpu() for part in zip(*found, strict=True)
+    sample_size = min(MOST_IMAGES, max(1, MAX_SCORES // candidate_count))
+    sample = [
+        (batch.logs, batch.best, batch.right[:, 2], batch.unseen.expand_as(batch.logs))
+        for batch in heldout_batches(sample_size)
+    ]
+    logits, best, pair_right, unseen = map(torch.cat, zip(*sample, strict=True))
+    softmax = _fit_softmax(logits, best, pair_right, unseen, fit_bias)
+
+    # Only a few numbers are kept for each photo, since all logits together may not fit in memory.
+    summaries = []
+    for batch in heldout_batches(MOST_IMAGES):
+        probabilities = pair_probabilities(batch.logs, batch.unseen, softmax.to(batch.logs.device))
+        summaries.append(
+            (
+                log_odds(probabilities, batch.pairs, batch.best),
+                probabilities.gather(1, batch.best[:, None])[:, 0],
+                batch.right,
+                batch.familiarity,
+                batch.products,
+                batch.clusters,
+            )
+        )
+    odds, pair_probability, right, familiarity, products, clusters = (
+        torch.cat(parts).cpu() for parts in zip(*summaries, strict=True)
     )
-    lines = torch.stack([_line(odds[:, side], right[:, side]) for side in range(2)])
-    least = near.sort().values[max(0, int(MARKED * (len(near) + 1)) - 1)]
-    least = least - (1 - least) * LEEWAY / len(near)
-    sure = trust.answer_probabilities(odds, pair, lines)
-    levels, hits, *units = (x[near >= least].numpy() for x in (sure, right, clusters, products))
-    tables = (thresholds(levels[:, i], hits[:, i], *units) for i in range(len(KINDS)))
-    return Calibration(*known, least, softmax, lines, *map(torch.from_numpy, tables))
+
+    lines = torch.stack([_fit_platt_scaling(odds[:, side], right[:, side]) for side in range(2)])
+    confidence = answer_probabilities(odds, pair_probability, lines)
+    familiar_from = _familiarity_limit(familiarity)
+    familiar = familiarity >= familiar_from
+    tables = {}
+    for i, kind in enumerate(KINDS):
+        table = fit_thresholds(
+            confidence[familiar, i].numpy(),
+            right[familiar, i].numpy(),
+            clusters[familiar].numpy(),
+            products[familiar].numpy(),
+        )
+        tables[kind] = torch.from_numpy(table)
+    return Calibration(
+        references=references.references,
+        decoys=references.decoys,
+        familiar_from=familiar_from,
+        softmax=softmax,
+        lines=lines,
+        **tables,
+    )
 
 
-def _softmax(logs: Tensor, best: Tensor, right: Tensor, unseen: Tensor, biased: bool) -> Tensor:
-    """Without a bias of their own, the probabilities fall in the order of the scores.
+def _familiarity_limit(familiarity: Tensor) -> Tensor:
+    """Return the familiarity below which a photo is unfamiliar, from that of N held-out photos."""
+    rank = max(0, int(UNFAMILIAR_SHARE * (len(familiarity) + 1)) - 1)
+    quantile = familiarity.sort().values[rank]
+    return quantile - (1 - quantile) * LEEWAY / len(familiarity)
 
-    The fit looks only at whether the best pair is right. A likelihood of the labels would flatten
-    all probabilities to make room for a few wrong labels.
+
+def _fit_softmax(
+    logits: Tensor, best: Tensor, right: Tensor, unseen: Tensor, fit_bias: bool
+) -> Tensor:
+    """Fit temperature scaling, and return the temperature's logarithm and a bias on unseen pairs.
+
+    Without `fit_bias` the bias is 0, so the probabilities fall in the order of the scores.
+
+    The fit looks only at whether the `best` [N] pair is `right` [N]. A likelihood of the labels
+    would flatten all probabilities to make room for a few wrong labels.
     """
 
-    def full(values: np.ndarray) -> Tensor:
-        return torch.tensor([values[0], values[1] if biased else 0], dtype=torch.float32)
+    def as_softmax(parameters: np.ndarray) -> Tensor:
+        """Return the optimiser's one or two parameters as (log temperature, bias)."""
+        return torch.tensor([parameters[0], parameters[1] if fit_bias else 0], dtype=torch.float32)
 
-    def chance(values: np.ndarray) -> Tensor:
-        every = trust.pair_probabilities(logs, unseen, full(values).to(logs.device))
-        return every.gather(1, best[:, None])[:, 0]
+    def probability_of_best(parameters: np.ndarray) -> Tensor:
+        """Return the probability [N] of each predicted pair under these parameters."""
+        softmax = as_softmax(parameters).to(logits.device)
+        return pair_probabilities(logits, unseen, softmax).gather(1, best[:, None])[:, 0]
 
-    spread = float(logs.nan_to_num(neginf=0).topk(min(8, logs.shape[1])).values.std(1).median())
-    return full(_likeliest(chance, right, [math.log(max(spread / 2, 1e-3)), 0.0][: 1 + biased]))
+    # The methods' logits have very different scales, so the search starts from their spread.
+    top_logits = logits.nan_to_num(neginf=0).topk(min(8, logits.shape[1])).values
+    spread = float(top_logits.std(1).median())
+    start = [math.log(max(spread / 2, 1e-3))]
+    if fit_bias:
+        start.append(0.0)
+    return as_softmax(_minimise_log_loss(probability_of_best, right, start))
 
 
-def _line(odds: Tensor, right: Tensor) -> Tensor:
-    """Platt's scaling, with a slope that stays positive."""
-    slope, intercept = _likeliest(lambda v: (math.exp(v[0]) * odds + v[1]).sigmoid(), right, [0, 0])
-    return torch.tensor([math.exp(slope), intercept], dtype=torch.float32)
+def _fit_platt_scaling(odds: Tensor, right: Tensor) -> Tensor:
+    """Return the positive slope and the intercept that calibrate the log-odds `odds` [N]."""
+
+    def probability(parameters: np.ndarray) -> Tensor:
+        """Return each answer's probability [N] under (log slope, intercept)."""
+        return (math.exp(parameters[0]) * odds + parameters[1]).sigmoid()
+
+    log_slope, intercept = _minimise_log_loss(probability, right, [0, 0])
+    return torch.tensor([math.exp(log_slope), intercept], dtype=torch.float32)
 
 
-def _likeliest(
-    chance: Callable[[np.ndarray], Tensor], right: Tensor, start: list[float]
+def _minimise_log_loss(
+    probability: Callable[[np.ndarray], Tensor], right: Tensor, start: list[float]
 ) -> np.ndarray:
-    """The values under which the answers' chances best fit which of them are `right` [N]."""
-    # As if one more answer were right and one more wrong, so that few photos give no certainty.
+    """Return the parameters under which `probability` best predicts which answers are `right` [N].
+
+    The search begins at `start`, and a weak Gaussian prior keeps the parameters near it.
+    """
+    # The labels are smoothed as if one more answer were right and one more wrong, so that few
+    # photos give no certainty.
     target = (right.cpu().double() * len(right) + 1) / (len(right) + 2)
 
-    def loss(values: np.ndarray) -> float:
-        p = chance(values).cpu().double().clamp(trust.NEVER_SURE, 1 - trust.NEVER_SURE)
-        prior = np.square(values - start).sum() / 8
-        return F.binary_cross_entropy(p, target, reduction="sum").item() + prior
+    def loss(parameters: np.ndarray) -> float:
+        """Return the binary cross-entropy plus the prior's penalty."""
+        predicted = probability(parameters).cpu().double()
+        predicted = predicted.clamp(PROBABILITY_EPSILON, 1 - PROBABILITY_EPSILON)
+        penalty = np.square(parameters - start).sum() / 8
+        return F.binary_cross_entropy(predicted, target, reduction="sum").item() + penalty
 
     simplex = start + np.vstack([np.zeros(len(start)), np.eye(len(start)) / 2])
     options = {"initial_simplex": simplex, "xatol": 1e-2, "fatol": 1e-2}

@@ -1,6 +1,4 @@
-"""The probabilities from which on held-out answers vouch for a precision."""
-
-from collections import defaultdict
+"""This module finds which precision held-out answers vouch for at each probability threshold."""
 
 import numpy as np
 from scipy import special
@@ -9,38 +7,77 @@ from scipy import special
 RISK = 0.025
 
 
-def thresholds(
+def fit_thresholds(
     probabilities: np.ndarray, right: np.ndarray, clusters: np.ndarray, products: np.ndarray
 ) -> np.ndarray:
-    """[2, T]: rising thresholds, and a lower bound on the precision of the answers from each up.
+    """Return rising thresholds, and a lower bound on the precision at or above each, as [2, T].
 
-    The bound is Clopper and Pearson's, rounded down to a thousandth. The shots of one product count
-    as one answer, since a sample without mistakes cannot show that they would fail together (Kish's
-    effective size). Where mistakes gather in some `clusters`, the answers count as fewer still
-    (Korn and Graubard). A threshold is listed only if its bound is above that of every lower one.
+    Each argument has an entry for each of N held-out answers. The bound is Clopper and Pearson's,
+    rounded down to a thousandth, and a threshold is listed only if its bound is above that of every
+    lower one.
+
+    The answers are not independent, so the bound uses an effective sample size. The shots of one of
+    the `products` count as one answer, since a sample without mistakes cannot show that they would
+    fail together (Kish's effective size). Where mistakes gather in some `clusters`, the answers
+    count as fewer still (Korn and Graubard).
     """
+    # Entry i of each array below describes the i + 1 most probable answers.
     order = np.argsort(-probabilities, kind="stable")
-    levels, hit, count = probabilities[order], right[order] / 1.0, np.arange(len(order)) + 1
-    share = hit.cumsum() / count
-    # The sum over the clusters of (hits - share * answers)², from the growth of its three terms.
-    h, n = _earlier(hit, clusters[order])
-    hh, hn, nn = np.cumsum([hit * (2 * h + 1), h + hit * (n + 1), 2 * n + 1], axis=1)
-    variance, binomial = hh - 2 * share * hn + share**2 * nn, count * share * (1 - share)
-    effective = count / np.maximum(1, variance / np.where(binomial > 0, binomial, np.inf))
-    squares = np.cumsum(2 * _earlier(hit, products[order])[1] + 1)  # of the products' answers
-    effective = np.minimum(effective, count**2 / squares)
-    bounds = special.betaincinv(share * effective, (1 - share) * effective + 1, RISK)
-    last = np.append(levels[1:] < levels[:-1], True)  # of equal probabilities
-    levels, bounds = levels[last][::-1], np.floor(1000 * np.nan_to_num(bounds))[last][::-1] / 1000
-    gains = bounds > np.maximum.accumulate(np.append(0, bounds[:-1]))
-    return np.stack([levels[gains], bounds[gains]])
+    ranked = probabilities[order]
+    hits = right[order].astype(float)
+    counts = np.arange(len(order)) + 1
+    precision = hits.cumsum() / counts
+    effective_size = np.minimum(
+        counts / _design_effect(hits, clusters[order]), _kish_effective_size(products[order])
+    )
+
+    # A threshold cannot separate equal probabilities, so only the last of each run is a candidate.
+    ends_run = np.append(ranked[1:] < ranked[:-1], True)
+    thresholds = ranked[ends_run][::-1]
+    precision = precision[ends_run][::-1]
+    effective_size = effective_size[ends_run][::-1]
+
+    bounds = special.betaincinv(
+        precision * effective_size, (1 - precision) * effective_size + 1, RISK
+    )
+    bounds = np.floor(1000 * np.nan_to_num(bounds)) / 1000
+    improves = bounds > np.maximum.accumulate(np.append(0, bounds[:-1]))
+    return np.stack([thresholds[improves], bounds[improves]])
 
 
-def _earlier(hit: np.ndarray, clusters: np.ndarray) -> np.ndarray:
-    """[2, N]: how many right answers, and how many in all, each answer's cluster has before it."""
-    earlier = np.zeros((2, len(hit)))
-    totals: dict[int, np.ndarray] = defaultdict(lambda: np.zeros(2))
-    for index, cluster in enumerate(clusters.tolist()):
-        earlier[:, index] = totals[cluster]
-        totals[cluster] += hit[index], 1
-    return earlier
+def _design_effect(hits: np.ndarray, clusters: np.ndarray) -> np.ndarray:
+    """Return the design effect [N] of the first 1, 2, ..., N answers of a clustered sample.
+
+    That is the factor, at least 1, by which the variance of their precision exceeds that of
+    independent answers. `hits` is 1 for a right answer and 0 for a wrong one.
+    """
+    counts = np.arange(len(hits)) + 1
+    precision = hits.cumsum() / counts
+    # The variance is the sum over the clusters of (h - precision * n)², for a cluster with h hits
+    # among n answers. Its terms h², hn and n² are each summed from what one more answer adds.
+    h = _earlier_sum_in_group(hits, clusters)
+    n = _earlier_sum_in_group(np.ones(len(hits)), clusters)
+    sum_hh = np.cumsum(hits * (2 * h + 1))
+    sum_hn = np.cumsum(h + hits * (n + 1))
+    sum_nn = np.cumsum(2 * n + 1)
+    variance = sum_hh - 2 * precision * sum_hn + precision**2 * sum_nn
+    binomial_variance = counts * precision * (1 - precision)
+    return np.maximum(1, variance / np.where(binomial_variance > 0, binomial_variance, np.inf))
+
+
+def _kish_effective_size(products: np.ndarray) -> np.ndarray:
+    """Return Kish's effective size [N] of the first 1, 2, ..., N answers, grouped by product."""
+    counts = np.arange(len(products)) + 1
+    earlier_shots = _earlier_sum_in_group(np.ones(len(products)), products)
+    sum_of_squared_sizes = np.cumsum(2 * earlier_shots + 1)
+    return counts**2 / sum_of_squared_sizes
+
+
+def _earlier_sum_in_group(values: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """Return, for each entry, the sum of the `values` of the earlier entries in its group."""
+    order = np.argsort(groups, kind="stable")
+    running_sum = np.cumsum(values[order]) - values[order]
+    group_start = np.searchsorted(groups[order], groups[order])
+    sums = np.empty(len(values))
+    sums[order] = running_sum - running_sum[group_start]
+    return sums

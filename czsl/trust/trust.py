@@ -1,6 +1,6 @@
-"""What a model knows of its own answers: how often they are right, and which photos it knows.
+"""This module turns a model's scores into probabilities, and detects unfamiliar photos.
 
-czsl/trust/calibration.py fits these arrays on photos that the model was not trained on.
+czsl/trust/calibration.py fits the arrays for both on photos that the model was not trained on.
 """
 
 from dataclasses import dataclass
@@ -10,78 +10,114 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-NEIGHBOURS = 5
-NEVER_SURE = 1e-6
+from czsl.trust.acceptance_rule import ThresholdTable
+
+NEIGHBOURS = 5  # A photo's familiarity is its mean cosine to this many nearest training photos.
+PROBABILITY_EPSILON = 1e-6  # Probabilities stay this far from 0 and 1 before a logarithm is taken.
 
 
 class Scored(NamedTuple):
-    """A batch of images under P candidates."""
+    """Holds a model's outputs for a batch of B images and P candidate pairs."""
 
-    scores: Tensor  # [B, P], with the bias: they decide the answer
-    logs: Tensor  # [B, P]: the same or, where those are no logarithms, the `log` rule's
+    scores: Tensor  # [B, P]: the scores that decide the answer, with the bias on unseen pairs
+    # [B, P]: the logits from which probabilities are computed. They are the scores if those are
+    # logarithms, and otherwise the scores of the `log` scoring rule.
+    logs: Tensor
     output: Tensor  # [B, e]: the image tower's own embedding
 
 
 @dataclass(frozen=True)
 class Calibration:
-    references: Tensor  # [R, e]: some training photos, at unit length
-    decoys: Tensor  # [K, e]: blank pictures and noise, likewise
-    familiar_from: Tensor  # the least `familiarity` of a photo that is not marked
+    """Holds the fitted arrays that give a model its probabilities, thresholds and familiarity.
+
+    The fields' names are the names of the arrays in a saved model, so they cannot change.
+    """
+
+    references: Tensor  # [R, e]: the unit-length embeddings of some training photos
+    decoys: Tensor  # [K, e]: the unit-length embeddings of blank pictures and noise
+    familiar_from: Tensor  # A photo whose familiarity is below this is unfamiliar.
     softmax: Tensor  # [2]: the logarithm of the temperature, and a bias on unseen pairs
-    lines: Tensor  # [2, 2]: for attributes and objects, a slope and an intercept on the log-odds
-    # For each of the KINDS [2, T]: rising thresholds, and the precision that each vouches for.
+    lines: Tensor  # [2, 2]: Platt's slope and intercept, for attributes and then for objects
+    # Each of these three is [2, T]: rising thresholds, and the precision that each vouches for.
     attribute: Tensor
     object: Tensor
     pair: Tensor
-    centre: Tensor | None = None  # [e]: taken from every embedding first
+    # [e]: subtracted from a photo's embedding before it is compared. Only format 2 stored one.
+    centre: Tensor | None = None
 
     def to(self, device: torch.device) -> Self:
-        return type(self)(**{n: x.to(device) for n, x in vars(self).items() if x is not None})
+        """Return a copy whose tensors are on the device."""
+        tensors = {name: tensor for name, tensor in vars(self).items() if tensor is not None}
+        return type(self)(**{name: tensor.to(device) for name, tensor in tensors.items()})
 
     def unfamiliar(self, output: Tensor) -> Tensor:
-        """[B]: whether a photo is far from the training photos, or nearer to a decoy."""
-        own = F.normalize(output, dim=1)
-        own = own if self.centre is None else F.normalize(own - self.centre, dim=1)
-        cosines = own @ self.references.float().T
-        far = _mean_of_nearest(cosines) < self.familiar_from
-        if not len(self.decoys):
-            return far
-        return far | ((own @ self.decoys.T).amax(1) > cosines.amax(1))
+        """Return whether each photo is unlike the training photos, from its embedding [B, e].
 
-    def threshold(self, kind: str, precision: float) -> float | None:
-        """The lowest that vouches for the precision."""
-        rows = zip(*getattr(self, kind).tolist(), strict=True)
-        return next((threshold for threshold, bound in rows if bound >= precision), None)
+        It is if it lies far from the nearest training photos, or nearer to a blank picture or to
+        noise than to any of them.
+        """
+        embeddings = F.normalize(output, dim=1)
+        if self.centre is not None:
+            embeddings = F.normalize(embeddings - self.centre, dim=1)
+        cosines = embeddings @ self.references.float().T
+        is_far = _mean_of_nearest(cosines) < self.familiar_from
+        if not len(self.decoys):
+            return is_far
+        is_nearer_to_decoy = (embeddings @ self.decoys.T).amax(1) > cosines.amax(1)
+        return is_far | is_nearer_to_decoy
+
+    def threshold_table(self, kind: str) -> ThresholdTable:
+        """Return the rows (threshold, precision) for "attribute", "object" or "pair"."""
+        return getattr(self, kind).T.tolist()
 
 
 class ReferenceEmbeddings(NamedTuple):
-    """The first two fields of `Calibration`, which come from the training photos."""
+    """Holds the embeddings to which a new photo is compared, to tell whether it is familiar.
 
-    references: Tensor
-    decoys: Tensor
+    They become the first two fields of `Calibration`, and need no held-out photos.
+    """
+
+    references: Tensor  # [R, e]: of training photos
+    decoys: Tensor  # [K, e]: of blank pictures and noise
 
     def familiarity(self, output: Tensor) -> Tensor:
-        """[B]: the mean cosine to the nearest training photos."""
+        """Return the mean cosine [B] of each embedding [B, e] to the nearest training photos."""
         return _mean_of_nearest(F.normalize(output, dim=1) @ self.references.to(output).T)
 
 
 def _mean_of_nearest(cosines: Tensor) -> Tensor:
+    """Return the mean [B] of the `NEIGHBOURS` largest values in each row of `cosines` [B, R]."""
     return cosines.topk(min(NEIGHBOURS, cosines.shape[1])).values.mean(1)
 
 
 def pair_probabilities(logs: Tensor, unseen: Tensor, softmax: Tensor) -> Tensor:
-    """[B, P]. `unseen` [P] is 0 or 1."""
+    """Return the calibrated probability [B, P] of each pair, from its logit in `logs` [B, P].
+
+    `unseen` [P] is 1 for an unseen pair and 0 for a seen one. `softmax` [2] holds the logarithm of
+    the temperature, and the bias on unseen pairs.
+    """
     return (logs / softmax[0].exp() + softmax[1] * unseen).softmax(1)
 
 
 def log_odds(probabilities: Tensor, pairs: Tensor, best: Tensor) -> Tensor:
-    """[B, 2]: of all pairs with the attribute, and with the object, of the columns `best` [B]."""
-    shares = [(probabilities * (side == side[best][:, None])).sum(1) for side in pairs.unbind(1)]
-    bounded = torch.stack(shares, 1).clamp(NEVER_SURE, 1 - NEVER_SURE)
-    return bounded.log() - (1 - bounded).log()
+    """Return the log-odds [B, 2] of each image's predicted attribute and predicted object.
+
+    `best` [B] indexes the predicted pair among `pairs` [P, 2]. The probability of its attribute is
+    the sum of the `probabilities` [B, P] of all pairs with that attribute, and likewise its object.
+    """
+    marginals = [
+        (probabilities * (primitives == primitives[best][:, None])).sum(1)
+        for primitives in pairs.unbind(1)
+    ]
+    clamped = torch.stack(marginals, 1).clamp(PROBABILITY_EPSILON, 1 - PROBABILITY_EPSILON)
+    return clamped.log() - (1 - clamped).log()
 
 
 def answer_probabilities(odds: Tensor, pair: Tensor, lines: Tensor) -> Tensor:
-    """[B, 3], for the KINDS. A primitive is at least as likely as the pair [B] that has it."""
+    """Return the probabilities [B, 3] that the predicted attribute, object and pair are right.
+
+    The first two are Platt's scaling of the log-odds `odds` [B, 2] by `lines` [2, 2]. They are
+    raised to the pair's probability `pair` [B] if need be, since a right pair makes both right.
+    """
     primitives = (odds * lines[:, 0] + lines[:, 1]).sigmoid()
     return torch.cat([primitives.maximum(pair[:, None]), pair[:, None]], 1)
