@@ -1,4 +1,4 @@
-"""Names that a model was not trained on."""
+"""These tests add names that a model was not trained on."""
 
 import json
 import math
@@ -6,7 +6,8 @@ import math
 import pandas as pd
 import pytest
 import toy
-from project import FEATURES, ROOT, Project, run
+from project import FEATURES, ROOT, Project
+from serving.in_process import run_czsl
 
 import czsl
 from czsl.serving import new_words
@@ -14,7 +15,7 @@ from czsl.serving import new_words
 
 @pytest.fixture(scope="module")
 def without(once, toy_params, photos):
-    """A project that has never seen yellow, nor a frame. The tiny CLIP has."""
+    """Return a project whose labels lack yellow and frame, although its tiny CLIP knows both."""
 
     def make(folder):
         (folder / "photos").mkdir(parents=True)
@@ -23,9 +24,9 @@ def without(once, toy_params, photos):
             "attribute != 'yellow' and object != 'frame'"
         )
         table.to_csv(folder / "photos/labels.csv", index=False)
-        own = {"datasets.custom.source": str(folder / "photos"), "cofad.eta": 2}
-        own["backbone"] = toy.write_clip(folder / "clip", steps=250, words=True)
-        Project(folder).set(toy_params | own).stages(*FEATURES).fit("fusion", "cofad")
+        params = {"datasets.custom.source": str(folder / "photos"), "cofad.eta": 2}
+        params["backbone"] = toy.write_clip(folder / "clip", steps=250, words=True)
+        Project(folder).set(toy_params | params).stages(*FEATURES).fit("fusion", "cofad")
 
     return Project(once("without", make))
 
@@ -40,47 +41,50 @@ def test_photos(photos):
 def test_new_names_are_found_and_known_ones_kept(without, test_photos, method):
     model = czsl.load(without / f"data/models/{method}")
     before = model.predict(test_photos.image)
-    found = model.predict(test_photos.image, 16, add_attributes=["yellow"], add_objects="frame")
+    ranked = model.predict(test_photos.image, 16, add_attributes=["yellow"], add_objects="frame")
     for side, new in (("attribute", "yellow"), ("object", "frame")):
-        was, now = (test_photos[side] == [getattr(b[0], side) for b in x] for x in (before, found))
+        was, now = (test_photos[side] == [getattr(b[0], side) for b in x] for x in (before, ranked))
         is_new = test_photos[side] == new
         assert now[is_new].mean() > 0.8 and now[~is_new].mean() > was[~is_new].mean() - 0.1
-    assert not any(p.seen for p in found[0] if {"yellow", "frame"} & {p.attribute, p.object})
+    assert not any(p.seen for p in ranked[0] if {"yellow", "frame"} & {p.attribute, p.object})
     assert model.predict(test_photos.image) == before
 
 
 def test_scores_are_probabilities_and_the_model_ranks_what_it_knows(without, test_photos):
-    model, photo = czsl.load(without / "data/models/fusion"), test_photos.image.iloc[0]
+    model = czsl.load(without / "data/models/fusion")
+    photo = test_photos.image.iloc[0]
     pairs = [(colour, shape) for colour, shape in toy.PAIRS if colour != "yellow"]
-    [found] = model.predict(photo, 99, pairs, add_objects=["frame"])
-    assert sum(math.exp(p.score) for p in found) == pytest.approx(1, abs=1e-4)
+    [ranked] = model.predict(photo, 99, pairs, add_objects=["frame"])
+    assert sum(math.exp(p.score) for p in ranked) == pytest.approx(1, abs=1e-4)
     [plain] = model.predict(photo, 99, [pair for pair in pairs if pair[1] != "frame"])
-    known = [p for p in found if p.object != "frame"]
+    known = [p for p in ranked if p.object != "frame"]
     assert [p[:2] for p in known] == [p[:2] for p in plain]
     gaps = [[p.score - best[0].score for p in best] for best in (known, plain)]
     assert gaps[0] == pytest.approx(gaps[1], abs=1e-3)
 
 
 def test_adapters_leave_the_new_names_to_the_frozen_tower(without, test_photos, tmp_path):
-    project, shares = without.copy(tmp_path / "copy"), []
-    for tuning in ("heads", "adapters"):
-        project.set({"tuning": tuning, "fusion.train.lr": 0.02}).fit("fusion")
-        model = czsl.load(project / "data/models/fusion")
-        found = model.predict(test_photos.image[::9], 99, toy.PAIRS[3:12:4], add_objects=["frame"])
-        shares.append([sum(math.exp(p.score) for p in best) for best in found])
+    project = without.copy(tmp_path / "copy")
+    shares = []
+    project.set({"tuning": "adapters", "fusion.train.lr": 0.02}).fit("fusion")
+    for source in (without, project):  # The first was trained without adapters.
+        model = czsl.load(source / "data/models/fusion")
+        ranked = model.predict(test_photos.image[::9], 99, toy.PAIRS[3:12:4], add_objects=["frame"])
+        shares.append([sum(math.exp(p.score) for p in best) for best in ranked])
     assert shares[0] == pytest.approx(shares[1], abs=1e-4)
 
 
 def test_the_command(without, test_photos):
     photo = test_photos.query("attribute == 'yellow' and object == 'frame'").image.iloc[0]
     options = "--add-attribute", "Yellow", "--add-object", "frame", "--add-object", "BALL"
-    output = run("czsl", "predict", without / "data/models/fusion", photo, *options, "--json")
+    output = run_czsl("predict", without / "data/models/fusion", photo, *options, "--json")
     best = json.loads(output)[0]["predictions"][0]
     assert (best["attribute"], best["object"], best["seen"]) == ("Yellow", "frame", False)
 
 
 def test_bad_names(without, test_photos, capsys):
-    model, photo = czsl.load(without / "data/models/fusion"), test_photos.image.iloc[0]
+    model = czsl.load(without / "data/models/fusion")
+    photo = test_photos.image.iloc[0]
     for name, message in ((" _", "one or more words"), (7, "one or more"), ("a " * 30, "too long")):
         with pytest.raises(ValueError, match=message):
             model.predict(photo, add_objects=[name])
@@ -90,7 +94,9 @@ def test_bad_names(without, test_photos, capsys):
     assert "is taken as one object" in capsys.readouterr().err
     assert model.predict(photo, add_attributes=["RED"]) == model.predict(photo)
     assert "has the attribute 'RED' already" in capsys.readouterr().err
-    names = new_words.extended(model._predictor.model.vocabulary, [], ["top  hat", "Top_Hat"])
+    names = new_words.extend_vocabulary(
+        model._predictor.model.vocabulary, [], ["top  hat", "Top_Hat"]
+    )
     assert names.objects[3:] == ["top hat"]
 
 

@@ -1,3 +1,5 @@
+"""These tests load saved models, and predict with them."""
+
 import json
 import shutil
 
@@ -9,6 +11,7 @@ import toy
 from PIL import Image
 from project import FEATURES, Project, edit_model, run
 from samples import CPU, close, some_pixels
+from serving.in_process import run_czsl
 
 import czsl
 from czsl.backbones import loading
@@ -25,13 +28,14 @@ def model_dir(prepared, once):
 
 
 def test_paths_pictures_and_given_pairs(model_dir, tmp_path):
-    state, model = torch.get_rng_state(), czsl.load(str(model_dir))
+    state = torch.get_rng_state()
+    model = czsl.load(str(model_dir))
     path = tmp_path / "new.png"
     toy.draw("red", "bar", np.random.default_rng(2)).save(path)
     with Image.open(path) as picture:
         assert model.predict(picture.convert("RGBA"), 2) == model.predict([str(path)], top_k=2)
-    [found] = model.predict(path, pairs=["Red_Ball", ("green", "bar")])
-    assert sorted((p.attribute, p.object, p.seen) for p in found) == [
+    [results] = model.predict(path, pairs=["Red_Ball", ("green", "bar")])
+    assert sorted((p.attribute, p.object, p.seen) for p in results) == [
         ("green", "bar", False),
         ("red", "ball", False),
     ]
@@ -45,9 +49,10 @@ def test_paths_pictures_and_given_pairs(model_dir, tmp_path):
 
 def test_predict_reports_a_bad_file_and_keeps_the_rest(model_dir, own_photos):
     (own_photos / "images/007.png").write_text("broken")
+    # This is a real process, since its exit status is tested too.
     output = run("czsl", "predict", model_dir, own_photos, "--json", "--top-k", "1", ok=False)
-    found, end = json.JSONDecoder().raw_decode(output)
-    assert len(found) == 255 and list(found[0]["predictions"][0]) == [
+    results, end = json.JSONDecoder().raw_decode(output)
+    assert len(results) == 255 and list(results[0]["predictions"][0]) == [
         "attribute",
         "object",
         "score",
@@ -58,15 +63,15 @@ def test_predict_reports_a_bad_file_and_keeps_the_rest(model_dir, own_photos):
 
 
 def test_search_finds_the_composition(model_dir, photos):
-    found = json.loads(
-        run("czsl", "search", model_dir, "green pole", photos, "--json", "--top-k", "40")
+    results = json.loads(
+        run_czsl("search", model_dir, "green pole", photos, "--json", "--top-k", "40")
     )
-    predicted = czsl.load(model_dir).predict([hit["image"] for hit in found], 1)
+    predicted = czsl.load(model_dir).predict([hit["image"] for hit in results], 1)
     assert [best[0][:2] == ("green", "pole") for best in predicted] == [
-        hit["score"] > 0 for hit in found
+        hit["score"] > 0 for hit in results
     ]
     truth = pd.read_csv(photos / "labels.csv").query("attribute == 'green' and object == 'pole'")
-    hits = {hit["image"] for hit in found[:16]} & {str(photos / image) for image in truth.image}
+    hits = {hit["image"] for hit in results[:16]} & {str(photos / image) for image in truth.image}
     assert len(hits) >= 8  # of its 16 photos among 256; chance finds one
 
 
@@ -88,26 +93,32 @@ def test_a_model_that_cannot_be_trusted_is_refused(model_dir, old, new, message,
 
 
 def test_the_image_tower_alone_is_the_backbones(backbone):
-    alone, pixels = loading.restore_image(backbone.record, CPU, ""), some_pixels(backbone.image)
+    alone = loading.restore_image(backbone.record, CPU, "")
+    pixels = some_pixels(backbone.image)
     assert alone.image_weights == backbone.image_weights  # so both share a store
     close(alone.image(pixels), backbone.image(pixels))
     with pytest.raises(CzslError, match="have changed"):
         loading.restore_image(backbone.record.model_copy(update={"image_tower": "0"}), CPU, "")
 
 
-@pytest.mark.parametrize("tuning", ["heads", "prompts"])
-def test_saved_prototypes_need_no_text_tower(toy_params, photos, tuning, tmp_path, monkeypatch):
-    params = {**toy_params, "backbone": toy.write_towers(tmp_path), "tuning": tuning}
-    project = Project(tmp_path / "project").set(params).stages(*FEATURES).fit("dpjl")
-    kept = shutil.copytree(project / "data/models/dpjl", tmp_path / "kept")
-    monkeypatch.setattr(text_prototypes, "MOST_BYTES", 0)
-    too_large, photo = (
-        project.stages("evaluate dpjl") / "data/models/dpjl",
-        photos / "images/001.png",
-    )
-    [expected] = czsl.load(too_large).predict(photo)
+def test_saved_prototypes_need_no_text_tower(toy_params, photos, tmp_path, monkeypatch):
+    params = {**toy_params, "backbone": toy.write_towers(tmp_path)}
+    project = Project(tmp_path / "project").set(params).stages(*FEATURES)
+    model = project / "data/models/dpjl"
+    photo = photos / "images/001.png"
+    expected = {}
+    for tuning in ("heads", "prompts"):
+        project.set({"tuning": tuning}).fit("dpjl")
+        shutil.copytree(model, tmp_path / tuning / "with_prototypes")
+        with monkeypatch.context() as patch:
+            patch.setattr(text_prototypes, "MOST_BYTES", 0)
+            project.stages("evaluate dpjl")
+        too_large = shutil.copytree(model, tmp_path / tuning / "too_large")
+        [expected[tuning]] = czsl.load(too_large).predict(photo)
+
     shutil.rmtree(tmp_path / "text")
-    [found] = czsl.load(kept).predict(photo)
-    assert list(map(list, found)) == [pytest.approx(list(p), abs=1e-5) for p in expected]
-    with pytest.raises(CzslError, match="cannot be loaded"):
-        czsl.load(too_large)
+    for tuning, ranked in expected.items():
+        [predictions] = czsl.load(tmp_path / tuning / "with_prototypes").predict(photo)
+        assert list(map(list, predictions)) == [pytest.approx(list(p), abs=1e-5) for p in ranked]
+        with pytest.raises(CzslError, match="cannot be loaded"):
+            czsl.load(tmp_path / tuning / "too_large")

@@ -1,3 +1,5 @@
+"""These tests search for photos, and check the index that makes a second search quick."""
+
 import os
 import shutil
 
@@ -20,8 +22,9 @@ def model(shop, tmp_path, monkeypatch):
 
 @pytest.fixture
 def read(monkeypatch):
-    """The names of the files that have been read."""
-    names, original = [], pictures.read_bytes
+    """Return a list that collects the names of the files that are read."""
+    names = []
+    original = pictures.read_bytes
     monkeypatch.setattr(pictures, "read_bytes", lambda p: names.append(p.name) or original(p))
     return names
 
@@ -29,17 +32,18 @@ def read(monkeypatch):
 @pytest.mark.parametrize("kept", [256, 3])
 @pytest.mark.parametrize("query", ["green pole", "Red", "frame"])
 def test_the_score_is_the_lead_over_all_else(model, photos, query, kept, monkeypatch):
-    monkeypatch.setattr(search_index, "BEST", kept)
-    files, leads = sorted(photos.glob("images/*")), []
-    for found in model.predict(files, 16):
-        fits = np.array([query.lower() in (*p[:2], " ".join(p[:2])) for p in found])
-        scores = np.array([p.score for p in found])
+    monkeypatch.setattr(search_index, "PAIRS_PER_PHOTO", kept)
+    files = sorted(photos.glob("images/*"))
+    leads = []
+    for ranked in model.predict(files, 16):
+        fits = np.array([query.lower() in (*p[:2], " ".join(p[:2])) for p in ranked])
+        scores = np.array([p.score for p in ranked])
         leads.append(scores[fits].max() - scores[~fits].max())
     best = np.argsort(leads)[::-1][:100]
     for among in (photos, files):
-        found = model.search(query, among, 100)
-        assert [score for _, score in found] == pytest.approx(np.array(leads)[best], abs=1e-3)
-        assert [image for image, _ in found[:5]] == [files[i] for i in best[:5]]
+        hits = model.search(query, among, 100)
+        assert [score for _, score in hits] == pytest.approx(np.array(leads)[best], abs=1e-3)
+        assert [image for image, _ in hits[:5]] == [files[i] for i in best[:5]]
 
 
 def test_a_second_search_reads_only_what_has_changed(model, own_photos, read):
@@ -53,10 +57,10 @@ def test_a_second_search_reads_only_what_has_changed(model, own_photos, read):
     best.write_bytes((own_photos / "images/250.png").read_bytes().ljust(dates.st_size, b"\0"))
     os.utime(best, ns=(dates.st_atime_ns, dates.st_mtime_ns))
     second.unlink()
-    found = model.search("red ball", own_photos, 3)
+    hits = model.search("red ball", own_photos, 3)
     assert sorted(read) == sorted([best.name, "copy.png"])
-    assert found[0] == (own_photos / "copy.png", pytest.approx(score, abs=1e-3))
-    assert {best, second}.isdisjoint(image for image, _ in found)
+    assert hits[0] == (own_photos / "copy.png", pytest.approx(score, abs=1e-3))
+    assert {best, second}.isdisjoint(image for image, _ in hits)
 
 
 def test_a_damaged_index_or_another_model_starts_afresh(model, shop, photos, tmp_path):
@@ -72,11 +76,11 @@ def test_a_damaged_index_or_another_model_starts_afresh(model, shop, photos, tmp
 @pytest.mark.parametrize("tuning", ["heads", "adapters"])
 def test_other_words_go_to_the_backbone(trained, photos, tuning, capsys):
     model = czsl.load(trained("cofad", tuning) / "data/models/cofad")
-    found = model.search("green pole!", photos, 16)  # the nearest to its training that is no pair
+    hits = model.search("green pole!", photos, 16)  # the nearest to its training that is no pair
     assert "the backbone alone ranks" in capsys.readouterr().err
-    assert model.search("green pole", photos, 16) != found
+    assert model.search("green pole", photos, 16) != hits
     truth = pd.read_csv(photos / "labels.csv").set_index("image").attribute
-    assert np.mean([truth[f"images/{image.name}"] == "green" for image, _ in found]) > 0.5
+    assert np.mean([truth[f"images/{image.name}"] == "green" for image, _ in hits]) > 0.5
     with pytest.raises(CzslError, match="reads no word"):
         model.search(" ", photos)
 

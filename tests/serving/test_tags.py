@@ -1,4 +1,4 @@
-"""Further columns, and one row for each product."""
+"""These tests cover tags, which are further columns, and one answer for each product."""
 
 import json
 import shutil
@@ -8,8 +8,9 @@ import pandas as pd
 import pytest
 import toy
 from PIL import Image
-from project import run
 from samples import alike
+from serving.exports import traced_bundle
+from serving.in_process import run_czsl
 
 import czsl
 from czsl.backbones.image import ImageTower
@@ -27,33 +28,36 @@ def model(tagged):
 
 @pytest.fixture
 def new(new_photos, tmp_path):
-    """The table of new photos, whose own file lists only their ids and products."""
+    """Return the labels of new photos, whose own table lists only their ids and products."""
     table = toy.write_catalogue(new_photos, tmp_path / "new")
     table[["id", "sku"]].to_csv(tmp_path / "new/products.csv", index=False)
     return table.assign(file=[tmp_path / f"new/images/{i}.png" for i in table.id])
 
 
 def test_each_column_has_its_own_threshold_and_a_photo_is_encoded_once(model, new, monkeypatch):
-    loaded, seen, forward = czsl.load(model), [], ImageTower.forward
+    loaded = czsl.load(model)
+    seen = []
+    forward = ImageTower.forward
     monkeypatch.setattr(ImageTower, "forward", lambda *a: seen.extend(a[1]) or forward(*a))
-    found = loaded.tag(
+    results = loaded.tag(
         [file.read_bytes() for file in new.file], accept={"tone": 0.8, "object": 0.999}
     )
-    tone = pd.DataFrame([own["tags"]["Tone"] for own in found])
+    tone = pd.DataFrame([entry["tags"]["Tone"] for entry in results])
     photos = [image for image in seen if image.any()]  # operations are counted on a blank one
     assert len(photos) == 256 and list(tone) == ["name", "probability", "accepted"]
     assert (
         tone.accepted.mean() > 0.8
         and (tone.name == new.Tone)[tone.accepted & new.Tone.notna()].mean() > 0.8
     )
-    assert not any(own["object"]["accepted"] or own["tags"]["batch"]["accepted"] for own in found)
+    assert not any(
+        entry["object"]["accepted"] or entry["tags"]["batch"]["accepted"] for entry in results
+    )
     with pytest.raises(CzslError, match="columns are attribute, object, pair, Tone and batch"):
         loaded.tag(new.file[0], accept={"colour": 0.8})
 
 
 def test_the_sheet_joins_the_users_table_and_has_runners_up(model, new, tmp_path):
-    run(
-        "czsl",
+    run_czsl(
         "predict",
         model,
         tmp_path / "new",
@@ -63,13 +67,13 @@ def test_the_sheet_joins_the_users_table_and_has_runners_up(model, new, tmp_path
     )
     sheet = pd.read_csv(tmp_path / "t.csv", dtype={"id": str})
     assert list(sheet.id) == list(new.id) and set(sheet.batch) <= {"'=A", "B"}
-    assert list(sheet)[11:17] == [
-        "seen",
-        "unfamiliar",
-        "error",
-        "Tone",
-        "Tone_probability",
-        "Tone_accepted",
+    cells = "", "_probability", "_accepted", "_runner_up"
+    assert list(sheet) == [
+        *("id", "image"),
+        *(column + cell for column in ("attribute", "object") for cell in cells),
+        *("pair", "pair_probability", "pair_accepted"),
+        *(column + cell for column in ("Tone", "batch") for cell in cells),
+        *("seen", "unfamiliar", "error"),
     ]
     assert (sheet.Tone != sheet.Tone_runner_up).all()
     for i, ranked in enumerate(czsl.load(model).predict(new.file[:20], 16)):
@@ -81,8 +85,8 @@ def test_a_product_gets_one_answer_from_the_mean_of_its_shots_scores(model, new,
     Image.new("RGB", (32, 32), "white").save(tmp_path / "new/chart.png")
     more = pd.DataFrame({"id": ["chart", "gone", "005"], "sku": ["P1", "P1", ""]})
     pd.concat([new[["id", "sku"]][:4], more]).to_csv(tmp_path / "new/products.csv", index=False)
-    command = "czsl", "predict", model, tmp_path / "new", "--group", "sku", "--column", "image=id"
-    output = run(*command, "--json", "--output", tmp_path / "t.xlsx", ok=False)
+    command = "predict", model, tmp_path / "new", "--group", "sku", "--column", "image=id"
+    output = run_czsl(*command, "--json", "--output", tmp_path / "t.xlsx", ok=False)
     mixed, plain, alone = json.JSONDecoder().raw_decode(output)[0]
     assert (mixed["group"], mixed["agreed"], plain["agreed"], alone["group"]) == (
         "P0",
@@ -91,35 +95,47 @@ def test_a_product_gets_one_answer_from_the_mean_of_its_shots_scores(model, new,
         "",
     )
     assert {"attribute", "Tone"} <= set(mixed["disputed"]) and "image" not in mixed
-    scores = [{p[:2]: p.score for p in own} for own in czsl.load(model).predict(new.file[2:4], 16)]
+    scores = [
+        {p[:2]: p.score for p in ranked} for ranked in czsl.load(model).predict(new.file[2:4], 16)
+    ]
     best = plain["predictions"][0]
     assert best["score"] == pytest.approx(
-        np.mean([own[best["attribute"], best["object"]] for own in scores]), abs=1e-3
+        np.mean([shot[best["attribute"], best["object"]] for shot in scores]), abs=1e-3
     )
     sheet = pd.read_excel(tmp_path / "t.xlsx")
+    assert list(sheet)[-5:] == ["seen", "unfamiliar", "error", "agreed", "disputed"]
     assert list(sheet.sku[:2]) == ["P0", "P1"] and "no such file" in sheet.error[1]
     assert len(plain["images"]) == 3 and not plain["unfamiliar"]
 
 
 def test_a_search_for_a_tag(model, new):
     loaded = czsl.load(model)
-    found = loaded.search("Warm", new.file, 256)
-    assert found == loaded.search("tone=warm", new.file, 256)
-    said = loaded.tag(file for file, _ in found)
-    assert [own["tags"]["Tone"]["name"] == "warm" for own in said] == [
-        lead > 0 for _, lead in found
+    results = loaded.search("Warm", new.file, 256)
+    assert results == loaded.search("tone=warm", new.file, 256)
+    entries = loaded.tag(file for file, _ in results)
+    assert [entry["tags"]["Tone"]["name"] == "warm" for entry in entries] == [
+        lead > 0 for _, lead in results
     ]
 
 
+def bundle_agrees(script, model, files):
+    """Return whether a bundle gives the model's own entries, with every tag, for some files."""
+    accept = {"Tone": 0.8}
+    expected = czsl.load(model).tag(files, 1, accept=accept)
+    return alike([script.tag(file, 1, accept) for file in files], expected)
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("tuning", ["heads", "adapters"])
-def test_a_bundle_answers_every_column(tagged, tuning, new, tmp_path):
-    if tuning != "heads":
-        tagged = tagged.copy(tmp_path / "p").set({"tuning": tuning}).stages("refit fusion")
-    bundle.create(tagged / "data/final/fusion", tmp_path / "bundle")
-    script, accept = standalone.Bundle(tmp_path / "bundle"), {"Tone": 0.8}
-    expected = czsl.load(tagged / "data/final/fusion").tag(new.file[::16], 1, accept=accept)
-    assert alike([script.tag(file, 1, accept) for file in new.file[::16]], expected)
+def test_a_traced_bundle_answers_every_column(model, new, tmp_path):
+    assert bundle_agrees(traced_bundle(model, tmp_path / "bundle"), model, new.file[::16])
+
+
+@pytest.mark.slow
+def test_a_bundle_with_adapters_answers_every_column(tagged, new, tmp_path):
+    project = tagged.copy(tmp_path / "p").set({"tuning": "adapters"}).stages("refit fusion")
+    model = project / "data/final/fusion"
+    bundle.create(model, tmp_path / "bundle")
+    assert bundle_agrees(standalone.Bundle(tmp_path / "bundle"), model, new.file[::16])
 
 
 def test_the_tags_of_another_model_are_refused(model, tmp_path):

@@ -1,4 +1,4 @@
-"""A backbone and some names, with no project."""
+"""These tests use a backbone and some names, with no training and no project."""
 
 import json
 
@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 import pytest
 import toy
-from project import run
 from samples import alike
+from serving.in_process import run_czsl
 
 import czsl
 from czsl.backbones.causal import SharedPrefixTower
@@ -31,8 +31,7 @@ def names(tmp_path, monkeypatch):
 
 
 def test_a_sheet_with_no_probability_and_nothing_accepted(tiny_clip, names, photos, tmp_path):
-    run(
-        "czsl",
+    run_czsl(
         "predict",
         tiny_clip,
         photos,
@@ -42,7 +41,8 @@ def test_a_sheet_with_no_probability_and_nothing_accepted(tiny_clip, names, phot
         "tags.xlsx",
         cwd=tmp_path,
     )
-    sheet, truth = pd.read_excel("tags.xlsx"), pd.read_csv(photos / "labels.csv")
+    sheet = pd.read_excel("tags.xlsx")
+    truth = pd.read_csv(photos / "labels.csv")
     assert sheet.filter(like="probability").isna().all(axis=None)
     assert not sheet.filter(like="accepted").any(axis=None) and not sheet.seen.any()
     assert (sheet.pair == truth.attribute + " " + truth.object).mean() > 0.6
@@ -55,7 +55,8 @@ def test_a_sheet_with_no_probability_and_nothing_accepted(tiny_clip, names, phot
 
 
 def test_added_names_serve_as_a_file_and_no_photo_affects_another(tiny_clip, names, photos, capsys):
-    files, bare = sorted(photos.glob("images/*"))[::16], czsl.load(tiny_clip)
+    files = sorted(photos.glob("images/*"))[::16]
+    bare = czsl.load(tiny_clip)
     expected = czsl.load(tiny_clip, names=names).predict(files)
     assert "unchecked" in capsys.readouterr().err
     added = {"add_attributes": NAMES["attribute"], "add_objects": NAMES["object"]}
@@ -71,8 +72,8 @@ def test_added_names_serve_as_a_file_and_no_photo_affects_another(tiny_clip, nam
 def test_search_works_with_names_and_without(tiny_clip, names, photos):
     truth = pd.read_csv(photos / "labels.csv", index_col="image")
     for options in (["--names", names], []):
-        found = json.loads(run("czsl", "search", tiny_clip, "blue bar", photos, "--json", *options))
-        shown = truth.loc[[own["image"][-14:] for own in found]]
+        hits = json.loads(run_czsl("search", tiny_clip, "blue bar", photos, "--json", *options))
+        shown = truth.loc[[hit["image"][-14:] for hit in hits]]
         assert np.mean((shown.attribute == "blue") & (shown.object == "bar")) >= 0.8
 
 
@@ -87,7 +88,8 @@ def test_in_a_project_no_prompt_is_encoded_twice(tiny_clip, project, photos, mon
 def test_a_bundle(tiny_clip, names, photos, tmp_path, monkeypatch):
     monkeypatch.setattr(Runtime, "has_bfloat16", False)  # a bundle is in float32
     bundle.create(tiny_clip, tmp_path / "bundle", Names.read(names))
-    files, script = sorted(photos.glob("images/*"))[::32], standalone.Bundle(tmp_path / "bundle")
+    files = sorted(photos.glob("images/*"))[::32]
+    script = standalone.Bundle(tmp_path / "bundle")
     assert alike(
         [script.tag(file, 1) for file in files], czsl.load(tiny_clip, names=names).tag(files, 1)
     )

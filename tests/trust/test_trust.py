@@ -1,4 +1,4 @@
-"""Probabilities, acceptance, unfamiliar photos, and the spreadsheet that holds them."""
+"""These tests cover probabilities, acceptance, unfamiliar photos and the sheet that shows them."""
 
 import io
 import json
@@ -12,8 +12,9 @@ import pandas as pd
 import pytest
 import torch
 from PIL import Image
-from project import FEATURES, Project, edit_model, run
+from project import FEATURES, Project, edit_model
 from scipy import stats
+from serving.in_process import run_czsl
 from sklearn.metrics.pairwise import cosine_similarity
 
 import czsl
@@ -22,15 +23,17 @@ from czsl.data.vocabulary import KINDS
 from czsl.errors import CzslError
 from czsl.features import ood_references
 from czsl.formats.artifacts import read_arrays
-from czsl.serving import tags
-from czsl.serving.tags import Prediction
-from czsl.trust import calibration, trust
-from czsl.trust.thresholds import thresholds
+from czsl.serving.tags import Answer, LabelPrediction, Prediction, answer_to_json
+from czsl.trust import acceptance, calibration
+from czsl.trust.acceptance_rule import accepted_columns, lowest_thresholds
+from czsl.trust.thresholds import fit_thresholds
+from czsl.trust.trust import Calibration, pair_probabilities
 
 MODELS = ["models/fusion", "models/cofad", "final/fusion"]
 
 
 def labelled(folder):
+    """Return the paths of a folder's photos, and their labels with a column for the pair."""
     table = pd.read_csv(folder / "labels.csv")
     table["pair"] = table.attribute + " " + table.object
     return [folder / image for image in table.image], table
@@ -39,9 +42,9 @@ def labelled(folder):
 def test_a_threshold_has_clopper_and_pearsons_bound():
     probabilities = np.linspace(0, 1, 400)
     right = np.random.default_rng(0).random(400) < probabilities**0.2
-    found = thresholds(probabilities, right, *[np.arange(400)] * 2)
-    assert (np.diff(found) > 0).all() and found.shape[1] > 10
-    for threshold, bound in found.T:
+    table = fit_thresholds(probabilities, right, *[np.arange(400)] * 2)
+    assert (np.diff(table) > 0).all() and table.shape[1] > 10
+    for threshold, bound in table.T:
         above = right[probabilities >= threshold]
         exact = stats.binomtest(above.sum(), len(above)).proportion_ci().low
         assert bound == pytest.approx(exact - 0.0005, abs=0.00051)
@@ -50,14 +53,14 @@ def test_a_threshold_has_clopper_and_pearsons_bound():
 @pytest.mark.parametrize(("count", "vouched"), [(71, False), (72, True)])
 def test_few_photos_vouch_for_nothing_even_if_all_are_right(count, vouched):
     answers = np.linspace(0.9, 1, count), np.ones(count, bool), *[np.arange(count)] * 2
-    bounds = thresholds(*answers)[1]
+    bounds = fit_thresholds(*answers)[1]
     assert (bounds.max() >= 0.95) == vouched
 
 
 def test_mistakes_that_gather_in_one_pair_count_as_one():
     """Twenty pairs of ten photos, of which one pair is all wrong, are twenty trials."""
     clusters = np.random.default_rng(0).permutation(200) // 10
-    [[_], [bound]] = thresholds(np.ones(200), clusters > 0, clusters, np.arange(200))
+    [[_], [bound]] = fit_thresholds(np.ones(200), clusters > 0, clusters, np.arange(200))
     assert bound == pytest.approx(stats.binomtest(19, 20).proportion_ci().low, abs=0.001)
 
 
@@ -67,14 +70,14 @@ def test_the_precision_holds_although_many_thresholds_are_tried():
     for _ in range(300):
         probabilities = rng.uniform(0.5, 1, 1500)
         right = rng.random(1500) < probabilities
-        found = thresholds(probabilities, right, *[np.arange(1500)] * 2)
-        broken += (found[0, found[1] >= 0.9] < 0.8).any()
+        table = fit_thresholds(probabilities, right, *[np.arange(1500)] * 2)
+        broken += (table[0, table[1] >= 0.9] < 0.8).any()
     assert 0 < broken <= 0.05 * 300
 
 
 def test_the_shots_of_one_product_are_one_answer():
     one = np.zeros(72, int)
-    assert thresholds(np.ones(72), np.ones(72, bool), one, one)[1].max() < 0.1
+    assert fit_thresholds(np.ones(72), np.ones(72, bool), one, one)[1].max() < 0.1
 
 
 @pytest.mark.parametrize("photos", [100, 200, 400, 800, 2000])
@@ -85,8 +88,8 @@ def test_the_precision_holds_with_five_shots_a_product(photos, least):
     for _ in range(200):
         chances = rng.uniform(least, 1, photos // 5)
         right = rng.random(photos // 5) < chances
-        found = thresholds(chances[products], right[products], products, products)
-        broken += (found[0, found[1] >= 0.95] < 0.9).any()
+        table = fit_thresholds(chances[products], right[products], products, products)
+        broken += (table[0, table[1] >= 0.95] < 0.9).any()
     assert broken <= 0.05 * 200
 
 
@@ -101,12 +104,41 @@ def test_groups_reach_the_thresholds(project, own_photos):
     assert alone > 0.8 and vouched() < 0.65
 
 
-def test_a_pair_is_accepted_only_with_both_of_its_parts():
-    best = Prediction("red", "ball", 0.0, True)
-    answer = tags.Answer(None, [best], dict.fromkeys(KINDS, tags.LabelPrediction("", 0.9)), False)
-    for least, accepted in (({"attribute": 0.8}, True), ({"attribute": 0.95}, False), ({}, False)):
-        found = tags.as_json(answer, least | {"object": 0.5, "pair": 0.5})
-        assert found["pair"]["accepted"] == found["attribute"]["accepted"] == accepted
+@pytest.mark.parametrize(
+    ("attribute_threshold", "accepted"),
+    [({"attribute": 0.8}, True), ({"attribute": 0.95}, False), ({}, False)],
+)
+def test_a_pair_is_accepted_only_with_both_of_its_parts(attribute_threshold, accepted):
+    best = Prediction("red", "ball", 0.0, True, 0.9)
+    answer = Answer(None, [best], dict.fromkeys(KINDS, LabelPrediction("", 0.9)), False)
+    entry = answer_to_json(answer, attribute_threshold | {"object": 0.5, "pair": 0.5})
+    assert entry["pair"]["accepted"] == entry["attribute"]["accepted"] == accepted
+
+
+def test_the_lowest_threshold_that_vouches_is_taken():
+    table = [(0.5, 0.8), (0.7, 0.9), (0.9, 0.95)]
+    precisions = {"attribute": 0.9, "object": 0.85, "pair": 0.99}
+    thresholds = lowest_thresholds(dict.fromkeys(KINDS, table), precisions)
+    assert thresholds == {"attribute": 0.7, "object": 0.7}
+
+
+@pytest.mark.parametrize("unfamiliar", [False, True])
+def test_nothing_is_accepted_for_an_unfamiliar_photo(unfamiliar):
+    probabilities = dict.fromkeys([*KINDS, "gender"], 0.9)
+    accepted = accepted_columns(probabilities, thresholds=probabilities, unfamiliar=unfamiliar)
+    assert accepted == dict.fromkeys(probabilities, not unfamiliar)
+
+
+def test_the_reported_acceptance_by_hand():
+    table = torch.tensor([[0.5], [0.9]], dtype=torch.float64)
+    fitted = Calibration(*[torch.empty(0)] * 5, attribute=table, object=table, pair=table)
+    probabilities = np.array([[0.9, 0.9, 0.8], [0.9, 0.4, 0.6], [0.9, 0.9, 0.9], [0.1, 0.9, 0.1]])
+    right = np.array([[1, 1, 1], [0, 1, 0], [1, 1, 1], [1, 1, 1]], bool)
+    figures = acceptance.measure(fitted, probabilities, right, np.array([0, 0, 1, 0], bool))
+    assert figures["attribute"]["asked"]["0.9"] == {"images": 2, "accepted": 50, "precision": 50}
+    assert figures["pair"]["asked"]["0.9"] == {"images": 1, "accepted": 25, "precision": 100}
+    assert figures["pair"]["asked"]["0.95"] == {"images": 0, "accepted": 0, "precision": None}
+    assert figures["pair"]["curve"] == [{"images": 3, "accepted": 75, "precision": 66.67}]
 
 
 @pytest.mark.parametrize("sharpness", [0.01, 1, 30])
@@ -115,9 +147,9 @@ def test_the_temperature_and_the_bias_are_recovered(sharpness):
     true, unseen = 3 * torch.randn(6000, 20), (torch.arange(20) > 9).float()
     labels, logs = torch.multinomial(true.softmax(1), 1)[:, 0], sharpness * (true - unseen)
     best = true.argmax(1)
-    softmax = calibration._softmax(logs, best, best == labels, unseen, biased=True)
-    found = trust.pair_probabilities(logs, unseen, softmax)
-    assert (found - true.softmax(1)).abs().max(1).values.mean() < 0.03
+    softmax = calibration._fit_softmax(logs, best, best == labels, unseen, fit_bias=True)
+    recovered = pair_probabilities(logs, unseen, softmax)
+    assert (recovered - true.softmax(1)).abs().max(1).values.mean() < 0.03
 
 
 def test_the_calibration_error_by_hand():
@@ -130,18 +162,18 @@ def test_probabilities_hold_on_new_photos(shop, new_photos, name):
     files, truth = labelled(new_photos)
     tagged = czsl.load(shop / f"data/{name}").tag(files, top_k=16, accept=0.6)
     for kind in KINDS:
-        found = pd.DataFrame([own[kind] for own in tagged])
-        right = found.name == truth[kind]
+        predicted = pd.DataFrame([entry[kind] for entry in tagged])
+        right = predicted.name == truth[kind]
         # Val has only two unseen pairs, which tell nothing of test's two.
         alike = ~truth.pair.isin(["blue pole", "yellow frame"]) | ("final" in name)
-        excess = found.probability[alike].mean() - right[alike].mean()
+        excess = predicted.probability[alike].mean() - right[alike].mean()
         assert abs(excess) < 0.1
-        assert right[alike & found.accepted].mean() >= 0.6
-    for own in tagged:
-        best, shares = own["predictions"][0], [p["probability"] for p in own["predictions"]]
-        assert own["pair"]["name"] == f"{best['attribute']} {best['object']}"
-        assert own["pair"]["probability"] == shares[0] and sum(shares) == pytest.approx(1)
-        assert shares[0] <= min(own[kind]["probability"] for kind in KINDS)
+        assert right[alike & predicted.accepted].mean() >= 0.6
+    for entry in tagged:
+        best, shares = entry["predictions"][0], [p["probability"] for p in entry["predictions"]]
+        assert entry["pair"]["name"] == f"{best['attribute']} {best['object']}"
+        assert entry["pair"]["probability"] == shares[0] and sum(shares) == pytest.approx(1)
+        assert shares[0] <= min(entry[kind]["probability"] for kind in KINDS)
         assert "cofad" in name or shares == sorted(shares, reverse=True)
 
 
@@ -156,16 +188,16 @@ def test_unfamiliar_is_far_from_the_five_nearest_training_photos(shop, photos, n
     noise = np.random.default_rng(0).integers(256, size=(20, 32, 32, 3), dtype=np.uint8)
     pictures = [*labelled(new_photos)[0], *map(Image.fromarray, noise)]
     tagged, expected = model.tag(pictures, accept=0.1), nearness(model.embed(pictures))
-    marked = [own["unfamiliar"] for own in tagged]
+    marked = [entry["unfamiliar"] for entry in tagged]
     to_train, to_decoys = (
         cosine_similarity(model.embed(pictures), others).max(1)
         for others in (train, model.embed(ood_references.pictures()))
     )
     far = 1 - expected > (1 + 5 / 80) * (1 - nearness(val).min())  # val has 80 photos
     assert marked == list(far | (to_decoys > to_train)) and any(marked)
-    assert [own["attribute"]["accepted"] for own in tagged if own["unfamiliar"]] == [False] * sum(
-        marked
-    )
+    assert [entry["attribute"]["accepted"] for entry in tagged if entry["unfamiliar"]] == [
+        False
+    ] * sum(marked)
 
 
 @pytest.mark.parametrize("tuning", ["heads", "adapters"])
@@ -181,8 +213,8 @@ def test_a_real_backbone_marks_blanks_and_noise(toy_params, new_photos, tmp_path
     model = czsl.load(project / "data/models/probe")
     noise = np.random.default_rng(0).integers(256, size=(5, 112, 112, 3), dtype=np.uint8)
     odd = [Image.new("RGB", (64, 64), colour) for colour in ("white", "black", "orange")]
-    assert all(own["unfamiliar"] for own in model.tag([*odd, *map(Image.fromarray, noise)]))
-    assert np.mean([own["unfamiliar"] for own in model.tag(labelled(new_photos)[0])]) <= 0.05
+    assert all(entry["unfamiliar"] for entry in model.tag([*odd, *map(Image.fromarray, noise)]))
+    assert np.mean([entry["unfamiliar"] for entry in model.tag(labelled(new_photos)[0])]) <= 0.05
 
 
 @pytest.mark.slow
@@ -197,7 +229,7 @@ def test_a_model_of_shoes_marks_other_goods(toy_params, shared_data, tmp_path):
     tagged = czsl.load(project / "data/models/probe").tag(
         shared_data / "fashion" / i for i in others
     )
-    assert len(tagged) > 50 and np.mean([own["unfamiliar"] for own in tagged]) >= 0.95
+    assert len(tagged) > 50 and np.mean([entry["unfamiliar"] for entry in tagged]) >= 0.95
 
 
 @pytest.mark.parametrize(
@@ -210,15 +242,14 @@ def test_a_model_of_shoes_marks_other_goods(toy_params, shared_data, tmp_path):
 )
 def test_without_a_threshold_nothing_is_accepted(shop, photos, options, reason, capsys):
     tagged = czsl.load(shop / "data/models/fusion").tag(labelled(photos)[0][:40], **options)
-    assert not any(own[kind]["accepted"] for own in tagged for kind in KINDS)
+    assert not any(entry[kind]["accepted"] for entry in tagged for kind in KINDS)
     assert capsys.readouterr().err.count(reason) == 1
 
 
 def test_the_python_interface(shop, photos):
     model, path = czsl.load(shop / "data/models/fusion"), photos / "images/001.png"
     [[best]] = model.predict(path, 1)
-    attribute, obj, _score, _seen = best
-    assert (attribute, obj) == (best.attribute, best.object)
+    assert tuple(best) == (best.attribute, best.object, best.score, best.seen, best.probability)
     assert pickle.loads(pickle.dumps(best)).probability == best.probability > 0
     with path.open("rb") as file:
         for image in (path.read_bytes(), file, [file], io.BytesIO(path.read_bytes())):
@@ -241,8 +272,8 @@ def test_the_output_has_a_row_for_each_photo_and_no_formula(shop, photos, suffix
     for name in ("=a.png", "é\x07.png", os.fsdecode(b"\xe9.png")):
         shutil.copy(photos / "images/020.png", tmp_path / name)
     (tmp_path / "broken.png").touch()
-    command = "czsl", "predict", model, ".", "--accept", "0.8", "--output", f"out{suffix}"
-    output = run(*command, "--json", cwd=tmp_path, ok=False)
+    command = "predict", model, ".", "--accept", "0.8", "--output", f"out{suffix}"
+    output = run_czsl(*command, "--json", cwd=tmp_path, ok=False)
     expected = json.JSONDecoder().raw_decode(output)[0][0]
     if suffix == ".csv":
         table, guard = pd.read_csv(tmp_path / "out.csv"), "'"
