@@ -84,11 +84,8 @@ def _without_missing_tags(accept: Accept, predictor: Predictor, tags: tuple[str,
     """Return `accept` without the precisions for those of the `tags` that this model lacks."""
     if not isinstance(accept, Mapping):
         return accept
-    return {
-        column: precision
-        for column, precision in accept.items()
-        if column in predictor.columns or column not in tags
-    }
+    missing = {tag.lower() for tag in tags} - {column.lower() for column in predictor.columns}
+    return {column: x for column, x in accept.items() if column.lower() not in missing}
 
 
 def _hashes_and_products(folder: Path, rows: list[LabelRow]) -> tuple[np.ndarray, np.ndarray]:

@@ -91,7 +91,7 @@ class Predictor:
         self.store = store
         self.source = source
         self.model = trained.model
-        self.decision_rule = trained.policy
+        self.decision_rule = trained.rule
 
         runtime = self.model.runtime
         self.encoder = None
@@ -99,7 +99,7 @@ class Predictor:
             self.encoder = Encoder(self.model.towers, runtime, store)
         self.reader = Reader(self.model.towers.image, self.encoder, runtime.batch_size)
 
-        self.tags = {name: Classifier(tag.model, tag.policy) for name, tag in trained.tags.items()}
+        self.tags = {name: Classifier(tag.model, tag.rule) for name, tag in trained.tags.items()}
         self.columns = [*KINDS, *self.tags]
         self.calibration = _calibration_on(runtime.device, trained)
         self.tag_calibrations = {
@@ -355,7 +355,7 @@ class Predictor:
 
 def _calibration_on(device: torch.device, trained: TrainedModel) -> Calibration | None:
     """Return a model's calibration on the device, or None if it is not calibrated."""
-    calibration = trained.policy.trust
+    calibration = trained.rule.calibration
     return calibration.to(device) if calibration else None
 
 

@@ -25,8 +25,9 @@ from czsl.formats.artifacts import fingerprint
 from czsl.layers.zero_shot import contrasts, mean_prompts
 from czsl.methods import MethodParams, Scoring
 from czsl.model.classifier import DecisionRule
-from czsl.model.description import Description, Settings
-from czsl.model.model import FixedArrays, Model
+from czsl.model.builder import TrainingData, build_model
+from czsl.model.description import Settings
+from czsl.model.model import Model
 from czsl.model.saved import TrainedModel
 from czsl.model.text_prototypes import FrozenText
 
@@ -172,10 +173,8 @@ class Untrained:
         primitives = torch.cat([attribute_prototypes, object_prototypes])
         text = FrozenText(primitives, primitives, pair_prototypes)
         settings = Settings(method="baseline", tuning="frozen", params=MethodParams())
-        description = Description(
-            backbone=self.backbone.record, settings=settings, vocabulary=vocabulary
-        )
-        return Model(description, FixedArrays(), self.runtime, self.backbone, text).eval()
+        data = TrainingData(vocabulary=vocabulary, backbone=self.backbone.record, text=text)
+        return build_model(settings, data, self.runtime, backbone=self.backbone).eval()
 
     def _prototypes(self, vocabulary: Vocabulary, partners: int) -> tuple[Tensor, Tensor]:
         """Return the prototypes of the attributes [A, d] and of the objects [O, d].

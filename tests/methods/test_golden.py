@@ -99,12 +99,13 @@ class Golden:
         parameters, expected = dict(self.model.named_parameters()), self.group(f"{case}/gradients")
         names = [name for name in expected if name in parameters]
         assert len(names) > len(parameters) / 3
+        # Without the rows that a test has appended to a prefix.
         found = [parameters[name].grad.flatten()[: expected[name].numel()] for name in names]
         expected = torch.cat([expected[name].flatten() for name in names])
         assert (torch.cat(found) - expected).norm() < tolerance * expected.norm()
 
 
-def with_unit_keys_cancelled(golden):
+def with_smaller_epsilon(golden):
     """The authors' LayerNorm gets text features about ten times as long as czsl's unit ones."""
     for name, module in golden.model.named_modules():
         if name.endswith("key_norm"):
@@ -137,7 +138,7 @@ def test_golden_scores_losses_and_gradients(method, case, tolerance):
 
 
 def test_golden_dpjl_differs_only_by_the_epsilon_of_one_layer_norm():
-    golden = with_unit_keys_cancelled(Golden("dpjl").load_weights())
+    golden = with_smaller_epsilon(Golden("dpjl").load_weights())
     golden.assert_scores("released", 5e-5)
     golden.assert_training("released", 5e-5)
 
@@ -147,7 +148,7 @@ def test_golden_dpjl_on_mit_states():
 
 
 def test_golden_dpjl_on_cgqa_once_its_prompts_have_the_authors_extra_token():
-    golden = with_unit_keys_cancelled(Golden("dpjl", "cgqa").load_weights())
+    golden = with_smaller_epsilon(Golden("dpjl", "cgqa").load_weights())
     prefixes = golden.model.text.prefixes
     for branch in ("attributes", "objects"):
         prefixes[branch].data = torch.cat([prefixes[branch], golden.token_table[[CGQA_TOKEN]]])
