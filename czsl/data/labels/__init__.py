@@ -1,1 +1,1 @@
-"""The layouts in which a folder holds its labels."""
+"""This package reads a folder's labels from tables, folder names or the benchmarks' layout."""

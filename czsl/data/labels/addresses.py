@@ -1,4 +1,4 @@
-"""The addresses in a cell, whatever stands between and around them."""
+"""This module extracts the image URLs and paths from a table's cell, however they are separated."""
 
 import json
 import re
@@ -10,44 +10,50 @@ from czsl.data.photos import finding
 
 SUFFIX = f"(?:{'|'.join(map(re.escape, finding.SUFFIXES))})"
 SCHEME = r"(?:(?:https?|s?ftps?|s3|gs|file)://|www\.)"
-# Not where one address lies inside another, as a proxy's does.
-START = re.compile(rf"(?<![/=])(?<!\w\.)(?={SCHEME})|(?<=[\s,;|])(?=//)", re.I)
+# Where a URL starts, unless it lies inside another one, as with a proxy.
+ADDRESS_START = re.compile(rf"(?<![/=])(?<!\w\.)(?={SCHEME})|(?<=[\s,;|])(?=//)", re.I)
 # A suffix ends an address, unless the name or the path goes on.
-END = re.compile(rf"{SUFFIX}(?![\w.-]|/\w)(?:\?[^\s,;|~^\"')\]}}]*)?", re.I)
-BESIDE_ITS_NAME = re.compile(rf"({SUFFIX}) ?\({SCHEME}[^)]*\)", re.I)
+ADDRESS_END = re.compile(rf"{SUFFIX}(?![\w.-]|/\w)(?:\?[^\s,;|~^\"')\]}}]*)?", re.I)
+# A file name followed by its URL in brackets, as in `a.jpg (https://…)`.
+NAME_WITH_URL = re.compile(rf"({SUFFIX}) ?\({SCHEME}[^)]*\)", re.I)
 
 
 def split(cell: str) -> tuple[list[str], list[str]]:
-    """Its addresses, and any other words, which may be ids or only a caption."""
+    """Return a cell's URLs and image paths, and its other words, which may be ids or a caption."""
     if cell[:1] in "[{":
         with suppress(ValueError):
-            texts = list(_texts(json.loads(cell)))
+            texts = list(_json_leaves(json.loads(cell)))
             return [t for t in texts if _is_address(t)], [t for t in texts if not _is_address(t)]
     pieces = []
-    for part in START.split(BESIDE_ITS_NAME.sub(r"\1", cell)):
-        pieces += END.sub(lambda found: f"{found[0]}\n", part).splitlines()
+    for part in ADDRESS_START.split(NAME_WITH_URL.sub(r"\1", cell)):
+        pieces += ADDRESS_END.sub(lambda match: f"{match[0]}\n", part).splitlines()
     addresses: list[str] = []
     words: list[str] = []
     for index, piece in enumerate(pieces):
-        if index or cell[:1] in "[{\"'":
+        if index > 0 or cell[:1] in "[{\"'":  # it starts with a separator, a bracket or a quote
             piece = re.sub(r"^(/{3,}|[^\w/\\.])+", "", piece)
-        if not END.search(piece) and re.match(f"{SCHEME}|//", piece, re.I):
-            addresses.append(piece.split()[0].rstrip(",;|~^\"')]}"))
-        elif END.search(piece):
+        if ADDRESS_END.search(piece):
             addresses.append(piece)
+        elif re.match(f"{SCHEME}|//", piece, re.I):  # a URL with no image suffix
+            addresses.append(piece.split()[0].rstrip(",;|~^\"')]}"))
         else:
             words += (word.strip(" \"'[]{}") for word in re.split("[,;|]", piece))
     return addresses, list(filter(None, words))
 
 
 def _is_address(text: str) -> bool:
-    return bool(END.search(text) or re.match(SCHEME, text, re.I))
+    """Return whether the text has an image's suffix or starts as a URL does."""
+    return bool(ADDRESS_END.search(text) or re.match(SCHEME, text, re.I))
 
 
-def _texts(value: Any) -> Iterator[str]:
-    if isinstance(value, dict | list):
-        for own in value.values() if isinstance(value, dict) else value:
-            if not (isinstance(value, dict) and isinstance(own, int | float)):  # such as a width
-                yield from _texts(own)
+def _json_leaves(value: Any) -> Iterator[str]:
+    """Yield the values in nested JSON as text, except nulls and the numbers in objects."""
+    if isinstance(value, dict):
+        for item in value.values():
+            if not isinstance(item, int | float):  # such as a width
+                yield from _json_leaves(item)
+    elif isinstance(value, list):
+        for item in value:
+            yield from _json_leaves(item)
     elif value is not None:
         yield str(value)

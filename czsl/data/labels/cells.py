@@ -1,4 +1,4 @@
-"""The cells of a text table, a workbook or JSON records, as programs and people save them."""
+"""This module reads rows of text cells from a CSV file, an Excel workbook or JSON records."""
 
 import csv
 import io
@@ -16,34 +16,42 @@ from czsl.data.listing import MAX_ROWS
 from czsl.errors import CzslError, first_line, warn
 
 SUFFIXES = (".csv", ".tsv", ".xlsx", ".jsonl")
-OTHER_SUFFIXES = (".txt", ".json", ".ndjson", ".tab")  # of files that are more often no tables
+AMBIGUOUS_SUFFIXES = (".txt", ".json", ".ndjson", ".tab")  # such files are often not tables
 DELIMITERS = ",;\t|"
 INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u2060\u200e\u200f\u00ad\x1a"))
+JSON_SEPARATORS = re.compile(r"[][\s,]*")
 
 Lines = Iterator[tuple[int, list[str]]]  # line number, cells
 
 
-class Reading(NamedTuple):
+class RowReader(NamedTuple):
+    """This is one way to read a file as a table: one of its sheets, or with one delimiter."""
+
     lines: Lines
-    # The rows after those that were taken, if there may be too many. It is quicker than `lines`.
+    # Counts the rows not yet taken from `lines`, faster than reading them. It may return 0 for a
+    # file that is too short to be over the limit on rows.
     count_rest: Callable[[], int] = lambda: 0
-    delimiter: str = ""  # where a quote that is left open can swallow rows
+    delimiter: str = ""  # set only for delimited text, where an unclosed quote can swallow rows
 
 
-def readings(table: Path) -> Iterator[Reading]:
-    """Each sheet of a workbook, or the file read with each delimiter."""
-    if (suffix := table.suffix.lower()) == ".xlsx":
-        sheets = workbook.sheets(table)
-        return (Reading((n, list(map(_clean, row))) for n, row in rows) for rows in sheets)
+def row_readers(table: Path) -> Iterator[RowReader]:
+    """Return a reader for each sheet of a workbook, each possible delimiter, or JSON records."""
+    suffix = table.suffix.lower()
+    if suffix == ".xlsx":
+        return (
+            RowReader((number, list(map(_clean, row))) for number, row in rows)
+            for rows in workbook.sheets(table)
+        )
     text, encoding = ftfy.guess_bytes(table.read_bytes())
     if not encoding.startswith("utf") and suffix in SUFFIXES:
         warn(f"{table} is not Unicode. If its names come out wrong, save it as CSV UTF-8.")
     text = text.lstrip("\ufeff")
-    return iter([Reading(_records(text))]) if "json" in suffix else _delimited(text)
+    return iter([RowReader(_json_rows(text))]) if "json" in suffix else _delimited_readers(text)
 
 
 @contextmanager
-def explained(table: Path) -> Iterator[None]:
+def explain_parse_errors(table: Path) -> Iterator[None]:
+    """Turn a parser's exception inside this block into an error that names the table."""
     try:
         yield
     except (CzslError, OSError, MemoryError):
@@ -55,53 +63,81 @@ def explained(table: Path) -> Iterator[None]:
         ) from None
 
 
-def _delimited(text: str) -> Iterator[Reading]:
-    file, long = io.StringIO(text, newline=""), max(map(text.count, "\r\n")) > MAX_ROWS
+def _delimited_readers(text: str) -> Iterator[RowReader]:
+    """Return a reader of the text for each of the DELIMITERS."""
+    file = io.StringIO(text, newline="")
+    may_be_too_long = max(text.count("\r"), text.count("\n")) > MAX_ROWS
 
-    def reading(delimiter: str) -> Reading:
-        """They share the file, and each keeps its own place in it."""
-        place = 0
+    def reader_for(delimiter: str) -> RowReader:
+        """Return one delimiter's reader. All share one buffer, and each keeps its position."""
+        position = 0
 
         def lines() -> Lines:
-            nonlocal place
-            reader, start = csv.reader(file, delimiter=delimiter, skipinitialspace=True), 1
-            while file.seek(place) is not None and (cells := next(reader, None)) is not None:
-                place = file.tell()
-                yield start, [_clean(cell) for cell in cells]
-                start = reader.line_num + 1
+            """Yield each row's cells, with the number of the line on which it starts."""
+            nonlocal position
+            reader = csv.reader(file, delimiter=delimiter, skipinitialspace=True)
+            line_number = 1
+            while True:
+                file.seek(position)
+                cells = next(reader, None)
+                if cells is None:
+                    return
+                position = file.tell()
+                yield line_number, [_clean(cell) for cell in cells]
+                line_number = reader.line_num + 1
 
         def count_rest() -> int:
-            file.seek(place)
-            return sum(map(any, csv.reader(file, delimiter=delimiter))) if long else 0
+            """Count the unread rows that are not empty, or return 0 if the file is short."""
+            if not may_be_too_long:
+                return 0
+            file.seek(position)
+            return sum(map(any, csv.reader(file, delimiter=delimiter)))
 
-        return Reading(lines(), count_rest, delimiter)
+        return RowReader(lines(), count_rest, delimiter)
 
-    return map(reading, DELIMITERS)
+    return map(reader_for, DELIMITERS)
 
 
-def _records(text: str) -> Lines:
-    """Objects, one after another or in a list. Their keys are the header."""
+def _json_rows(text: str) -> Lines:
+    """Yield a header of all the JSON objects' keys, and then a row for each object.
+
+    The objects may follow one another, be in a list, or be in the one list of a wrapping object.
+    """
     decoder = json.JSONDecoder(parse_float=str, parse_constant=lambda _: None)
     records: list[tuple[int, dict[str, Any]]] = []
-    line, last = 1, 0
-    between = re.compile(r"[][\s,]*")
-    end = between.match(text).end()  # type: ignore[union-attr]
-    while end < len(text):
-        line, last = line + text.count("\n", last, end), end
-        record, end = decoder.raw_decode(text, end)
+    line = 1
+    previous_start = 0
+    position = _skip_separators(text, 0)
+    while position < len(text):
+        line += text.count("\n", previous_start, position)
+        previous_start = position
+        record, position = decoder.raw_decode(text, position)
         if isinstance(record, dict):
-            lists = [
-                x for x in record.values() if isinstance(x, list) and x and isinstance(x[0], dict)
+            object_lists = [
+                value
+                for value in record.values()
+                if isinstance(value, list) and value and isinstance(value[0], dict)
             ]
-            is_wrapper = len(lists) == 1 and not records and not text[end:].strip()
-            records += enumerate(lists[0], 1) if is_wrapper else [(line, record)]
-        end = between.match(text, end).end()  # type: ignore[union-attr]
-    yield 0, (keys := list(dict.fromkeys(key for _, record in records for key in record)))
+            is_wrapper = len(object_lists) == 1 and not records and not text[position:].strip()
+            if is_wrapper:
+                records.extend(enumerate(object_lists[0], 1))
+            else:
+                records.append((line, record))
+        position = _skip_separators(text, position)
+    keys = list(dict.fromkeys(key for _, record in records for key in record))
+    yield 0, keys
     for line, record in records:
         yield line, [_clean(_as_text(record.get(key))) for key in keys]
 
 
+def _skip_separators(text: str, position: int) -> int:
+    """Return the position after any square brackets, commas and space that start at `position`."""
+    match = JSON_SEPARATORS.match(text, position)
+    return match.end() if match else position
+
+
 def _as_text(value: Any) -> str:
+    """Return a JSON value as a cell's text. Null is empty, and a list of one is its only item."""
     value = value[0] if isinstance(value, list) and len(value) == 1 else value
     if value is None or isinstance(value, str):
         return value or ""
@@ -109,4 +145,5 @@ def _as_text(value: Any) -> str:
 
 
 def _clean(cell: str) -> str:
+    """Return a cell without invisible characters, and without space at either end."""
     return (cell if cell.isascii() and cell.isprintable() else cell.translate(INVISIBLE)).strip()

@@ -1,4 +1,4 @@
-"""A user's folder, in whichever layout it has. It is only ever read."""
+"""This module detects the layout of a user's folder and reads its labels. It never writes there."""
 
 import re
 from collections.abc import Iterable
@@ -10,199 +10,281 @@ from czsl.config.params import Columns, Incomplete
 from czsl.data.labels import cells, field, folders, reviewed, table
 from czsl.data.labels.locator import Locator
 from czsl.data.labels.table import NoHeader, Table
-from czsl.data.listing import SPLIT_NAMES, Listing
+from czsl.data.listing import SPLIT_NAMES, LabelRow, Listing, Origin
 from czsl.data.photos.finding import is_clutter
 from czsl.errors import CzslError, bullets, join_words, pluralize, warn
 
-USUAL = Columns()
-STEMS = ("labels", "metadata")
-GENERAL = re.compile("|labels?|meta|metadata|data|annotations?|images?|list|set|split|products")
-DEPTH = 2  # of the folders in which tables are looked for, as in data/train/
+DEFAULT_COLUMNS = Columns()
+LABEL_TABLE_STEMS = ("labels", "metadata")
+# The words that may stand beside a split's name in the name of its table or folder.
+FILLER_WORD = re.compile("|labels?|meta|metadata|data|annotations?|images?|list|set|split|products")
+MAX_TABLE_DEPTH = 2  # of the folders in which tables are looked for, as in data/train/
 
 
-def read(folder: Path, columns: Columns = USUAL, skip_unlabelled: bool = False) -> Listing:
-    locate = locator(folder)
+def read(
+    folder: Path, columns: Columns = DEFAULT_COLUMNS, skip_unlabelled: bool = False
+) -> Listing:
+    """Return a folder's labelled images, from its tables, its sub-folders' names or a .t7 file.
+
+    If it has a reviewed.csv, the decisions there override those labels.
+    """
+    image_locator = locator(folder)
     if "object" in columns.roles and reviewed.place(folder).exists():
-        decisions = reviewed.read(locate)
-        others = with_gaps(locate, columns, decisions.names())
-        return reviewed.laid_over(others, decisions, locate)
-    listing = _Folder(locate, columns, skip_unlabelled).read()
+        decisions = reviewed.read(image_locator)
+        listing = with_gaps(image_locator, columns, decisions.names())
+        return reviewed.apply_decisions(listing, decisions, image_locator)
+    listing = _LayoutReader(image_locator, columns, skip_unlabelled).read()
     if listing.origins:
-        _note_unlisted(locate, listing)
+        _warn_about_unlisted_images(image_locator, listing)
     return listing
 
 
 def locator(folder: Path) -> Locator:
+    """Return a Locator for the folder's images, and raise if the path is not a folder."""
     if not folder.is_dir():
         raise CzslError(f"{folder} is not a folder. Give the folder that holds the images.")
     return Locator(folder)
 
 
-def with_gaps(locate: Locator, columns: Columns, known: folders.Known) -> Listing:
-    """The labels besides reviewed.csv, of which any or all may be missing.
+def with_gaps(
+    image_locator: Locator, columns: Columns, reviewed_names: folders.ReviewedNames
+) -> Listing:
+    """Return the labels that a folder has besides reviewed.csv, of which any may be missing.
 
-    Folders such as 2024/March/ are no labels, which shows in their sharing no `known` name.
+    Folders such as 2024/March/ are not taken for labels, which shows in their sharing no name with
+    `reviewed_names`.
     """
     tags = tuple(columns.tags)
-    for kind in (Incomplete.of(columns), Incomplete.of(columns, only_images=True)):
-        with suppress(NoHeader, folders.NoLabels):
-            listing = _Folder(locate, kind, False, known).read()
+    for relaxed in (Incomplete.of(columns), Incomplete.of(columns, only_images=True)):
+        with suppress(NoHeader, folders.NoFolderLabels):
+            listing = _LayoutReader(image_locator, relaxed, reviewed_names=reviewed_names).read()
             rows = [row._replace(tags=row.tags or ("",) * len(tags)) for row in listing.rows]
             return replace(listing, rows=rows, tags=tags)
-    for name in tables(locate.names):
-        if name.suffix.lower() in cells.SUFFIXES:
-            if name.stem.lower() == "labels" or columns.model_copy(update={"tags": []}) != USUAL:
-                table.opened(locate.folder / name, Incomplete.of(columns), locate)  # says why not
-            warn(f"No labels are read from {name}. If it has some, name its columns.")
+    has_mapping = columns.model_copy(update={"tags": []}) != DEFAULT_COLUMNS
+    for path in filter(_has_table_suffix, tables(image_locator.names)):
+        if path.stem.lower() == "labels" or has_mapping:
+            # This table is meant to have labels, and opening it raises the reason why it has none.
+            table.open_table(image_locator.folder / path, Incomplete.of(columns), image_locator)
+        warn(f"No labels are read from {path}. If it has some, name its columns.")
     return Listing([], tags=tags)
 
 
 def tables(names: Iterable[str]) -> list[PurePosixPath]:
-    """Those of a folder's files that may hold its labels, besides reviewed.csv."""
-    found = []
+    """Return those of a folder's relative file paths that may be label tables, but reviewed.csv.
+
+    If the folder has a table called `labels` at its top, the others are ignored.
+    """
+    candidates = []
     for name in names:
-        if name.lower().endswith(cells.SUFFIXES + cells.OTHER_SUFFIXES):
-            path, depth = PurePosixPath(name), name.count("/")
-            is_named = path.stem.lower() in STEMS or _split_named(path.stem)
-            deepest = DEPTH if is_named or path.suffix.lower() in cells.SUFFIXES else 0
-            if depth <= deepest and path.name.lower() != reviewed.NAME:
-                found.append(path)
-    own = [p for p in found if str(p).lower() in (f"labels{suffix}" for suffix in cells.SUFFIXES)]
-    return own or found
+        if not name.lower().endswith(cells.SUFFIXES + cells.AMBIGUOUS_SUFFIXES):
+            continue
+        path = PurePosixPath(name)
+        has_telling_name = path.stem.lower() in LABEL_TABLE_STEMS or _split_in_name(path.stem)
+        max_depth = MAX_TABLE_DEPTH if has_telling_name or _has_table_suffix(path) else 0
+        if name.count("/") <= max_depth and path.name.lower() != reviewed.NAME:
+            candidates.append(path)
+    return list(filter(_is_main_table, candidates)) or candidates
 
 
-def _split_named(stem: str) -> str:
-    """As train, val2017 and test_labels are, and test_tubes is not."""
-    own = [word for word in re.split(r"[\W\d_]+", stem.lower()) if not GENERAL.fullmatch(word)]
-    return SPLIT_NAMES.get(" ".join(own), "")
+def _has_table_suffix(path: PurePosixPath) -> bool:
+    """Return whether the suffix is one that only tables have, as .csv is and .txt is not."""
+    return path.suffix.lower() in cells.SUFFIXES
 
 
-def _split_of(name: PurePosixPath) -> str:
-    named = filter(None, map(_split_named, [name.stem, *name.parts[-2::-1]]))
-    return next(named, "")
+def _is_main_table(path: PurePosixPath) -> bool:
+    """Return whether the path is labels.csv, labels.xlsx or the like, at the folder's top."""
+    return _has_table_suffix(path) and str(path.with_suffix("")).lower() == "labels"
 
 
-class _Folder:
+def _split_in_name(name: str) -> str:
+    """Return the split that a file's or a folder's name stands for, or an empty string.
+
+    `train`, `val2017` and `test_labels` stand for one, and `test_tubes` does not.
+    """
+    words = re.split(r"[\W\d_]+", name.lower())
+    return SPLIT_NAMES.get(" ".join(word for word in words if not FILLER_WORD.fullmatch(word)), "")
+
+
+def _split_of_table(path: PurePosixPath) -> str:
+    """Return the split that a table's name or its nearest folder stands for, or an empty string."""
+    names = [path.stem, *reversed(path.parent.parts)]
+    return next(filter(None, map(_split_in_name, names)), "")
+
+
+class _LayoutReader:
+    """This reader tries the supported layouts on one folder, and opens each table at most once."""
+
     def __init__(
-        self, locate: Locator, columns: Columns, skip: bool, known: folders.Known | None = None
+        self,
+        image_locator: Locator,
+        columns: Columns,
+        skip_unlabelled: bool = False,
+        reviewed_names: folders.ReviewedNames | None = None,
     ) -> None:
-        self.locate, self.columns, self.skip, self.gaps = locate, columns, skip, bool(known)
-        self._tables: dict[PurePosixPath, Table | NoHeader | None] = {}
-        self.folder, self.known = locate.folder, known
+        """Set up the reader. With `reviewed_names`, rows that lack a label are kept."""
+        self.locator = image_locator
+        self.folder = image_locator.folder
+        self.columns = columns
+        self.skip_unlabelled = skip_unlabelled
+        self.keep_unlabelled = reviewed_names is not None
+        self.reviewed_names = reviewed_names
+        self._opened: dict[PurePosixPath, Table | NoHeader | None] = {}
 
     def read(self) -> Listing:
-        every, folder = tables(self.locate.names), self.folder
-        likely = [path for path in every if path.suffix.lower() in cells.SUFFIXES]
-        if own := [path for path in likely if str(path.with_suffix("")).lower() == "labels"]:
-            self._check_one(own)
-            return self._of_tables(own)
-        is_mapped = self.columns.named().keys() - set(self.columns.tags if self.gaps else ())
-        if is_mapped or "object" not in self.columns.roles:
-            if not every:
-                raise NoHeader(f"Columns are named, but {folder} has no table, such as labels.csv.")
-            return self._of_tables(every)
-        if (folder / field.METADATA).is_file():
-            return field.read(folder)
-        # Beside one folder a pair, such a table may hold anything.
-        if any(
-            path.stem.lower() in STEMS and isinstance(self._opened(path), Table) for path in every
-        ):
-            return self._of_tables(every)
-        try:
-            listing = folders.read(folder, self.known)
-        except CzslError as error:
-            try:
-                return self._of_tables(every)
-            except NoHeader:
-                if likely:
-                    raise
-                others = (
-                    f"\nNor has {join_words(map(str, every[:3]), 'or')} the columns of a table."
-                    if every
-                    else ""
+        """Return the labels from the first layout that fits the folder.
+
+        The order is: a table called `labels` at the top, any table if the user has mapped columns,
+        the benchmarks' layout, a table called `labels` or `metadata` that has the columns, the
+        sub-folders' names, and last any table.
+        """
+        candidates = tables(self.locator.names)
+        main_tables = list(filter(_is_main_table, candidates))
+        if main_tables:
+            self._check_single_table(main_tables)
+            return self._read_tables(main_tables)
+        mapped_roles = set(self.columns.named())
+        if self.keep_unlabelled:  # the tags may be in reviewed.csv alone
+            mapped_roles -= set(self.columns.tags)
+        if mapped_roles or "object" not in self.columns.roles:
+            if not candidates:
+                raise NoHeader(
+                    f"Columns are named, but {self.folder} has no table, such as labels.csv."
                 )
-                raise type(error)(f"{error}{others}") from None
-        if likely:
-            warn(f"The folders' names are the labels. To read {likely[0]}, name its columns.")
+            return self._read_tables(candidates)
+        if (self.folder / field.METADATA).is_file():
+            return field.read(self.folder)
+        # Beside one folder a pair, such a table may hold anything, so its header has to fit.
+        for path in candidates:
+            if path.stem.lower() in LABEL_TABLE_STEMS and isinstance(self._open(path), Table):
+                return self._read_tables(candidates)
+        return self._read_folders_or_tables(candidates)
+
+    def _read_folders_or_tables(self, candidates: list[PurePosixPath]) -> Listing:
+        """Return the labels in the sub-folders' names, or else those in the candidate tables."""
+        likely_tables = list(filter(_has_table_suffix, candidates))
+        try:
+            listing = folders.read(self.folder, self.reviewed_names)
+        except CzslError as folder_error:
+            try:
+                return self._read_tables(candidates)
+            except NoHeader:
+                if likely_tables:
+                    raise
+                if not candidates:
+                    raise folder_error from None
+                raise type(folder_error)(
+                    f"{folder_error}\nNor has {join_words(map(str, candidates[:3]), 'or')} the "
+                    "columns of a table."
+                ) from None
+        if likely_tables:
+            warn(
+                f"The folders' names are the labels. To read {likely_tables[0]}, name its columns."
+            )
         return listing
 
-    def _of_tables(self, names: list[PurePosixPath]) -> Listing:
-        """Those nearest to the top that have the columns and, with a split's, the other splits'."""
-        found, refusals = dict[PurePosixPath, Table](), dict[PurePosixPath, NoHeader]()
-        for name in sorted(names, key=lambda name: len(name.parts)):
-            first = next(iter(found), name)
-            if len(name.parts) == len(first.parts) or (_split_of(first) and _split_of(name)):
-                match self._opened(name):
-                    case Table() as own:
-                        found[name] = own
-                    case NoHeader() as error:
-                        refusals[name] = error
-        likely = {n: error for n, error in refusals.items() if n.suffix.lower() in cells.SUFFIXES}
-        if not found:
-            texts = list(map(str, (likely or refusals).values()))[:2]
-            raise NoHeader("\n".join(texts) or f"{self.folder} has no table of labels.")
-        splits = set(map(_split_of, found))
-        for name in likely:  # or a whole split would be left out
-            if "" not in splits and _split_of(name) not in (*splits, "") and not self.skip:
-                raise CzslError(f"{likely[name]}\nIf it has no labels, move it out of the folder.")
-        return self._joined(found)
+    def _read_tables(self, candidates: list[PurePosixPath]) -> Listing:
+        """Read as one listing the tables that have the columns and are nearest to the top.
 
-    def _opened(self, name: PurePosixPath) -> Table | NoHeader | None:
-        if name not in self._tables:
+        If the first of them is named after a split, deeper tables of splits are read too.
+        """
+        usable: dict[PurePosixPath, Table] = {}
+        errors: dict[PurePosixPath, NoHeader] = {}
+        for path in sorted(candidates, key=lambda path: len(path.parts)):
+            first = next(iter(usable), path)
+            both_name_splits = _split_of_table(first) and _split_of_table(path)
+            if len(path.parts) == len(first.parts) or both_name_splits:
+                opened = self._open(path)
+                if isinstance(opened, Table):
+                    usable[path] = opened
+                elif isinstance(opened, NoHeader):
+                    errors[path] = opened
+        likely_errors = {path: error for path, error in errors.items() if _has_table_suffix(path)}
+        if not usable:
+            messages = list(map(str, (likely_errors or errors).values()))[:2]
+            raise NoHeader("\n".join(messages) or f"{self.folder} has no table of labels.")
+        splits_read = set(map(_split_of_table, usable))
+        if all(splits_read) and not self.skip_unlabelled:
+            for path, error in likely_errors.items():
+                split = _split_of_table(path)
+                if split and split not in splits_read:  # a whole split would be left out
+                    raise CzslError(f"{error}\nIf it has no labels, move it out of the folder.")
+        return self._concatenate(usable)
+
+    def _open(self, path: PurePosixPath) -> Table | NoHeader | None:
+        """Return the opened table, or the NoHeader error that says why it holds no labels.
+
+        An unparsable file raises an error if it has a table's suffix, and otherwise gives None.
+        """
+        if path not in self._opened:
             try:
-                found = self._tables[name] = table.opened(
-                    self.folder / name, self.columns, self.locate
-                )
-                if "pair_accepted" in found.names and name.stem.lower() != "labels":
+                opened = table.open_table(self.folder / path, self.columns, self.locator)
+                if "pair_accepted" in opened.header and path.stem.lower() != "labels":
                     raise NoHeader(
-                        f"{found.path} holds a model's answers, which are no labels. If a person "
-                        f"has checked them all, name it labels{name.suffix}."
+                        f"{opened.path} holds a model's answers, which are no labels. If a person "
+                        f"has checked them all, name it labels{path.suffix}."
                     )
-            except CzslError as error:
-                if name.suffix.lower() in cells.SUFFIXES and not isinstance(error, NoHeader):
+                self._opened[path] = opened
+            except NoHeader as error:
+                self._opened[path] = error
+            except CzslError:
+                if _has_table_suffix(path):
                     raise
-                self._tables[name] = error if isinstance(error, NoHeader) else None
-        return self._tables[name]
+                self._opened[path] = None
+        return self._opened[path]
 
-    def _joined(self, found: dict[PurePosixPath, Table]) -> Listing:
-        """Tables of different photos are parts of one. Two of the same photos are rivals."""
-        whole = Listing([], tags=tuple(self.columns.tags))
-        for name, own in found.items():
-            split, beside = _split_of(name) * (len(found) > 1), name.with_suffix("")
-            within = beside if split and (self.folder / beside).is_dir() else name.parent
+    def _concatenate(self, opened_tables: dict[PurePosixPath, Table]) -> Listing:
+        """Read the tables into one listing. Among several, a table's name may give its split.
+
+        Raise if two of them list the same photo, unless they are named after different splits.
+        """
+        rows: list[LabelRow] = []
+        origins: dict[str, Origin] = {}
+        skipped = 0
+        for path, opened in opened_tables.items():
+            split = _split_of_table(path) if len(opened_tables) > 1 else ""
+            namesake = path.with_suffix("")  # the images of train.csv may be in train/
+            table_folder = namesake if split and (self.folder / namesake).is_dir() else path.parent
             part = table.read(
-                own, self.columns, self.locate, self.skip, self.gaps, "/".join(within.parts)
+                opened,
+                self.columns,
+                self.locator,
+                self.skip_unlabelled,
+                self.keep_unlabelled,
+                "/".join(table_folder.parts),
             )
-            for image in part.origins.keys() & whole.origins.keys():
-                other = PurePosixPath(whole.origins[image].table)
-                if not split or _split_of(other) in ("", split):
-                    self._check_one([other, name])
-            whole.rows.extend(row._replace(split=row.split or split) for row in part.rows)
-            whole = replace(
-                whole, skipped=whole.skipped + part.skipped, origins=part.origins | whole.origins
-            )
-        if len(found) > 1:
-            warn(f"These tables are read as one:{bullets(map(str, found))}")
-        return whole
+            for image in part.origins.keys() & origins.keys():
+                other = PurePosixPath(origins[image].table)
+                if not split or _split_of_table(other) in ("", split):
+                    self._check_single_table([other, path])
+            rows += [row._replace(split=row.split or split) for row in part.rows]
+            origins = part.origins | origins
+            skipped += part.skipped
+        if len(opened_tables) > 1:
+            warn(f"These tables are read as one:{bullets(map(str, opened_tables))}")
+        return Listing(rows, skipped=skipped, tags=tuple(self.columns.tags), origins=origins)
 
-    def _check_one(self, names: list[PurePosixPath]) -> None:
-        if len(names) > 1:
+    def _check_single_table(self, paths: list[PurePosixPath]) -> None:
+        """Raise if there are several of these tables, each of which could hold the labels."""
+        if len(paths) > 1:
             raise CzslError(
-                f"{self.folder} has both {' and '.join(map(str, names))}. Keep only the one that "
+                f"{self.folder} has both {' and '.join(map(str, paths))}. Keep only the one that "
                 "holds the labels."
             )
 
 
-def _note_unlisted(locate: Locator, listing: Listing) -> None:
-    named = {row.image for row in listing.rows}
-    if hidden := sorted(name for name in named if any(map(is_clutter, name.split("/")))):
+def _warn_about_unlisted_images(image_locator: Locator, listing: Listing) -> None:
+    """Warn about the folder's images that no table lists, and about listed ones that are hidden."""
+    listed = {row.image for row in listing.rows}
+    hidden = sorted(image for image in listed if any(map(is_clutter, image.split("/"))))
+    if hidden:
         warn(
             "These images are hidden, so a change to them reruns nothing. Rename them or their "
             f"folder:{bullets(hidden)}"
         )
-    if unlisted := [name for name in locate.images if name not in named]:
-        own = sorted({origin.table for origin in listing.origins.values()})
+    unlisted = [image for image in image_locator.images if image not in listed]
+    if unlisted:
+        table_names = sorted({origin.table for origin in listing.origins.values()})
         warn(
-            f"{f'{own[0]} has' if len(own) == 1 else 'The tables have'} no label for "
-            f"{pluralize(len(unlisted), 'image')} in the folder, left out:{bullets(unlisted)}"
+            f"{f'{table_names[0]} has' if len(table_names) == 1 else 'The tables have'} no label "
+            f"for {pluralize(len(unlisted), 'image')} in the folder, left out:{bullets(unlisted)}"
         )

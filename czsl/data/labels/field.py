@@ -1,4 +1,8 @@
-"""The folder layout that other CZSL code uses: pair lists, a .t7 file and images/."""
+"""This module reads and writes the benchmarks' folder layout, which other CZSL code uses too.
+
+It has a list of pairs for each split, a .t7 file of metadata, and images/. Messages call it "the
+field's layout".
+"""
 
 import shutil
 import tempfile
@@ -20,46 +24,51 @@ LISTS = "compositional-split-natural"
 
 
 def read(folder: Path) -> Listing:
-    """Rows go to the split in their `set`. Going by pair would put training images in test."""
-    pairs = {split: _pairs(folder / LISTS / f"{split}_pairs.txt") for split in SPLITS}
-    listed = set().union(*pairs.values())
-    on_disk, by_path, by_name = set(), defaultdict(list), defaultdict(list)
+    """Return the labelled images and each split's pairs from a folder in the benchmarks' layout.
+
+    An image goes to the split in its `set` field. Going by pair would put training images in test.
+    """
+    pairs = {split: _read_pair_list(folder / LISTS / f"{split}_pairs.txt") for split in SPLITS}
+    listed_pairs = set().union(*pairs.values())
     if not (folder / "images").is_dir():
         raise CzslError(f"{folder} has no images/ folder, which the field's layout needs.")
+    on_disk = set()
+    by_underscored_path = defaultdict(list)
+    by_file_name = defaultdict(list)
     for path in finding.walk(folder / "images"):
         relative = path.relative_to(folder).as_posix()
         on_disk.add(relative)
-        by_path[relative.replace(" ", "_")].append(relative)
-        by_name[path.name].append(relative)
+        by_underscored_path[relative.replace(" ", "_")].append(relative)
+        by_file_name[path.name].append(relative)
 
-    rows, entries = [], _metadata(folder / METADATA)
+    entries = [entry for entry in _read_metadata(folder / METADATA) if entry["set"] in SPLITS]
+    rows = []
     for entry in entries:
-        if (
-            entry["set"] in SPLITS
-            and entry["attr"] != "NA"
-            and (entry["attr"], entry["obj"]) in listed
-        ):
-            typed = [f"images/{entry[key]}" for key in ("_image", "image") if key in entry]
-            found = (
-                *([path] for path in typed if path in on_disk),
-                # MIT-States' folders have a space for the metadata's underscore.
-                *(by_path.get(path.replace(" ", "_")) for path in typed),
-                # Some of UT-Zappos' brand folders are spelt otherwise than in its metadata.
-                by_name.get(PurePosixPath(entry.get("_image", "")).name),
+        if entry["attr"] == "NA" or (entry["attr"], entry["obj"]) not in listed_pairs:
+            continue
+        stated_paths = [f"images/{entry[key]}" for key in ("_image", "image") if key in entry]
+        lookups = (
+            *([path] for path in stated_paths if path in on_disk),
+            # MIT-States' folders have a space for the metadata's underscore.
+            *(by_underscored_path.get(path.replace(" ", "_")) for path in stated_paths),
+            # Some of UT-Zappos' brand folders are spelt otherwise than in its metadata.
+            by_file_name.get(PurePosixPath(entry.get("_image", "")).name),
+        )
+        image, *others = next(filter(None, lookups), stated_paths[:1])
+        if others:
+            raise CzslError(
+                f"{folder} has no {stated_paths[0]}, and both {image} and {others[0]} could be "
+                "that image. Move the right one there."
             )
-            image, *others = next(filter(None, found), typed[:1])
-            if others:
-                raise CzslError(
-                    f"{folder} has no {typed[0]}, and both {image} and {others[0]} could be "
-                    "that image. Move the right one there."
-                )
-            rows.append(LabelRow(image, entry["attr"], entry["obj"], entry["set"]))
-    if dropped := sum(entry["set"] in SPLITS for entry in entries) - len(rows):
+        rows.append(LabelRow(image, entry["attr"], entry["obj"], entry["set"]))
+    dropped = len(entries) - len(rows)
+    if dropped:
         warn(f"Left out, as marked NA or of a pair in no list: {pluralize(dropped, 'row')}.")
     return Listing(rows, pairs)
 
 
-def _pairs(path: Path) -> list[tuple[str, str]]:
+def _read_pair_list(path: Path) -> list[tuple[str, str]]:
+    """Read a text file that has an attribute and an object on each line."""
     if not path.is_file():
         raise CzslError(f"{path} is missing. The field's layout has a pair list for each split.")
     pairs = []
@@ -74,15 +83,16 @@ def _pairs(path: Path) -> list[tuple[str, str]]:
     return pairs
 
 
-def _metadata(path: Path) -> list[dict[str, Any]]:
+def _read_metadata(path: Path) -> list[dict[str, Any]]:
+    """Read the .t7 file's entries, and raise unless each has an image, attr, obj and set."""
     entries = read_pickled(path)
     keys = {"image", "attr", "obj", "set"}
     if not isinstance(entries, list) or not all(
-        isinstance(e, dict)
-        and keys <= e.keys()
-        and all(isinstance(e[key], str | None) for key in keys)
-        and isinstance(e.get("_image", ""), str)
-        for e in entries
+        isinstance(entry, dict)
+        and keys <= entry.keys()
+        and all(isinstance(entry[key], str | None) for key in keys)
+        and isinstance(entry.get("_image", ""), str)
+        for entry in entries
     ):
         raise CzslError(
             f"{path} should be a list of dicts with the texts image, attr, obj and set."
@@ -92,7 +102,10 @@ def _metadata(path: Path) -> list[dict[str, Any]]:
 
 
 def export(manifest: Manifest, source: Path, target: Path) -> None:
-    """Copy a split into a new folder. Spaces in names become underscores, as the lists need."""
+    """Copy a data set from `source` into the new folder `target`, in the benchmarks' layout.
+
+    Spaces in labels become underscores, as the pair lists need.
+    """
     if target.exists() and (not target.is_dir() or any(target.iterdir())):
         raise CzslError(f"{target} exists and is not an empty folder. Choose another.")
     if target.resolve().is_relative_to(source.resolve()):
@@ -106,20 +119,25 @@ def export(manifest: Manifest, source: Path, target: Path) -> None:
 
     target.absolute().parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=target.absolute().parent, prefix=".") as name:
-        _write(manifest, source, partial := Path(name))
+        partial = Path(name)
+        _write_layout(manifest, source, partial)
         target.mkdir(exist_ok=True)
         for entry in ("images", LISTS, METADATA):
             shutil.move(partial / entry, target / entry)
 
 
-def _write(manifest: Manifest, source: Path, target: Path) -> None:
+def _write_layout(manifest: Manifest, source: Path, target: Path) -> None:
+    """Write the pair lists, copies of the images and the metadata into `target`."""
     import torch
 
     def names(pair: Any) -> list[str]:
+        """Return a pair's two names, with underscores for spaces."""
         return ["_".join(name.split()) for name in manifest.vocabulary.names(pair)]
 
     (target / LISTS).mkdir(parents=True)
-    nested = all(i.startswith("images/") for s in manifest.splits.values() for i in s.images)
+    all_under_images = all(
+        image.startswith("images/") for split in manifest.splits.values() for image in split.images
+    )
     entries = []
     for name in SPLITS:
         split = manifest.splits[name]
@@ -128,7 +146,7 @@ def _write(manifest: Manifest, source: Path, target: Path) -> None:
         for image, label in zip(
             tqdm(split.images, desc=name, unit="image"), split.labels, strict=True
         ):
-            relative = image.removeprefix("images/") if nested else image
+            relative = image.removeprefix("images/") if all_under_images else image
             copy = target / "images" / relative
             copy.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(source / image, copy)

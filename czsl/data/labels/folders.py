@@ -1,4 +1,4 @@
-"""Images sorted into one folder a pair: `red shoe/`, `red_shoe/` or `red/shoe/`."""
+"""This module reads labels from folder names: `red shoe/`, `red_shoe/` or `red/shoe/`."""
 
 import re
 from collections import Counter
@@ -9,76 +9,65 @@ from czsl.data.photos import finding
 from czsl.data.vocabulary import identity, words
 from czsl.errors import CzslError, bullets, pluralize, warn
 
-LAYOUTS = (
+LAYOUTS_ADVICE = (
     "a table (such as labels.csv or labels.xlsx), one sub-folder a pair (`red shoe/` or "
     "`red/shoe/`), or the field's layout"
 )
-UNREAD_TABLES = (".xls", ".ods")
+UNSUPPORTED_TABLES = (".xls", ".ods")
 # What labelling tools and people call the folder of the photos that still need a label.
-NO_LABEL = re.compile(
+UNLABELLED_FOLDER = re.compile(
     r"\b(no|not|not yet|non|un|without|missing|to|to be|for|needs?) ?"
     r"(label|class|categor|sort|tag|annotat|assign|review|check)"
     r"(l?ed|l?ing|i[sz]ed?|ified|ify|y|e|ged|ion)?s?\b|^to ?do$|^(new|untitled) folder"
 )
-VAGUE = ("unknown", "null", "none", "misc", "other", "others")  # unless they stand for one label
-MANY = 8  # decisions
+# A path made only of these words has no label, but in `red/other/`, "other" is the object.
+VAGUE_WORDS = frozenset({"unknown", "null", "none", "misc", "other", "others"})
+MANY_DECISIONS = 8  # enough to count against the folders' names, even if all give one name
 
-Known = tuple[list[str], list[str]]  # attributes and objects, once for each decision
-
-
-class NoLabels(CzslError):
-    """The folders' names are not in this layout."""
+# The attributes and the objects that a person has given in reviewed.csv, one for each decision.
+ReviewedNames = tuple[list[str], list[str]]
 
 
-def read(folder: Path, known: Known | None = None) -> Listing:
-    """With `known`, a person is labelling the photos, and the folders need not be labels at all."""
-    files: dict[tuple[str, ...], list[str]] = {}
-    for count, name in enumerate(finding.names(folder), 1):
+class NoFolderLabels(CzslError):
+    """The folders' names cannot be read as attributes and objects."""
+
+
+def read(folder: Path, reviewed_names: ReviewedNames | None = None) -> Listing:
+    """Return the images with the labels, and any splits, that their folders' names give.
+
+    With `reviewed_names`, a person is labelling the photos, and the folders need not be labels at
+    all. Their names are then used only where they agree with that person's.
+    """
+    images_by_folder: dict[tuple[str, ...], list[str]] = {}
+    for count, image in enumerate(finding.names(folder), 1):
         check_length(count)
-        files.setdefault(tuple(name.split("/")[:-1]), []).append(name)
-    if not files:
-        raise NoLabels(f"{folder} has no images. It should hold {LAYOUTS}.")
-    unlabelled = [
-        name for parts in list(files) if _has_no_label(parts) for name in files.pop(parts)
-    ]
+        images_by_folder.setdefault(tuple(image.split("/")[:-1]), []).append(image)
+    if not images_by_folder:
+        raise NoFolderLabels(f"{folder} has no images. It should hold {LAYOUTS_ADVICE}.")
+    unlabelled = []
+    for parts in list(images_by_folder):
+        if _is_unlabelled_folder(parts):
+            unlabelled += images_by_folder.pop(parts)
 
-    # One folder around everything, such as images/, is no attribute.
-    start = int(len({parts[:1] for parts in files}) == 1)
-    tops = {parts[start] for parts in files if parts[start:]}
-    others = sorted(top for top in tops if top.lower() not in SPLIT_NAMES)
-    has_splits = len(others) < len(tops)
-    if has_splits and others:
-        raise NoLabels(
-            f"{folder} has folders of splits beside {', '.join(others)}. "
-            "Keep only train, val and test there."
-        )
-    rows, unclear = [], []
-    for parts, paths in files.items():
-        names = parts[start + has_splits :]
-        if len(names) == 1:
-            names = tuple(re.split(r"[\s_]+", names[0].strip()))
-        # `red shoe/side/` beside `red shoe/` could be a pair or a sub-folder of one.
-        if len(names) != 2 or (parts[:-1] and parts[:-1] in files):
-            unclear.append(paths[0])
-        else:
-            split = SPLIT_NAMES[parts[start].lower()] if has_splits else ""
-            rows += [LabelRow(path, names[0].strip(), names[1].strip(), split) for path in paths]
-    if known:
-        rows, unclear = _believed(rows, known, bool(unclear)), []
-    if unclear:
-        tables = [file.name for file in folder.iterdir() if file.suffix.lower() in UNREAD_TABLES]
+    rows, unclear = _parse_folder_names(folder, images_by_folder)
+    if reviewed_names:
+        rows = _keep_plausible_labels(rows, reviewed_names, has_unclear_folders=bool(unclear))
+    elif unclear:
+        tables = [f.name for f in folder.iterdir() if f.suffix.lower() in UNSUPPORTED_TABLES]
         if tables:
-            raise NoLabels(
-                f"{folder} should hold {LAYOUTS}. "
+            raise NoFolderLabels(
+                f"{folder} should hold {LAYOUTS_ADVICE}. "
                 f"If {min(tables)} has the labels, save it under one of those names."
             )
-        raise NoLabels(
-            f"{folder} should hold {LAYOUTS}. A name of several words needs two levels, as in "
-            f"`navy blue/shoe/`. These do not tell attribute from object:{bullets(unclear)}"
+        raise NoFolderLabels(
+            f"{folder} should hold {LAYOUTS_ADVICE}. A name of several words needs two levels, as "
+            f"in `navy blue/shoe/`. These do not tell attribute from object:{bullets(unclear)}"
         )
     if not rows:
-        raise NoLabels(f"{folder} has no labelled images. `czsl review` helps you to label them.")
-    if unlabelled and not known:
+        raise NoFolderLabels(
+            f"{folder} has no labelled images. `czsl review` helps you to label them."
+        )
+    if unlabelled and not reviewed_names:
         warn(
             "Left out as unlabelled: "
             f"{pluralize(len(unlabelled), 'image')}.{bullets(unlabelled, 3)}"
@@ -89,39 +78,97 @@ def read(folder: Path, known: Known | None = None) -> Listing:
             f"{rows[0].image} is read as the attribute {rows[0].attribute!r} "
             f"and the object {rows[0].object!r}."
         )
-    _note_strangers(rows)
-    finding.note_others(folder)
+    _warn_about_isolated_pairs(rows)
+    finding.warn_about_ignored_files(folder)
     return Listing(rows)
 
 
-def _believed(rows: list[LabelRow], known: Known, is_untidy: bool) -> list[LabelRow]:
-    """With the sides whose names fit the known ones. A few new names say nothing against them."""
-    fits, fails = [], []
-    for side, names in enumerate(known):
-        fits.append(not {*map(identity, names)}.isdisjoint(row.label[side] for row in rows))
-        fails.append(not fits[-1] and (len(set(names)) > 1 or len(names) >= MANY))
-    kept = fits if is_untidy or any(fails) else [True, True]
-    kept = [not fail for fail in fails] if any(fits) else kept
-    if rows and not all(kept):
-        what = "labels" if not any(kept) else "objects" if kept[0] else "attributes"
-        warn(f"The folders' names, as in {rows[0].image}, are not taken for {what}.")
-    return [row.named([row.attribute * kept[0], row.object * kept[1]]) for row in rows if any(kept)]
+def _parse_folder_names(
+    folder: Path, images_by_folder: dict[tuple[str, ...], list[str]]
+) -> tuple[list[LabelRow], list[str]]:
+    """Return the rows of the sub-folders that name a pair, and one image from each of the others.
+
+    The keys of `images_by_folder` are the parts of each sub-folder's path.
+    """
+    # One folder around everything, such as images/, is no attribute.
+    has_wrapper = len({parts[:1] for parts in images_by_folder}) == 1
+    top_level = 1 if has_wrapper else 0
+    top_names = {parts[top_level] for parts in images_by_folder if len(parts) > top_level}
+    non_splits = sorted(name for name in top_names if name.lower() not in SPLIT_NAMES)
+    has_splits = len(non_splits) < len(top_names)
+    if has_splits and non_splits:
+        raise NoFolderLabels(
+            f"{folder} has folders of splits beside {', '.join(non_splits)}. "
+            "Keep only train, val and test there."
+        )
+    label_level = top_level + 1 if has_splits else top_level
+    rows = []
+    unclear = []
+    for parts, images in images_by_folder.items():
+        names = parts[label_level:]
+        if len(names) == 1:
+            names = tuple(re.split(r"[\s_]+", names[0].strip()))
+        # `red shoe/side/` beside `red shoe/` could be a pair or a sub-folder of one.
+        parent_has_images = len(parts) > 1 and parts[:-1] in images_by_folder
+        if len(names) != 2 or parent_has_images:
+            unclear.append(images[0])
+        else:
+            split = SPLIT_NAMES[parts[top_level].lower()] if has_splits else ""
+            rows += [LabelRow(image, names[0].strip(), names[1].strip(), split) for image in images]
+    return rows, unclear
 
 
-def _note_strangers(rows: list[LabelRow]) -> None:
-    pairs = {row.label: row.image.rpartition("/")[0] for row in rows}
-    uses = Counter(name for pair in pairs for name in enumerate(pair))
-    alone = [at for pair, at in pairs.items() if all(uses[name] == 1 for name in enumerate(pair))]
-    if 0 < 3 * len(alone) < len(pairs):
+def _keep_plausible_labels(
+    rows: list[LabelRow], reviewed_names: ReviewedNames, has_unclear_folders: bool
+) -> list[LabelRow]:
+    """Blank the rows' attributes or objects if a person's decisions suggest they are no labels.
+
+    Return no rows if both go. The attributes, or the objects, are confirmed if the person has used
+    one of them. They are contradicted if the person has used none, in many decisions or among
+    several names. A few decisions for one new name say nothing against them.
+    """
+    confirmed = []
+    contradicted = []
+    for side, names in enumerate(reviewed_names):
+        shares_a_name = not set(map(identity, names)).isdisjoint(row.label[side] for row in rows)
+        has_evidence = len(set(names)) > 1 or len(names) >= MANY_DECISIONS
+        confirmed.append(shares_a_name)
+        contradicted.append(has_evidence and not shares_a_name)
+    if not any(confirmed) and (has_unclear_folders or any(contradicted)):
+        if rows:
+            warn(f"The folders' names, as in {rows[0].image}, are not taken for labels.")
+        return []
+    drop_attributes, drop_objects = contradicted
+    if drop_attributes:
+        warn(f"The folders' names, as in {rows[0].image}, are not taken for attributes.")
+        return [row._replace(attribute="") for row in rows]
+    if drop_objects:
+        warn(f"The folders' names, as in {rows[0].image}, are not taken for objects.")
+        return [row._replace(object="") for row in rows]
+    return rows
+
+
+def _warn_about_isolated_pairs(rows: list[LabelRow]) -> None:
+    """Warn about folders that share no name with any other, if under a third of them are such."""
+    folder_by_pair = {row.label: row.image.rpartition("/")[0] for row in rows}
+    attribute_counts = Counter(attribute for attribute, _ in folder_by_pair)
+    object_counts = Counter(obj for _, obj in folder_by_pair)
+    isolated = [
+        folder
+        for (attribute, obj), folder in folder_by_pair.items()
+        if attribute_counts[attribute] == 1 and object_counts[obj] == 1
+    ]
+    if 0 < 3 * len(isolated) < len(folder_by_pair):
         warn(
             "These folders are read as pairs, but share no name with any other. If they hold "
-            f"unlabelled photos, name them `unlabelled`:{bullets(alone)}"
+            f"unlabelled photos, name them `unlabelled`:{bullets(isolated)}"
         )
 
 
-def _has_no_label(parts: tuple[str, ...]) -> bool:
+def _is_unlabelled_folder(parts: tuple[str, ...]) -> bool:
+    """Return whether a folder's path says that its photos have no label, as `to sort/` does."""
     names = [words(part.replace("-", " ")) for part in parts]
-    own = [name for name in names if name not in (*SPLIT_NAMES, "images")]
-    return any(map(NO_LABEL.search, names)) or (
-        bool(own) and set(" ".join(own).split()) <= set(VAGUE)
-    )
+    if any(map(UNLABELLED_FOLDER.search, names)):
+        return True
+    label_names = [name for name in names if name not in (*SPLIT_NAMES, "images")]
+    return bool(label_names) and set(" ".join(label_names).split()) <= VAGUE_WORDS

@@ -1,4 +1,7 @@
-"""Which column of a table holds what, and what to type when its names do not say."""
+"""This module decides which column of a table has which role, and says what to type if unclear.
+
+A role is the image, the attribute, the object, the split, the group or one of the tags.
+"""
 
 import re
 import shlex
@@ -16,104 +19,127 @@ SYNONYMS = {
     "split": "set subset partition",
     "group": "groupid",
 }
-# Parts of names, the likeliest first. They only fill in the mapping that a refusal suggests.
+# Parts of names, the likeliest first. They are used only to suggest a mapping in a message.
 HINTS = {
     "attribute": "colour color material pattern fabric finish condition brand",
     "object": "type subcategory category class kind article product item label",
 }
-PRODUCT = re.compile(
+PRODUCT_ID_NAME = re.compile(
     "(parent|variant|product|item)?(sku|asin|handle)(id|code|no|number)?|mpn|ean|gtin|upc|barcode|"
     "p?id|parent|style|product|model|"
     "(prod|product|style|item|article|model|parent|listing)(group)?(id|code|no|nr|number|ref)"
 )
-VAGUE = ("style", "handle", "product", "model")  # which may hold kinds, such as casual and formal
+# A column with one of these names may hold kinds, such as casual and formal, instead of ids.
+VAGUE_ID_NAMES = ("style", "handle", "product", "model")
 
 
-def _key(name: str) -> str:
+def _normalize(name: str) -> str:
+    """Return a column's name in lower case, without spaces, punctuation or a final s."""
     return re.sub(r"[\W_]", "", name.lower()).removesuffix("s")
 
 
-def candidates(cells: list[str], columns: Columns) -> dict[str, list[int]]:
-    """Where each column may be. A mapped name wins over its own, and its own over a synonym."""
-    keys = list(map(_key, cells))
-    mapped = {
-        role: [i for i, cell in enumerate(cells) if cell == name]
-        or [i for i, key in enumerate(keys) if key and key == _key(name)]
-        for role, name in columns.named().items()
-    }
-    if cells[: len(SYNONYMS)] == list(SYNONYMS):  # split.csv, in place of the table that was mapped
-        mapped = {role: at for role, at in mapped.items() if at or role in columns.tags}
-    free = [(i, key) for i, key in enumerate(keys) if not any(i in at for at in mapped.values())]
-    return {
-        role: [i for i, key in free if key == role]
-        or [i for i, key in free if key in SYNONYMS[role].split()]
-        for role in columns.roles
-    } | mapped
+def candidate_columns(header: list[str], columns: Columns) -> dict[str, list[int]]:
+    """Return for each role the indices of the header's columns that could have it.
+
+    A name that the user has mapped wins over the role's name, which wins over a synonym.
+    """
+    keys = list(map(_normalize, header))
+    mapped = {}
+    for role, name in columns.named().items():
+        exact = [i for i, cell in enumerate(header) if cell == name]
+        mapped[role] = exact or [i for i, key in enumerate(keys) if key and key == _normalize(name)]
+    # czsl's own split.csv may have replaced the table for which the mapping was made.
+    if header[: len(SYNONYMS)] == list(SYNONYMS):
+        mapped = {
+            role: indices for role, indices in mapped.items() if indices or role in columns.tags
+        }
+    taken = {index for indices in mapped.values() for index in indices}
+    unmapped = [(i, key) for i, key in enumerate(keys) if i not in taken]
+    by_name = {}
+    for role in columns.roles:
+        exact = [i for i, key in unmapped if key == role]
+        by_name[role] = exact or [i for i, key in unmapped if key in SYNONYMS[role].split()]
+    return by_name | mapped
 
 
-def lacking(cells: list[str], columns: Columns) -> list[str]:
-    found = candidates(cells, columns)
+def missing_roles(header: list[str], columns: Columns) -> list[str]:
+    """Return the required and the mapped roles for which the header has no column."""
+    candidates = candidate_columns(header, columns)
     optional = columns.tags if isinstance(columns, Incomplete) else []
     needed = dict.fromkeys([*columns.required, *columns.named()])
-    return [role for role in needed if not (found.get(role) or role in optional)]
+    return [role for role in needed if not (candidates.get(role) or role in optional)]
 
 
-def more_images(header: list[str], places: dict[str, int]) -> list[int]:
-    """The columns of a product's other shots, such as `Image 2` or `additional_image_link`."""
-    first = re.escape(_key(header[places["image"]]).removesuffix("1").removeprefix("main"))
-    others = re.compile(rf"(additional|other|extra){first}\d*|{first}\d+")
+def extra_image_columns(header: list[str], role_columns: dict[str, int]) -> list[int]:
+    """Return the columns of a product's other shots, such as `Image 2` or `additional_image`."""
+    image_name = _normalize(header[role_columns["image"]])
+    stem = re.escape(image_name.removesuffix("1").removeprefix("main"))
+    extra_name = re.compile(rf"(additional|other|extra){stem}\d*|{stem}\d+")
     return [
         i
         for i, name in enumerate(header)
-        if others.fullmatch(_key(name)) and i not in places.values()
+        if extra_name.fullmatch(_normalize(name)) and i not in role_columns.values()
     ]
 
 
-def ids(header: list[str], places: dict[str, int]) -> list[int]:
-    """The columns by which a user may know a row."""
-    found = [i for i, name in enumerate(header) if PRODUCT.fullmatch(_key(name))]
-    return [i for i in found if i == places.get("group") or _key(header[i]) not in VAGUE]
+def id_columns(header: list[str], role_columns: dict[str, int]) -> list[int]:
+    """Return the columns that hold an id, such as a SKU, by which a user may recognise a row."""
+    return [
+        i
+        for i, key in enumerate(map(_normalize, header))
+        if PRODUCT_ID_NAME.fullmatch(key)
+        and (i == role_columns.get("group") or key not in VAGUE_ID_NAMES)
+    ]
 
 
-def places(
-    table: Path, header: list[str], columns: Columns, rows: list[list[str]], folder: Path
+def assign_roles(
+    table: Path, header: list[str], columns: Columns, sample_rows: list[list[str]], folder: Path
 ) -> dict[str, int]:
-    """The index of each column that the table has. `rows` are its first."""
-    found = candidates(header, columns)
-    for role, at in found.items():
-        if len(at) > 1:
-            rivals = " and ".join(repr(header[i]) for i in at)
+    """Return the column index of each role that the table has, and raise if one is ambiguous.
+
+    Where no column is named as the group, one that holds product ids in `sample_rows` is taken.
+    """
+    candidates = candidate_columns(header, columns)
+    for role, indices in candidates.items():
+        if len(indices) > 1:
             raise CzslError(
-                f"{table}: {rivals} could each be the {role} column. Rename one, or choose it:"
-                + _to_type(folder, columns, {role: header[at[0]]})
+                f"{table}: {' and '.join(repr(header[i]) for i in indices)} could each be the "
+                f"{role} column. Rename one, or choose it:"
+                + example_commands(folder, columns, {role: header[indices[0]]})
             )
-    chosen = {role: at[0] for role, at in found.items() if at}
-    own = [chosen[role] for role in (*Columns.required, *columns.tags) if role in chosen]
-    if len(set(own)) < len(own):
+    chosen = {role: indices[0] for role, indices in candidates.items() if indices}
+    exclusive = [chosen[role] for role in (*Columns.required, *columns.tags) if role in chosen]
+    if len(set(exclusive)) < len(exclusive):
         raise CzslError(
             "The image, the attribute, the object and each tag need a column of their own."
         )
     if "object" not in columns.roles:
         return chosen
-    unread = [name for i, name in enumerate(header) if i not in chosen.values()]
-    if (
-        _key(taken := header[chosen.get("attribute", chosen["image"])]) == "state"
-        and not columns.attribute
-    ):
-        for name in [name for name in unread if _key(name) in HINTS["attribute"].split()][:1]:
+    unread = [i for i in range(len(header)) if i not in chosen.values()]
+
+    # In a shop's export, `state` often means a status, and another column holds the attribute.
+    attribute_name = header[chosen.get("attribute", chosen["image"])]
+    if _normalize(attribute_name) == "state" and not columns.attribute:
+        likelier = [
+            header[i] for i in unread if _normalize(header[i]) in HINTS["attribute"].split()
+        ]
+        if likelier:
             warn(
-                f"The column {taken!r} is read as the attribute. If {name!r} is meant, say so:"
-                + _to_type(folder, columns, {"attribute": name})
+                f"The column {attribute_name!r} is read as the attribute. If {likelier[0]!r} is "
+                "meant, say so:" + example_commands(folder, columns, {"attribute": likelier[0]})
             )
     if "group" not in chosen:
-        free = (i for i in range(len(header)) if i not in chosen.values())
-        objects = _column(rows, chosen.get("object", len(header)))
-        ids = [i for i in free if _names_products(header[i], _column(rows, i), objects)]
+        objects = _column_values(sample_rows, chosen.get("object", len(header)))
+        ids = [
+            i
+            for i in unread
+            if _holds_product_ids(header[i], _column_values(sample_rows, i), objects)
+        ]
         if len(ids) > 1:
             raise CzslError(
                 f"{table}: {join_words(repr(header[i]) for i in ids)} could each name the product, "
                 "whose photos must stay in one split. Choose the one that all of them share:"
-                + _to_type(folder, columns, {"group": header[ids[0]]})
+                + example_commands(folder, columns, {"group": header[ids[0]]})
             )
         if ids:
             chosen["group"] = ids[0]
@@ -124,73 +150,81 @@ def places(
     return chosen
 
 
-def _column(rows: list[list[str]], index: int) -> list[str]:
-    return ["".join(row[index : index + 1]) for row in rows]
+def _column_values(rows: list[list[str]], index: int) -> list[str]:
+    """Return one column's cells, with an empty one for each row that is too short."""
+    return [row[index] if index < len(row) else "" for row in rows]
 
 
-def _names_products(name: str, cells: list[str], objects: list[str]) -> bool:
-    key, filled = _key(name), [cell for cell in cells if cell]
-    if not (filled and PRODUCT.fullmatch(key)):
+def _holds_product_ids(name: str, cells: list[str], objects: list[str]) -> bool:
+    """Return whether a column's name and cells suggest that it identifies products.
+
+    It does not if it only numbers the rows. Nor does it if it has few distinct values, and either
+    has a vague name or is a code for the rows' `objects`.
+    """
+    key = _normalize(name)
+    filled = [cell for cell in cells if cell]
+    if not (filled and PRODUCT_ID_NAME.fullmatch(key)):
         return False
-    kinds = len(set(filled))
-    if key == "id" and kinds == len(filled):  # a row's own number
+    distinct = len(set(filled))
+    if key == "id" and distinct == len(filled):
         return False
-    codes_for_objects = kinds == len(set(objects)) == len(set(zip(cells, objects, strict=True))) > 1
-    return kinds**2 > len(filled) or not (codes_for_objects or key in (*VAGUE, "id"))
+    if distinct**2 > len(filled):
+        return True
+    combinations = len(set(zip(cells, objects, strict=True)))
+    is_object_code = distinct > 1 and distinct == len(set(objects)) == combinations
+    return not is_object_code and key not in (*VAGUE_ID_NAMES, "id")
 
 
-def refusal(table: Path, rows: list[list[str]], columns: Columns, locate: Locator) -> str:
-    """For a table whose first `rows` have no header that fits."""
-    wanted = f"column{'s' * bool(columns.required[1:])} {join_words(columns.required)}"
-    start = f"{table} has no header with the {wanted}"
-    filled = [sum(map(bool, row)) for row in rows]
-    if max(filled, default=0) < 2:
-        return f"{start}. It needs a first line such as `image,attribute,object,split`."
-    # Titles above the header have few cells, and a row below it may have a stray one.
-    first = next(i for i, count in enumerate(filled) if count >= min(3, max(filled)))
-    header, body = rows[first], rows[first + 1 :]
-    missing, guesses = lacking(header, columns), dict[str, str]()
-    names = f"Its columns are {', '.join(repr(name) for name in header if name)}."
-    if absent_tags := [repr(role) for role in missing if role in columns.tags]:
-        return f"{table} has no column for the tag {join_words(absent_tags, 'or')}. {names}"
-    read = {i for at in candidates(header, columns).values() for i in at}
-    for role in missing:
-        free = [(i, n) for i, n in enumerate(header) if n and i not in read]
+def guess_columns(
+    header: list[str], body: list[list[str]], roles: list[str], columns: Columns, locator: Locator
+) -> dict[str, str]:
+    """Return the name of the likeliest free column for each role, or "COLUMN" if none fits."""
+    taken = {i for indices in candidate_columns(header, columns).values() for i in indices}
+    guesses = {}
+    for role in roles:
+        free = {i: _normalize(name) for i, name in enumerate(header) if name and i not in taken}
         if role == "image":
-            fits = [
-                i for i, _ in free if any(locate.exists(row[i]) for row in body if i < len(row))
+            fitting = [
+                i for i in free if any(locator.exists(row[i]) for row in body if i < len(row))
             ]
         else:
-            fits = [i for hint in HINTS.get(role, "").split() for i, n in free if hint in _key(n)]
-            fits = [i for i in fits if not PRODUCT.fullmatch(_key(header[i]))]
-        guesses[role] = header[fits[0]] if fits else "COLUMN"
-        read.update(fits[:1])
-    absent = (f"{r} ({name!r})" if (name := getattr(columns, r)) else r for r in missing)
-    return (
-        f"{start if set(missing) & set(columns.required) else f'{table} lacks a column'}. "
-        f"{names} Say which one holds the {' and the '.join(absent)}, for example:"
-        + _to_type(locate.folder, columns, guesses)
-    )
+            fitting = [
+                i
+                for hint in HINTS.get(role, "").split()
+                for i, key in free.items()
+                if hint in key and not PRODUCT_ID_NAME.fullmatch(key)
+            ]
+        guesses[role] = header[fitting[0]] if fitting else "COLUMN"
+        taken.update(fitting[:1])
+    return guesses
 
 
-def _to_type(folder: Path, columns: Columns, changes: dict[str, str]) -> str:
-    mapping = (columns.model_dump(exclude_none=True, exclude={"tags"}) | changes).items()
-    check = ["czsl", "check", str(folder)]
+def example_commands(folder: Path, columns: Columns, changes: dict[str, str]) -> str:
+    """Return the `czsl check` and `dvc exp run` lines that apply a changed mapping of columns.
+
+    For a table that needs no labels, as when predicting, return only the `--column` options.
+    """
+    mapping = columns.model_dump(exclude_none=True, exclude={"tags"}) | changes
+    options = []
     run = ["dvc", "exp", "run", "-S", "dataset=custom"]
-    run += ["-S", f"datasets.custom.source={_for_dvc(str(folder.absolute()))}"]
-    for role, name in mapping:
-        check += ["--column", f"{role}={name}"]
-        run += ["-S", f"datasets.custom.columns.{role}={_for_dvc(name)}"]
+    run += ["-S", f"datasets.custom.source={_quote_for_dvc(str(folder.absolute()))}"]
+    for role, name in mapping.items():
+        options += ["--column", f"{role}={name}"]
+        run += ["-S", f"datasets.custom.columns.{role}={_quote_for_dvc(name)}"]
     if columns.tags:
-        check += ["--column", f"tags={','.join(columns.tags)}"]
-        run += ["-S", f"datasets.custom.columns.tags=[{','.join(map(_for_dvc, columns.tags))}]"]
+        options += ["--column", f"tags={','.join(columns.tags)}"]
+        quoted_tags = ",".join(map(_quote_for_dvc, columns.tags))
+        run += ["-S", f"datasets.custom.columns.tags=[{quoted_tags}]"]
     if "object" not in columns.roles:
-        return f" {shlex.join(check[3:])}"
+        return f" {shlex.join(options)}"
+    check = ["czsl", "check", str(folder), *options]
     return f"\n  {shlex.join(check)}\n  {shlex.join(run)}"
 
 
-def _for_dvc(text: str) -> str:
-    """`-S` has a syntax of its own, inside the shell's."""
-    keyword = text.lower() in ("null", "true", "false", "nan", "inf")
-    plain = re.fullmatch(r"[A-Za-z/][\w/.-]*", text, re.ASCII) and not keyword
-    return text if plain else '"{}"'.format(text.replace('"', r"\""))
+def _quote_for_dvc(text: str) -> str:
+    """Quote a value where needed for `dvc exp run -S`, whose syntax applies after the shell's."""
+    is_keyword = text.lower() in ("null", "true", "false", "nan", "inf")
+    if re.fullmatch(r"[A-Za-z/][\w/.-]*", text, re.ASCII) and not is_keyword:
+        return text
+    escaped = text.replace('"', r"\"")
+    return f'"{escaped}"'

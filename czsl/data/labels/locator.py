@@ -1,11 +1,11 @@
-"""From what a table's cell says to the image files that it means."""
+"""This module finds the image files that a table's cell means by a path, a URL or an id."""
 
 import os
 import posixpath
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
@@ -15,35 +15,51 @@ from czsl.data.labels import addresses
 from czsl.data.photos import finding
 from czsl.errors import CzslError
 
-WEB = re.compile(r"(?:(?:[a-z][a-z0-9]+:)?//|www\.)[^/]*([^?#]*).*", re.I | re.S)
-ROUNDED = re.compile(r"\d[.,]?\d*E\+\d+(\.\w+)?", re.I)
+URL = re.compile(r"(?:(?:[a-z][a-z0-9]+:)?//|www\.)[^/]*([^?#]*).*", re.I | re.S)  # group: its path
+ROUNDED_ID = re.compile(r"\d[.,]?\d*E\+\d+(\.\w+)?", re.I)  # as a spreadsheet shows a long number
 ROOT = ""  # as a path's first part, it stands for the folder itself
-TWINS = 16  # names that may differ only in case
+MAX_CASE_VARIANTS = 16  # up to this many matching files are told apart by their exact case
 
-Parts = tuple[str, ...]
+PathParts = tuple[str, ...]
 
 
-class Found(NamedTuple):
-    image: str  # relative to the folder. A file that is not there keeps the path that was typed.
-    typed: str = ""  # without a host or a query
-    shared: int = 0  # how many parts of the two paths agree
-    distance: tuple[int, int, int] = (0, 0, 0)  # in spelling, and each path's parts that do not
+class MatchDistance(NamedTuple):
+    """This says how far a file's path is from the path in a cell. Smaller tuples are closer."""
+
+    spelling: int = 0  # the index into SPELLINGS of the rule under which their names agree
+    extra_cell_parts: int = 0  # leading folders of the cell's path that the file's path lacks
+    extra_file_parts: int = 0  # leading folders of the file's path that the cell's path lacks
+
+
+class FileMatch(NamedTuple):
+    """This is the file that a path in a cell was resolved to, and how well the two agree."""
+
+    image: str  # relative to the folder. If there is no such file, it is the cell's path.
+    cell_path: str = ""  # without a host or a query
+    shared_parts: int = 0  # how many trailing parts of the two paths agree
+    distance: MatchDistance = MatchDistance()
 
 
 def _fold(path: str) -> str:
+    """Return the path in lower case and in one Unicode form, for comparing."""
     return unicodedata.normalize("NFC", path).lower()
 
 
 def _stem(name: str) -> str:
+    """Return a name or a path without its suffix, or an empty string if it has no dot."""
     return name.rpartition(".")[0]
 
 
 def _as_number(name: str) -> str:
-    """A spreadsheet drops an id's zeros, and pandas writes 7 as 7.0 in a column with a gap."""
+    """Strip the leading zeros and a final `.0` from a name that is a number.
+
+    A spreadsheet drops an id's zeros, and pandas writes 7 as 7.0 in a column with a gap.
+    """
     return re.sub(r"^0*(\d+)(?:\.0$)?(?=$|\.\w+$)", r"\1", name)
 
 
-# What a file's name may be cut down to, and what the typed name then is. The likeliest are first.
+# The rules under which a cell matches a file, the likeliest first. Each has one function for the
+# file's name and one for the name in the cell, whose results must be equal. `str` changes nothing.
 SPELLINGS: list[tuple[Callable[[str], str], Callable[[str], str]]] = [
     (str, str),
     (_stem, str),
@@ -55,124 +71,158 @@ SPELLINGS: list[tuple[Callable[[str], str], Callable[[str], str]]] = [
 
 
 class Locator:
-    """A file is known by the longest end of its path, whatever its case or Unicode form."""
+    """A locator resolves the paths, URLs and ids in a table to the image files in one folder.
+
+    It takes the file whose path shares the longest ending with the cell's, whatever their case or
+    Unicode form. A `table_folder` is the table's own folder, where that is a sub-folder.
+    """
 
     def __init__(self, folder: Path) -> None:
-        self.folder, self._root = folder, folder.resolve()
-        self._indices: dict[int, dict[Parts, list[str]]] = {}
+        """Remember the folder, whose files are listed only when they are first needed."""
+        self.folder = folder
+        self._real_folder = folder.resolve()
+        self._indices: dict[int, dict[PathParts, list[str]]] = {}
 
     @cached_property
     def names(self) -> list[str]:
-        """Of all files in the folder."""
+        """Return the relative paths of all files in the folder."""
         return list(finding.all_names(self.folder))
 
     @cached_property
     def images(self) -> dict[str, None]:
+        """Return the relative paths of the folder's images, in a dict used as an ordered set."""
         return dict.fromkeys(filter(finding.has_suffix, self.names))
 
     @cached_property
-    def _folders(self) -> set[str]:
-        """The sub-folders that hold images, at any depth."""
+    def _image_folders(self) -> set[str]:
+        """Return the sub-folders that hold images, at any depth."""
         parents = {PurePosixPath(image.rpartition("/")[0]) for image in self.images}
         return {str(folder) for parent in parents for folder in (parent, *parent.parents)}
 
-    def every(self, cell: str, within: str = "") -> list[Found]:
-        """`within` is the table's own folder, where that is a sub-folder."""
-        found = (self.one(typed, within) for typed in self._separated(cell, within))
-        return list({own.image: own for own in found}.values())
+    def resolve_cell(self, cell: str, table_folder: str = "") -> list[FileMatch]:
+        """Return a match for each distinct image that a cell names."""
+        references = self._split_cell(cell, table_folder)
+        matches = (self._resolve(reference, table_folder) for reference in references)
+        return list({match.image: match for match in matches}.values())
 
-    def one(self, typed: str, within: str = "") -> Found:
-        web = WEB.fullmatch(typed)
-        path = posixpath.normpath(unquote(web[1]) if web else typed.replace("\\", "/"))
-        is_address = bool(web or re.match("/|[A-Za-z]:/", path))
-        if is_address and not web and os.path.lexists(path):
-            place = Path(path).parent.resolve() / Path(path).name
-            inside = place.is_relative_to(self._root)
-            path, is_address, within = (
-                place.relative_to(self._root).as_posix() if inside else "..",
-                False,
-                "",
-            )
-        near = posixpath.normpath(posixpath.join(within, path))
-        if not is_address:
-            if near.partition("/")[0] == "..":
-                raise CzslError(f"{typed} is outside the folder; give a path inside it")
-            if os.path.isfile(self.folder / near):  # noqa: PTH113, which raises on too long a name
-                return Found(near, near)
-        for matches, spelling, cut in self._matches(path.lstrip("/"), within, is_address):
-            if 1 < len(matches) <= TWINS:
-                matches = _as_typed(matches, path) or matches
-            if len(matches) == 1:
-                shared = path.lstrip("/").count("/") + 1 - cut
-                distance = spelling, cut, matches[0].count("/") + 1 - shared
-                return Found(matches[0], path, shared, distance)
-            if not cut:
-                raise CzslError(f"{typed} could be {' or '.join(matches[:3])}; give the whole path")
-            break
-        if ROUNDED.fullmatch(typed):
-            raise CzslError(
-                f"a spreadsheet has rounded the id to {typed}; export the table again, with the "
-                "ids formatted as text"
-            )
-        return Found(typed if is_address else near)
-
-    def exists(self, typed: str, within: str = "") -> bool:
+    def exists(self, cell: str, table_folder: str = "") -> bool:
+        """Return whether a cell names at least one image that is in the folder."""
         try:
-            return any(found.image in self.images for found in self.every(typed, within))
+            matches = self.resolve_cell(cell, table_folder)
+            return any(match.image in self.images for match in matches)
         except (CzslError, ValueError):  # the latter for a null character
             return False
 
-    def _separated(self, cell: str, within: str) -> list[str]:
-        """A name may hold a separator of its own."""
-        if re.fullmatch(r"[\w.-]+(/[\w.-]+)*", cell) or posixpath.join(within, cell) in self.images:
-            return [cell]
-        found, words = addresses.split(cell)
-        if found == [cell] or words == [cell]:
-            return [cell]
-        if (
-            not WEB.fullmatch(cell)
-            and (whole := self.one(cell, within)).image in self.images
-            and not whole.distance[1]
-        ):
-            return [cell]
-        ids = [word for word in words if self.one(word, within).image in self.images]
-        return found + ids if found else words if ids else [cell]
+    def _resolve(self, reference: str, table_folder: str) -> FileMatch:
+        """Return the file that one path, URL or id means, or the path itself if no file fits.
 
-    def _matches(
-        self, path: str, within: str, is_address: bool
-    ) -> Iterator[tuple[list[str], int, int]]:
-        """Files, the number of their spelling, and how many of the path's parts they lack."""
+        Raise if it is ambiguous, lies outside the folder, or was rounded by a spreadsheet.
+        """
+        url = URL.fullmatch(reference)
+        path = posixpath.normpath(unquote(url[1]) if url else reference.replace("\\", "/"))
+        is_absolute = bool(url or re.match("/|[A-Za-z]:/", path))
+        if is_absolute and not url and os.path.lexists(path):  # a file on this machine
+            real_path = Path(path).parent.resolve() / Path(path).name
+            is_inside = real_path.is_relative_to(self._real_folder)
+            path = real_path.relative_to(self._real_folder).as_posix() if is_inside else ".."
+            is_absolute = False
+            table_folder = ""
+        literal_path = posixpath.normpath(posixpath.join(table_folder, path))
+        if not is_absolute:
+            if literal_path.partition("/")[0] == "..":
+                raise CzslError(f"{reference} is outside the folder; give a path inside it")
+            # Path.is_file would raise on too long a name.
+            if os.path.isfile(self.folder / literal_path):  # noqa: PTH113
+                return FileMatch(literal_path, literal_path)
+
+        images, spelling, dropped = self._best_candidates(
+            path.lstrip("/"), table_folder, is_absolute
+        )
+        if 1 < len(images) <= MAX_CASE_VARIANTS:
+            images = _with_exact_case(images, path) or images
+        if len(images) == 1:
+            shared = path.lstrip("/").count("/") + 1 - dropped
+            distance = MatchDistance(spelling, dropped, images[0].count("/") + 1 - shared)
+            return FileMatch(images[0], path, shared, distance)
+        if images and not dropped:
+            raise CzslError(f"{reference} could be {' or '.join(images[:3])}; give the whole path")
+        if ROUNDED_ID.fullmatch(reference):
+            raise CzslError(
+                f"a spreadsheet has rounded the id to {reference}; export the table again, with "
+                "the ids formatted as text"
+            )
+        return FileMatch(reference if is_absolute else literal_path)
+
+    def _split_cell(self, cell: str, table_folder: str) -> list[str]:
+        """Split a cell into the paths, URLs and ids that it lists.
+
+        A file's name may itself hold a separator, so a cell that names one file is left whole.
+        """
+        is_plain_path = re.fullmatch(r"[\w.-]+(/[\w.-]+)*", cell)
+        if is_plain_path or posixpath.join(table_folder, cell) in self.images:
+            return [cell]
+        paths, words = addresses.split(cell)
+        if paths == [cell] or words == [cell]:
+            return [cell]
+        if not URL.fullmatch(cell):
+            whole = self._resolve(cell, table_folder)
+            if whole.image in self.images and not whole.distance.extra_cell_parts:
+                return [cell]
+        ids = [word for word in words if self._resolve(word, table_folder).image in self.images]
+        if paths:
+            return paths + ids
+        return words if ids else [cell]
+
+    def _best_candidates(
+        self, path: str, table_folder: str, is_absolute: bool
+    ) -> tuple[list[str], int, int]:
+        """Return the images that fit a path best, which may be none, and how they were found.
+
+        The two numbers are the index into SPELLINGS, and how many of the path's leading folders
+        had to be dropped.
+        """
         *folders, name = _fold(path).split("/")
-        starts = [_fold(within).split("/")] * bool(within) + [[], ["images"]]
-        for number, (_, spelt) in enumerate(SPELLINGS):
-            index, parts = self._index(number), (*folders, spelt(name))
-            for cut in range(len(parts)):
-                keys = [(ROOT, *start, *parts[cut:]) for start in starts]
-                # Of two paths inside the folder, one must be the end of the other.
-                for key in (
-                    [*keys, parts[cut:]] if is_address or not cut else [(ROOT, *parts[cut:])]
-                ):
-                    if key in index:
-                        own = index[key]
-                        if key[0] != ROOT and within in self._folders:  # and not from a sibling
-                            own = [image for image in own if image.startswith(f"{within}/")]
-                        yield from [(own, number, cut)] * bool(own)
+        bases: list[list[str]] = [[], ["images"]]  # the folders from which the path may start
+        if table_folder:
+            bases.insert(0, _fold(table_folder).split("/"))
+        for spelling, (_, respell) in enumerate(SPELLINGS):
+            index = self._suffix_index(spelling)
+            parts = (*folders, respell(name))
+            for dropped in range(len(parts)):
+                ending = parts[dropped:]
+                if is_absolute or not dropped:
+                    keys = [*((ROOT, *base, *ending) for base in bases), ending]
+                else:  # of two paths inside the folder, one must be the end of the other
+                    keys = [(ROOT, *ending)]
+                for key in keys:
+                    images = index.get(key, [])
+                    if images and key[0] != ROOT and table_folder in self._image_folders:
+                        # A table that lies among its images takes none from a sibling folder.
+                        images = [i for i in images if i.startswith(f"{table_folder}/")]
+                    if images:
+                        return images, spelling, dropped
+        return [], 0, 0
 
-    def _index(self, spelling: int) -> dict[Parts, list[str]]:
+    def _suffix_index(self, spelling: int) -> dict[PathParts, list[str]]:
+        """Return the images by every ending of their paths, under one of the SPELLINGS."""
         if spelling not in self._indices:
-            index = self._indices[spelling] = defaultdict(list)
+            respell, _ = SPELLINGS[spelling]
+            index = defaultdict(list)
             for image in self.images:
                 *folders, name = _fold(image).split("/")
-                parts = ROOT, *folders, SPELLINGS[spelling][0](name)
-                for cut in range(len(parts)):
-                    index[parts[cut:]].append(image)
+                parts = ROOT, *folders, respell(name)
+                for start in range(len(parts)):
+                    index[parts[start:]].append(image)
+            self._indices[spelling] = index
         return self._indices[spelling]
 
 
-def _as_typed(images: list[str], path: str) -> list[str]:
-    def agrees(name: str) -> bool:
-        return all(
-            a == b for a, b in zip(name.split("/")[::-1], path.split("/")[::-1], strict=False)
-        )
+def _with_exact_case(images: list[str], path: str) -> list[str]:
+    """Return the images whose paths end as `path` does, case included, with or without a suffix."""
 
-    return [image for image in images if agrees(image) or agrees(_stem(image))]
+    def ends_alike(image: str) -> bool:
+        """Return whether the two paths agree from the end, for as long as the shorter one lasts."""
+        pairs = zip(reversed(image.split("/")), reversed(path.split("/")), strict=False)
+        return all(image_part == path_part for image_part, path_part in pairs)
+
+    return [image for image in images if ends_alike(image) or ends_alike(_stem(image))]

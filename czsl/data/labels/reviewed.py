@@ -1,4 +1,7 @@
-"""reviewed.csv: what a person has confirmed or corrected. An empty cell decides nothing."""
+"""This module reads, writes and applies reviewed.csv: the labels that a person has decided.
+
+An empty cell decides nothing.
+"""
 
 import csv
 import os
@@ -12,134 +15,160 @@ from czsl.data.listing import LabelRow, Listing, Origin
 from czsl.data.vocabulary import identity
 from czsl.errors import CzslError, bullets, join_words, pluralize, warn
 from czsl.formats.artifacts import atomic
-from czsl.formats.spreadsheets import guarded, unguarded
+from czsl.formats.spreadsheets import BOM, escape_formula, unescape_formula
 
 NAME = "reviewed.csv"
-PAIR = ("attribute", "object")
+PAIR_COLUMNS = ("attribute", "object")
 
 
 @dataclass
 class Decisions:
-    columns: list[str] = field(default_factory=lambda: list(PAIR))  # and any that a person adds
+    """This holds the labels in reviewed.csv, which a person has confirmed or corrected."""
+
+    columns: list[str] = field(default_factory=lambda: list(PAIR_COLUMNS))  # and any added ones
     cells: dict[str, dict[str, str]] = field(default_factory=dict)  # by image and column
-    lines: dict[str, int] = field(default_factory=dict)
+    lines: dict[str, int] = field(default_factory=dict)  # by image: its last line in the file
 
     def title(self, column: str) -> str:
-        """As this file spells it."""
-        return next((own for own in self.columns if identity(own) == identity(column)), column)
+        """Return a column's name as this file spells it, or unchanged if the file lacks it."""
+        same = (title for title in self.columns if identity(title) == identity(column))
+        return next(same, column)
 
     def names(self) -> tuple[list[str], list[str]]:
-        a, o = ([own[role] for own in self.cells.values() if role in own] for role in PAIR)
-        return a, o
+        """Return the attributes and the objects that were decided, one for each decision."""
+        attributes = [row["attribute"] for row in self.cells.values() if "attribute" in row]
+        objects = [row["object"] for row in self.cells.values() if "object" in row]
+        return attributes, objects
 
 
 def place(folder: Path) -> Path:
-    """In whatever case it has been saved."""
-    if (usual := folder / NAME).exists():
-        return usual
-    return min((path for path in folder.glob("[rR]*") if path.name.lower() == NAME), default=usual)
+    """Return the path of the folder's reviewed.csv in whatever case it is saved, or the default."""
+    default = folder / NAME
+    if default.exists():
+        return default
+    variants = (path for path in folder.glob("[rR]*") if path.name.lower() == NAME)
+    return min(variants, default=default)
 
 
-def read(locate: Locator) -> Decisions:
-    """Of two rows for one photo, the later counts."""
-    if not (path := place(locate.folder)).is_file() or not path.stat().st_size:
+def read(locator: Locator) -> Decisions:
+    """Return the decisions in the folder's reviewed.csv, which may be absent or empty.
+
+    Of two rows for one photo, the later one counts. Faulty rows raise an error that lists them.
+    """
+    path = place(locator.folder)
+    if not path.is_file() or not path.stat().st_size:
         return Decisions()
-    opened, problems = table.opened(path, Columns(), locate), []
-    at = {role: own[0] for role, own in header.candidates(opened.names, Columns()).items() if own}
-    titles = {i: name for i, name in enumerate(opened.names) if name and i != at["image"]}
-    titles |= {at[role]: role for role in PAIR}
-    if len({*map(identity, titles.values())}) < len(titles):
+    opened = table.open_table(path, Columns(), locator)
+    candidates = header.candidate_columns(opened.header, Columns())
+    image_column = candidates["image"][0]
+    pair_columns = {candidates[role][0]: role for role in PAIR_COLUMNS}
+    titles = {i: name for i, name in enumerate(opened.header) if name and i != image_column}
+    titles |= pair_columns
+    if len(set(map(identity, titles.values()))) < len(titles):
         raise CzslError(f"{path} has two columns of one name. Rename or delete one.")
-    found = Decisions(list(titles.values()))
-    with cells.explained(path):
-        for number, line in (own for own in opened.lines if any(own[1]) and own[1] != opened.names):
-            said = {i: unguarded(cell) for i, cell in enumerate(line) if cell}
+    decisions = Decisions(list(titles.values()))
+    problems = []
+    with cells.explain_parse_errors(path):
+        for number, line in opened.lines:
+            if not any(line) or line == opened.header:
+                continue
+            values = {i: unescape_formula(cell) for i, cell in enumerate(line) if cell}
             try:
-                if at["image"] not in said or said.keys() - {*titles, at["image"]}:
-                    raise CzslError(table.SURPLUS if at["image"] in said else "no image")
+                if image_column not in values:
+                    raise CzslError("no image")
+                image_cell = values.pop(image_column)
+                if values.keys() - titles.keys():
+                    raise CzslError(table.EXTRA_CELLS_ADVICE)
                 if "\0" in "".join(line):
-                    raise CzslError(f"zero bytes. {table.ZEROS}")
-                table.check_quotes(line, opened.delimiter, at["image"], locate)
-                for role in PAIR:
-                    table.check_name(said.get(at[role], ""))
-                typed = said.pop(at["image"])
-                for image in (
-                    [typed] if typed in locate.images else [f.image for f in locate.every(typed)]
-                ):
-                    found.cells.setdefault(image, {}).update((titles[i], said[i]) for i in said)
-                    found.lines[image] = number
+                    raise CzslError(f"zero bytes. {table.ZERO_BYTES_ADVICE}")
+                table.check_quotes(line, opened.delimiter, image_column, locator)
+                for index in pair_columns:
+                    table.check_name(values.get(index, ""))
+                if image_cell in locator.images:
+                    images = [image_cell]
+                else:
+                    images = [match.image for match in locator.resolve_cell(image_cell)]
+                labels = {titles[index]: value for index, value in values.items()}
+                for image in images:
+                    decisions.cells.setdefault(image, {}).update(labels)
+                    decisions.lines[image] = number
             except CzslError as error:
                 problems.append(f"line {number}: {error}")
     if problems:
         raise CzslError(f"{path} has {pluralize(len(problems), 'row')} to mend:{bullets(problems)}")
-    return found
+    return decisions
 
 
 def write(folder: Path, decisions: Decisions) -> None:
-    """It is on the disk when this returns."""
-    columns, path = decisions.columns, place(folder).resolve()
-    rows = (
-        [_shielded(i), *(own.get(c, "") for c in columns)]
-        for i, own in decisions.cells.items()
-        if own
-    )
+    """Replace the folder's reviewed.csv atomically, and return only once it is on the disk."""
+    path = place(folder).resolve()
+    rows = [["image", *decisions.columns]]
+    for image, labels in decisions.cells.items():
+        if labels:
+            rows.append([_protect_path(image), *(labels.get(c, "") for c in decisions.columns)])
+    lines = [list(map(escape_formula, row)) for row in rows]
     with atomic(path) as partial, partial.open("w", encoding="utf-8", newline="") as file:
-        lines = [list(map(guarded, row)) for row in (["image", *columns], *rows)]
-        file.write("" if all("".join(line).isascii() for line in lines) else "\ufeff")
+        if not all("".join(line).isascii() for line in lines):
+            file.write(BOM)
         csv.writer(file, lineterminator="\n").writerows(lines)
         file.flush()
         os.fsync(file.fileno())
 
 
-def _shielded(image: str) -> str:
-    """A cell loses a space or an apostrophe at its start."""
+def _protect_path(image: str) -> str:
+    """Put `./` before a path that starts with a space or an apostrophe, which a cell would lose."""
     return f"./{image}" if image[:1].isspace() or image.startswith("'") else image
 
 
-def laid_over(others: Listing, decisions: Decisions, locate: Locator) -> Listing:
-    """The photos that then have both labels."""
-    roles, named = [*PAIR, *others.tags], {row.image for row in others.rows}
-    titles, blank = list(map(decisions.title, roles)), ("",) * len(others.tags)
-    _note_columns(decisions, titles)
-    if gone := [
-        image for image in decisions.cells if image not in named and image not in locate.images
-    ]:
+def apply_decisions(listing: Listing, decisions: Decisions, locator: Locator) -> Listing:
+    """Override a listing's labels with the decisions, and add the photos that only they name.
+
+    Only the photos that then have both an attribute and an object are returned.
+    """
+    roles = [*PAIR_COLUMNS, *listing.tags]
+    titles = list(map(decisions.title, roles))
+    _warn_about_unused_columns(decisions, titles)
+    listed_images = {row.image for row in listing.rows}
+    unlisted = [image for image in decisions.cells if image not in listed_images]
+    missing = [image for image in unlisted if image not in locator.images]
+    if missing:
         warn(
-            f"{NAME} names {pluralize(len(gone), 'photo')} that the folder lacks, left out:"
-            + bullets(gone)
+            f"{NAME} names {pluralize(len(missing), 'photo')} that the folder lacks, left out:"
+            + bullets(missing)
         )
-    new = (
-        LabelRow(image, tags=blank)
-        for image in decisions.cells
-        if image in locate.images and image not in named
-    )
-    rows, origins = [], {}
-    for row in (*others.rows, *new):
-        if own := decisions.cells.get(row.image):
-            row = row.named(
-                [own.get(title, name) for title, name in zip(titles, row.names, strict=True)]
+    no_tags = ("",) * len(listing.tags)
+    new_rows = [LabelRow(image, tags=no_tags) for image in unlisted if image in locator.images]
+    rows = []
+    origins = {}
+    for row in (*listing.rows, *new_rows):
+        labels = decisions.cells.get(row.image)
+        if labels:
+            row = row.with_names(
+                [labels.get(title, name) for title, name in zip(titles, row.names, strict=True)]
             )
             decided = {
-                role: title for role, title in zip(roles, titles, strict=True) if title in own
+                role: title for role, title in zip(roles, titles, strict=True) if title in labels
             }
             origins[row.image] = Origin(
                 NAME, decisions.lines[row.image], row.image, row.image, decided
             )
         rows.append(row)
-    whole = [row for row in rows if row.attribute and row.object]
-    if rest := len(locate.images.keys() - {row.image for row in whole}):
-        half = sum(bool(row.attribute) != bool(row.object) for row in rows)
+    labelled = [row for row in rows if row.attribute and row.object]
+    left_out = len(locator.images.keys() - {row.image for row in labelled})
+    if left_out:
+        half_labelled = sum(bool(row.attribute) != bool(row.object) for row in rows)
         warn(
-            f"Left out until `czsl review` has labelled them: {pluralize(rest, 'photo')}"
-            + (f", of which {half:,} lack only one label." if half else ".")
+            f"Left out until `czsl review` has labelled them: {pluralize(left_out, 'photo')}"
+            + (f", of which {half_labelled:,} lack only one label." if half_labelled else ".")
         )
-    return replace(others, rows=whole, reviewed=origins)
+    return replace(listing, rows=labelled, reviewed=origins)
 
 
-def _note_columns(decisions: Decisions, titles: list[str]) -> None:
-    if unread := [title for title in decisions.columns if title not in titles]:
+def _warn_about_unused_columns(decisions: Decisions, used_titles: list[str]) -> None:
+    """Warn about the columns of reviewed.csv that the model is not set up to learn."""
+    unused = [title for title in decisions.columns if title not in used_titles]
+    if unused:
         warn(
-            f"{NAME} also has {join_words(map(repr, unread))}. A model learns such a column once "
-            "it is "
-            "in datasets.custom.columns.tags."
+            f"{NAME} also has {join_words(map(repr, unused))}. A model learns such a column once "
+            "it is in datasets.custom.columns.tags."
         )

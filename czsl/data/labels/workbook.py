@@ -1,4 +1,4 @@
-"""The cells of an Excel file, as Excel shows them."""
+"""This module reads the cells of an Excel file as the text that Excel shows."""
 
 import datetime
 import io
@@ -9,70 +9,79 @@ from decimal import ROUND_HALF_UP, Decimal, localcontext
 from pathlib import Path
 from typing import Any
 
-MERGED = re.compile(rb"""mergeCell\s+ref=["']([A-Z]+\d+:[A-Z]+\d+)""")
-ESCAPED = re.compile("_x(00[01][0-9A-F])_", re.I)  # a control character
+MERGED_RANGE = re.compile(rb"""mergeCell\s+ref=["']([A-Z]+\d+:[A-Z]+\d+)""")
+ESCAPED_CONTROL = re.compile("_x(00[01][0-9A-F])_", re.I)
 # A number format of one section: text, digits with any decimals, and more text.
 LITERAL = r'(?:"[^"]*"|\\.|[ %])*'
-NUMBER = re.compile(rf"({LITERAL})(General|0[-0\\ ]*?|[#,]+0*)(?:\.(0+))?({LITERAL})")
-UNSEEN = re.compile(r'("[^"]*"|\\.)|\[[^]]*\]|[_*].|;.*')  # colours, padding and later sections
+NUMBER_FORMAT = re.compile(rf"({LITERAL})(General|0[-0\\ ]*?|[#,]+0*)(?:\.(0+))?({LITERAL})")
+# The parts of a number format that add no text: colours, padding and later sections.
+FORMAT_STYLING = re.compile(r'("[^"]*"|\\.)|\[[^]]*\]|[_*].|;.*')
 
 
 def sheets(table: Path) -> Iterator[Iterator[tuple[int, list[str]]]]:
+    """Yield an iterator for each sheet of a workbook, over its row numbers and rows of text."""
     import openpyxl  # slow to import, and few need it
 
     book = openpyxl.load_workbook(io.BytesIO(table.read_bytes()), read_only=True, data_only=True)
     for sheet in book:
         sheet.reset_dimensions()  # some programs record a wrong size, which would cut the table
-        yield _unmerged(sheet)
+        yield _sheet_rows(sheet)
 
 
-def _unmerged(sheet: Any) -> Iterator[tuple[int, list[str]]]:
-    """A cell that is merged over several rows gives its value to each."""
+def _sheet_rows(sheet: Any) -> Iterator[tuple[int, list[str]]]:
+    """Yield each row's number and text. A cell merged over several rows is repeated in each."""
     from openpyxl.utils import range_boundaries
 
-    starting = defaultdict(list)
+    merges_by_first_row = defaultdict(list)
     with sheet._get_source() as xml:  # openpyxl reads merged cells only if it holds all in memory
-        for area in MERGED.findall(xml.read()):
+        for area in MERGED_RANGE.findall(xml.read()):
             left, top, _, bottom = range_boundaries(area.decode())
-            starting[top].append((left - 1, bottom))
-    above: dict[int, tuple[str, int]] = {}  # by column: a value, and its last row
+            merges_by_first_row[top].append((left - 1, bottom))
+    merges: dict[int, tuple[str, int]] = {}  # by column: a merged cell's text, and its last row
     for number, cells in enumerate(sheet.iter_rows(), 1):
-        row = list(map(_shown, cells))
-        above = {column: own for column, own in above.items() if own[1] >= number}
+        row = list(map(_displayed_text, cells))
+        merges = {column: (text, last) for column, (text, last) in merges.items() if last >= number}
         if any(row):
-            for column, (value, _) in above.items():
+            for column, (text, _) in merges.items():
                 row += [""] * (column + 1 - len(row))
-                row[column] = value
-        above |= {at: ("".join(row[at : at + 1]), last) for at, last in starting.get(number, ())}
+                row[column] = text
+        for column, last in merges_by_first_row.get(number, ()):
+            merges[column] = (row[column] if column < len(row) else "", last)
         yield number, row
 
 
-def _shown(cell: Any) -> str:
-    match value := cell.value:
-        case None:
-            return ""
-        case str():
-            return ESCAPED.sub(lambda found: chr(int(found[1], 16)), value)
-        case datetime.datetime():
-            return str(value).removesuffix(" 00:00:00")
-        case int() | float() if form := NUMBER.fullmatch(
-            UNSEEN.sub(r"\1", cell.number_format or "")
-        ):
-            return _formatted(value, *form.groups(""))
+def _displayed_text(cell: Any) -> str:
+    """Return a cell's value as text, in its number format if that is a simple one."""
+    value = cell.value
+    if value is None:
+        return ""
+    if isinstance(value, str):
+        return ESCAPED_CONTROL.sub(lambda match: chr(int(match[1], 16)), value)
+    if isinstance(value, datetime.datetime):
+        return str(value).removesuffix(" 00:00:00")
+    if isinstance(value, int | float):
+        number_format = NUMBER_FORMAT.fullmatch(FORMAT_STYLING.sub(r"\1", cell.number_format or ""))
+        if number_format:
+            return _format_number(value, *number_format.groups(""))
     return str(value)
 
 
-def _formatted(value: float, before: str, digits: str, decimals: str, after: str) -> str:
-    """Ids keep their zeros and dashes, and a share is in percent."""
+def _format_number(value: float, prefix: str, digits: str, decimals: str, suffix: str) -> str:
+    """Format a number by the four parts of an Excel number format, such as `"No. "000.0%`.
+
+    An id keeps its leading zeros and its dashes, and a percentage is multiplied by 100.
+    """
     exact = Decimal(str(int(value) if isinstance(value, bool) else value))
-    exact *= 100 if "%" in re.sub(r'"[^"]*"|\\.', "", before + after) else 1
+    is_percentage = "%" in re.sub(r'"[^"]*"|\\.', "", prefix + suffix)
+    exact *= 100 if is_percentage else 1
+    thousands_separator = "," if "," in digits else ""
     with localcontext(rounding=ROUND_HALF_UP):
-        number = f"{exact:{',' * (',' in digits)}.{len(decimals)}f}"
-    whole, point, rest = (str(value) if digits == "General" else number).partition(".")
+        number = f"{exact:{thousands_separator}.{len(decimals)}f}"
+    whole, point, fraction = (str(value) if digits == "General" else number).partition(".")
     if digits.startswith("0"):
-        whole = whole.zfill(places := digits.count("0"))
-        whole = whole[:-places] + digits.replace("\\", "").replace("0", "{}").format(
-            *whole[-places:]
-        )
-    before, after = (re.sub(r'"|\\(.)', r"\1", text) for text in (before, after))
-    return f"{before}{whole}{point}{rest}{after}"
+        width = digits.count("0")
+        whole = whole.zfill(width)
+        template = digits.replace("\\", "").replace("0", "{}")
+        whole = whole[:-width] + template.format(*whole[-width:])
+    prefix, suffix = (re.sub(r'"|\\(.)', r"\1", text) for text in (prefix, suffix))
+    return f"{prefix}{whole}{point}{fraction}{suffix}"
