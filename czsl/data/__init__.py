@@ -1,1 +1,1 @@
-"""From folders, tables and archives to a manifest."""
+"""This package turns folders, tables and archives of labelled images into a manifest."""

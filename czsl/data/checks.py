@@ -1,4 +1,7 @@
-"""From a listing to a manifest: every check that needs no model."""
+"""This module checks a listing of labelled images and builds the manifest from it.
+
+It holds every check of the data that needs no model.
+"""
 
 import itertools
 from collections import Counter, defaultdict
@@ -8,19 +11,22 @@ from pathlib import Path
 import numpy as np
 
 from czsl.config.params import Splitting
-from czsl.data.listing import UNUSED, LabelRow, Listing
+from czsl.data.listing import ALL_SPLITS, UNUSED, LabelRow, Listing
 from czsl.data.manifest import Manifest, ManifestSplit
 from czsl.data.photos import inspection
-from czsl.data.splits import drawing, duplicate_groups
-from czsl.data.splits.components import joined
-from czsl.data.splits.drawing import PLACES
+from czsl.data.splits import assignment, duplicate_groups
+from czsl.data.splits.components import connected_components
 from czsl.data.tags import UNKNOWN, Tag
 from czsl.data.vocabulary import SPLITS, Vocabulary, identity, words
 from czsl.errors import CzslError, bullets, pluralize, warn
 
 MAX_PRIMITIVES = 10_000
 MAX_PAIRS = 2_000_000
-LEAST_TAGGED = 10  # photos
+MIN_TAGGED_PHOTOS = 10
+
+SMALL_TRAIN_ADVICE = "train has fewer than two images"
+NO_SEEN_ADVICE = "{split} has no seen images: none shows a pair that is in training"
+NO_UNSEEN_ADVICE = "{split} has no unseen images: none shows a pair that training lacks"
 
 
 def build(
@@ -31,172 +37,235 @@ def build(
     official: bool = False,
     memo: dict[str, bytes] | None = None,
 ) -> Manifest:
-    """An `official` split is kept as published: its spellings, and images that it repeats."""
+    """Check the listed images and labels, split them if need be, and return the manifest.
+
+    An `official` split is kept as published, with its spellings and the images that it repeats.
+    `memo` caches the images' hashes between runs, and is updated in place.
+    """
     if not listing.rows:
         raise CzslError(
             f"{folder} lists no labelled images. `czsl review` helps you to label some: "
             "at least two products of each pair, for two attributes and two objects."
         )
-    _check_size(listing)
-    contents = inspection.of_images(folder, listing.rows, params.skip_unreadable, memo)
-    rows = sorted(row for row in listing.rows if row.image in contents)
+    _check_vocabulary_size(listing)
+    image_hashes = inspection.of_images(folder, listing.rows, params.skip_unreadable, memo)
+    rows = sorted(row for row in listing.rows if row.image in image_hashes)
     skipped = listing.skipped + len(listing.rows) - len(rows)
-    pictures = duplicate_groups.pictures(rows, [contents[row.image] for row in rows])
+    picture_ids = duplicate_groups.pictures(rows, [image_hashes[row.image] for row in rows])
     if not official:
-        real = ~duplicate_groups.placeholders(rows, pictures)
-        rows, pictures = list(itertools.compress(rows, real)), pictures[real]
-        skipped += int((~real).sum())
+        is_placeholder = duplicate_groups.find_placeholders(rows, picture_ids)
+        rows = list(itertools.compress(rows, ~is_placeholder))
+        picture_ids = picture_ids[~is_placeholder]
+        skipped += int(is_placeholder.sum())
         if not rows:
             raise CzslError(f"{folder} has no photos but placeholders.")
-        unique = _without_repeats(rows)
-        rows, pictures = list(unique.values()), pictures[list(unique)]
-    listed = [pair for pairs in (listing.pairs or {}).values() for pair in pairs]
-    pairs = [(row.attribute, row.object) for row in rows] + listed
-    attributes, attribute_index = _primitives([a for a, _ in pairs], merge=not official)
-    objects, object_index = _primitives([o for _, o in pairs], merge=not official)
+        unique_rows = _deduplicate_rows(rows)
+        rows = list(unique_rows.values())
+        picture_ids = picture_ids[list(unique_rows)]
 
-    def indices(named: Iterable[tuple[str, str]]) -> np.ndarray:
-        found = [(attribute_index[a], object_index[o]) for a, o in named]
-        return np.array(found, dtype=np.int64).reshape(-1, 2)
+    row_pairs = [(row.attribute, row.object) for row in rows]
+    listed_pairs = [pair for pairs in (listing.pairs or {}).values() for pair in pairs]
+    all_pairs = row_pairs + listed_pairs
+    attributes, attribute_index = _index_names([a for a, _ in all_pairs], merge=not official)
+    objects, object_index = _index_names([o for _, o in all_pairs], merge=not official)
 
-    labels = indices(pairs[: len(rows)])
+    def encode_pairs(name_pairs: Iterable[tuple[str, str]]) -> np.ndarray:
+        """Return [P, 2]: the attribute index and the object index of each pair of names."""
+        indices = [(attribute_index[a], object_index[o]) for a, o in name_pairs]
+        return np.array(indices, dtype=np.int64).reshape(-1, 2)
+
+    labels = encode_pairs(row_pairs)
     if all(row.split for row in rows):
-        assigned = np.array([PLACES.index(row.split) for row in rows])
+        split_ids = np.array([ALL_SPLITS.index(row.split) for row in rows])
     else:
-        assigned = drawing.draw(rows, listing.rows, pictures, contents, params)
+        split_ids = assignment.assign_splits(rows, listing.rows, picture_ids, image_hashes, params)
 
-    repeated = _divided(rows, assigned, [contents[row.image].pixels for row in rows])
-    if repeated and not official:
+    pixel_hashes = [image_hashes[row.image].pixel_hash for row in rows]
+    leaked_pictures = _describe_leaks(rows, split_ids, pixel_hashes)
+    if leaked_pictures and not official:
         raise CzslError(
             "The same picture is in more than one split, which would inflate the results. "
-            f"Keep each in one:{bullets(repeated)}"
+            f"Keep each in one:{bullets(leaked_pictures)}"
         )
-    if divided := _divided(rows, assigned, [row.group for row in rows]):
+    leaked_groups = _describe_leaks(rows, split_ids, [row.group for row in rows])
+    if leaked_groups:
         raise CzslError(
-            f"These groups are in more than one split. Keep each in one:{bullets(divided)}"
+            f"These groups are in more than one split. Keep each in one:{bullets(leaked_groups)}"
         )
 
-    splits, split_pairs = {}, {}
-    for index, name in enumerate(PLACES):
-        chosen = np.flatnonzero(assigned == index)
-        paths = [rows[i].image for i in chosen]
-        hashes, groups = [contents[path].file for path in paths], [rows[i].group for i in chosen]
-        if paths or name != UNUSED:
+    splits = {}
+    split_pairs = {}
+    for split_id, name in enumerate(ALL_SPLITS):
+        members = np.flatnonzero(split_ids == split_id)
+        images = [rows[i].image for i in members]
+        if images or name != UNUSED:
             splits[name] = ManifestSplit(
-                paths, hashes, labels[chosen], groups, pictures[chosen].tolist()
+                images=images,
+                hashes=[image_hashes[image].file_hash for image in images],
+                labels=labels[members],
+                groups=[rows[i].group for i in members],
+                pictures=picture_ids[members].tolist(),
             )
         if name != UNUSED:
-            also = indices(listing.pairs[name] if listing.pairs else [])
-            split_pairs[name] = np.unique(np.concatenate([labels[chosen], also]), axis=0)
+            listed = encode_pairs(listing.pairs[name] if listing.pairs else [])
+            split_pairs[name] = np.unique(np.concatenate([labels[members], listed]), axis=0)
     vocabulary = Vocabulary(attributes, objects, split_pairs)
-    in_order = [rows[i].tags for i in np.argsort(assigned, kind="stable")]
+    rows_by_split = [rows[i] for i in np.argsort(split_ids, kind="stable")]
     tags = {
-        name: _tag(name, [own[i] for own in in_order], len(objects))
-        for i, name in enumerate(listing.tags)
+        column: _build_tag(column, [row.tags[i] for row in rows_by_split], len(objects))
+        for i, column in enumerate(listing.tags)
     }
-    manifest = Manifest(dataset, vocabulary, splits, skipped, len(repeated), tags=tags)
-    _check_splits(manifest, params.unseen > 0)
-    if repeated:
-        warn(f"{len(repeated):,} pictures are in more than one split. The official split is kept.")
-    elif across := manifest.near_copies_across_splits():
-        warn(
-            f"The data's own split has near-copies of {pluralize(across, 'picture')} on both "
-            "sides, "
-            "which flatters the results. They record this count, and `czsl audit` lists the photos."
-        )
-    empty = np.setdiff1d(
-        vocabulary.index(vocabulary.seen), vocabulary.index(splits["train"].labels)
-    )
-    if len(empty):
-        lacking = (" ".join(vocabulary.names(pair)) for pair in vocabulary.pairs_at(empty))
-        warn(
-            "These pairs are listed for training and so count as seen, but no training image shows "
-            f"them:{bullets(lacking)}"
-        )
-    if untrained := manifest.untrained():
-        warn(f"No training image shows these, so only names describe them: {', '.join(untrained)}")
+    manifest = Manifest(dataset, vocabulary, splits, skipped, len(leaked_pictures), tags=tags)
+    _check_splits(manifest, needs_unseen=params.unseen > 0)
+    _warn_about_leaks(manifest)
+    _warn_about_untrained_labels(manifest)
     return manifest
 
 
-def _check_size(listing: Listing) -> None:
-    a = len(set(map(identity, {row.attribute for row in listing.rows})))
-    o = len(set(map(identity, {row.object for row in listing.rows})))
-    if max(a, o) > MAX_PRIMITIVES or a * o > MAX_PAIRS:
-        raise CzslError(
-            f"{a:,} attributes × {o:,} objects is past the limit of {MAX_PRIMITIVES:,} of either "
-            f"and {MAX_PAIRS:,} pairs. Is a column of identifiers taken for labels?"
+def _warn_about_leaks(manifest: Manifest) -> None:
+    """Warn if a picture, or a near-copy of one, is in more than one split."""
+    if manifest.repeated:
+        warn(
+            f"{manifest.repeated:,} pictures are in more than one split. "
+            "The official split is kept."
+        )
+        return
+    near_copy_count = manifest.near_copies_across_splits()
+    if near_copy_count:
+        warn(
+            f"The data's own split has near-copies of {pluralize(near_copy_count, 'picture')} on "
+            "both sides, which flatters the results. They record this count, and `czsl audit` "
+            "lists the photos."
         )
 
 
-def _without_repeats(rows: list[LabelRow]) -> dict[int, LabelRow]:
-    """By their places. Groups that share a row, as a product's sizes do, get one name."""
-    unique = {(row.image, *row.label, row.split): i for i, row in enumerate(rows)}
-    for key in [key for key in unique if key[3]]:  # a row with a split repeats one without
-        unique.pop((*key[:3], ""), None)
-    if len(unique) == len(rows):
+def _warn_about_untrained_labels(manifest: Manifest) -> None:
+    """Warn about the seen pairs, attributes and objects that no training image shows."""
+    vocabulary = manifest.vocabulary
+    without_images = np.setdiff1d(
+        vocabulary.index(vocabulary.seen), vocabulary.index(manifest.splits["train"].labels)
+    )
+    if len(without_images):
+        names = (" ".join(vocabulary.names(pair)) for pair in vocabulary.pairs_at(without_images))
+        warn(
+            "These pairs are listed for training and so count as seen, but no training image shows "
+            f"them:{bullets(names)}"
+        )
+    untrained = manifest.untrained()
+    if untrained:
+        warn(f"No training image shows these, so only names describe them: {', '.join(untrained)}")
+
+
+def _check_vocabulary_size(listing: Listing) -> None:
+    """Raise if the listing has too many attributes, objects or possible pairs."""
+    attribute_count = len(set(map(identity, {row.attribute for row in listing.rows})))
+    object_count = len(set(map(identity, {row.object for row in listing.rows})))
+    pair_count = attribute_count * object_count
+    if max(attribute_count, object_count) > MAX_PRIMITIVES or pair_count > MAX_PAIRS:
+        raise CzslError(
+            f"{attribute_count:,} attributes × {object_count:,} objects is past the limit of "
+            f"{MAX_PRIMITIVES:,} of either and {MAX_PAIRS:,} pairs. Is a column of identifiers "
+            "taken for labels?"
+        )
+
+
+def _deduplicate_rows(rows: list[LabelRow]) -> dict[int, LabelRow]:
+    """Return one row for each image, label and split, keyed by its index in `rows`.
+
+    Groups that share a row, as the sizes of one product do, are given the same name.
+    """
+    index_of = {(row.image, row.label, row.split): i for i, row in enumerate(rows)}
+    for image, label, split in list(index_of):
+        if split:  # the same row without a split is a duplicate too
+            index_of.pop((image, label, ""), None)
+    if len(index_of) == len(rows):
         return dict(enumerate(rows))
-    warn(f"{len(rows) - len(unique):,} rows repeat another, and count once.")
-    linked = joined(len(rows), (r.group for r in rows), ((r.image, r.label) for r in rows)).tolist()
-    names = dict(sorted(zip(linked, (row.group for row in rows), strict=True)))
-    return {i: rows[i]._replace(group=names[linked[i]]) for i in unique.values()}
+    warn(f"{len(rows) - len(index_of):,} rows repeat another, and count once.")
+    groups = [row.group for row in rows]
+    labelled_images = [(row.image, row.label) for row in rows]
+    component_ids = connected_components(len(rows), groups, labelled_images).tolist()
+    # Each component takes the name that sorts last, which is empty only if all are.
+    group_names = dict(sorted(zip(component_ids, groups, strict=True)))
+    return {i: rows[i]._replace(group=group_names[component_ids[i]]) for i in index_of.values()}
 
 
-def _primitives(names: list[str], merge: bool) -> tuple[list[str], dict[str, int]]:
-    """Sorted names, and each spelling's index. The commonest spelling of a prompt names it."""
-    spellings = defaultdict(list)
-    for name, _ in sorted(Counter(names).items(), key=lambda item: (-item[1], item[0])):
+def _index_names(names: list[str], merge: bool) -> tuple[list[str], dict[str, int]]:
+    """Return the sorted class names, and the class index of every spelling in `names`.
+
+    With `merge`, spellings that read alike are one class, named by the commonest of them.
+    """
+    counts = Counter(names)
+    spellings_by_key = defaultdict(list)
+    for name in sorted(counts, key=lambda name: (-counts[name], name)):
         if not identity(name):
             raise CzslError(f"The label {name!r} has no word in it. Rename it.")
-        spellings[identity(name) if merge else name].append(name)
-    ordered = [spellings[key] for key in sorted(spellings)]
-    index = {name: i for i, same in enumerate(ordered) for name in same}
-    # A full-width spelling is no word to some tokenizers, so a plain one goes first.
-    shown = [min(same, key=lambda name: words(name) != identity(name)) for same in ordered]
-    return [" ".join(name.split()) for name in shown], index
+        spellings_by_key[identity(name) if merge else name].append(name)
+    class_names = []
+    class_index = {}
+    for index, key in enumerate(sorted(spellings_by_key)):
+        spellings = spellings_by_key[key]
+        class_index.update(dict.fromkeys(spellings, index))
+        # Some tokenizers do not read a full-width spelling as a word, so a plain one is preferred.
+        preferred = min(spellings, key=lambda name: words(name) != identity(name))
+        class_names.append(" ".join(preferred.split()))
+    return class_names, class_index
 
 
-def _tag(column: str, cells: list[str], objects: int) -> Tag:
-    names, index = _primitives(filled := [cell for cell in cells if cell], merge=True)
-    if len(filled) < LEAST_TAGGED or len(names) < 2:
+def _build_tag(column: str, cells: list[str], object_count: int) -> Tag:
+    """Encode an extra label column. Raise if it has too few labels or too many classes."""
+    filled = [cell for cell in cells if cell]
+    names, class_index = _index_names(filled, merge=True)
+    if len(filled) < MIN_TAGGED_PHOTOS or len(names) < 2:
         raise CzslError(
             f"The tag {column!r} has {pluralize(len(names), 'name')} in {len(filled):,} of the "
-            "rows, "
-            f"and needs two names in {LEAST_TAGGED}. Label {max(1, LEAST_TAGGED - len(filled))} "
-            f"more{', with a second name' * (len(names) < 2)}, or take it out of the tags."
+            f"rows, and needs two names in {MIN_TAGGED_PHOTOS}. "
+            f"Label {max(1, MIN_TAGGED_PHOTOS - len(filled))} "
+            f"more{', with a second name' if len(names) < 2 else ''}, or take it out of the tags."
         )
-    if len(names) > max(2, len(filled) // 2) or len(names) * objects > MAX_PAIRS:
+    if len(names) > max(2, len(filled) // 2) or len(names) * object_count > MAX_PAIRS:
         raise CzslError(
             f"The tag {column!r} has {len(names):,} names on {len(filled):,} photos, which is too "
             "many to learn. Is it a column of identifiers or descriptions?"
         )
-    return Tag(names, np.array([index.get(cell, UNKNOWN) for cell in cells]))
+    return Tag(names, np.array([class_index.get(cell, UNKNOWN) for cell in cells]))
 
 
-def _divided(
-    rows: list[LabelRow], assigned: np.ndarray, keys: list[str] | list[bytes]
+def _describe_leaks(
+    rows: list[LabelRow], split_ids: np.ndarray, keys: list[str] | list[bytes]
 ) -> list[str]:
-    """A line for each key whose rows are in several splits."""
-    first: dict[object, int] = {}
+    """Return a line naming two images for each key whose rows are in several splits.
+
+    `keys` has one value for each row. Empty keys and unused rows are ignored.
+    """
+    first_row: dict[object, int] = {}
     lines = {}
-    for i, key in enumerate(keys):
-        if not key or PLACES[assigned[i]] == UNUSED:
+    for index, key in enumerate(keys):
+        if not key or ALL_SPLITS[split_ids[index]] == UNUSED:
             continue
-        if assigned[j := first.setdefault(key, i)] != assigned[i]:
-            lines[key] = " and ".join(f"{rows[k].image} ({SPLITS[assigned[k]]})" for k in (j, i))
+        first = first_row.setdefault(key, index)
+        if split_ids[first] != split_ids[index]:
+            images = (f"{rows[i].image} ({SPLITS[split_ids[i]]})" for i in (first, index))
+            lines[key] = " and ".join(images)
     return list(lines.values())
 
 
 def _check_splits(manifest: Manifest, needs_unseen: bool) -> None:
-    lacks = ["train has fewer than two images"] if len(manifest.splits["train"].images) < 2 else []
+    """Raise unless train has two images, and val and test each have images of seen pairs.
+
+    With `needs_unseen`, val and test must each have images of unseen pairs too.
+    """
+    problems = []
+    if len(manifest.splits["train"].images) < 2:
+        problems.append(SMALL_TRAIN_ADVICE)
     for name in SPLITS[1:]:
-        seen = manifest.is_seen(name)
-        if not seen.any():
-            lacks.append(f"{name} has no seen images: none shows a pair that is in training")
-        if seen.all() and needs_unseen:
-            lacks.append(f"{name} has no unseen images: none shows a pair that training lacks")
-    if lacks:
+        is_seen = manifest.is_seen(name)
+        if not is_seen.any():
+            problems.append(NO_SEEN_ADVICE.format(split=name))
+        if is_seen.all() and needs_unseen:
+            problems.append(NO_UNSEEN_ADVICE.format(split=name))
+    if problems:
         raise CzslError(
-            f"The split cannot be evaluated:{bullets(lacks)}\n"
+            f"The split cannot be evaluated:{bullets(problems)}\n"
             "Mend it, or remove it (the split column or folders) to have one generated. If you "
             "need no figures on unseen pairs, set datasets.custom.split.unseen to 0."
         )

@@ -1,14 +1,15 @@
-"""What every source yields: labelled image paths that have not been checked yet."""
+"""A listing is what every label reader returns: labelled image paths, not yet checked."""
 
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from czsl.data.vocabulary import identity
+from czsl.data.vocabulary import SPLITS, identity
 from czsl.errors import CzslError
 from czsl.formats.artifacts import fingerprint
 
 MAX_ROWS = 2_000_000
 UNUSED = "unused"  # the split of photos that only a refitted model learns from
+ALL_SPLITS = (*SPLITS, UNUSED)
 SPLIT_NAMES = {
     **dict.fromkeys(["train", "training"], "train"),
     **dict.fromkeys(["val", "valid", "validation", "dev"], "val"),
@@ -17,52 +18,64 @@ SPLIT_NAMES = {
 
 
 class LabelRow(NamedTuple):
+    """A row gives one image its labels, and optionally its split and its product group."""
+
     image: str  # relative to the folder, with forward slashes
     attribute: str = ""
     object: str = ""
-    split: str = ""  # empty: to be generated
-    group: str = ""
-    tags: tuple[str, ...] = ()  # for the listing's tags. An empty one is unknown.
+    split: str = ""  # empty if the split is to be generated
+    group: str = ""  # the product, whose photos stay in one split
+    tags: tuple[str, ...] = ()  # a label for each of the listing's tags, or empty if unknown
 
     @property
     def names(self) -> tuple[str, ...]:
+        """Return all of the row's labels: the attribute, the object and then the tags."""
         return self.attribute, self.object, *self.tags
 
-    def named(self, names: list[str]) -> "LabelRow":
+    def with_names(self, names: list[str]) -> "LabelRow":
+        """Return a copy with new labels, given as the attribute, the object and then the tags."""
         return self._replace(attribute=names[0], object=names[1], tags=tuple(names[2:]))
 
     @property
     def label(self) -> tuple[str, str]:
-        """The same for all spellings."""
+        """Return the (attribute, object) pair in a form that is the same for all spellings."""
         return identity(self.attribute), identity(self.object)
 
 
 class Origin(NamedTuple):
-    """Where a row stands."""
+    """An origin says where a row stands in the user's table, so that reports can point to it."""
 
-    table: str
+    table: str  # relative to the folder
     line: int
     cell: str  # the image, as it is typed there
-    id: str  # the user's own
-    columns: dict[str, str]  # the table's name for each role that it has
+    id: str  # the user's own id for the row, such as a SKU
+    columns: dict[str, str]  # the table's column name for each role, such as "attribute"
 
 
 @dataclass(frozen=True)
 class Listing:
+    """A listing holds a data set's rows as they were read, before any image is opened."""
+
     rows: list[LabelRow]
-    # The field's layout lists each split's pairs, and some of them may have no image.
+    # The benchmarks' layout lists each split's pairs, and some of them may have no image.
     pairs: dict[str, list[tuple[str, str]]] | None = None
     skipped: int = 0  # rows without a label that were left out on request
-    tags: tuple[str, ...] = ()
-    origins: dict[str, Origin] = field(default_factory=dict)  # of each image's first row
-    reviewed: dict[str, Origin] = field(default_factory=dict)  # with the roles that are decided
+    tags: tuple[str, ...] = ()  # the names of the extra label columns
+    # By image: where its first row stands in the user's tables.
+    origins: dict[str, Origin] = field(default_factory=dict)
+    # By image: its row in reviewed.csv. `columns` has only the roles that were decided there.
+    reviewed: dict[str, Origin] = field(default_factory=dict)
 
 
 def product_hash(group: str, obj: str) -> str:
-    """With its object, since two collections may both number their products from 1."""
+    """Return a hash that identifies a product by its group name and its object.
+
+    The object is included because two collections may both number their products from 1.
+    """
     return fingerprint(group, identity(obj))
 
 
 def check_length(rows: int) -> None:
+    """Raise if a data set with this many rows is over the limit."""
     if rows > MAX_ROWS:
         raise CzslError(f"The data set has more than the limit of {MAX_ROWS:,} rows. Use a sample.")

@@ -1,4 +1,4 @@
-"""The checked list of a data set's images, which every later stage reads."""
+"""The manifest is the checked list of a data set's images, which every later stage reads."""
 
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
@@ -10,51 +10,57 @@ import numpy as np
 from czsl.data.listing import LabelRow
 from czsl.data.photos.image_file import ImageFile
 from czsl.data.splits import components
-from czsl.data.tags import Tag
+from czsl.data.tags import UNKNOWN, Tag
 from czsl.data.vocabulary import SPLITS, Vocabulary
 from czsl.formats import migrations
 from czsl.formats.artifacts import fingerprint, read_versioned, write_json
 
+TABLE_COLUMNS = ("image", "attribute", "object", "split", "group")
+
 
 @dataclass(frozen=True)
 class ManifestSplit:
+    """This holds one split's images, with their hashes, labels, groups and picture ids."""
+
     images: list[str]  # relative to the data set's folder
     hashes: list[str]  # of the files
     labels: np.ndarray  # [N, 2]
     groups: list[str]  # empty for a photo that has none
-    pictures: list[int]  # a number shared by a picture and its near-copies, in any split
+    pictures: list[int]  # an id shared by a picture and its near-copies, in any split
 
 
 @dataclass(frozen=True)
 class Manifest:
+    """A manifest holds a data set's vocabulary and the checked images of each split."""
+
     dataset: str
     vocabulary: Vocabulary
     splits: dict[str, ManifestSplit]  # the SPLITS and then, if it has any photos, UNUSED
     skipped: int = 0  # placeholders, and unreadable images that were left out on request
     repeated: int = 0  # images in more than one split, which only a benchmark may have
     near_copies_searched: bool = True
-    tags: dict[str, Tag] = field(default_factory=dict)  # in files of their own
+    tags: dict[str, Tag] = field(default_factory=dict)  # by column; stored in files of their own
 
     @cached_property
     def fingerprint(self) -> str:
-        """Changes with any image, label or split, and not with the folder's place."""
+        """Return a hash that changes with any image, label or split, but not with the folder."""
         content = [(split.hashes, split.labels.tolist()) for split in self.splits.values()]
         return fingerprint(self.vocabulary.to_json(), content)
 
     @property
     def photos(self) -> str:
-        """Changes with the files of any split, and not with their labels."""
+        """Return a hash that changes with any split's image files, but not with their labels."""
         return fingerprint([split.hashes for split in self.splits.values()])
 
     def files(self, folder: Path) -> dict[str, list[ImageFile]]:
-        """Each split's image files, where the data set is in `folder`."""
+        """Return each split's image files, given that the data set lies in `folder`."""
         return {
             name: list(map(ImageFile, (folder / image for image in split.images), split.hashes))
             for name, split in self.splits.items()
         }
 
     def rows(self) -> list[LabelRow]:
-        """In the order of the splits."""
+        """Return a row for every image, one split after another."""
         return [
             LabelRow(image, *self.vocabulary.names(label), name, split.groups[i])
             for name, split in self.splits.items()
@@ -62,48 +68,51 @@ class Manifest:
         ]
 
     def table(self) -> list[dict[str, str]]:
-        """The rows as a user's table has them, in the order of the images' names."""
-        cells = {
-            column: np.array([*t.names, ""])[t.labels].tolist() for column, t in self.tags.items()
-        }
-        rows = sorted(enumerate(self.rows()), key=lambda numbered: numbered[1])
-        return [
-            dict(zip(LabelRow._fields, row[:5], strict=False))
-            | {column: own[i] for column, own in cells.items()}
-            for i, row in rows
-        ]
+        """Return the rows as the records of a label table, tags included, sorted by image path."""
+        rows = self.rows()
+        records = [{column: getattr(row, column) for column in TABLE_COLUMNS} for row in rows]
+        for column, tag in self.tags.items():
+            for record, label in zip(records, tag.labels, strict=True):
+                record[column] = "" if label == UNKNOWN else tag.names[label]
+        return [records[i] for i in sorted(range(len(rows)), key=rows.__getitem__)]
 
     @cached_property
     def pictures(self) -> np.ndarray:
-        """[N], in the order of `rows`."""
+        """Return [N]: an id shared by a picture and its near-copies, in the order of `rows`."""
         return np.concatenate([split.pictures for split in self.splits.values()])
 
     @cached_property
     def products(self) -> dict[str, np.ndarray]:
-        """For each split [N]: a number shared by photos with a group or a picture in common."""
-        ends = np.cumsum([len(split.images) for split in self.splits.values()])
-        numbers = components.products(self.rows(), self.pictures)
-        return dict(zip(self.splits, np.split(numbers, ends[:-1]), strict=True))
+        """Return [N] for each split: an id shared by photos with a group or a picture in common."""
+        split_ends = np.cumsum([len(split.images) for split in self.splits.values()])
+        product_ids = components.products(self.rows(), self.pictures)
+        return dict(zip(self.splits, np.split(product_ids, split_ends[:-1]), strict=True))
 
     def near_copies_across_splits(self) -> int | None:
-        """How many pictures are in several splits. None where they were not looked for."""
-        in_each = np.concatenate([np.unique(self.splits[name].pictures) for name in SPLITS])
-        return int((np.bincount(in_each) > 1).sum()) if self.near_copies_searched else None
+        """Count the pictures that are in several splits, or return None if none were sought."""
+        picture_ids = np.concatenate([np.unique(self.splits[name].pictures) for name in SPLITS])
+        return int((np.bincount(picture_ids) > 1).sum()) if self.near_copies_searched else None
 
     def merged(self) -> "Manifest":
-        """With every image in train, in the order of `rows`."""
-        splits, vocabulary = [vars(split) for split in self.splits.values()], self.vocabulary
-        whole = _split({key: [x for split in splits for x in split[key]] for key in splits[0]})
-        seen = np.unique(np.concatenate([whole.labels, vocabulary.seen]), axis=0)
-        vocabulary = replace(vocabulary, pairs=vocabulary.pairs | {"train": seen})
-        return replace(self, vocabulary=vocabulary, splits={"train": whole})
+        """Return a copy in which every image is in train, in the order of `rows`."""
+        concatenated: dict[str, list[Any]] = {}
+        for split in self.splits.values():
+            for key, values in vars(split).items():
+                concatenated.setdefault(key, []).extend(values)
+        train = _split_from_dict(concatenated)
+        seen = np.unique(np.concatenate([train.labels, self.vocabulary.seen]), axis=0)
+        vocabulary = replace(self.vocabulary, pairs=self.vocabulary.pairs | {"train": seen})
+        return replace(self, vocabulary=vocabulary, splits={"train": train})
 
     def is_seen(self, split: str) -> np.ndarray:
-        """[N]: whether an image's pair is a training pair."""
+        """Return [N]: whether each image of the split shows a training pair."""
         return self.vocabulary.grid("train")[tuple(self.splits[split].labels.T)]
 
     def training_images(self, per_pair: int | None, seed: int) -> np.ndarray:
-        """Sorted indices of all, or of at most so many a pair. A larger draw holds a smaller."""
+        """Return the sorted indices of the training images, at most `per_pair` for each pair.
+
+        None means all of them. With the same seed, a larger sample contains every smaller one.
+        """
         labels = self.splits["train"].labels
         if per_pair is None:
             return np.arange(len(labels))
@@ -111,7 +120,7 @@ class Manifest:
         return np.flatnonzero(self.vocabulary.rank_within_pair(labels, draws) < per_pair)
 
     def untrained(self) -> list[str]:
-        """The primitives that have no training image."""
+        """Name the attributes and objects that have no training image, as in `object 'hat'`."""
         names = {"attribute": self.vocabulary.attributes, "object": self.vocabulary.objects}
         return [
             f"{kind} {names[kind][index]!r}"
@@ -120,6 +129,7 @@ class Manifest:
         ]
 
     def counts(self) -> dict[str, Any]:
+        """Return the numbers of names, pairs and images that summarise the data set."""
         vocabulary = self.vocabulary
         return {
             "attributes": len(vocabulary.attributes),
@@ -134,19 +144,25 @@ class Manifest:
         }
 
     def write(self, path: Path) -> None:
-        splits = {n: vars(s) | {"labels": s.labels.tolist()} for n, s in self.splits.items()}
-        content = {own.name: getattr(self, own.name) for own in fields(self) if own.name != "tags"}
-        write_json(
-            path, content | {"vocabulary": self.vocabulary.to_json(), "splits": splits}, None
-        )
+        """Write the manifest as JSON, without the tags, which have files of their own."""
+        content = {entry.name: getattr(self, entry.name) for entry in fields(self)}
+        del content["tags"]
+        content["vocabulary"] = self.vocabulary.to_json()
+        content["splits"] = {
+            name: vars(split) | {"labels": split.labels.tolist()}
+            for name, split in self.splits.items()
+        }
+        write_json(path, content, indent=None)
 
     @classmethod
     def read(cls, path: Path) -> Self:
+        """Read a manifest of this or an older format version. Its tags are stored elsewhere."""
         content = migrations.manifest(*read_versioned(path))
-        splits = {name: _split(split) for name, split in content.pop("splits").items()}
+        splits = {name: _split_from_dict(split) for name, split in content.pop("splits").items()}
         vocabulary = Vocabulary.from_json(content.pop("vocabulary"))
         return cls(vocabulary=vocabulary, splits=splits, **content)
 
 
-def _split(content: dict[str, Any]) -> ManifestSplit:
+def _split_from_dict(content: dict[str, Any]) -> ManifestSplit:
+    """Build a split from a dict of its fields, in which the labels are a list of pairs."""
     return ManifestSplit(labels=np.array(content.pop("labels"), dtype=np.int64), **content)

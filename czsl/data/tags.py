@@ -1,4 +1,7 @@
-"""Further columns of labels. They are stored apart, so that they rerun none of the papers' work."""
+"""Tags are label columns besides the attribute and the object.
+
+They are stored apart from the manifest, so that changing one retrains none of the papers' methods.
+"""
 
 from pathlib import Path
 from typing import NamedTuple
@@ -7,25 +10,31 @@ import numpy as np
 
 from czsl.formats.artifacts import read_json, write_json
 
-UNKNOWN = -1
+UNKNOWN = -1  # the label of an image whose cell is empty
 
 
 class Tag(NamedTuple):
+    """A tag holds one extra column's class names, and each image's class index."""
+
     names: list[str]
     labels: np.ndarray  # [N], in the order of the manifest's rows
 
 
 def write(tags: dict[str, Tag], names: Path, labels: Path) -> None:
+    """Write the tags' class names to the file `names`, and the images' labels to `labels`."""
     write_json(names, {"tags": {column: tag.names for column, tag in tags.items()}})
-    write_json(
-        labels, {"tags": {column: tag.labels.tolist() for column, tag in tags.items()}}, None
-    )
+    labels_by_column = {column: tag.labels.tolist() for column, tag in tags.items()}
+    write_json(labels, {"tags": labels_by_column}, indent=None)
 
 
 def read_names(path: Path) -> dict[str, list[str]]:
+    """Return each tag's class names, or an empty dict if the file does not exist."""
     return read_json(path)["tags"] if path.exists() else {}
 
 
 def read(names: Path, labels: Path) -> dict[str, Tag]:
-    known = read_names(names).items()
-    return {column: Tag(own, np.array(read_json(labels)["tags"][column])) for column, own in known}
+    """Return the tags by column, from the two files that `write` made."""
+    return {
+        column: Tag(class_names, np.array(read_json(labels)["tags"][column]))
+        for column, class_names in read_names(names).items()
+    }

@@ -1,4 +1,4 @@
-"""Attributes, objects and their pairs.
+"""The vocabulary holds a data set's attributes, its objects and each split's pairs of them.
 
 Shapes throughout: A attributes, O objects, P pairs, N images, B images in a batch, d the width
 of the text space. A list of pairs is [P, 2]: attribute index, object index.
@@ -20,99 +20,122 @@ from czsl.formats.artifacts import read_json, write_json
 
 SPLITS = ("train", "val", "test")
 WORLDS = ("closed", "open")
-KINDS = ("attribute", "object", "pair")  # of answer
+KINDS = ("attribute", "object", "pair")  # what a prediction can be about
 PREFIX = "a photo of"
 NAMES = TypeAdapter(list[str])
 QUOTES = str.maketrans("\u2018\u2019\u02bc\u201c\u201d\u2010", "'''\"\"-")
 
 
 def words(name: str) -> str:
-    """A name as it stands in a prompt: `Faux.Leather` is "faux leather"."""
+    """Return a name as it is written in a prompt: `Faux.Leather` becomes "faux leather"."""
     spaced = unicodedata.normalize("NFC", name).replace(".", " ").replace("_", " ")
     return " ".join(spaced.lower().split())
 
 
 @lru_cache(2**15)
 def identity(name: str) -> str:
-    """The same for names that tokenizers or people read alike, such as ｒｅｄ and Red."""
-    plain = unicodedata.normalize("NFKC", html.unescape(name) if ";" in name else name)
-    return words("".join(c for c in plain.translate(QUOTES) if unicodedata.category(c) != "Cf"))
+    """Return a key shared by names that tokenizers or people read alike, such as ｒｅｄ and Red."""
+    unescaped = html.unescape(name) if ";" in name else name
+    normalized = unicodedata.normalize("NFKC", unescaped).translate(QUOTES)
+    visible = "".join(char for char in normalized if unicodedata.category(char) != "Cf")
+    return words(visible)
 
 
 def prompt(*names: str) -> str:
+    """Return the text prompt for these names, such as "a photo of red shoe"."""
     return " ".join([PREFIX, *map(words, names)])
 
 
 @dataclass(frozen=True)
 class Vocabulary:
+    """A vocabulary lists the attribute names, the object names and the pairs of each split."""
+
     attributes: list[str]
     objects: list[str]
     pairs: dict[str, np.ndarray]  # each split's pairs, sorted
 
     @property
     def shape(self) -> tuple[int, int]:
+        """Return (A, O): the numbers of attributes and of objects."""
         return len(self.attributes), len(self.objects)
 
     @property
     def seen(self) -> np.ndarray:
+        """Return [P, 2]: the training pairs."""
         return self.pairs["train"]
 
     def index(self, pairs: Any) -> Any:
-        """Each pair's position among all A×O, for an array or a tensor."""
+        """Return each pair's flat index into the A×O grid, for an array or tensor [..., 2]."""
         return pairs[..., 0] * len(self.objects) + pairs[..., 1]
 
     def positions_in(self, pairs: np.ndarray, among: np.ndarray) -> np.ndarray:
-        """Each pair's position in a list that has it."""
+        """Return each pair's row number in `among` [P, 2], which must contain all of them."""
         order = np.argsort(self.index(among))
         return order[np.searchsorted(self.index(among), self.index(pairs), sorter=order)]
 
     def rank_within_pair(self, labels: np.ndarray, by: np.ndarray | None = None) -> np.ndarray:
-        """[N]: each image's number among those of its pair, in order or `by` rising values."""
+        """Return [N]: each image's rank, from 0, among the images that have the same pair.
+
+        Images are ranked by rising values of `by` [N], or else in their order in `labels` [N, 2].
+        """
         pairs = self.index(labels)
-        order = np.lexsort((np.arange(len(pairs)) if by is None else by, pairs))
-        return (np.arange(len(pairs)) - np.searchsorted(pairs[order], pairs[order]))[
-            order.argsort()
-        ]
+        positions = np.arange(len(pairs))
+        order = np.lexsort((positions if by is None else by, pairs))
+        sorted_pairs = pairs[order]
+        sorted_ranks = positions - np.searchsorted(sorted_pairs, sorted_pairs)
+        return sorted_ranks[order.argsort()]
 
     def pairs_at(self, index: np.ndarray) -> np.ndarray:
+        """Return the pairs [..., 2] at these flat indices into the A×O grid."""
         return np.stack(np.divmod(index, len(self.objects)), axis=-1)
 
     def grid(self, *splits: str) -> np.ndarray:
-        """[A, O]: whether any of the splits lists the pair."""
+        """Return a mask [A, O] of the pairs that any of these splits lists."""
         grid = np.zeros(self.shape, dtype=bool)
         for split in splits:
             grid[tuple(self.pairs[split].T)] = True
         return grid
 
     def unseen(self, *splits: str) -> np.ndarray:
-        """The splits' pairs that training lacks; with no split, all that it lacks."""
+        """Return [P, 2]: these splits' pairs that are not training pairs.
+
+        With no split given, return every pair of the A×O grid that is not a training pair.
+        """
         listed = self.grid(*splits) if splits else True
         return np.argwhere(listed & ~self.grid("train"))
 
     def names(self, pair: Any) -> tuple[str, str]:
+        """Return the attribute's name and the object's name for a pair of indices."""
         return self.attributes[pair[0]], self.objects[pair[1]]
 
     def find(self, names: Iterable[tuple[str, str]]) -> np.ndarray:
+        """Return [P, 2]: the indices of these (attribute, object) names, spelt exactly."""
         return np.array([(self.attributes.index(a), self.objects.index(o)) for a, o in names])
 
     def to_json(self) -> dict[str, Any]:
+        """Return the vocabulary as plain lists and dicts."""
         pairs = {split: pairs.tolist() for split, pairs in self.pairs.items()}
         return {"attributes": self.attributes, "objects": self.objects, "pairs": pairs}
 
     @classmethod
     def from_json(cls, content: dict[str, Any]) -> Self:
+        """Build a vocabulary from what `to_json` returned, and raise if that is malformed."""
         try:
             pairs = {s: np.array(content["pairs"][s], np.int64).reshape(-1, 2) for s in SPLITS}
-            a, o = (NAMES.validate_python(content[side]) for side in ("attributes", "objects"))
-            found = cls(a, o, pairs)
-            np.ravel_multi_index(tuple(np.concatenate(list(pairs.values())).T), found.shape)
+            attributes = NAMES.validate_python(content["attributes"])
+            objects = NAMES.validate_python(content["objects"])
+            vocabulary = cls(attributes, objects, pairs)
+            all_pairs = np.concatenate(list(pairs.values()))
+            np.ravel_multi_index(tuple(all_pairs.T), vocabulary.shape)  # raises if out of range
         except (KeyError, TypeError, ValueError, OverflowError):
             raise CzslError("should have lists of names, and each split's pairs of them") from None
-        return found
+        return vocabulary
 
     def write(self, path: Path) -> None:
+        """Write the vocabulary to a JSON file."""
         write_json(path, self.to_json(), indent=None)
 
     @classmethod
     def read(cls, path: Path) -> Self:
+        """Read a vocabulary from a JSON file."""
         return cls.from_json(read_json(path))

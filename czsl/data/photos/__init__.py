@@ -1,1 +1,1 @@
-"""Image files: finding, opening, hashing and comparing them."""
+"""This package finds, opens, hashes and compares image files."""

@@ -1,4 +1,7 @@
-"""The image files in a folder. A bundle's script holds this very source."""
+"""This module lists the image files in a folder.
+
+Its source is copied into the script of an exported bundle.
+"""
 
 import os
 from collections.abc import Iterator
@@ -6,7 +9,7 @@ from pathlib import Path
 
 from czsl.errors import CzslError, bullets, pluralize, warn
 
-MAX_DEPTH = 100  # of folders in folders
+MAX_DEPTH = 100  # levels of nested folders
 # Some that Pillow cannot read, such as camera RAW, are listed so that they are reported.
 SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".avif"}
@@ -19,72 +22,85 @@ CLUTTER = frozenset(
 
 
 def is_clutter(name: str) -> bool:
-    """Whether a file or folder is hidden, or was left by a desktop or by Excel."""
+    """Return whether a file or folder is hidden, or was left by a desktop or by Excel."""
     return name.startswith((".", "~$")) or name.lower() in CLUTTER
 
 
 def has_suffix(name: str) -> bool:
+    """Return whether a file name ends in an image format's suffix."""
     return name[name.rfind(".") :].lower() in SUFFIXES
 
 
 def all_names(folder: Path, repeats: list[str] | None = None) -> Iterator[str]:
-    """The files under a folder but for clutter, relative to it, in a fixed order.
+    """Yield the relative paths of all files under a folder, except clutter, in a fixed order.
 
-    A linked folder whose files are found under another name is passed over, and joins `repeats`.
+    Links are followed. A linked folder whose files are already listed under another path is
+    skipped, and its path is appended to `repeats`.
     """
 
     def fail(error: OSError) -> None:
+        """Raise an error that `os.walk` would otherwise ignore."""
         raise error
 
-    visited, top = set(), folder.resolve()
+    visited = set()
+    root = folder.resolve()
     for parent, folders, files in os.walk(folder, onerror=fail, followlinks=True):
-        real, start = os.path.realpath(parent), Path(parent).relative_to(folder).parts
-        if len(start) > MAX_DEPTH:
+        real_path = Path(os.path.realpath(parent))
+        parts = Path(parent).relative_to(folder).parts
+        if len(parts) > MAX_DEPTH:
             raise CzslError(
-                f"{folder / start[0]} has folders nested deeper than the limit of {MAX_DEPTH}. "
+                f"{folder / parts[0]} has folders nested deeper than the limit of {MAX_DEPTH}. "
                 "Move its images up, or move it away."
             )
-        own = Path(real).relative_to(top).parts if Path(real).is_relative_to(top) else start
-        if real in visited or (own != start and not any(map(is_clutter, own))):
+        real_parts = real_path.relative_to(root).parts if real_path.is_relative_to(root) else parts
+        is_listed_elsewhere = real_parts != parts and not any(map(is_clutter, real_parts))
+        if real_path in visited or is_listed_elsewhere:
             folders.clear()
             if repeats is not None:
-                repeats.append("/".join(start))
+                repeats.append("/".join(parts))
             continue
-        visited.add(real)
+        visited.add(real_path)
         folders[:] = sorted(name for name in folders if not is_clutter(name))
-        yield from ("/".join((*start, name)) for name in sorted(files) if not is_clutter(name))
+        yield from ("/".join((*parts, name)) for name in sorted(files) if not is_clutter(name))
 
 
 def names(folder: Path) -> Iterator[str]:
-    """Of the image files."""
+    """Yield the relative paths of the image files under a folder, in a fixed order."""
     return filter(has_suffix, all_names(folder))
 
 
-def note_others(folder: Path) -> None:
-    """Where a folder's images are the input, no other file is left out in silence."""
+def warn_about_ignored_files(folder: Path) -> None:
+    """Warn about a folder's files that are not images, and its links that repeat a folder.
+
+    Where a folder's images are the input, nothing should be left out in silence.
+    """
     repeats: list[str] = []
-    names = (
+    ignored = [
         name
         for name in all_names(folder, repeats)
         if not has_suffix(name) and name != "reviewed.csv"
-    )
-    others = [name if (folder / name).exists() else f"{name}, a broken link" for name in names]
-    if others:
-        count = pluralize(len(others), "file")
-        warn(f"{folder} has {count} with no image's suffix, left out:{bullets(others)}")
+    ]
+    if ignored:
+        warn(
+            f"{folder} has {pluralize(len(ignored), 'file')} with no image's suffix, left out:"
+            + bullets(
+                name if (folder / name).exists() else f"{name}, a broken link" for name in ignored
+            )
+        )
     if repeats:
         warn(f"These links repeat another folder, and are left out:{bullets(repeats)}")
 
 
 def walk(folder: Path) -> Iterator[Path]:
+    """Yield the full paths of the image files under a folder, in a fixed order."""
     return (folder / name for name in names(folder))
 
 
 def files_at(places: list[Path]) -> list[Path]:
-    """The files that are named, and the images in the folders that are."""
-    files = [file for at in places for file in (walk(at) if at.is_dir() else [at])]
+    """Return the given paths with each folder replaced by its images, and raise if none remain."""
+    files = [file for path in places for file in (walk(path) if path.is_dir() else [path])]
     for folder in filter(Path.is_dir, places):
-        note_others(folder)
+        warn_about_ignored_files(folder)
     if not files:
         raise CzslError(f"There are no images in {', '.join(map(str, places))}.")
     return files

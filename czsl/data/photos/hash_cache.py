@@ -1,4 +1,4 @@
-"""What a project remembers of files, so that it opens only those that have changed."""
+"""This module caches a result for each file, so that only changed files are opened again."""
 
 import os
 import time
@@ -7,49 +7,72 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from czsl.config import paths
-from czsl.data.photos.image_file import ImageFile, changed
+from czsl.data.photos.image_file import ImageFile, raise_changed
 from czsl.errors import CzslError
 from czsl.formats import cache
 from czsl.formats.artifacts import fingerprint, stamp
 
 UNREADABLE = "unreadable"
 # A file can change again within one tick of its clock, which some file systems count in seconds.
-TICK, COARSE_TICK = 20 * 10**6, 2 * 10**9
+CLOCK_TICK_NS = 20 * 10**6
+COARSE_CLOCK_TICK_NS = 2 * 10**9
+CHUNK_SIZE = 256  # files in one task of the thread pool
 
 
 def remembered(files: Sequence[str], work: Callable[[Path], str]) -> list[tuple[str, str]]:
-    """Each file's stamp, and what `work` gives for it."""
-    now, here, stamps = time.time_ns(), Path.cwd(), list(map(stamp, files))
-    names = [os.path.join(here, file) for file in files]  # noqa: PTH118, which is slow
-    with cache.memo(paths.scratch() / f"{work.__name__}.safetensors", work.__name__) as memo:
-        found = [memo.get(name, b"").decode().partition("|")[::2] for name in names]
-        stale = [i for i, own in enumerate(stamps) if found[i][0] != str(own)]
+    """Return each file's stamp and the result of `work` on it, cached until the stamp changes.
 
-        def look(indices: list[int]) -> None:
+    The stamp is the file's size, modification time, inode and change time. The cache lies in the
+    project and is named after `work`. A file on which `work` fails has the result UNREADABLE.
+    """
+    now = time.time_ns()
+    cwd = Path.cwd()
+    stamps = list(map(stamp, files))
+    keys = [os.path.join(cwd, file) for file in files]  # noqa: PTH118, since pathlib is slow
+    with cache.memo(paths.scratch() / f"{work.__name__}.safetensors", work.__name__) as memo:
+        results = []
+        stale = []
+        for index, key in enumerate(keys):
+            cached_stamp, _, cached_result = memo.get(key, b"").decode().partition("|")
+            results.append((cached_stamp, cached_result))
+            if cached_stamp != str(stamps[index]):
+                stale.append(index)
+
+        def recompute(indices: list[int]) -> None:
+            """Run `work` on these files, and cache the results of those not just changed."""
             for i in indices:
                 try:
-                    found[i] = str(stamps[i]), work(Path(files[i]))
-                except (OSError, CzslError):  # whoever needs the file says why
-                    found[i] = str(stamps[i]), UNREADABLE
-                else:
-                    if now - stamps[i][-1] > (TICK if stamps[i][-1] % 10**7 else COARSE_TICK):
-                        memo[names[i]] = "|".join(found[i]).encode()
+                    results[i] = str(stamps[i]), work(Path(files[i]))
+                except (OSError, CzslError):  # the code that needs the file will report the cause
+                    results[i] = str(stamps[i]), UNREADABLE
+                    continue
+                changed_ns = stamps[i][-1]
+                has_fine_clock = changed_ns % 10**7 != 0
+                if now - changed_ns > (CLOCK_TICK_NS if has_fine_clock else COARSE_CLOCK_TICK_NS):
+                    memo[keys[i]] = "|".join(results[i]).encode()
 
+        chunks = (stale[i : i + CHUNK_SIZE] for i in range(0, len(stale), CHUNK_SIZE))
         with ThreadPoolExecutor(8) as pool:
-            list(pool.map(look, (stale[i : i + 256] for i in range(0, len(stale), 256))))
-    return found
+            list(pool.map(recompute, chunks))
+    return results
 
 
 def file_hash(path: Path) -> str:
+    """Return the hash of a file's bytes, or UNREADABLE if the path is not a regular file."""
     return fingerprint(path) if path.is_file() else UNREADABLE
 
 
-def hashes(files: Sequence[str]) -> list[str]:
-    return [own for _, own in remembered(files, file_hash)]
+def file_hashes(files: Sequence[str]) -> list[str]:
+    """Return each file's hash, reading only the files that changed since they were last hashed."""
+    return [digest for _, digest in remembered(files, file_hash)]
 
 
 def check_unchanged(files: Sequence[ImageFile]) -> None:
-    """Name the changed files at once, and not one by one in the middle of a long run."""
-    now = hashes([str(file.path) for file in files])
-    if found := [file for file, own in zip(files, now, strict=True) if own != file.hash]:
-        raise changed(found)
+    """Raise if any file no longer has its recorded hash.
+
+    This names the changed files together, and not one by one in the middle of a long run.
+    """
+    current = file_hashes([str(file.path) for file in files])
+    changed = [file for file, digest in zip(files, current, strict=True) if digest != file.hash]
+    if changed:
+        raise_changed(changed)

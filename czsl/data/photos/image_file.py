@@ -1,7 +1,7 @@
-"""Image files that are read only under the hash that the split recorded."""
+"""This module opens an image only if it still has the hash that the split stage recorded."""
 
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 from PIL import Image
 
@@ -11,21 +11,25 @@ from czsl.formats.artifacts import fingerprint
 
 
 class ImageFile(NamedTuple):
-    """A file as the split stage found it."""
+    """This holds an image's path, and the hash that it had when the split stage read it."""
 
     path: Path
     hash: str
 
     def open(self) -> Image.Image:
-        """The very bytes that have the hash, so that no other picture can pass under it."""
+        """Return the image in RGB, and raise if the file no longer has the recorded hash.
+
+        The bytes that are hashed are the ones decoded, so no other picture can pass for this one.
+        """
         content = read_bytes(self.path)
         if fingerprint(content) != self.hash:
-            raise changed([self])
+            raise_changed([self])
         return decode(content, self.path)
 
 
-def changed(files: list[ImageFile]) -> CzslError:
-    return CzslError(
+def raise_changed(files: list[ImageFile]) -> NoReturn:
+    """Raise the error that says these images changed after the split stage read them."""
+    raise CzslError(
         f"{len(files):,} of the images changed or vanished after the split stage read them:"
         f"{bullets(str(file.path) for file in files)}\n"
         "Run `dvc repro`. If they are of a built-in data set, first delete its folder and run "

@@ -1,4 +1,4 @@
-"""Every image of a data set, opened once."""
+"""This module opens every image of a data set once, to check that it decodes and to hash it."""
 
 import hashlib
 import itertools
@@ -17,69 +17,83 @@ from czsl.errors import CzslError, bullets, warn
 from czsl.formats.artifacts import fingerprint
 from czsl.formats.spreadsheets import printable
 
+CHUNK_SIZE = 64  # images in one task of the thread pool
+UNREADABLE_ADVICE = "{count:,} of {total:,} images are missing or unreadable"
 
-class Content(NamedTuple):
-    file: str  # hash of the bytes, the same on every machine
-    pixels: bytes  # hash of the picture, the same for a copy with other metadata
+
+class ImageHashes(NamedTuple):
+    """These identify an image as a file, as exact pixels, and approximately."""
+
+    file_hash: str  # of the bytes, the same on every machine
+    pixel_hash: bytes  # of the decoded picture, the same for a copy with other metadata
     sketch: near_copies.Sketch
 
-    def packed(self) -> bytes:
-        return self.pixels + b"".join(self.sketch)
+    def to_bytes(self) -> bytes:
+        """Serialise the pixel hash and the sketch, for a cache that is keyed by the file hash."""
+        return self.pixel_hash + b"".join(self.sketch)
 
     @classmethod
-    def unpacked(cls, file: str, packed: bytes) -> "Content":
-        return cls(file, packed[:32], near_copies.Sketch.of(packed[32:]))
+    def from_bytes(cls, file_hash: str, packed: bytes) -> "ImageHashes":
+        """Rebuild the hashes from a file's hash and what `to_bytes` returned for that file."""
+        return cls(file_hash, packed[:32], near_copies.Sketch.from_bytes(packed[32:]))
 
 
-def inspect(file: Path) -> Content:
+def inspect(file: Path) -> ImageHashes:
+    """Decode one image file and return its hashes. Raise if it is missing or unreadable."""
     content = read_bytes(file)
     picture = decode(content, file)
-    pixels = hashlib.sha256(repr(picture.size).encode() + picture.tobytes()).digest()
-    return Content(fingerprint(content), pixels, near_copies.sketch(picture))
+    pixel_hash = hashlib.sha256(repr(picture.size).encode() + picture.tobytes()).digest()
+    return ImageHashes(fingerprint(content), pixel_hash, near_copies.sketch(picture))
 
 
 def of_images(
     folder: Path, rows: list[LabelRow], skip: bool, memo: dict[str, bytes] | None = None
-) -> dict[str, Content]:
-    """Decode every image once, so that none can fail in the middle of a long run.
+) -> dict[str, ImageHashes]:
+    """Decode every row's image once, and return the hashes of each by its relative path.
 
-    `memo` has the contents of earlier runs by their files' hashes, and is brought up to date.
+    No image can then fail in the middle of a long run. Unreadable images raise an error, or are
+    left out with a warning if `skip` is set and some others are readable. `memo` holds the results
+    of earlier runs by file hash, and is updated in place.
     """
 
-    def outcome(image: str) -> Content | str:
+    def inspect_or_error(image: str) -> ImageHashes | str:
+        """Return an image's hashes and cache them, or return why it cannot be read."""
         try:
-            found = inspect(folder / image)
+            hashes = inspect(folder / image)
         except CzslError as error:
             return str(error)
         if memo is not None:
-            memo[found.file] = found.packed()
-        return found
+            memo[hashes.file_hash] = hashes.to_bytes()
+        return hashes
 
-    def inspect_all(paths: list[str]) -> Iterator[Content | str]:
-        chunks = (paths[start : start + 64] for start in range(0, len(paths), 64))
+    def inspect_all(paths: list[str]) -> Iterator[ImageHashes | str]:
+        """Yield each image's hashes or error message in order, using several threads."""
+        chunks = (paths[start : start + CHUNK_SIZE] for start in range(0, len(paths), CHUNK_SIZE))
         with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
             yield from itertools.chain.from_iterable(
-                pool.map(lambda chunk: [outcome(path) for path in chunk], chunks)
+                pool.map(lambda chunk: [inspect_or_error(path) for path in chunk], chunks)
             )
 
     paths = sorted({row.image for row in rows})
-    if misnamed := [shown for path in paths if (shown := printable(path)) != path]:
+    misnamed = [printable(path) for path in paths if printable(path) != path]
+    if misnamed:
         raise CzslError(
             f"{len(misnamed):,} of the names in {folder} are not UTF-8, so no table can hold them. "
             f"Rename them, for example with `convmv -r -f latin1 -t utf8`:{bullets(misnamed)}"
         )
-    outcomes: dict[str, Content | str] = dict.fromkeys(paths, "")
+    outcomes: dict[str, ImageHashes | str] = dict.fromkeys(paths, "")
     if memo:
-        hashes = hash_cache.hashes([f"{folder}/{path}" for path in paths])
-        for gone in memo.keys() - hashes:
-            del memo[gone]
-        known = ((path, own) for path, own in zip(paths, hashes, strict=True) if own in memo)
-        outcomes |= {path: Content.unpacked(own, memo[own]) for path, own in known}
-    new = [path for path in paths if not outcomes[path]]
-    results = tqdm(inspect_all(new), "checking", len(new), unit="image", delay=1)
-    outcomes |= zip(new, results, strict=True)
-    failures = [found for found in outcomes.values() if isinstance(found, str)]
-    summary = f"{len(failures):,} of {len(paths):,} images are missing or unreadable"
+        file_hashes = hash_cache.file_hashes([f"{folder}/{path}" for path in paths])
+        for outdated in memo.keys() - file_hashes:
+            del memo[outdated]
+        for path, file_hash in zip(paths, file_hashes, strict=True):
+            if file_hash in memo:
+                outcomes[path] = ImageHashes.from_bytes(file_hash, memo[file_hash])
+    uncached = [path for path in paths if not outcomes[path]]
+    results = tqdm(inspect_all(uncached), "checking", len(uncached), unit="image", delay=1)
+    outcomes.update(zip(uncached, results, strict=True))
+    failures = [outcome for outcome in outcomes.values() if isinstance(outcome, str)]
+    summary = UNREADABLE_ADVICE.format(count=len(failures), total=len(paths))
     if len(failures) == len(paths):
         raise CzslError(
             f"{summary}:{bullets(failures)}\nThe images must be files inside {folder}. "
@@ -93,4 +107,4 @@ def of_images(
         )
     if failures:
         warn(f"{summary}, and are left out:{bullets(failures)}")
-    return {path: found for path, found in outcomes.items() if isinstance(found, Content)}
+    return {path: hashes for path, hashes in outcomes.items() if isinstance(hashes, ImageHashes)}

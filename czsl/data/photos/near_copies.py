@@ -1,7 +1,8 @@
-"""Photos that are one picture, saved again at another size, quality or brightness, or mirrored.
+"""This module finds near-copies: one picture resized, recompressed, brightened or mirrored.
 
-A perceptual hash names a few suspects for each photo, and small sketches decide. The hash alone is
-blind to colour, and takes catalogue photos of one cut for the same.
+A perceptual hash proposes a few candidates for each photo, and a comparison of small thumbnails
+decides. The hash alone is blind to colour, and confuses catalogue photos of products that have the
+same cut.
 """
 
 from collections.abc import Iterator
@@ -11,95 +12,134 @@ import imagehash
 import numpy as np
 from PIL import Image, ImageOps
 
-SIDE, COLOUR_SIDE = 32, 8  # pixels of a sketch
-# In each round, photos that share some bits of their hash are sorted, and neighbours are compared.
-ROUNDS, BITS, NEIGHBOURS = 32, 16, 4
-MOST_BITS = 14  # of 64, in which the hashes of copies differ
-BATCH = 4096  # suspects
-LEAST_CORRELATION = 0.97  # of a few pixels, which spares most suspects the full comparison
-MOST_GAIN = 1.3  # in brightness, as a factor
-# The rest are in levels of 255.
-LEAST_CONTRAST = 2  # under which a picture has nothing to be known by
-GREY_NOISE, TINT_NOISE = 1.0, 2.8  # that saving again adds to any picture
-MOST_MEAN_TINT = 12
+GREY_SIDE = 32  # pixels of a sketch's brightness channel
+CHROMA_SIDE = 8  # pixels of its two colour channels
+
+# Candidates come from locality-sensitive hashing. Each round sorts the photos by a random subset
+# of their hash's bits and then by colour, and pairs each photo with its next few neighbours.
+LSH_ROUNDS = 32
+LSH_BITS = 16
+LSH_NEIGHBOURS = 4
+MAX_HAMMING_DISTANCE = 14  # between the 64-bit hashes of two copies
+BATCH_SIZE = 4096  # candidate pairs
+MIN_CORRELATION = 0.97  # of a few pixels, which spares most candidates the full comparison
+MAX_GAIN = 1.3  # in brightness, as a factor
+
+# These are in pixel levels, out of 255.
+MIN_CONTRAST = 2  # a flatter picture has nothing to be recognised by
+GREY_NOISE = 1.0  # what saving again adds to any picture's brightness
+CHROMA_NOISE = 2.8  # and to its colour
+MAX_MEAN_CHROMA_DIFFERENCE = 12
 
 
 class Sketch(NamedTuple):
-    hashes: bytes  # of the picture, and of its mirror image
-    grey: bytes
-    tint: bytes  # its two channels of colour
+    """A sketch is a picture's perceptual hashes and a tiny thumbnail, by which it is compared."""
+
+    hashes: bytes  # 64 bits for the picture, and 64 for its mirror image
+    grey: bytes  # the thumbnail's Y channel
+    chroma: bytes  # its Cb and Cr channels
 
     @classmethod
-    def of(cls, joined: bytes) -> "Sketch":
-        return cls(joined[:16], joined[16 : 16 + SIDE**2], joined[16 + SIDE**2 :])
+    def from_bytes(cls, packed: bytes) -> "Sketch":
+        """Rebuild a sketch from its three fields, concatenated."""
+        grey_end = 16 + GREY_SIDE**2
+        return cls(packed[:16], packed[16:grey_end], packed[grey_end:])
 
 
 def sketch(picture: Image.Image) -> Sketch:
-    small = picture.resize((SIDE, SIDE), Image.Resampling.BILINEAR, reducing_gap=4)
-    grey, *tint = small.convert("YCbCr").split()
-    bits = [imagehash.phash(side).hash for side in (grey, ImageOps.mirror(grey))]
-    halved = (channel.reduce(SIDE // COLOUR_SIDE).tobytes() for channel in tint)
-    return Sketch(np.packbits(bits).tobytes(), grey.tobytes(), b"".join(halved))
+    """Return the perceptual hashes and the tiny thumbnail by which near-copies are found."""
+    small = picture.resize((GREY_SIDE, GREY_SIDE), Image.Resampling.BILINEAR, reducing_gap=4)
+    grey, *chroma = small.convert("YCbCr").split()
+    bits = [imagehash.phash(view).hash for view in (grey, ImageOps.mirror(grey))]
+    reduced = (channel.reduce(GREY_SIDE // CHROMA_SIDE).tobytes() for channel in chroma)
+    return Sketch(np.packbits(bits).tobytes(), grey.tobytes(), b"".join(reduced))
 
 
 def find(sketches: list[Sketch]) -> np.ndarray:
-    """[K, 2]: the indices of near-copies. Its time grows about as the number of photos."""
-    hashes, grey, tint = (
+    """Return [K, 2]: the pairs of indices into `sketches` that are near-copies of each other.
+
+    The time grows about linearly with the number of photos.
+    """
+    hashes, grey, chroma = (
         np.frombuffer(b"".join(field), np.uint8) for field in zip(*sketches, strict=True)
     )
-    grey, tint = grey.reshape(-1, SIDE, SIDE), tint.reshape(-1, 2, COLOUR_SIDE, COLOUR_SIDE)
-    few = np.stack([grey[:, 2::4, 2::4], grey[:, 2::4, -3::-4]], 1).reshape(2 * len(grey), -1)
-    found = [np.empty((0, 2), int)]
-    for suspects in _suspects(hashes.view("<u8"), tint.mean((2, 3)).repeat(2, 0)):
-        a, b = (x - x.mean(1, keepdims=True) for x in few[suspects.T].astype("f4"))
-        lengths = np.linalg.norm(a, axis=1) * np.linalg.norm(b, axis=1)
-        sides = suspects[(a * b).sum(1) >= LEAST_CORRELATION * lengths]
-        (first, second), mirrored = sides.T // 2, sides[:, 1] % 2 == 1
-        other_grey, other_tint = grey[second], tint[second]
-        for array in (other_grey, other_tint):
-            array[mirrored] = array[mirrored][..., ::-1]
-        found.append(sides[_alike(grey[first], tint[first], other_grey, other_tint)] // 2)
-    return np.concatenate(found)
+    grey = grey.reshape(-1, GREY_SIDE, GREY_SIDE)
+    chroma = chroma.reshape(-1, 2, CHROMA_SIDE, CHROMA_SIDE)
+    # Photo i has two views: view 2i is the photo itself, and view 2i + 1 is its mirror image.
+    samples = np.stack([grey[:, 2::4, 2::4], grey[:, 2::4, -3::-4]], 1).reshape(2 * len(grey), -1)
+    mean_chroma = chroma.mean((2, 3)).repeat(2, 0)
+    matches = [np.empty((0, 2), int)]
+    for candidates in _candidate_pairs(hashes.view("<u8"), mean_chroma):
+        a, b = (x - x.mean(1, keepdims=True) for x in samples[candidates.T].astype("f4"))
+        norms = np.linalg.norm(a, axis=1) * np.linalg.norm(b, axis=1)
+        view_pairs = candidates[(a * b).sum(1) >= MIN_CORRELATION * norms]
+        photo_pairs = view_pairs // 2
+        first, second = photo_pairs.T
+        is_mirrored = view_pairs[:, 1] % 2 == 1
+        second_grey = grey[second]
+        second_chroma = chroma[second]
+        for channels in (second_grey, second_chroma):
+            channels[is_mirrored] = channels[is_mirrored][..., ::-1]
+        is_match = _are_near_copies(grey[first], chroma[first], second_grey, second_chroma)
+        matches.append(photo_pairs[is_match])
+    return np.concatenate(matches)
 
 
-def _suspects(hashes: np.ndarray, tints: np.ndarray) -> Iterator[np.ndarray]:
-    """Batches [B, 2] of indices into `hashes`, in which a mirror image follows each picture."""
-    rng, found = np.random.default_rng(0), []
-    for _ in range(ROUNDS):
-        shared = hashes & np.uint64(sum(1 << bit for bit in rng.permutation(64)[:BITS].tolist()))
-        order = np.lexsort((tints @ rng.normal(size=2), shared))
-        for gap in range(1, NEIGHBOURS + 1):
+def _candidate_pairs(hashes: np.ndarray, mean_chroma: np.ndarray) -> Iterator[np.ndarray]:
+    """Yield batches [B, 2] of index pairs whose hashes and mean colours are close.
+
+    In `hashes` [2N] and `mean_chroma` [2N, 2], each picture is followed by its mirror image. The
+    first index of a pair is never that of a mirror image.
+    """
+    rng = np.random.default_rng(0)
+    codes_by_round = []  # a pair (i, j) has the code i * len(hashes) + j
+    for _ in range(LSH_ROUNDS):
+        mask = np.uint64(sum(1 << bit for bit in rng.permutation(64)[:LSH_BITS].tolist()))
+        buckets = hashes & mask
+        order = np.lexsort((mean_chroma @ rng.normal(size=2), buckets))
+        for gap in range(1, LSH_NEIGHBOURS + 1):
             i, j = np.sort([order[:-gap], order[gap:]], axis=0)
-            near = np.bitwise_count(hashes[i] ^ hashes[j]) <= MOST_BITS
-            near &= (shared[i] == shared[j]) & (i // 2 != j // 2)
-            near &= np.abs(tints[i] - tints[j]).max(1) <= MOST_MEAN_TINT
-            i, j = i[near], j[near]
-            found.append((i - i % 2) * len(hashes) + (j ^ (i % 2)))  # with i as it is, unmirrored
-    codes = np.sort(np.concatenate(found))
-    codes = codes[np.diff(codes, prepend=-1) > 0]
-    for start in range(0, len(codes), BATCH):
-        yield np.column_stack(np.divmod(codes[start : start + BATCH], len(hashes)))
+            is_close = np.bitwise_count(hashes[i] ^ hashes[j]) <= MAX_HAMMING_DISTANCE
+            is_close &= (buckets[i] == buckets[j]) & (i // 2 != j // 2)
+            is_close &= np.abs(mean_chroma[i] - mean_chroma[j]).max(1) <= MAX_MEAN_CHROMA_DIFFERENCE
+            i, j = i[is_close], j[is_close]
+            flip = i % 2  # where the first is a mirror image, mirror both
+            codes_by_round.append((i ^ flip) * len(hashes) + (j ^ flip))
+    codes = np.sort(np.concatenate(codes_by_round))
+    codes = codes[np.diff(codes, prepend=-1) > 0]  # each pair once
+    for start in range(0, len(codes), BATCH_SIZE):
+        yield np.column_stack(np.divmod(codes[start : start + BATCH_SIZE], len(hashes)))
 
 
-def _alike(grey: np.ndarray, tint: np.ndarray, grey2: np.ndarray, tint2: np.ndarray) -> np.ndarray:
-    """[B], from sketches [B, S, S] and [B, 2, C, C]. The darker of two is brightened first."""
-    swap = (grey.sum((1, 2)) > grey2.sum((1, 2)))[:, None, None]
-    dark, light = (np.where(swap, *two).astype("f4") for two in ((grey2, grey), (grey, grey2)))
-    pale, deep = (
-        np.where(swap[:, None], *two).astype("f4") - 128 for two in ((tint2, tint), (tint, tint2))
-    )
-    unclipped = dark * (light < 240)
-    gain = (_mean(unclipped * light + 1) / _mean(unclipped * dark + 1)).clip(1, MOST_GAIN)
-    change = np.sqrt(_mean((np.minimum(255, gain[:, None, None] * dark) - light) ** 2))
-    shift = np.abs(gain[:, None, None, None] * pale - deep).max((1, 2, 3))
+def _are_near_copies(
+    grey_a: np.ndarray, chroma_a: np.ndarray, grey_b: np.ndarray, chroma_b: np.ndarray
+) -> np.ndarray:
+    """Return [B]: whether two thumbnails agree within noise, once the darker one is brightened.
+
+    The grey channels are [B, S, S], and the chroma channels are [B, 2, C, C].
+    """
+    a_is_lighter = (grey_a.sum((1, 2)) > grey_b.sum((1, 2)))[:, None, None]
+    dark = np.where(a_is_lighter, grey_b, grey_a).astype("f4")
+    light = np.where(a_is_lighter, grey_a, grey_b).astype("f4")
+    dark_chroma = np.where(a_is_lighter[:, None], chroma_b, chroma_a).astype("f4") - 128
+    light_chroma = np.where(a_is_lighter[:, None], chroma_a, chroma_b).astype("f4") - 128
+
+    # The gain is fitted by least squares, on the pixels that are not clipped at white.
+    unclipped = np.where(light < 240, dark, 0)
+    gain = _pixel_mean(unclipped * light + 1) / _pixel_mean(unclipped * dark + 1)
+    gain = gain.clip(1, MAX_GAIN)
+    brightened = np.minimum(255, gain[:, None, None] * dark)
+    grey_error = np.sqrt(_pixel_mean((brightened - light) ** 2))
+    chroma_error = np.abs(gain[:, None, None, None] * dark_chroma - light_chroma).max((1, 2, 3))
+
     # Resizing blurs edges, brightening cuts them off at white, and JPEG smears strong colours.
-    edges = np.sqrt(sum(_mean(np.diff(light, axis=axis) ** 2) for axis in (1, 2)))
-    return (
-        (light.std((1, 2)) >= LEAST_CONTRAST)
-        & (change <= GREY_NOISE + edges * (0.045 + 0.4 * (gain - 1)))
-        & (shift <= TINT_NOISE + np.abs(deep).max((1, 2, 3)) / 8)
-    )
+    edges = np.sqrt(sum(_pixel_mean(np.diff(light, axis=axis) ** 2) for axis in (1, 2)))
+    grey_tolerance = GREY_NOISE + edges * (0.045 + 0.4 * (gain - 1))
+    chroma_tolerance = CHROMA_NOISE + np.abs(light_chroma).max((1, 2, 3)) / 8
+    has_contrast = light.std((1, 2)) >= MIN_CONTRAST
+    return has_contrast & (grey_error <= grey_tolerance) & (chroma_error <= chroma_tolerance)
 
 
-def _mean(pictures: np.ndarray) -> np.ndarray:
+def _pixel_mean(pictures: np.ndarray) -> np.ndarray:
+    """Return [B]: the mean pixel of each picture in [B, H, W]."""
     return pictures.mean((1, 2))

@@ -1,6 +1,6 @@
-"""A picture as a viewer shows it: upright, in sRGB, with 8 bits, and over white.
+"""This module decodes a picture as a viewer shows it: upright, in 8-bit sRGB, and over white.
 
-A bundle's script holds this very source.
+Its source is copied into the script of an exported bundle.
 """
 
 import io
@@ -24,8 +24,8 @@ MAX_BYTES = 2**31
 MAX_PIXELS = 150_000_000
 MAX_ASPECT = 500
 MAX_METADATA = 2**26  # bytes of a PNG's text or profile, unpacked
-NARROW = 2**14  # what a camera with up to 14 bits can reach
-UPRIGHT = {  # by EXIF orientation
+LIMIT_OF_14_BITS = 2**14  # a camera with up to 14 bits stays below this
+EXIF_TRANSPOSES = {  # by EXIF orientation
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
     4: Image.Transpose.FLIP_TOP_BOTTOM,
@@ -34,7 +34,13 @@ UPRIGHT = {  # by EXIF orientation
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
-PROFILE_MODES = {"RGB ": "RGB", "GRAY": "L", "CMYK": "CMYK"}
+PROFILE_MODES = {"RGB ": "RGB", "GRAY": "L", "CMYK": "CMYK"}  # by an ICC profile's colour space
+
+NO_FILE_ADVICE = "no such file"
+UNKNOWN_FORMAT_ADVICE = "not an image that can be read (use JPEG, PNG, WebP or HEIC)"
+TOO_MANY_BYTES_ADVICE = f"more than the limit of {MAX_BYTES // 2**30} GiB"
+TOO_MANY_PIXELS_ADVICE = f"more than the limit of {MAX_PIXELS:,} pixels"
+TOO_MUCH_METADATA_ADVICE = f"more than the limit of {MAX_METADATA // 2**20} MiB of metadata"
 
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # MAX_PIXELS decides
 warnings.filterwarnings("ignore", ".*EXIF data", module="PIL")  # broken metadata means no rotation
@@ -42,36 +48,38 @@ PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_MEMORY = MAX_METADATA
 
 
 def read_bytes(path: Path) -> bytes:
+    """Return a file's bytes, or raise an error that names it if it is unreadable or too large."""
     try:
         if path.stat().st_size <= MAX_BYTES:
             return path.read_bytes()
-        reason = f"more than the limit of {MAX_BYTES // 2**30} GiB"
+        reason = TOO_MANY_BYTES_ADVICE
     except FileNotFoundError:
-        reason = "no such file"
+        reason = NO_FILE_ADVICE
     except (OSError, ValueError) as error:  # the latter for a name with a null character
         reason = first_line(error)
     raise CzslError(f"{path}: {reason}")
 
 
 def decode(content: bytes, origin: Path | str) -> Image.Image:
+    """Decode an image file's bytes to upright RGB, or raise an error that names `origin`."""
     try:
         with Image.open(io.BytesIO(content)) as image:
             return to_rgb(image)
     except UnidentifiedImageError:
-        reason = "not an image that can be read (use JPEG, PNG, WebP or HEIC)"
+        reason = UNKNOWN_FORMAT_ADVICE
     except Image.DecompressionBombError:
-        reason = f"more than the limit of {MAX_PIXELS:,} pixels"
+        reason = TOO_MANY_PIXELS_ADVICE
     except MemoryError:
         raise  # the file is not to blame
     except Exception as error:  # each of Pillow's decoders has its own way to fail
         reason = first_line(error)
         if "MAX_TEXT" in reason:
-            reason = f"more than the limit of {MAX_METADATA // 2**20} MiB of metadata"
+            reason = TOO_MUCH_METADATA_ADVICE
     raise CzslError(f"{origin}: {reason}")
 
 
 def is_picture(path: Path) -> bool:
-    """By its content."""
+    """Return whether a file's content is an image that Pillow recognises, whatever its suffix."""
     try:
         Image.open(path).close()
     except Exception:  # each of Pillow's readers has its own way to fail
@@ -80,34 +88,38 @@ def is_picture(path: Path) -> bool:
 
 
 def is_plain(path: Path) -> bool:
-    """Whether the file's values are its colours, with no profile to follow and a known white."""
+    """Return whether an image file's stored values can be used as sRGB colours as they are.
+
+    They cannot if it has a colour profile to apply, or 16-bit values whose white level is unknown.
+    """
     try:
         with Image.open(path) as image:
-            if is_deep(image):
+            if has_high_bit_depth(image):
                 to_rgb(image)
-            return conversion(image) is None
-    except Exception:  # decoding it says why
+            return srgb_transform(image) is None
+    except Exception:  # decoding the file will report the cause
         return False
 
 
 def to_rgb(image: Image.Image) -> Image.Image:
-    """A ValueError says why a picture is refused."""
+    """Return the image upright, in 8-bit sRGB and over white, or raise a ValueError."""
     if image.width * image.height > MAX_PIXELS:
-        raise ValueError(f"more than the limit of {MAX_PIXELS:,} pixels")
+        raise ValueError(TOO_MANY_PIXELS_ADVICE)
     if max(image.size) > MAX_ASPECT * min(image.size):
         raise ValueError(f"one side is more than {MAX_ASPECT} times the other")
     if image.mode == "F":
         raise ValueError("floating-point pixels have no fixed range (save it with 8 or 16 bits)")
-    deep = is_deep(image)
+    high_bit_depth = has_high_bit_depth(image)
     image.load()  # which turns a TIFF upright, and removes its tag
-    turn, transform = None, conversion(image)
+    transform = srgb_transform(image)
+    transpose = None
     # Not ImageOps.exif_transpose, which also rewrites the EXIF and fails on one malformed field.
     with suppress(Exception):  # broken metadata means no rotation
-        turn = UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
-    if turn is not None:
-        image = image.transpose(turn)
-    if deep:
-        image = _in_eight_bits(image)
+        transpose = EXIF_TRANSPOSES.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    if transpose is not None:
+        image = image.transpose(transpose)
+    if high_bit_depth:
+        image = _to_eight_bits(image)
     alpha = None
     if image.has_transparency_data:
         image = image.convert("RGBA")
@@ -120,20 +132,27 @@ def to_rgb(image: Image.Image) -> Image.Image:
     return image if image.mode == "RGB" else image.convert("RGB")
 
 
-def is_deep(image: Image.Image) -> bool:
-    """Whether a file that is not yet loaded has 16 or 32 bits a value."""
+def has_high_bit_depth(image: Image.Image) -> bool:
+    """Return whether an image that is not yet loaded has 16 or 32 bits for each value."""
     tiles = getattr(image, "tile", ())
     return image.mode[0] == "I" or any(re.search(";16[BLN]", str(tile[3])) for tile in tiles)
 
 
-def _in_eight_bits(image: Image.Image) -> Image.Image:
-    """Pillow keeps the upper 8 bits of a colour, but would clip a grey instead of scaling it."""
+def _to_eight_bits(image: Image.Image) -> Image.Image:
+    """Reduce an image of 16 or 32 bits to 8 bits, and raise if its white level is unknown.
+
+    Pillow keeps the upper 8 bits of a colour image, but would clip a grey one instead of scaling
+    it.
+    """
     grey = image.mode[0] == "I"
     values = np.asarray(image if grey else image.convert("RGB"))
-    low, high = int(values.min()), int(values.max()) if grey else 256 * int(values.max()) + 255
+    low = int(values.min())
+    high = int(values.max())
+    if not grey:
+        high = 256 * high + 255  # the most that it can have been before Pillow cut it
     if low < 0 or high >= 2**16:
         raise ValueError("its values go beyond 16 bits, so white is unknown (save it with 8 bits)")
-    if high < NARROW:
+    if high < LIMIT_OF_14_BITS:
         raise ValueError(
             f"it has 16 bits or more, but no value above {high:,} of 65,535, so it may be from a "
             "camera with 10, 12 or 14 bits, or just dark (save it with 8 bits)"
@@ -141,16 +160,23 @@ def _in_eight_bits(image: Image.Image) -> Image.Image:
     return Image.fromarray((values >> 8).astype(np.uint8)) if grey else image
 
 
-def conversion(image: Image.Image) -> ImageCms.ImageCmsTransform | None:
-    """From its colour profile to sRGB. A broken profile, or one for other channels, means sRGB."""
-    profile, mode = image.info.get("icc_profile"), image.mode
-    transform = _transform(profile) if isinstance(profile, bytes) and mode != "LAB" else None
+def srgb_transform(image: Image.Image) -> ImageCms.ImageCmsTransform | None:
+    """Return the transform from an image's colour profile to sRGB, or None if it needs none.
+
+    A broken profile, or one for other channels than the image has, is taken to mean sRGB.
+    """
+    profile = image.info.get("icc_profile")
+    mode = image.mode
+    transform = (
+        _build_srgb_transform(profile) if isinstance(profile, bytes) and mode != "LAB" else None
+    )
     suits = {"CMYK": mode == "CMYK", "L": Image.getmodebase(mode) == "L", "RGB": mode != "CMYK"}
     return transform if transform and suits[transform.input_mode] else None
 
 
 @lru_cache(16)
-def _transform(profile: bytes) -> ImageCms.ImageCmsTransform | None:
+def _build_srgb_transform(profile: bytes) -> ImageCms.ImageCmsTransform | None:
+    """Return the transform from an ICC profile to sRGB, or None if it is broken or sRGB already."""
     try:
         source = ImageCms.ImageCmsProfile(io.BytesIO(profile))
         mode = PROFILE_MODES[source.profile.xcolor_space]
@@ -160,5 +186,5 @@ def _transform(profile: bytes) -> ImageCms.ImageCmsTransform | None:
     # The many profiles of sRGB itself differ by rounding, which is not worth a conversion.
     grid = np.mgrid[0:256:15, 0:256:15, 0:256:15].reshape(3, 1, -1).transpose(1, 2, 0)
     sample = Image.fromarray(grid.astype(np.uint8)).convert(mode)
-    moved = np.asarray(transform.apply(sample), int) - np.asarray(sample.convert("RGB"))
-    return transform if np.abs(moved).max() > 1 else None
+    change = np.asarray(transform.apply(sample), int) - np.asarray(sample.convert("RGB"))
+    return transform if np.abs(change).max() > 1 else None

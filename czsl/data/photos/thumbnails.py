@@ -1,4 +1,4 @@
-"""Small copies of the test images, so that the report needs no data set."""
+"""This module makes thumbnails of the test images, so that the report needs no data set."""
 
 import base64
 import io
@@ -9,31 +9,38 @@ from PIL import Image
 
 from czsl.data.photos.image_file import ImageFile
 
-COUNT = 8000
-SIZE = 128
-MANY, SIZE_OF_MANY = 2000, 96  # so that more of them fit into the report
+MAX_THUMBNAILS = 8000
+SIZE = 128  # pixels of the longer side
+# With more thumbnails than this, each is smaller, so that more of them fit into the report.
+MAX_AT_FULL_SIZE = 2000
+REDUCED_SIZE = 96
 
 
 def sample(
-    names: list[str], files: list[ImageFile], turns: np.ndarray, memo: dict[str, bytes]
+    names: list[str], files: list[ImageFile], ranks: np.ndarray, memo: dict[str, bytes]
 ) -> dict[str, str]:
-    """Base64 WebP by name. By `turns`, every pair gets one before any gets a second.
+    """Return base64 WebP thumbnails by image name, for at most MAX_THUMBNAILS of the images.
 
-    `memo` has those of earlier runs, and is brought up to date.
+    `ranks` [N] is each image's rank within its pair. The lowest ranks are taken first, so every
+    pair gets one thumbnail before any gets a second. `memo` holds the thumbnails of earlier runs,
+    and is updated in place.
     """
-    chosen = np.argsort(turns, kind="stable")[:COUNT]
-    size = SIZE if len(chosen) <= MANY else SIZE_OF_MANY
-    wanted = {f"{files[index].hash} {size}": files[index] for index in chosen}
-    for gone in memo.keys() - wanted.keys():
-        del memo[gone]
-    new = [key for key in wanted if key not in memo]
+    chosen = np.argsort(ranks, kind="stable")[:MAX_THUMBNAILS]
+    size = SIZE if len(chosen) <= MAX_AT_FULL_SIZE else REDUCED_SIZE
+    keys = {index: f"{files[index].hash} {size}" for index in chosen}
+    files_by_key = {key: files[index] for index, key in keys.items()}
+    for outdated in memo.keys() - files_by_key.keys():
+        del memo[outdated]
+    uncached = [key for key in files_by_key if key not in memo]
     with ThreadPoolExecutor(8) as pool:
-        made = pool.map(lambda key: small(wanted[key].open(), size, "WEBP", 65), new)
-        memo |= zip(new, made, strict=True)
-    return {names[i]: base64.b64encode(memo[f"{files[i].hash} {size}"]).decode() for i in chosen}
+        encoded = pool.map(lambda key: small(files_by_key[key].open(), size, "WEBP", 65), uncached)
+        memo.update(zip(uncached, encoded, strict=True))
+    return {names[index]: base64.b64encode(memo[key]).decode() for index, key in keys.items()}
 
 
-def small(image: Image.Image, size: int, form: str = "JPEG", quality: int = 80) -> bytes:
+def small(image: Image.Image, size: int, file_format: str = "JPEG", quality: int = 80) -> bytes:
+    """Shrink the image in place to at most `size` pixels a side, and return it as file bytes."""
     image.thumbnail((size, size))
-    image.save(content := io.BytesIO(), form, quality=quality)
-    return content.getvalue()
+    buffer = io.BytesIO()
+    image.save(buffer, file_format, quality=quality)
+    return buffer.getvalue()

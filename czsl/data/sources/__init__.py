@@ -1,1 +1,1 @@
-"""The built-in data sets, and where a data set lies."""
+"""This package downloads or generates the built-in data sets, and records where they lie."""

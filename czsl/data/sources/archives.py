@@ -1,4 +1,4 @@
-"""Getting an archive once, and unpacking it safely."""
+"""This module downloads an archive once, checks it, and unpacks it safely."""
 
 import gzip
 import hashlib
@@ -21,43 +21,60 @@ from czsl.data.sources import download
 from czsl.errors import CzslError, bullets, first_line, warn
 from czsl.formats.artifacts import atomic
 
-MARKS = b"PK", b"\x1f\x8b"  # with which a zip and a gzip file start
-PAGE, OTHER, CUT = "an HTML page, not an archive", "another archive", "cut off or damaged"
-DAMAGE = (zipfile.BadZipFile, tarfile.TarError, gzip.BadGzipFile, EOFError, zlib.error)
+MAGIC_BYTES = b"PK", b"\x1f\x8b"  # with which a zip and a gzip file start
+DAMAGE_ERRORS = (zipfile.BadZipFile, tarfile.TarError, gzip.BadGzipFile, EOFError, zlib.error)
+
+HTML_PAGE_ADVICE = "an HTML page, not an archive"
+NOT_AN_ARCHIVE_ADVICE = "not a zip or tar.gz archive"
+WRONG_ARCHIVE_ADVICE = "another archive, with no folder {folder}/"
+CUT_OFF_ADVICE = "cut off or damaged"
+DISCARDED_ADVICE = "what arrived is {fault}"
+REJECTED_ADVICE = "what arrived is {fault}. It is kept as {path}"
+REJECTED_EARLIER_ADVICE = "what arrived earlier is {fault}. Delete {path} to download it again"
 
 
 @dataclass(frozen=True)
 class Archive:
+    """This describes an archive to download, and which of its folders is unpacked where."""
+
     file: str
     size: int  # bytes in one known download; no checksums are published
     inside: str  # the folder of the archive that is wanted
-    target: str  # where that goes in the field's layout
-    or_top: str | None = None  # a folder whose presence shows that `inside` is the archive's top
+    target: str  # where that goes in the benchmarks' layout
+    top_marker: str | None = None  # without `inside`, this folder shows that the top is wanted
 
     def root(self, names: list[str]) -> PurePosixPath | None:
-        """The wanted folder, in an archive with these members."""
-        for folder, root in ((self.inside, self.inside), (self.or_top, ".")):
-            if folder and any(_path(name).is_relative_to(folder) for name in names):
-                return PurePosixPath(root)
+        """Return the folder to unpack from an archive with these members, or None if absent."""
+        if any(_member_path(name).is_relative_to(self.inside) for name in names):
+            return PurePosixPath(self.inside)
+        if self.top_marker and any(
+            _member_path(name).is_relative_to(self.top_marker) for name in names
+        ):
+            return PurePosixPath(".")
         return None
 
 
-def _path(member: str) -> PurePosixPath:
+def _member_path(member: str) -> PurePosixPath:
+    """Return an archive member's name as a path, whichever kind of slash it has."""
     return PurePosixPath(member.replace("\\", "/"))
 
 
-def fetch(archive: Archive, urls: list[str], key: str) -> Path:
-    """The archive in the store, downloaded if it is not there. `key` is the param with the URLs."""
+def fetch(archive: Archive, urls: list[str], urls_param: str) -> Path:
+    """Return the archive's path in the store, downloading it first if it is not there.
+
+    `urls_param` is the name of the param that lists the URLs, for error messages.
+    """
     path = paths.store() / "archives" / archive.file
     path.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(f"{path}.lock"):
         if path.exists():
-            if fault := _fault(path, archive):
+            fault = _find_fault(path, archive)
+            if fault:
                 raise CzslError(
                     f"{path} is {fault}. Replace it, or delete it to download it again."
                 )
         else:
-            _download_any(archive, urls, path, key)
+            _download_any(archive, urls, path, urls_param)
     if path.stat().st_size != archive.size:
         warn(
             f"{archive.file} has {path.stat().st_size:,} bytes; a known copy has {archive.size:,}."
@@ -65,71 +82,83 @@ def fetch(archive: Archive, urls: list[str], key: str) -> Path:
     return path
 
 
-def _download_any(archive: Archive, urls: list[str], path: Path, key: str) -> None:
-    def partial_of(url: str) -> Path:  # one for each address: two mirrors may differ
+def _download_any(archive: Archive, urls: list[str], path: Path, urls_param: str) -> None:
+    """Download the archive to `path` from the first URL that works, and raise if none does."""
+
+    def partial_path(url: str) -> Path:
+        """Return the file for one URL's unfinished download. Two mirrors' files may differ."""
         return path.with_name(f"{path.name}.{hashlib.sha256(url.encode()).hexdigest()[:8]}.part")
 
     failures = []
     for url in urls:
-        if failure := _download(url, partial_of(url), archive):
+        failure = _download(url, partial_path(url), archive)
+        if failure:
             failures.append(f"{url}: {failure}")
         else:
-            partial_of(url).replace(path)
+            partial_path(url).replace(path)
             for other in urls:
-                partial_of(other).unlink(missing_ok=True)
+                partial_path(other).unlink(missing_ok=True)
             return
     raise CzslError(
         f"{path.name} could not be downloaded:{bullets(failures or ['no URL is listed'])}\n"
-        f"Put a copy at {path.resolve()}, or add a URL to {key}."
+        f"Put a copy at {path.resolve()}, or add a URL to {urls_param}."
     )
 
 
 def _download(url: str, partial: Path, archive: Archive) -> str | None:
-    """Continue a download. Returns what went wrong, if anything did."""
-    kept = partial.with_suffix(".rejected")
-    if kept.exists() and (fault := _fault(kept, archive)) and fault.startswith(OTHER):
-        return f"what arrived earlier is {fault}. Delete {kept.resolve()} to download it again"
+    """Start or resume a download into `partial`. Return what went wrong, or None on success."""
+    rejected = partial.with_suffix(".rejected")
+    wrong_archive = WRONG_ARCHIVE_ADVICE.format(folder=archive.inside)
+    if rejected.exists() and _find_fault(rejected, archive) == wrong_archive:
+        return REJECTED_EARLIER_ADVICE.format(fault=wrong_archive, path=rejected.resolve())
 
-    def is_cut() -> bool:
-        _unwrap(partial)
-        return not partial.stat().st_size or _fault(partial, archive) == CUT
+    def is_incomplete() -> bool:
+        """Return whether the file is empty or cut off, once any extra gzip layer is removed."""
+        _strip_outer_gzip(partial)
+        return not partial.stat().st_size or _find_fault(partial, archive) == CUT_OFF_ADVICE
 
-    if failure := download.resume(url, partial, is_cut):
+    failure = download.resume(url, partial, is_incomplete)
+    if failure:
         return failure
-    if (fault := _fault(partial, archive)) == PAGE:
+    fault = _find_fault(partial, archive)
+    if fault == HTML_PAGE_ADVICE:
         partial.unlink()
-        return f"what arrived is {fault}"
-    if fault:  # it may have taken hours, and its user may know how to open it
-        partial.replace(kept)
-        return f"what arrived is {fault}. It is kept as {kept.resolve()}"
+        return DISCARDED_ADVICE.format(fault=fault)
+    if fault:  # keep the file: it may have taken hours, and its user may know how to open it
+        partial.replace(rejected)
+        return REJECTED_ADVICE.format(fault=fault, path=rejected.resolve())
     return None
 
 
-def _unwrap(path: Path) -> None:
-    """`Content-Encoding: gzip` may mean the archive's own compression, or one more around it."""
-    with suppress(*DAMAGE), gzip.open(path) as inner:
-        if inner.peek(2).startswith(MARKS):
+def _strip_outer_gzip(path: Path) -> None:
+    """Remove an extra layer of gzip from around an archive, in place, if it has one.
+
+    `Content-Encoding: gzip` may mean the archive's own compression, or one more around it.
+    """
+    with suppress(*DAMAGE_ERRORS), gzip.open(path) as inner:
+        if inner.peek(2).startswith(MAGIC_BYTES):
             with atomic(path) as unwrapped, unwrapped.open("wb") as file:
                 shutil.copyfileobj(inner, file)
 
 
-def _fault(path: Path, archive: Archive) -> str | None:
+def _find_fault(path: Path, archive: Archive) -> str | None:
+    """Return what is wrong with the file, or None if it is the wanted archive, and whole."""
     with path.open("rb") as file:
         start = file.read(512)
     if start.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"<"):
-        return PAGE
-    if not start.startswith(MARKS):
-        return "not a zip or tar.gz archive"
+        return HTML_PAGE_ADVICE
+    if not start.startswith(MAGIC_BYTES):
+        return NOT_AN_ARCHIVE_ADVICE
     try:
-        if archive.root(_names(path)) is None:
-            return f"{OTHER}, with no folder {archive.inside}/"
-    except DAMAGE:
-        return CUT
+        if archive.root(_member_names(path)) is None:
+            return WRONG_ARCHIVE_ADVICE.format(folder=archive.inside)
+    except DAMAGE_ERRORS:
+        return CUT_OFF_ADVICE
     return None
 
 
-def _names(path: Path) -> list[str]:
-    """Of the members. It raises one of DAMAGE if the file is incomplete."""
+def _member_names(path: Path) -> list[str]:
+    """Return the names of an archive's members. Raise one of DAMAGE_ERRORS if it is incomplete."""
     if _is_zip(path):
         with zipfile.ZipFile(path) as zipped:
             # In a cut-off file, the index found can be that of a zip inside it, such as a .t7.
@@ -143,17 +172,21 @@ def _names(path: Path) -> list[str]:
 
 
 def _is_zip(path: Path) -> bool:
+    """Return whether a file starts as a zip file does."""
     with path.open("rb") as file:
         return file.read(2) == b"PK"
 
 
 def unpack(path: Path, archive: Archive, folder: Path) -> None:
-    """An archive that `fetch` has returned."""
-    root = archive.root(_names(path))
+    """Unpack the wanted folder of an archive that `fetch` has checked into `folder`.
+
+    Raise if the archive is damaged, or if a member is a link or would land outside its folder.
+    """
+    root = archive.root(_member_names(path))
     assert root
     try:
         for name, file in tqdm(_members(path), f"unpacking {path.name}", unit=" files", delay=1):
-            member = _path(name)
+            member = _member_path(name)
             if file is None or member.is_absolute() or ".." in member.parts:
                 raise CzslError(
                     f"{path} is refused: its member {name!r} is a link or leaves its folder. "
@@ -164,14 +197,14 @@ def unpack(path: Path, archive: Archive, folder: Path) -> None:
                 target.parent.mkdir(parents=True, exist_ok=True)
                 with target.open("wb") as copy:
                     shutil.copyfileobj(file, copy)
-    except DAMAGE as error:
+    except DAMAGE_ERRORS as error:
         raise CzslError(
             f"{path} is damaged ({first_line(error)}). Delete it to download it again."
         ) from None
 
 
 def _members(path: Path) -> Iterator[tuple[str, IO[bytes] | None]]:
-    """Each file's name and content. A link or device has no content."""
+    """Yield each archived file's name and an open stream, which is None for a link or a device."""
     if _is_zip(path):
         with zipfile.ZipFile(path) as zipped:
             for info in zipped.infolist():

@@ -1,4 +1,4 @@
-"""UT-Zappos, MIT-States and C-GQA, brought into the field's layout and checked."""
+"""This module downloads UT-Zappos, MIT-States and C-GQA, and checks their published counts."""
 
 import hashlib
 import shutil
@@ -20,6 +20,8 @@ from czsl.errors import CzslError, bullets, warn
 
 
 class Counts(NamedTuple):
+    """These are the sizes of a benchmark, as papers report them."""
+
     attributes: int
     objects: int
     train_pairs: int
@@ -36,56 +38,65 @@ COUNTS = {  # as published
 
 
 @dataclass(frozen=True)
-class Source:
-    archives: dict[str, Archive]  # by the key of their URLs
+class BenchmarkSource:
+    """This lists a benchmark's archives, its terms of use and the hashes of its pair lists."""
+
+    archives: dict[str, Archive]  # by the key under which params.yaml lists their URLs
     terms: str
     list_hashes: tuple[str, ...] = ()  # how the SHA-256 of each split's pair list starts
 
 
-def _splits(inside: str) -> Archive:
+def _splits_archive(inside: str) -> Archive:
+    """Describe one benchmark's folder in the archive of Purushwalkam et al.'s splits."""
     return Archive("compositional_split_natural.tar.gz", 2_266_497, inside, ".")
 
 
 SOURCES = {
-    "ut-zappos": Source(
+    "ut-zappos": BenchmarkSource(
         {
             "images": Archive("ut-zap50k-images.zip", 305_323_328, "ut-zap50k-images", "images"),
-            "splits": _splits("ut-zap50k"),
+            "splits": _splits_archive("ut-zap50k"),
         },
         "UT-Zappos50K (Yu and Grauman; split by Purushwalkam et al.) is for non-commercial use.",
         ("f0d134c668661180", "26370ddbe6a0eb49", "435668fa870685f1"),
     ),
-    "mit-states": Source(
+    "mit-states": BenchmarkSource(
         {
             "images": Archive(
                 "release_dataset.zip", 807_745_643, "release_dataset/images", "images"
             ),
-            "splits": _splits("mit-states"),
+            "splits": _splits_archive("mit-states"),
         },
         "MIT-States (Isola, Lim and Adelson; split by Purushwalkam et al.) holds images from the "
         "web, whose rights stay with their owners. Check its authors' terms before you use it.",
     ),
-    "cgqa": Source(
-        {"images": Archive("cgqa.zip", 1_516_318_903, "cgqa", ".", or_top="images")},
+    "cgqa": BenchmarkSource(
+        {"images": Archive("cgqa.zip", 1_516_318_903, "cgqa", ".", top_marker="images")},
         "C-GQA (Naeem et al.) is made from GQA, whose terms apply. Check them before you use it.",
         ("b389a853f116f73f", "298d9669a2b38902", "b5203bcc4125458c"),
     ),
 }
-OLDER_CGQA = (453, 870)
+OLDER_CGQA = (453, 870)  # its attributes and objects
 
 
 def fetch(name: str, downloads: Downloads) -> Location:
-    source, store = SOURCES[name], paths.store()
+    """Return where a benchmark lies, after downloading and unpacking it if it is not there yet.
+
+    Its terms of use are shown the first time.
+    """
+    source = SOURCES[name]
+    store = paths.store()
     store.mkdir(parents=True, exist_ok=True)
     with FileLock(store / f"{name}.lock"):
-        if not (terms := store / f"{name}-terms.txt").exists():
+        terms_file = store / f"{name}-terms.txt"
+        if not terms_file.exists():
             warn(source.terms)
-            terms.write_text(source.terms + "\n", encoding="utf-8")
+            terms_file.write_text(source.terms + "\n", encoding="utf-8")
         location = Location(downloads.folder or name, in_store=not downloads.folder)
         if location.in_store and not (store / name).exists():
             partial = store / f".{name}.partial"
             shutil.rmtree(partial, ignore_errors=True)
-            for path, archive in _archives(name, downloads).items():
+            for path, archive in _fetch_archives(name, downloads).items():
                 archives.unpack(path, archive, partial)
             if not (partial / field.METADATA).is_file():
                 raise CzslError(
@@ -100,46 +111,64 @@ def fetch(name: str, downloads: Downloads) -> Location:
     return location
 
 
-def _archives(name: str, downloads: Downloads) -> dict[Path, Archive]:
-    """Each is tried, so that someone with no network learns of all that they must bring."""
-    urls, found, failures = {str(key): urls for key, urls in downloads.urls.items()}, {}, []
+def _fetch_archives(name: str, downloads: Downloads) -> dict[Path, Archive]:
+    """Download all of a benchmark's archives, and return them by their paths in the store.
+
+    Each is tried before an error is raised, so that someone with no network learns of all the files
+    that they must bring.
+    """
+    urls = {str(key): mirrors for key, mirrors in downloads.urls.items()}
+    fetched = {}
+    failures = []
     for key, archive in SOURCES[name].archives.items():
         try:
             param = f"datasets.{name}.source.urls.{key}"
-            found[archives.fetch(archive, urls.get(key, []), param)] = archive
+            path = archives.fetch(archive, urls.get(key, []), param)
+            fetched[path] = archive
         except CzslError as error:
             failures.append(str(error))
     if failures:
         raise CzslError("\n".join(failures))
-    return found
+    return fetched
 
 
 def read(name: str, folder: Path) -> Listing:
+    """Read a benchmark's labels, and raise unless they have the published counts."""
     listing = field.read(folder)
-    found, expected = count(listing), COUNTS[name]
-    if name == "cgqa" and found[:2] == OLDER_CGQA:
+    counts = count(listing)
+    if name == "cgqa" and (counts.attributes, counts.objects) == OLDER_CGQA:
         raise CzslError(
             f"{folder} is the older C-GQA release (453 attributes, 870 objects), whose results "
             "compare with no current table. Remove it and its archive, and get the release with "
             "413 attributes and 674 objects."
         )
-    figures = zip(Counts._fields, found, expected, strict=True)
-    if wrong := [f"{key}: {own}, not {known}" for key, own, known in figures if own != known]:
+    mismatches = [
+        f"{key}: {actual}, not {published}"
+        for key, actual, published in zip(Counts._fields, counts, COUNTS[name], strict=True)
+        if actual != published
+    ]
+    if mismatches:
         raise CzslError(
-            f"{folder} does not have the published counts of {name}:{bullets(wrong)}\n"
+            f"{folder} does not have the published counts of {name}:{bullets(mismatches)}\n"
             "Get the official release, or use this folder as datasets.custom.source."
         )
-    for split, known in zip(SPLITS, SOURCES[name].list_hashes, strict=False):
+    for split, hash_prefix in zip(SPLITS, SOURCES[name].list_hashes, strict=False):
         path = folder / field.LISTS / f"{split}_pairs.txt"
-        if not hashlib.sha256(path.read_bytes()).hexdigest().startswith(known):
+        if not hashlib.sha256(path.read_bytes()).hexdigest().startswith(hash_prefix):
             warn(f"{path} has the expected counts, but differs from the known official file.")
     return listing
 
 
 def count(listing: Listing) -> Counts:
+    """Count a benchmark's attributes, objects, seen and unseen pairs, and images."""
     assert listing.pairs is not None
     train, val, test = (set(listing.pairs[split]) for split in SPLITS)
-    a, o = (len({pair[side] for pair in train | val | test}) for side in range(2))
-    in_val, in_test = ((len(pairs & train), len(pairs - train)) for pairs in (val, test))
-    images = tuple(sum(row.split == split for row in listing.rows) for split in SPLITS)
-    return Counts(a, o, len(train), in_val, in_test, images)
+    all_pairs = train | val | test
+    return Counts(
+        attributes=len({attribute for attribute, _ in all_pairs}),
+        objects=len({obj for _, obj in all_pairs}),
+        train_pairs=len(train),
+        val_pairs=(len(val & train), len(val - train)),
+        test_pairs=(len(test & train), len(test - train)),
+        images=tuple(sum(row.split == split for row in listing.rows) for split in SPLITS),
+    )

@@ -1,7 +1,8 @@
-"""A download that goes on where it stopped. urllib3 does the retrying, and heeds Retry-After.
+"""This module downloads a file, and resumes where an earlier attempt stopped.
 
-The libraries that resume by themselves, such as huggingface_hub, need a Content-Length to notice a
-cut, and they decode what a server marks as gzip. Here the file's own content says if it is whole.
+urllib3 does the retrying, and heeds Retry-After. The libraries that resume by themselves, such as
+huggingface_hub, need a Content-Length to notice a cut, and they decode what a server marks as gzip.
+Here the file's own content says whether it is whole.
 """
 
 from collections.abc import Callable
@@ -19,32 +20,51 @@ RETRY = urllib3.Retry(
 )
 
 
-def resume(url: str, path: Path, is_cut: Callable[[], bool]) -> str | None:
-    """Returns why the server's file did not arrive whole, if it did not."""
+def resume(url: str, path: Path, is_incomplete: Callable[[], bool]) -> str | None:
+    """Download `url` into `path`, continuing from the bytes that are already there.
+
+    Retry while `is_incomplete()` holds, until the server has sent everything or ATTEMPTS tries in a
+    row bring nothing new. Return why the last try failed, or None if it did not.
+    """
     path.touch()
-    failure, idle, most, whole = None, 0, path.stat().st_size, False
-    while is_cut() and not whole and idle < ATTEMPTS:
+    failure = None
+    attempts_without_progress = 0
+    largest_size = path.stat().st_size
+    server_sent_all = False
+    while is_incomplete() and not server_sent_all and attempts_without_progress < ATTEMPTS:
         try:
-            whole, failure = _fetch_rest(url, path), None
+            server_sent_all = _fetch_rest(url, path)
+            failure = None
         except (requests.RequestException, urllib3.exceptions.HTTPError) as error:
             status = getattr(getattr(error, "response", None), "status_code", None)
             failure = f"HTTP {status}" if status else first_line(error)
-            if status == 416:  # what is on disk is no start of the server's file
+            if status == 416:  # what is on disk is not the start of the server's file
                 path.write_bytes(b"")
             elif isinstance(error, requests.RequestException):  # which urllib3 has given up on
                 break
-        idle, most = 0 if (size := path.stat().st_size) > most else idle + 1, max(most, size)
+        size = path.stat().st_size
+        if size > largest_size:
+            largest_size = size
+            attempts_without_progress = 0
+        else:
+            attempts_without_progress += 1
     if failure and not path.stat().st_size:
         path.unlink()
     return failure
 
 
 def _fetch_rest(url: str, path: Path) -> bool:
-    """Whether the server has said how much there is, and sent it all."""
-    start, session = path.stat().st_size, requests.Session()
+    """Request the bytes that the file at `path` still lacks, and add them to it.
+
+    Return True if the server stated the length and sent it all, and False if it stated none.
+    """
+    start = path.stat().st_size
+    session = requests.Session()
     for scheme in ("http://", "https://"):
         session.mount(scheme, requests.adapters.HTTPAdapter(max_retries=RETRY))
-    headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={start}-"} if start else {})
+    headers = {"Accept-Encoding": "identity"}
+    if start:
+        headers["Range"] = f"bytes={start}-"
     with session, session.get(url, headers=headers, stream=True, timeout=30) as response:
         response.raise_for_status()
         size = int(response.headers.get("Content-Length", 0))

@@ -1,4 +1,4 @@
-"""Where a data set's images lie, as the download stage records it."""
+"""This module records where a data set's images lie, for the stages after `download`."""
 
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -11,23 +11,30 @@ from czsl.formats.artifacts import read_json, write_json
 
 @dataclass(frozen=True)
 class Location:
+    """A location names a data set's folder, either in czsl's store or elsewhere."""
+
     name: str
     in_store: bool  # then `name` is relative to the store, and the same on every machine
 
     def folder(self) -> Path:
+        """Return the data set's folder on this machine, and raise if it does not exist."""
         folder = (paths.store() if self.in_store else paths.project_root()) / self.name
         if not folder.is_dir():
-            remedy = (
-                "Run `dvc repro --force --single-item download` to get them."
-                if self.in_store
-                else "Copy them there, or set the data set's source to their absolute path."
+            raise CzslError(
+                f"There is no folder of images at {folder}. "
+                + (
+                    "Run `dvc repro --force --single-item download` to get them."
+                    if self.in_store
+                    else "Copy them there, or set the data set's source to their absolute path."
+                )
             )
-            raise CzslError(f"There is no folder of images at {folder}. {remedy}")
         return folder
 
     def write(self, path: Path) -> None:
+        """Write the location to a JSON file."""
         write_json(path, asdict(self))
 
     @classmethod
     def read(cls, path: Path) -> Self:
+        """Read a location from a JSON file."""
         return cls(**read_json(path))

@@ -1,4 +1,4 @@
-"""The generated demonstration: coloured and patterned shapes among clutter."""
+"""This module draws the demonstration data set: coloured and patterned shapes among clutter."""
 
 import colorsys
 import itertools
@@ -31,27 +31,29 @@ PATTERNS = ("striped", "dotted", "checkered", "hollow")
 Colour = tuple[int, ...]
 
 
-def _ring(*radii: float, corners: int) -> np.ndarray:
+def _radial_polygon(*radii: float, corners: int) -> np.ndarray:
+    """Return [corners, 2]: points evenly spaced around the origin, cycling through the `radii`."""
     angles = np.linspace(0, 2 * np.pi, corners, endpoint=False)
     return np.resize(radii, corners)[:, None] * np.stack([np.sin(angles), -np.cos(angles)], 1)
 
 
 def _outlines() -> dict[str, np.ndarray]:
+    """Return each shape's polygon [K, 2] by name, centred and with a radius of about 1."""
     t = np.linspace(0, 2 * np.pi, 60)
     heart = [16 * np.sin(t) ** 3, 5 * np.cos(2 * t) + 2 * np.cos(3 * t) - 13 * np.cos(t) - 2]
-    arc = _ring(1, corners=60)[8:53]
+    arc = _radial_polygon(1, corners=60)[8:53]
     arm = np.array([1j + 0.3, 0.3 + 0.3j, 1 + 0.3j])
     cross = np.concatenate([arm * (-1j) ** turn for turn in range(4)])
     arrow = [(-1, -0.3), (0.1, -0.3), (0.1, -0.8), (1, 0), (0.1, 0.8), (0.1, 0.3), (-1, 0.3)]
     return {
-        "circle": _ring(0.9, corners=60),
-        "oval": _ring(1, corners=60) * (1, 0.65),
-        "triangle": _ring(1.1, corners=3),
+        "circle": _radial_polygon(0.9, corners=60),
+        "oval": _radial_polygon(1, corners=60) * (1, 0.65),
+        "triangle": _radial_polygon(1.1, corners=3),
         "square": np.array([(-1, -1), (1, -1), (1, 1), (-1, 1)]) * 0.75,
-        "diamond": _ring(1.1, 0.75, corners=4),
-        "pentagon": _ring(1, corners=5),
-        "hexagon": _ring(1, corners=6),
-        "star": _ring(1.1, 0.5, corners=10),
+        "diamond": _radial_polygon(1.1, 0.75, corners=4),
+        "pentagon": _radial_polygon(1, corners=5),
+        "hexagon": _radial_polygon(1, corners=6),
+        "star": _radial_polygon(1.1, 0.5, corners=10),
         "cross": np.stack([cross.real, cross.imag], 1),
         "heart": np.stack(heart, 1) / 16,
         "crescent": np.concatenate([arc, arc[::-1] * (1, 0.45) - (0, 0.37)]),
@@ -63,14 +65,15 @@ OUTLINES = _outlines()
 ATTRIBUTES = (*HUES, *PATTERNS)
 
 
-def _colour(hue: float, saturation: float, value: float) -> Colour:
+def _hsv_to_rgb(hue: float, saturation: float, value: float) -> Colour:
+    """Convert a hue in degrees, and a saturation and a value in [0, 1], to 8-bit RGB."""
     return tuple(round(255 * c) for c in colorsys.hsv_to_rgb(hue / 360 % 1, saturation, value))
 
 
-def _fill(attribute: str, rng: np.random.Generator) -> Image.Image:
-    """The paint that shows through a shape. A pattern comes in any colour."""
+def _texture(attribute: str, rng: np.random.Generator) -> Image.Image:
+    """Return a canvas painted in the attribute's colour, or in its pattern and any colour."""
     hue = rng.normal(HUES[attribute], 11) if attribute in HUES else rng.uniform(0, 360)
-    colour = np.array(_colour(hue, rng.uniform(0.45, 1), rng.uniform(0.6, 1)))
+    colour = np.array(_hsv_to_rgb(hue, rng.uniform(0.45, 1), rng.uniform(0.6, 1)))
     y, x = np.mgrid[:CANVAS, :CANVAS] * (2 * np.pi / rng.uniform(14, 30))
     turn = rng.uniform(0, np.pi)
     u = np.sin(x * np.cos(turn) + y * np.sin(turn))
@@ -80,7 +83,8 @@ def _fill(attribute: str, rng: np.random.Generator) -> Image.Image:
     return Image.fromarray((shade[..., None] * colour).astype(np.uint8))
 
 
-def _place(outline: np.ndarray, radius: float, rng: np.random.Generator) -> list[float]:
+def _place_randomly(outline: np.ndarray, radius: float, rng: np.random.Generator) -> list[float]:
+    """Stretch, rotate and move an outline at random, and return its flat pixel coordinates."""
     turn = rng.normal(0, 0.3)
     rotation = np.array([[np.cos(turn), -np.sin(turn)], [np.sin(turn), np.cos(turn)]])
     centre = rng.uniform(radius, CANVAS - radius, 2)
@@ -88,30 +92,39 @@ def _place(outline: np.ndarray, radius: float, rng: np.random.Generator) -> list
 
 
 def draw(attribute: str, shape: str, rng: np.random.Generator) -> Image.Image:
-    def any_colour() -> Colour:
-        return _colour(rng.uniform(0, 360), rng.uniform(0, 0.7), rng.uniform(0.3, 1))
+    """Return a random picture of a shape with this attribute, among clutter, blur and noise."""
 
-    ground = _colour(rng.uniform(0, 360), rng.uniform(0, 0.25), rng.uniform(0.15, 0.95))
-    image = Image.new("RGB", (CANVAS, CANVAS), ground)
+    def clutter_colour() -> Colour:
+        """Return a random muted colour for the clutter."""
+        return _hsv_to_rgb(rng.uniform(0, 360), rng.uniform(0, 0.7), rng.uniform(0.3, 1))
+
+    background = _hsv_to_rgb(rng.uniform(0, 360), rng.uniform(0, 0.25), rng.uniform(0.15, 0.95))
+    image = Image.new("RGB", (CANVAS, CANVAS), background)
     pen = ImageDraw.Draw(image)
     for other in rng.choice(list(OUTLINES), rng.integers(2, 7)):
-        pen.polygon(_place(OUTLINES[other], rng.uniform(10, 28), rng), fill=any_colour())
+        pen.polygon(
+            _place_randomly(OUTLINES[other], rng.uniform(10, 28), rng), fill=clutter_colour()
+        )
     mask = Image.new("L", image.size)
-    points = _place(OUTLINES[shape], rng.uniform(38, 80), rng)
+    points = _place_randomly(OUTLINES[shape], rng.uniform(38, 80), rng)
     inside = 0 if attribute == "hollow" else 255
     ImageDraw.Draw(mask).polygon(points, inside, outline=255, width=int(rng.integers(5, 14)))
-    image.paste(_fill(attribute, rng), mask=mask)
+    image.paste(_texture(attribute, rng), mask=mask)
     for _ in range(rng.integers(1, 4)):
-        pen.line(rng.uniform(0, CANVAS, 4).tolist(), any_colour(), int(rng.integers(2, 12)))
+        pen.line(rng.uniform(0, CANVAS, 4).tolist(), clutter_colour(), int(rng.integers(2, 12)))
     image = image.filter(ImageFilter.GaussianBlur(rng.uniform(0, 2))).reduce(2)
     noisy = np.asarray(image) + rng.normal(0, rng.uniform(2, 14), (SIZE, SIZE, 3))
     return Image.fromarray(noisy.clip(0, 255).astype(np.uint8))
 
 
 def generate(drawing: Drawing, code: str) -> Location:
-    """Draw the images into the store, unless they are there. `code` is this file's hash."""
+    """Draw the data set into the store unless it is there already, and return its location.
+
+    `code` is a hash of this module, so that other code draws into another folder.
+    """
     name = f"shapes-{fingerprint(drawing.model_dump(), code)}"
-    folder, partial = paths.store() / name, paths.store() / f".{name}.partial"
+    folder = paths.store() / name
+    partial = paths.store() / f".{name}.partial"
     paths.store().mkdir(parents=True, exist_ok=True)
     with FileLock(f"{folder}.lock"):
         if not folder.exists():

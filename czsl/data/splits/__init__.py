@@ -1,1 +1,1 @@
-"""Drawing a split in which no picture and no product lies on two sides."""
+"""This package generates splits in which no picture and no product is in two splits."""

@@ -1,4 +1,4 @@
-"""Rows that belong together, also by way of other rows."""
+"""This module groups rows that are connected, directly or by way of other rows."""
 
 from collections.abc import Hashable, Iterable
 
@@ -7,22 +7,29 @@ import numpy as np
 from czsl.data.listing import LabelRow
 
 
-def joined(count: int, *keys: Iterable[Hashable], links: np.ndarray | None = None) -> np.ndarray:
-    """[N]: a number shared by rows that have any key in common, or are among the `links` [K, 2].
+def connected_components(
+    count: int, *key_columns: Iterable[Hashable], links: np.ndarray | None = None
+) -> np.ndarray:
+    """Return [N]: a component id for each of `count` rows.
 
-    The keys "" and None join nothing.
+    Two rows are connected if they have the same key in any of the `key_columns`, or if their
+    indices are a pair in `links` [K, 2]. The keys "" and None connect nothing.
     """
     from scipy.sparse import coo_array, csgraph  # slow to import, and most stages need none of it
 
-    found = [(i, i) for i in range(count)]
-    for own in keys:
-        first: dict[Hashable, int] = {}
-        found += [(i, first.setdefault(k, i)) for i, k in enumerate(own) if k not in ("", None)]
-    edges = np.concatenate([np.array(found), *([] if links is None else [links])])
+    index_pairs = [(row, row) for row in range(count)]
+    for keys in key_columns:
+        first_row: dict[Hashable, int] = {}
+        for row, key in enumerate(keys):
+            if key not in ("", None):
+                index_pairs.append((row, first_row.setdefault(key, row)))
+    edges = np.array(index_pairs)
+    if links is not None:
+        edges = np.concatenate([edges, links])
     graph = coo_array((np.ones(len(edges)), tuple(edges.T)), (count, count))
     return csgraph.connected_components(graph, directed=False)[1]
 
 
-def products(rows: list[LabelRow], pictures: np.ndarray) -> np.ndarray:
-    """[N]: a number shared by rows that have a group or a picture in common."""
-    return joined(len(rows), (row.group for row in rows), pictures.tolist())
+def products(rows: list[LabelRow], picture_ids: np.ndarray) -> np.ndarray:
+    """Return [N]: a product id shared by rows that have a group or a picture in common."""
+    return connected_components(len(rows), (row.group for row in rows), picture_ids.tolist())

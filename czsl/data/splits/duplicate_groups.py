@@ -1,4 +1,4 @@
-"""Which rows show the same picture or the same product, and so must share a split."""
+"""This module finds the rows that show the same picture, and so must share a split."""
 
 import re
 from collections import defaultdict
@@ -8,64 +8,83 @@ import numpy as np
 
 from czsl.data.listing import LabelRow
 from czsl.data.photos import near_copies
-from czsl.data.photos.inspection import Content
-from czsl.data.splits.components import joined
+from czsl.data.photos.inspection import ImageHashes
+from czsl.data.splits.components import connected_components
 from czsl.errors import bullets, pluralize, warn
 
 # What labelling tools and web sites add to the name of a photo that they have turned or cropped.
-CHANGES = (
+AUGMENTATIONS = (
     "aug(mented)?|rot(ated?)?|[hv]?flip(ped)?|mirror(ed)?|crop(ped)?|zoom(ed)?|bright(er|ness)?|"
     "contrast|blur(red)?|nois[ey]|resized?|scaled|thumb(nail)?|edit(ed)?|copy"
 )
-DERIVED = re.compile(
-    rf"(_[a-z]{{3,4}}\.rf\.[0-9a-f]{{32}}|(-\d+x\d+|[-_ ]+({CHANGES})[-_ ]?\d*)+)?\.\w+$", re.I
+# The end of a file name. Its first group is what marks an edited copy, if anything does.
+NAME_ENDING = re.compile(
+    rf"(_[a-z]{{3,4}}\.rf\.[0-9a-f]{{32}}|(-\d+x\d+|[-_ ]+({AUGMENTATIONS})[-_ ]?\d*)+)?\.\w+$",
+    re.I,
 )
-# A picture is a placeholder from so many labels on, or from half as many on so many products.
-MANY_LABELS, MANY_PRODUCTS = 6, 8
+# A picture is a placeholder if it has this many labels, or half as many on this many products.
+PLACEHOLDER_LABELS = 6
+PLACEHOLDER_PRODUCTS = 8
+PLACEHOLDER_ADVICE = "{image}, in {rows:,} rows with {labels:,} labels"
 
 
-def pictures(rows: list[LabelRow], contents: list[Content]) -> np.ndarray:
-    """[N]: a number shared by the copies and near-copies of one picture."""
-    distinct = list({content.pixels: i for i, content in enumerate(contents)}.values())
-    links = np.array(distinct)[near_copies.find([contents[i].sketch for i in distinct])]
-    return joined(
-        len(rows), (content.pixels for content in contents), _originals(rows), links=links
-    )
+def pictures(rows: list[LabelRow], image_hashes: list[ImageHashes]) -> np.ndarray:
+    """Return [N]: an id shared by the rows that show copies or near-copies of one picture."""
+    pixel_hashes = [hashes.pixel_hash for hashes in image_hashes]
+    distinct_rows = list({pixel_hash: i for i, pixel_hash in enumerate(pixel_hashes)}.values())
+    near_pairs = near_copies.find([image_hashes[i].sketch for i in distinct_rows])
+    links = np.array(distinct_rows)[near_pairs]
+    return connected_components(len(rows), pixel_hashes, _original_photo_keys(rows), links=links)
 
 
-def _originals(rows: list[LabelRow]) -> list[Hashable]:
-    """By its name, the photo that each was made from. Unrelated photos share names like `1`."""
+def _original_photo_keys(rows: list[LabelRow]) -> list[Hashable]:
+    """Return a key for each row that a photo shares with its edited copies, judged by file name.
+
+    For example, `a.jpg` and `a_rot90.jpg` share a key if they have the same label. The key is None
+    unless some name marks an edited copy, because unrelated photos share names like `1`.
+    """
     keys: list[Hashable] = []
-    derived = set()
+    keys_with_copies = set()
     for row in rows:
-        end = DERIVED.search(row.image)
-        name = row.image[: end.start()] if end else row.image
-        if end and ".rf." in end[0]:  # Roboflow spreads the copies over the splits' folders
+        ending = NAME_ENDING.search(row.image)
+        name = row.image[: ending.start()] if ending else row.image
+        if ending and ".rf." in ending[0]:  # Roboflow spreads the copies over the splits' folders
             name = name.rpartition("/")[2]
-        keys.append((name, *row.label))
-        if end and end[1]:
-            derived.add(keys[-1])
-    return [key if key in derived else None for key in keys]
+        key = (name, *row.label)
+        keys.append(key)
+        if ending and ending[1]:
+            keys_with_copies.add(key)
+    return [key if key in keys_with_copies else None for key in keys]
 
 
-def placeholders(rows: list[LabelRow], pictures: np.ndarray) -> np.ndarray:
-    """[N]: whether a row's picture is a placeholder, which a shop shows for any product."""
-    members, named = defaultdict(list), {}
-    for index in np.flatnonzero(np.bincount(pictures)[pictures] >= 3):
-        members[pictures[index]].append(rows[index])
-    for picture, own in members.items():
-        labels, owners = {row.label for row in own}, {row.group or row.image for row in own}
-        if len(labels) >= (MANY_LABELS // 2 if len(owners) >= MANY_PRODUCTS else MANY_LABELS):
-            named[picture] = f"{min(own).image}, in {len(own):,} rows with {len(labels):,} labels"
-    if named:
+def find_placeholders(rows: list[LabelRow], picture_ids: np.ndarray) -> np.ndarray:
+    """Return [N]: whether each row shows a placeholder, and warn about those that do.
+
+    A placeholder is a picture that a shop shows for any product whose photo is missing.
+    """
+    rows_by_picture = defaultdict(list)
+    for index in np.flatnonzero(np.bincount(picture_ids)[picture_ids] >= 3):
+        rows_by_picture[picture_ids[index]].append(rows[index])
+    descriptions = {}
+    for picture_id, picture_rows in rows_by_picture.items():
+        labels = {row.label for row in picture_rows}
+        products = {row.group or row.image for row in picture_rows}
+        has_many_products = len(products) >= PLACEHOLDER_PRODUCTS
+        if len(labels) >= (PLACEHOLDER_LABELS // 2 if has_many_products else PLACEHOLDER_LABELS):
+            descriptions[picture_id] = PLACEHOLDER_ADVICE.format(
+                image=min(picture_rows).image, rows=len(picture_rows), labels=len(labels)
+            )
+    if descriptions:
         warn(
-            f"Left out as a placeholder for a missing photo: {pluralize(len(named), 'picture')}."
-            f"{bullets(named.values())}"
+            "Left out as a placeholder for a missing photo: "
+            f"{pluralize(len(descriptions), 'picture')}.{bullets(descriptions.values())}"
         )
-    return np.isin(pictures, list(named))
+    return np.isin(picture_ids, list(descriptions))
 
 
-def with_several_labels(rows: list[LabelRow], pictures: np.ndarray) -> np.ndarray:
-    """[N]: whether a row's picture has another label too."""
-    labelled = {(picture, row.label) for picture, row in zip(pictures.tolist(), rows, strict=True)}
-    return np.bincount([picture for picture, _ in labelled])[pictures] > 1
+def has_several_labels(rows: list[LabelRow], picture_ids: np.ndarray) -> np.ndarray:
+    """Return [N]: whether each row's picture also appears with another label."""
+    labels = (row.label for row in rows)
+    labelled_pictures = set(zip(picture_ids.tolist(), labels, strict=True))
+    label_counts = np.bincount([picture_id for picture_id, _ in labelled_pictures])
+    return label_counts[picture_ids] > 1

@@ -1,12 +1,15 @@
-"""A compositional split that survives growth, and needs no memory of earlier runs.
+"""This module generates a compositional split that changes little as the data set grows.
 
-A hash of its names decides whether a pair is unseen, and a hash of its group or file decides where
-a photo of a seen pair goes. Neither depends on the other photos. What does depend on them are the
-repairs below, which therefore move single groups wherever they can, and not whole pairs.
+It needs no memory of earlier runs. A hash of a pair's names decides whether the pair is unseen, and
+a hash of a photo's group or file decides where a photo of a seen pair goes. Neither depends on the
+other photos. Only the repairs do, which make sure that training has every seen pair, attribute and
+object. They therefore move single groups wherever they can, and not whole pairs.
 
 The repairs count only each group's first pair, so a group that gains a colour moves neither itself
-nor another. If it is in train and the new pair is unseen, those photos are set aside, since
-training must not see the pair, and val and test must not see the group.
+nor another. If the group is in train and the new pair is unseen, the photos of that pair are set
+aside, since training must not see the pair, and val and test must not see the group.
+
+A primitive is an attribute or an object.
 """
 
 from collections import Counter, defaultdict
@@ -21,233 +24,340 @@ from czsl.data.vocabulary import SPLITS
 from czsl.errors import CzslError, warn
 from czsl.formats.artifacts import fingerprint
 
-FREE, TRAIN, VAL, TEST = range(-1, 3)
-ATTEMPTS = 30
+UNASSIGNED = -1
+TRAIN, VAL, TEST = range(3)  # indices into SPLITS
+MAX_FORCED_PAIR_ATTEMPTS = 30
 # A primitive gets a quarter of its photos for training, but at most this share of all photos. That
 # bounds how many move back once a new pair gives it training photos of its own.
-TOP_UP = 0.01
-# A pair with more than this share of all photos, and with twice the median pair's, is large. It
-# withholds only some of them, by a smooth rule, since a sharp one would move them all at once.
-LARGE = 0.08
+MAX_TOP_UP_SHARE = 0.01
+# A pair is large if it has more than this share of all photos, and more than twice the median
+# pair's. A large unseen pair holds out only some of its photos. Their share follows a smooth curve,
+# since a sharp threshold would move them all at once.
+LARGE_PAIR_SHARE = 0.08
 
 Pair = tuple[str, str]
-Primitive = tuple[int, str]  # its place in a pair, and its name
+Primitive = tuple[int, str]  # 0 for an attribute or 1 for an object, and its name
 
 
 @dataclass
 class Group:
-    """Photos that stay together."""
+    """A group is a set of photos that must stay in one split, such as those of one product."""
 
-    key: str = ""  # what its draw is made from
-    given: int = FREE
-    pairs: Counter[Pair] = field(default_factory=Counter)  # in the order of the table
-    placed: Counter[Pair] = field(default_factory=Counter)  # the photos whose rows have a split
-    unsure: set[Pair] = field(default_factory=set)  # of pictures that have several labels
+    key: str = ""  # the text that is hashed for the group's random draw
+    given_split: int = UNASSIGNED  # the split that the user's table gives it
+    pairs: Counter[Pair] = field(default_factory=Counter)  # photo counts, in the table's order
+    assigned_pairs: Counter[Pair] = field(default_factory=Counter)  # of the rows that have a split
+    ambiguous_pairs: set[Pair] = field(default_factory=set)  # of pictures that have several labels
 
     @property
-    def first(self) -> Pair:
+    def first_pair(self) -> Pair:
+        """Return the pair of the group's first row in the table."""
         return next(iter(self.pairs))
 
 
 def generate(groups: list[Group], params: Splitting) -> tuple[np.ndarray, set[tuple[int, Pair]]]:
-    """Each group's split, as an index into SPLITS, and the groups' pairs that are set aside."""
-    plan = _Plan(groups, _homes(groups, params), params)
+    """Return each group's index into SPLITS, and the (group index, pair)s that are in no split.
+
+    Raise if val or test cannot be given a seen pair, or an unseen pair where `params` ask for one.
+    """
+    plan = _SplitPlan(groups, _assign_pairs(groups, params), params)
     for split in (VAL, TEST):
-        if params.unseen and not plan.has_unseen(split):
-            plan = _with_unseen_pair(plan, split, params)
+        if params.unseen and not plan.has_unseen_pair(split):
+            plan = _force_unseen_pair(plan, split, params)
     for split in (VAL, TEST):
-        plan.hold_out_one(split)
-    return np.array(plan.split), {(i, pair) for i, own in enumerate(plan.aside) for pair in own}
+        plan.ensure_seen_pair(split)
+    set_aside = {(index, pair) for index, pairs in enumerate(plan.set_aside) for pair in pairs}
+    return np.array(plan.group_splits), set_aside
 
 
-def _draw(seed: int, *key: str) -> float:
+def _uniform_hash(seed: int, *key: str) -> float:
+    """Return a pseudo-random number in [0, 1) that depends only on the seed and the key."""
     return int(fingerprint(seed, key), 16) / 2**64
 
 
 def _taper(x: float) -> float:
-    """About x near 0, and level at 1."""
+    """Map [0, 1] onto itself by a smooth curve that is about x near 0, and flat at 1."""
     return x + x**2 - x**3
 
 
-def _by_share(draw: float, share: float) -> int:
-    return VAL if draw < share else TEST if draw < 2 * share else TRAIN
+def _split_for_draw(draw: float, share: float) -> int:
+    """Turn a uniform random number into a split, so that val and test each get `share`."""
+    if draw < share:
+        return VAL
+    if draw < 2 * share:
+        return TEST
+    return TRAIN
 
 
-def _homes(groups: list[Group], params: Splitting) -> dict[Pair, int]:
-    """The split in which each pair is unseen, or else TRAIN."""
-    given: dict[Pair, Counter[int]] = defaultdict(Counter)
+def _assign_pairs(groups: list[Group], params: Splitting) -> dict[Pair, int]:
+    """Return for each pair the split in which it is unseen, or TRAIN if it is a seen pair."""
+    photos_by_split: dict[Pair, Counter[int]] = defaultdict(Counter)
     for group in groups:
         for pair, count in group.pairs.items():
             # A new colour of a product in train does not make its pair seen.
-            counts = group.given != TRAIN or group.placed[pair]
-            given[pair][group.given if counts else FREE] += count
+            is_new_in_train = group.given_split == TRAIN and not group.assigned_pairs[pair]
+            photos_by_split[pair][UNASSIGNED if is_new_in_train else group.given_split] += count
 
-    def home(pair: Pair, photos: Counter[int]) -> int:
+    pair_splits = {}
+    for pair, photos in photos_by_split.items():
         if photos[TRAIN]:
-            return TRAIN
-        if photos[VAL] + photos[TEST] >= photos[FREE]:  # the table holds it out
-            return max((VAL, TEST), key=photos.__getitem__)
-        return _by_share(_draw(params.seed, *pair), params.unseen)
+            pair_splits[pair] = TRAIN
+        elif photos[VAL] + photos[TEST] >= photos[UNASSIGNED]:  # the table holds it out
+            pair_splits[pair] = VAL if photos[VAL] >= photos[TEST] else TEST
+        else:
+            pair_splits[pair] = _split_for_draw(_uniform_hash(params.seed, *pair), params.unseen)
+    return pair_splits
 
-    return {pair: home(pair, photos) for pair, photos in given.items()}
 
+def _force_unseen_pair(plan: "_SplitPlan", split: int, params: Splitting) -> "_SplitPlan":
+    """Return a new plan that holds out one more pair, so that `split` has an unseen pair.
 
-def _with_unseen_pair(plan: "_Plan", split: int, params: Splitting) -> "_Plan":
-    others = Counter(primitive for pair in plan.homes for primitive in enumerate(pair))
-    kept = {pair for group in plan.groups if group.given == TRAIN for pair in +group.placed}
-    last = {pair for group in plan.groups for pair in group.unsure} | set(plan.large)
-    spare = [
+    Raise if no pair can be held out while every attribute and object stays in training.
+    """
+    pairs_per_primitive = Counter(p for pair in plan.pair_splits for p in enumerate(pair))
+    given_for_training = {
+        pair for group in plan.groups if group.given_split == TRAIN for pair in group.assigned_pairs
+    }
+    last_resorts = {pair for group in plan.groups for pair in group.ambiguous_pairs}
+    last_resorts.update(plan.large_pair_shares)
+    candidates = [
         pair
-        for pair in sorted(plan.homes, key=lambda pair: (pair in last, _draw(params.seed, *pair)))
-        if pair not in kept and all(others[primitive] > 1 for primitive in enumerate(pair))
+        for pair in plan.pair_splits
+        if pair not in given_for_training
+        and all(pairs_per_primitive[primitive] > 1 for primitive in enumerate(pair))
     ]
-    for pair in spare[:ATTEMPTS]:
-        new = _Plan(plan.groups, plan.homes | {pair: split}, params, plan.stand_ins | {pair})
-        if all(new.has_unseen(s) for s in (VAL, TEST) if s == split or plan.has_unseen(s)):
+    candidates.sort(key=lambda pair: (pair in last_resorts, _uniform_hash(params.seed, *pair)))
+    required_splits = [s for s in (VAL, TEST) if s == split or plan.has_unseen_pair(s)]
+    for pair in candidates[:MAX_FORCED_PAIR_ATTEMPTS]:
+        new_plan = _SplitPlan(
+            plan.groups, plan.pair_splits | {pair: split}, params, plan.forced_unseen | {pair}
+        )
+        if all(map(new_plan.has_unseen_pair, required_splits)):
             warn(
                 f"The draw left {SPLITS[split]} no unseen pair, so {' '.join(pair)!r} stands in. "
                 "A new pair may replace it. To prevent that, use data/split/split.csv as the table."
             )
-            return new
+            return new_plan
     raise CzslError(
-        f"This data cannot give a compositional split. Of its {len(plan.homes)} pairs, none can be "
-        f"held out as unseen in {SPLITS[split]} while every attribute and object stays in "
+        f"This data cannot give a compositional split. Of its {len(plan.pair_splits)} pairs, none "
+        f"can be held out as unseen in {SPLITS[split]} while every attribute and object stays in "
         "training. Add more combinations of the same attributes and objects, use smaller groups, "
         "or give fewer rows a split. Or set datasets.custom.split.unseen to 0."
     )
 
 
-class _Plan:
+class _SplitPlan:
+    """A plan assigns every group to a split, given which pairs are to be unseen.
+
+    Its methods refer to a group by its index. The result is in `group_splits`, and in `set_aside`,
+    which has for each group the pairs whose photos are in no split.
+    """
+
     def __init__(
         self,
         groups: list[Group],
-        homes: dict[Pair, int],
+        pair_splits: dict[Pair, int],
         params: Splitting,
-        stand_ins: frozenset[Pair] = frozenset(),
+        forced_unseen: frozenset[Pair] = frozenset(),
     ) -> None:
-        """`stand_ins` are unseen whatever else holds."""
-        self.groups, self.homes, self.stand_ins, self.seed = groups, homes, stand_ins, params.seed
-        self.draws = [_draw(params.seed, group.key) for group in groups]
-        every, firsts = self._photos(range(len(groups))), self._firsts(range(len(groups)))
-        # Where most products span pairs, following any one of them would depend on the rows' order.
-        spanning = sum(group.pairs.total() for group in groups if len(group.pairs) > 1)
-        self.by_pair = 2 * spanning <= every.total()
-        sizes = firsts if self.by_pair else every
-        most = max(LARGE * sizes.total(), 2 * median(sizes.values()))
-        given = {pair for group in groups if group.given > TRAIN for pair in group.pairs}
-        self.large = {  # the share of its photos that each withholds
-            pair: _taper(most / size)
-            for pair, size in sizes.items()
-            if size > most and pair not in given
-        }
+        """Draw each group's split, and then move groups to train where it lacks something.
 
-        self.home = list(map(self._home, groups))
-        fixed = [TRAIN if g.given == FREE and g.unsure else g.given for g in groups]
-        self.split = [
-            given if given != FREE else home or _by_share(draw, params.held_out)
-            for given, home, draw in zip(fixed, self.home, self.draws, strict=True)
-        ]
-        self.aside = [
-            self._withheld(group) if split == TRAIN else set()
-            for group, split in zip(groups, self.split, strict=True)
-        ]
-        # Those of seen pairs first, since training on them costs no unseen pair.
-        self.free = sorted(
-            (i for i in range(len(groups)) if fixed[i] == FREE),
-            key=lambda i: (
-                self.home[i],
-                groups[i].first if self.home[i] else (),
-                -self.draws[i],
-            ),
+        `pair_splits` has the split in which each pair is unseen, or TRAIN for a seen pair. A pair
+        in `forced_unseen` is held out in every group that has it, even if it is large or ambiguous.
+        """
+        self.groups = groups
+        self.pair_splits = pair_splits
+        self.forced_unseen = forced_unseen
+        self.seed = params.seed
+        self.draws = [_uniform_hash(params.seed, group.key) for group in groups]
+        indices = range(len(groups))
+        photo_counts = self._count_photos(indices)
+        first_pair_counts = self._count_first_pair_photos(indices)
+
+        # A group normally goes where its first pair is unseen. But where most products have several
+        # pairs, following any one of them would make the split depend on the order of the rows.
+        multi_pair_photos = sum(group.pairs.total() for group in groups if len(group.pairs) > 1)
+        self.follows_first_pair = 2 * multi_pair_photos <= photo_counts.total()
+        self.large_pair_shares = _large_pair_shares(
+            groups, first_pair_counts if self.follows_first_pair else photo_counts
         )
-        self.trained = Counter[Pair]()
-        for index in range(len(groups)):
-            self.trained.update(self._trained(index))
-        if self.by_pair:
-            self._repair(firsts)
-        untrained = _primitives(every).keys() - _primitives(+self.trained)
+        self.unseen_splits = [self._unseen_split(group) for group in groups]
+
+        self.group_splits: list[int] = []
+        self.set_aside: list[set[Pair]] = []
+        self.movable: list[int] = []  # the groups whose split the repairs may change
+        for index, group in enumerate(groups):
+            if group.given_split != UNASSIGNED:
+                split = group.given_split
+            elif group.ambiguous_pairs:
+                split = TRAIN
+            else:
+                self.movable.append(index)
+                split = self.unseen_splits[index]
+                if split == TRAIN:
+                    split = _split_for_draw(self.draws[index], params.held_out)
+            self.group_splits.append(split)
+            self.set_aside.append(self._pairs_to_set_aside(group) if split == TRAIN else set())
+        self.movable.sort(key=self._move_priority)
+
+        self.train_counts = Counter[Pair]()
+        for index in indices:
+            self.train_counts.update(self._training_photos(index))
+        if self.follows_first_pair:
+            self._repair_training_set(first_pair_counts)
+        trained = _count_primitives(+self.train_counts)  # the plus drops counts of zero
+        untrained = _count_primitives(photo_counts).keys() - trained.keys()
         self._top_up(Counter(untrained), lambda index: groups[index].pairs)
 
-    def _repair(self, firsts: Counter[Pair]) -> None:
-        """Give training a photo of each seen pair, and enough of each primitive."""
-        shown = self._firsts(i for i, g in enumerate(self.groups) if g.first in self._trained(i))
-        for index in self.free:
+    def _move_priority(self, index: int) -> tuple[int, tuple[str, ...], float]:
+        """Return the sort key by which groups are moved to train.
+
+        Groups of seen pairs come first, since training on them costs no unseen pair. The others
+        are taken one pair after another.
+        """
+        split = self.unseen_splits[index]
+        unseen_pair = () if split == TRAIN else self.groups[index].first_pair
+        return split, unseen_pair, -self.draws[index]
+
+    def _repair_training_set(self, first_pair_counts: Counter[Pair]) -> None:
+        """Move groups to train until it has each seen pair, and enough photos of each primitive.
+
+        Only the photos of each group's first pair are counted.
+        """
+        in_training = self._count_first_pair_photos(
+            index
+            for index, group in enumerate(self.groups)
+            if group.first_pair in self._training_photos(index)
+        )
+        for index in self.movable:
             group = self.groups[index]
-            if not (self.homes[group.first] or shown[group.first] or self.home[index]):
-                self._move(index, TRAIN, self._withheld(group))
-                shown += self._firsts([index])
-        most = int(TOP_UP * firsts.total())
-        wanted = Counter({p: max(1, min(most, n // 4)) for p, n in _primitives(firsts).items()})
-        self._top_up(wanted - _primitives(shown), lambda index: self._firsts([index]))
+            pair = group.first_pair
+            is_seen = self.pair_splits[pair] == TRAIN and self.unseen_splits[index] == TRAIN
+            if is_seen and not in_training[pair]:
+                self._move(index, TRAIN, self._pairs_to_set_aside(group))
+                in_training += self._count_first_pair_photos([index])
+        limit = int(MAX_TOP_UP_SHARE * first_pair_counts.total())
+        targets = Counter[Primitive]()
+        for primitive, count in _count_primitives(first_pair_counts).items():
+            targets[primitive] = max(1, min(limit, count // 4))
+        shortage = targets - _count_primitives(in_training)
+        self._top_up(shortage, lambda index: self._count_first_pair_photos([index]))
 
-    def _home(self, group: Group) -> int:
-        """The split into which the group follows an unseen pair, or else TRAIN."""
-        for pair in sorted(self.stand_ins.intersection(group.pairs)):
-            return self.homes[pair]
-        follows = self.by_pair and not self._spared(group, group.first)
-        return self.homes[group.first] if follows else TRAIN
+    def _unseen_split(self, group: Group) -> int:
+        """Return the split to which an unseen pair sends this group, or TRAIN if none does."""
+        forced = self.forced_unseen.intersection(group.pairs)
+        if forced:
+            return self.pair_splits[min(forced)]
+        if self.follows_first_pair and not self._is_exempt(group, group.first_pair):
+            return self.pair_splits[group.first_pair]
+        return TRAIN
 
-    def _spared(self, group: Group, pair: Pair) -> bool:
-        return pair in self.large and _draw(self.seed, group.key, "large") >= self.large[pair]
+    def _is_exempt(self, group: Group, pair: Pair) -> bool:
+        """Return whether the pair is large, and this group is not among those that it holds out."""
+        if pair not in self.large_pair_shares:
+            return False
+        return _uniform_hash(self.seed, group.key, "large") >= self.large_pair_shares[pair]
 
-    def _withheld(self, group: Group) -> set[Pair]:
-        """The pairs that are set aside if the group is in train."""
-        return {
-            pair
-            for pair in group.pairs
-            if self.homes[pair]
-            and (pair in self.stand_ins or not (self._spared(group, pair) or pair in group.unsure))
-        }
+    def _pairs_to_set_aside(self, group: Group) -> set[Pair]:
+        """Return the group's unseen pairs, whose photos are left out if the group is in train."""
+        pairs = set()
+        for pair in group.pairs:
+            if self.pair_splits[pair] == TRAIN:
+                continue
+            may_be_trained_on = self._is_exempt(group, pair) or pair in group.ambiguous_pairs
+            if pair in self.forced_unseen or not may_be_trained_on:
+                pairs.add(pair)
+        return pairs
 
-    def _firsts(self, indices: Iterable[int]) -> Counter[Pair]:
-        own = map(self.groups.__getitem__, indices)
-        return Counter(group.first for group in own for _ in range(group.pairs[group.first]))
+    def _count_first_pair_photos(self, indices: Iterable[int]) -> Counter[Pair]:
+        """Count these groups' photos by pair, taking only each group's first pair."""
+        counts = Counter[Pair]()
+        for index in indices:
+            group = self.groups[index]
+            counts[group.first_pair] += group.pairs[group.first_pair]
+        return counts
 
-    def _photos(self, indices: Iterable[int]) -> Counter[Pair]:
-        return Counter(pair for i in indices for pair in self.groups[i].pairs.elements())
+    def _count_photos(self, indices: Iterable[int]) -> Counter[Pair]:
+        """Count all of these groups' photos by pair."""
+        return Counter(pair for index in indices for pair in self.groups[index].pairs.elements())
 
-    def _trained(self, index: int) -> Counter[Pair]:
-        own = self.groups[index].pairs.items() if self.split[index] == TRAIN else ()
-        return Counter({pair: count for pair, count in own if pair not in self.aside[index]})
+    def _training_photos(self, index: int) -> Counter[Pair]:
+        """Count by pair the photos of one group that are now trained on."""
+        if self.group_splits[index] != TRAIN:
+            return Counter()
+        counts = self.groups[index].pairs.items()
+        return Counter({pair: count for pair, count in counts if pair not in self.set_aside[index]})
 
-    def _top_up(self, lack: Counter[Primitive], offer: Callable[[int], Counter[Pair]]) -> None:
-        """Train on photos that the groups `offer`, until no primitive lacks any."""
-        in_train = [index for index, own in enumerate(self.aside) if own]
-        for index in (*in_train, *self.free) if lack else ():
-            before = self._trained(index)
-            rest = offer(index) - before
-            if needed := {pair for pair in rest if any(lack[p] > 0 for p in enumerate(pair))}:
-                self._move(index, TRAIN, self._withheld(self.groups[index]) - needed - set(before))
-                lack.subtract(_primitives(rest & self._trained(index)))
+    def _top_up(
+        self, shortage: Counter[Primitive], eligible_photos: Callable[[int], Counter[Pair]]
+    ) -> None:
+        """Add photos to train until each primitive has gained as many as `shortage` asks for.
 
-    def _move(self, index: int, split: int, aside: Iterable[Pair] = ()) -> None:
-        self.trained.subtract(self._trained(index))
-        self.split[index], self.aside[index] = split, set(aside)
-        self.trained.update(self._trained(index))
+        `eligible_photos` counts the photos that may be taken from a group. Photos that were set
+        aside are taken first, since their groups are in train already.
+        """
+        if not shortage:
+            return
+        with_photos_aside = [index for index, pairs in enumerate(self.set_aside) if pairs]
+        for index in (*with_photos_aside, *self.movable):
+            already_trained = self._training_photos(index)
+            available = eligible_photos(index) - already_trained
+            needed = {pair for pair in available if any(shortage[p] > 0 for p in enumerate(pair))}
+            if needed:
+                unseen = self._pairs_to_set_aside(self.groups[index])
+                self._move(index, TRAIN, unseen - needed - set(already_trained))
+                shortage.subtract(_count_primitives(available & self._training_photos(index)))
+
+    def _move(self, index: int, split: int, set_aside: Iterable[Pair] = ()) -> None:
+        """Put a group in a split, leave out its pairs in `set_aside`, and update the counts."""
+        self.train_counts.subtract(self._training_photos(index))
+        self.group_splits[index] = split
+        self.set_aside[index] = set(set_aside)
+        self.train_counts.update(self._training_photos(index))
 
     def _pairs_in(self, split: int) -> Counter[Pair]:
-        return self._photos(i for i, own in enumerate(self.split) if own == split)
+        """Count by pair the photos of all groups in a split."""
+        return self._count_photos(i for i, s in enumerate(self.group_splits) if s == split)
 
-    def has_unseen(self, split: int) -> bool:
-        return not all(map(self.trained.get, self._pairs_in(split)))
+    def has_unseen_pair(self, split: int) -> bool:
+        """Return whether the split has a photo of a pair that is not trained on."""
+        return any(not self.train_counts[pair] for pair in self._pairs_in(split))
 
-    def hold_out_one(self, split: int) -> None:
-        """Give the split a photo of a seen pair, unless it has one."""
-        if any(map(self.trained.get, self._pairs_in(split))):
+    def ensure_seen_pair(self, split: int) -> None:
+        """Move a group from train to the split if that has no seen pair. Raise if none is spare."""
+        if any(self.train_counts[pair] for pair in self._pairs_in(split)):
             return
-        for index in sorted(self.free, key=self.draws.__getitem__):
-            own = self._trained(index).items()
-            if own and all(self.trained[pair] > n for pair, n in own):
-                return self._move(index, split)
+        for index in sorted(self.movable, key=self.draws.__getitem__):
+            photos = self._training_photos(index)
+            if photos and all(self.train_counts[pair] > count for pair, count in photos.items()):
+                self._move(index, split)
+                return
         raise CzslError(
             "This data cannot give a compositional split. Val and test each need an image of a "
             "training pair, and too few pairs have one to spare. Add images, or use smaller groups."
         )
 
 
-def _primitives(pairs: Counter[Pair]) -> Counter[Primitive]:
-    photos = Counter[Primitive]()
-    for pair, count in pairs.items():
+def _large_pair_shares(groups: list[Group], photo_counts: Counter[Pair]) -> dict[Pair, float]:
+    """Return for each large pair the share of its photos that it holds out if it is unseen.
+
+    A pair that the user's table puts in val or test never counts as large.
+    """
+    threshold = max(LARGE_PAIR_SHARE * photo_counts.total(), 2 * median(photo_counts.values()))
+    given_held_out = {
+        pair for group in groups if group.given_split in (VAL, TEST) for pair in group.pairs
+    }
+    return {
+        pair: _taper(threshold / count)
+        for pair, count in photo_counts.items()
+        if count > threshold and pair not in given_held_out
+    }
+
+
+def _count_primitives(pair_counts: Counter[Pair]) -> Counter[Primitive]:
+    """Turn photo counts by pair into photo counts by attribute and by object."""
+    counts = Counter[Primitive]()
+    for pair, count in pair_counts.items():
         for primitive in enumerate(pair):
-            photos[primitive] += count
-    return photos
+            counts[primitive] += count
+    return counts
