@@ -1,5 +1,6 @@
 """The three benchmarks' downloads, against a loopback server. No test reaches a real host."""
 
+import contextlib
 import csv
 import gzip
 import io
@@ -17,7 +18,8 @@ import toy
 from mirror import Mirror, archives, picture, split_files, tarred, zipped
 from project import Project, environment
 
-from czsl.config.params import load
+from czsl.config.params import Downloads, Splitting, load
+from czsl.data import checks
 from czsl.data.labels import field
 from czsl.data.manifest import Manifest
 from czsl.data.sources import benchmarks
@@ -69,16 +71,42 @@ def counts_of(rows):
     return benchmarks.Counts(a, o, len(set(train)), *in_each, (len(train), len(val), len(test)))
 
 
-def project_for(dataset, mirror, folder, rows=None, counts=TOY_COUNTS):
+def serve(dataset, mirror, rows=None, counts=TOY_COUNTS):
+    """Put a benchmark's archives on the mirror, expect these counts, and return the URLs."""
     mirror.files |= archives(dataset, rows or toy_rows(dataset))
-    urls = {key: [mirror.url(key)] for key in benchmarks.SOURCES[dataset].archives}
-    changes = {"dataset": dataset, f"datasets.{dataset}.source.urls": urls}
     benchmarks.COUNTS[dataset] = counts or PUBLISHED[dataset]
-    return Project(folder).set(changes)
+    return {key: [mirror.url(key)] for key in benchmarks.SOURCES[dataset].archives}
+
+
+def project_for(dataset, mirror, folder, rows=None, counts=TOY_COUNTS):
+    """Return a project whose stages get the benchmark from the mirror."""
+    urls = serve(dataset, mirror, rows, counts)
+    return Project(folder).set({"dataset": dataset, f"datasets.{dataset}.source.urls": urls})
+
+
+class Benchmark:
+    """This gets a benchmark from the mirror by the stages' functions, faster than the stages."""
+
+    def __init__(self, dataset, mirror, folder, rows=None, counts=TOY_COUNTS):
+        self.dataset = dataset
+        self.folder = folder
+        self.urls = serve(dataset, mirror, rows, counts)
+        folder.mkdir(exist_ok=True)
+
+    def download(self):
+        """Download and unpack the benchmark, and return its folder."""
+        with contextlib.chdir(self.folder):
+            return benchmarks.fetch(self.dataset, Downloads(urls=self.urls)).folder().resolve()
+
+    def manifest(self):
+        """Download the benchmark, check it and return its manifest."""
+        folder = self.download()
+        listing = benchmarks.read(self.dataset, folder)
+        return checks.build(self.dataset, folder, listing, Splitting(), official=True)
 
 
 def enlarge(mirror):
-    """To several of the downloader's chunks."""
+    """Pad the archive of images so that it takes several of the downloader's chunks."""
     file = io.BytesIO(mirror.files["images"])
     with zipfile.ZipFile(file, "a") as archive:
         archive.writestr("padding", bytes(2**20))
@@ -131,43 +159,42 @@ def test_every_failure_is_named_and_a_copy_put_by_hand_is_used(mirror, tmp_path)
 
 @pytest.mark.parametrize("pack", [zipped, tarred])
 def test_cgqa_without_its_top_folder_is_the_same_data(pack, mirror, tmp_path):
-    expected = manifest(project_for("cgqa", mirror, tmp_path / "nested")).fingerprint
-    project = project_for("cgqa", mirror, tmp_path / "flat")
+    expected = Benchmark("cgqa", mirror, tmp_path / "nested").manifest().fingerprint
+    benchmark = Benchmark("cgqa", mirror, tmp_path / "flat")
     with zipfile.ZipFile(io.BytesIO(mirror.files["images"])) as nested:
         files = {name.removeprefix("cgqa/"): nested.read(name) for name in nested.namelist()}
     mirror.files["images"] = pack(files)
-    assert manifest(project).fingerprint == expected
+    assert benchmark.manifest().fingerprint == expected
 
 
 @pytest.mark.parametrize(("fault", "requests"), [("another archive", 1), ("cut off", 2)])
 def test_a_download_that_is_refused_is_kept(fault, requests, mirror, tmp_path):
-    project = project_for("cgqa", mirror, tmp_path)
+    benchmark = Benchmark("cgqa", mirror, tmp_path)
     good = mirror.files["images"]
     mirror.files["images"] = good[:-99] if fault == "cut off" else zipped({"other/a.jpg": b""})
     for _ in range(2):
         with pytest.raises(CzslError, match=fault) as failure:
-            project.stages("download")
+            benchmark.download()
         [kept] = tmp_path.rglob("*.rejected")
         assert kept.read_bytes() == mirror.files["images"] and str(kept) in str(failure.value)
     assert len(mirror.requests) == requests
     mirror.files["good"] = good
-    project.set({"datasets.cgqa.source.urls.images": [mirror.url("images"), mirror.url("good")]})
-    assert len(manifest(project).vocabulary.seen) == 12 and kept.exists()
+    benchmark.urls["images"] = [mirror.url("images"), mirror.url("good")]
+    assert len(benchmark.manifest().vocabulary.seen) == 12 and kept.exists()
 
 
 def test_every_missing_archive_is_named_at_once(mirror, tmp_path):
-    project = project_for("mit-states", mirror, tmp_path)
+    benchmark = Benchmark("mit-states", mirror, tmp_path)
     mirror.files.clear()
     with pytest.raises(CzslError) as failure:
-        project.stages("download")
+        benchmark.download()
     for archive in benchmarks.SOURCES["mit-states"].archives.values():
         assert f"Put a copy at {tmp_path}/data/store/archives/{archive.file}" in str(failure.value)
     assert not list(tmp_path.rglob("*.part"))
 
 
 def test_ut_zappos_exact_path_comes_before_the_bare_name(mirror, tmp_path):
-    project = project_for("ut-zappos", mirror, tmp_path).stages("download")
-    folder = project / "data/store/ut-zappos"
+    folder = Benchmark("ut-zappos", mirror, tmp_path).download()
     first = folder / field.read(folder).rows[0].image
     (folder / "images/Boots").mkdir()
     shutil.copy(first, folder / "images/Boots")
@@ -183,45 +210,50 @@ def test_ut_zappos_exact_path_comes_before_the_bare_name(mirror, tmp_path):
     "faults", [[503], ["drop"], ["drop", "no ranges"], ["drop, no length"]], ids=str
 )
 def test_the_next_url_is_tried_and_retried(faults, mirror, tmp_path):
-    project = project_for("cgqa", mirror, tmp_path)
-    project.set({"datasets.cgqa.source.urls.images": [mirror.url("gone"), mirror.url("images")]})
+    benchmark = Benchmark("cgqa", mirror, tmp_path)
+    benchmark.urls["images"] = [mirror.url("gone"), mirror.url("images")]
     enlarge(mirror)
     mirror.faults["images"] = list(faults)
-    project.stages("download")
-    assert (project / "data/store/archives/cgqa.zip").read_bytes() == mirror.files["images"]
+    benchmark.download()
+    assert (benchmark.folder / "data/store/archives/cgqa.zip").read_bytes() == mirror.files[
+        "images"
+    ]
     assert len(mirror.requests) == 3
     assert (mirror.requests[-1][1] > 0) == (faults != [503])
 
 
 def test_a_server_that_asks_for_patience_gets_it(mirror, tmp_path, monkeypatch):
-    project, waits = project_for("cgqa", mirror, tmp_path), []
+    benchmark = Benchmark("cgqa", mirror, tmp_path)
+    waits = []
     mirror.faults["images"] = [429, 429]
     monkeypatch.setattr(time, "sleep", waits.append)
-    project.stages("download")
+    benchmark.download()
     assert waits == [77, 77]
 
 
 @pytest.mark.parametrize("pack", [zipped, tarred])
 @pytest.mark.parametrize("once_more", [False, True])
 def test_an_archive_that_is_marked_as_gzip(pack, once_more, mirror, tmp_path):
-    project = project_for("cgqa", mirror, tmp_path)
+    benchmark = Benchmark("cgqa", mirror, tmp_path)
     with zipfile.ZipFile(io.BytesIO(mirror.files["images"])) as whole:
         archive = pack({name: whole.read(name) for name in whole.namelist()})
     mirror.files["images"] = gzip.compress(archive) if once_more else archive
     mirror.faults["images"] = ["gzip"]
-    assert len(manifest(project).vocabulary.seen) == 12 and len(mirror.requests) == 1
-    assert (project / "data/store/archives/cgqa.zip").read_bytes() == archive
+    assert len(benchmark.manifest().vocabulary.seen) == 12 and len(mirror.requests) == 1
+    assert (benchmark.folder / "data/store/archives/cgqa.zip").read_bytes() == archive
 
 
 def test_a_poor_link_is_retried_only_while_it_brings_more(mirror, tmp_path):
-    project = project_for("cgqa", mirror, tmp_path)
+    benchmark = Benchmark("cgqa", mirror, tmp_path)
     enlarge(mirror)
     mirror.faults["images"] = ["drop"] * 9  # each at the same place
     with pytest.raises(CzslError, match="could not be downloaded"):
-        project.stages("download")
+        benchmark.download()
     mirror.faults["images"] = [416]
-    project.stages("download")
-    assert (project / "data/store/archives/cgqa.zip").read_bytes() == mirror.files["images"]
+    benchmark.download()
+    assert (benchmark.folder / "data/store/archives/cgqa.zip").read_bytes() == mirror.files[
+        "images"
+    ]
     assert [start > 0 for _, start in mirror.requests] == [False, True, True, True, True, False]
 
 
@@ -256,19 +288,22 @@ def test_an_unpacked_copy_needs_no_network_and_may_repeat_images(mirror, tmp_pat
 
 def test_other_counts_and_the_older_cgqa_are_refused(mirror, tmp_path):
     with pytest.raises(CzslError, match="attributes: 4, not 413"):
-        manifest(project_for("cgqa", mirror, tmp_path / "a", counts=None))
+        Benchmark("cgqa", mirror, tmp_path / "a", counts=None).manifest()
     rows = [entry(f"a{i % 453}", f"o{i}", "train", f"{i}.jpg") for i in range(870)]
     with pytest.raises(CzslError, match="older C-GQA release"):
-        manifest(project_for("cgqa", mirror, tmp_path / "b", rows, counts=None))
+        Benchmark("cgqa", mirror, tmp_path / "b", rows, counts=None).manifest()
 
 
 @pytest.mark.parametrize("pack", [zipped, tarred])
 def test_a_member_that_leaves_its_folder_is_refused(pack, mirror, tmp_path):
-    project = project_for("cgqa", mirror, tmp_path / "project")
+    benchmark = Benchmark("cgqa", mirror, tmp_path / "project")
     mirror.files["images"] = pack({"cgqa/images/a.jpg": picture(0), "cgqa/../../outside.txt": b""})
     with pytest.raises(CzslError, match="leaves its folder"):
-        project.stages("download")
-    assert not list(tmp_path.rglob("outside.txt")) and not (project / "data/store/cgqa").exists()
+        benchmark.download()
+    assert (
+        not list(tmp_path.rglob("outside.txt"))
+        and not (benchmark.folder / "data/store/cgqa").exists()
+    )
 
 
 def test_metadata_that_would_run_code_is_refused(tmp_path):
@@ -317,13 +352,13 @@ def test_ut_zappos_real_names(shared_data, mirror, tmp_path, capsys):
         entry(*pair, f"{i}.3.jpg", f"{awkward[i % len(awkward)]}/{i}.3.jpg")
         for i, pair in enumerate(pairs)
     ]
-    project = project_for("ut-zappos", mirror, tmp_path, rows, counts=None)
+    benchmark = Benchmark("ut-zappos", mirror, tmp_path, rows, counts=None)
     official = {f"{field.LISTS}/{file.name}": file.read_bytes() for file in lists.iterdir()}
     mirror.files["splits"] = tarred(
         {f"ut-zap50k/{k}": v for k, v in (split_files(rows) | official).items()}
     )
     benchmarks.COUNTS["ut-zappos"] = PUBLISHED["ut-zappos"]._replace(images=(83, 30, 36))
-    assert manifest(project).vocabulary.shape == (16, 12)
+    assert benchmark.manifest().vocabulary.shape == (16, 12)
     assert "differs from the known" not in capsys.readouterr().err
 
 

@@ -17,18 +17,31 @@ from czsl.data.photos import inspection, near_copies
 
 
 def scene(colour, shape, rng):
-    """With a background of its own, as a photo has."""
+    """Draw a toy shape over a random background, so that it is as distinct as a photo."""
     ground = Image.fromarray(rng.integers(256, size=(5, 5, 3), dtype=np.uint8))
     return Image.blend(
         toy.draw(colour, shape, rng).resize((128, 128)), ground.resize((128, 128)), 0.3
     )
 
 
+@pytest.fixture(scope="module")
+def scenes():
+    """Return the pair and the JPEG bytes of six photos of each pair, drawn once for all tests."""
+    rng = np.random.default_rng(0)
+    photos = []
+    for pair in toy.PAIRS * 6:
+        file = io.BytesIO()
+        scene(*pair, rng).save(file, "JPEG", quality=95)
+        photos.append((pair, file.getvalue()))
+    return photos
+
+
 @pytest.fixture
-def table(tmp_path):
-    rng, rows = np.random.default_rng(0), []
-    for number, pair in enumerate(toy.PAIRS * 6):
-        scene(*pair, rng).save(tmp_path / f"{number}.jpg", quality=95)
+def table(scenes, tmp_path):
+    """Write the photos into `tmp_path`, and return their table of labels."""
+    rows = []
+    for number, (pair, content) in enumerate(scenes):
+        (tmp_path / f"{number}.jpg").write_bytes(content)
         rows.append((f"{number}.jpg", *pair))
     return pd.DataFrame(rows, columns=["image", "attribute", "object"])
 

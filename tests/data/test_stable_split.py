@@ -29,7 +29,7 @@ def draw(pairs, seed=0):
 
 
 def catalogue(rng, count, a=12, o=15, concentration=0.3):
-    """With a long tail: many pairs are absent, and some primitives have only one."""
+    """Draw long-tailed labels: many pairs are absent, and some primitives have only one."""
     shares = np.outer(rng.dirichlet(np.ones(a)), rng.dirichlet(np.ones(o))).ravel()
     shares *= rng.gamma(concentration, size=a * o)
     return [(f"a{i // o}", f"o{i % o}") for i in rng.choice(a * o, count, p=shares / shares.sum())]
