@@ -101,7 +101,7 @@ def build(
         if images or name != UNUSED:
             splits[name] = ManifestSplit(
                 images=images,
-                hashes=[image_hashes[image].file_hash for image in images],
+                hashes=[image_hashes[image].file for image in images],
                 labels=labels[members],
                 groups=[rows[i].group for i in members],
                 pictures=picture_ids[members].tolist(),

@@ -25,7 +25,7 @@ HEADER, SITE = ("image", "attribute", "object"), "https://shop.example/media"
 
 @pytest.fixture
 def shop(tmp_path):
-    """Writes some files and a table, and gives what is read."""
+    """Return a function that writes some files and a table, and returns what is read."""
 
     def read(files, rows, name="labels.csv", **columns):
         for file in files:

@@ -24,7 +24,7 @@ UNREADABLE_ADVICE = "{count:,} of {total:,} images are missing or unreadable"
 class ImageHashes(NamedTuple):
     """These identify an image as a file, as exact pixels, and approximately."""
 
-    file_hash: str  # of the bytes, the same on every machine
+    file: str  # the hash of the bytes, the same on every machine
     pixel_hash: bytes  # of the decoded picture, the same for a copy with other metadata
     sketch: near_copies.Sketch
 
@@ -63,7 +63,7 @@ def of_images(
         except CzslError as error:
             return str(error)
         if memo is not None:
-            memo[hashes.file_hash] = hashes.to_bytes()
+            memo[hashes.file] = hashes.to_bytes()
         return hashes
 
     def inspect_all(paths: list[str]) -> Iterator[ImageHashes | str]:

@@ -42,7 +42,7 @@ def assign_splits(
             continue
         group = groups[product_ids[i]]
         # "name …" sorts after any file hash, so a new shot does not move a group that has a name.
-        key = f"name {row.group}" if row.group else image_hashes[row.image].file_hash
+        key = f"name {row.group}" if row.group else image_hashes[row.image].file
         group.key = max(group.key, key)
         group.given_split = max(group.given_split, int(given[i]))
         group.pairs[row.label] += 1
