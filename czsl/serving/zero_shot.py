@@ -24,8 +24,8 @@ from czsl.features.prompt_store import PromptStore
 from czsl.formats.artifacts import fingerprint
 from czsl.layers.zero_shot import contrasts, mean_prompts
 from czsl.methods import MethodParams, Scoring
-from czsl.model.classifier import DecisionRule
 from czsl.model.builder import TrainingData, build_model
+from czsl.model.classifier import DecisionRule
 from czsl.model.description import Settings
 from czsl.model.model import Model
 from czsl.model.saved import TrainedModel

@@ -2,13 +2,17 @@
 
 import itertools
 import os
+from pathlib import Path
 
+import mirror
 import numpy as np
 import pytest
 import torch
 import toy
+from project import Project
 
 import czsl
+from czsl.config import params
 from czsl.data.vocabulary import Vocabulary
 from czsl.errors import CzslError
 from czsl.pipeline import feasibility_file
@@ -67,3 +71,26 @@ def test_a_wrong_file_is_refused_before_any_image_is_encoded(project, tmp_path, 
         torch.save(content, tmp_path / "f.pt")
     with pytest.raises(CzslError, match=message):
         project.set({"evaluation.feasibility": str(tmp_path / "f.pt")}).stages("graph")
+
+
+def test_glove_is_downloaded_once_from_the_first_url_that_has_it(tmp_path, monkeypatch):
+    server = mirror.Mirror()
+    server.files = {"page": b"<html>", "f.pt": Path(save(tmp_path / "f.pt", [0.5])).read_bytes()}
+    server.faults = {"f.pt": ["drop"]}
+    urls = "datasets.cgqa.source.urls.feasibility"
+    project = Project(tmp_path).set({"dataset": "cgqa", "evaluation.feasibility": "glove"})
+    monkeypatch.chdir(tmp_path)
+    project.set({urls: [server.url("absent"), server.url("page")]})
+    with pytest.raises(CzslError, match=rf"(?s)HTTP 404.*no file of scores.*Put a copy at.*{urls}"):
+        feasibility_file.fetch(params.load())
+    project.set({urls: [server.url("page"), server.url("f.pt")]})
+    assert feasibility_file.fetch(params.load()).read_bytes() == server.files["f.pt"]
+    server.requests.clear()
+    assert feasibility_file.fetch(params.load()).name == "feasibility_cgqa.pt"
+    assert server.requests == []
+    server.shutdown()
+
+
+def test_glove_is_only_for_the_benchmarks(project):
+    with pytest.raises(CzslError, match="only the benchmarks have published scores"):
+        project.set({"evaluation.feasibility": "glove"}).stages("graph")

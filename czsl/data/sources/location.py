@@ -16,9 +16,13 @@ class Location:
     name: str
     in_store: bool  # then `name` is relative to the store, and the same on every machine
 
+    def path(self) -> Path:
+        """Return where the data set's folder should be on this machine."""
+        return (paths.store() if self.in_store else paths.project_root()) / self.name
+
     def folder(self) -> Path:
         """Return the data set's folder on this machine, and raise if it does not exist."""
-        folder = (paths.store() if self.in_store else paths.project_root()) / self.name
+        folder = self.path()
         if not folder.is_dir():
             raise CzslError(
                 f"There is no folder of images at {folder}. "
