@@ -1,1 +1,1 @@
-"""Figures, the HTML report and tables."""
+"""Present results to people: as PNG figures, as an HTML report and as tables."""

@@ -1,6 +1,7 @@
-"""The report's charts, laid out for a narrow screen. parts.html.j2 draws them as inline SVG.
+"""Lay out the HTML report's line charts, for a narrow screen. parts.html.j2 draws them as SVG.
 
-They take their colours from the page's style, and so follow its theme, which a picture could not.
+Inline SVG takes its colours from the page's style sheet. It therefore follows the light or dark
+theme, which a PNG could not.
 """
 
 from collections.abc import Sequence
@@ -14,111 +15,137 @@ from czsl.data.vocabulary import KINDS
 from czsl.evaluation.metrics import best_epoch, validation_score
 
 Point = tuple[float, float]
-LEFT, RIGHT, TOP, BOTTOM = 46, 326, 12, 206  # of the plot, in a picture of 340 × 250
-MARKS_A_LINE = 4
+LEFT, RIGHT, TOP, BOTTOM = 46, 326, 12, 206  # the plot area's edges, in an SVG of 340 × 250
+MARKERS_PER_LINE = 4
 
 
 @dataclass
-class Line:
+class ChartLine:
+    """One line of a chart. Its points are data values until `lay_out` makes them coordinates."""
+
     name: str
-    style: int  # of its colour, dashes and marks
+    style: int  # an index that chooses its colour, dashes and marker shape
     points: list[Point]
-    chosen: list[Point] = field(default_factory=list)  # drawn large
-    values: dict[Point, str] = field(default_factory=dict)  # of its points, shown on hover
+    highlighted: list[Point] = field(default_factory=list)  # points with a large marker
+    tooltips: dict[Point, str] = field(default_factory=dict)  # the text shown on hover
 
     @property
-    def marks(self) -> list[Point]:
-        """A few of its points, at other places than those of the next line."""
-        step = max(1, len(self.points) // MARKS_A_LINE)
+    def marker_points(self) -> list[Point]:
+        """Return the few points that get a small marker, staggered from one line to the next."""
+        step = max(1, len(self.points) // MARKERS_PER_LINE)
         return self.points[self.style % step :: step]
 
 
-class Axis(NamedTuple):
+class ChartAxis(NamedTuple):
+    """The title and the ticks of one axis of a chart."""
+
     title: str
-    ticks: dict[str, float]  # their places, by their labels
+    ticks: dict[str, float]  # each tick's SVG coordinate, by its label
 
 
 class Chart(NamedTuple):
-    x: Axis
-    y: Axis
-    lines: list[Line]  # in the picture's coordinates
+    """A line chart in SVG coordinates, ready for the template to draw."""
+
+    x: ChartAxis
+    y: ChartAxis
+    lines: list[ChartLine]
 
 
-def chart(lines: list[Line], titles: tuple[str, str], within: Sequence[Point] = ()) -> Chart:
-    """The axes cover all points, and those `within`."""
-    every = np.array([*within, *(point for line in lines for point in line.points + line.chosen)])
-    locator = MaxNLocator(5, steps=[1, 2, 5, 10], integer=True, min_n_ticks=2)
-    ticks = [locator.tick_values(own.min(), max(own.max(), own.min() + 0.5)) for own in every.T]
-    sides = list(zip(ticks, [(LEFT, RIGHT), (BOTTOM, TOP)], strict=True))
+class _AxisScale:
+    """A linear map from data values to SVG coordinates, which begins and ends at round ticks."""
 
-    def place(value: float, side: int) -> float:
-        own, ends = sides[side]
-        return round(float(np.interp(value, (own[0], own[-1]), ends)), 1)
+    def __init__(self, values: np.ndarray, start: float, end: float) -> None:
+        """Choose ticks that cover `values`, to be spread between the two coordinates."""
+        locator = MaxNLocator(5, steps=[1, 2, 5, 10], integer=True, min_n_ticks=2)
+        self._ticks = locator.tick_values(values.min(), max(values.max(), values.min() + 0.5))
+        self._coordinate_range = start, end
 
-    def placed(points: list[Point]) -> list[Point]:
-        return [(place(x, 0), place(y, 1)) for x, y in points]
+    def coordinate(self, value: float) -> float:
+        """Return the SVG coordinate of a data value."""
+        value_range = self._ticks[0], self._ticks[-1]
+        return round(float(np.interp(value, value_range, self._coordinate_range)), 1)
 
-    x, y = (Axis(titles[i], {f"{t + 0:g}": place(t, i) for t in ticks[i]}) for i in range(2))
-
-    def drawn(line: Line) -> Line:
-        own = line.points + line.chosen
-        texts = (
-            f"{line.name}. {titles[0]}: {round(x, 1):g}. "
-            f"{titles[1]}: {round(y, 2 if y < 5 else 1):g}"
-            for x, y in own
-        )
-        values = dict(zip(placed(own), texts, strict=True))
-        return Line(line.name, line.style, placed(line.points), placed(line.chosen), values)
-
-    return Chart(x, y, list(map(drawn, lines)))
+    def axis(self, title: str) -> ChartAxis:
+        """Return an axis with this title and the scale's ticks."""
+        # Adding zero turns -0.0 into 0.0, which is printed without a sign.
+        return ChartAxis(title, {f"{tick + 0:g}": self.coordinate(tick) for tick in self._ticks})
 
 
-def seen_unseen(results: dict[str, Any], saved: dict[str, dict[str, Any]]) -> dict[str, Chart]:
-    """For each world, on one scale."""
-    worlds: dict[str, list[Line]] = {world: [] for world in saved}
-    for world, lines in worlds.items():
-        for style, (method, result) in enumerate(results.items()):
-            curve, own = result["curves"]["test"][world], saved[world][method]
-            points = list(zip(curve["unseen"], curve["seen"], strict=True))
-            lines.append(Line(method, style, points, [(own["unseen"], own["seen"])]))
-    every = [p for lines in worlds.values() for line in lines for p in line.points + line.chosen]
-    titles = "Right on unseen pairs, %", "Right on seen pairs, %"
-    return {world: chart(lines, titles, [(0, 0), *every]) for world, lines in worlds.items()}
+def lay_out(
+    lines: list[ChartLine], axis_titles: tuple[str, str], also_cover: Sequence[Point] = ()
+) -> Chart:
+    """Return a chart of the lines, with ticks, tooltips and every point in SVG coordinates.
+
+    The axes cover all points of the lines, and those in `also_cover`.
+    """
+    x_title, y_title = axis_titles
+    line_points = [point for line in lines for point in line.points + line.highlighted]
+    x_values, y_values = np.array([*also_cover, *line_points]).T
+    x_scale = _AxisScale(x_values, LEFT, RIGHT)
+    y_scale = _AxisScale(y_values, BOTTOM, TOP)
+
+    def to_svg(point: Point) -> Point:
+        """Return the SVG coordinates of a data point."""
+        return x_scale.coordinate(point[0]), y_scale.coordinate(point[1])
+
+    svg_lines = []
+    for line in lines:
+        tooltips = {}
+        for x, y in line.points + line.highlighted:
+            y_decimals = 2 if y < 5 else 1
+            tooltips[to_svg((x, y))] = (
+                f"{line.name}. {x_title}: {round(x, 1):g}. {y_title}: {round(y, y_decimals):g}"
+            )
+        points = [to_svg(point) for point in line.points]
+        highlighted = [to_svg(point) for point in line.highlighted]
+        svg_lines.append(ChartLine(line.name, line.style, points, highlighted, tooltips))
+    return Chart(x_scale.axis(x_title), y_scale.axis(y_title), svg_lines)
 
 
-def acceptance(measured: dict[str, Any], asked: str) -> Chart:
-    """The large marks are the thresholds for the precision `asked`."""
+def acceptance_chart(acceptance: dict[str, Any], target_precision: str) -> Chart:
+    """Return a chart of precision against the share of photos whose answer is accepted.
 
-    def points(entries: list[dict[str, Any]]) -> list[Point]:
+    `acceptance` is that block of a results.json. There is a line each for pairs, attributes and
+    objects, on which the threshold for `target_precision`, such as "0.95", is highlighted.
+    """
+
+    def to_points(entries: list[dict[str, Any]]) -> list[Point]:
+        """Return a point for each threshold that accepts at least one photo."""
         return [(entry["accepted"], entry["precision"]) for entry in entries if entry["images"]]
 
-    lines = [
-        Line(
-            f"{kind}s", i, points(measured[kind]["curve"]), points([measured[kind]["asked"][asked]])
-        )
-        for i, kind in enumerate(KINDS)
-    ]
-    return chart(lines, ("Photos accepted, %", "Precision, %"), [(0, 100), (100, 90)])
+    lines = []
+    for style, kind in enumerate(KINDS):
+        points = to_points(acceptance[kind]["curve"])
+        highlighted = to_points([acceptance[kind]["asked"][target_precision]])
+        lines.append(ChartLine(f"{kind}s", style, points, highlighted))
+    return lay_out(lines, ("Photos accepted, %", "Precision, %"), [(0, 100), (100, 90)])
 
 
-def training(results: dict[str, Any]) -> dict[str, Chart]:
-    """Of the methods that take steps, if any does."""
-    losses, aucs = [], []
+def training_charts(results: dict[str, Any]) -> dict[str, Chart]:
+    """Return charts of the validation score ("auc") and the training loss ("loss") by epoch.
+
+    `results` has each method's results.json. Each line's best epoch is highlighted. Methods that
+    take no training steps are left out, and the dict is empty if none takes any.
+    """
+    loss_lines = []
+    score_lines = []
     for style, (method, result) in enumerate(results.items()):
-        if curve := result["training"]:
-            kept = best_epoch(curve)["epoch"] - 1
-            loss = [(entry["epoch"], sum(entry["losses"].values())) for entry in curve]
-            auc = [(entry["epoch"], validation_score(entry)) for entry in curve]
-            losses.append(Line(method, style, loss, [loss[kept]]))
-            aucs.append(Line(method, style, auc, [auc[kept]]))
-    if not losses:
+        epochs = result["training"]
+        if not epochs:
+            continue
+        best_index = best_epoch(epochs)["epoch"] - 1
+        losses = [(entry["epoch"], sum(entry["losses"].values())) for entry in epochs]
+        scores = [(entry["epoch"], validation_score(entry)) for entry in epochs]
+        loss_lines.append(ChartLine(method, style, losses, [losses[best_index]]))
+        score_lines.append(ChartLine(method, style, scores, [scores[best_index]]))
+    if not loss_lines:
         return {}
-    title = (
-        "Validation accuracy"
-        if result["metrics"]["val"]["closed"]["auc"] is None
-        else "Validation AUC"
-    )
+    # All methods share the validation split, which has no AUC if it has no unseen pair.
+    last_result = list(results.values())[-1]
+    has_auc = last_result["metrics"]["val"]["closed"]["auc"] is not None
+    score_title = "Validation AUC" if has_auc else "Validation accuracy"
+    _, first_score = score_lines[0].points[0]
     return {
-        "auc": chart(aucs, ("Epoch", title), [(0, aucs[0].points[0][1])]),
-        "loss": chart(losses, ("Epoch", "Training loss"), [(0, 0)]),
+        "auc": lay_out(score_lines, ("Epoch", score_title), [(0, first_score)]),
+        "loss": lay_out(loss_lines, ("Epoch", "Training loss"), [(0, 0)]),
     }

@@ -1,35 +1,62 @@
-// The report's interactive parts. Names enter the page only as text nodes, never as markup.
+// The report's interactive parts: the tables and photos of mistakes, and the charts' legends.
+// Users' names enter the page only as text nodes, never as markup.
+//
+// `explorer.script_data` in Python writes the data. An image is an index into the test photos, a
+// pair is an index among all attributes × objects, and a model is an index into `data.models`.
 "use strict";
 
 const $ = (id) => document.getElementById(id);
 const data = JSON.parse($("data").textContent);
-const photos = JSON.parse($("photos").textContent);
-const everyImage = data.labels.map((_, image) => image);
-const everyPair = Array.from({ length: data.attributes.length * data.objects.length }, (_, pair) => pair);
-const trainingImages = new Map(data.seen.map((pair, i) => [pair, data.trainingImages[i]]));
-
-const attributeOf = (pair) => data.attributes[Math.floor(pair / data.objects.length)];
-const objectOf = (pair) => data.objects[pair % data.objects.length];
-const nameOf = (pair) => `${attributeOf(pair)} ${objectOf(pair)}`;
-const answerOf = (image, model = $("model").selectedIndex) => data.models[model][$("world").value][image];
-const isRight = (image, model) => answerOf(image, model) === data.labels[image];
-const number = (count) => count.toLocaleString("en");
-const share = (part, whole) => (whole ? `${Math.round((100 * part) / whole)}%${whole < data.few ? "†" : ""}` : "–");
-const folded = (text) => text.normalize("NFKD").replace(/\p{M}/gu, "").toLowerCase();
-const wordsOf = (text) => folded(text).split(/[\s._/,;&()]+/).filter(Boolean);
-const UNSPACED = /[\p{sc=Han}\p{sc=Hiragana}\p{sc=Katakana}\p{sc=Thai}]/u;  // scripts that mark no end of a word
-const has = (name, word) => UNSPACED.test(word) ? folded(name).includes(word) : wordsOf(name).includes(word);
+const photos = JSON.parse($("photos").textContent);  // base64 thumbnails, of some of the images
+const allImages = data.labels.map((_, image) => image);
+const allPairs = Array.from({ length: data.attributes.length * data.objects.length }, (_, pair) => pair);
+const trainingImages = new Map(data.seen.map((pair, i) => [pair, data.trainingImages[i]]));  // a count for each seen pair
 const collator = new Intl.Collator(undefined, { numeric: true });
+const UNSPACED_SCRIPT = /[\p{sc=Han}\p{sc=Hiragana}\p{sc=Katakana}\p{sc=Thai}]/u;  // these put no spaces between words
 
+const attributeIndex = (pair) => Math.floor(pair / data.objects.length);
+const objectIndex = (pair) => pair % data.objects.length;
+const attributeName = (pair) => data.attributes[attributeIndex(pair)];
+const objectName = (pair) => data.objects[objectIndex(pair)];
+const pairName = (pair) => `${attributeName(pair)} ${objectName(pair)}`;
+const withCommas = (count) => count.toLocaleString("en");
+
+/** Return the pair that a model predicts in the selected world. The default is the selected model. */
+const predictedPair = (image, model = $("model").selectedIndex) => data.models[model][$("world").value][image];
+
+/** Return whether a model predicts the image's label. The default is the selected model. */
+const isRight = (image, model) => predictedPair(image, model) === data.labels[image];
+
+/** Return `part` as a percentage of `whole`, with † if that is only a few photos. */
+function percentage(part, whole) {
+  if (!whole) return "–";
+  return `${Math.round((100 * part) / whole)}%${whole < data.few ? "†" : ""}`;
+}
+
+/** Return the text in lower case and without accents, for searching. */
+const normalise = (text) => text.normalize("NFKD").replace(/\p{M}/gu, "").toLowerCase();
+
+/** Return the normalised words of the text. */
+const splitWords = (text) => normalise(text).split(/[\s._/,;&()]+/).filter(Boolean);
+
+/** Return whether the name has this whole word. In a script without spaces, any part of it counts. */
+function containsWord(name, word) {
+  return UNSPACED_SCRIPT.test(word) ? normalise(name).includes(word) : splitWords(name).includes(word);
+}
+
+/** Return a new DOM element with these properties and children. */
 function element(tag, properties, ...children) {
-  const made = Object.assign(document.createElement(tag), properties);
-  made.append(...children);
-  return made;
+  const created = Object.assign(document.createElement(tag), properties);
+  created.append(...children);
+  return created;
 }
 
 const button = (text, onclick, className = "") => element("button", { onclick, className }, text);
-const isolated = (name) => element("bdi", {}, name);  // it may be written from right to left
 
+/** Return a name in a <bdi>, so that one written from right to left does not reorder its neighbours. */
+const isolated = (name) => element("bdi", {}, name);
+
+/** Return a Map from each key to the items that have it. */
 function groupBy(items, keyOf) {
   const groups = new Map();
   for (const item of items) {
@@ -40,192 +67,286 @@ function groupBy(items, keyOf) {
   return groups;
 }
 
-/** Fills `parent` with the first few items, and gives a line that offers the others. */
-function paged(parent, items, first, draw) {
-  const count = element("span", { className: "note", role: "status" });
-  const offers = [button("Show more", () => extend(5 * first)), button("Show all", () => extend(items.length))];
-  const show = (more) => {
+/** Fill `parent` with the first items, and return a paragraph with buttons that show the others. */
+function paginate(parent, items, initialCount, drawItem) {
+  const status = element("span", { className: "note", role: "status" });
+  const buttons = [
+    button("Show more", () => appendAndFocus(5 * initialCount)),
+    button("Show all", () => appendAndFocus(items.length)),
+  ];
+
+  /** Append up to `count` more items, and return the element of the first. */
+  function append(count) {
     const start = parent.children.length;
-    for (const item of items.slice(start, start + more)) parent.append(draw(item));
-    count.textContent = items.length ? `${number(parent.children.length)} of ${number(items.length)}` : "None";
-    for (const offer of offers) offer.hidden = parent.children.length === items.length;
+    for (const item of items.slice(start, start + count)) parent.append(drawItem(item));
+    status.textContent = items.length ? `${withCommas(parent.children.length)} of ${withCommas(items.length)}` : "None";
+    for (const moreButton of buttons) moreButton.hidden = parent.children.length === items.length;
     return parent.children[start];
-  };
-  const extend = (more) => {
-    const added = show(more);  // the keyboard goes on from there
-    (added.querySelector("button") ?? Object.assign(added, { tabIndex: -1 })).focus();
-  };
+  }
+
+  /** Append more items, and move the focus to the first, so that the keyboard goes on from there. */
+  function appendAndFocus(count) {
+    const firstAdded = append(count);
+    const target = firstAdded.querySelector("button") ?? Object.assign(firstAdded, { tabIndex: -1 });
+    target.focus();
+  }
+
   parent.replaceChildren();
-  show(first);
-  return element("p", { className: "more" }, count, ...offers);
+  append(initialCount);
+  return element("p", { className: "more" }, status, ...buttons);
 }
 
-/** A column has a `title`, a `value` to sort by, which may be null, and perhaps a `cell`. */
-function sortable(caption, columns, rows, order, first) {
+/**
+ * Return a paginated table that is sorted by a click on a column's heading.
+ *
+ * A column has a `title`, a function `value` that gives a row's sort key, and optionally a function
+ * `cell` that gives other content to show. The first column sorts as text and the others as numbers,
+ * with null last. `order` has the sorted column's `index` and a `sign`, and is updated in place.
+ */
+function sortableTable(caption, columns, rows, order, initialCount) {
   const body = element("tbody");
-  let more = element("p");
-  const heads = columns.map((column, index) => element("th", { scope: "col" }, button(column.title, () => {
-    order.sign = order.index === index ? -order.sign : index ? -1 : 1;
+  const headings = columns.map((column, index) => element("th", { scope: "col" }, button(column.title, () => sortBy(index))));
+  let pager = element("p");
+
+  /** Sort by a column, or reverse its order. At first, names ascend and numbers descend. */
+  function sortBy(index) {
+    if (order.index === index) order.sign = -order.sign;
+    else order.sign = index === 0 ? 1 : -1;
     order.index = index;
     fill();
-  })));
-  const draw = (row) => element("tr", {}, ...columns.map((column, index) =>
-    element(index ? "td" : "th", index ? {} : { scope: "row" }, ...[(column.cell ?? column.value)(row)].flat())));
-  const fill = () => {
+  }
+
+  /** Return the <tr> of a row. */
+  function drawRow(row) {
+    const cells = columns.map((column, index) => {
+      const content = [(column.cell ?? column.value)(row)].flat();
+      return index === 0 ? element("th", { scope: "row" }, ...content) : element("td", {}, ...content);
+    });
+    return element("tr", {}, ...cells);
+  }
+
+  /** Compare two sort keys in the current order. */
+  function compare(a, b) {
+    const nullsLast = (a === null) - (b === null);
+    return nullsLast || order.sign * (order.index === 0 ? collator.compare(a, b) : a - b);
+  }
+
+  /** Draw the first rows in the current order. */
+  function fill() {
+    const direction = order.sign > 0 ? "ascending" : "descending";
+    headings.forEach((heading, index) => (heading.ariaSort = index === order.index ? direction : null));
     const { value } = columns[order.index];
-    const compare = (a, b) => (a === null) - (b === null) || order.sign * (order.index ? a - b : collator.compare(a, b));
-    heads.forEach((head, index) => (head.ariaSort = index !== order.index ? null : order.sign > 0 ? "ascending" : "descending"));
-    const next = paged(body, [...rows].sort((a, b) => compare(value(a), value(b))), first, draw);
-    more.replaceWith(next);
-    more = next;
-  };
-  const table = element("table", {}, element("caption", {}, caption), element("thead", {}, element("tr", {}, ...heads)), body);
-  const whole = element("div", {}, table, more);
+    const sorted = [...rows].sort((a, b) => compare(value(a), value(b)));
+    const newPager = paginate(body, sorted, initialCount, drawRow);
+    pager.replaceWith(newPager);
+    pager = newPager;
+  }
+
+  const head = element("thead", {}, element("tr", {}, ...headings));
+  const table = element("table", {}, element("caption", {}, caption), head, body);
+  const container = element("div", {}, table, pager);
   fill();
-  return whole;
+  return container;
 }
 
-function card(image, models) {
-  const said = (model) => {
+/** Return a figure with a test photo, its label, and the answer of each of the models. */
+function photoCard(image, models) {
+  const answers = models.map((model) => {
     const [className, sign] = isRight(image, model) ? ["right", "✓"] : ["wrong", "✗"];
-    const who = models.length > 1 ? `${data.models[model].name}: ` : "";
-    return element("div", { className }, `${sign} ${who}`, isolated(nameOf(answerOf(image, model))));
-  };
+    const prefix = models.length > 1 ? `${data.models[model].name}: ` : "";
+    return element("div", { className }, `${sign} ${prefix}`, isolated(pairName(predictedPair(image, model))));
+  });
   const picture = image in photos
-    ? element("img", { src: `data:image/webp;base64,${photos[image]}`, alt: nameOf(data.labels[image]) })
+    ? element("img", { src: `data:image/webp;base64,${photos[image]}`, alt: pairName(data.labels[image]) })
     : element("div", { className: "absent note" }, "Not in this report");
-  const label = element("div", {}, "Label: ", isolated(nameOf(data.labels[image])));
-  return element("figure", {}, picture, element("figcaption", {}, label, ...models.map(said), element("small", {}, data.images[image])));
+  const label = element("div", {}, "Label: ", isolated(pairName(data.labels[image])));
+  const fileName = element("small", {}, data.images[image]);
+  return element("figure", {}, picture, element("figcaption", {}, label, ...answers, fileName));
 }
 
-/** Mistakes come first, and then the images whose photo is here. */
-function gallery(images, models = [$("model").selectedIndex], first = 24) {
+/** Return a grid of photo cards and its pager. Mistakes go first, and then images with a thumbnail. */
+function gallery(images, models = [$("model").selectedIndex], initialCount = 24) {
   const cards = element("div", { className: "cards" });
   const ordered = [...images].sort((a, b) => isRight(a) - isRight(b) || (b in photos) - (a in photos));
-  return [cards, paged(cards, ordered, first, (image) => card(image, models))];
+  return [cards, paginate(cards, ordered, initialCount, (image) => photoCard(image, models))];
 }
 
+/** Open the modal dialog with this title and content. */
 function openDialog(title, ...content) {
   $("dialog-title").replaceChildren(title);
   $("dialog-body").replaceChildren(...content);
   document.querySelector("dialog").showModal();
 }
 
-const whoAnswers = () => `${$("model").value}, in the ${$("world").value} world`;
+const describeModelAndWorld = () => `${$("model").value}, in the ${$("world").value} world`;
 
-function openPair({ pair, images, wrong }) {
-  const shown = element("div");
-  const show = (some, title, ...more) => {
-    const heading = element("p", { className: "more", tabIndex: -1 }, element("strong", {}, ...title), ...more);
-    shown.replaceChildren(heading, ...gallery(some));
+/** Open a dialog with a pair's test photos and the pairs that it is mistaken for. */
+function openPairDialog({ pair, images, wrongImages }) {
+  const galleryArea = element("div");
+
+  /** Show these images under a heading, and return the heading. */
+  function showImages(shownImages, titleParts, ...buttons) {
+    const heading = element("p", { className: "more", tabIndex: -1 }, element("strong", {}, ...titleParts), ...buttons);
+    galleryArea.replaceChildren(heading, ...gallery(shownImages));
     return heading;
-  };
-  const showAll = () => show(images, ["All of its test photos, mistakes first"]);
-  const only = (answer, some) => button(nameOf(answer), () =>
-    show(some, ["Taken for ", isolated(nameOf(answer))], button("Show all of the pair", () => showAll().focus())).focus(), "link");
-  showAll();
-  const summary = element("p", {}, `${whoAnswers()}, is right on ${number(images.length - wrong.length)} of ${number(images.length)}.`);
+  }
+
+  const showAllImages = () => showImages(images, ["All of its test photos, mistakes first"]);
+
+  /** Show only the images that were taken for `answer`, with a button that leads back to all. */
+  function showMistake(answer, mistakenImages) {
+    const back = button("Show all of the pair", () => showAllImages().focus());
+    showImages(mistakenImages, ["Taken for ", isolated(pairName(answer))], back).focus();
+  }
+
+  showAllImages();
+  const rightCount = images.length - wrongImages.length;
+  const summary = element("p", {}, `${describeModelAndWorld()}, is right on ${withCommas(rightCount)} of ${withCommas(images.length)}.`);
+  const rows = [...groupBy(wrongImages, (image) => predictedPair(image))].map(([answer, images]) => ({ answer, images }));
   const columns = [
-    { title: "Answer", value: ([answer]) => nameOf(answer), cell: ([answer, own]) => only(answer, own) },
-    { title: "Photos", value: ([, own]) => own.length },
-    { title: "Share", value: ([, own]) => own.length, cell: ([, own]) => share(own.length, images.length) },
+    { title: "Answer", value: (row) => pairName(row.answer), cell: (row) => button(pairName(row.answer), () => showMistake(row.answer, row.images), "link") },
+    { title: "Photos", value: (row) => row.images.length },
+    { title: "Share", value: (row) => row.images.length, cell: (row) => percentage(row.images.length, images.length) },
   ];
-  const mistakes = [...groupBy(wrong, (image) => answerOf(image))];
-  const table = mistakes.length ? [sortable("Mistaken for", columns, mistakes, { index: 1, sign: -1 }, 5)] : [];
-  openDialog(nameOf(pair), summary, ...table, shown);
+  const table = rows.length ? [sortableTable("Mistaken for", columns, rows, { index: 1, sign: -1 }, 5)] : [];
+  openDialog(pairName(pair), summary, ...table, galleryArea);
 }
 
-function selection() {
-  const typed = $("search").value.trim();
-  return `${$("kind").value}${typed && ` with “${typed}”`}, as answered by ${whoAnswers()}`;
+/** Return the state of the controls in words, for a caption. */
+function describeSelection() {
+  const query = $("search").value.trim();
+  return `${$("kind").value}${query && ` with “${query}”`}, as answered by ${describeModelAndWorld()}`;
 }
 
-const orders = { pairs: { index: 3, sign: -1 }, attributes: { index: 1, sign: -1 }, objects: { index: 1, sign: -1 } };
+// Kept here, so that a table stays sorted the same way when the controls change.
+const sortOrders = { pairs: { index: 3, sign: -1 }, attributes: { index: 1, sign: -1 }, objects: { index: 1, sign: -1 } };
 
-function showPairs(isChosen) {
-  const byPair = groupBy(everyImage, (image) => data.labels[image]);
-  const rows = everyPair
-    .filter(isChosen)
-    .map((pair) => ({ pair, images: byPair.get(pair) ?? [], wrong: byPair.get(pair)?.filter((image) => !isRight(image)) ?? [] }));
-  const right = (row) => row.images.length - row.wrong.length;
-  const name = (row) => [
-    row.images.length ? button(nameOf(row.pair), () => openPair(row), "link") : nameOf(row.pair),
+/** Draw the table of the pairs for which `isSelected` holds, with their photo counts and accuracy. */
+function showPairs(isSelected) {
+  const imagesByPair = groupBy(allImages, (image) => data.labels[image]);
+  const rows = allPairs.filter(isSelected).map((pair) => {
+    const images = imagesByPair.get(pair) ?? [];
+    return { pair, images, wrongImages: images.filter((image) => !isRight(image)) };
+  });
+  const rightCount = (row) => row.images.length - row.wrongImages.length;
+  const nameCell = (row) => [
+    row.images.length ? button(pairName(row.pair), () => openPairDialog(row), "link") : pairName(row.pair),
     element("small", {}, trainingImages.has(row.pair) ? "seen" : "unseen"),
   ];
   const columns = [
-    { title: "Pair", value: (row) => nameOf(row.pair), cell: name },
+    { title: "Pair", value: (row) => pairName(row.pair), cell: nameCell },
     { title: "Training photos", value: (row) => trainingImages.get(row.pair) ?? 0 },
     { title: "Test photos", value: (row) => row.images.length },
-    { title: "Wrong", value: (row) => (row.images.length ? row.wrong.length : null), cell: (row) => (row.images.length ? row.wrong.length : "–") },
-    { title: "Right", value: (row) => (row.images.length ? right(row) / row.images.length : null), cell: (row) => share(right(row), row.images.length) },
+    {
+      title: "Wrong",
+      value: (row) => (row.images.length ? row.wrongImages.length : null),
+      cell: (row) => (row.images.length ? row.wrongImages.length : "–"),
+    },
+    {
+      title: "Right",
+      value: (row) => (row.images.length ? rightCount(row) / row.images.length : null),
+      cell: (row) => percentage(rightCount(row), row.images.length),
+    },
   ];
-  $("pairs").replaceChildren(sortable(`Pairs: ${selection()}`, columns, rows, orders.pairs, 16));
+  $("pairs").replaceChildren(sortableTable(`Pairs: ${describeSelection()}`, columns, rows, sortOrders.pairs, 16));
 }
 
-function showConfusions(id, partOf, images) {
+/**
+ * Draw the table of which name is taken for which, among these images.
+ * `id` is "attributes" or "objects", and `nameOf` gives that half of a pair.
+ */
+function showConfusions(id, nameOf, images) {
   const rows = [];
-  for (const [truth, own] of groupBy(images, (image) => partOf(data.labels[image]))) {
-    for (const [answer, wrong] of groupBy(own, (image) => partOf(answerOf(image)))) {
-      if (answer !== truth) rows.push({ truth, answer, wrong, total: own.length });
+  for (const [label, labelImages] of groupBy(images, (image) => nameOf(data.labels[image]))) {
+    for (const [answer, wrongImages] of groupBy(labelImages, (image) => nameOf(predictedPair(image)))) {
+      if (answer !== label) rows.push({ label, answer, wrongImages, total: labelImages.length });
     }
   }
-  const title = (row) => element("span", {}, isolated(row.truth), " taken for ", isolated(row.answer));
-  const open = (row) => openDialog(title(row), element("p", {}, `The answers of ${whoAnswers()}.`), ...gallery(row.wrong));
+  const title = (row) => element("span", {}, isolated(row.label), " taken for ", isolated(row.answer));
+  const openRow = (row) => openDialog(title(row), element("p", {}, `The answers of ${describeModelAndWorld()}.`), ...gallery(row.wrongImages));
   const columns = [
-    { title: "Confusion", value: (row) => `${row.truth} ${row.answer}`, cell: (row) => button(title(row), () => open(row), "link") },
-    { title: "Photos", value: (row) => row.wrong.length },
-    { title: "Of its photos", value: (row) => row.wrong.length / row.total, cell: (row) => share(row.wrong.length, row.total) },
+    { title: "Confusion", value: (row) => `${row.label} ${row.answer}`, cell: (row) => button(title(row), () => openRow(row), "link") },
+    { title: "Photos", value: (row) => row.wrongImages.length },
+    { title: "Of its photos", value: (row) => row.wrongImages.length / row.total, cell: (row) => percentage(row.wrongImages.length, row.total) },
   ];
-  $(id).replaceChildren(sortable(`Confusions among ${id}, in the photos of these pairs`, columns, rows, orders[id], 8));
+  $(id).replaceChildren(sortableTable(`Confusions among ${id}, in the photos of these pairs`, columns, rows, sortOrders[id], 8));
 }
 
-function showDisputes(images) {
-  const own = $("model").selectedIndex;
+/** Draw the table of the images on which only the selected model, or only another, is right. */
+function showDisagreements(images) {
+  const selected = $("model").selectedIndex;
   const rows = data.models.map(({ name }, other) => ({
     name,
     other,
-    won: images.filter((image) => isRight(image, own) && !isRight(image, other)),
-    lost: images.filter((image) => !isRight(image, own) && isRight(image, other)),
-  })).filter(({ other }) => other !== own);
-  const closeness = ({ other }) => data.models[own].alike[$("world").value].includes(other)
-    ? [element("small", {}, "over all test photos, too close to tell")]
-    : [];
-  const photosOf = (row, some, winner) => some.length
-    ? button(number(some.length), () => openDialog(`Where only ${winner} is right`, ...gallery(some, [own, row.other])), "link")
-    : 0;
+    won: images.filter((image) => isRight(image, selected) && !isRight(image, other)),
+    lost: images.filter((image) => !isRight(image, selected) && isRight(image, other)),
+  })).filter(({ other }) => other !== selected);
+
+  /** Return the other model's name, with a note if its accuracy does not clearly differ. */
+  function nameCell(row) {
+    const isAlike = data.models[selected].alike[$("world").value].includes(row.other);
+    return isAlike ? [row.name, element("small", {}, "over all test photos, too close to tell")] : [row.name];
+  }
+
+  /** Return the number of images that `winner` alone gets right, as a button that shows them. */
+  function countCell(row, wonImages, winner) {
+    if (!wonImages.length) return 0;
+    const openImages = () => openDialog(`Where only ${winner} is right`, ...gallery(wonImages, [selected, row.other]));
+    return button(withCommas(wonImages.length), openImages, "link");
+  }
+
   const columns = [
-    { title: "Other method", value: (row) => row.name, cell: (row) => [row.name, ...closeness(row)] },
-    { title: "Only this one is right", value: (row) => row.won.length, cell: (row) => photosOf(row, row.won, $("model").value) },
-    { title: "Only the other is right", value: (row) => row.lost.length, cell: (row) => photosOf(row, row.lost, row.name) },
+    { title: "Other method", value: (row) => row.name, cell: nameCell },
+    { title: "Only this one is right", value: (row) => row.won.length, cell: (row) => countCell(row, row.won, $("model").value) },
+    { title: "Only the other is right", value: (row) => row.lost.length, cell: (row) => countCell(row, row.lost, row.name) },
   ];
   const caption = `Photos of these pairs on which ${$("model").value} and another disagree`;
-  $("disputes").replaceChildren(...(rows.length ? [sortable(caption, columns, rows, { index: 2, sign: -1 }, 20)] : []));
+  const table = rows.length ? [sortableTable(caption, columns, rows, { index: 2, sign: -1 }, 20)] : [];
+  $("disputes").replaceChildren(...table);
 }
 
+/** Redraw all tables for the model, the world, the kind of pairs and the search in the controls. */
 function refresh() {
-  const fits = wordsOf($("search").value).map((word) => [data.attributes, data.objects].map((names) => names.map((name) => has(name, word))));
-  const isChosen = (pair) => $("kind").value !== (trainingImages.has(pair) ? "unseen" : "seen")
-    && fits.every(([attributes, objects]) => attributes[Math.floor(pair / data.objects.length)] || objects[pair % data.objects.length]);
-  const images = everyImage.filter((image) => isChosen(data.labels[image]));
-  showPairs(isChosen);
-  showConfusions("attributes", attributeOf, images);
-  showConfusions("objects", objectOf, images);
-  showDisputes(images);
+  const matchesByWord = splitWords($("search").value).map((word) => ({
+    attributes: data.attributes.map((name) => containsWord(name, word)),
+    objects: data.objects.map((name) => containsWord(name, word)),
+  }));
+  const kind = $("kind").value;
+
+  /** Return whether the pair is of the chosen kind and has every word of the search. */
+  function isSelected(pair) {
+    const pairKind = trainingImages.has(pair) ? "seen" : "unseen";
+    if (kind !== "all" && kind !== pairKind) return false;
+    return matchesByWord.every(({ attributes, objects }) => attributes[attributeIndex(pair)] || objects[objectIndex(pair)]);
+  }
+
+  const images = allImages.filter((image) => isSelected(data.labels[image]));
+  showPairs(isSelected);
+  showConfusions("attributes", attributeName, images);
+  showConfusions("objects", objectName, images);
+  showDisagreements(images);
 }
 
 $("model").append(...data.models.map(({ name }) => element("option", {}, name)));
 document.querySelector(".controls").oninput = refresh;
 $("close").onclick = () => document.querySelector("dialog").close();
-for (const box of document.querySelectorAll(".legend input")) {
-  box.autocomplete = "off";
-  box.onchange = () => {
-    for (const line of box.closest("figure").querySelectorAll(`[data-line="${box.value}"]`)) {
-      line.classList.toggle("off", !box.checked);
+
+// A checkbox in a chart's legend shows or hides its line.
+for (const checkbox of document.querySelectorAll(".legend input")) {
+  checkbox.autocomplete = "off";
+  checkbox.onchange = () => {
+    for (const line of checkbox.closest("figure").querySelectorAll(`[data-line="${checkbox.value}"]`)) {
+      line.classList.toggle("off", !checkbox.checked);
     }
   };
 }
+
+// The values of the point under the pointer are written below its chart.
 for (const figure of document.querySelectorAll(".chart")) {
-  figure.onpointerover = ({ target }) => (figure.querySelector(".value").textContent = target.matches("circle") ? target.textContent : "");
+  figure.onpointerover = ({ target }) => {
+    figure.querySelector(".value").textContent = target.matches("circle") ? target.textContent : "";
+  };
 }
+
 refresh();
-addEventListener("pageshow", refresh);  // after Back, the browser has restored the controls
+addEventListener("pageshow", refresh);  // after Back, the browser has restored the controls' values

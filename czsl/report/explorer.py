@@ -1,56 +1,68 @@
-"""The data that explorer.js shows: every pair, every test answer, and as many photos as fit."""
+"""Prepare the data for explorer.js: every pair, every test answer, and as many photos as fit."""
 
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from czsl.report.findings import Findings
+from czsl.report.model_answers import ModelAnswers
 from czsl.report.text import visible
 
-FEW = 10  # photos, under which a figure is marked
+FEW_PHOTOS = 10  # a percentage of fewer photos than this is marked with †
+JSON_BYTES_PER_THUMBNAIL = len('"1234567":"",')  # its key and the punctuation around it
 
 
-def data(findings: Findings, training_images: list[int]) -> dict[str, Any]:
-    """A pair is its index among all A×O. `training_images` counts those of each seen pair."""
-    vocabulary = findings.vocabulary
+def script_data(answers: ModelAnswers, training_images: list[int]) -> dict[str, Any]:
+    """Return the names, the test labels and every model's answers, as explorer.js reads them.
 
-    def alike(name: str, world: str) -> list[int]:
-        leads = (findings.lead(name, other, world) for other in findings.answers)
+    A pair is given as its index among all A×O pairs. `training_images` has the number of training
+    photos of each seen pair.
+    """
+    vocabulary = answers.vocabulary
+
+    def indistinguishable_from(model: str, world: str) -> list[int]:
+        """Return the indices of the models whose accuracy does not clearly differ from this one."""
+        leads = (answers.lead(model, other, world) for other in answers.predicted)
         return [index for index, lead in enumerate(leads) if lead.may_be_zero]
 
+    models = []
+    for model, by_world in answers.predicted.items():
+        alike = {world: indistinguishable_from(model, world) for world in by_world}
+        predicted = {world: pairs.tolist() for world, pairs in by_world.items()}
+        models.append({"name": visible(model), "alike": alike, **predicted})
     return {
-        "few": FEW,
+        "few": FEW_PHOTOS,
         "attributes": list(map(visible, vocabulary.attributes)),
         "objects": list(map(visible, vocabulary.objects)),
         "seen": vocabulary.index(vocabulary.seen).tolist(),
         "trainingImages": training_images,
-        "images": list(map(visible, findings.images)),
-        "labels": findings.truth.tolist(),
-        "models": [
-            {"name": visible(name), "alike": {world: alike(name, world) for world in worlds}}
-            | {world: own.tolist() for world, own in worlds.items()}
-            for name, worlds in findings.answers.items()
-        ],
+        "images": list(map(visible, answers.images)),
+        "labels": answers.labels.tolist(),
+        "models": models,
     }
 
 
-def photos(findings: Findings, thumbnails: dict[str, str], room: int) -> dict[int, str]:
-    """By the index of the test image, in at most `room` bytes.
+def choose_thumbnails(
+    answers: ModelAnswers, thumbnails: dict[str, str], max_bytes: int
+) -> dict[int, str]:
+    """Return the thumbnails that fit into `max_bytes` of JSON, by the index of the test image.
 
-    Each of the first model's kinds of answer gets a photo before any gets a second, mistakes first.
+    The photos are grouped by their label and the first model's answer. Every group gets one
+    thumbnail before any gets a second. Mistakes go first, and then the larger groups.
     """
-    first = next(iter(findings.answers))
+    first_model = next(iter(answers.predicted))
     table = pd.DataFrame(
         {
-            "photo": map(thumbnails.get, findings.images),
-            "truth": findings.truth,
-            "answer": findings.answers[first]["open"],
-            "right": findings.right(first),
+            "thumbnail": map(thumbnails.get, answers.images),
+            "label": answers.labels,
+            "answer": answers.predicted[first_model]["open"],
+            "is_right": answers.is_right(first_model),
         }
     ).dropna()
-    kinds = table.groupby(["truth", "answer"])
-    table = table.assign(turn=kinds.cumcount(), rarity=-kinds.photo.transform("size"))
-    ordered = table.sort_values(["turn", "right", "rarity"], kind="stable").photo
-    sizes = np.cumsum([len(photo) + len('"1234567":"",') for photo in ordered])
-    return ordered[sizes <= room].to_dict()
+    groups = table.groupby(["label", "answer"])
+    table = table.assign(
+        rank_in_group=groups.cumcount(), rarity=-groups.thumbnail.transform("size")
+    )
+    ordered = table.sort_values(["rank_in_group", "is_right", "rarity"], kind="stable").thumbnail
+    total_bytes = np.cumsum([len(thumbnail) + JSON_BYTES_PER_THUMBNAIL for thumbnail in ordered])
+    return ordered[total_bytes <= max_bytes].to_dict()

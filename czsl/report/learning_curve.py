@@ -1,4 +1,4 @@
-"""A study's AUC against the number of training photos a pair."""
+"""Plot a study's AUC against the number of training photos per pair."""
 
 from collections import defaultdict
 from dataclasses import replace
@@ -9,33 +9,30 @@ from czsl.data.vocabulary import WORLDS
 from czsl.report import figures
 from czsl.report.tables import ResultRow, variant
 
-KEY = "photos_per_pair"
+SIZE_PARAM = "photos_per_pair"
 MARKERS = "osD^vP*Xph"
 
 
 def draw(rows: list[ResultRow], split: str) -> Figure:
-    """A line for each method, with the range of its seeds."""
-    sizes = [*sorted({row.params[KEY] for row in rows} - {"all"}), "all"]
-    others = [replace(row, params=row.params | {KEY: None}) for row in rows]
-    differing = [key for key in rows[0].setting if len({row.setting[key] for row in rows}) > 1]
-    lines: dict[str, dict[int, ResultRow]] = defaultdict(dict)
-    for row, other in zip(rows, others, strict=True):
-        names = [
-            *(row.setting[key] for key in differing if key != "method"),
-            variant(other, others),
-        ]
-        label = ", ".join([row.setting["method"], *filter(None, names)])
-        lines[label][sizes.index(row.params[KEY])] = row
+    """Return a figure of the AUC on `split` against the photos per pair, with a panel per world.
+
+    Each method has a line for its mean over seeds, and a band from its worst to its best seed.
+    """
+    sizes = [*sorted({row.params[SIZE_PARAM] for row in rows} - {"all"}), "all"]
+    lines = _group_into_lines(rows, sizes)
 
     figure = Figure((10, 4.4))
     for axes, world in zip(figure.subplots(1, 2, sharey=True), WORLDS, strict=True):
-        for index, (label, line) in enumerate(lines.items()):
-            places, colour = sorted(line), figures.colour(index)
-            aucs = [line[place].values(split, world, "auc") for place in places]
+        for index, (label, row_by_position) in enumerate(lines.items()):
+            colour = figures.colour(index)
             marker = MARKERS[index % len(MARKERS)]
-            axes.plot(places, [a.mean() for a in aucs], color=colour, marker=marker, label=label)
-            low, high = [a.min() for a in aucs], [a.max() for a in aucs]
-            axes.fill_between(places, low, high, color=colour, alpha=0.2, linewidth=0)
+            positions = sorted(row_by_position)
+            seed_aucs = [row_by_position[x].values(split, world, "auc") for x in positions]
+            means = [aucs.mean() for aucs in seed_aucs]
+            lowest = [aucs.min() for aucs in seed_aucs]
+            highest = [aucs.max() for aucs in seed_aucs]
+            axes.plot(positions, means, color=colour, marker=marker, label=label)
+            axes.fill_between(positions, lowest, highest, color=colour, alpha=0.2, linewidth=0)
         axes.set_xticks(range(len(sizes)), list(map(str, sizes)))
         axes.set(title=f"{world.capitalize()} world", xlabel="Training photos a pair, at most")
         axes.grid(alpha=0.25)
@@ -43,3 +40,25 @@ def draw(rows: list[ResultRow], split: str) -> Figure:
     figure.axes[0].legend(loc="lower right")
     figure.suptitle("The mean over seeds, and their range")
     return figure
+
+
+def _group_into_lines(
+    rows: list[ResultRow], sizes: list[int | str]
+) -> dict[str, dict[int, ResultRow]]:
+    """Group the rows that differ only in their photos per pair, under a label for the legend.
+
+    Within a group, a row's key is the index of its photos per pair in `sizes`.
+    """
+    rows_without_size = [replace(row, params=row.params | {SIZE_PARAM: None}) for row in rows]
+    differing_keys = [
+        key
+        for key in rows[0].setting
+        if key != "method" and len({row.setting[key] for row in rows}) > 1
+    ]
+    lines: dict[str, dict[int, ResultRow]] = defaultdict(dict)
+    for row, row_without_size in zip(rows, rows_without_size, strict=True):
+        details = [row.setting[key] for key in differing_keys]
+        details.append(variant(row_without_size, rows_without_size))
+        label = ", ".join([row.setting["method"], *filter(None, details)])
+        lines[label][sizes.index(row.params[SIZE_PARAM])] = row
+    return lines

@@ -1,4 +1,4 @@
-"""The report: one HTML file that needs no network."""
+"""Render the report as one HTML file that needs no network."""
 
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,24 +12,28 @@ from czsl.data.vocabulary import KINDS, WORLDS, Vocabulary
 from czsl.errors import join_words, warn
 from czsl.evaluation.metrics import best_epoch, validation_score
 from czsl.graph.clustering import eigen_gap
-from czsl.report import charts, explorer, published
-from czsl.report.findings import Findings, best_on_validation
+from czsl.report import charts, explorer, published, seen_unseen
+from czsl.report.model_answers import ModelAnswers, rank_on_validation
 from czsl.report.tables import flatten
-from czsl.report.text import tenths, visible
+from czsl.report.text import one_decimal, visible
 
-MOST_BYTES = 9_500_000
-PHOTOS_AT_LEAST = 2_000_000  # bytes, even where the answers alone fill the page
-OWN_MODES = {"frozen": "nothing", "prefix": "the prompts' prefix", "tokens": "the names' tokens"}
-USUAL = "0.95"  # the precision that is shown first, as a key of the results
+MAX_PAGE_BYTES = 9_500_000
+MIN_THUMBNAIL_BYTES = 2_000_000  # thumbnails get this much even if the answers alone fill the page
+# What is trained in the tuning modes that a method can fix for itself, whatever `tuning` says.
+TUNED_IN_FIXED_MODE = {
+    "frozen": "nothing",
+    "prefix": "the prompts' prefix",
+    "tokens": "the names' tokens",
+}
+DEFAULT_PRECISION = "0.95"  # the `--accept` value that is shown first, as a key of results.json
 
 
-class Other(NamedTuple):
-    """A second experiment."""
+class OtherExperiment(NamedTuple):
+    """The experiment named in `report.compare`, against which the report compares this one."""
 
     name: str
-    # Both are by method.
-    predictions: dict[str, dict[str, Any]]
-    results: dict[str, dict[str, Any]]
+    predictions: dict[str, dict[str, Any]]  # each method's predictions.json
+    results: dict[str, dict[str, Any]]  # each method's results.json
 
 
 def render(
@@ -37,71 +41,124 @@ def render(
     vocabulary: Vocabulary,
     thumbnails: dict[str, str],
     clusters: dict[str, Any] | None = None,
-    other: Other | None = None,
-    final: dict[str, dict[str, Any]] | None = None,
-    folder: str = "",
+    other: OtherExperiment | None = None,
+    refit_accuracies: dict[str, dict[str, Any]] | None = None,
+    folder_name: str = "",
 ) -> str:
-    """`reported` has what the evaluate stage leaves for each method, and `clusters` are CoFAD's.
+    """Return the HTML of the report.
 
-    `final` has the figures of each refitted model, and `folder` is the name of the user's own.
+    Args:
+        reported: Each method's data/reported/<method>.json, which the `evaluate` stage writes.
+        vocabulary: The attributes, objects and pairs of the data set.
+        thumbnails: Base64 WebP thumbnails of test photos, by the image's name.
+        clusters: The arrays of CoFAD's clusters, if CoFAD was run.
+        other: An experiment to compare with. If it is not comparable, it is left out with a
+            warning.
+        refit_accuracies: The cross-validated accuracies of each refitted model.
+        folder_name: The name of the user's folder of photos, shown in place of the data set's.
     """
-    order = best_on_validation({method: own["results"] for method, own in reported.items()})
-    results, run = {m: reported[m]["results"] for m in order}, reported[order[0]]["results"]
-    if obstacle := other and _obstacle(other, order, run["dataset_fingerprint"]):
-        warn(obstacle)
-        other = None
-    elsewhere = {m: f"{m} in {other.name}" for m in order if other and m in other.predictions}
-    predictions = {method: reported[method]["predictions"] for method in order}
-    predictions |= {name: other.predictions[m] for m, name in elsewhere.items()} if other else {}
-    findings = Findings(predictions, vocabulary)
-    saved = {w: {name: findings.accuracies(name, w) for name in predictions} for w in WORLDS}
-    content = {
-        "run": run,
-        "data_name": folder or run["dataset"],
-        "final": final or {},
-        "results": results,
-        "best": order[0],
-        "findings": findings,
-        "saved": saved,
-        "elsewhere": elsewhere,
-        "obstacle": obstacle,
-        "changed": other and {m: _changed(results[m], other.results[m]) for m in elsewhere},
-        "published": published.by_method(run["dataset"]),
-        "curves": None if findings.seen.all() else charts.seen_unseen(results, saved),
-        "acceptance": {m: charts.acceptance(r["acceptance"], USUAL) for m, r in results.items()},
-        "training": charts.training(results),
-        "kept": {m: best_epoch(r["training"]) for m, r in results.items() if r["training"]},
-        "doubts": {m: doubt for m, r in results.items() if (doubt := _doubt(r["training"]))},
-        "clusters": clusters and _members(clusters, vocabulary),
-        "eigen_gap": clusters and eigen_gap(clusters),
-        "settings": {method: _settings(result) for method, result in results.items()},
-        "data": _json(explorer.data(findings, reported[order[0]]["training_images"])),
+    methods = rank_on_validation({method: file["results"] for method, file in reported.items()})
+    best_method = methods[0]
+    results = {method: reported[method]["results"] for method in methods}
+    best_result = results[best_method]
+    predictions = {method: reported[method]["predictions"] for method in methods}
+
+    not_compared = None
+    if other:
+        not_compared = _why_not_comparable(other, methods, best_result["dataset_fingerprint"])
+    other_names = {}  # what the page calls each method's model in the other experiment
+    changed_settings = {}
+    if not_compared:
+        warn(not_compared)
+    elif other:
+        for method in methods:
+            if method in other.predictions:
+                other_names[method] = f"{method} in {other.name}"
+                predictions[other_names[method]] = other.predictions[method]
+                changed_settings[method] = _changed_settings(results[method], other.results[method])
+
+    answers = ModelAnswers(predictions, vocabulary)
+    accuracies = {
+        world: {model: answers.accuracies(model, world) for model in predictions}
+        for world in WORLDS
     }
-    template = _environment().get_template("page.html.j2")
-    room = max(PHOTOS_AT_LEAST, MOST_BYTES - len(template.render(content, photos="").encode()))
-    return template.render(content, photos=_json(explorer.photos(findings, thumbnails, room)))
+    curves = None  # a seen-unseen curve needs test photos of unseen pairs
+    if not answers.is_seen.all():
+        curves = seen_unseen.as_charts(seen_unseen.from_results(results), accuracies)
+
+    epochs = {
+        method: result["training"] for method, result in results.items() if result["training"]
+    }
+    advice = {method: _training_advice(epochs[method]) for method in epochs}
+    script_data = explorer.script_data(answers, reported[best_method]["training_images"])
+    context = {
+        "run": best_result,  # for the facts that all methods share
+        "data_name": folder_name or best_result["dataset"],
+        "refit_accuracies": refit_accuracies or {},
+        "results": results,
+        "best": best_method,
+        "answers": answers,
+        "accuracies": accuracies,
+        "other_names": other_names,
+        "not_compared": not_compared,
+        "changed_settings": changed_settings,
+        "published": published.by_method(best_result["dataset"]),
+        "curves": curves,
+        "acceptance_charts": {
+            method: charts.acceptance_chart(result["acceptance"], DEFAULT_PRECISION)
+            for method, result in results.items()
+        },
+        "training_charts": charts.training_charts(results),
+        "best_epochs": {method: best_epoch(epochs[method]) for method in epochs},
+        "training_advice": {method: text for method, text in advice.items() if text},
+        "clusters": _cluster_members(clusters, vocabulary) if clusters else None,
+        "eigen_gap": eigen_gap(clusters) if clusters else None,
+        "settings": {method: _method_settings(result) for method, result in results.items()},
+        "data": _script_safe_json(script_data),
+    }
+
+    # The thumbnails get the room that the rest of the page leaves.
+    template = _jinja_environment().get_template("page.html.j2")
+    bytes_without_thumbnails = len(template.render(context, photos="").encode())
+    thumbnail_bytes = max(MIN_THUMBNAIL_BYTES, MAX_PAGE_BYTES - bytes_without_thumbnails)
+    photos = explorer.choose_thumbnails(answers, thumbnails, thumbnail_bytes)
+    return template.render(context, photos=_script_safe_json(photos))
 
 
-def _obstacle(other: Other, methods: list[str], fingerprint: str) -> str | None:
-    """It is no error, because `report.compare` stays set while the data and the methods change."""
-    shared = [other.predictions[m] for m in methods if m in other.predictions]
+def _why_not_comparable(
+    other: OtherExperiment, methods: list[str], dataset_fingerprint: str
+) -> str | None:
+    """Return a message if the other experiment shares no method or used other data, else None.
+
+    Neither is an error, because `report.compare` stays set while the data and the methods change.
+    """
+    shared = [other.predictions[method] for method in methods if method in other.predictions]
     if not shared:
         reason = f"ran none of {', '.join(methods)}"
-    elif any(own["dataset_fingerprint"] != fingerprint for own in shared):
+    elif any(predictions["dataset_fingerprint"] != dataset_fingerprint for predictions in shared):
         reason = "ran on other data"
     else:
         return None
     return f"{other.name} {reason}, so it is not compared. Change report.compare, or clear it."
 
 
-def _changed(*results: dict[str, Any]) -> dict[str, tuple[str, str]]:
-    """The settings in which a method's results here and there differ."""
-    here, there = (_settings(result) | _shared_settings(result) for result in results)
-    both = {key: (here.get(key, "none"), there.get(key, "none")) for key in here | there}
-    return {key: values for key, values in both.items() if values[0] != values[1]}
+def _changed_settings(
+    result: dict[str, Any], other_result: dict[str, Any]
+) -> dict[str, tuple[str, str]]:
+    """Return the settings in which two results.json differ, each with its two values as text."""
+    here = _method_settings(result) | _shared_settings(result)
+    there = _method_settings(other_result) | _shared_settings(other_result)
+    changed = {}
+    for key in here | there:
+        value = here.get(key, "none")
+        other_value = there.get(key, "none")
+        if value != other_value:
+            changed[key] = value, other_value
+    return changed
 
 
-def _environment() -> jinja2.Environment:
+def _jinja_environment() -> jinja2.Environment:
+    """Return the templates' environment, which escapes HTML and shows invisible characters."""
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
         autoescape=True,
@@ -109,77 +166,89 @@ def _environment() -> jinja2.Environment:
         finalize=lambda value: visible(value) if type(value) is str else value,
         trim_blocks=True,
     )
-    environment.filters |= {"tenths": tenths, "grouped": "{:,}".format, "listed": join_words}
+    environment.filters |= {
+        "one_decimal": one_decimal,
+        "with_commas": "{:,}".format,
+        "join_words": join_words,
+    }
     environment.globals |= {
         "KINDS": KINDS,
-        "FEW": explorer.FEW,
-        "USUAL": USUAL,
-        "on_validation": validation_score,
+        "FEW_PHOTOS": explorer.FEW_PHOTOS,
+        "DEFAULT_PRECISION": DEFAULT_PRECISION,
+        "validation_score": validation_score,
     }
     return environment
 
 
-def _json(content: Any) -> Markup:
-    """With escapes for all that could end a script element."""
+def _script_safe_json(content: Any) -> Markup:
+    """Return compact JSON in which everything that could end a <script> element is escaped."""
     return htmlsafe_json_dumps(content, separators=(",", ":"), ensure_ascii=False)
 
 
-def _doubt(curve: list[dict[str, Any]]) -> str | None:
-    """What a course of training suggests, if it is not the usual one."""
-    if not curve:
-        return None
-    first, last = (sum(entry["losses"].values()) for entry in (curve[0], curve[-1]))
-    if len(curve) > 1 and last >= first:
+def _training_advice(epochs: list[dict[str, Any]]) -> str | None:
+    """Return advice if the loss did not fall or the first or last epoch was best, else None."""
+    first_loss = sum(epochs[0]["losses"].values())
+    last_loss = sum(epochs[-1]["losses"].values())
+    if len(epochs) > 1 and last_loss >= first_loss:
         return "Its loss did not fall. Try another learning rate."
-    if (kept := best_epoch(curve)) is curve[-1]:
+    best = best_epoch(epochs)
+    if best is epochs[-1]:
         return "It was best at the end, so more epochs may help."
-    return "It was best at once. Try a lower learning rate." if kept is curve[0] else None
+    if best is epochs[0]:
+        return "It was best at once. Try a lower learning rate."
+    return None
 
 
-def _members(clusters: dict[str, Any], vocabulary: Vocabulary) -> list[dict[str, list[Any]]]:
-    """Each cluster's attributes and objects with their memberships, the firmest first."""
-    names, found = vocabulary.attributes + vocabulary.objects, []
-    for cluster, shares in enumerate(clusters["memberships"].T):
-        own = [
-            i for i in np.argsort(-shares, kind="stable") if clusters["assignment"][i] == cluster
-        ]
-        kinds: dict[str, list[Any]] = {"Attributes": [], "Objects": []}
-        for index in own:
-            kind = "Attributes" if index < len(vocabulary.attributes) else "Objects"
-            kinds[kind].append((names[index], float(shares[index])))
-        found.append(kinds)
-    return found
+def _cluster_members(
+    clusters: dict[str, Any], vocabulary: Vocabulary
+) -> list[dict[str, list[tuple[str, float]]]]:
+    """Return each cluster's "Attributes" and "Objects" as (name, membership), strongest first."""
+    names = vocabulary.attributes + vocabulary.objects
+    members_by_cluster = []
+    for cluster, memberships in enumerate(clusters["memberships"].T):
+        members: dict[str, list[tuple[str, float]]] = {"Attributes": [], "Objects": []}
+        for index in np.argsort(-memberships, kind="stable"):
+            if clusters["assignment"][index] == cluster:
+                kind = "Attributes" if index < len(vocabulary.attributes) else "Objects"
+                members[kind].append((names[index], float(memberships[index])))
+        members_by_cluster.append(members)
+    return members_by_cluster
 
 
-def _settings(result: dict[str, Any]) -> dict[str, str]:
-    """What is particular to a method, under its keys in params.yaml."""
-    settings, method = result["settings"], result["settings"]["method"]
-    nested = {"tuning": settings["tuning"], method: settings["params"] | result["scoring"]}
-    if settings["tuning"] in OWN_MODES:
-        nested["Tuned, whatever the file says"] = OWN_MODES[nested.pop("tuning")]
-    nested[method] |= result["in_effect"]
+def _method_settings(result: dict[str, Any]) -> dict[str, str]:
+    """Return a result's tuning mode and method settings as text, by their keys in params.yaml."""
+    settings = result["settings"]
+    method = settings["method"]
+    nested = {
+        "tuning": settings["tuning"],
+        method: settings["params"] | result["scoring"] | result["in_effect"],
+    }
+    if settings["tuning"] in TUNED_IN_FIXED_MODE:
+        del nested["tuning"]
+        nested["Tuned, whatever the file says"] = TUNED_IN_FIXED_MODE[settings["tuning"]]
     nested |= {key: settings[key] for key in ("prompts", "adapters") if settings[key]}
-    return {key: _shown(value) for key, value in flatten(nested).items()}
+    return {key: _format_setting(value) for key, value in flatten(nested).items()}
 
 
 def _shared_settings(result: dict[str, Any]) -> dict[str, str]:
-    """What else decides its figures."""
-    settings, backbone = result["settings"], result["backbone"]
+    """Return as text what else decides a result's metrics, such as the backbone and the seed."""
+    settings = result["settings"]
     nested = {
-        "backbone": backbone["name"],
-        "features.image_size": backbone["image_size"],
+        "backbone": result["backbone"]["name"],
+        "features.image_size": result["backbone"]["image_size"],
         "compute.precision": result["precision"],
         "seed": settings["seed"],
         "photos_per_pair": settings["photos_per_pair"] or "all",
         "evaluation": result["evaluation"],
         "The method's version": settings["version"],
     }
-    return {key: _shown(value) for key, value in flatten(nested).items()}
+    return {key: _format_setting(value) for key, value in flatten(nested).items()}
 
 
-def _shown(value: Any) -> str:
+def _format_setting(value: Any) -> str:
+    """Return a setting's value as text, such as "true", "none" or "a, b" for a list."""
     if isinstance(value, list):
-        return ", ".join(map(_shown, value))
-    return (
-        str(value).lower() if isinstance(value, bool) else "none" if value is None else str(value)
-    )
+        return ", ".join(map(_format_setting, value))
+    if isinstance(value, bool):
+        return str(value).lower()
+    return "none" if value is None else str(value)

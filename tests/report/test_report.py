@@ -1,4 +1,4 @@
-"""The report in a real browser, and users' text in every output."""
+"""Test the report in a real browser, and that users' names stay text in every output."""
 
 import base64
 import copy
@@ -16,11 +16,11 @@ from PIL import Image
 from project import FEATURES, ROOT, Project
 
 from czsl.config import method_files
-from czsl.data.vocabulary import Vocabulary
+from czsl.data.vocabulary import WORLDS, Vocabulary
 from czsl.formats import migrations
 from czsl.formats.artifacts import read_json
 from czsl.graph.clustering import cluster
-from czsl.report import page
+from czsl.report import page, seen_unseen
 
 AWKWARD = {
     "red": "</script><b>x",
@@ -32,7 +32,8 @@ AWKWARD = {
 }
 METHODS = ("baseline", "cofad", "dpjl")
 SCREENS = list(itertools.product([320, 1280], ["light", "dark"]))
-INKS = """all => [...new Set(all.map(e =>
+# The distinct colours in which some elements are drawn.
+TEXT_COLOURS = """all => [...new Set(all.map(e =>
     getComputedStyle(e)[e.ownerSVGElement ? 'fill' : 'color']))]"""
 # Elements that stick out of the window, or out of the dialog that holds them.
 OVERFLOWING = """[...document.querySelectorAll('body *')].filter(e => {
@@ -43,64 +44,76 @@ OVERFLOWING = """[...document.querySelectorAll('body *')].filter(e => {
 
 @pytest.fixture(scope="module")
 def awkward(once, photos, toy_params):
-    return Project(once("awkward", lambda at: build_awkward(at, photos, toy_params)) / "project")
+    """Return a project with three methods and a report, whose names look like markup or code."""
+    folder = once("awkward", lambda folder: build_awkward(folder, photos, toy_params))
+    return Project(folder / "project")
 
 
 def build_awkward(folder, photos, toy_params):
-    own = shutil.copytree(photos, folder / "photos")
-    table = pd.read_csv(own / "labels.csv").replace(AWKWARD)
+    """Copy the photos under awkward labels and file names, and run the pipeline on them."""
+    source = shutil.copytree(photos, folder / "photos")
+    table = pd.read_csv(source / "labels.csv").replace(AWKWARD)
     table["image"] = [
-        (own / i).rename(own / f'="><b>{n}.png').name for n, i in enumerate(table.image)
+        (source / i).rename(source / f'="><b>{n}.png').name for n, i in enumerate(table.image)
     ]
-    table.to_csv(own / "labels.csv", index=False)
+    table.to_csv(source / "labels.csv", index=False)
     backbone = toy.write_clip(folder / "clip", text={"context_length": 32})
     project = Project(folder / "project").set(
-        {**toy_params, "datasets.custom.source": str(own), "backbone": backbone}
+        {**toy_params, "datasets.custom.source": str(source), "backbone": backbone}
     )
     project.stages(*FEATURES).fit(*METHODS).stages("report")
 
 
 @pytest.fixture(scope="module")
-def large(awkward, tmp_path_factory):
-    """C-GQA's size, with ten methods, a second experiment, long names and detailed photos."""
-    rng, source = np.random.default_rng(0), read_json(awkward / "data/reported/dpjl.json")
+def large(once, awkward):
+    """Return the path of the report that `build_large` writes."""
+    return once("large-report", lambda folder: build_large(folder, awkward)) / "index.html"
+
+
+def build_large(folder, awkward):
+    """Write a report of C-GQA's size, with ten methods, a comparison, long names and big photos."""
+    rng = np.random.default_rng(0)
+    source = read_json(awkward / "data/reported/dpjl.json")
     chosen = np.stack(np.divmod(rng.choice(413 * 674, 7555, replace=False), 674), 1)
     pairs = dict(zip(("train", "val", "test"), np.split(chosen, [5592, 6632]), strict=True))
     pairs["test"] = np.concatenate([pairs["test"], pairs["train"][:888]])
     attributes = [f"{'Überlang' * 9 * (i % 3 == 0)}attribute {i}" for i in range(413)]
     vocabulary = Vocabulary(attributes, [f"حذاء 物体 {i}" for i in range(674)], pairs)
     labels = rng.choice(vocabulary.index(pairs["test"]), 5098)
-    images, reported = [f"images/{i:08}.jpg" for i in range(5098)], {}
+    images = [f"images/{i:08}.jpg" for i in range(5098)]
+    reported = {}
     for index, method in enumerate(method_files.names()[:10]):
-        own = reported[method] = copy.deepcopy(source)
-        own["results"]["dataset"], own["training_images"] = "cgqa", [4] * 5592
+        file = reported[method] = copy.deepcopy(source)
+        file["results"]["dataset"] = "cgqa"
+        file["training_images"] = [4] * 5592
         answers = np.where(rng.random(5098) < 0.3 + index / 50, labels, rng.permutation(labels))
-        own["predictions"] |= dict.fromkeys(("open", "closed"), answers[:, None].tolist())
-        own["predictions"] |= {"images": images, "labels": labels.tolist()}
+        file["predictions"] |= dict.fromkeys(("open", "closed"), answers[:, None].tolist())
+        file["predictions"] |= {"images": images, "labels": labels.tolist()}
     noise = Image.fromarray(rng.integers(256, size=(96, 96, 3), dtype=np.uint8))
-    noise.save(photo := io.BytesIO(), "WEBP")
+    photo = io.BytesIO()
+    noise.save(photo, "WEBP")
     thumbnails = dict.fromkeys(images, base64.b64encode(photo.getvalue()).decode())
-    found = cluster(vocabulary.grid("train"), 8, 2.0, 0)
-    there = {m: copy.deepcopy(own["results"]) for m, own in reported.items()}
+    clusters = vars(cluster(vocabulary.grid("train"), 8, 2.0, 0))
+    there = {m: copy.deepcopy(file["results"]) for m, file in reported.items()}
     there["dpjl"]["settings"] |= {"seed": 7, "tuning": "prompts", "prompts": {"dropout": 0.1}}
     there["dpjl"]["settings"]["params"]["train"]["epochs"] = 99
     there["dpjl"]["evaluation"]["feasibility"] = f"<b>{'long' * 20}.pt"
-    predictions = {m: own["predictions"] for m, own in reported.items()}
-    other = page.Other("an-experiment" * 5, predictions, there)
-    clusters = vars(found)
-    path = tmp_path_factory.mktemp("large") / "index.html"
-    path.write_text(page.render(reported, vocabulary, thumbnails, clusters, other), "utf-8")
-    return path
+    predictions = {m: file["predictions"] for m, file in reported.items()}
+    other = page.OtherExperiment("an-experiment" * 5, predictions, there)
+    html = page.render(reported, vocabulary, thumbnails, clusters, other)
+    folder.mkdir()
+    (folder / "index.html").write_text(html, "utf-8")
 
 
 @pytest.fixture
 def opened(browser, awkward):
-    """Opens a report offline. It may ask for no other file, and its script may not fail."""
-    faults, contexts = [], []
+    """Give a function that opens a report offline. A request or a script error fails the test."""
+    faults = []
+    contexts = []
 
-    def open_report(path=awkward / "data/report/index.html", width=1280, theme="light"):
-        size = {"width": width, "height": 800}
-        contexts.append(browser.new_context(offline=True, viewport=size, color_scheme=theme))
+    def open_report(path=awkward / "data/report/index.html"):
+        size = {"width": 1280, "height": 800}
+        contexts.append(browser.new_context(offline=True, viewport=size, color_scheme="light"))
         tab = contexts[-1].new_page()
         tab.on("pageerror", faults.append)
         tab.on("request", lambda r: r.url.startswith(("data:", path.as_uri())) or faults.append(r))
@@ -114,6 +127,7 @@ def opened(browser, awkward):
 
 
 def cells(tab, table):
+    """Return the leading text of each cell in the body of the tables that a selector matches."""
     script = (
         "rows => rows.map(row => [...row.cells].map(cell => cell.firstChild.textContent.trim()))"
     )
@@ -121,6 +135,7 @@ def cells(tab, table):
 
 
 def answers(project, method, world):
+    """Return a method's top-1 rows of predictions.csv, with the names as the page shows them."""
     path = project / f"data/results/{method}/predictions.csv"
     table = pd.read_csv(path).query("rank == 1 and world == @world")
     table = table.replace({"^'=": "=", "\x07": r"\\x07"}, regex=True)
@@ -131,7 +146,8 @@ def answers(project, method, world):
 
 def test_it_opens_with_the_method_chosen_on_validation_and_its_test_accuracy(awkward, opened):
     best = max(METHODS, key=lambda m: awkward.metrics(m)["val"]["open"]["accuracy"])
-    table, tab = answers(awkward, best, "open"), opened()
+    table = answers(awkward, best, "open")
+    tab = opened()
     kinds = "pair", "attribute", "object"
     expected = [f"{100 * (table[k] == table[f'predicted_{k}']).mean():.1f}%" for k in kinds]
     assert tab.locator("p").first.locator("strong").all_inner_texts() == [best, *expected]
@@ -140,7 +156,8 @@ def test_it_opens_with_the_method_chosen_on_validation_and_its_test_accuracy(awk
 
 
 def test_maxima_stand_apart_from_the_saved_model_whose_point_is_marked(awkward, opened):
-    tab, table = opened(), answers(awkward, "dpjl", "closed")
+    tab = opened()
+    table = answers(awkward, "dpjl", "closed")
     seen, unseen = (table.pair == table.predicted_pair).groupby(~table.seen).mean() * 100
     figures = awkward.metrics("dpjl")["test"]["closed"]
     [saved] = (row for row in cells(tab, ".saved[data-world=closed]") if row[0] == "dpjl")
@@ -163,16 +180,17 @@ def test_maxima_stand_apart_from_the_saved_model_whose_point_is_marked(awkward, 
 
 @pytest.mark.parametrize("world", ["open", "closed"])
 def test_a_pair_leads_to_what_it_is_mistaken_for_and_to_the_photos(awkward, opened, world):
-    tab, table = opened(), answers(awkward, "baseline", world)
+    tab = opened()
+    table = answers(awkward, "baseline", world)
     tab.select_option("#model", "baseline")
     tab.select_option("#world", world)
     wrong = table[table.pair != table.predicted_pair]
     listed = {row[0]: row[1:] for row in cells(tab, "#pairs")}
     assert len(listed) == 16 and listed["=1+1 $5 $6"] == ["0", "0", "–", "–"]
-    for pair, own in table.groupby("pair"):
+    for pair, rows in table.groupby("pair"):
         count = (wrong.pair == pair).sum()
-        assert listed[pair][1:3] == [str(len(own)), str(count)]
-        assert listed[pair][3].endswith("†") == (len(own) < 10)
+        assert listed[pair][1:3] == [str(len(rows)), str(count)]
+        assert listed[pair][3].endswith("†") == (len(rows) < 10)
 
     pair = tab.locator("#pairs tbody button").first
     mistakes = wrong[wrong.pair == pair.inner_text()]
@@ -189,8 +207,10 @@ def test_a_pair_leads_to_what_it_is_mistaken_for_and_to_the_photos(awkward, open
     assert tab.locator("dialog img").evaluate_all(widths) == [32] * len(expected)
 
     for kind in ("attribute", "object"):
-        said = table[f"predicted_{kind}"]
-        confused = (table[kind] + " taken for " + said)[table[kind] != said].value_counts()
+        predicted = table[f"predicted_{kind}"]
+        confused = (table[kind] + " taken for " + predicted)[
+            table[kind] != predicted
+        ].value_counts()
         rows = cells(tab, f"#{kind}s")
         assert [int(row[1]) for row in rows] == list(confused)[:8]
         assert all(confused[name] == int(count) for name, count, _ in rows)
@@ -236,11 +256,10 @@ def test_names_stay_text(opened):
 
 
 def test_the_chosen_epoch_and_the_settings(awkward, opened):
-    tab, results = opened(), awkward.json("data/results/cofad/results.json")
-    aucs, auc = (
-        [e["val_auc"] for e in results["training"]],
-        results["metrics"]["val"]["closed"]["auc"],
-    )
+    tab = opened()
+    results = awkward.json("data/results/cofad/results.json")
+    aucs = [epoch["val_auc"] for epoch in results["training"]]
+    auc = results["metrics"]["val"]["closed"]["auc"]
     expected = ["cofad", f"{np.argmax(aucs) + 1} of 3", f"{max(aucs):.1f}", f"{auc:.1f}"]
     assert expected in [[cell.strip() for cell in row] for row in cells(tab, "#epochs")]
     tab.evaluate("document.querySelectorAll('details').forEach(d => d.open = true)")
@@ -250,28 +269,41 @@ def test_the_chosen_epoch_and_the_settings(awkward, opened):
 
 
 def luminance(colour):
+    """Return the relative luminance of a CSS colour such as "rgb(1, 2, 3)"."""
     channels = np.array(re.findall(r"[\d.]+", colour)[:3], float) / 255
     return ((channels + 0.055) / 1.055) ** 2.4 @ [0.2126, 0.7152, 0.0722]
 
 
-@pytest.mark.parametrize(("width", "theme"), SCREENS)
-def test_it_fits_and_can_be_read_on_every_screen(opened, large, width, theme):
-    for tab in (opened(width=width, theme=theme), opened(large, width, theme)):
-        tab.evaluate("document.querySelectorAll('details').forEach(d => d.open = true)")
-        assert tab.evaluate("document.documentElement.scrollWidth") == width
+def assert_fits_and_is_legible(tab):
+    """Check on each of SCREENS that nothing overflows, and that text is large and has contrast."""
+    font_sizes = """all => all.map(t => parseFloat(getComputedStyle(t).fontSize)
+        * Math.hypot(t.getScreenCTM().a, t.getScreenCTM().b))"""
+    tab.evaluate("document.querySelectorAll('details').forEach(d => d.open = true)")
+    for width, theme in SCREENS:
+        tab.set_viewport_size({"width": width, "height": 800})
+        tab.emulate_media(color_scheme=theme)
+        assert tab.evaluate("document.documentElement.scrollWidth") == width, theme
         tab.locator("#pairs tbody button").first.click()
-        assert tab.evaluate(OVERFLOWING) == []
-        heights = "all => all.map(t => parseFloat(getComputedStyle(t).fontSize) * "
-        heights += "Math.hypot(t.getScreenCTM().a, t.getScreenCTM().b))"
-        assert min(tab.locator("svg text").evaluate_all(heights)) >= 12
-        paper = luminance(tab.evaluate("getComputedStyle(document.body).backgroundColor"))
-        assert (paper < 0.1) == (theme == "dark")
-        for ink in tab.locator("p, small, a, button, .wrong, svg text, .mark").evaluate_all(INKS):
-            dark, light = sorted([paper, luminance(ink)])
-            assert (light + 0.05) / (dark + 0.05) >= 4, ink
+        assert tab.evaluate(OVERFLOWING) == [], (width, theme)
+        assert min(tab.locator("svg text").evaluate_all(font_sizes)) >= 12, (width, theme)
+        background = luminance(tab.evaluate("getComputedStyle(document.body).backgroundColor"))
+        assert (background < 0.1) == (theme == "dark"), (width, theme)
+        texts = tab.locator("p, small, a, button, .wrong, svg text, .mark")
+        for colour in texts.evaluate_all(TEXT_COLOURS):
+            dark, light = sorted([background, luminance(colour)])
+            assert (light + 0.05) / (dark + 0.05) >= 4, (colour, width, theme)
+        tab.keyboard.press("Escape")
 
 
-def test_at_cgqas_size_with_ten_methods(opened, large):
+def test_it_fits_and_can_be_read_on_every_screen(opened):
+    assert_fits_and_is_legible(opened())
+
+
+def test_a_large_report_fits_and_can_be_read_on_every_screen(opened, large):
+    assert_fits_and_is_legible(opened(large))
+
+
+def test_at_cgqas_size_ten_methods_are_shown_and_whole_words_are_searched(opened, large):
     assert 9e6 < large.stat().st_size < 10e6
     tab = opened(large)
     shapes = tab.locator(".legend").first.locator(".mark")
@@ -282,11 +314,13 @@ def test_at_cgqas_size_with_ten_methods(opened, large):
     assert len(cells(tab, "#elsewhere")) == 10 and len(cells(tab, "#disputes")) == 19
     tab.locator("#pairs tbody button").first.click()
     assert tab.locator("dialog img").count() > 0
+    tab.keyboard.press("Escape")
+    tab.fill("#search", "Attribute 12")  # and not Überlangattribute, or 120
+    assert tab.inner_text("#pairs .more span") == "16 of 275"
 
 
-@pytest.mark.parametrize("width", [390, 1280])
-def test_a_comparison_lists_the_settings_that_differ(opened, large, width):
-    tab = opened(large, width)
+def test_a_comparison_lists_the_settings_that_differ(opened, large):
+    tab = opened(large)
     tab.click("#changed summary")
     assert {key: there for key, _, there in cells(tab, "#changed")} == {
         "tuning": "prompts",
@@ -296,10 +330,28 @@ def test_a_comparison_lists_the_settings_that_differ(opened, large, width):
         "prompts.dropout": "0.1",
     }
     assert ["tuning", "heads", "prompts"] in cells(tab, "#changed")
-    assert tab.inner_text("#changed").count("has the same settings in both") == 9
-    here, there = (cell.bounding_box()["width"] for cell in tab.locator("#changed td").all()[:2])
-    assert here == pytest.approx(there, abs=1) and there > 90
-    assert tab.inner_text("#elsewhere").count("the same answers") == 10
+    for width in (1280, 390):
+        tab.set_viewport_size({"width": width, "height": 800})
+        assert tab.inner_text("#changed").count("has the same settings in both") == 9
+        here, there = (
+            cell.bounding_box()["width"] for cell in tab.locator("#changed td").all()[:2]
+        )
+        assert here == pytest.approx(there, abs=1) and there > 90, width
+        assert tab.inner_text("#elsewhere").count("the same answers") == 10
+
+
+def test_the_csv_and_the_png_show_the_curves_of_the_results(awkward):
+    results = {method: awkward.json(f"data/results/{method}/results.json") for method in METHODS}
+    figure = seen_unseen.as_figure(seen_unseen.from_results(results), "photos", "backbone")
+    for world, axes in zip(WORLDS, figure.axes, strict=True):
+        table = pd.read_csv(awkward / f"plots/{world}.csv")
+        for method, line in zip(METHODS, axes.lines, strict=True):
+            curve = results[method]["curves"]["test"][world]
+            points = np.column_stack([curve["unseen"], curve["seen"]])
+            rows = table[table.method == method]
+            assert rows[["unseen", "seen"]].to_numpy() == pytest.approx(points, abs=0.006)
+            assert line.get_xydata() == pytest.approx(points)
+            assert line.get_label().startswith(method)
 
 
 def test_one_method_that_takes_no_steps(awkward, opened, tmp_path):
@@ -315,33 +367,30 @@ def test_one_method_that_takes_no_steps(awkward, opened, tmp_path):
 @pytest.mark.parametrize("name", ["predictions.csv", "pairs.csv"])
 def test_no_csv_cell_is_a_formula(awkward, name):
     lines = (awkward / "data/results/cofad" / name).read_text("utf-8-sig").splitlines()
-    found = {cell for row in csv.reader(lines) for cell in row}
-    assert {"'=1+1", AWKWARD["red"]} <= found and not any(cell.startswith("=") for cell in found)
+    values = {cell for row in csv.reader(lines) for cell in row}
+    assert {"'=1+1", AWKWARD["red"]} <= values and not any(cell.startswith("=") for cell in values)
 
 
 @pytest.mark.parametrize(("method", "reason"), [("cofad", "on other data"), ("x", "none of cofad")])
 def test_an_experiment_that_cannot_be_compared_is_left_out(awkward, method, reason, capsys):
     reported = {"cofad": read_json(awkward / "data/reported/cofad.json")}
-    other = page.Other("two", {method: {"dataset_fingerprint": "other"}}, {})
+    other = page.OtherExperiment("two", {method: {"dataset_fingerprint": "other"}}, {})
     vocabulary = Vocabulary.read(awkward / "data/split/vocabulary.json")
-    html, note = page.render(reported, vocabulary, {}, other=other), f"two ran {reason}, so it"
+    html = page.render(reported, vocabulary, {}, other=other)
+    note = f"two ran {reason}, so it"
     assert note in html and note in capsys.readouterr().err and 'id="elsewhere"' not in html
 
 
 def test_an_experiment_of_format_1_can_be_compared(awkward):
-    own = read_json(awkward / "data/reported/cofad.json")
+    file = read_json(awkward / "data/reported/cofad.json")
     old = read_json(ROOT / "tests/fixtures/format-1/models/cofad/model.json")
     old["evaluation"] = {"filter": False, "filter_may_drop": 0.0, "top_k": 5, "adapt": False}
-    other = page.Other("old", {"cofad": own["predictions"]}, {"cofad": migrations.results(1, old)})
+    other = page.OtherExperiment(
+        "old", {"cofad": file["predictions"]}, {"cofad": migrations.results(1, old)}
+    )
     vocabulary = Vocabulary.read(awkward / "data/split/vocabulary.json")
-    html = page.render({"cofad": own}, vocabulary, {}, other=other)
+    html = page.render({"cofad": file}, vocabulary, {}, other=other)
     assert ">evaluation.filter</th><td>true</td><td>false</td>" in html
-
-
-def test_a_search_is_for_whole_words(opened, large):
-    tab = opened(large)
-    tab.fill("#search", "Attribute 12")  # and not Überlangattribute, or 120
-    assert tab.inner_text("#pairs .more span") == "16 of 275"
 
 
 def test_both_worlds_have_one_scale_and_a_point_shows_its_value(awkward, opened):
@@ -351,10 +400,8 @@ def test_both_worlds_have_one_scale_and_a_point_shows_its_value(awkward, opened)
         for svg in tab.locator("#numbers .chart > svg").all()
     )
     assert first == second
-    chart, curve = (
-        tab.locator("#numbers .chart").first,
-        awkward.json("data/results/dpjl/results.json")["curves"]["test"]["open"],
-    )
+    chart = tab.locator("#numbers .chart").first
+    curve = awkward.json("data/results/dpjl/results.json")["curves"]["test"]["open"]
     text = f"dpjl. Right on unseen pairs, %: {round(curve['unseen'][0], 1):g}. "
     text += f"Right on seen pairs, %: {round(curve['seen'][0], 1):g}"
     assert text in chart.locator("circle").all_text_contents()
@@ -363,10 +410,9 @@ def test_both_worlds_have_one_scale_and_a_point_shows_its_value(awkward, opened)
 
 
 def test_it_says_what_really_ran_and_on_which_photos(toy_params, tmp_path):
-    own = {"backbone": toy.write_towers(tmp_path), "methods": ["fusion", "baseline"]}
-    project = Project(tmp_path / "project").set(toy_params | own).stages(*FEATURES)
-    html = (
-        project.fit("fusion", "baseline").stages("report") / "data/report/index.html"
-    ).read_text()
+    changes = {"backbone": toy.write_towers(tmp_path), "methods": ["fusion", "baseline"]}
+    project = Project(tmp_path / "project").set(toy_params | changes).stages(*FEATURES)
+    project.fit("fusion", "baseline").stages("report")
+    html = (project / "data/report/index.html").read_text()
     assert "<td>words, layers, gaussian, support</td>" in html and "frozen" not in html
     assert "<title>czsl: photos on" in html
