@@ -1,4 +1,4 @@
-"""`czsl audit`: the project's doubtful labels and near-copies, as text, JSON, CSV or HTML."""
+"""`czsl audit`: list a project's doubtful labels and near-copies, as text, JSON, CSV or HTML."""
 
 import base64
 import io
@@ -14,7 +14,6 @@ import pandas as pd
 from tabulate import tabulate
 
 from czsl.compute import runtime
-from czsl.compute.runtime import Runtime
 from czsl.config import params, paths
 from czsl.curation import doubts
 from czsl.data.labels import custom
@@ -31,167 +30,256 @@ from czsl.pipeline.columns import RefitTasks
 from czsl.projects import outputs
 from czsl.serving.commands import print_array
 
-KEYS = ["image", "attribute", "object", "suggested_attribute", "suggested_object", "score"]
-WHERE = ["source_column", "source_table", "source_line", "source_id"]
-PRINTED, PICTURED = 20, 1000
-SECOND_LEAD = 2  # for another change to the same photo. Below it, nearly all were needless.
+FIRST_COLUMNS = ["image", "attribute", "object", "suggested_attribute", "suggested_object", "score"]
+SOURCE_COLUMNS = ["source_column", "source_table", "source_line", "source_id"]
+MAX_PRINTED = 20  # doubtful labels or near-copies in the terminal
+MAX_IN_HTML = 1000
+# Changing a second label of one photo is suggested only if the other name leads by these log-odds,
+# which makes it about seven times as likely. Below that, nearly all such changes were needless.
+MIN_LEAD_OF_SECOND_CHANGE = 2
 
 
-class Copy(NamedTuple):
+class NearCopy(NamedTuple):
+    """The rows of two photos that show the same, or nearly the same, picture."""
+
     first: LabelRow
     second: LabelRow
 
     @property
-    def fault(self) -> str:
-        """Empty where the copy does no harm."""
-        a, b = self
-        faults = {"different labels": a[1:3] != b[1:3], "different splits": a.split != b.split}
-        return " and ".join(fault for fault, holds in faults.items() if holds)
+    def problem(self) -> str:
+        """Return text that says whether their labels or splits differ, or "" if neither does."""
+        first, second = self
+        problems = []
+        if (first.attribute, first.object) != (second.attribute, second.object):
+            problems.append("different labels")
+        if first.split != second.split:
+            problems.append("different splits")
+        return " and ".join(problems)
+
+
+class LabelScores(NamedTuple):
+    """Each photo's labels and their best alternatives. C counts attribute, object and tags."""
+
+    names: dict[str, list[str]]  # the names that each of the C columns can hold
+    labels: np.ndarray  # [N, C]: an index into the column's names, or -1 if there is no label
+    alternatives: np.ndarray  # [N, C]: the likeliest name other than the label
+    leads: np.ndarray  # [N, C]: the log-odds of that name over the label, or −∞ if there is none
 
 
 def run(output: Path | None, as_json: bool) -> None:
-    external_inputs.check_split(p := params.load())
-    manifest, source = Manifest.read(paths.MANIFEST), Location.read(paths.SOURCE)
+    """Audit the labels of the project in the working directory, and print the result.
+
+    `output` is a .csv or .html file to write as well. With `as_json`, a record for every photo is
+    printed in place of the summary.
+    """
+    project_params = params.load()
+    manifest = _read_current_manifest(project_params)
+    source = Location.read(paths.SOURCE)
     if output:
-        outputs.check_file(output, (".csv", ".html"))
-        if not source.in_store and output.resolve().is_relative_to(Path(source.name).resolve()):
-            raise CzslError(f"{output} is inside the data set's folder. Choose a place outside it.")
-    rows, merged = manifest.rows(), manifest.merged()
-    listing = Listing([])
+        _check_output_path(output, source)
+
+    merged_manifest = manifest.merged()
     try:
-        files = merged.files(source.folder())["train"]
+        files = merged_manifest.files(source.folder())["train"]
     except CzslError as error:
         warn(f"No photos can be shown. {error}")
         files = []
-    if files and isinstance(p.preset, params.Custom):
-        with redirect_stderr(io.StringIO()):  # the split stage has given these notes
-            listing = custom.read(source.folder(), p.preset.columns, skip_unlabelled=True)
-    table, copies = _ranked(manifest, listing, runtime.local(p.compute)), _copies(manifest)
-    doubted = table[table.score > 0]
-    summary = f"{len(doubted):,} of the {len(table):,} photos have a label in doubt."
+    listing = Listing([])
+    if files and isinstance(project_params.preset, params.Custom):
+        with redirect_stderr(io.StringIO()):  # the split stage has already given these warnings
+            columns = project_params.preset.columns
+            listing = custom.read(source.folder(), columns, skip_unlabelled=True)
+
+    _check_features_match(manifest)
+    table = _rank_photos(manifest.rows(), _score_labels(manifest, project_params), listing)
+    copies = _find_harmful_copies(manifest)
+    doubtful = table[table.score > 0]
+    summary = f"{len(doubtful):,} of the {len(table):,} photos have a label in doubt."
 
     if output:
         with outputs.writing(output) as partial:
             if output.suffix.lower() == ".csv":
-                spreadsheets.write_csv(partial, _with_copies(table, copies or []))
+                spreadsheets.write_csv(partial, _add_copies_column(table, copies or []))
             else:
-                by_image = {row.image: file for row, file in zip(rows, files, strict=False)}
-                artifacts.write_text(
-                    partial, spreadsheets.printable(_page(doubted, len(table), copies, by_image))
-                )
+                images = [row.image for row in manifest.rows()]
+                file_by_image = dict(zip(images, files, strict=False))
+                html = _render_html(doubtful, len(table), copies, file_by_image)
+                artifacts.write_text(partial, spreadsheets.printable(html))
     if as_json:
         print_array(table.drop(columns="split").to_dict("records"))
         if copies:
-            warn(_listed(copies))
+            warn(_describe_copies(copies))
     elif output:
-        found = f", and lists {pluralize(len(copies or []), 'near-copy', 'near-copies')}"
-        print(f"{summary} {output} ranks them{found * (copies is not None)}.")
+        message = f"{summary} {output} ranks them"
+        if copies is not None:
+            message += f", and lists {pluralize(len(copies), 'near-copy', 'near-copies')}"
+        print(f"{message}.")
     else:
-        lines = [
-            [
-                row["image"],
-                _where(row),
-                "; ".join(f"{c}: {a} → {b}" for c, a, b in _changes(row)),
-                f"{row['score']:.1f}",
-            ]
-            for row in doubted[:PRINTED].to_dict("records")
-        ]
-        text = tabulate(lines, ["image", "where", "suggestion", "score"], disable_numparse=True)
-        first = f" These are the first {PRINTED}." * (len(doubted) > PRINTED)
-        text = f"{summary}{first}\n\n{text}" if lines else summary
-        print(spreadsheets.printable(f"{text}\n\n{_listed(copies)}"))
+        text = f"{summary}{_tabulate_most_doubtful(doubtful)}\n\n{_describe_copies(copies)}"
+        print(spreadsheets.printable(text))
         if files:
             print("To see the photos, add `--output audit.html`.")
 
 
-def _ranked(manifest: Manifest, listing: Listing, run: Runtime) -> pd.DataFrame:
-    """A line for each labelled photo, the most doubtful first."""
-    rows, vocabulary = manifest.rows(), manifest.vocabulary
-    made_for = feature_file.read_metadata(paths.IMAGE_FEATURES)["photos"] or manifest.photos
-    stored = len(FeatureReader(paths.IMAGE_FEATURES, tuple(manifest.splits)).chosen)
-    if made_for != manifest.photos or stored != len(rows):
+def _read_current_manifest(project_params: params.Params) -> Manifest:
+    """Return the split's manifest. Raise if the photos or labels have changed since the split."""
+    external_inputs.check_split(project_params)
+    return Manifest.read(paths.MANIFEST)
+
+
+def _score_labels(manifest: Manifest, project_params: params.Params) -> LabelScores:
+    """Score every label with models that were trained without the photo's product."""
+    tasks = RefitTasks(manifest, runtime.local(project_params.compute))
+    leads, alternatives = doubts.judge(tasks)
+    names = {"attribute": manifest.vocabulary.attributes, "object": manifest.vocabulary.objects}
+    names |= {column: tag.names for column, tag in tasks.tags.items()}
+    labels = np.column_stack([tasks.rows.labels, *(tag.labels for tag in tasks.tags.values())])
+    return LabelScores(names, labels, alternatives, leads)
+
+
+def _check_output_path(output: Path, source: Location) -> None:
+    """Raise unless `output` is a .csv or .html file that can be written, outside the data set."""
+    outputs.check_file(output, (".csv", ".html"))
+    if not source.in_store and output.resolve().is_relative_to(Path(source.name).resolve()):
+        raise CzslError(f"{output} is inside the data set's folder. Choose a place outside it.")
+
+
+def _check_features_match(manifest: Manifest) -> None:
+    """Raise if the cached image features are of other photos than the manifest lists."""
+    encoded_photos = feature_file.read_metadata(paths.IMAGE_FEATURES)["photos"] or manifest.photos
+    encoded_count = len(FeatureReader(paths.IMAGE_FEATURES, tuple(manifest.splits)).chosen)
+    if encoded_photos != manifest.photos or encoded_count != len(manifest.rows()):
         raise CzslError("The features are of other photos than the split. Run `dvc repro`.")
-    columns = RefitTasks(manifest, run)
-    leads, others = doubts.judge(columns)
-    names = {"attribute": vocabulary.attributes, "object": vocabulary.objects}
-    names |= {column: tag.names for column, tag in columns.tags.items()}
-    labels = np.column_stack([columns.rows.labels, *(t.labels for t in columns.tags.values())])
-    # Where nothing is in doubt, the score and the suggestion are of the nearest rival.
-    changed = (leads > SECOND_LEAD) | (np.arange(len(names)) == leads.argmax(1)[:, None])
+
+
+def _rank_photos(rows: list[LabelRow], scores: LabelScores, listing: Listing) -> pd.DataFrame:
+    """Return a table of each photo's labels, suggestions and score, the most doubtful first.
+
+    The column with the largest lead always gets a suggestion. So where nothing is in doubt, the
+    suggestion is the closest alternative, and the score is negative.
+    """
+    has_largest_lead = np.arange(len(scores.names)) == scores.leads.argmax(1)[:, None]
+    is_changed = has_largest_lead | (scores.leads > MIN_LEAD_OF_SECOND_CHANGE)
+    suggested = np.where(is_changed, scores.alternatives, scores.labels)
+
     table = pd.DataFrame(rows)[["image", "split"]]
-    for i, (column, own) in enumerate(names.items()):
-        spelt = np.array([*own, ""], object)
-        table[column] = spelt[labels[:, i]]
-        table[f"suggested_{column}"] = spelt[np.where(changed[:, i], others[:, i], labels[:, i])]
-    table["score"] = np.nan_to_num(leads.max(1), neginf=-99).round(3)
-    doubted = (list(compress(names, own)) for own in changed & (leads > 0))
-    places = [_place(listing, row.image, own) for row, own in zip(rows, doubted, strict=True)]
-    table[WHERE] = pd.DataFrame(places, dtype=object)
-    rest = [column for column in table if column not in KEYS]
-    return table[KEYS + rest].sort_values("score", ascending=False, kind="stable")
+    for index, (column, names) in enumerate(scores.names.items()):
+        names_or_blank = np.array([*names, ""], object)  # a missing label is -1, and so gives ""
+        table[column] = names_or_blank[scores.labels[:, index]]
+        table[f"suggested_{column}"] = names_or_blank[suggested[:, index]]
+    table["score"] = np.nan_to_num(scores.leads.max(1), neginf=-99).round(3)
+
+    sources = []
+    for row, is_doubtful in zip(rows, is_changed & (scores.leads > 0), strict=True):
+        doubtful_columns = list(compress(scores.names, is_doubtful))
+        sources.append(_locate_labels(listing, row.image, doubtful_columns))
+    table[SOURCE_COLUMNS] = pd.DataFrame(sources, dtype=object)
+
+    other_columns = [column for column in table if column not in FIRST_COLUMNS]
+    return table[FIRST_COLUMNS + other_columns].sort_values("score", ascending=False, kind="stable")
 
 
-def _place(
-    listing: Listing, image: str, roles: list[str]
+def _locate_labels(
+    listing: Listing, image: str, columns: list[str]
 ) -> tuple[str, str | None, int | None, str | None]:
-    """The WHERE of these labels. One that reviewed.csv decides is changed there."""
-    own, later = listing.origins.get(image), listing.reviewed.get(image)
-    origin = later if later and (not own or later.columns.keys() & roles) else own
+    """Return where the user can edit these labels of a photo: column titles, table, line and id.
+
+    A label that reviewed.csv overrides has to be changed there. The last three values are None if
+    the labels come from no table.
+    """
+    table_origin = listing.origins.get(image)
+    review_origin = listing.reviewed.get(image)
+    origin = table_origin
+    if review_origin and (not table_origin or review_origin.columns.keys() & columns):
+        origin = review_origin
     if not origin:
-        return ", ".join(roles), None, None, None
-    titles = ", ".join(origin.columns.get(role, role) for role in roles)
-    return titles, origin.table, origin.line, (own or origin).id
+        return ", ".join(columns), None, None, None
+    titles = ", ".join(origin.columns.get(column, column) for column in columns)
+    return titles, origin.table, origin.line, (table_origin or origin).id
 
 
-def _changes(row: dict[str, Any]) -> list[tuple[str, str, str]]:
-    """Each column with another suggestion: its name, its label and that suggestion."""
-    columns = (key.removeprefix("suggested_") for key in row if key.startswith("suggested_"))
-    both = ((column, row[column], row[f"suggested_{column}"]) for column in columns)
-    return [own for own in both if own[1] != own[2]]
+def _suggested_changes(row: dict[str, Any]) -> list[tuple[str, str, str]]:
+    """Return (column, label, suggestion) for each column of a row in which the two differ."""
+    changes = []
+    for key, suggestion in row.items():
+        if key.startswith("suggested_"):
+            column = key.removeprefix("suggested_")
+            if row[column] != suggestion:
+                changes.append((column, row[column], suggestion))
+    return changes
 
 
-def _where(row: dict[str, Any]) -> str:
-    column, table, line, own = map(row.get, WHERE)
-    return (
-        f"{table}, line {line}{f', id {own}' * (own != row['image'])}, column {column}"
-        if table
-        else ""
-    )
+def _describe_source(row: dict[str, Any]) -> str:
+    """Return text such as "labels.csv, line 7, column colour", or "" if the row has no table."""
+    column, table, line, photo_id = map(row.get, SOURCE_COLUMNS)
+    if not table:
+        return ""
+    id_text = "" if photo_id == row["image"] else f", id {photo_id}"
+    return f"{table}, line {line}{id_text}, column {column}"
 
 
-def _copies(manifest: Manifest) -> list[Copy] | None:
-    """Each picture's first row, with those of its others that differ from it."""
+def _tabulate_most_doubtful(doubtful: pd.DataFrame) -> str:
+    """Return the text that follows the summary: a table of the first rows, or "" if it is empty."""
+    lines = []
+    for row in doubtful[:MAX_PRINTED].to_dict("records"):
+        changes = "; ".join(
+            f"{column}: {label} → {suggestion}"
+            for column, label, suggestion in _suggested_changes(row)
+        )
+        lines.append([row["image"], _describe_source(row), changes, f"{row['score']:.1f}"])
+    if not lines:
+        return ""
+    remark = f" These are the first {MAX_PRINTED}." if len(doubtful) > MAX_PRINTED else ""
+    table = tabulate(lines, ["image", "where", "suggestion", "score"], disable_numparse=True)
+    return f"{remark}\n\n{table}"
+
+
+def _find_harmful_copies(manifest: Manifest) -> list[NearCopy] | None:
+    """Return the near-copies whose labels or split differ from those of the picture's first row.
+
+    Return None if the split was made without looking for near-copies.
+    """
     if manifest.near_copies_across_splits() is None:
         return None
-    first: dict[int, LabelRow] = {}
-    rows = zip(manifest.pictures.tolist(), manifest.rows(), strict=True)
-    found = (Copy(first.setdefault(picture, row), row) for picture, row in rows)
-    return [copy for copy in found if copy.fault]
+    first_row_by_picture: dict[int, LabelRow] = {}
+    copies = []
+    for picture, row in zip(manifest.pictures.tolist(), manifest.rows(), strict=True):
+        copy = NearCopy(first_row_by_picture.setdefault(picture, row), row)
+        if copy.problem:
+            copies.append(copy)
+    return copies
 
 
-def _listed(copies: list[Copy] | None) -> str:
+def _describe_copies(copies: list[NearCopy] | None) -> str:
+    """Return a list of the near-copies for the terminal, or a sentence on why there is none."""
     if copies is None:
         return "Near-copies were not looked for. `dvc repro` finds them."
     if not copies:
         return "No near-copies cross splits or have different labels."
-    lines = [f"{c.first.image} and {c.second.image}: {c.fault}" for c in copies]
-    return f"These are near-copies:{bullets(lines, PRINTED)}"
+    lines = [f"{copy.first.image} and {copy.second.image}: {copy.problem}" for copy in copies]
+    return f"These are near-copies:{bullets(lines, MAX_PRINTED)}"
 
 
-def _with_copies(table: pd.DataFrame, copies: list[Copy]) -> pd.DataFrame:
-    others = defaultdict(list)
+def _add_copies_column(table: pd.DataFrame, copies: list[NearCopy]) -> pd.DataFrame:
+    """Return the table with a column `near_copies`, which names each photo's copies."""
+    copies_by_image = defaultdict(list)
     for copy in copies:
-        for own, other in (copy, copy[::-1]):
-            others[own.image].append(f"{other.image} ({copy.fault})")
-    return table.assign(near_copies=["; ".join(others[image]) for image in table.image])
+        copies_by_image[copy.first.image].append(f"{copy.second.image} ({copy.problem})")
+        copies_by_image[copy.second.image].append(f"{copy.first.image} ({copy.problem})")
+    return table.assign(near_copies=["; ".join(copies_by_image[image]) for image in table.image])
 
 
-def _page(
-    doubted: pd.DataFrame, total: int, found: list[Copy] | None, files: dict[str, ImageFile]
+def _render_html(
+    doubtful: pd.DataFrame,
+    photo_count: int,
+    copies: list[NearCopy] | None,
+    file_by_image: dict[str, ImageFile],
 ) -> str:
-    copies = found or []
-    shown: list[Any] = doubted[:PICTURED].to_dict("records")
-    images = {row["image"] for row in shown} | {r.image for copy in copies[:PICTURED] for r in copy}
+    """Return an HTML page with thumbnails of the most doubtful photos and of the near-copies."""
+    shown_rows: list[Any] = doubtful[:MAX_IN_HTML].to_dict("records")
+    shown_copies = (copies or [])[:MAX_IN_HTML]
+    images = {row["image"] for row in shown_rows}
+    images |= {row.image for copy in shown_copies for row in copy}
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
         autoescape=True,
@@ -199,22 +287,24 @@ def _page(
         trim_blocks=True,
     )
     return environment.get_template("audit.html.j2").render(
-        total=total,
-        doubt_count=len(doubted),
-        changes=_changes,
-        where=_where,
-        searched=found is not None,
-        doubts=shown,
-        copies=copies[:PICTURED],
-        copy_count=len(copies),
-        thumbnails={image: _thumbnail(files.get(image)) for image in images},
+        total=photo_count,
+        doubt_count=len(doubtful),
+        doubts=shown_rows,
+        suggested_changes=_suggested_changes,
+        describe_source=_describe_source,
+        searched=copies is not None,
+        copy_count=len(copies or []),
+        copies=shown_copies,
+        thumbnails={image: _base64_thumbnail(file_by_image.get(image)) for image in images},
     )
 
 
-def _thumbnail(file: ImageFile | None) -> str | None:
+def _base64_thumbnail(file: ImageFile | None) -> str | None:
+    """Return a small JPEG of the photo in base64, or None if it is missing or unreadable."""
+    if file is None:
+        return None
     try:
-        return (
-            file and base64.b64encode(thumbnails.small(file.open(), 2 * thumbnails.SIZE)).decode()
-        )
+        jpeg = thumbnails.small(file.open(), 2 * thumbnails.SIZE)
     except CzslError:
         return None
+    return base64.b64encode(jpeg).decode()
