@@ -1,4 +1,4 @@
-"""`czsl review`, as a real process and in a real browser."""
+"""Test `czsl review` in a real browser, and once as a real process."""
 
 import http.client
 import json
@@ -18,24 +18,27 @@ from project import FEATURES, environment, run
 
 from czsl.config.params import Columns
 from czsl.curation.review import sampling, server, suggestions
-from czsl.curation.review.session import Session
+from czsl.curation.review.session import ReviewSession
 from czsl.data.labels import custom
 from czsl.serving.predictor import Predictor
 from czsl.serving.zero_shot import Names
 
 NAMES = {"attribute": list(toy.COLOURS), "object": list(toy.SHAPES)}
-LOOKED = """actions.then(() => Promise.allSettled([...document.images].map(i => i.decode())))
-    .then(() => drawnAt -= GLANCE)"""
-CARDS = """all => all.map(card => ({
+# Waits for the page and its photos, and makes it believe that they have been shown long enough.
+LOOKED = """actionQueue.then(() => Promise.allSettled([...document.images].map(i => i.decode())))
+    .then(() => drawnAt -= MIN_VIEWING_MS)"""
+OFFERED_NAMES = """actionQueue.then(() =>
+    [...document.querySelectorAll('#names bdi')].map(name => name.innerText))"""
+CARDS = """actionQueue.then(() => [...document.querySelectorAll('figure')].map(card => ({
     image: card.querySelector('img').alt,
     key: card.querySelector('kbd').textContent,
     name: card.closest('section').querySelector('h2').textContent,
-}))"""
+})))"""
 
 
 @pytest.fixture
 def folder(photos, tmp_path):
-    """200 photos with no labels."""
+    """Return a folder of 200 photos with no labels."""
     shutil.copytree(photos / "images", tmp_path / "new/images")
     for file in sorted((tmp_path / "new/images").iterdir())[1::4][:56]:
         file.unlink()
@@ -44,33 +47,42 @@ def folder(photos, tmp_path):
 
 @pytest.fixture
 def truth(photos):
+    """Return the toy photos' true labels, by image."""
     return pd.read_csv(photos / "labels.csv", index_col="image")
 
 
+@pytest.fixture(scope="module")
+def zero_shot(tiny_clip):
+    """Return a zero-shot predictor of the toy names."""
+    return Predictor.open(tiny_clip, "cpu", "", Names(**NAMES))
+
+
 @pytest.fixture
-def serve(tiny_clip):
-    """Gives the address of a server in this process, whose model has seen every photo."""
+def serve(zero_shot):
+    """Give a function that serves a folder in this process, and returns the address.
+
+    It returns once the model has scored every photo.
+    """
     running = []
 
-    def start(folder, model=tiny_clip, columns=None, **names):
-        known = Names(**NAMES | names) if model == tiny_clip else None
-        session = Session(Predictor.open(model, "cpu", "", known), folder, columns or Columns())
+    def start(folder, predictor=zero_shot):
+        session = ReviewSession(predictor, folder, Columns())
         with session.suggestions.changed:
             session.suggestions.changed.wait_for(lambda: session.suggestions.finished)
-        running.append(
-            waitress.create_server(server.application(session), host="127.0.0.1", port=0)
-        )
+        running.append(waitress.create_server(server.create_app(session), host="127.0.0.1", port=0))
         threading.Thread(target=running[-1].run, daemon=True).start()
         return f"http://127.0.0.1:{running[-1].effective_port}/"
 
     yield start
-    for own in running:
-        own.task_dispatcher.shutdown()
+    for web_server in running:
+        web_server.task_dispatcher.shutdown()
 
 
 @pytest.fixture
 def visit(browser):
-    faults, contexts = [], []
+    """Give a function that opens the page. A script error or an outside request fails the test."""
+    faults = []
+    contexts = []
 
     def opened(address, **options):
         contexts.append(browser.new_context(**options))
@@ -88,22 +100,28 @@ def visit(browser):
 
 
 def cards(tab):
-    """Once all that was asked for is done."""
-    tab.evaluate("actions")
-    return tab.locator("figure").evaluate_all(CARDS)
+    """Wait for the page's actions, and return the image, key and suggested name of each card."""
+    return tab.evaluate(CARDS)
 
 
 def press(tab, *keys):
+    """Press the keys one after another, and return the cards that are then shown."""
     for key in keys:
         tab.keyboard.press(key)
     return cards(tab)
 
 
 def confirm(tab, how=None):
-    """With as many presses as it takes to see every photo."""
+    """Confirm the screen, as often as it takes to see every photo, and return the next cards.
+
+    `how` is a function that confirms once. By default Enter is pressed.
+    """
     for _ in range(30):
         tab.evaluate(LOOKED)
-        how() if how else tab.keyboard.press("Enter")
+        if how:
+            how()
+        else:
+            tab.keyboard.press("Enter")
         shown = cards(tab)
         if tab.inner_text("#status") != "Look at these too.":
             return shown
@@ -111,10 +129,12 @@ def confirm(tab, how=None):
 
 
 def column(tab):
+    """Return the name of the column that the page is asking about."""
     return tab.inner_text("h1 bdi")
 
 
 def saved(folder):
+    """Return the folder's reviewed.csv, by image."""
     return pd.read_csv(folder / "reviewed.csv", index_col="image", keep_default_na=False)
 
 
@@ -122,18 +142,21 @@ def saved(folder):
 def test_200_photos_take_at_most_300_presses_and_then_train(
     serve, visit, folder, truth, project, hand, monkeypatch
 ):
-    keep, rng = suggestions.Suggestions._keep, np.random.default_rng(0)
+    store_ranking = suggestions.Suggestions._store_ranking
+    rng = np.random.default_rng(0)
 
-    def three_in_four(self, at, side, scores, fair):
-        """Where it is wrong, the right name is any of the others."""
+    def three_in_four(self, photos, side, scores, out_of_fold):
+        """Rank the true name first for three photos in four, and last for the fourth."""
         names = list(NAMES.values())[side]
-        right = [names.index(truth.iloc[:, side][f"images/{self.files[i].name}"]) for i in at]
+        true_names = truth.iloc[:, side]
+        right = [names.index(true_names[f"images/{self.files[i].name}"]) for i in photos]
         scores = rng.random(scores.shape)
-        scores[np.arange(len(at)), right] = np.where((at + side) % 4, 2, scores.min(1) - 1)
-        keep(self, at, side, scores, fair)
+        scores[np.arange(len(photos)), right] = np.where((photos + side) % 4, 2, scores.min(1) - 1)
+        store_ranking(self, photos, side, scores, out_of_fold)
 
-    monkeypatch.setattr(suggestions.Suggestions, "_keep", three_in_four)
-    tab, wrong = visit(serve(folder)), 0
+    monkeypatch.setattr(suggestions.Suggestions, "_store_ranking", three_in_four)
+    tab = visit(serve(folder))
+    wrong = 0
     tab.evaluate(
         "count = 0; for (const e of ['keydown', 'mousedown']) addEventListener(e, () => count++)"
     )
@@ -142,13 +165,9 @@ def test_200_photos_take_at_most_300_presses_and_then_train(
         for card in (card for card in shown if card["name"] != labels[card["image"]]):
             wrong += 1
             if hand == "keyboard":
-                press(tab, card["key"])
-                press(
-                    tab,
-                    str(
-                        1 + tab.locator("#names bdi").all_inner_texts().index(labels[card["image"]])
-                    ),
-                )
+                tab.keyboard.press(card["key"])
+                offered = tab.evaluate(OFFERED_NAMES)
+                tab.keyboard.press(str(1 + offered.index(labels[card["image"]])))
             else:
                 tab.get_by_alt_text(card["image"]).click()
                 tab.locator("#names button", has_text=labels[card["image"]]).click()
@@ -158,17 +177,22 @@ def test_200_photos_take_at_most_300_presses_and_then_train(
     assert wrong == 100 and 200 < tab.evaluate("count") <= 300
     assert "Nothing is left" in tab.inner_text("h1") and "200 of 200" in tab.inner_text("#progress")
     assert saved(folder).equals(truth.loc[saved(folder).index, ["attribute", "object"]])
-    project.set({"datasets.custom.source": str(folder)}).stages(*FEATURES).fit("probe")
-    assert sum(project.json("data/results/probe/results.json")["counts"]["images"].values()) == 200
+    if hand == "keyboard":  # both hands have saved the same labels, so one training does
+        project.set({"datasets.custom.source": str(folder)}).stages(*FEATURES).fit("probe")
+        counts = project.json("data/results/probe/results.json")["counts"]
+        assert sum(counts["images"].values()) == 200
 
 
-def test_a_new_name_a_skip_a_tag_and_undo(serve, visit, folder):
+def test_a_new_name_a_skip_a_tag_and_undo(serve, visit, folder, tiny_clip):
+    names = Names(**NAMES, tags={"Tone": ["red", "blue"]})
     tab = visit(
-        serve(folder, tags={"Tone": ["red", "blue"]}),
+        serve(folder, Predictor.open(tiny_clip, "cpu", "", names)),
         viewport={"width": 320, "height": 640},
         color_scheme="dark",
     )
-    first, title, name = press(tab, "a", "/"), column(tab), '=<img src=x onerror="alert(1)">, é'
+    first = press(tab, "a", "/")
+    title = column(tab)
+    name = '=<img src=x onerror="alert(1)">, é'
     assert tab.evaluate("document.documentElement.scrollWidth") == 320
     assert tab.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(20, 24, 30)"
     tab.keyboard.type(name)
@@ -182,9 +206,8 @@ def test_a_new_name_a_skip_a_tag_and_undo(serve, visit, folder):
     assert press(tab, "z") == first and len(saved(folder)) == 1
     for _ in range(3):
         confirm(tab)
-    assert list(saved(folder)) == ["attribute", "object", "Tone"] and (saved(folder) != "").all(
-        axis=None
-    )
+    assert list(saved(folder)) == ["attribute", "object", "Tone"]
+    assert (saved(folder) != "").all(axis=None)
     rows = custom.read(folder, Columns(tags=["tone"])).rows
     assert len(rows) == 23 and name in {cell for row in rows for cell in row.names}
     tab.select_option("#only", "Tone")
@@ -195,7 +218,8 @@ def test_a_new_name_a_skip_a_tag_and_undo(serve, visit, folder):
 
 def test_two_tabs_and_a_spreadsheet_lose_nothing(serve, visit, folder):
     first, second = visit(serve(folder)), visit(serve(folder))
-    shown, title = press(first, "a", "1"), column(first)
+    shown = press(first, "a", "1")
+    title = column(first)
     corrected = saved(folder)[title].iloc[0]
     table = saved(folder).assign(note="mine")
     table.to_csv(folder / "reviewed.csv", sep=";", encoding="utf-16")
@@ -204,9 +228,8 @@ def test_two_tabs_and_a_spreadsheet_lose_nothing(serve, visit, folder):
     press(first, "b", "1")
     assert "another window" in first.inner_text("#problem") and len(saved(folder)) == 24
     first.reload()
-    assert {card["image"] for card in cards(first)} == set(saved(folder).index) and column(
-        first
-    ) != title
+    assert {card["image"] for card in cards(first)} == set(saved(folder).index)
+    assert column(first) != title
 
 
 def test_a_failure_to_save_is_shown_and_can_be_tried_again(serve, visit, folder):
@@ -223,35 +246,38 @@ def test_a_failure_to_save_is_shown_and_can_be_tried_again(serve, visit, folder)
 def test_disputed_labels_come_first_and_the_users_table_is_not_written(
     serve, visit, project, own_photos, truth
 ):
-    table, planted = truth.copy(), truth.index[[3, 70, 140]]
+    table = truth.copy()
+    planted = truth.index[[3, 70, 140]]
     table.loc[planted, "attribute"] = "yellow"
     table.to_csv(own_photos / "labels.csv")
     before = (own_photos / "labels.csv").read_bytes()
     project.set(
         {"datasets.custom.source": str(own_photos), "methods": ["fusion"], "refit": ["fusion"]}
     )
-    tab = visit(serve(own_photos, project.stages(*FEATURES, "refit fusion") / "data/final/fusion"))
+    model = project.stages(*FEATURES, "refit fusion") / "data/final/fusion"
+    tab = visit(serve(own_photos, Predictor.open(model, "cpu", "", None)))
     tab.select_option("#only", "attribute")
     shown = {card["image"]: card["name"] for card in cards(tab)}
     assert truth.attribute[planted].to_dict().items() <= shown.items()
     assert all(table.attribute[image] != name for image, name in shown.items())
     tab.locator("figure", has=tab.get_by_alt_text(planted[0])).get_by_text("Keep").click()
     confirm(tab)
-    found = {row.image: row for row in custom.read(own_photos).rows}
-    assert [found[image].attribute for image in planted] == [
+    rows = {row.image: row for row in custom.read(own_photos).rows}
+    assert [rows[image].attribute for image in planted] == [
         "yellow",
         *truth.attribute[planted[1:]],
     ]
-    assert len(found) == 256 and (own_photos / "labels.csv").read_bytes() == before
+    assert len(rows) == 256 and (own_photos / "labels.csv").read_bytes() == before
 
 
 def test_doubtful_answers_come_first_and_every_name_gets_its_turn():
     suggested = np.repeat([0, 1, 2, 3], [900, 90, 8, 2])[:, None]
-    leads, none = np.random.default_rng(0).random((1000, 1)) + suggested, np.full((1000, 1), -1)
-    state = sampling.states(suggested, none, none)
-    chosen = sampling.choose(state, suggested, leads, [np.array([0, 50, 0, 0])])[0]
+    margins = np.random.default_rng(0).random((1000, 1)) + suggested
+    none = np.full((1000, 1), -1)
+    states = sampling.cell_states(suggested, none, none)
+    chosen = sampling.choose_round(states, suggested, margins, [np.array([0, 50, 0, 0])])[0]
     assert np.bincount(suggested[chosen, 0]).tolist() == [14, 0, 8, 2]
-    assert chosen[:8].tolist() == np.argsort(leads[:, 0])[:8].tolist()
+    assert chosen[:8].tolist() == np.argsort(margins[:, 0])[:8].tolist()
 
 
 def test_it_answers_only_its_own_page_and_only_with_the_folders_photos(serve, folder, photos):
@@ -266,10 +292,8 @@ def test_it_answers_only_its_own_page_and_only_with_the_folders_photos(serve, fo
         return connection.getresponse().status
 
     shutil.copy(photos / "images/001.png", folder.parent)
-    change, photo = (
-        {"changes": [["images/001.png", "object", "", "bar"]]},
-        "/photo?name=images/001.png",
-    )
+    change = {"changes": [["images/001.png", "object", "", "bar"]]}
+    photo = "/photo?name=images/001.png"
     assert status(photo) == 200 and status(photo, Host="shop.example") == 400
     assert status(photo, Sec_Fetch_Site="cross-site") == 403
     assert {
@@ -302,9 +326,8 @@ def test_a_kill_loses_nothing_that_the_page_has_called_saved(visit, folder, tiny
         text=True,
     ) as process:
         try:
-            tab = visit(
-                address := re.search(r"http://127.0.0.1:\d+/", process.stdout.readline())[0]
-            )
+            address = re.search(r"http://127.0.0.1:\d+/", process.stdout.readline())[0]
+            tab = visit(address)
             assert "cannot be used" in run(*command, "--port", urlsplit(address).port, ok=False)
             shown = cards(tab)
             confirm(tab)
@@ -317,16 +340,23 @@ def test_a_kill_loses_nothing_that_the_page_has_called_saved(visit, folder, tiny
 
 
 def test_undo_takes_back_only_this_tabs_decisions(serve, visit, folder):
-    first, second = visit(address := serve(folder)), visit(address)
-    confirm(first), confirm(second), press(second, "z")
+    address = serve(folder)
+    first, second = visit(address), visit(address)
+    confirm(first)
+    confirm(second)
+    press(second, "z")
     assert len(saved(folder)) == 24
 
 
 def test_nothing_is_confirmed_unseen_or_by_typing_a_name(serve, visit, folder):
     tab = visit(serve(folder), viewport={"width": 1600, "height": 1200})
     tab.evaluate(LOOKED)
-    tab.evaluate("act(() => confirmAll(drawn, false)); actions.then(() => wantsToConfirm(false))")
-    shown, title = cards(tab), column(tab)
+    tab.evaluate(
+        "enqueue(() => confirmScreen(drawnScreen, false)); "
+        "actionQueue.then(() => requestConfirm(false))"
+    )
+    shown = cards(tab)
+    title = column(tab)
     assert (saved(folder)[title] == "").all()
     tab.get_by_alt_text(shown[0]["image"]).click()
     cards(tab)
@@ -339,10 +369,12 @@ def test_nothing_is_confirmed_unseen_or_by_typing_a_name(serve, visit, folder):
 
 def test_a_saved_mistake_is_mended_after_a_reload(serve, visit, folder):
     tab = visit(serve(folder))
-    image, title = press(tab, "a", "/", "l", "o", "w", "Enter")[0]["image"], column(tab)
+    image = press(tab, "a", "/", "l", "o", "w", "Enter")[0]["image"]
+    title = column(tab)
     assert saved(folder)[title].to_dict() == {image: "low"}  # and not yellow
     tab.reload()
-    cards(tab), tab.select_option("#only", "checked photos")
+    cards(tab)
+    tab.select_option("#only", "checked photos")
     assert [card["name"] for card in cards(tab)] == ["low"]
     tab.locator("#groups").focus()
     press(tab, "a", "1")
@@ -350,7 +382,8 @@ def test_a_saved_mistake_is_mended_after_a_reload(serve, visit, folder):
 
 
 def test_a_users_labels_are_kept_with_one_key(serve, visit, own_photos, truth):
-    (table := truth.replace({"blue": "navy", "ball": "bar"})).to_csv(own_photos / "labels.csv")
+    table = truth.replace({"blue": "navy", "ball": "bar"})
+    table.to_csv(own_photos / "labels.csv")
     tab = visit(serve(own_photos))
     assert column(tab) == "object" and "change 24 of my labels" in tab.inner_text("#confirm")
     confirm(tab, lambda: tab.keyboard.press("y"))

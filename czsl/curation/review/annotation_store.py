@@ -1,4 +1,4 @@
-"""The decisions in reviewed.csv, which several tabs, processes and a spreadsheet may all change."""
+"""Read and update reviewed.csv, which several tabs, processes and a spreadsheet may all change."""
 
 from typing import NamedTuple
 
@@ -9,40 +9,57 @@ from czsl.data.labels.locator import Locator
 from czsl.data.labels.reviewed import Decisions
 from czsl.formats.artifacts import stamp
 
-PATIENCE = 10  # seconds
+LOCK_TIMEOUT_SECONDS = 10
 
 
-class Change(NamedTuple):
+class CellChange(NamedTuple):
+    """A request to change one cell of reviewed.csv. An empty name means that it is undecided."""
+
     image: str
     column: str
-    before: str  # as the page knows it. Empty: undecided.
+    before: str  # the name that the page believes the cell to hold
     after: str
 
 
 class AnnotationStore:
-    def __init__(self, locate: Locator) -> None:
-        self._locate, self._path = locate, reviewed.place(locate.folder)
-        self._stamp, self._decisions = "", Decisions()
+    """The decisions in a folder's reviewed.csv, cached until the file changes."""
+
+    def __init__(self, locator: Locator) -> None:
+        """Find the reviewed.csv of the locator's folder. It need not exist yet."""
+        self._locator = locator
+        self._path = reviewed.place(locator.folder)
+        self._cached_stamp = ""
+        self._decisions = Decisions()
 
     def read(self) -> Decisions:
-        """The same object, for as long as nobody else has changed the file."""
-        if (now := str(stamp(str(self._path)))) != self._stamp:
-            self._decisions, self._stamp = reviewed.read(self._locate), now
+        """Return the decisions. They are the same object until someone else changes the file."""
+        current_stamp = str(stamp(str(self._path)))
+        if current_stamp != self._cached_stamp:
+            self._decisions = reviewed.read(self._locator)
+            self._cached_stamp = current_stamp
         return self._decisions
 
-    def apply(self, changes: list[Change]) -> list[tuple[str, bool]]:
-        """What each cell then holds, and whether it was written. Another's decision is kept."""
-        with FileLock(self._path.with_name(f".{self._path.name}.lock"), PATIENCE):
-            decisions, found = self.read(), []
-            self._stamp = ""  # so that what fails to be written is forgotten
-            for image, column, before, after in changes:
-                own, title = decisions.cells.setdefault(image, {}), decisions.title(column)
-                if is_free := own.get(title, "") == before:
-                    decisions.columns += [title] * (title not in decisions.columns)
-                    own[title] = after
-                    if not after:
-                        del own[title]
-                found.append((own.get(title, ""), is_free))
-            reviewed.write(self._locate.folder, decisions)
-            self._stamp = str(stamp(str(self._path)))
-        return found
+    def apply(self, changes: list[CellChange]) -> list[tuple[str, bool]]:
+        """Write the changes, and return each cell's resulting name and whether it was written.
+
+        A cell that no longer holds `before` has been decided by someone else, and is left alone.
+        """
+        with FileLock(self._path.with_name(f".{self._path.name}.lock"), LOCK_TIMEOUT_SECONDS):
+            decisions = self.read()
+            self._cached_stamp = ""  # so that the file is read again if writing it fails
+            outcomes = []
+            for change in changes:
+                row = decisions.cells.setdefault(change.image, {})
+                title = decisions.title(change.column)
+                is_written = row.get(title, "") == change.before
+                if is_written:
+                    if title not in decisions.columns:
+                        decisions.columns.append(title)
+                    if change.after:
+                        row[title] = change.after
+                    else:
+                        row.pop(title, None)
+                outcomes.append((row.get(title, ""), is_written))
+            reviewed.write(self._locator.folder, decisions)
+            self._cached_stamp = str(stamp(str(self._path)))
+        return outcomes

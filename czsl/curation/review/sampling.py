@@ -1,47 +1,88 @@
-"""Which photos a person sees next. A round is a screenful of photos, once for each open column."""
+"""Choose the photos that a person reviews next."""
 
 import numpy as np
 
-from czsl.curation.review.suggestions import NONE
+from czsl.curation.review.suggestions import NO_NAME
 
-SCREEN, GROUP = 24, 8  # photos, and photos of one name while others wait for their turn
-DISPUTED, BEGUN, NEW, AGREED, CLOSED = range(5)  # what a cell is, the most urgent first
+PHOTOS_PER_SCREEN = 24
+PHOTOS_PER_TURN = 8  # with one suggested name, before the other names get their turn
+
+# The states of a cell, the most urgent first.
+DISPUTED = 0  # the suggestion differs from its label
+BEGUN = 1  # it has no label, but another column of its photo has a label or a decision
+NEW = 2  # no column of its photo has a label or a decision
+AGREED = 3  # the suggestion is its label
+CLOSED = 4  # it is decided, or the model has no suggestion for it yet
 
 
-def states(suggested: np.ndarray, labels: np.ndarray, decided: np.ndarray) -> np.ndarray:
-    """All are [N, C]. A photo with no suggestion yet counts as closed."""
-    labelled, is_decided = labels != NONE, decided != NONE
-    begun = (labelled | is_decided).any(1, keepdims=True)
-    conditions = is_decided | (suggested == NONE), labelled & (labels != suggested), labelled, begun
-    return np.select(conditions, (CLOSED, DISPUTED, AGREED, BEGUN), NEW)
+def cell_states(suggested: np.ndarray, labels: np.ndarray, decided: np.ndarray) -> np.ndarray:
+    """Return the state of each cell, from DISPUTED to CLOSED. All arrays are [N, C]."""
+    is_labelled = labels != NO_NAME
+    is_decided = decided != NO_NAME
+    is_closed = is_decided | (suggested == NO_NAME)
+    is_disputed = is_labelled & (labels != suggested)
+    photo_is_begun = (is_labelled | is_decided).any(1, keepdims=True)
+    return np.select(
+        (is_closed, is_disputed, is_labelled, photo_is_begun),
+        (CLOSED, DISPUTED, AGREED, BEGUN),
+        default=NEW,
+    )
 
 
-def choose(
-    state: np.ndarray, suggested: np.ndarray, leads: np.ndarray, turns: list[np.ndarray]
+def choose_round(
+    states: np.ndarray, suggested: np.ndarray, margins: np.ndarray, name_counts: list[np.ndarray]
 ) -> dict[int, np.ndarray]:
-    """The photos of each column's screen, by column. `turns` counts each name's photos so far."""
-    if (urgency := state.min(initial=CLOSED)) == CLOSED:
+    """Return the indices of the photos to show next, for each column that gets a screen.
+
+    The photos are chosen among the cells in the most urgent state. Disputed labels are ordered by
+    how sure the model is of its suggestion. Otherwise the names with the fewest photos so far go
+    first, each with its least certain photos. The dict is empty if every cell is closed.
+
+    `states`, `suggested` and `margins` are [N, C]. `name_counts` has, for each column, the number
+    of photos that each name has had so far.
+    """
+    urgent_state = states.min(initial=CLOSED)
+    if urgent_state == CLOSED:
         return {}
-    is_due = state == urgency
-    if urgency == DISPUTED:
-        column = int(np.where(is_due, leads, -np.inf).max(0).argmax())
+    is_due = states == urgent_state
+    if urgent_state == DISPUTED:
+        column = int(np.where(is_due, margins, -np.inf).max(0).argmax())
         due = np.flatnonzero(is_due[:, column])
-        return {column: due[np.argsort(-leads[due, column], kind="stable")[:SCREEN]]}
-    columns = np.flatnonzero(is_due.any(0)).tolist()
-    column = min(columns, key=lambda c: turns[c][suggested[is_due[:, c], c]].min())
+        surest_first = due[np.argsort(-margins[due, column], kind="stable")]
+        return {column: surest_first[:PHOTOS_PER_SCREEN]}
+
+    def count_of_rarest_name(column: int) -> int:
+        """Return the smallest photo count among the names suggested for a column's due cells."""
+        return name_counts[column][suggested[is_due[:, column], column]].min()
+
+    column = min(np.flatnonzero(is_due.any(0)).tolist(), key=count_of_rarest_name)
     due = np.flatnonzero(is_due[:, column])
-    due = due[np.lexsort((leads[due, column], suggested[due, column]))]
-    names = suggested[due, column]
-    # Each name offers its doubtful photos a group at a time, and the name with the fewest leads.
-    earlier = np.arange(len(due)) - np.searchsorted(names, names)
-    least = leads[due[np.searchsorted(names, names)], column]
-    chosen = due[
-        np.lexsort((earlier, names, least, turns[column][names] + earlier // GROUP * GROUP))[
-            :SCREEN
-        ]
-    ]
+    ordered = _order_by_turns(due, suggested[:, column], margins[:, column], name_counts[column])
+    chosen = ordered[:PHOTOS_PER_SCREEN]
+
     # The other columns follow at once, since a photo is of no use until it has both its labels.
-    screens = {
-        c: chosen[state[chosen, c] <= max(urgency, NEW)] for c in [column, *range(state.shape[1])]
-    }
-    return {c: photos for c, photos in screens.items() if len(photos)}
+    other_columns = [other for other in range(states.shape[1]) if other != column]
+    screens = {}
+    for screen_column in [column, *other_columns]:
+        photos = chosen[states[chosen, screen_column] <= max(urgent_state, NEW)]
+        if len(photos):
+            screens[screen_column] = photos
+    return screens
+
+
+def _order_by_turns(
+    photos: np.ndarray, suggested: np.ndarray, margins: np.ndarray, name_counts: np.ndarray
+) -> np.ndarray:
+    """Return the photo indices in an order in which the suggested names take turns.
+
+    In a turn, the name with the fewest photos so far offers its PHOTOS_PER_TURN least certain
+    ones. A tie goes to the name with the smallest margin. `suggested` and `margins` are [N].
+    """
+    photos = photos[np.lexsort((margins[photos], suggested[photos]))]  # by name, then by margin
+    names = suggested[photos]
+    start_of_name = np.searchsorted(names, names)
+    rank_within_name = np.arange(len(photos)) - start_of_name
+    smallest_margin_of_name = margins[photos[start_of_name]]
+    count_before_turn = name_counts[names] + rank_within_name // PHOTOS_PER_TURN * PHOTOS_PER_TURN
+    # `lexsort` sorts by its last key first.
+    return photos[np.lexsort((rank_within_name, names, smallest_margin_of_name, count_before_turn))]

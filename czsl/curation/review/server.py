@@ -1,4 +1,4 @@
-"""The page's server. It listens on loopback, and answers only the page itself."""
+"""Serve the review page. The server listens on loopback, and answers only the page itself."""
 
 import logging
 import socket
@@ -15,8 +15,8 @@ from pydantic import BaseModel, ValidationError
 
 from czsl.compute import startup
 from czsl.config.params import Columns
-from czsl.curation.review.annotation_store import Change
-from czsl.curation.review.session import Session
+from czsl.curation.review.annotation_store import CellChange
+from czsl.curation.review.session import ReviewSession
 from czsl.data.labels import custom, reviewed
 from czsl.data.photos import thumbnails
 from czsl.data.photos.opening import decode, read_bytes
@@ -26,53 +26,66 @@ from czsl.projects import outputs
 from czsl.serving.predictor import Predictor
 
 HOST = "127.0.0.1"
-SIZE = 512  # pixels of a photo
-HEADERS = {
+PHOTO_SIZE = 512  # pixels
+SECURITY_HEADERS = {
     "Content-Security-Policy": "default-src 'self'; frame-ancestors 'none'; form-action 'none'",
     "Cross-Origin-Resource-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
 }
 
 
-class _Wanted(BaseModel):
+class _RoundRequest(BaseModel):
+    """The body of POST /round, which holds the arguments of `ReviewSession.next_round`."""
+
     held: list[str]
     skipped: list[str]
     only: str
 
 
-class _Changes(BaseModel):
-    changes: list[Change]
+class _SaveRequest(BaseModel):
+    """The body of POST /save."""
+
+    changes: list[CellChange]
 
 
-def run(opened: Callable[[], Predictor], folder: Path, columns: Columns, port: int) -> None:
+def run(load_predictor: Callable[[], Predictor], folder: Path, columns: Columns, port: int) -> None:
+    """Serve the review page for a folder of photos until the process is stopped.
+
+    A `port` of 0 chooses one. In a terminal, the page is also opened in the browser.
+    """
+    # The folder and the port are checked first, because the model is slow to load.
     custom.locator(folder)
-    outputs.check_place(reviewed.place(folder))
-    listener, predictor = _listener(port, folder), opened()
+    decisions_path = reviewed.place(folder)
+    outputs.check_place(decisions_path)
+    listener = _listen(port, folder)
+    predictor = load_predictor()
     if predictor.source:
         predictor.source.names.check_whole()
-    session, address = (
-        Session(predictor, folder, columns),
-        f"http://{HOST}:{listener.getsockname()[1]}/",
-    )
+    session = ReviewSession(predictor, folder, columns)
     outputs.keep_from_experiments(folder)
+
+    address = f"http://{HOST}:{listener.getsockname()[1]}/"
     print(
-        f"Open {address} in a browser. Decisions go to {reviewed.place(folder)}. Ctrl-C ends this.",
+        f"Open {address} in a browser. Decisions go to {decisions_path}. Ctrl-C ends this.",
         flush=True,
     )
     if sys.stdout.isatty():
         webbrowser.open(address)
     startup.resume_garbage_collection()
     logging.getLogger("waitress.queue").setLevel(logging.ERROR)
-    waitress.serve(application(session), sockets=[listener], threads=8)
+    waitress.serve(create_app(session), sockets=[listener], threads=8)
 
 
-def _listener(port: int, folder: Path) -> socket.socket:
-    """By default a folder has the same port each time, so that an open page outlives a restart."""
+def _listen(port: int, folder: Path) -> socket.socket:
+    """Return a socket that listens on this port of loopback. Raise if the port cannot be used.
+
+    With port 0 a folder gets the same port each time, so that an open page outlives a restart of
+    the server. If that port is taken, it gets any free one.
+    """
     if not port:
+        folder_port = 10_000 + int(fingerprint(str(folder.resolve())), 16) % 10_000
         with suppress(OSError):
-            return socket.create_server(
-                (HOST, 10_000 + int(fingerprint(str(folder.resolve())), 16) % 10_000)
-            )
+            return socket.create_server((HOST, folder_port))
     try:
         return socket.create_server((HOST, port))
     except OSError as error:
@@ -81,48 +94,60 @@ def _listener(port: int, folder: Path) -> socket.socket:
         ) from None
 
 
-def application(session: Session) -> Flask:
+def create_app(session: ReviewSession) -> Flask:
+    """Return the Flask app that serves the page, the session's photos and its JSON requests."""
     app = Flask(__name__, static_folder="page", static_url_path="")
     app.config["TRUSTED_HOSTS"] = [HOST, "localhost"]  # against DNS rebinding
 
     @app.before_request
     def refuse_other_sites() -> None:
-        own = request.host_url.rstrip("/")
-        is_foreign = request.headers.get("Sec-Fetch-Site", "none") not in ("none", "same-origin")
-        if request.headers.get("Origin", own) != own or (is_foreign and request.path != "/"):
+        """Answer 403 to a request that another site makes. Only a link to the page is allowed."""
+        page_origin = request.host_url.rstrip("/")
+        has_other_origin = request.headers.get("Origin", page_origin) != page_origin
+        is_cross_site = request.headers.get("Sec-Fetch-Site", "none") not in ("none", "same-origin")
+        if has_other_origin or (is_cross_site and request.path != "/"):
             abort(403)
 
     @app.after_request
-    def restrict(response: Response) -> Response:
-        response.headers.update(HEADERS)
+    def add_security_headers(response: Response) -> Response:
+        """Forbid other sites to embed the response, and the page to load from other sites."""
+        response.headers.update(SECURITY_HEADERS)
         return response
 
     @app.errorhandler(CzslError)
     @app.errorhandler(ValidationError)
-    def refuse(error: Exception) -> tuple[dict[str, str], int]:
+    def bad_request(error: Exception) -> tuple[dict[str, str], int]:
+        """Answer 400 with the error's message, which the page shows."""
         return {"error": str(error)}, 400
 
     @app.get("/")
     def page() -> Response:
+        """Return the page's HTML."""
         return app.send_static_file("index.html")
 
     @app.get("/photo")
     def photo() -> Response:
-        """Only a photo of the folder's own list, and only as a picture that is made here."""
-        if (name := request.args.get("name")) not in session.places:
+        """Return a JPEG thumbnail of one of the folder's photos, or 404 for any other name.
+
+        The photo is always encoded anew, so that no file's own bytes are ever served.
+        """
+        name = request.args.get("name")
+        if name not in session.index_by_image:
             abort(404)
         file = session.folder / str(name)
-        content = thumbnails.small(decode(read_bytes(file), file), SIZE, quality=88)
-        return Response(
-            content, mimetype="image/jpeg", headers={"Cache-Control": "private, max-age=600"}
-        )
+        jpeg = thumbnails.small(decode(read_bytes(file), file), PHOTO_SIZE, quality=88)
+        headers = {"Cache-Control": "private, max-age=600"}
+        return Response(jpeg, mimetype="image/jpeg", headers=headers)
 
     @app.post("/round")
     def next_round() -> dict[str, Any]:
-        return session.next_round(**dict(_Wanted.model_validate(request.json)))
+        """Return the next screens of photos to review."""
+        body = _RoundRequest.model_validate(request.json)
+        return session.next_round(body.held, body.skipped, body.only)
 
     @app.post("/save")
     def save() -> dict[str, Any]:
-        return session.save(_Changes.model_validate(request.json).changes)
+        """Save the posted decisions, and return what each cell then holds."""
+        return session.save(_SaveRequest.model_validate(request.json).changes)
 
     return app

@@ -1,8 +1,7 @@
-"""A folder under review: its photos, their labels, a model's suggestions and the decisions."""
+"""Hold the state of a folder under review, and answer the page's requests."""
 
 import threading
 import time
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -10,181 +9,279 @@ import numpy as np
 
 from czsl.config.params import Columns
 from czsl.curation.review import sampling
-from czsl.curation.review.annotation_store import AnnotationStore, Change
-from czsl.curation.review.suggestions import NONE, Suggestions, columns_of
+from czsl.curation.review.annotation_store import AnnotationStore, CellChange
+from czsl.curation.review.suggestions import NO_NAME, Suggestions, label_indexes
 from czsl.data.labels import custom, table
+from czsl.data.labels.locator import Locator
 from czsl.data.labels.reviewed import Decisions
 from czsl.data.vocabulary import identity
 from czsl.errors import CzslError
 from czsl.formats.spreadsheets import printable
 from czsl.serving.predictor import Predictor
 
-LONGEST = 100  # letters of a name
-# The first round waits so many seconds for the model, to have more photos to choose among.
-PATIENCE = 2.0
-CHECKED = "checked photos"  # in place of a column
+MAX_NAME_LENGTH = 100
+# The first round waits this long for the model, to have more photos to choose among.
+FIRST_ROUND_WAIT_SECONDS = 2.0
+# The page asks for this in place of a column, to go through the decisions that are already saved.
+CHECKED_PHOTOS = "checked photos"
 
 
-class Session:
+class ReviewSession:
+    """A folder under review: its photos, their labels, a model's suggestions and the decisions."""
+
     def __init__(self, predictor: Predictor, folder: Path, columns: Columns) -> None:
-        locate, self.names = custom.locator(folder), columns_of(predictor)
-        self.folder, self.book, self._lock = folder, AnnotationStore(locate), threading.Lock()
-        (a, o), tags = self.book.read().names(), list(self.names)[2:]
-        known = a + self.names["attribute"].spelt, o + self.names["object"].spelt
-        self._modelled = np.array([len(names.spelt) for names in self.names.values()])
-        listing = custom.with_gaps(locate, columns.model_copy(update={"tags": tags}), known)
-        self.images = [name for name in locate.images if printable(name) == name]
-        self.places = {name: i for i, name in enumerate(self.images)}
+        """Read the folder's labels and decisions, and start scoring its photos in a thread.
+
+        `columns` says what the label columns are called in the user's table.
+        """
+        locator = custom.locator(folder)
+        self.folder = folder
+        self._store = AnnotationStore(locator)
+        self._lock = threading.Lock()  # the server answers requests in several threads
+        self._label_indexes = label_indexes(predictor)  # by column
+        self._columns = list(self._label_indexes)
+        self._model_name_counts = np.array(self._count_names())
+
+        self.images = [image for image in locator.images if printable(image) == image]
+        self.index_by_image = {image: index for index, image in enumerate(self.images)}
+        self.labels = self._read_labels(locator, columns)  # [N, C]
         if not self.images:
             raise CzslError(f"There are no images in {folder}.")
-        self.labels = np.full((len(self.images), len(self.names)), NONE)
-        for row in (row for row in listing.rows if row.image in self.places):
-            cells = zip(self.names.values(), row.names, strict=True)
-            self.labels[self.places[row.image]] = [names.number(name) for names, name in cells]
-        self._given = [len(names.spelt) for names in self.names.values()]
-        self._read: Decisions | None = None
-        self.decided = np.full_like(self.labels, NONE)
-        self._catch_up()
+        self._initial_name_counts = self._count_names()  # the model's names and the labels'
+
+        self.decided = np.full_like(self.labels, NO_NAME)  # [N, C]
+        self._loaded_decisions: Decisions | None = None
+        self._reload_decisions()
+
         self.suggestions = Suggestions([folder / image for image in self.images], self.labels)
-        # In a random order, since a folder's first photos are often of one kind.
-        begun = (self.decided != NONE).any(1) | (self.labels != NONE).any(1)
-        draws = np.random.default_rng(0).random(len(self.images))
-        order = np.lexsort((draws, ~begun, (self.decided != NONE).all(1)))
-        threading.Thread(target=self.suggestions.work, args=(predictor, order), daemon=True).start()
-        self._patient_until = time.monotonic() + PATIENCE
+        arguments = predictor, self._scoring_order()
+        threading.Thread(target=self.suggestions.compute, args=arguments, daemon=True).start()
+        self._first_round_deadline = time.monotonic() + FIRST_ROUND_WAIT_SECONDS
 
     def next_round(self, held: list[str], skipped: list[str], only: str) -> dict[str, Any]:
-        """Of other photos than those that the page holds or has skipped."""
-        own = self.suggestions
-        held_at, skipped_at = (
-            [self.places[n] for n in names if n in self.places] for names in (held, skipped)
-        )
-        with own.changed:
-            own.changed.wait_for(lambda: own.finished, self._patient_until - time.monotonic())
-            ranked, leads, finished = own.ranked.copy(), own.leads.copy(), own.finished
+        """Return the next screens for the page, whether the model has finished, and the progress.
+
+        The images that the page already has (`held`) or has `skipped` are left out. `only` is the
+        one column to review, "" for all columns, or CHECKED_PHOTOS.
+        """
+        suggestions = self.suggestions
+        with suggestions.changed:
+            timeout = self._first_round_deadline - time.monotonic()
+            suggestions.changed.wait_for(lambda: suggestions.finished, timeout)
+            ranked = suggestions.ranked.copy()
+            margins = suggestions.margins.copy()
+            finished = suggestions.finished
         with self._lock:
-            self._catch_up()
-            if only == CHECKED:
-                return {
-                    "screens": self._checked_screens(held),
-                    "finished": True,
-                    **self._progress(),
-                }
-            # The model cannot dispute a name that it lacks.
-            lacking = (self.labels >= self._modelled) & (ranked[..., 0] != NONE)
-            ranked[lacking] = np.column_stack([self.labels[lacking], ranked[lacking][:, :-1]])
-            best = ranked[..., 0]
-            state = sampling.states(best, self.labels, self.decided)
-            state[held_at + skipped_at] = sampling.CLOSED
-            state[:, [only not in ("", column) for column in self.names]] = sampling.CLOSED
-            counted = np.where(self.decided != NONE, self.decided, self.labels)
-            counted[held_at] = best[held_at]
-            # A name that the model suggests wrongly has had its turn too.
-            offered = np.where(self.decided != NONE, best, NONE)
-            turns = [
-                np.maximum(
-                    *(
-                        np.bincount(x[:, c] + 1, minlength=len(names.spelt) + 1)[1:]
-                        for x in (counted, offered)
-                    )
-                )
-                for c, names in enumerate(self.names.values())
-            ]
-            chosen = sampling.choose(state, best, leads, turns)
-            if (
-                not finished
-                and len(next(iter(chosen.values()), ())) < sampling.GROUP
-                and not (best != NONE).all()
-            ):
-                chosen = (
-                    chosen
-                    if (state == sampling.DISPUTED).any() or (state == sampling.BEGUN).any()
-                    else {}
-                )
+            self._reload_decisions()
+            if only == CHECKED_PHOTOS:
+                screens = self._screens_of_decided_photos(held)
+                return {"screens": screens, "finished": True, **self._progress()}
+
+            self._rank_unknown_labels_first(ranked)
+            suggested = ranked[..., 0]
+            held_photos = self._photo_indices(held)
+            states = sampling.cell_states(suggested, self.labels, self.decided)
+            states[held_photos + self._photo_indices(skipped)] = sampling.CLOSED
+            states[:, [only not in ("", column) for column in self._columns]] = sampling.CLOSED
+            name_counts = self._count_photos_per_name(suggested, held_photos)
+            chosen = sampling.choose_round(states, suggested, margins, name_counts)
+
+            # While more suggestions are coming, a nearly empty screen waits unless it is urgent.
+            more_are_coming = not finished and (suggested == NO_NAME).any()
+            first_screen = next(iter(chosen.values()), ())
+            if more_are_coming and len(first_screen) < sampling.PHOTOS_PER_TURN:
+                is_urgent = np.isin(states, (sampling.DISPUTED, sampling.BEGUN)).any()
+                if not is_urgent:
+                    chosen = {}
             screens = [self._screen(column, photos, ranked) for column, photos in chosen.items()]
             return {"screens": screens, "finished": finished, **self._progress()}
 
-    def _checked_screens(self, held: list[str]) -> list[dict[str, Any]]:
-        """The latest decisions first, for mending one."""
-        passed, images = set(held), reversed(self.book.read().cells)
-        places = (self.places[i] for i in images if i in self.places and i not in passed)
-        photos = np.array(
-            list(islice((i for i in places if self.decided[i].max() != NONE), sampling.SCREEN)), int
-        )
-        own = (photos[self.decided[photos, c] != NONE] for c in range(len(self.names)))
-        return [self._screen(c, at, self.decided[..., None]) for c, at in enumerate(own) if len(at)]
+    def save(self, changes: list[CellChange]) -> dict[str, Any]:
+        """Write the changes to reviewed.csv, and return each cell's outcome and the progress.
 
-    def _screen(self, column: int, photos: np.ndarray, ranked: np.ndarray) -> dict[str, Any]:
-        title, names = list(self.names.items())[column]
-        spelt = [*names.spelt, ""]
-        cards = [
-            {
-                "image": self.images[i],
-                "label": spelt[self.labels[i, column]],
-                "saved": spelt[self.decided[i, column]],
-                "ranked": [spelt[name] for name in ranked[i, column] if name != NONE],
-            }
-            for i in photos
-        ]
-        return {"column": title, "cards": cards}
-
-    def save(self, changes: list[Change]) -> dict[str, Any]:
-        """Returns once they are on the disk."""
+        The changes are on the disk when this returns. An outcome has the cell's `name`, whether it
+        was `written`, and whether it `differs` from the request because someone else decided first.
+        """
         with self._lock:
-            self._catch_up()
-            wanted = [own._replace(after=self._checked(own)) for own in changes]
+            self._reload_decisions()
+            changes = [change._replace(after=self._validated_name(change)) for change in changes]
             try:
-                found = self.book.apply(wanted)
+                outcomes = self._store.apply(changes)
             except OSError as error:
                 raise CzslError(f"reviewed.csv cannot be written ({error}).") from None
-            for (image, column, *_), (name, _) in zip(wanted, found, strict=True):
-                self.decided[self.places[image], list(self.names).index(column)] = self.names[
-                    column
-                ].number(name)
-            self._catch_up()
-            cells = [
-                {"name": name, "written": written, "differs": name != own.after}
-                for own, (name, written) in zip(wanted, found, strict=True)
-            ]
+            cells = []
+            for change, (name, is_written) in zip(changes, outcomes, strict=True):
+                photo = self.index_by_image[change.image]
+                column = self._columns.index(change.column)
+                self.decided[photo, column] = self._label_indexes[change.column].get_or_add(name)
+                cells.append({"name": name, "written": is_written, "differs": name != change.after})
+            self._reload_decisions()
             return {"cells": cells, **self._progress()}
 
-    def _checked(self, change: Change) -> str:
-        """The name, in the spelling that its column has for it."""
-        if change.image not in self.places or change.column not in self.names:
+    def _names(self, column: int) -> list[str]:
+        """Return all names of the column with this index, in the order of their indices."""
+        return self._label_indexes[self._columns[column]].names
+
+    def _count_names(self) -> list[int]:
+        """Return how many names each column has at present."""
+        return [len(label_index.names) for label_index in self._label_indexes.values()]
+
+    def _photo_indices(self, images: list[str]) -> list[int]:
+        """Return the indices of these images, leaving out any that the folder does not have."""
+        return [self.index_by_image[image] for image in images if image in self.index_by_image]
+
+    def _read_labels(self, locator: Locator, columns: Columns) -> np.ndarray:
+        """Return the labels [N, C] in the user's table or folders, and index any new names."""
+        decided_attributes, decided_objects = self._store.read().names()
+        # Subfolders count as labels only if they have some of these names.
+        expected_names = (
+            decided_attributes + self._label_indexes["attribute"].names,
+            decided_objects + self._label_indexes["object"].names,
+        )
+        columns_with_tags = columns.model_copy(update={"tags": self._columns[2:]})
+        listing = custom.with_gaps(locator, columns_with_tags, expected_names)
+        labels = np.full((len(self.images), len(self._columns)), NO_NAME)
+        for row in listing.rows:
+            if row.image in self.index_by_image:
+                labels[self.index_by_image[row.image]] = [
+                    label_index.get_or_add(name)
+                    for label_index, name in zip(
+                        self._label_indexes.values(), row.names, strict=True
+                    )
+                ]
+        return labels
+
+    def _reload_decisions(self) -> None:
+        """Update `decided` from reviewed.csv, if someone else has changed that file."""
+        decisions = self._store.read()
+        if decisions is self._loaded_decisions:
+            return
+        self._loaded_decisions = decisions
+        self.decided[:] = NO_NAME
+        for column, (column_name, label_index) in enumerate(self._label_indexes.items()):
+            title = decisions.title(column_name)
+            for image, row in decisions.cells.items():
+                if title in row and image in self.index_by_image:
+                    photo = self.index_by_image[image]
+                    self.decided[photo, column] = label_index.get_or_add(row[title])
+
+    def _scoring_order(self) -> np.ndarray:
+        """Return the photo indices in the order in which the model is to score them.
+
+        Photos with some label or decision come first, and fully decided ones last. Otherwise the
+        order is random, since a folder's first photos are often of one kind.
+        """
+        is_decided = self.decided != NO_NAME
+        is_begun = (is_decided | (self.labels != NO_NAME)).any(1)
+        random_keys = np.random.default_rng(0).random(len(self.images))
+        return np.lexsort((random_keys, ~is_begun, is_decided.all(1)))
+
+    def _rank_unknown_labels_first(self, ranked: np.ndarray) -> None:
+        """Put each label that the model lacks at the front of `ranked` [N, C, K], in place.
+
+        The model cannot dispute a name that it does not know.
+        """
+        is_unknown = (self.labels >= self._model_name_counts) & (ranked[..., 0] != NO_NAME)
+        ranked[is_unknown] = np.column_stack([self.labels[is_unknown], ranked[is_unknown][:, :-1]])
+
+    def _count_photos_per_name(
+        self, suggested: np.ndarray, held_photos: list[int]
+    ) -> list[np.ndarray]:
+        """Return, for each column, the number of photos that each name has had so far.
+
+        A photo counts for its decision or else its label, and one that the page holds counts for
+        its suggestion. A name that the model suggests wrongly has had its turns too, so its count
+        is at least the number of decided photos for which it was suggested.
+        """
+        is_decided = self.decided != NO_NAME
+        assigned = np.where(is_decided, self.decided, self.labels)
+        assigned[held_photos] = suggested[held_photos]
+        offered = np.where(is_decided, suggested, NO_NAME)
+        counts = []
+        for column, name_count in enumerate(self._count_names()):
+            assigned_counts = _count_occurrences(assigned[:, column], name_count)
+            offered_counts = _count_occurrences(offered[:, column], name_count)
+            counts.append(np.maximum(assigned_counts, offered_counts))
+        return counts
+
+    def _screens_of_decided_photos(self, held: list[str]) -> list[dict[str, Any]]:
+        """Return screens of the latest decided photos not in `held`, for correcting a decision."""
+        held_images = set(held)
+        latest = []
+        for image in reversed(self._store.read().cells):
+            photo = self.index_by_image.get(image)
+            if photo is None or image in held_images or self.decided[photo].max() == NO_NAME:
+                continue
+            latest.append(photo)
+            if len(latest) == sampling.PHOTOS_PER_SCREEN:
+                break
+        photos = np.array(latest, int)
+        decisions_as_ranking = self.decided[..., None]
+        screens = []
+        for column in range(len(self._columns)):
+            decided_photos = photos[self.decided[photos, column] != NO_NAME]
+            if len(decided_photos):
+                screens.append(self._screen(column, decided_photos, decisions_as_ranking))
+        return screens
+
+    def _screen(self, column: int, photos: np.ndarray, ranked: np.ndarray) -> dict[str, Any]:
+        """Return one screen as the page reads it: the column's name, and a card for each photo."""
+        names = [*self._names(column), ""]  # NO_NAME is -1, and so gives ""
+        cards = [
+            {
+                "image": self.images[photo],
+                "label": names[self.labels[photo, column]],
+                "saved": names[self.decided[photo, column]],
+                "ranked": [names[index] for index in ranked[photo, column] if index != NO_NAME],
+            }
+            for photo in photos
+        ]
+        return {"column": self._columns[column], "cards": cards}
+
+    def _validated_name(self, change: CellChange) -> str:
+        """Return the change's new name, spelt as its column has it if the column has it.
+
+        Raise if the photo or the column is unknown, or if a new name is not allowed.
+        """
+        if change.image not in self.index_by_image or change.column not in self._columns:
             raise CzslError("This page is of another folder or model. Load it again.")
-        name, known = " ".join(change.after.split()), self.names[change.column].spelt
-        if same := [own for own in known if identity(own) == identity(name)]:
-            return same[0]
+        name = " ".join(change.after.split())
+        for existing_name in self._label_indexes[change.column].names:
+            if identity(existing_name) == identity(name):
+                return existing_name
         table.check_name(name)
-        if change.after and not (identity(name) and name.isprintable() and len(name) <= LONGEST):
-            raise CzslError(f"A name needs a word, and at most {LONGEST} printable letters.")
+        is_allowed = identity(name) and name.isprintable() and len(name) <= MAX_NAME_LENGTH
+        if change.after and not is_allowed:
+            raise CzslError(
+                f"A name needs a word, and at most {MAX_NAME_LENGTH} printable letters."
+            )
         return name
 
-    def _catch_up(self) -> None:
-        if (decisions := self.book.read()) is not self._read:
-            self._read, self.decided[:] = decisions, NONE
-            for c, (column, names) in enumerate(self.names.items()):
-                title = decisions.title(column)
-                for image, own in decisions.cells.items():
-                    if title in own and image in self.places:
-                        self.decided[self.places[image], c] = names.number(own[title])
-
-    def _in_use(self, column: int) -> list[str]:
-        """Without a new name whose every use has been undone."""
-        spelt, used = (
-            list(self.names.values())[column].spelt,
-            set(np.unique(self.decided[:, column])),
-        )
-        return [name for i, name in enumerate(spelt) if i < self._given[column] or i in used]
+    def _names_in_use(self, column: int) -> list[str]:
+        """Return a column's names, without any added name whose every use has been undone."""
+        decided_indices = set(np.unique(self.decided[:, column]))
+        return [
+            name
+            for index, name in enumerate(self._names(column))
+            if index < self._initial_name_counts[column] or index in decided_indices
+        ]
 
     def _progress(self) -> dict[str, Any]:
-        own, is_decided = self.suggestions, self.decided != NONE
+        """Return what every response tells the page: the names, the counts and any failure."""
+        is_decided = self.decided != NO_NAME
+        is_complete = (is_decided | (self.labels != NO_NAME)).all(1)
+        is_scored = self.suggestions.ranked[:, 0, 0] != NO_NAME
         return {
             "folder": printable(self.folder.resolve().name),
-            "names": {column: self._in_use(c) for c, column in enumerate(self.names)},
+            "names": {name: self._names_in_use(index) for index, name in enumerate(self._columns)},
             "photos": len(self.images),
-            "checked": int((is_decided.any(1) & (is_decided | (self.labels != NONE)).all(1)).sum()),
-            "seen": int((own.ranked[:, 0, 0] != NONE).sum()),
-            "unreadable": len(own.unreadable),
-            "failure": own.failure,
+            "checked": int((is_decided.any(1) & is_complete).sum()),
+            "seen": int(is_scored.sum()),
+            "unreadable": len(self.suggestions.unreadable),
+            "failure": self.suggestions.failure,
         }
+
+
+def _count_occurrences(name_indices: np.ndarray, name_count: int) -> np.ndarray:
+    """Return how often each index below `name_count` occurs, ignoring NO_NAME."""
+    return np.bincount(name_indices[name_indices != NO_NAME], minlength=name_count)

@@ -1,4 +1,4 @@
-"""What a model suggests for a folder's photos. It is worked out while a person is reviewing."""
+"""Compute a model's suggestions for a folder's photos, while a person is already reviewing them."""
 
 import threading
 from pathlib import Path
@@ -15,50 +15,70 @@ from czsl.model.classifier import CandidateSet
 from czsl.serving.predictor import PredictOptions, Predictor
 from czsl.training.cross_validation import UNJUDGED
 
-NONE = -1
-RANKED = 9  # names of each photo
-# A backbone's first answers are from a few prompts, since all of them may take minutes.
-WITH_FEW_PROMPTS = 72  # photos
+NO_NAME = -1  # in place of a name's index, where a cell has no label, suggestion or decision
+TOP_K = 9  # the number of names that are ranked for each cell
+# A zero-shot backbone scores this many photos with only a few prompts first, since encoding all
+# prompts may take minutes.
+QUICK_START_PHOTOS = 72
+ATTRIBUTE, OBJECT = 0, 1  # the two sides of a pair. A tag's model predicts it as the attribute.
 
 
 class LabelIndex:
-    """A column's names, of which the model's come first. Spellings that read alike are one."""
+    """The names of one column, each with an index. Spellings of the same name share an index.
 
-    def __init__(self, known: list[str]) -> None:
-        self.spelt = list(known)
-        self._numbers = {identity(name): i for i, name in reversed(list(enumerate(known)))}
+    The model's names come first, so their indices are the model's. Other names are appended.
+    """
 
-    def number(self, name: str) -> int:
-        if name and identity(name) not in self._numbers:
-            self._numbers[identity(name)] = len(self.spelt)
-            self.spelt.append(name)
-        return self._numbers[identity(name)] if name else NONE
+    def __init__(self, model_names: list[str]) -> None:
+        """Start with the names that the model knows."""
+        self.names = list(model_names)
+        self._index_by_identity: dict[str, int] = {}
+        for index, name in enumerate(model_names):
+            self._index_by_identity.setdefault(identity(name), index)
+
+    def get_or_add(self, name: str) -> int:
+        """Return the name's index, after appending the name if it is new. "" gives NO_NAME."""
+        if not name:
+            return NO_NAME
+        if identity(name) not in self._index_by_identity:
+            self._index_by_identity[identity(name)] = len(self.names)
+            self.names.append(name)
+        return self._index_by_identity[identity(name)]
 
 
-def columns_of(predictor: Predictor) -> dict[str, LabelIndex]:
+def label_indexes(predictor: Predictor) -> dict[str, LabelIndex]:
+    """Return an index of the model's names for the attribute, the object and each of its tags."""
     vocabulary = predictor.model.vocabulary
-    own = {"attribute": vocabulary.attributes, "object": vocabulary.objects}
-    own |= {column: tag.model.vocabulary.attributes for column, tag in predictor.tags.items()}
-    return {column: LabelIndex(names) for column, names in own.items()}
+    names = {"attribute": vocabulary.attributes, "object": vocabulary.objects}
+    names |= {column: tag.model.vocabulary.attributes for column, tag in predictor.tags.items()}
+    return {column: LabelIndex(column_names) for column, column_names in names.items()}
 
 
 class Suggestions:
-    def __init__(self, files: list[Path], labels: np.ndarray) -> None:
-        """`labels` [N, C] are the folder's own, for the attribute, the object and each tag."""
-        self.files, self.labels, self.changed = files, labels, threading.Condition()
-        self.ranked = np.full((*labels.shape, RANKED), NONE, np.int32)  # the best name first
-        # The best name's lead over the label, if that is another, or else over the next name.
-        self.leads = np.zeros(labels.shape, np.float32)
-        self.unreadable, self.finished, self.failure = set[Path](), False, ""
+    """The model's ranked names for every cell, which `compute` fills in from another thread."""
 
-    def work(self, predictor: Predictor, order: np.ndarray) -> None:
+    def __init__(self, files: list[Path], labels: np.ndarray) -> None:
+        """Start with no suggestions. `labels` [N, C] are the labels that the folder already has."""
+        self.files = files
+        self.labels = labels
+        self.changed = threading.Condition()  # guards the arrays, and is notified of each batch
+        self.ranked = np.full((*labels.shape, TOP_K), NO_NAME, np.int32)  # the best name first
+        # The best name's score minus the label's, or minus the runner-up's if the cell has no label
+        # or the label is the best name.
+        self.margins = np.zeros(labels.shape, np.float32)
+        self.unreadable: set[Path] = set()
+        self.finished = False
+        self.failure = ""  # the message of the error that stopped the model, if any
+
+    def compute(self, predictor: Predictor, order: np.ndarray) -> None:
+        """Score the photos in this order of indices, and set `finished` even if that fails."""
         try:
-            if predictor.source:
-                self._score(predictor, order[:WITH_FEW_PROMPTS])
+            if predictor.source:  # a zero-shot backbone, which was opened with only a few prompts
+                self._score_photos(predictor, order[:QUICK_START_PHOTOS])
                 predictor = Predictor.of_names(predictor.source, predictor.store)
-                order = np.roll(order, -WITH_FEW_PROMPTS)
-            self._score(predictor, order)
-        except Exception as error:  # the page says so, and goes on with what there is
+                order = np.roll(order, -QUICK_START_PHOTOS)  # those are scored again at the end
+            self._score_photos(predictor, order)
+        except Exception as error:  # the page shows it, and goes on with the suggestions so far
             self.failure = str(error)
             raise
         finally:
@@ -66,50 +86,81 @@ class Suggestions:
                 self.finished = True
                 self.changed.notify_all()
 
-    def _score(self, predictor: Predictor, order: np.ndarray) -> None:
-        places, crossed = {self.files[i]: i for i in order}, _cross_validated(predictor)
-        choices, batches = predictor.score(
-            places, PredictOptions(), lambda f, _: self.unreadable.add(Path(str(f)))
+    def _score_photos(self, predictor: Predictor, order: np.ndarray) -> None:
+        """Run the model on the photos with these indices, and store each batch's suggestions."""
+        index_by_file = {self.files[index]: index for index in order}
+        out_of_fold = _out_of_fold_answers(predictor)
+        candidates, batches = predictor.score(
+            index_by_file, PredictOptions(), lambda file, _: self.unreadable.add(Path(str(file)))
         )
-        sides = [(choices, 0), (choices, 1), *((tag.choices, 0) for tag in predictor.tags.values())]
-        for files, (pair, *of_tags) in batches:
-            at = np.array([places[Path(str(file))] for file in files])
-            hashes = [_hash(self.files[i]) for i in at] if any(crossed) else [0] * len(at)
-            every = zip(sides, (pair, pair, *of_tags), crossed, strict=True)
+        # For each column, the pairs that its model scores and the side of them that is its name.
+        column_candidates = [(candidates, ATTRIBUTE), (candidates, OBJECT)]
+        column_candidates += [(tag.choices, ATTRIBUTE) for tag in predictor.tags.values()]
+        for files, (pair_output, *tag_outputs) in batches:
+            photos = np.array([index_by_file[Path(str(file))] for file in files])
+            hashes = [0] * len(photos)
+            if any(out_of_fold):
+                hashes = [_file_hash(self.files[photo]) for photo in photos]
             with self.changed:
-                for column, (side, scored, fair) in enumerate(every):
-                    answers = np.array([fair.get(file, NONE) for file in hashes])
-                    self._keep(at, column, _by_name(scored.scores, *side), answers)
+                for column, output in enumerate([pair_output, pair_output, *tag_outputs]):
+                    scores = _best_score_per_name(output.scores, *column_candidates[column])
+                    answers = [out_of_fold[column].get(file_hash, NO_NAME) for file_hash in hashes]
+                    self._store_ranking(photos, column, scores, np.array(answers))
                 self.changed.notify_all()
 
-    def _keep(self, at: np.ndarray, column: int, scores: np.ndarray, fair: np.ndarray) -> None:
-        """A model knows its training photos' labels by heart, so any `fair` answer goes first."""
-        rows, labels = np.arange(len(at)), self.labels[at, column]
-        ranked = np.argsort(np.where(np.arange(scores.shape[1]) == fair[:, None], -np.inf, -scores))
-        other = np.where((labels == NONE) | (labels == ranked[:, 0]), ranked[:, :2][:, -1], labels)
-        # A label that the model lacks is no mistake for that.
-        rival = scores[rows, np.where(other < scores.shape[1], other, ranked[:, 0])]
-        self.leads[at, column] = np.nan_to_num(scores[rows, ranked[:, 0]] - rival)
-        self.ranked[at, column, : ranked.shape[1]] = ranked[:, :RANKED]
+    def _store_ranking(
+        self, photos: np.ndarray, column: int, scores: np.ndarray, out_of_fold: np.ndarray
+    ) -> None:
+        """Rank one column's names for a batch of photos by `scores` [B, K], and store the margins.
+
+        A model has memorised the labels of its training photos. So where `out_of_fold` [B] has the
+        answer of a model that had not seen the photo, that answer is ranked first.
+        """
+        rows = np.arange(len(photos))
+        name_count = scores.shape[1]
+        is_out_of_fold_answer = np.arange(name_count) == out_of_fold[:, None]
+        ranked = np.argsort(np.where(is_out_of_fold_answer, -np.inf, -scores))
+        best = ranked[:, 0]
+        runner_up = ranked[:, min(1, name_count - 1)]
+
+        labels = self.labels[photos, column]
+        rival = np.where((labels == NO_NAME) | (labels == best), runner_up, labels)
+        # That the model lacks a label does not make the label wrong, so its margin is zero.
+        rival = np.where(rival < name_count, rival, best)
+        self.margins[photos, column] = np.nan_to_num(scores[rows, best] - scores[rows, rival])
+        self.ranked[photos, column, :name_count] = ranked[:, :TOP_K]
 
 
-def _by_name(scores: Tensor, choices: CandidateSet, side: int) -> np.ndarray:
-    """[B, K]: the best score of the pairs that have each name."""
-    names = choices.on_device[:, side].expand_as(scores)
-    lowest = scores.new_full((len(scores), choices.vocabulary.shape[side]), -torch.inf)
-    return lowest.scatter_reduce(1, names, scores, "amax").cpu().numpy()
+def _best_score_per_name(pair_scores: Tensor, candidates: CandidateSet, side: int) -> np.ndarray:
+    """Return [B, K]: for each attribute or object, the best score of the pairs that contain it."""
+    names = candidates.on_device[:, side].expand_as(pair_scores)
+    shape = len(pair_scores), candidates.vocabulary.shape[side]
+    lowest = pair_scores.new_full(shape, -torch.inf)
+    return lowest.scatter_reduce(1, names, pair_scores, "amax").cpu().numpy()
 
 
-def _cross_validated(predictor: Predictor) -> list[dict[int, int]]:
-    """For each column, by the files' hashes. Only a refitted model has any."""
-    whole, found = predictor.saved, []
-    for own, side in ((whole, 0), (whole, 1), *((tag, 0) for tag in whole.tags.values())):
-        both = zip(own.photos.get("answered", ()), own.photos.get("answers", ()), strict=True)
-        found.append({file: pair[side] for file, pair in both if pair[side] != UNJUDGED})
-    return found
+def _out_of_fold_answers(predictor: Predictor) -> list[dict[int, int]]:
+    """Return, for each column, the name that cross-validation gave each photo, by the file's hash.
+
+    Only a refitted model has such answers. For any other the dicts are empty.
+    """
+    column_models = [(predictor.saved, ATTRIBUTE), (predictor.saved, OBJECT)]
+    column_models += [(tag, ATTRIBUTE) for tag in predictor.saved.tags.values()]
+    answers_by_column = []
+    for model, side in column_models:
+        hashes = model.photos.get("answered", ())
+        pairs = model.photos.get("answers", ())
+        answers = {
+            file_hash: pair[side]
+            for file_hash, pair in zip(hashes, pairs, strict=True)
+            if pair[side] != UNJUDGED
+        }
+        answers_by_column.append(answers)
+    return answers_by_column
 
 
-def _hash(file: Path) -> int:
+def _file_hash(file: Path) -> int:
+    """Return the hash by which a saved model knows the file's content, or 0 if it is unreadable."""
     try:
         return int(hashes_to_int64([fingerprint(read_bytes(file))])[0])
     except CzslError:

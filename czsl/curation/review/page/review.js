@@ -1,287 +1,430 @@
-// Names enter the page only as text nodes. Nothing is shown as decided until the server has saved it.
+// The page of `czsl review`. Users' names enter it only as text nodes, never as markup, and nothing
+// is shown as decided until the server has saved it.
+//
+// A screen asks about one column, such as the attribute, of up to 24 photos. It has a card for each
+// photo, with the `image` name, the user's own `label`, the `saved` decision, and the model's names
+// in `ranked`, the best first. A round is the screens that the server sends in one response.
 "use strict";
 
 const $ = (id) => document.getElementById(id);
-const LETTERS = "abcdefghijklmnopqrstuvwx";
-const CHECKED = "checked photos";
-const GLANCE = 300;  // milliseconds, before which a screen cannot have been looked at
-const number = (count) => count.toLocaleString("en");
-const folded = (text) => text.normalize("NFKC").replace(/[\s._]+/g, " ").trim().toLowerCase();
-const address = (image) => `photo?${new URLSearchParams({ name: image })}`;
+const CARD_KEYS = "abcdefghijklmnopqrstuvwx";  // the key that selects each card of a screen
+const CHECKED_PHOTOS = "checked photos";  // chosen in place of a column, to go through saved decisions
+const MIN_VIEWING_MS = 300;  // a screen cannot have been looked at in less time than this
 
-let facts = null;  // the server's latest word on the folder
-let screens = [];  // the first is shown
-let fetching = null;
-let actions = Promise.resolve();
-let drawn = null;
-let drawnAt = 0;
-let passed = [];  // among the checked photos
-const undoable = [];
-const chosen = new Set();
-const skipped = new Set(JSON.parse(sessionStorage.skipped ?? "[]"));
+let progress = null;  // the server's latest names, counts and status
+let screens = [];  // the first is shown, and the others wait
+let pendingFetch = null;  // the promise of a round that is being fetched
+let actionQueue = Promise.resolve();
+let drawnScreen = null;
+let drawnAt = 0;  // when `drawnScreen` first appeared
+let revisitedImages = [];  // those that were confirmed again under CHECKED_PHOTOS
+const undoStack = [];
+const selectedCards = new Set();
+const skippedImages = new Set(JSON.parse(sessionStorage.skipped ?? "[]"));
 
+const withCommas = (count) => count.toLocaleString("en");
+const photoUrl = (image) => `photo?${new URLSearchParams({ name: image })}`;
+
+/** Return a name in lower case and with plain spaces, so that its spellings compare as equal. */
+const normalise = (text) => text.normalize("NFKC").replace(/[\s._]+/g, " ").trim().toLowerCase();
+
+/** Return a new DOM element with these properties and children. */
 function element(tag, properties, ...children) {
-  const made = Object.assign(document.createElement(tag), properties);
-  made.append(...children);
-  return made;
+  const created = Object.assign(document.createElement(tag), properties);
+  created.append(...children);
+  return created;
 }
-const isolated = (name) => element("bdi", {}, name);
-const key = (text) => element("kbd", {}, text);
 
-/** One at a time and in order, so that no key is lost while a decision is being saved. */
-function act(action) {
-  actions = actions.then(action).catch((error) => {
+/** Return a name in a <bdi>, so that one written from right to left does not reorder its neighbours. */
+const isolated = (name) => element("bdi", {}, name);
+
+/** Return an element that shows a keyboard shortcut. */
+const keyHint = (text) => element("kbd", {}, text);
+
+/** Give the focus to the grid of photos, where keys act as shortcuts. */
+const focusPhotos = () => $("groups").focus({ preventScroll: true });
+
+/** Return whether the card has a label of the user's that differs from the model's suggestion. */
+const isDisputed = (card) => Boolean(card.label) && card.label !== card.ranked[0];
+
+/** Return the screen's cards that are neither saved nor skipped. */
+const undecidedCards = (screen) => screen.cards.filter((card) => !card.saved && !skippedImages.has(card.image));
+
+/**
+ * Run an action after all earlier ones, show any error that it throws, and redraw the page.
+ * Actions run one at a time and in order, so that no key is lost while a decision is being saved.
+ */
+function enqueue(action) {
+  actionQueue = actionQueue.then(action).catch((error) => {
     $("status").textContent = "";
     $("problem").textContent = error.message;
   }).then(draw);
 }
 
-async function ask(path, content) {
-  const request = { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(content) };
+/** Post JSON to the server, update `progress` from its answer, and return the answer. */
+async function post(path, body) {
+  const request = { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(body) };
   const response = await fetch(path, request).catch(() => {
     throw new Error("The program behind this page does not answer. Have it started again.");
   });
   const answer = await response.json().catch(() => ({}));
   if (!response.ok) throw new Error(answer.error ?? `The program has failed (${response.status}).`);
-  facts = { ...facts, ...answer };
+  progress = { ...progress, ...answer };
   return answer;
 }
 
-/** The next round and its photos are fetched while this one is on the screen. */
-function fetchAhead() {
+/** Append the server's next round to `screens` and start loading its photos, unless that is under way. */
+function fetchRound() {
   const only = $("only").value;
-  const held = [...passed, ...screens.flatMap((screen) => screen.cards.map((card) => card.image))];
-  fetching ??= ask("round", { held, skipped: [...skipped], only }).then((round) => {
-    if (only !== $("only").value) return;
+  const held = [...revisitedImages, ...screens.flatMap((screen) => screen.cards.map((card) => card.image))];
+  pendingFetch ??= post("round", { held, skipped: [...skippedImages], only }).then((round) => {
+    if (only !== $("only").value) return;  // another column was chosen meanwhile
     for (const screen of round.screens) {
-      const first = (card) => screen.cards.findIndex((other) => other.ranked[0] === card.ranked[0]);
-      const cards = [...screen.cards].sort((a, b) => first(a) - first(b));
-      screens.push({ ...screen, round, cards: cards.map((card) => ({ ...card, picture: element("img", { src: address(card.image), alt: card.image }) })) });
+      // Cards with the same suggestion stand together.
+      const groupPosition = (card) => screen.cards.findIndex((other) => other.ranked[0] === card.ranked[0]);
+      const cards = [...screen.cards]
+        .sort((a, b) => groupPosition(a) - groupPosition(b))
+        .map((card) => ({ ...card, picture: element("img", { src: photoUrl(card.image), alt: card.image }) }));
+      screens.push({ ...screen, round, cards });
     }
-  }).finally(() => (fetching = null));
-  return fetching;
+  }).finally(() => (pendingFetch = null));
+  return pendingFetch;
 }
 
-async function refill() {
-  while (screens.length && !screens[0].begun && screens[0].cards.every((card) => skipped.has(card.image))) screens.shift();
+/** Fetch a screen to show if there is none, and fetch the next round while the last one is shown. */
+async function refillScreens() {
+  const isSkippedBeforehand = (screen) => !screen.hasOwnSkips && screen.cards.every((card) => skippedImages.has(card.image));
+  while (screens.length && isSkippedBeforehand(screens[0])) screens.shift();
   if (!screens.length) {
-    await fetching?.catch(() => {});
-    if (!screens.length) await fetchAhead();
-    if (!screens.length && !facts.finished) setTimeout(() => act(refill), 250);
+    await pendingFetch?.catch(() => {});
+    if (!screens.length) await fetchRound();
+    if (!screens.length && !progress.finished) setTimeout(() => enqueue(refillScreens), 250);
   }
-  if (screens.length && screens[0].round === screens.at(-1).round) fetchAhead().catch(() => {});
+  if (screens.length && screens[0].round === screens.at(-1).round) fetchRound().catch(() => {});
 }
 
-/** Returns what each card held before, apart from those that were decided elsewhere meanwhile. */
-async function save(screen, wanted) {
-  if (!wanted.size) return wanted;
+/**
+ * Save a Map from cards to their new names, where "" removes a decision.
+ * Return a Map of the names that they had before, without cards that were decided elsewhere meanwhile.
+ */
+async function save(screen, nameByCard) {
+  if (!nameByCard.size) return nameByCard;
   $("status").textContent = "Saving…";
-  const changes = [...wanted].map(([card, name]) => [card.image, screen.column, card.saved, name]);
-  const { cells } = await ask("save", { changes }).catch((error) => {
+  const changes = [...nameByCard].map(([card, name]) => [card.image, screen.column, card.saved, name]);
+  const { cells } = await post("save", { changes }).catch((error) => {
     throw new Error(`Not saved. ${error.message} Then try again.`);
   });
-  const before = new Map([...wanted.keys()].filter((_, i) => cells[i].written).map((card) => [card, card.saved]));
-  [...wanted.keys()].forEach((card, i) => (card.saved = cells[i].name));
-  const others = cells.filter((cell) => cell.differs).length;
-  $("problem").textContent = others ? `${others} of these had been given another name in another window. That name is kept, and is shown here.` : "";
+  const previousNames = new Map();
+  [...nameByCard.keys()].forEach((card, i) => {
+    if (cells[i].written) previousNames.set(card, card.saved);
+    card.saved = cells[i].name;
+  });
+  const conflicts = cells.filter((cell) => cell.differs).length;
+  $("problem").textContent = conflicts ? `${conflicts} of these had been given another name in another window. That name is kept, and is shown here.` : "";
   $("status").textContent = "Saved.";
-  return before;
+  return previousNames;
 }
 
+/** Mark the images as skipped or not. This tab remembers that across a reload. */
 function setSkipped(images, isSkipped) {
-  for (const image of images) isSkipped ? skipped.add(image) : skipped.delete(image);
-  sessionStorage.skipped = JSON.stringify([...skipped]);
+  for (const image of images) {
+    if (isSkipped) skippedImages.add(image);
+    else skippedImages.delete(image);
+  }
+  sessionStorage.skipped = JSON.stringify([...skippedImages]);
 }
 
-function unchoose() {
-  chosen.clear();
+/** Deselect all cards, and empty the search for a name. */
+function clearSelection() {
+  selectedCards.clear();
   $("typed").value = "";
-  $("groups").focus({ preventScroll: true });
+  focusPhotos();
 }
 
-async function rename(cards, name) {
+/** Select the card, or deselect it if it is selected. */
+function toggleSelected(card) {
+  if (!card) return;
+  if (selectedCards.has(card)) selectedCards.delete(card);
+  else selectedCards.add(card);
+}
+
+/** Save one name as the decision for these cards of the current screen. */
+async function assignName(cards, name) {
   if (!cards.length) return;
   const [screen] = screens;
-  undoable.push({ screen, before: await save(screen, new Map(cards.map((card) => [card, name]))) });
+  const previousNames = await save(screen, new Map(cards.map((card) => [card, name])));
+  undoStack.push({ screen, previousNames });
   setSkipped(cards.map((card) => card.image), false);
-  unchoose();
+  clearSelection();
 }
 
-async function skip() {
-  const images = [...chosen].map((card) => card.image).filter((image) => !skipped.has(image));
-  const before = await save(screens[0], new Map([...chosen].filter((card) => card.saved).map((card) => [card, ""])));
-  undoable.push({ screen: screens[0], before, images });
-  screens[0].begun = true;
-  setSkipped(images, true);
-  unchoose();
+/** Skip the selected photos, and remove any decision that this screen has saved for them. */
+async function skipSelected() {
+  const [screen] = screens;
+  const newlySkipped = [...selectedCards].map((card) => card.image).filter((image) => !skippedImages.has(image));
+  const savedCards = [...selectedCards].filter((card) => card.saved);
+  const previousNames = await save(screen, new Map(savedCards.map((card) => [card, ""])));
+  undoStack.push({ screen, previousNames, newlySkipped });
+  screen.hasOwnSkips = true;  // so that it stays even if all of its photos are skipped
+  setSkipped(newlySkipped, true);
+  clearSelection();
 }
 
-const undecided = (screen) => screen.cards.filter((card) => !card.saved && !skipped.has(card.image));
+/**
+ * Save the suggestion of every undecided card, or with `keepLabels` its label, and go to the next screen.
+ * Only photos that a person has had before their eyes are confirmed. If some have not loaded, this
+ * throws. If some have not been in view, it only scrolls to them.
+ */
+async function confirmScreen(screen, keepLabels) {
+  if (!screen || screen !== screens[0] || selectedCards.size) return;
+  const cards = undecidedCards(screen);
+  const notLoaded = cards.filter(({ picture }) => !picture.naturalWidth);
+  for (const { picture, image } of notLoaded) {
+    if (picture.complete) picture.src = photoUrl(image);  // it has failed, so try again
+  }
+  if (notLoaded.length) throw new Error(`Not saved, because ${notLoaded.length} of the photos are not shown yet. Wait, or skip them.`);
 
-/** Only what a person has had before their eyes is confirmed. */
-async function confirmAll(screen, keepingLabels) {
-  if (!screen || screen !== screens[0] || chosen.size) return;
-  const open = undecided(screen), absent = open.filter(({ picture }) => !picture.naturalWidth);
-  for (const { picture, image } of absent) if (picture.complete) picture.src = address(image);
-  if (absent.length) throw new Error(`Not saved, because ${absent.length} of the photos are not shown yet. Wait, or skip them.`);
-  noteSeen();
-  const unseen = open.filter((card) => !card.seen).map((card) => card.picture.getBoundingClientRect().top);
-  if (unseen.length) {
-    scrollBy(0, Math.min(...unseen) - 44);
+  markCardsInView();
+  const unviewedTops = cards.filter((card) => !card.wasInView).map((card) => card.picture.getBoundingClientRect().top);
+  if (unviewedTops.length) {
+    scrollBy(0, Math.min(...unviewedTops) - 44);
     $("status").textContent = "Look at these too.";
     return;
   }
-  const wanted = new Map(open.map((card) => [card, (keepingLabels && card.label) || card.ranked[0]]));
-  undoable.push({ screen, before: await save(screen, wanted) });
-  if (open.some((card) => card.saved !== wanted.get(card)) && $("problem").textContent) return;
-  if ($("only").value === CHECKED) passed.push(...screen.cards.map((card) => card.image));
+
+  const nameByCard = new Map(cards.map((card) => [card, (keepLabels && card.label) || card.ranked[0]]));
+  const previousNames = await save(screen, nameByCard);
+  undoStack.push({ screen, previousNames });
+  const hasConflict = cards.some((card) => card.saved !== nameByCard.get(card)) && $("problem").textContent;
+  if (hasConflict) return;  // the screen stays, to show what another window has decided
+  if ($("only").value === CHECKED_PHOTOS) revisitedImages.push(...screen.cards.map((card) => card.image));
   screens.shift();
-  unchoose();
-  await refill();
+  clearSelection();
+  await refillScreens();
 }
 
+/** Confirm the drawn screen, unless it appeared too recently to have been looked at. */
+function requestConfirm(keepLabels) {
+  const screen = drawnScreen;
+  if (performance.now() - drawnAt > MIN_VIEWING_MS) enqueue(() => confirmScreen(screen, keepLabels));
+}
+
+/** Take back this tab's latest decision or skip, and return to its screen. */
 async function undo() {
-  if (!undoable.length) return;
-  const { screen, before, images = [] } = undoable.at(-1);
-  await save(screen, before);
-  undoable.pop();
-  setSkipped(images, false);
+  if (!undoStack.length) return;
+  const { screen, previousNames, newlySkipped = [] } = undoStack.at(-1);
+  await save(screen, previousNames);
+  undoStack.pop();
+  setSkipped(newlySkipped, false);
   screens = [screen, ...screens.filter((other) => other !== screen)];
-  unchoose();
+  clearSelection();
   $("status").textContent = "Undone.";
 }
 
-/** With a mouse, what is typed next is a name, and no shortcut. */
-function pick(card, event) {
-  act(() => {
-    toggle(card);
+/** Select or deselect a clicked card. After a mouse click, what is typed is a name and not a shortcut. */
+function onCardClick(card, event) {
+  enqueue(() => {
+    toggleSelected(card);
     drawPicker();
-    if (!chosen.size) unchoose();
+    if (!selectedCards.size) clearSelection();
     else if (event.pointerType === "mouse") $("typed").focus({ preventScroll: true });
   });
 }
 
-function toggle(card) {
-  if (card && !chosen.delete(card)) chosen.add(card);
+/**
+ * Return the names to offer for the selected cards: the likeliest first, and then all others.
+ * Typed text filters them. If it is a new name, it is offered after the names that start with it.
+ */
+function offeredNames() {
+  if (!selectedCards.size) return [];
+  const [card] = selectedCards;
+  const columnNames = [...progress.names[screens[0].column]].sort();
+  const names = [...new Set([card.label, ...card.ranked, ...columnNames])].filter(Boolean);
+  const query = normalise($("typed").value);
+  if (!query) {
+    const currentName = card.saved || card.ranked[0];
+    return [...names.filter((name) => name !== currentName), currentName];
+  }
+  const containing = names.filter((name) => normalise(name).includes(query));
+  const starting = containing.filter((name) => normalise(name).startsWith(query));
+  const exact = containing.find((name) => normalise(name) === query);
+  const first = exact === undefined ? [...starting, $("typed").value.trim()] : [exact, ...starting];
+  return [...new Set([...first, ...containing])];
 }
 
-/** The likeliest first, and then all others. A typed name that is new follows those that start with it. */
-function offers() {
-  if (!chosen.size) return [];
-  const [card] = chosen, typed = folded($("typed").value), shown = card.saved || card.ranked[0];
-  const all = [...new Set([card.label, ...card.ranked, ...[...facts.names[screens[0].column]].sort()])].filter(Boolean);
-  if (!typed) return [...all.filter((name) => name !== shown), shown];
-  const found = all.filter((name) => folded(name).includes(typed));
-  const same = found.find((name) => folded(name) === typed) ?? $("typed").value.trim();
-  const begun = found.filter((name) => folded(name).startsWith(typed));
-  return [...new Set([...(found.includes(same) ? [same] : []), ...begun, same, ...found])];
-}
-
+/** Return a card's figure: its photo, with its decision or a button for the likeliest other name. */
 function drawCard(card, index) {
-  const isSkipped = skipped.has(card.image) && !card.saved;
-  const other = card.label && card.label !== card.ranked[0] ? card.label : card.ranked[1];
-  const photo = element("button", { className: "photo", ariaPressed: chosen.has(card), onclick: (event) => pick(card, event) }, card.picture, key(LETTERS[index]));
+  const properties = { className: "photo", ariaPressed: selectedCards.has(card), onclick: (event) => onCardClick(card, event) };
+  const photo = element("button", properties, card.picture, keyHint(CARD_KEYS[index]));
   photo.dataset.index = index;
-  const quick = other && element("button", { onclick: () => act(() => rename([card], other)) }, other === card.label ? "Keep " : "No, ", isolated(other));
-  const caption = card.saved ? ["✓ ", isolated(card.saved)] : isSkipped ? ["Skipped"] : [quick || ""];
-  if (card.label && !card.saved) caption.push(element("small", {}, "Labelled ", isolated(card.label)));
-  return element("figure", { className: card.saved ? "saved" : isSkipped ? "skipped" : "" }, photo, element("figcaption", {}, ...caption));
+
+  const alternative = isDisputed(card) ? card.label : card.ranked[1];
+  const caption = element("figcaption");
+  let className = "";
+  if (card.saved) {
+    className = "saved";
+    caption.append("✓ ", isolated(card.saved));
+  } else if (skippedImages.has(card.image)) {
+    className = "skipped";
+    caption.append("Skipped");
+  } else if (alternative) {
+    const onclick = () => enqueue(() => assignName([card], alternative));
+    caption.append(element("button", { onclick }, alternative === card.label ? "Keep " : "No, ", isolated(alternative)));
+  }
+  if (card.label && !card.saved) caption.append(element("small", {}, "Labelled ", isolated(card.label)));
+  return element("figure", { className }, photo, caption);
 }
 
+/** Draw the buttons of the offered names, or hide them if no card is selected. */
 function drawPicker() {
-  $("picker").hidden = !chosen.size;
-  const known = new Set(chosen.size ? facts.names[screens[0].column] : []), isTyping = document.activeElement === $("typed");
-  $("names").replaceChildren(...offers().slice(0, 300).map((name, i) =>
-    element("button", { onclick: () => act(() => rename([...chosen], name)) },
-      known.has(name) ? "" : "Add the name ", isolated(name), " ", isTyping ? (i || !$("typed").value ? "" : key("Enter")) : i < 9 ? key(i + 1) : "")));
+  $("picker").hidden = !selectedCards.size;
+  const existingNames = new Set(selectedCards.size ? progress.names[screens[0].column] : []);
+  const isTyping = document.activeElement === $("typed");
+
+  /** Return the hint of the key that chooses the name at this position, or "" if there is none. */
+  function shortcut(position) {
+    if (isTyping) return position === 0 && $("typed").value ? keyHint("Enter") : "";
+    return position < 9 ? keyHint(position + 1) : "";
+  }
+
+  const buttons = offeredNames().slice(0, 300).map((name, position) => {
+    const onclick = () => enqueue(() => assignName([...selectedCards], name));
+    const prefix = existingNames.has(name) ? "" : "Add the name ";
+    return element("button", { onclick }, prefix, isolated(name), " ", shortcut(position));
+  });
+  $("names").replaceChildren(...buttons);
 }
 
-function drawEnd() {
-  const again = element("button", { onclick: () => act(() => (setSkipped([...skipped], false), refill())) }, `Show the ${number(skipped.size)} skipped again`);
-  const text = facts.finished ? "Every decision is saved. You can close this page." : "More photos are on their way.";
-  $("question").textContent = facts.finished ? "Nothing is left to check." : "Looking at the photos…";
-  $("groups").replaceChildren(element("p", {}, text, " ", skipped.size ? again : ""));
+/** Say that no photo is left or that more are coming, and offer the skipped ones again. */
+function drawWithoutScreen() {
+  const onclick = () => enqueue(() => {
+    setSkipped([...skippedImages], false);
+    return refillScreens();
+  });
+  const showSkipped = element("button", { onclick }, `Show the ${withCommas(skippedImages.size)} skipped again`);
+  const text = progress.finished ? "Every decision is saved. You can close this page." : "More photos are on their way.";
+  $("question").textContent = progress.finished ? "Nothing is left to check." : "Looking at the photos…";
+  $("groups").replaceChildren(element("p", {}, text, " ", skippedImages.size ? showSkipped : ""));
 }
 
+/** Draw the header's choice of columns and its counts of photos, and show any failure of the model. */
+function drawProgress() {
+  if ($("only").length === 1) {
+    const choices = [...Object.keys(progress.names), CHECKED_PHOTOS];
+    $("only").append(...choices.map((choice) => new Option(choice, choice)));
+  }
+  const checked = `: ${withCommas(progress.checked)} of ${withCommas(progress.photos)} photos checked.`;
+  const scored = progress.finished ? "" : ` The model has looked at ${withCommas(progress.seen)} so far.`;
+  const unreadable = progress.unreadable ? ` ${withCommas(progress.unreadable)} cannot be read.` : "";
+  $("progress").replaceChildren(isolated(progress.folder), checked + scored + unreadable);
+  if (progress.failure) $("problem").textContent = `The model has stopped: ${progress.failure}`;
+}
+
+/** Redraw the whole page from the current state. */
 function draw() {
-  if (!facts) return;
-  const [screen] = screens, focused = document.activeElement.dataset?.index;
-  if ($("only").length === 1) $("only").append(...[...Object.keys(facts.names), CHECKED].map((column) => new Option(column, column)));
-  const waiting = facts.finished ? "" : ` The model has looked at ${number(facts.seen)} so far.`;
-  const unreadable = facts.unreadable ? ` ${number(facts.unreadable)} cannot be read.` : "";
-  $("progress").replaceChildren(isolated(facts.folder), `: ${number(facts.checked)} of ${number(facts.photos)} photos checked.${waiting}${unreadable}`);
-  if (facts.failure) $("problem").textContent = `The model has stopped: ${facts.failure}`;
-  $("confirm").disabled = !screen || chosen.size > 0;
-  $("undo").disabled = !undoable.length;
+  if (!progress) return;
+  const [screen] = screens;
+  const focusedIndex = document.activeElement.dataset?.index;
+  drawProgress();
+  $("confirm").disabled = !screen || selectedCards.size > 0;
+  $("undo").disabled = !undoStack.length;
   drawPicker();
-  const disputed = screen ? undecided(screen).filter((card) => card.label && card.label !== card.ranked[0]).length : 0;
-  $("meaning").textContent = disputed ? `These are right: change ${disputed} of my labels` : "These are right";
-  $("keep").hidden = !disputed;
-  if (screen !== drawn) {
+  const disputedCount = screen ? undecidedCards(screen).filter(isDisputed).length : 0;
+  $("meaning").textContent = disputedCount ? `These are right: change ${disputedCount} of my labels` : "These are right";
+  $("keep").hidden = !disputedCount;
+  if (screen !== drawnScreen) {
     scrollTo(0, 0);
-    [drawn, drawnAt] = [screen, performance.now()];
+    drawnScreen = screen;
+    drawnAt = performance.now();
   }
-  if (!screen) return drawEnd();
+  if (!screen) return drawWithoutScreen();
+
   $("question").replaceChildren("Is the ", isolated(screen.column), " right?");
-  const groups = new Map();
-  screen.cards.forEach((card, index) => groups.set(card.ranked[0], [...(groups.get(card.ranked[0]) ?? []), drawCard(card, index)]));
-  $("groups").replaceChildren(...[...groups].map(([name, cards]) =>
-    element("section", {}, element("h2", {}, isolated(name)), element("div", { className: "row" }, ...cards))));
-  document.querySelector(`[data-index="${focused}"]`)?.focus();
-  noteSeen();
+  const figuresBySuggestion = new Map();
+  screen.cards.forEach((card, index) => {
+    const [suggestion] = card.ranked;
+    if (!figuresBySuggestion.has(suggestion)) figuresBySuggestion.set(suggestion, []);
+    figuresBySuggestion.get(suggestion).push(drawCard(card, index));
+  });
+  const sections = [...figuresBySuggestion].map(([suggestion, figures]) =>
+    element("section", {}, element("h2", {}, isolated(suggestion)), element("div", { className: "row" }, ...figures)));
+  $("groups").replaceChildren(...sections);
+  document.querySelector(`[data-index="${focusedIndex}"]`)?.focus();
+  markCardsInView();
 }
 
-function noteSeen() {
-  const floor = document.querySelector("footer").getBoundingClientRect().top;
-  for (const card of drawn?.cards ?? []) {
+/** Set `wasInView` on each card whose photo is now mostly in the window and above the footer. */
+function markCardsInView() {
+  const footerTop = document.querySelector("footer").getBoundingClientRect().top;
+  for (const card of drawnScreen?.cards ?? []) {
     const { top, bottom, height } = card.picture.getBoundingClientRect();
-    card.seen ||= Math.min(bottom, floor) - Math.max(top, 0) > 0.6 * height;
+    const visibleHeight = Math.min(bottom, footerTop) - Math.max(top, 0);
+    if (visibleHeight > 0.6 * height) card.wasInView = true;
   }
 }
 
-function wantsToConfirm(keepingLabels) {
-  const screen = drawn;
-  if (performance.now() - drawnAt > GLANCE) act(() => confirmAll(screen, keepingLabels));
-}
-
-function onKey(event) {
-  const { target } = event, pressed = event.key.toLowerCase(), isTyping = target === $("typed");
-  if (pressed === "z" && !isTyping && !event.altKey) act(() => chosen.size || undo());
-  else if (event.ctrlKey || event.metaKey || event.altKey || event.isComposing) return;
-  else if (pressed === "escape") act(unchoose);
-  else if (pressed === "enter" && isTyping) {
+/** Carry out the keyboard shortcut of a keydown event. Any other key is left to the browser. */
+function onKeyDown(event) {
+  const { target } = event;
+  const key = event.key.toLowerCase();
+  const isTyping = target === $("typed");
+  if (key === "z" && !isTyping && !event.altKey) {
+    enqueue(async () => {
+      if (!selectedCards.size) await undo();
+    });
+  } else if (event.ctrlKey || event.metaKey || event.altKey || event.isComposing) {
+    return;
+  } else if (key === "escape") {
+    enqueue(clearSelection);
+  } else if (key === "enter" && isTyping) {
     if (!target.value.trim()) return;
-    $("groups").focus({ preventScroll: true });  // at once, since the next key may come before it is saved
-    act(() => rename([...chosen], event.shiftKey ? target.value.trim() : offers()[0]));
-  } else if (isTyping || target === $("only")) return;
-  else if (pressed === "enter") {
+    focusPhotos();  // at once, since the next key may come before the name is saved
+    enqueue(() => assignName([...selectedCards], event.shiftKey ? target.value.trim() : offeredNames()[0]));
+  } else if (isTyping || target === $("only")) {
+    return;
+  } else if (key === "enter") {
     if (target.matches("button:not(#confirm)")) return;
-    if (!event.repeat) wantsToConfirm(false);
-  } else if (pressed === "y") $("keep").hidden || wantsToConfirm(true);
-  else if (pressed === "/") {
+    if (!event.repeat) requestConfirm(false);
+  } else if (key === "y") {
+    if (!$("keep").hidden) requestConfirm(true);
+  } else if (key === "/") {
     $("picker").hidden = false;
     $("typed").focus({ preventScroll: true });
-    act(() => {});
-  } else if (pressed === "0") act(() => chosen.size && skip());
-  else if (/^[1-9]$/.test(pressed)) act(() => offers()[pressed - 1] && rename([...chosen], offers()[pressed - 1]));
-  else if (/^[a-x]$/.test(pressed)) act(() => toggle(screens[0]?.cards[LETTERS.indexOf(pressed)]));
-  else return;
+    enqueue(() => {});  // only to redraw
+  } else if (key === "0") {
+    enqueue(async () => {
+      if (selectedCards.size) await skipSelected();
+    });
+  } else if (/^[1-9]$/.test(key)) {
+    enqueue(async () => {
+      const name = offeredNames()[key - 1];
+      if (name) await assignName([...selectedCards], name);
+    });
+  } else if (/^[a-x]$/.test(key)) {
+    enqueue(() => toggleSelected(screens[0]?.cards[CARD_KEYS.indexOf(key)]));
+  } else {
+    return;
+  }
   event.preventDefault();
 }
 
-addEventListener("keydown", onKey);
-addEventListener("click", ({ target }) => target.closest("figcaption, #picker button") && $("groups").focus({ preventScroll: true }));
-addEventListener("scroll", noteSeen);
-$("typed").oninput = $("typed").onfocus = drawPicker;
-$("confirm").onclick = () => wantsToConfirm(false);
-$("keep").onclick = () => wantsToConfirm(true);
-$("undo").onclick = () => act(undo);
-$("skip").onclick = () => act(skip);
-$("cancel").onclick = () => act(unchoose);
-$("only").onchange = () => act(async () => {
-  await fetching?.catch(() => {});
-  [screens, passed] = [[], []];
-  unchoose();
-  await refill();
+addEventListener("keydown", onKeyDown);
+addEventListener("click", ({ target }) => {
+  if (target.closest("figcaption, #picker button")) focusPhotos();
 });
-act(refill);
+addEventListener("scroll", markCardsInView);
+$("typed").oninput = drawPicker;
+$("typed").onfocus = drawPicker;
+$("confirm").onclick = () => requestConfirm(false);
+$("keep").onclick = () => requestConfirm(true);
+$("undo").onclick = () => enqueue(undo);
+$("skip").onclick = () => enqueue(skipSelected);
+$("cancel").onclick = () => enqueue(clearSelection);
+$("only").onchange = () => enqueue(async () => {
+  await pendingFetch?.catch(() => {});
+  screens = [];
+  revisitedImages = [];
+  clearSelection();
+  await refillScreens();
+});
+enqueue(refillScreens);
