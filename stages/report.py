@@ -1,5 +1,10 @@
 """Write the figures and the HTML report of the methods in `methods`."""
 
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
 from czsl.config import paths
 from czsl.data.vocabulary import WORLDS, Vocabulary
 from czsl.formats import artifacts
@@ -9,39 +14,50 @@ from czsl.report import figures, page, seen_unseen
 
 
 def main() -> None:
-    own, vocabulary = stage_config.settings("report"), Vocabulary.read(paths.VOCABULARY)
-    reported = {m: artifacts.read_json(paths.REPORTED / f"{m}.json") for m in own["methods"]}
-    results, clusters = {method: reported[method]["results"] for method in reported}, None
+    """Write plots/ and data/report/index.html."""
+    with stage_config.running("report") as stage:
+        config = stage.params
+        vocabulary = Vocabulary.read(paths.VOCABULARY)
+        reported = {m: artifacts.read_json(paths.REPORTED / f"{m}.json") for m in config.methods}
+        refitted = {
+            method: artifacts.read_json(paths.REPORTED / f"refit-{method}.json")["figures"]
+            for method in config.refit
+        }
+        clusters = artifacts.read_arrays(paths.clusters("cofad")) if "cofad" in reported else None
+        folder = Path(config.datasets.custom.source).name if config.dataset == "custom" else ""
+        results = {method: content["results"] for method, content in reported.items()}
+        _write_plots(results, clusters, vocabulary, folder or config.dataset)
+
+        thumbnails = artifacts.read_json(paths.THUMBNAILS)["images"]
+        other = _read_experiment(config.report.compare) if config.report.compare else None
+        html = page.render(reported, vocabulary, thumbnails, clusters, other, refitted, folder)
+        artifacts.write_text(paths.REPORT, html)
+
+
+def _write_plots(
+    results: dict[str, Any],
+    clusters: dict[str, np.ndarray] | None,
+    vocabulary: Vocabulary,
+    dataset: str,
+) -> None:
+    """Write the seen-unseen curves as tables and as a picture, and a picture of the clusters."""
     curves = seen_unseen.from_results(results)
-    first_result = next(iter(results.values()))
-    dataset_name = own["folder"] or first_result["dataset"]
-    drawn = {
-        "curves": seen_unseen.as_figure(curves, dataset_name, first_result["backbone"]["name"]),
-        "clusters": figures.draw_no_clusters_notice(),
-    }
-    if "cofad" in reported:
-        clusters = artifacts.read_arrays(paths.inputs("cofad"))
-        drawn["clusters"] = figures.draw_clusters(clusters, vocabulary)
-    for name, figure in drawn.items():
-        figures.save_png(figure, paths.PLOTS / f"{name}.png")
     for world in WORLDS:
         artifacts.write_text(paths.PLOTS / f"{world}.csv", seen_unseen.as_csv(curves[world]))
+    backbone = next(iter(results.values()))["backbone"]["name"]
+    figures.save_png(seen_unseen.as_figure(curves, dataset, backbone), paths.PLOTS / "curves.png")
+    if clusters:
+        figure = figures.draw_clusters(clusters, vocabulary)
+    else:
+        figure = figures.draw_no_clusters_notice()
+    figures.save_png(figure, paths.PLOTS / "clusters.png")
 
-    other = None
-    if compared := own["compare"]:
-        with experiments.repository() as repo:
-            files = "predictions.json", "results.json"
-            other = page.OtherExperiment(
-                compared, *(experiments.read(repo, compared, f) for f in files)
-            )
-    thumbnails = artifacts.read_json(paths.THUMBNAILS)["images"]
-    final = {
-        m: artifacts.read_json(paths.REFITTED / m / "model.json")["figures"] for m in own["refit"]
-    }
-    artifacts.write_text(
-        paths.REPORT,
-        page.render(reported, vocabulary, thumbnails, clusters, other, final, own["folder"]),
-    )
+
+def _read_experiment(name: str) -> page.OtherExperiment:
+    """Read another experiment's predictions and results from DVC's cache."""
+    with experiments.repository() as repo:
+        predictions = experiments.read(repo, name, "predictions.json")
+        return page.OtherExperiment(name, predictions, experiments.read(repo, name, "results.json"))
 
 
 if __name__ == "__main__":

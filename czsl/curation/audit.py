@@ -26,7 +26,7 @@ from czsl.errors import CzslError, bullets, pluralize, warn
 from czsl.formats import artifacts, feature_file, spreadsheets
 from czsl.formats.feature_file import FeatureReader
 from czsl.pipeline import external_inputs
-from czsl.pipeline.columns import RefitTasks
+from czsl.pipeline.refit_tasks import RefitTasks
 from czsl.projects import outputs
 from czsl.serving.commands import print_array
 
@@ -129,11 +129,11 @@ def _read_current_manifest(project_params: params.Params) -> Manifest:
 
 def _score_labels(manifest: Manifest, project_params: params.Params) -> LabelScores:
     """Score every label with models that were trained without the photo's product."""
-    tasks = RefitTasks(manifest, runtime.local(project_params.compute))
+    tasks = RefitTasks(runtime.local(project_params.compute))
     leads, alternatives = doubts.judge(tasks)
     names = {"attribute": manifest.vocabulary.attributes, "object": manifest.vocabulary.objects}
     names |= {column: tag.names for column, tag in tasks.tags.items()}
-    labels = np.column_stack([tasks.rows.labels, *(tag.labels for tag in tasks.tags.values())])
+    labels = np.column_stack([tasks.dataset.labels, *(tag.labels for tag in tasks.tags.values())])
     return LabelScores(names, labels, alternatives, leads)
 
 
