@@ -112,7 +112,7 @@ def test_dvc_names_the_stages_that_read_a_param(project):
 
 
 def test_a_dry_run_works_in_a_new_project(tmp_path):
-    output = Project(tmp_path).with_dvc().run("dvc", "repro", "--dry", "--allow-missing")
+    output = Project(tmp_path).with_dvc().run("dvc", "repro", "--dry", "--force")
     assert {"download", "train@fusion", "report"} <= stages_run(output)
 
 
