@@ -1,1 +1,1 @@
-"""Devices, precision and processes."""
+"""This package manages the devices, the precision and the processes that czsl runs with."""

@@ -1,4 +1,4 @@
-"""The choice of a device, and why torch cannot use a GPU that the machine has."""
+"""This module chooses a device, and explains why torch cannot use a GPU that the machine has."""
 
 import os
 import re
@@ -14,21 +14,31 @@ from czsl.errors import CzslError, warn
 CPU = torch.device("cpu")
 PCI = Path("/sys/bus/pci/devices")
 LOWEST_DRIVER = {"12": 525, "13": 580}  # by CUDA's major version
-OLD_BUILD, NEW_BUILD = "cu126", "cu130"
-BUILDS = "from https://pytorch.org/get-started/locally/"
+OLD_BUILD = "cu126"  # the build of torch for a GPU that is too old for the installed one
+NEW_BUILD = "cu130"  # and for one that is too new
+NVIDIA_VENDOR_ID = "0x10de"
+DISPLAY_CLASS_ID = "0x03"  # the PCI class of graphics cards
+BUILDS_ADVICE = "from https://pytorch.org/get-started/locally/"
 
 
 def choose(wanted: str, setting: str) -> torch.device:
-    """`wanted` is auto, cpu, cuda or cuda:N. `setting` is the name that the user knows it by."""
-    if not (form := re.fullmatch("auto|cpu|cuda(?::([0-9]+))?", wanted)):
+    """Return the device that `wanted` names: auto, cpu, cuda or cuda:N.
+
+    If a GPU cannot be used, `auto` warns and returns the CPU, and `cuda` raises. `setting` is what
+    those messages call the option, such as "--device".
+    """
+    match = re.fullmatch("auto|cpu|cuda(?::([0-9]+))?", wanted)
+    if not match:
         raise CzslError(f"{setting} is {wanted!r}, but should be auto, cpu, cuda or cuda:N.")
     if wanted == "cpu":
         return CPU
-    cause = fault(int(form[1]) if form[1] else None)
+    wanted_index = int(match[1]) if match[1] else None
+    cause = fault(wanted_index)
     with warnings.catch_warnings(action="ignore"):
         available = torch.cuda.is_available()
     if available and not cause:
-        index, count = int(form[1] or torch.cuda.current_device()), torch.cuda.device_count()
+        index = torch.cuda.current_device() if wanted_index is None else wanted_index
+        count = torch.cuda.device_count()
         if index >= count:
             raise CzslError(f"{setting} is {wanted}, but the last GPU is cuda:{count - 1}.")
         return torch.device("cuda", index)
@@ -43,52 +53,71 @@ def choose(wanted: str, setting: str) -> torch.device:
 
 
 def fault(index: int | None = None) -> str | None:
-    """Why a GPU that is there cannot be used, and the remedy. By default, of the current one."""
-    with warnings.catch_warnings(action="ignore"):  # torch's own name no remedy for a pinned build
+    """Return why a GPU of this machine cannot be used and how to fix that, or else None.
+
+    Without an index, it is about the current GPU. A machine that has no GPU has no fault.
+    """
+    # torch's own warnings name no remedy for a pinned build.
+    with warnings.catch_warnings(action="ignore"):
         if not torch.cuda.is_available():
-            return _out_of_reach()
+            return _explain_unavailable_gpu()
         index = torch.cuda.current_device() if index is None else index
-        return _lacks_kernels(index) if index < torch.cuda.device_count() else None
+        return _explain_missing_kernels(index) if index < torch.cuda.device_count() else None
 
 
-def _lacks_kernels(index: int) -> str | None:
-    """Machine code runs on later cards of its own generation, and PTX on any later card."""
-    found = (re.match(r"(sm|compute)_(\d+)(\d)", arch) for arch in torch.cuda.get_arch_list())
-    built = [(arch[1], (int(arch[2]), int(arch[3]))) for arch in found if arch]
-    own = torch.cuda.get_device_capability(index)
-    if not built or any(at <= own and (kind == "compute" or at[0] == own[0]) for kind, at in built):
+def _explain_missing_kernels(index: int) -> str | None:
+    """Return advice if this build of torch has no code for the GPU, and else None.
+
+    Machine code runs on later cards of its own generation, and PTX on any later card.
+    """
+    capability = torch.cuda.get_device_capability(index)
+    built_for = []
+    for architecture in torch.cuda.get_arch_list():
+        match = re.match(r"(sm|compute)_(\d+)(\d)", architecture)
+        if not match:
+            continue
+        target = (int(match[2]), int(match[3]))
+        is_ptx = match[1] == "compute"
+        if target <= capability and (is_ptx or target[0] == capability[0]):
+            return None
+        built_for.append(target)
+    if not built_for:
         return None
-    age, build = ("old", OLD_BUILD) if own < max(at for _, at in built) else ("new", NEW_BUILD)
+    age, build = ("old", OLD_BUILD) if capability < max(built_for) else ("new", NEW_BUILD)
     return (
         f"the {torch.cuda.get_device_name(index)} is too {age} for torch {torch.__version__}. "
-        f"Install the build {build}, with `make install TORCH={build}` in a clone or {BUILDS}."
+        f"Install the build {build}, with `make install TORCH={build}` in a clone or "
+        f"{BUILDS_ADVICE}."
     )
 
 
-def _out_of_reach() -> str | None:
-    """None where there is no GPU, or the user has hidden it."""
+def _explain_unavailable_gpu() -> str | None:
+    """Return why torch finds no GPU, or None if there is none or the user has hidden it."""
     if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
         return None
-    if not (found := _ask_driver()):
-        return _without_driver()
-    (name, driver), cuda = found, torch.version.cuda
-    start = f"torch {torch.__version__} cannot use the {name}"
+    gpu = _query_driver()
+    if not gpu:
+        return _explain_missing_driver()
+    name, driver = gpu
+    cuda = torch.version.cuda
+    problem = f"torch {torch.__version__} cannot use the {name}"
     if cuda is None:
-        return f"{start}: it is built without CUDA. Install a build with CUDA, {BUILDS}."
-    lowest = LOWEST_DRIVER.get(cuda.partition(".")[0], 0)
-    if int(driver.partition(".")[0]) < lowest:
+        return f"{problem}: it is built without CUDA. Install a build with CUDA, {BUILDS_ADVICE}."
+    lowest_driver = LOWEST_DRIVER.get(cuda.partition(".")[0], 0)
+    if int(driver.partition(".")[0]) < lowest_driver:
         return (
-            f"{start}: CUDA {cuda} needs NVIDIA's driver {lowest} or later, and this one is "
-            f"{driver}. Update the driver, or install a build of torch for an older CUDA, {BUILDS}."
+            f"{problem}: CUDA {cuda} needs NVIDIA's driver {lowest_driver} or later, and this one "
+            f"is {driver}. Update the driver, or install a build of torch for an older CUDA, "
+            f"{BUILDS_ADVICE}."
         )
     return (
-        f"{start}, whose driver is {driver}. Check CUDA_VISIBLE_DEVICES. "
+        f"{problem}, whose driver is {driver}. Check CUDA_VISIBLE_DEVICES. "
         '`python -c "import torch; torch.cuda.init()"` prints the cause.'
     )
 
 
-def _ask_driver() -> tuple[str, str] | None:
-    """The first GPU's name, and the driver's version."""
+def _query_driver() -> tuple[str, str] | None:
+    """Return the first GPU's name and the driver's version, or None if nvidia-smi is silent."""
     if not shutil.which("nvidia-smi"):
         return None
     query = ["nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader"]
@@ -96,16 +125,15 @@ def _ask_driver() -> tuple[str, str] | None:
         answer = subprocess.run(query, capture_output=True, text=True, timeout=20).stdout
     except (OSError, subprocess.TimeoutExpired):
         return None
-    found = re.match(r"(.+), (\d[\d.]*)", answer)
-    return (found[1], found[2]) if found else None
+    match = re.match(r"(.+), (\d[\d.]*)", answer)
+    return (match[1], match[2]) if match else None
 
 
-def _without_driver() -> str | None:
+def _explain_missing_driver() -> str | None:
+    """Return advice on the driver if an NVIDIA GPU is on the PCI bus, and else None."""
     for vendor in PCI.glob("*/vendor"):
-        if (vendor.read_text()[:6], (vendor.parent / "class").read_text()[:4]) == (
-            "0x10de",
-            "0x03",
-        ):
+        is_nvidia = vendor.read_text().startswith(NVIDIA_VENDOR_ID)
+        if is_nvidia and (vendor.parent / "class").read_text().startswith(DISPLAY_CLASS_ID):
             return (
                 "the machine's NVIDIA GPU has no driver that answers. Install or restart the "
                 "driver until `nvidia-smi` works, and start a container with `--gpus all`."

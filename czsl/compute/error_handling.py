@@ -1,4 +1,4 @@
-"""One message, and no traceback, for a process that is interrupted or runs out of something."""
+"""A process that is interrupted or runs out of something ends in one message, not a traceback."""
 
 import atexit
 import os
@@ -16,47 +16,55 @@ from filelock import BaseFileLock, FileLock, Timeout
 
 from czsl.errors import CzslError, chain, warn
 
-FULL = re.compile("No space left on device|Disk quota exceeded")
-EXHAUSTED = re.compile(
+NO_SPACE_PATTERN = re.compile("No space left on device|Disk quota exceeded")
+NO_MEMORY_PATTERN = re.compile(
     "allocate memory|out of memory|bad_alloc|failed to map segment|can't start new thread", re.I
 )
-SHARED = re.compile("/dev/shm|shared memory", re.I)
-DISK = (
+SHARED_MEMORY_PATTERN = re.compile("/dev/shm|shared memory", re.I)
+DISK_ADVICE = (
     "Free some space, and run the same command again. You can delete data/scratch, which holds "
     "unfinished work, and data/store/features, from which photos are spared a second encoding. "
     "`dvc gc --all-commits --all-experiments` deletes the outputs of earlier runs that no commit "
     "and no experiment records."
 )
-SHARED_MEMORY = (
+SHARED_MEMORY_ADVICE = (
     "The shared memory in /dev/shm is full, and not the disk. Enlarge it, as with Docker's "
     "`--shm-size=8g`, or set NCCL_SHM_DISABLE=1. Then run the same command again."
 )
-MEMORY = (
+MEMORY_ADVICE = (
     "Close other programs, lower compute.batch_size or a method's train.micro_batch, or use a "
     "smaller backbone. Then run the same command again."
 )
-_running: dict[Path, BaseFileLock] = {}  # the file that says that this process is at work
-KILLED = f"killed, most likely for want of memory. {MEMORY}"
+KILLED_ADVICE = f"killed, most likely for want of memory. {MEMORY_ADVICE}"
+
+# The files that mark this process as running, each with the lock that it holds on them.
+_markers: dict[Path, BaseFileLock] = {}
 
 
 def install_handlers(go_on: str, afterword: str = "", speaks: bool = True) -> None:
-    """For the rest of this process. `go_on` follows Ctrl-C, and `afterword` every failure.
+    """Make Ctrl-C and expected errors end this process with one message and no traceback.
 
-    Of several processes, only their launcher `speaks` of Ctrl-C.
+    `go_on` is printed after Ctrl-C, to say how to resume, and `afterword` after every failure.
+    Ctrl-C is reported only if `speaks` is true, which among several processes is for their
+    launcher.
     """
     interrupted = False
 
     def say(message: str) -> None:
-        between = "\n" if "\n" in message else " "
-        print(between.join(filter(None, [message, afterword])), file=sys.stderr, flush=True)
+        """Print the message and the afterword to standard error."""
+        separator = "\n" if "\n" in message else " "
+        print(separator.join(filter(None, [message, afterword])), file=sys.stderr, flush=True)
 
     def end_interrupted() -> None:
+        """Report the interruption, and exit at once with the status 130."""
         if speaks:
-            os.write(2, f"\nInterrupted. {f'{go_on} {afterword}'.strip()}\n".encode())
-        _leave()
+            advice = f"{go_on} {afterword}".strip()
+            os.write(2, f"\nInterrupted. {advice}\n".encode())
+        _remove_markers()
         os._exit(130)  # without waiting for threads
 
     def interrupt(_signal: int, frame: FrameType | None) -> None:
+        """Handle Ctrl-C by raising KeyboardInterrupt or, during an import, by exiting."""
         nonlocal interrupted
         interrupted = True
         signal.signal(signal.SIGINT, signal.SIG_DFL)  # so that a second Ctrl-C ends it at once
@@ -66,9 +74,11 @@ def install_handlers(go_on: str, afterword: str = "", speaks: bool = True) -> No
         raise KeyboardInterrupt
 
     def hook(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
+        """Report an uncaught exception, with a traceback only if it is unexpected."""
         if interrupted or kind is KeyboardInterrupt:  # a library may have made another error of it
             end_interrupted()
-        elif message := _message(error):
+        message = _user_message(error)
+        if message:
             say(f"error: {message}")
         else:
             sys.__excepthook__(kind, error, trace)
@@ -76,6 +86,7 @@ def install_handlers(go_on: str, afterword: str = "", speaks: bool = True) -> No
                 say("")
 
     def unraisable(event: Any) -> None:
+        """Exit if Ctrl-C was lost where Python cannot raise it, as in a destructor."""
         if interrupted:
             end_interrupted()
         sys.__unraisablehook__(event)
@@ -86,43 +97,55 @@ def install_handlers(go_on: str, afterword: str = "", speaks: bool = True) -> No
 
 
 def track_kills(folder: Path, name: str) -> None:
-    """A process that the system kills cannot say so. The next one does, by the file it has left."""
+    """Warn of earlier processes that were killed, and mark this one as running under `name`.
+
+    A process that the system kills cannot say so. The next one does, on finding a marker file in
+    `folder` that nobody holds the lock on.
+    """
     with suppress(OSError):  # as in a project that is read-only
-        for left in folder.glob("*.running"):
-            with suppress(Timeout), FileLock(left.with_suffix(".lock"), timeout=0):
-                warn(f"{left.read_text('utf-8')} ended with no message. It was {KILLED}")
-                left.unlink()
-                left.with_suffix(".lock").unlink()
-        own = folder / f"{uuid.uuid4().hex}.running"
-        (lock := FileLock(own.with_suffix(".lock"))).acquire()
-        own.write_text(name, "utf-8")
-        _running[own] = lock
-        atexit.register(_leave)
+        for other_marker in folder.glob("*.running"):
+            with suppress(Timeout), FileLock(other_marker.with_suffix(".lock"), timeout=0):
+                other_name = other_marker.read_text("utf-8")
+                warn(f"{other_name} ended with no message. It was {KILLED_ADVICE}")
+                other_marker.unlink()
+                other_marker.with_suffix(".lock").unlink()
+        marker = folder / f"{uuid.uuid4().hex}.running"
+        lock = FileLock(marker.with_suffix(".lock"))
+        lock.acquire()
+        marker.write_text(name, "utf-8")
+        _markers[marker] = lock
+        atexit.register(_remove_markers)
 
 
-def _leave() -> None:
-    for own, lock in _running.items():
-        own.unlink(missing_ok=True)
+def _remove_markers() -> None:
+    """Delete this process's marker files, so that its end is not taken for a kill."""
+    for marker, lock in _markers.items():
+        marker.unlink(missing_ok=True)
         lock.release()
-        own.with_suffix(".lock").unlink(missing_ok=True)
+        marker.with_suffix(".lock").unlink(missing_ok=True)
 
 
 def out_of_memory(error: BaseException) -> bool:
-    return isinstance(error, MemoryError) or bool(EXHAUSTED.search(str(error)))
+    """Return whether the error's type or text says that memory has run out."""
+    return isinstance(error, MemoryError) or bool(NO_MEMORY_PATTERN.search(str(error)))
 
 
-def _message(error: BaseException) -> str | None:
-    """None for a fault of czsl's own, which deserves its traceback."""
+def _user_message(error: BaseException) -> str | None:
+    """Return what to tell the user about an error, or None for a bug that needs its traceback."""
     if isinstance(error, CzslError) and str(error).startswith("Out of memory"):
-        return str(error)  # with a remedy for the place where it happened
-    for link in chain(error):
-        if not isinstance(link, CzslError):  # which may quote a user's text
-            if re.match(r"DataLoader worker .* (exited unexpectedly|is killed)", str(link)):
-                return f"A process that decodes images was {KILLED} Fewer compute.workers help too."
-            if FULL.search(str(link)) and SHARED.search(str(link)):
-                return SHARED_MEMORY
-            if FULL.search(str(link)):
-                return f"The disk is full ({str(link).splitlines()[0]}). {DISK}"
-            if out_of_memory(link):
-                return f"Out of memory. {MEMORY}"
+        return str(error)  # it has a remedy for the place where it happened
+    for cause in chain(error):
+        if isinstance(cause, CzslError):  # it may quote a user's text, which must not match
+            continue
+        text = str(cause)
+        if re.match(r"DataLoader worker .* (exited unexpectedly|is killed)", text):
+            return (
+                f"A process that decodes images was {KILLED_ADVICE} Fewer compute.workers help too."
+            )
+        if NO_SPACE_PATTERN.search(text) and SHARED_MEMORY_PATTERN.search(text):
+            return SHARED_MEMORY_ADVICE
+        if NO_SPACE_PATTERN.search(text):
+            return f"The disk is full ({text.splitlines()[0]}). {DISK_ADVICE}"
+        if out_of_memory(cause):
+            return f"Out of memory. {MEMORY_ADVICE}"
     return str(error) if isinstance(error, CzslError | OSError) else None

@@ -1,4 +1,4 @@
-"""Running a stage in several processes: under torchrun on one machine, or as a job's tasks."""
+"""This module runs a stage in several processes, under torchrun or as a SLURM job's tasks."""
 
 import logging
 import os
@@ -15,20 +15,27 @@ from filelock import FileLock, Timeout
 from czsl.compute import error_handling
 from czsl.errors import CzslError
 
-JOB, TASK = "CZSL_JOB", "CZSL_TASK"  # set in a job that czsl has submitted, and in its tasks
+# The names of environment variables.
+JOB = "CZSL_JOB"  # set in a SLURM job that czsl has submitted
+TASK = "CZSL_TASK"  # set in each of that job's tasks
 SLOTS = "CZSL_GPU_SLOTS"  # the GPUs of each experiment that runs at once, as in 0,1;2,3
 
-_slot: list[object] = []  # a lock, for the life of this process
+_slot_locks: list[object] = []  # the lock on this process's GPU slot, held for as long as it lives
 
 
 class ProcessRank(NamedTuple):
+    """A ProcessRank is a process's place among the processes that run one stage."""
+
     rank: int
-    world: int
-    local_rank: int
+    world: int  # the number of processes
+    local_rank: int  # the rank among those on this machine
 
 
 def process_rank() -> ProcessRank | None:
-    """Of this process among several. RANK and WORLD_SIZE say nothing alone: Kubeflow sets them."""
+    """Return this process's rank if torchrun or czsl's srun has started it, and else None.
+
+    RANK and WORLD_SIZE alone say nothing, because Kubeflow sets them too.
+    """
     if "TORCHELASTIC_RUN_ID" in os.environ:
         return ProcessRank(*(int(os.environ[key]) for key in ("RANK", "WORLD_SIZE", "LOCAL_RANK")))
     if TASK in os.environ:
@@ -39,12 +46,17 @@ def process_rank() -> ProcessRank | None:
 
 
 def is_outermost() -> bool:
-    """Whether DVC or the user has started this process, and not another of czsl's."""
+    """Return whether DVC or the user has started this process, and not another of czsl's."""
     return not (process_rank() or JOB in os.environ)
 
 
 def launch_workers(count: int, *command: str) -> bool:
-    """Run the module as all of the job's tasks, or in `count` processes, unless that is one."""
+    """Run `python -m <command>` in several processes, and return whether that was done.
+
+    In a SLURM job with several tasks, those are the processes. Otherwise torchrun starts `count` of
+    them. It returns False if one process is enough, or if this is already a worker. If a worker
+    fails, this process exits.
+    """
     if process_rank():
         return False
     if JOB in os.environ and int(os.environ.get("SLURM_NTASKS", "1")) > 1:
@@ -59,7 +71,8 @@ def launch_workers(count: int, *command: str) -> bool:
             *command,
         ]
         env = os.environ | {TASK: "1"}
-        if cores := env.get("SLURM_CPUS_PER_TASK"):  # which some releases of srun do not inherit
+        cores = env.get("SLURM_CPUS_PER_TASK")
+        if cores:  # some releases of srun do not inherit this
             env["SRUN_CPUS_PER_TASK"] = cores
         status = subprocess.run(srun, env=env).returncode
     elif count > 1:
@@ -71,8 +84,8 @@ def launch_workers(count: int, *command: str) -> bool:
     return True
 
 
-def meeting_point() -> str:
-    """For `init_process_group`."""
+def rendezvous_url() -> str:
+    """Return the URL at which the processes find each other, for torch.distributed."""
     if TASK not in os.environ:
         return "env://"
     port = 20_000 + int(os.environ["SLURM_JOB_ID"]) % 10_000
@@ -80,9 +93,13 @@ def meeting_point() -> str:
 
 
 def end_with_the_launcher() -> None:
-    """torchrun's workers have sessions of their own, and would outlive its kill."""
+    """Start a thread that ends this process as soon as its parent is gone.
+
+    torchrun's workers have sessions of their own, and would live on if it were killed.
+    """
 
     def watch(launcher: int) -> None:
+        """Wait until `launcher` is no longer this process's parent, and then exit."""
         while os.getppid() == launcher:
             time.sleep(0.2)
         os._exit(1)
@@ -91,10 +108,14 @@ def end_with_the_launcher() -> None:
 
 
 def take_gpus(locks: Path) -> None:
-    """Those of the first slot that no other experiment has. To be called before CUDA starts."""
+    """Restrict this process to the GPUs of the first slot that no other experiment holds.
+
+    The slots are listed in CZSL_GPU_SLOTS, and claimed by lock files in the folder `locks`. Call
+    this before CUDA starts.
+    """
     for index, gpus in enumerate(filter(None, os.environ.pop(SLOTS, "").split(";"))):
         try:
-            _slot.append(FileLock(locks / f"slot-{index}.lock").acquire(timeout=0))
+            _slot_locks.append(FileLock(locks / f"slot-{index}.lock").acquire(timeout=0))
         except Timeout:
             continue
         os.environ["CUDA_VISIBLE_DEVICES"] = gpus
@@ -102,6 +123,7 @@ def take_gpus(locks: Path) -> None:
 
 
 def _torchrun(count: int, command: tuple[str, ...]) -> int:
+    """Run the module in `count` local processes, and return 0 if all succeed or else 1."""
     import torch
     from torch.distributed import run
     from torch.distributed.elastic.multiprocessing.api import SignalException
@@ -109,14 +131,15 @@ def _torchrun(count: int, command: tuple[str, ...]) -> int:
 
     logging.getLogger("torch.distributed.elastic").setLevel(logging.CRITICAL)
     os.environ.setdefault("OMP_NUM_THREADS", str(max(1, torch.get_num_threads() // count)))
-    for key in [key for key in os.environ if key.startswith("PET_")]:  # Kubeflow's, for its pods
+    # Kubeflow sets these options of torchrun for its pods, and they do not apply here.
+    for key in [key for key in os.environ if key.startswith("PET_")]:
         del os.environ[key]
     rendezvous = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
     try:
         run.main([*rendezvous, f"--nproc-per-node={count}", "--module", *command])
     except ChildFailedError as error:
-        if error.get_first_failure()[1].exitcode == -9:
-            raise CzslError(f"A process was {error_handling.KILLED}") from None
+        if error.get_first_failure()[1].exitcode == -9:  # SIGKILL
+            raise CzslError(f"A process was {error_handling.KILLED_ADVICE}") from None
         return 1
     except SignalException as error:
         if error.sigval != signal.SIGINT:

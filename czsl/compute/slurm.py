@@ -1,4 +1,4 @@
-"""Running a stage as a SLURM job, while the stage's own process waits and shows its log."""
+"""This module runs a stage as a SLURM job, while the stage's own process shows the job's log."""
 
 import os
 import re
@@ -17,19 +17,33 @@ from czsl.compute import error_handling, processes
 from czsl.config.params import Compute
 from czsl.errors import CzslError, warn
 
-AGAIN = ("TIMEOUT", "PREEMPTED", "NODE_FAIL", "BOOT_FAIL")
-FORGOTTEN = "UNKNOWN"
-ENDED = (*AGAIN, "COMPLETED", "FAILED", "CANCELLED", "OUT_OF_MEMORY", "DEADLINE", FORGOTTEN)
-GPUS = {
+RESUBMIT_STATES = ("TIMEOUT", "PREEMPTED", "NODE_FAIL", "BOOT_FAIL")
+UNKNOWN_STATE = "UNKNOWN"
+FINAL_STATES = (
+    *RESUBMIT_STATES,
+    "COMPLETED",
+    "FAILED",
+    "CANCELLED",
+    "OUT_OF_MEMORY",
+    "DEADLINE",
+    UNKNOWN_STATE,
+)
+# For each sbatch option that asks for GPUs: what precedes their number, and the number.
+GPU_COUNT_PATTERNS = {
     "gres": re.compile(r"(\bgpu:(?:[^:,]+:)?)(\d+)(?=,|$)"),
     "gpus-per-node": re.compile(r"^(.*:|)(\d+)$"),
 }
-MOST_JOBS = 30  # for one stage, in case it never gets far enough to save anything
-LONGEST_PAUSE = 30  # seconds between two questions to SLURM
+MAX_JOBS = 30  # for one stage, in case it never gets far enough to save anything
+MAX_POLL_SECONDS = 30  # between two queries of a job's state
 
 
 def run_as_job(compute: Compute, logs: Path, *command: str, wide: bool = False) -> bool:
-    """Whether a job has run the module in this process's place. A `wide` one gets every node."""
+    """Run `python -m <command>` as a SLURM job if a cluster is set, and return whether it did.
+
+    It returns False inside a job or a worker. A job that times out, is preempted or loses its node
+    is submitted again, and any other failure raises. A `wide` job gets every node and GPU of
+    `compute.cluster`, and any other gets one task.
+    """
     if not (compute.cluster and processes.is_outermost()):
         return False
     if not shutil.which("sbatch"):
@@ -39,45 +53,53 @@ def run_as_job(compute: Compute, logs: Path, *command: str, wide: bool = False) 
         )
     logs.mkdir(parents=True, exist_ok=True)
     name = "-".join(command).removeprefix("stages.")
-    for _ in range(MOST_JOBS):
-        with _job(_arguments(compute, logs.absolute(), name, command, wide)) as job:
+    for _ in range(MAX_JOBS):
+        with _submitted_job(_arguments(compute, logs.absolute(), name, command, wide)) as job:
             log = logs.absolute() / f"{name}-{job}.log"
             warn(f"This stage is SLURM's job {job}. Its log is {log}.")
             state = _wait(job, log)
         if state == "COMPLETED":
             return True
-        if state not in AGAIN:
+        if state not in RESUBMIT_STATES:
             break
         warn(f"Job {job} has ended with {state}. Another goes on where it stopped.")
-    remedies = {
-        "OUT_OF_MEMORY": f"Raise `mem` in compute.cluster. {error_handling.MEMORY}",
+    advice = {
+        "OUT_OF_MEMORY": f"Raise `mem` in compute.cluster. {error_handling.MEMORY_ADVICE}",
         "CANCELLED": "Run `dvc repro` to go on where it stopped.",
         "TIMEOUT": "Raise `time` in compute.cluster.",
     }
     raise CzslError(
-        f"Job {job} has ended with {state}. Its log is {log}. {remedies.get(state, '')}".strip()
+        f"Job {job} has ended with {state}. Its log is {log}. {advice.get(state, '')}".strip()
     )
 
 
 def _arguments(
     compute: Compute, logs: Path, name: str, command: tuple[str, ...], wide: bool
 ) -> list[str]:
+    """Return sbatch's options for running the module, built from `compute.cluster`."""
     assert compute.cluster
     options: dict[str, Any] = {
         key.replace("_", "-"): value for key, value in compute.cluster.items()
     }
-    if own := sorted(options.keys() & {"gpus", "gpus-per-task", "ntasks", "wrap", "array"}):
+    reserved = sorted(options.keys() & {"gpus", "gpus-per-task", "ntasks", "wrap", "array"})
+    if reserved:
         raise CzslError(
-            f"compute.cluster has {own[0]}, but czsl lays out the tasks itself. Give `nodes` and "
-            "`gpus_per_node`."
+            f"compute.cluster has {reserved[0]}, but czsl lays out the tasks itself. Give `nodes` "
+            "and `gpus_per_node`."
         )
     tasks = compute.processes
-    for key, gpus in GPUS.items():  # a task for each, or else one task with one
-        if found := gpus.search(text := str(options.get(key) or "")):
-            tasks, options[key] = int(found[2]), text if wide else gpus.sub(r"\g<1>1", text)
+    # A wide job gets a task for each GPU. Any other gets one task with one GPU.
+    for key, pattern in GPU_COUNT_PATTERNS.items():
+        request = str(options.get(key) or "")
+        match = pattern.search(request)
+        if match:
+            tasks = int(match[2])
+            options[key] = request if wide else pattern.sub(r"\g<1>1", request)
     options = {"job-name": f"czsl-{name}", "ntasks-per-node": tasks, "nodes": 1, **options}
-    options |= {} if wide else {"nodes": 1, "ntasks-per-node": 1}
-    cores = f"${{SLURM_CPUS_PER_TASK:-$((SLURM_CPUS_ON_NODE / {int(options['ntasks-per-node'])}))}}"
+    if not wide:
+        options |= {"nodes": 1, "ntasks-per-node": 1}
+    tasks_per_node = int(options["ntasks-per-node"])
+    cores = f"${{SLURM_CPUS_PER_TASK:-$((SLURM_CPUS_ON_NODE / {tasks_per_node}))}}"
     python = shlex.join([sys.executable, "-u", "-m", *command])
     script = f"{processes.JOB}=1 OMP_NUM_THREADS=${{OMP_NUM_THREADS:-{cores}}} exec {python}"
     output = f"{str(logs / name).replace('%', '%%')}-%j.log"
@@ -88,81 +110,96 @@ def _arguments(
         "requeue": True,
         "wrap": script,
     }
-    given = (
-        (key, value) for key, value in options.items() if value is not None and value is not False
-    )
-    return [f"--{key}" if value is True else f"--{key}={value}" for key, value in given]
+    arguments = []
+    for key, value in options.items():
+        if value is True:
+            arguments.append(f"--{key}")
+        elif value is not None and value is not False:
+            arguments.append(f"--{key}={value}")
+    return arguments
 
 
 @contextmanager
-def _job(arguments: list[str]) -> Iterator[str]:
-    """Its id. It is cancelled if this process is interrupted or told to end."""
-    # Those of an allocation in which this runs would pass for the new job's.
+def _submitted_job(arguments: list[str]) -> Iterator[str]:
+    """Submit a job and yield its id. Cancel it if this process is interrupted or told to end."""
+    # If this process runs inside an allocation, its variables would pass for the new job's.
     inherited = ("SLURM_", "CUDA_VISIBLE_DEVICES")
-    env = {k: v for k, v in os.environ.items() if k == "SLURM_CONF" or not k.startswith(inherited)}
+    env = {
+        key: value
+        for key, value in os.environ.items()
+        if key == "SLURM_CONF" or not key.startswith(inherited)
+    }
     sbatch = ["sbatch", "--parsable", *arguments]
-    done = subprocess.run(sbatch, env=env, capture_output=True, text=True)
-    if done.returncode:
-        raise CzslError(f"SLURM refuses the job. Check compute.cluster.\n{done.stderr.strip()}")
-    job = done.stdout.split()[-1].partition(";")[0]
-    ends = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP")]
-    handlers = {
-        own: signal.getsignal(own) for own in ends if signal.getsignal(own) != signal.SIG_IGN
+    submission = subprocess.run(sbatch, env=env, capture_output=True, text=True)
+    if submission.returncode:
+        raise CzslError(
+            f"SLURM refuses the job. Check compute.cluster.\n{submission.stderr.strip()}"
+        )
+    job = submission.stdout.split()[-1].partition(";")[0]
+    signals = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP")]
+    old_handlers = {
+        signal_number: signal.getsignal(signal_number)
+        for signal_number in signals
+        if signal.getsignal(signal_number) != signal.SIG_IGN
     }
     try:
-        for own in handlers:
-            signal.signal(own, lambda number, _: sys.exit(128 + number))
+        for signal_number in old_handlers:
+            signal.signal(signal_number, lambda number, _: sys.exit(128 + number))
         yield job
     except BaseException:
         subprocess.run(["scancel", job], start_new_session=True)
         raise
     finally:
-        for own, handler in handlers.items():
-            signal.signal(own, handler)
+        for signal_number, handler in old_handlers.items():
+            signal.signal(signal_number, handler)
 
 
 def _wait(job: str, log: Path) -> str:
-    """Its last state. A job that SLURM requeues keeps its id, and is waited for."""
-    started, asked, shown, state = time.monotonic(), 0.0, 0, ""
-    parent, reasons = os.getppid(), {"", "None"}
-    while state not in ENDED:
+    """Copy the job's log to standard error until the job ends, and return its final state.
+
+    A job that SLURM requeues keeps its id, and is waited for.
+    """
+    started = time.monotonic()
+    parent = os.getppid()
+    last_query = 0.0
+    shown_bytes = 0
+    reported_reasons = {"", "None"}  # these two are not worth a note
+    state = ""
+    while state not in FINAL_STATES:
         time.sleep(0.25)
-        if (now := time.monotonic()) - asked > min(LONGEST_PAUSE, 0.5 + (now - started) / 50):
-            asked, (state, _, reason) = now, _state(job).partition(" ")
-            if state == "PENDING" and reason not in reasons:
+        now = time.monotonic()
+        # The longer a job has run, the less often SLURM is asked.
+        if now - last_query > min(MAX_POLL_SECONDS, 0.5 + (now - started) / 50):
+            last_query = now
+            state, _, reason = _query_state(job).partition(" ")
+            if state == "PENDING" and reason not in reported_reasons:
                 warn(f"Job {job} waits, for the reason {reason}.")
-                reasons.add(reason)
+                reported_reasons.add(reason)
         if os.getppid() != parent:  # DVC has been killed
             sys.exit(1)
         if log.exists():
             with log.open("rb") as file:
-                shown = file.seek(shown) + len(new := file.read())
-            sys.stderr.write(new.decode(errors="replace"))
+                file.seek(shown_bytes)
+                new_output = file.read()
+            shown_bytes += len(new_output)
+            sys.stderr.write(new_output.decode(errors="replace"))
             sys.stderr.flush()
     return state
 
 
-def _state(job: str) -> str:
-    """And its reason. It is empty while the controller does not answer."""
-    done = subprocess.run(
-        ["squeue", "--noheader", "--states=all", "--format=%T %r", f"--jobs={job}"],
-        capture_output=True,
-        text=True,
-    )
-    if "Invalid job id" not in done.stderr:
-        return done.stdout.strip()
+def _query_state(job: str) -> str:
+    """Return the SLURM job's state and the reason for it, with a space between them.
+
+    The result is empty while the controller does not answer.
+    """
+    squeue = ["squeue", "--noheader", "--states=all", "--format=%T %r", f"--jobs={job}"]
+    queue = subprocess.run(squeue, capture_output=True, text=True)
+    if "Invalid job id" not in queue.stderr:
+        return queue.stdout.strip()
     # The controller soon forgets a job that has ended, as while this process was suspended.
-    history = [
-        "sacct",
-        "--noheader",
-        "--allocations",
-        "--parsable2",
-        "--format=state",
-        f"--jobs={job}",
-    ]
-    told = (
-        subprocess.run(history, capture_output=True, text=True).stdout
-        if shutil.which("sacct")
-        else ""
-    )
-    return next((state for state in told.split()[:1] if state in ENDED), FORGOTTEN)
+    if not shutil.which("sacct"):
+        return UNKNOWN_STATE
+    sacct = ["sacct", "--noheader", "--allocations", "--parsable2", "--format=state"]
+    history = subprocess.run([*sacct, f"--jobs={job}"], capture_output=True, text=True)
+    words = history.stdout.split()
+    return words[0] if words and words[0] in FINAL_STATES else UNKNOWN_STATE

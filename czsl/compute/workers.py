@@ -1,4 +1,4 @@
-"""Processes that work ahead of a GPU, through torch's DataLoader.
+"""Worker processes prepare batches ahead of a GPU, through torch's DataLoader.
 
 Results are arrays, which come back through pipes, so the size of /dev/shm does not matter. The
 workers descend from a fresh interpreter: a fork of a process that has started CUDA can deadlock.
@@ -18,40 +18,54 @@ from torch.utils.data import DataLoader, Dataset
 from czsl.compute.runtime import Runtime
 from czsl.errors import CzslError, warn
 
-PATIENCE = 10.0  # seconds of waiting, before any is worth a note
-TOLERATED = 0.1  # share of the time
+# A GPU that waits for its workers is reported once the waiting exceeds both of these.
+MAX_WAITING_SECONDS = 10.0
+MAX_WAITING_SHARE = 0.1  # of the whole time
 
 T = TypeVar("T")
 
 
 class _Calls(Dataset[Any]):
+    """This dataset is indexed by function calls, so that a DataLoader can run any function."""
+
     def __getitem__(self, call: tuple[Any, ...]) -> Any:
+        """Return the result of a call (function, *arguments), or the CzslError that it raises."""
+        function, *arguments = call
         try:
-            return call[0](*call[1:])
+            return function(*arguments)
         except CzslError as error:  # raised here, it would arrive with a traceback in its message
             return error
 
 
-def _start(_number: int) -> None:
-    """DataLoader's workers end with the process that forked them, which here outlives the run."""
+def _end_with_the_run(_number: int) -> None:
+    """Start a thread that ends this worker when the run's main process ends.
 
-    def end_with_the_run() -> None:
+    A DataLoader's workers end with the process that forked them, but here that is the fork server,
+    which outlives the run.
+    """
+
+    def watch() -> None:
+        """Wait for the run's main process to end, and then exit."""
         multiprocessing.parent_process().join()  # type: ignore[union-attr]
         os._exit(1)
 
-    threading.Thread(target=end_with_the_run, daemon=True).start()
+    threading.Thread(target=watch, daemon=True).start()
 
 
-def _as_it_is(result: T) -> T:
+def _identity(result: T) -> T:
+    """Return the result unchanged, where a DataLoader would convert arrays into tensors."""
     return result
 
 
 def starmap(
     function: Callable[..., T], jobs: Iterable[tuple[Any, ...]], runtime: Runtime
 ) -> Iterator[T]:
-    """The results in order, with a bounded number of them in memory."""
+    """Yield `function(*job)` for each job in order, computed in the runtime's worker processes.
+
+    Only a bounded number of results are in memory. It warns if a GPU waits too long for them.
+    """
     context = multiprocessing.get_context("spawn")
-    if "forkserver" in multiprocessing.get_all_start_methods():  # which imports torch only once
+    if "forkserver" in multiprocessing.get_all_start_methods():  # it imports torch only once
         context = multiprocessing.get_context("forkserver")  # type: ignore[assignment]
         context.set_forkserver_preload(["czsl.features.pixels"])
     loader = DataLoader(
@@ -59,31 +73,34 @@ def starmap(
         batch_size=None,
         sampler=((function, *job) for job in jobs),
         num_workers=runtime.workers,
-        worker_init_fn=_start,
-        collate_fn=_as_it_is,
+        worker_init_fn=_end_with_the_run,
+        collate_fn=_identity,
         multiprocessing_context=context,
-        generator=torch.Generator(),  # or it would draw from the run's
+        generator=torch.Generator(),  # or it would draw from the run's random numbers
     )
-    waited, first, asked = 0.0, None, 0.0
+    first_arrival = None
+    last_request = 0.0
+    waited = 0.0  # since the first result, so that the workers' start does not count
     for result in loader:
         if isinstance(result, CzslError):
             raise result
         now = monotonic()
-        waited, first = (waited + now - asked, first) if first else (0.0, now)
-        if (
-            runtime.on_gpu
-            and not runtime.rank
-            and waited > max(PATIENCE, TOLERATED * (now - first))
-        ):
-            _note_waiting(runtime.workers)
+        if first_arrival is None:
+            first_arrival = now
+        else:
+            waited += now - last_request
+        limit = max(MAX_WAITING_SECONDS, MAX_WAITING_SHARE * (now - first_arrival))
+        if runtime.on_gpu and runtime.rank == 0 and waited > limit:
+            _warn_of_waiting(runtime.workers)
         yield result
-        asked = monotonic()
+        last_request = monotonic()
 
 
 @cache  # so that it is said once
-def _note_waiting(workers: int) -> None:
+def _warn_of_waiting(workers: int) -> None:
+    """Warn that the GPU waits for images, and say how to speed up their decoding."""
     warn(
-        f"The GPU has waited for images more than {TOLERATED:.0%} of the time, with {workers} "
-        "decoding. If these keep their cores busy, give the run more cores and raise "
+        f"The GPU has waited for images more than {MAX_WAITING_SHARE:.0%} of the time, with "
+        f"{workers} decoding. If these keep their cores busy, give the run more cores and raise "
         "compute.workers. Smaller images on a local disk help too."
     )

@@ -74,14 +74,16 @@ def test_nothing_is_said_where_no_gpu_is_wanted_or_there(machine, monkeypatch, c
     assert capsys.readouterr().err == ""
 
 
-def test_prediction_takes_a_device(project, photos):
-    model, photo = project.fit("baseline") / "data/models/baseline", photos / "images/001.png"
+def test_prediction_takes_a_device(trained, photos, tmp_path, monkeypatch):
+    model = trained("baseline").copy(tmp_path / "project") / "data/models/baseline"
+    photo = photos / "images/001.png"
     [[best]] = czsl.load(model, device="cpu").predict(photo, 1)
     assert f"{best.score:.3f}" in run("czsl", "predict", model, photo, "--device", "cpu")
     with pytest.raises(ValueError, match="device is 'gpu', but should be auto, cpu, cuda or"):
         czsl.load(model, device="gpu")
     search = "czsl", "search", model, "red ball", photos, "--device", "cuda"
-    assert "--device is cuda, but" in run(*search, ok=False, CUDA_VISIBLE_DEVICES="")
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    assert "--device is cuda, but" in run(*search, ok=False)
 
 
 def test_a_gpu_that_is_too_new_for_the_build(monkeypatch):
@@ -99,7 +101,7 @@ def test_a_gpu_that_is_too_new_for_the_build(monkeypatch):
 def test_experiments_that_run_at_once_get_gpus_of_their_own(monkeypatch, tmp_path):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 5)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "7,6,5,4,3")
-    monkeypatch.setattr(processes, "_slot", [])
+    monkeypatch.setattr(processes, "_slot_locks", [])
     slots, taken = running.gpu_slots(3, Compute(processes=2)), []
     for _ in range(3):
         monkeypatch.setenv(processes.SLOTS, slots)

@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 
 import pytest
-from project import environment
+from project import environment, warm_folder
 
 from czsl.compute import error_handling
 
@@ -28,6 +28,11 @@ def start(project, *command, output=subprocess.DEVNULL):
         start_new_session=True,
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # as in a terminal
     )
+
+
+def start_warm(project, *arguments):
+    """Start Python with the large libraries already imported, for a test that sends no signal."""
+    return start(project, warm_folder() / "python", *arguments)
 
 
 def wait_for(process, library):
@@ -84,24 +89,25 @@ def test_a_process_that_the_system_kills_is_explained_by_the_next(project):
 
 def test_an_allocation_that_fails_is_explained(project):
     project.set({"fusion.hidden": 10**12}).including("fusion")
-    status, line = last_words(start(project, *TRAIN[:-1], "fusion"))
+    status, line = last_words(start_warm(project, "-m", "stages.train", "fusion"))
     assert status == 1 and line.startswith("error: Out of memory. ")
 
 
 def test_full_shared_memory_is_not_taken_for_the_disk():
     error = "NCCL error: Error while creating /dev/shm/nccl-x: No space left on device"
-    message = error_handling._message(RuntimeError(error))
+    message = error_handling._user_message(RuntimeError(error))
     assert "--shm-size" in message and "dvc gc" not in message
 
 
 def test_a_full_disk_is_explained_and_the_next_run_succeeds(project):
-    command = sys.executable, "-m", "stages.evaluate", "baseline"
+    command = "-m", "stages.evaluate", "baseline"
     project.stages("train baseline")
     (project / "data/models/baseline").mkdir(parents=True)
     (project / "data/models/baseline/.model.json.partial").symlink_to("/dev/full")
-    status, line = last_words(start(project, *command))
+    status, line = last_words(start_warm(project, *command))
     assert status == 1 and line.startswith("error: The disk is full") and "Free some" in line
     assert line.endswith(
         "`dvc checkout evaluate@baseline` brings back any earlier data/models/baseline."
     )
-    assert start(project, *command).communicate()[1] == "" and project.metrics("baseline")
+    assert start_warm(project, *command).communicate()[1] == ""
+    assert project.metrics("baseline")

@@ -24,10 +24,10 @@ def test_workers_change_nothing(project, trained):
     assert same(project.weights("cofad"), trained("cofad", "adapters").weights("cofad"))
 
 
-def test_workers_are_no_forks_of_the_run_and_send_nothing_through_shared_memory(project, photos):
+def test_workers_are_no_forks_of_the_run_and_send_nothing_through_shared_memory(prepared, photos):
     run = Runtime(Compute(workers=2), CPU.device)
     assert os.getpid() not in workers.starmap(os.getppid, [()] * 4, run)
-    manifest = project.json("data/split/manifest.json")["splits"]["val"]
+    manifest = prepared.json("data/split/manifest.json")["splits"]["val"]
     files = list(map(ImageFile, (photos / i for i in manifest["images"]), manifest["hashes"]))
     [batch] = pixels.load([files], pixels.transforms.Resize(40), run)
     assert batch.shape == (len(files), 3, 40, 40) and not batch.is_shared()
@@ -43,7 +43,7 @@ def test_a_bad_file_and_a_killed_worker_each_give_one_message(tmp_path):
         list(pixels.load([[gone]], str, run))
     with pytest.raises(RuntimeError) as failure:
         list(workers.starmap(os._exit, [(9,)], run))
-    assert re.search("was killed.*compute.workers", error_handling._message(failure.value))
+    assert re.search("was killed.*compute.workers", error_handling._user_message(failure.value))
     assert list(workers.starmap(abs, [(-n,) for n in range(9)], run)) == list(range(9))
 
 
@@ -51,7 +51,7 @@ def test_a_bad_file_and_a_killed_worker_each_give_one_message(tmp_path):
 def test_a_waiting_gpu_is_reported_once(waited, notes, monkeypatch, capsys):
     ticks = (step + late for step in range(1000) for late in (0, 1 - waited))
     monkeypatch.setattr(workers, "monotonic", lambda: next(ticks))
-    workers._note_waiting.cache_clear()
+    workers._warn_of_waiting.cache_clear()
     for device in ("cpu", "cuda", "cuda"):
         list(workers.starmap(abs, [(0,)] * 300, Runtime(Compute(workers=1), torch.device(device))))
     assert capsys.readouterr().err.count("The GPU has waited for images") == notes
