@@ -1,1 +1,1 @@
-"""Frozen image and text towers."""
+"""This package loads pretrained backbones, each a frozen image tower and a frozen text tower."""

@@ -1,4 +1,4 @@
-"""Speed and memory, applied to a tower from outside. None of it changes what is computed."""
+"""This module makes a tower faster or smaller from outside, without changing what it computes."""
 
 from collections.abc import Callable
 from functools import partial
@@ -33,7 +33,7 @@ def move_to_device(tower: ImageTower | TextTower, runtime: Runtime) -> None:
 
 
 def cast_weights(tower: ImageTower | TextTower) -> None:
-    """Cast once what autocast would cast at every call."""
+    """Convert the linear layers' weights to bfloat16 once, as autocast would at every call."""
     for module in tower.modules():
         for name, weight in module.named_parameters(recurse=False):
             if isinstance(module, nn.Linear) or name.startswith("in_proj"):
@@ -41,14 +41,18 @@ def cast_weights(tower: ImageTower | TextTower) -> None:
 
 
 def should_compile(runtime: Runtime, work: Callable[[], float]) -> bool:
-    """Whether to compile. `work` counts the operations that this process has ahead of it."""
+    """Return whether to compile the towers, according to `compute.compile`.
+
+    With `auto`, that is on a GPU with enough work to repay it. `work` returns the number of
+    floating-point operations that this process has ahead of it.
+    """
     if runtime.compute.compile == "auto":
         return runtime.on_gpu and work() >= OPERATIONS_TO_REPAY_COMPILING
     return runtime.compute.compile == "always"
 
 
 def count_flops(call: Callable[[], object], runtime: Runtime) -> int:
-    """How many multiplications and additions the matrix products of a call take."""
+    """Run `call`, and return the multiplications and additions in its matrix products."""
     from torch.utils.flop_counter import FlopCounterMode  # slow to import
 
     with torch.no_grad(), runtime.autocast(), FlopCounterMode(display=False) as counter:
@@ -57,11 +61,13 @@ def count_flops(call: Callable[[], object], runtime: Runtime) -> int:
 
 
 def flops_per_image(tower: ImageTower, runtime: Runtime) -> int:
+    """Return how many floating-point operations the tower takes for one image."""
     blank = torch.zeros(1, 3, tower.size, tower.size, dtype=torch.uint8, device=runtime.device)
     return count_flops(lambda: tower(blank), runtime)
 
 
 def compile_blocks(tower: ImageTower | TextTower) -> None:
+    """Compile each of the tower's blocks with torch.compile, in place."""
     if isinstance(tower, SharedPrefixTower):
         tower.run_block = _compiled_in_training(tower.run_block)
     elif isinstance(tower, TextTower):
@@ -73,23 +79,38 @@ def compile_blocks(tower: ImageTower | TextTower) -> None:
 
 
 def _compiled_in_training(eager: Callable[..., Any]) -> Callable[..., Any]:
-    """Every step encodes the same prompts. The shapes of an evaluation come too rarely to repay."""
+    """Wrap a function so that it runs compiled when gradients are on, and else eagerly.
+
+    Every training step encodes the same prompts. An evaluation's shapes come too rarely to repay.
+    """
     compiled = torch.compile(eager, dynamic=False)
-    return lambda *a, **k: (compiled if torch.is_grad_enabled() else eager)(*a, **k)
+
+    def forward(*args: Any, **options: Any) -> Any:
+        function = compiled if torch.is_grad_enabled() else eager
+        return function(*args, **options)
+
+    return forward
 
 
 def _compiled_for_the_first_shape(eager: Callable[..., Any]) -> Callable[..., Any]:
-    """After a smaller last batch, torch would serve all from a slower graph for any size."""
-    compiled, first = torch.compile(eager, dynamic=False), dict[bool, torch.Size]()
+    """Wrap a function so that it runs compiled for the first input shape, and else eagerly.
 
-    def forward(x: torch.Tensor, *rest: Any, **options: Any) -> Any:
-        usual = first.setdefault(torch.is_grad_enabled(), x.shape) == x.shape
-        return (compiled if usual else eager)(x, *rest, **options)
+    Otherwise, after a smaller last batch, torch would serve every batch from a slower graph that
+    takes any size.
+    """
+    compiled = torch.compile(eager, dynamic=False)
+    first_shapes: dict[bool, torch.Size] = {}  # one with gradients, and one without
+
+    def forward(x: torch.Tensor, *args: Any, **options: Any) -> Any:
+        first_shape = first_shapes.setdefault(torch.is_grad_enabled(), x.shape)
+        function = compiled if x.shape == first_shape else eager
+        return function(x, *args, **options)
 
     return forward
 
 
 def checkpoint_blocks(tower: ImageTower) -> None:
+    """Turn on activation checkpointing for each block that has trainable parameters."""
     for block in tower.blocks:
         if any(parameter.requires_grad for parameter in block.parameters()):
             block.forward = partial(checkpoint, block.forward, use_reentrant=False)

@@ -1,4 +1,4 @@
-"""What a family declares about the inside of a tower."""
+"""These records describe the inside of a tower. Each family of backbones fills them in."""
 
 from typing import Any, Literal, NamedTuple
 
@@ -6,7 +6,7 @@ from torch import nn
 
 
 class Sublayers(NamedTuple):
-    """The layers that a block runs on each of its two residual branches, from the LayerNorm on."""
+    """Sublayers names the layers on a block's two residual branches, from the LayerNorm on."""
 
     attention: tuple[str, ...]
     mlp: tuple[str, ...]
@@ -15,25 +15,33 @@ class Sublayers(NamedTuple):
 
     @property
     def branches(self) -> tuple[tuple[str, ...], ...]:
+        """Return the layer names of the attention branch and of the MLP branch."""
         return self.attention, self.mlp
 
 
 class Geometry(NamedTuple):
-    """What a tower's `resize` does, as data for a bundle: it scales, and then cuts the centre."""
+    """Geometry describes a tower's resizing as data: a scaling, and then a centre crop.
 
-    fit: Literal["squash", "shortest", "longest"]  # both sides are scaled, or that side decides
-    scaled: tuple[int, int]  # height and width
-    size: tuple[int, int]  # after the cut, which pads a picture that is too small with `fill`
+    An exported bundle uses it to resize pictures as the tower's own `resize` does.
+    """
+
+    # "squash" scales each side separately. The others keep the aspect ratio, and fit that side.
+    fit: Literal["squash", "shortest", "longest"]
+    scaled: tuple[int, int]  # the height and width after scaling
+    size: tuple[int, int]  # after the crop, which pads a picture that is too small with `fill`
     resample: int  # Pillow's filter
-    odd_margin: Literal["even", "down"] = "even"  # how half of it is rounded
+    odd_margin: Literal["even", "down"] = "even"  # how the crop rounds half of an odd margin
     fill: int | tuple[int, ...] = 0
 
 
 class Anatomy(NamedTuple):
-    blocks: str | None = None  # the path of their list; None if only the output is read
-    special_tokens: int = 0  # the class token and any others, ahead of the patches
+    """Anatomy says where a tower's blocks and layers are inside the library's model."""
+
+    blocks: str | None = None  # the path of the list of blocks; None if only the output is read
+    special_tokens: int = 0  # how many precede the patches: the class token and any others
     sublayers: Sublayers | None = None  # None if the blocks take no adapters
     pooling: str | None = None  # the path of an nn.MultiheadAttention that has one query
 
     def blocks_of(self, model: nn.Module) -> Any:
+        """Return the model's list of blocks, or an empty list if none is declared."""
         return model.get_submodule(self.blocks) if self.blocks else []

@@ -1,4 +1,7 @@
-"""An exact short cut for CLIP's causal text tower, in which a token sees only earlier ones."""
+"""This module speeds up CLIP's causal text tower by computing shared beginnings only once.
+
+The result is exact, because in a causal tower a token sees only earlier tokens.
+"""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -14,23 +17,28 @@ Layer = Callable[[Tensor], Tensor]
 
 
 class CausalBlock(NamedTuple):
+    """A CausalBlock holds the layers of one transformer block as plain functions."""
+
     qkv: Layer  # with the LayerNorm before it: [tokens, w] → [tokens, 3w]
     heads: int
-    output: Layer  # of the attention
+    output: Layer  # the attention's output projection
     mlp: Layer  # with the LayerNorm before it
 
 
 class CausalParts(NamedTuple):
-    """What a family declares about its causal tower."""
+    """CausalParts holds the pieces of a causal text tower, as its family gives them."""
 
-    marks: tuple[int, int]  # ids of the start and end tokens
-    positions: Tensor  # [L, w]
+    boundary_ids: tuple[int, int]  # ids of the start and end tokens
+    positions: Tensor  # [L, w]: the position embeddings
     blocks: list[CausalBlock]
-    project: Layer  # from the end token's last state
+    project: Layer  # from the end token's last state to the prompt's features
 
 
 class SharedPrefixTower(TextTower):
-    """Runs the prefix once and each attribute once. Only a pair's last tokens are its own."""
+    """This text tower runs the prefix once and each attribute once, however many pairs there are.
+
+    Only the last tokens of a pair's prompt are computed for that pair alone.
+    """
 
     shares_prefixes = True
 
@@ -43,39 +51,50 @@ class SharedPrefixTower(TextTower):
         anatomy: Anatomy,
         parts: CausalParts,
     ) -> None:
+        """Wrap a causal text model as `TextTower` does, with the `parts` that run it piecewise."""
         ending = Ending(model, lambda states: parts.project(states[:, -1]))
         super().__init__(model, embedding, tokenize, encode_ids, anatomy, ending)
         self.parts = parts
-        self.run_block: Callable[..., Tensor] = _run_block  # which may be compiled
+        self.run_block: Callable[..., Tensor] = _run_block  # `compile_blocks` may replace it
 
     def encode_prompts(self, prompts: PromptBatch) -> Tensor:
+        """Return the features [P, d] of prompts that are given as token embeddings."""
         *earlier, last = self.parts.blocks
-        x, shapes, visible = self._through(earlier, prompts)
-        mixed = _attend(last.qkv(x), shapes, prompts.middle_of, last.heads, visible)
+        x, shapes, visible = self._run_blocks(earlier, prompts)
+        attended = _attend(last.qkv(x), shapes, prompts.middle_of, last.heads, visible)
         count, length = shapes[2]
-        ends = slice(len(x) - count * length + length - 1, None, length)  # only these are read
-        return self.parts.project(_add_branches(last, x[ends], mixed[ends]))
+        # Only the end tokens are read, so the rest of the last block runs on them alone.
+        ends = slice(len(x) - count * length + length - 1, None, length)
+        return self.parts.project(_add_branches(last, x[ends], attended[ends]))
 
     def encode_states(self, prompts: PromptBatch) -> tuple[Tensor, Tensor]:
-        x, shapes, _ = self._through(self.parts.blocks, prompts)
+        """Return the prompts' features [P, d], and every position's last state [P, L, w]."""
+        x, shapes, _ = self._run_blocks(self.parts.blocks, prompts)
         parts = zip(x.split([count * length for count, length in shapes]), shapes, strict=True)
         [prefix], middles, endings = (part.view(*shape, x.shape[1]) for part, shape in parts)
         states = PromptBatch(prefix, middles, prompts.middle_of, endings).dense()
         return self.parts.project(states[:, -1]), states
 
-    def _through(
+    def _run_blocks(
         self, blocks: list[CausalBlock], prompts: PromptBatch
     ) -> tuple[Tensor, list[tuple[int, int]], Tensor]:
-        """The states [tokens, w], each part's count and length, and which positions see which."""
+        """Add the start and end tokens and the positions to the prompts, and run `blocks` on them.
+
+        It returns the states [tokens, w] of the prefix, middles and endings one after another, the
+        (count, length) of each of these three parts, and the causal attention mask.
+        """
         prefix, middles, middle_of, endings = prompts
-        start, end = (self.embedding.weight[mark, None] for mark in self.parts.marks)
+        start, end = (self.embedding.weight[token_id, None] for token_id in self.parts.boundary_ids)
         endings = torch.cat([endings, end.expand(len(endings), 1, -1)], 1)
         parts = [torch.cat([start, prefix])[None], middles, endings]
         lengths = [part.shape[1] for part in parts]
         positions = self.parts.positions[: sum(lengths)].split(lengths)
-        # One row a token, so that each linear layer is a single product.
+        # With one row for each token, each linear layer is a single matrix product.
         x = torch.cat(
-            [(part + at).flatten(0, 1) for part, at in zip(parts, positions, strict=True)]
+            [
+                (part + position).flatten(0, 1)
+                for part, position in zip(parts, positions, strict=True)
+            ]
         )
         shapes = [(len(part), part.shape[1]) for part in parts]
         visible = torch.ones(sum(lengths), sum(lengths), dtype=torch.bool, device=x.device).tril()
@@ -87,33 +106,41 @@ class SharedPrefixTower(TextTower):
 def _run_block(
     block: CausalBlock, x: Tensor, shapes: list[tuple[int, int]], middle_of: Tensor, visible: Tensor
 ) -> Tensor:
+    """Return the token states [tokens, w] after one transformer block."""
     return _add_branches(block, x, _attend(block.qkv(x), shapes, middle_of, block.heads, visible))
 
 
-def _add_branches(block: CausalBlock, x: Tensor, mixed: Tensor) -> Tensor:
-    x = x + block.output(mixed)
+def _add_branches(block: CausalBlock, x: Tensor, attended: Tensor) -> Tensor:
+    """Finish a block: add the attention's projected output to `x`, and then the MLP's."""
+    x = x + block.output(attended)
     return x + block.mlp(x)
 
 
 def _attend(
     qkv: Tensor, shapes: list[tuple[int, int]], middle_of: Tensor, heads: int, visible: Tensor
 ) -> Tensor:
-    """[tokens, 3w] → [tokens, w]. Each part attends to itself and to the parts before it."""
+    """Return causal attention's output [tokens, w] from queries, keys and values [tokens, 3w].
+
+    The rows are the prefix, the middles and the endings, whose (count, length) are `shapes`. Each
+    of these parts attends to itself and to the parts before it.
+    """
     width = qkv.shape[1] // 3
-    outputs, context = [], qkv.new_empty(1, 0, 2 * width)
+    outputs = []
+    context = qkv.new_empty(1, 0, 2 * width)  # the keys and values of the parts so far
     parts = qkv.split([count * length for count, length in shapes])
     for index, (part, (count, length)) in enumerate(zip(parts, shapes, strict=True)):
-        query, own = part.view(count, length, 3 * width).split([width, 2 * width], 2)
-        earlier = (
-            context.index_select(0, middle_of) if index == 2 else context.expand(count, -1, -1)
-        )
-        context = torch.cat([earlier, own], 1)
+        query, keys_and_values = part.view(count, length, 3 * width).split([width, 2 * width], 2)
+        if index == 2:  # each ending follows its own middle
+            earlier = context.index_select(0, middle_of)
+        else:
+            earlier = context.expand(count, -1, -1)
+        context = torch.cat([earlier, keys_and_values], 1)
         if length:
             q, k, v = (
                 t.unflatten(2, (heads, -1)).transpose(1, 2) for t in (query, *context.chunk(2, 2))
             )
             total = context.shape[1]
             mask = visible[total - length : total, :total]
-            mixed = F.scaled_dot_product_attention(q, k, v, attn_mask=mask)
-            outputs.append(mixed.transpose(1, 2).reshape(-1, width))
+            attended = F.scaled_dot_product_attention(q, k, v, attn_mask=mask)
+            outputs.append(attended.transpose(1, 2).reshape(-1, width))
     return torch.cat(outputs)

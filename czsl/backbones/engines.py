@@ -1,4 +1,4 @@
-"""A frozen image tower outside torch: as an ONNX graph, and in OpenVINO."""
+"""This module runs a frozen image tower outside torch: as an ONNX graph, and in OpenVINO."""
 
 import logging
 import sys
@@ -17,7 +17,10 @@ from czsl.compute.runtime import Runtime
 
 
 def to_onnx(graph: nn.Module, tower: ImageTower, names: list[str], path: Path) -> None:
-    """For one image at a time, since a method's code need not keep the batch's size open."""
+    """Export `graph`, which takes the tower's pixels, as an ONNX file with the outputs `names`.
+
+    The file takes one image at a time, since a method's code need not allow for any batch size.
+    """
     blank = torch.zeros(1, 3, *tower.geometry.size, dtype=torch.uint8)
     for library in ("torch.onnx", "torch.export", "onnxscript", "onnx_ir"):
         logging.getLogger(library).setLevel(logging.CRITICAL)
@@ -25,22 +28,25 @@ def to_onnx(graph: nn.Module, tower: ImageTower, names: list[str], path: Path) -
         graph = graph.eval().requires_grad_(False)
         program = torch.onnx.export(graph, (blank,), output_names=names, verbose=False)
     assert program
-    for node in program.model.graph.all_nodes():  # they name this machine's files
+    for node in program.model.graph.all_nodes():  # their metadata has local file paths
         node.metadata_props.clear()
     program.save(path)
 
 
 class AsTuple(nn.Module):
+    """This wrapper makes an image tower return a tuple, as the ONNX exporter needs."""
+
     def __init__(self, tower: ImageTower) -> None:
         super().__init__()
         self.tower = tower
 
     def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
+        """Return the tower's parts for uint8 [B, 3, H, W], in their usual order."""
         return tuple(self.tower(pixels).values())
 
 
 def openvino() -> Any:
-    """Without its converter, whose import reports to Intel."""
+    """Import and return the openvino package without its converter, which reports to Intel."""
     sys.modules.setdefault("openvino.tools.ovc", None)  # type: ignore[arg-type]
     import openvino
 
@@ -48,40 +54,48 @@ def openvino() -> Any:
 
 
 def beats_torch(runtime: Runtime) -> bool:
-    """OpenVINO does in bfloat16, and in float32 with AVX-512. With AVX2, torch is ahead."""
-    wide = torch.backends.cpu.get_cpu_capability() == "AVX512"
-    return not runtime.on_gpu and (runtime.bfloat16 or wide)
+    """Return whether OpenVINO encodes images faster than torch on this runtime.
+
+    It does on a CPU in bfloat16, and in float32 with AVX-512. With AVX2, torch is ahead.
+    """
+    has_avx512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
+    return not runtime.on_gpu and (runtime.bfloat16 or has_avx512)
 
 
 class OpenVINO:
-    """Each core gets images of its own."""
+    """This is an image tower compiled by OpenVINO, in which each core gets images of its own."""
 
     def __init__(self, tower: ImageTower, names: list[str], bfloat16: bool) -> None:
-        """The tower is in float32, and `names` are those of its parts."""
-        library, threads, self.names = openvino(), torch.get_num_threads(), names
+        """Compile a float32 tower, whose parts are called `names`, for the CPU."""
+        self.names = names
+        library = openvino()
+        threads = torch.get_num_threads()
         options = {
             "NUM_STREAMS": threads,
             "INFERENCE_NUM_THREADS": threads,
             "ENABLE_CPU_PINNING": False,
+            "INFERENCE_PRECISION_HINT": "bf16" if bfloat16 else "f32",
         }
-        options |= {"INFERENCE_PRECISION_HINT": "bf16" if bfloat16 else "f32"}  # type: ignore[dict-item]
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-            to_onnx(AsTuple(tower), tower, names, path := Path(folder, "tower.onnx"))
-            self._queue = library.AsyncInferQueue(
-                library.Core().compile_model(path, "CPU", options)
-            )
+            path = Path(folder, "tower.onnx")
+            to_onnx(AsTuple(tower), tower, names, path)
+            compiled = library.Core().compile_model(path, "CPU", options)
+            self._queue = library.AsyncInferQueue(compiled)
 
     def __call__(self, batch: Tensor) -> Parts:
-        found: dict[int, list[np.ndarray]] = {}
-        self._queue.set_callback(
-            lambda request, index: found.update(
-                {index: [x.data.copy() for x in request.output_tensors]}
-            )
-        )
+        """Return the tower's parts for uint8 [B, 3, H, W]."""
+        outputs_by_image: dict[int, list[np.ndarray]] = {}
+
+        def collect(request: Any, index: int) -> None:
+            """Copy an image's outputs, since the request is reused for another image."""
+            outputs_by_image[index] = [output.data.copy() for output in request.output_tensors]
+
+        self._queue.set_callback(collect)
         for index, image in enumerate(batch.cpu().split(1)):
             self._queue.start_async([image.contiguous().numpy()], index)
         self._queue.wait_all()
-        parts = zip(*map(found.__getitem__, range(len(batch))), strict=True)
-        return Parts(
-            zip(self.names, (torch.from_numpy(np.concatenate(own)) for own in parts), strict=True)
-        )
+        in_order = [outputs_by_image[index] for index in range(len(batch))]
+        parts = Parts()
+        for name, rows in zip(self.names, zip(*in_order, strict=True), strict=True):
+            parts[name] = torch.from_numpy(np.concatenate(rows))
+        return parts

@@ -1,4 +1,4 @@
-"""Models on huggingface.co: at one revision, and with no request if the cache has them."""
+"""This module pins models from huggingface.co to a revision, and prefers the local cache."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -8,14 +8,20 @@ T = TypeVar("T")
 
 
 def split(name: str) -> tuple[str, str | None]:
-    """REPO@REVISION. A folder's name may have an @ of its own."""
-    repo, at, revision = name.rpartition("@")
+    """Split REPO@REVISION into the repository and the revision, which is None if absent.
+
+    A local path is never split, because a folder's name may contain an @.
+    """
+    repo, separator, revision = name.rpartition("@")
     is_path = Path(name).exists() or name.startswith(("/", ".", "~"))
-    return (repo, revision) if at and not is_path else (name, None)
+    return (repo, revision) if separator and not is_path else (name, None)
 
 
 def cached_first(load: Callable[[], T]) -> T:
-    """Libraries ask the hub whether each file is current, and may wait minutes for it."""
+    """Call `load` offline, and call it again with the network only if that fails.
+
+    Otherwise libraries ask the hub whether each file is current, and may wait minutes for it.
+    """
     from huggingface_hub import constants
 
     if constants.HF_HUB_OFFLINE:
@@ -33,12 +39,13 @@ def cached_first(load: Callable[[], T]) -> T:
 
 
 def commit(repo: str, revision: str | None) -> str | None:
-    """Of a model that has just been loaded. None for one that is not from the hub."""
+    """Return the hub's commit of a model that has just been loaded, or None for a local one."""
     from huggingface_hub import constants
 
     if Path(repo).exists():
         return None
     folder = Path(constants.HF_HUB_CACHE, f"models--{repo.replace('/', '--')}")
-    if (ref := folder / "refs" / (revision or "main")).is_file():
+    ref = folder / "refs" / (revision or "main")
+    if ref.is_file():
         return ref.read_text().strip()
     return revision

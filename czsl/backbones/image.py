@@ -1,4 +1,4 @@
-"""An image tower: pixels in, named parts out."""
+"""An image tower turns pixels into the named features that `part_names` lists."""
 
 import threading
 from collections.abc import Callable, Sequence
@@ -15,13 +15,15 @@ from czsl.backbones.anatomy import Anatomy, Geometry
 from czsl.backbones.part_names import CLASS_TOKEN, MEAN_PATCH, OUTPUT, PATCHES, TOKENS
 from czsl.backbones.parts import Parts
 
-POOLED_BLOCKS = 4
+POOLED_BLOCKS = 4  # how many evenly spaced blocks give a mean patch and a class token
 
 
 class ImageTower(nn.Module):
+    """An ImageTower gives any library's image model one interface, with its preprocessing."""
+
     mean: Tensor
     std: Tensor
-    squeezed = False  # whether it resizes otherwise than the backbone's makers do
+    squeezed = False  # whether `stop_cropping` has replaced the backbone's own resizing
 
     def __init__(
         self,
@@ -33,50 +35,67 @@ class ImageTower(nn.Module):
         anatomy: Anatomy,
         project: Callable[[Tensor], Tensor] | None = None,
     ) -> None:
-        """`project` leads the last block's tokens into the text space, with the embedding first."""
+        """Wrap `model`, on which `embed` turns normalised pixels into the image's embedding.
+
+        `normalisation` is each channel's mean and standard deviation. `project`, if the model has
+        one, maps the last block's tokens into the text space, with the image's embedding first.
+        """
         super().__init__()
-        self.model, self.embed, self.resize = model, embed, resize
-        self.geometry, self.size, self.project = geometry, geometry.size[0], project
-        self.anatomy, self.blocks = anatomy, anatomy.blocks_of(model)
+        self.model = model
+        self.embed = embed
+        self.resize = resize
+        self.geometry = geometry
+        self.size = geometry.size[0]
+        self.project = project
+        self.anatomy = anatomy
+        self.blocks = anatomy.blocks_of(model)
         for name, values in zip(("mean", "std"), normalisation, strict=True):
             self.register_buffer(name, torch.tensor(values).view(3, 1, 1), persistent=False)
 
     def stop_cropping(self) -> None:
-        """Squeeze a picture into the tower's size, so that no part of it is cut off."""
-        own = self.geometry
-        if own.fit == "shortest" or own.scaled != own.size:
-            self.geometry = Geometry("squash", own.size, own.size, own.resample)
-            self.resize = methodcaller("resize", own.size[::-1], own.resample)
+        """Make `resize` squeeze a picture into the tower's size, so that nothing is cut off."""
+        original = self.geometry
+        if original.fit == "shortest" or original.scaled != original.size:
+            self.geometry = Geometry("squash", original.size, original.size, original.resample)
+            self.resize = methodcaller("resize", original.size[::-1], original.resample)
             self.squeezed = True
 
     def forward(self, pixels: Tensor, patches: int = 0) -> Parts:
-        """From uint8 [B, 3, H, W], in float32. It gives the tokens of the last `patches` blocks."""
-        count, special = len(self.blocks), self.anatomy.special_tokens
-        pooled = {count * (i + 1) // POOLED_BLOCKS for i in range(POOLED_BLOCKS)} - {0}
-        means, class_tokens, last, caller = {}, {}, {}, threading.get_ident()
+        """Return the float32 parts of the images, which are given as uint8 [B, 3, H, W].
+
+        The parts include every token of the last `patches` blocks.
+        """
+        block_count = len(self.blocks)
+        special_tokens = self.anatomy.special_tokens
+        pooled_depths = {block_count * (i + 1) // POOLED_BLOCKS for i in range(POOLED_BLOCKS)} - {0}
+        mean_patches = {}
+        class_tokens = {}
+        last_tokens = {}
+        calling_thread = threading.get_ident()
 
         def pool(depth: int, _block: nn.Module, _inputs: Any, output: Any) -> None:
-            if threading.get_ident() != caller:  # another thread has images of its own
+            """Record the parts that are wanted from the block at this depth, as a forward hook."""
+            if threading.get_ident() != calling_thread:  # another thread has images of its own
                 return
             x = output[0] if isinstance(output, tuple) else output
-            x = x if x.ndim == 3 else x.flatten(2).mT
-            if depth in pooled:
-                means[f"{MEAN_PATCH}_{depth}"] = x[:, special:].float().mean(1)
-                if special:
-                    class_tokens[f"{CLASS_TOKEN}_{depth}"] = _copied(x[:, 0])
-            if depth > count - patches:
-                last[f"{TOKENS}_{depth}"] = x.float()
+            x = x if x.ndim == 3 else x.flatten(2).mT  # a feature map becomes a sequence
+            if depth in pooled_depths:
+                mean_patches[f"{MEAN_PATCH}_{depth}"] = x[:, special_tokens:].float().mean(1)
+                if special_tokens:
+                    class_tokens[f"{CLASS_TOKEN}_{depth}"] = _float32_copy(x[:, 0])
+            if depth > block_count - patches:
+                last_tokens[f"{TOKENS}_{depth}"] = x.float()
 
         with ExitStack() as hooks:
-            for depth in pooled.union(range(count - patches + 1, count + 1)):
+            for depth in pooled_depths.union(range(block_count - patches + 1, block_count + 1)):
                 block = self.blocks[depth - 1]
                 hooks.enter_context(block.register_forward_hook(partial(pool, depth)))
             output = self.embed((pixels / 255 - self.mean) / self.std)
         if patches:
-            last[PATCHES] = last[f"{TOKENS}_{count}"][:, special:]
-        return Parts({OUTPUT: _copied(output), **means, **class_tokens, **last})
+            last_tokens[PATCHES] = last_tokens[f"{TOKENS}_{block_count}"][:, special_tokens:]
+        return Parts({OUTPUT: _float32_copy(output), **mean_patches, **class_tokens, **last_tokens})
 
 
-def _copied(token: Tensor) -> Tensor:
-    """A view of one token would keep all of its block's output in memory."""
+def _float32_copy(token: Tensor) -> Tensor:
+    """Return a float32 copy, since a view would keep its block's whole output in memory."""
     return token.to(torch.float32, copy=True)

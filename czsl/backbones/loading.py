@@ -1,4 +1,4 @@
-"""From a backbone's name to its two frozen towers."""
+"""This module loads a backbone by its name, freezes its two towers and hashes their weights."""
 
 import hashlib
 import re
@@ -36,15 +36,18 @@ IMAGE_SIZE_ADVICE = "Set features.image_size to a size that it takes, or to auto
 
 @dataclass(frozen=True)
 class ImageBackbone:
+    """An ImageBackbone is a frozen image tower, with the record of the backbone that it is from."""
+
     image: ImageTower
-    record: (
-        BackboneRecord  # without the precision and parts, which are known once an image is encoded
-    )
-    image_weights: str  # hash of that tower as it is at this image size
+    # It lacks the precision and the parts, which are known only once an image is encoded.
+    record: BackboneRecord
+    image_weights: str  # the hash of the image tower as it is at this image size
 
 
 @dataclass(frozen=True)
 class Backbone(ImageBackbone):
+    """A Backbone is a frozen image tower together with its frozen text tower."""
+
     text: TextTower
 
 
@@ -55,17 +58,29 @@ def load(
     first_token: bool = False,
     revisions: Mapping[str, str] | None = None,
 ) -> Backbone:
-    """On the CPU. There is no fallback to another model or to random weights."""
-    with _explained(name, image_size, revisions or {}) as full_name:
+    """Load the named backbone on the CPU and freeze it, or raise an error that says why not.
+
+    There is no fallback to another model or to random weights. An `image_size` of None means the
+    backbone's own. `crop`, `first_token` and `revisions` are as in `BackboneRecord`.
+    """
+    with _explaining_errors(name, image_size):
+        full_name = _full_name(name, revisions or {})
         family = _family(full_name)
         towers = hub.cached_first(lambda: family.load(full_name, image_size, first_token))
-        named = map(hub.split, _parts(full_name)[1])
-        commits = {part: hub.commit(family.repository(part), revision) for part, revision in named}
-    return freeze(name, towers, crop, first_token, {k: v for k, v in commits.items() if v})
+        _, models = _split_name(full_name)
+        commits = {}
+        for model, revision in map(hub.split, models):
+            commit = hub.commit(family.repository(model), revision)
+            if commit:
+                commits[model] = commit
+    return freeze(name, towers, crop, first_token, commits)
 
 
 def restore(record: BackboneRecord, runtime: Runtime, remedy: str) -> Backbone:
-    """The backbone of the record, on the device. `remedy` is said if its weights have changed."""
+    """Load the backbone that the record describes, on the runtime's device.
+
+    If its weights have changed since, it raises an error that ends with `remedy`.
+    """
     backbone = load(
         record.name, record.image_size, record.crop, record.first_token, record.revisions
     )
@@ -76,54 +91,77 @@ def restore(record: BackboneRecord, runtime: Runtime, remedy: str) -> Backbone:
 
 
 def restore_image(record: BackboneRecord, runtime: Runtime, remedy: str) -> ImageBackbone:
-    """As `restore`, without the text tower. The record must have an `image_tower`."""
-    with _explained(record.name, record.image_size, record.revisions) as name:
+    """Load only the image tower of the recorded backbone, on the runtime's device.
+
+    The record must have an `image_tower` hash. If the weights have changed since, it raises an
+    error that ends with `remedy`.
+    """
+    with _explaining_errors(record.name, record.image_size):
+        name = _full_name(record.name, record.revisions)
         family = _family(name)
         image = hub.cached_first(
             lambda: family.load_image(name, record.image_size, record.first_token)
         )
     if not record.crop:
         image.stop_cropping()
-    at_this_size, at_any_size = _hashes(image.eval().requires_grad_(False))
-    record.check_weights(_joined(at_any_size), remedy, image_only=True)
+    at_this_size, at_any_size = _image_weight_hashes(image.eval().requires_grad_(False))
+    record.check_weights(_combine_hashes(at_any_size), remedy, image_only=True)
     acceleration.move_to_device(image, runtime)
-    return ImageBackbone(image, record, _joined(at_this_size))
+    return ImageBackbone(image, record, _combine_hashes(at_this_size))
+
+
+def _full_name(name: str, revisions: Mapping[str, str]) -> str:
+    """Return the name with any alias expanded, and `revisions` added to models that lack one."""
+    alias, revision = hub.split(name)
+    if revision and ALIASES.get(alias, "").startswith("towers:"):
+        raise CzslError(f"each of its towers needs a revision of its own, in {ALIASES[alias]}")
+    if alias in ALIASES:
+        name = ALIASES[alias] + name.removeprefix(alias)
+    prefix, models = _split_name(name)
+    pinned = [f"{model}@{revisions[model]}" if model in revisions else model for model in models]
+    return prefix + "+".join(pinned)
 
 
 @contextmanager
-def _explained(name: str, image_size: int | None, revisions: Mapping[str, str]) -> Iterator[str]:
-    """Yields the name that an alias stands for, with the revisions that it does not give itself."""
+def _explaining_errors(name: str, image_size: int | None) -> Iterator[None]:
+    """Turn any error from loading this backbone into a CzslError with its cause and remedy."""
     try:
-        alias, revision = hub.split(name)
-        if revision and ALIASES.get(alias, "").startswith("towers:"):
-            raise CzslError(f"each of its towers needs a revision of its own, in {ALIASES[alias]}")
-        prefix, parts = _parts(ALIASES[alias] + name[len(alias) :] if alias in ALIASES else name)
-        yield prefix + "+".join(f"{p}@{revisions[p]}" if p in revisions else p for p in parts)
+        yield
     except Exception as error:  # hubs and loaders raise many types
-        cause, remedy = explain(error)
-        if image_size and not remedy and isinstance(error, RuntimeError):
-            remedy = f"It may not take images of {image_size} pixels. {IMAGE_SIZE_ADVICE} {BACKBONE_ADVICE}"
+        cause, advice = explain(error)
+        if image_size and not advice and isinstance(error, RuntimeError):
+            advice = (
+                f"It may not take images of {image_size} pixels. "
+                f"{IMAGE_SIZE_ADVICE} {BACKBONE_ADVICE}"
+            )
         raise CzslError(
-            f"The backbone {name} cannot be loaded: {cause}.\n{remedy or BACKBONE_ADVICE}"
+            f"The backbone {name} cannot be loaded: {cause}.\n{advice or BACKBONE_ADVICE}"
         ) from None
 
 
-def _parts(name: str) -> tuple[str, list[str]]:
-    """Its prefix, and the models that it names."""
-    prefix = re.match("(transformers:|towers:|hf-hub:|local-dir:)?", name)[0]  # type: ignore[index]
-    return prefix, name.removeprefix(prefix).split("+", -1 if prefix == "towers:" else 0)
+def _split_name(name: str) -> tuple[str, list[str]]:
+    """Split a backbone's name into its prefix, such as "towers:", and the models that it names."""
+    if name.startswith("towers:"):
+        return "towers:", name.removeprefix("towers:").split("+")
+    for prefix in ("transformers:", "hf-hub:", "local-dir:"):
+        if name.startswith(prefix):
+            return prefix, [name.removeprefix(prefix)]
+    return "", [name]
 
 
 def looks_like_one(name: str) -> bool:
-    """Whether the name of what is no model's folder is meant as a backbone's."""
+    """Return whether a name that is not a saved model's folder is meant as a backbone's name."""
+    is_alias = name.partition("@")[0] in ALIASES
+    has_prefix_or_is_archive = re.match(r"[\w-]{2,}:|.*\.pt$", name)
     on_hub = re.fullmatch(r"[\w.-]+/[\w.@-]+", name) and not Path(name.partition("/")[0]).exists()
-    return bool(
-        name.partition("@")[0] in ALIASES or re.match(r"[\w-]{2,}:|.*\.pt$", name) or on_hub
-    )
+    return bool(is_alias or has_prefix_or_is_archive or on_hub)
 
 
 def _family(name: str) -> ModuleType:
-    """Each library takes seconds to import, so only the one in use is."""
+    """Import and return the module of `families` that loads backbones with this name.
+
+    Each library takes seconds to import, so only the one in use is imported.
+    """
     if name.startswith("towers:"):
         from czsl.backbones.families import towers
 
@@ -149,47 +187,56 @@ def freeze(
     first_token: bool = False,
     revisions: dict[str, str] | None = None,
 ) -> Backbone:
+    """Put the towers in eval mode without gradients, and return them with their record."""
     if not crop:
         towers.image.stop_cropping()
-    image, text = (
-        towers.image.eval().requires_grad_(False),
-        towers.text.eval().requires_grad_(False),
-    )
-    at_this_size, at_any_size = _hashes(image)
+    image = towers.image.eval().requires_grad_(False)
+    text = towers.text.eval().requires_grad_(False)
+    at_this_size, at_any_size = _image_weight_hashes(image)
     # open_clip's text tower is the whole model, so it holds the image tower's weights too.
-    others = {p.data_ptr(): _hash(p) for p in text.parameters() if p.data_ptr() not in at_this_size}
+    text_hashes = {
+        weight.data_ptr(): _hash_tensor(weight)
+        for weight in text.parameters()
+        if weight.data_ptr() not in at_this_size
+    }
     record = BackboneRecord(
         name=name,
-        weights=_joined(at_any_size | others),
+        weights=_combine_hashes(at_any_size | text_hashes),
         image_size=towers.image.size,
         logit_scale=towers.logit_scale,
         fitted_map=not towers.shared_space,
         first_token=first_token,
-        image_tower=_joined(at_any_size),
+        image_tower=_combine_hashes(at_any_size),
         crop=crop,
         revisions=revisions or {},
     )
-    return Backbone(image, record, _joined(at_this_size), text)
+    return Backbone(image, record, _combine_hashes(at_this_size), text)
 
 
-def _hashes(image: ImageTower) -> tuple[dict[int, str], dict[int, str]]:
-    """By address: of all its weights, and of all but those that open_clip resizes on loading.
+def _image_weight_hashes(image: ImageTower) -> tuple[dict[int, str], dict[int, str]]:
+    """Return the hashes of the tower's weights by memory address, in two dicts.
 
-    Stored models hold hashes made by this rule, so it cannot change.
+    The first has all weights. The second leaves out the position embeddings, which open_clip
+    resizes on loading, so it is the same at any image size. Stored models hold hashes made by this
+    rule, so it cannot change.
     """
-    hashes = {p.data_ptr(): _hash(p) for p in image.parameters()}
+    hashes = {weight.data_ptr(): _hash_tensor(weight) for weight in image.parameters()}
     resized = {
         parameter.data_ptr()
         for key, parameter in image.named_parameters()
         if key.endswith(("positional_embedding", "pos_embed"))
     }
-    return hashes, {at: hashes[at] for at in hashes.keys() - resized}
+    return hashes, {address: hashes[address] for address in hashes.keys() - resized}
 
 
-def _hash(weight: torch.Tensor) -> str:
+def _hash_tensor(weight: torch.Tensor) -> str:
+    """Return the SHA-256 of the tensor's bytes, in hexadecimal."""
     return hashlib.sha256(weight.flatten().view(torch.uint8).numpy().data).hexdigest()
 
 
-def _joined(hashes: dict[int, str]) -> str:
-    """Of the values alone, since libraries rename their layers between releases."""
+def _combine_hashes(hashes: dict[int, str]) -> str:
+    """Return one hash of all these hashes, whatever their keys and their order.
+
+    The weights' names are left out, since libraries rename their layers between releases.
+    """
     return fingerprint(sorted(hashes.values()))

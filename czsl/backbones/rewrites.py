@@ -1,4 +1,4 @@
-"""Cheaper forms of a frozen tower's layers. Each computes the same function, up to rounding."""
+"""This module swaps a frozen tower's layers for cheaper ones that are equal up to rounding."""
 
 import math
 from collections.abc import Callable
@@ -11,93 +11,137 @@ from torch import Tensor, nn
 from czsl.backbones.image import ImageTower
 from czsl.backbones.text import TextTower
 
-QUICK = 1.702
-CACHED = 2**19  # numbers that stay in the processor's cache
+QUICK_GELU_SCALE = 1.702
+CACHE_SIZED_CHUNK = 2**19  # how many numbers stay in the processor's cache
 
 Tower = ImageTower | TextTower
 
 
 @torch.no_grad()
 def fold_quick_gelu(tower: Tower) -> None:
-    """x σ(1.702 x) is SiLU(1.702 x) / 1.702: one pass over the activations, in place of three."""
-    for block, (first, activation, second) in _mlps(tower, lambda x: x * (QUICK * x).sigmoid()):
+    """Replace each QuickGELU by SiLU, folding its constant into the linear layers around it.
+
+    x σ(1.702 x) is SiLU(1.702 x) / 1.702, which takes one pass over the activations, not three.
+    """
+    mlps = _mlps_with_activation(tower, lambda x: x * (QUICK_GELU_SCALE * x).sigmoid())
+    for block, (first, activation, second) in mlps:
         for parameter in block.get_submodule(first).parameters():
-            parameter.mul_(QUICK)
-        block.get_parameter(f"{second}.weight").div_(QUICK)
+            parameter.mul_(QUICK_GELU_SCALE)
+        block.get_parameter(f"{second}.weight").div_(QUICK_GELU_SCALE)
         block.set_submodule(activation, nn.SiLU())
 
 
 def sigmoid_gelu(tower: Tower) -> None:
-    for block, (_, activation, _) in _mlps(tower, partial(F.gelu, approximate="tanh")):
+    """Replace each tanh-approximated GELU by `SigmoidGELU`, which is faster on a CPU."""
+    for block, (_, activation, _) in _mlps_with_activation(
+        tower, partial(F.gelu, approximate="tanh")
+    ):
         block.set_submodule(activation, SigmoidGELU())
 
 
-def _mlps(
+def _mlps_with_activation(
     tower: Tower, function: Callable[[Tensor], Tensor]
 ) -> list[tuple[nn.Module, tuple[str, str, str]]]:
-    """The blocks whose activation is this function. Each library has its own class for it."""
-    names, x = tower.anatomy.sublayers and tower.anatomy.sublayers.inside_mlp, torch.arange(-4.0, 5)
-    if not names:
+    """Return each block whose activation computes `function`, with its MLP's layer names.
+
+    Activations are compared by their values, because each library has its own classes for them.
+    """
+    sublayers = tower.anatomy.sublayers
+    if not sublayers or not sublayers.inside_mlp:
         return []
+    names = sublayers.inside_mlp
+    x = torch.arange(-4.0, 5)
     return [
         (block, names)
         for block in tower.blocks
-        if torch.allclose(block.get_submodule(names[1])(x.clone()), function(x), 0, 1e-6)
+        if torch.allclose(block.get_submodule(names[1])(x.clone()), function(x), rtol=0, atol=1e-6)
     ]
 
 
 class SigmoidGELU(nn.Module):
-    """GELU's tanh form as x σ(2u), since torch's tanh is slow on a CPU."""
+    """This computes GELU's tanh form as x σ(2u), since torch's tanh is slow on a CPU.
+
+    Here u is the argument of the tanh, √(2/π) (x + 0.044715 x³).
+    """
 
     def forward(self, x: Tensor) -> Tensor:
+        """Return GELU(x), overwriting `x` unless it needs a gradient or is being compiled."""
         if x.requires_grad or torch.compiler.is_compiling():
             return F.gelu(x, approximate="tanh")
         c = math.sqrt(8 / math.pi)
-        for z in x.view(-1).split(CACHED):
+        for z in x.view(-1).split(CACHE_SIZED_CHUNK):
             z.mul_(torch.addcmul(z.new_tensor(c), z, z, value=0.044715 * c).mul_(z).sigmoid_())
         return x
 
 
 def bfloat16_norms(tower: Tower) -> None:
-    """For the LayerNorms that start a branch. Those on the residual stream stay as they are."""
-    for name, *_ in tower.anatomy.sublayers.branches if tower.anatomy.sublayers else ():
+    """Make the LayerNorms that start a residual branch write bfloat16.
+
+    Those on the residual stream itself stay as they are.
+    """
+    if not tower.anatomy.sublayers:
+        return
+    for first_layer, *_ in tower.anatomy.sublayers.branches:
         for block in tower.blocks:
-            if isinstance(norm := block.get_submodule(name), nn.LayerNorm):
-                block.set_submodule(name, Bfloat16Norm(norm))
+            norm = block.get_submodule(first_layer)
+            if isinstance(norm, nn.LayerNorm):
+                block.set_submodule(first_layer, Bfloat16Norm(norm))
 
 
 class Bfloat16Norm(nn.Module):
-    """Autocast would write float32, for the next layer to cast back. The sums are float32 still."""
+    """This is a LayerNorm that writes bfloat16, though it still sums in float32.
+
+    Under autocast, a plain one would write float32, only for the next layer to cast it back.
+    """
 
     def __init__(self, norm: nn.LayerNorm) -> None:
+        """Take over the weights of `norm`, converting them to bfloat16."""
         super().__init__()
         norm.bfloat16()
-        self.shape, self.eps = norm.normalized_shape, norm.eps
-        self.weight, self.bias = norm.weight, norm.bias
+        self.shape = norm.normalized_shape
+        self.eps = norm.eps
+        self.weight = norm.weight
+        self.bias = norm.bias
 
     def forward(self, x: Tensor) -> Tensor:
+        """Return `x` normalised over its last axis, in bfloat16."""
         with torch.autocast(x.device.type, enabled=False):
             return F.layer_norm(x.bfloat16(), self.shape, self.weight, self.bias, self.eps)
 
 
 def pool_before_projecting(tower: Tower) -> None:
+    """Replace the tower's attention pooling, if it has any, by the cheaper `OneQuery`."""
     path = tower.anatomy.pooling
-    if path and isinstance(attention := tower.model.get_submodule(path), nn.MultiheadAttention):
+    if not path:
+        return
+    attention = tower.model.get_submodule(path)
+    if isinstance(attention, nn.MultiheadAttention):
         tower.model.set_submodule(path, OneQuery(attention))
 
 
 class OneQuery(nn.Module):
-    """With one query, the projections can move from the T tokens to the H heads."""
+    """This is multi-head attention for a single query, which pools before it projects.
+
+    The key and value projections then run once for each of the H heads, not for each of T tokens.
+    """
 
     def __init__(self, attention: nn.MultiheadAttention) -> None:
         super().__init__()
         self.attention = attention
 
     def forward(self, query: Tensor, tokens: Tensor, _values: Tensor) -> tuple[Tensor, None]:
-        """[B, 1, w] and [B, T, w]. The keys' bias is the same for every token, and cancels."""
-        own, shape = self.attention, (3, self.attention.num_heads, self.attention.head_dim)
-        (w_q, w_k, w_v), bias = own.in_proj_weight.unflatten(0, shape), own.in_proj_bias.view(shape)
-        queries = (torch.einsum("bw,hew->bhe", query[:, 0], w_q) + bias[0]) / math.sqrt(shape[2])
-        shares = (torch.einsum("bhe,hew->bhw", queries, w_k) @ tokens.mT).softmax(2)  # [B, H, T]
-        values = torch.einsum("bhw,hew->bhe", shares @ tokens, w_v) + bias[2]
-        return own.out_proj(values.flatten(1))[:, None], None
+        """Return the attention [B, 1, w] of a query [B, 1, w] over tokens [B, T, w], and None.
+
+        The None stands for the weights that nn.MultiheadAttention returns. The keys' bias is the
+        same for every token, so it cancels in the softmax.
+        """
+        attention = self.attention
+        shape = (3, attention.num_heads, attention.head_dim)
+        w_q, w_k, w_v = attention.in_proj_weight.unflatten(0, shape)
+        b_q, _, b_v = attention.in_proj_bias.view(shape)
+        queries = (torch.einsum("bw,hew->bhe", query[:, 0], w_q) + b_q) / math.sqrt(
+            attention.head_dim
+        )
+        weights = (torch.einsum("bhe,hew->bhw", queries, w_k) @ tokens.mT).softmax(2)  # [B, H, T]
+        values = torch.einsum("bhw,hew->bhe", weights @ tokens, w_v) + b_v
+        return attention.out_proj(values.flatten(1))[:, None], None

@@ -1,4 +1,4 @@
-"""A text tower: features from strings, or from prompts given as token embeddings.
+"""A text tower computes features from strings, or from prompts given as token embeddings.
 
 w is the width of a token embedding, and L a number of tokens.
 """
@@ -16,33 +16,38 @@ FILLERS = ("the", "and")  # one token each in every vocabulary
 
 
 class PromptBatch(NamedTuple):
-    """P prompts, each the prefix, then one of the middles, then an ending of its own."""
+    """A PromptBatch holds P prompts as embeddings: a shared prefix, a middle and an ending each."""
 
     prefix: Tensor  # [L1, w]
     middles: Tensor  # [M, L2, w]: a pair's attribute. L2 may be 0.
-    middle_of: Tensor  # [P]
+    middle_of: Tensor  # [P]: the index of each prompt's middle
     endings: Tensor  # [P, L3, w]
 
     @classmethod
     def of(cls, prefix: Tensor, endings: Tensor) -> "PromptBatch":
-        """Prompts with no middle."""
-        return cls(
-            prefix, prefix[None, :0], endings.new_zeros(len(endings), dtype=torch.long), endings
-        )
+        """Return a batch of prompts that have only a prefix [L1, w] and endings [P, L3, w]."""
+        no_middle = prefix[None, :0]
+        middle_of = endings.new_zeros(len(endings), dtype=torch.long)
+        return cls(prefix, no_middle, middle_of, endings)
 
     def dense(self) -> Tensor:
-        """[P, L, w]"""
+        """Return every prompt written out in full, as embeddings [P, L, w]."""
         prefix = self.prefix.expand(len(self.endings), -1, -1)
         return torch.cat([prefix, self.middles.index_select(0, self.middle_of), self.endings], 1)
 
 
 class Ending(NamedTuple):
+    """An Ending says how a text model gets from its last token states to its features."""
+
     last: nn.Module  # whose output is every position's state [P, L, w]
-    project: Callable[[Tensor], Tensor]  # from those, of prompts of one length, to [P, d]
+    project: Callable[[Tensor], Tensor]  # from the states of equally long prompts to [P, d]
 
 
 class TextTower(nn.Module):
-    """Runs a model through its own forward pass, so it is exact for any architecture."""
+    """A TextTower gives any library's text model one interface.
+
+    It runs the model through its own forward pass, so it is exact for any architecture.
+    """
 
     shares_prefixes = False
 
@@ -55,57 +60,82 @@ class TextTower(nn.Module):
         anatomy: Anatomy | None = None,
         ending: Ending | None = None,
     ) -> None:
+        """Wrap `model`, whose table of token embeddings is `embedding`.
+
+        `tokenize` turns texts into ids [P, L], and `encode_ids` turns those into features [P, d].
+        Without an `ending`, the tower cannot give its token states.
+        """
         super().__init__()
-        self.model, self.embedding = model, embedding
-        self.tokenize, self.encode_ids = tokenize, encode_ids
-        self.anatomy, self.ending = anatomy or Anatomy(), ending
+        self.model = model
+        self.embedding = embedding
+        self.tokenize = tokenize
+        self.encode_ids = encode_ids
+        self.anatomy = anatomy or Anatomy()
+        self.ending = ending
         self.blocks = self.anatomy.blocks_of(model)
         self._templates: dict[tuple[int, torch.device], tuple[Tensor, int]] = {}
 
     @property
     def device(self) -> torch.device:
+        """Return the device that the tower's weights are on."""
         return self.embedding.weight.device
 
     def encode(self, texts: list[str]) -> Tensor:
-        """[P, d]"""
+        """Return the features [P, d] of the texts, not scaled to unit length."""
         return self.encode_ids(self.tokenize(texts).to(self.device))
 
     def encode_prompts(self, prompts: PromptBatch) -> Tensor:
-        """[P, d]. The model reads a sentence of the right length, whose embeddings are replaced."""
+        """Return the features [P, d] of prompts that are given as token embeddings.
+
+        The model reads a filler sentence of the right length, whose embeddings a hook replaces.
+        """
         tokens = prompts.dense()
         count, length, _ = tokens.shape
         ids, start = self._template(length)
 
         def replace(_module: nn.Module, _inputs: Any, output: Tensor) -> Tensor:
+            """Return the filler sentence's embeddings with the prompts' written over them."""
             return output.slice_scatter(tokens.to(output.dtype), 1, start, start + length)
 
         with self.embedding.register_forward_hook(replace):
             return self.encode_ids(ids.expand(count, -1))
 
     def encode_states(self, prompts: PromptBatch) -> tuple[Tensor, Tensor]:
-        """As `encode_prompts`, and every position's last state [P, L, w]."""
+        """Return the prompts' features [P, d], and every position's last state [P, L, w]."""
         assert self.ending
-        found = []
-        with self.ending.last.register_forward_hook(lambda *call: found.append(call[2])):
-            output = self.encode_prompts(prompts)
-        return output, found[0] if isinstance(found[0], Tensor) else found[0][0]
+        outputs = []
+        with self.ending.last.register_forward_hook(
+            lambda _module, _inputs, output: outputs.append(output)
+        ):
+            features = self.encode_prompts(prompts)
+        states = outputs[0] if isinstance(outputs[0], Tensor) else outputs[0][0]
+        return features, states
 
     def positions(self, prompts: PromptBatch) -> int:
-        """How long each is for the model, with its marks and any padding."""
+        """Return how many tokens the model reads for each prompt, with special ones and padding."""
         length = len(prompts.prefix) + prompts.middles.shape[1] + prompts.endings.shape[1]
-        return self._template(length)[0].shape[1]
+        ids, _ = self._template(length)
+        return ids.shape[1]
 
     def pieces(self, text: str, after: str = "") -> Tensor:
-        """[L, w]: the embeddings of a text's word pieces, where it follows the text `after`."""
-        ids, end = self._end(f"{after} {text}".strip())
-        return self.embedding(ids[self._end(after)[1] : end].to(self.device)).float()
+        """Return the embeddings [L, w] of a text's tokens, as they are after the text `after`."""
+        ids, end = self._tokenize_and_find_end(f"{after} {text}".strip())
+        _, start = self._tokenize_and_find_end(after)
+        return self.embedding(ids[start:end].to(self.device)).float()
 
     def check_length(self, text: str) -> None:
-        """Tokenizers cut a long text silently, and two cut prompts could be the same."""
-        self._end(text)
+        """Raise if the text is too long for the tower.
 
-    def _end(self, text: str) -> tuple[Tensor, int]:
-        """Token ids, and where the text ends: the place at which two continuations differ."""
+        Tokenizers cut a long text silently, and two cut prompts could be the same.
+        """
+        self._tokenize_and_find_end(text)
+
+    def _tokenize_and_find_end(self, text: str) -> tuple[Tensor, int]:
+        """Return the token ids of the text plus a filler word, and the index where the text ends.
+
+        The end is where two different fillers first differ. If they never do, the tokenizer has cut
+        the text, and this raises.
+        """
         first, second = self.tokenize([f"{text} {filler}".strip() for filler in FILLERS])
         if torch.equal(first, second):
             raise CzslError(
@@ -114,8 +144,10 @@ class TextTower(nn.Module):
         return first, int((first != second).nonzero()[0])
 
     def _template(self, length: int) -> tuple[Tensor, int]:
+        """Return the ids [1, L] of a text of `length` fillers, and the first filler's index."""
         key = (length, self.device)
         if key not in self._templates:
             ids = self.tokenize([" ".join([FILLERS[0]] * length)])
-            self._templates[key] = ids.to(self.device), self._end("")[1]
+            _, start = self._tokenize_and_find_end("")
+            self._templates[key] = ids.to(self.device), start
         return self._templates[key]

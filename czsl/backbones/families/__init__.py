@@ -1,6 +1,6 @@
-"""One file for each library's kind of backbone. Only these know what is where inside a model.
+"""Each module here loads one family of backbones, and alone knows what is where inside them.
 
-Each has `load(name, image_size, first_token)`, which returns `Towers`, and `load_image`, which
+A family has `load(name, image_size, first_token)`, which returns `Towers`, and `load_image`, which
 takes the same and returns the image tower alone. Its `repository` gives the hub's name for a model.
 """
 
@@ -11,6 +11,8 @@ from czsl.backbones.text import TextTower
 
 
 class Towers(NamedTuple):
+    """Towers holds a backbone's two towers as its family loads them, before they are frozen."""
+
     image: ImageTower
     text: TextTower
     logit_scale: float

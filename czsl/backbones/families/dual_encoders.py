@@ -1,4 +1,4 @@
-"""CLIP, SigLIP and fixed-size SigLIP 2, in transformers' format."""
+"""This family loads CLIP, SigLIP and fixed-size SigLIP 2 in transformers' format."""
 
 from collections.abc import Callable
 from functools import partial
@@ -13,40 +13,46 @@ from torchvision.transforms import Resize
 from czsl.backbones.anatomy import Anatomy, Geometry
 from czsl.backbones.causal import CausalBlock, CausalParts, SharedPrefixTower
 from czsl.backbones.families import Towers, pretrained
-from czsl.backbones.families.pretrained import CLIP
+from czsl.backbones.families.pretrained import CLIP_SUBLAYERS
 from czsl.backbones.image import ImageTower
 from czsl.backbones.text import Ending, TextTower
 from czsl.errors import CzslError
 
 
 def load(name: str, image_size: int | None, _first_token: bool) -> Towers:
+    """Load both towers of the model, from the hub or from a folder."""
     name = name.removeprefix("transformers:")
-    is_clip, tokenizer, model = _is_clip(name), pretrained.tokenizer(name), pretrained.model(name)
+    is_clip = _is_clip(name)
+    tokenizer = pretrained.tokenizer(name)
+    model = pretrained.model(name)
     projection = model.visual_projection if is_clip else None
     image = _image_tower(name, model.vision_model, projection, image_size)
-    text = (_clip_text if is_clip else _siglip_text)(model, tokenizer)
+    text = _clip_text(model, tokenizer) if is_clip else _siglip_text(model, tokenizer)
     # SigLIP's logit bias is left out: it is the same for every pair.
     return Towers(image, text, model.logit_scale.exp().item(), shared_space=True)
 
 
 def load_image(name: str, image_size: int | None, _first_token: bool) -> ImageTower:
+    """Load the model's image tower alone, without the text tower's weights."""
     name = name.removeprefix("transformers:")
     if not _is_clip(name):
         vision = pretrained.model(name, kind=transformers.SiglipVisionModel)
         return _image_tower(name, vision, None, image_size)
-    whole = pretrained.opened(transformers.CLIPConfig.from_pretrained, name)
-    width = whole.projection_dim  # the tower's may differ
-    half = pretrained.model(
+    config = pretrained.at_revision(transformers.CLIPConfig.from_pretrained, name)
+    width = config.projection_dim  # the vision config's own value may differ
+    model = pretrained.model(
         name, kind=transformers.CLIPVisionModelWithProjection, projection_dim=width
     )
-    return _image_tower(name, half.vision_model, half.visual_projection, image_size)
+    return _image_tower(name, model.vision_model, model.visual_projection, image_size)
 
 
 def repository(name: str) -> str:
+    """Return the model's repository on the hub, which in this family is its name."""
     return name
 
 
 def _is_clip(name: str) -> bool:
+    """Return True for CLIP and False for SigLIP, and raise for any other architecture."""
     kind = pretrained.model_type(name)
     if kind == "siglip2":  # the fixed-size models have the type siglip
         raise CzslError("czsl does not know the architecture siglip2 (NaFlex); take a fixed size")
@@ -61,13 +67,16 @@ def _is_clip(name: str) -> bool:
 def _image_tower(
     name: str, vision: Any, projection: nn.Module | None, size: int | None
 ) -> ImageTower:
-    processor, native = pretrained.processor(name), vision.config.image_size
-    size = size or native
+    """Wrap a vision model with its processor's preprocessing, scaled to `size` if given."""
+    processor = pretrained.processor(name)
+    native_size = vision.config.image_size
+    size = size or native_size
     edge = processor.size.get("shortest_edge")
     sides = [edge] if edge else [processor.size["height"], processor.size["width"]]
-    scale = Resize([round(side * size / native) for side in sides], int(processor.resample))
+    scale = Resize([round(side * size / native_size) for side in sides], int(processor.resample))
     normalisation = processor.image_mean, processor.image_std
-    scaled, resample = (scale.size[0], scale.size[-1]), int(processor.resample)
+    scaled = (scale.size[0], scale.size[-1])
+    resample = int(processor.resample)
     geometry = Geometry("shortest" if edge else "squash", scaled, (size, size), resample, "down")
     return wrap_image(vision, projection, partial(_resize, scale, size), geometry, normalisation)
 
@@ -79,12 +88,17 @@ def wrap_image(
     geometry: Geometry,
     normalisation: Any,
 ) -> ImageTower:
-    """SigLIP has no projection and no class token. It pools the patches by attention."""
-    anatomy, project = Anatomy("vision.encoder.layers", 1, CLIP), projection or nn.Identity()
+    """Return an ImageTower for transformers' CLIP or SigLIP vision model.
+
+    `projection` is None for SigLIP, which has no class token either: it pools by attention.
+    """
+    anatomy = Anatomy("vision.encoder.layers", 1, CLIP_SUBLAYERS)
+    project = projection or nn.Identity()
     if projection is None:
         anatomy = anatomy._replace(special_tokens=0, pooling="vision.head.attention")
 
     def last_layers(tokens: Tensor) -> Tensor:
+        """Map the last block's tokens into the text space, with the image's embedding first."""
         x = vision.post_layernorm(tokens)
         return project(x) if projection else torch.cat([vision.head(x)[:, None].to(x), x], 1)
 
@@ -100,25 +114,34 @@ def wrap_image(
 
 
 def _resize(scale: Resize, size: int, image: Image.Image) -> Image.Image:
-    """The processor's geometry: CLIP crops the centre, and SigLIP's `scale` has squeezed."""
+    """Scale the image and crop its centre to `size`, as the model's processor does.
+
+    For SigLIP the crop changes nothing, because its `scale` has already squeezed the image.
+    """
     image = scale(image)
     left, top = (image.width - size) // 2, (image.height - size) // 2
     return image.crop((left, top, left + size, top + size))
 
 
-def _tokenize(model: Any, tokenizer: Any, padding: str) -> Callable[[list[str]], Tensor]:
+def _make_tokenize(model: Any, tokenizer: Any, padding: str) -> Callable[[list[str]], Tensor]:
+    """Return a function from texts to token ids, padded and cut to the model's limit."""
     length = model.config.text_config.max_position_embeddings
     options = {"padding": padding, "truncation": True, "max_length": length}
     return lambda texts: tokenizer(texts, **options, return_tensors="pt").input_ids
 
 
 def _siglip_text(model: Any, tokenizer: Any) -> TextTower:
-    """Every token sees the padding, unmasked, and the last position is read, as in training."""
-    return wrap_siglip_text(model.text_model, _tokenize(model, tokenizer, "max_length"))
+    """Return SigLIP's text tower, with every text padded to the full length.
+
+    As in its training, every token sees the padding unmasked, and the last position is read.
+    """
+    return wrap_siglip_text(model.text_model, _make_tokenize(model, tokenizer, "max_length"))
 
 
 def wrap_siglip_text(text: Any, tokenize: Callable[[list[str]], Tensor]) -> TextTower:
-    embedding, anatomy = text.embeddings.token_embedding, Anatomy("encoder.layers", sublayers=CLIP)
+    """Return a TextTower for transformers' SigLIP text model."""
+    embedding = text.embeddings.token_embedding
+    anatomy = Anatomy("encoder.layers", sublayers=CLIP_SUBLAYERS)
     ending = Ending(text.encoder.layers[-1], lambda x: text.head(text.final_layer_norm(x[:, -1])))
     return TextTower(
         text, embedding, tokenize, lambda ids: text(ids).pooler_output, anatomy, ending
@@ -126,14 +149,18 @@ def wrap_siglip_text(text: Any, tokenize: Callable[[list[str]], Tensor]) -> Text
 
 
 def _clip_text(model: Any, tokenizer: Any) -> TextTower:
-    """Causal, so padding after the end token changes nothing."""
-    text, projection = model.text_model, model.text_projection
+    """Return CLIP's text tower, with texts padded only to the longest of a batch.
+
+    The tower is causal, so padding after the end token changes nothing.
+    """
+    text = model.text_model
+    projection = model.text_projection
     return SharedPrefixTower(
         nn.ModuleList([text, projection]),
         text.embeddings.token_embedding,
-        _tokenize(model, tokenizer, "longest"),
+        _make_tokenize(model, tokenizer, "longest"),
         lambda ids: projection(text(ids).pooler_output),
-        Anatomy("0.encoder.layers", sublayers=CLIP),
+        Anatomy("0.encoder.layers", sublayers=CLIP_SUBLAYERS),
         CausalParts(
             (tokenizer.bos_token_id, tokenizer.eos_token_id),
             text.embeddings.position_embedding.weight,
@@ -144,9 +171,11 @@ def _clip_text(model: Any, tokenizer: Any) -> TextTower:
 
 
 def _causal_block(layer: Any) -> CausalBlock:
+    """Return the layers of one of transformers' CLIP blocks as a CausalBlock."""
     attention = layer.self_attn
 
     def qkv(x: Tensor) -> Tensor:
+        """Return the queries, keys and values of the tokens, side by side [tokens, 3w]."""
         x = layer.layer_norm1(x)
         return torch.cat([attention.q_proj(x), attention.k_proj(x), attention.v_proj(x)], 1)
 

@@ -1,4 +1,4 @@
-"""OpenAI's own CLIP files, such as ViT-L-14.pt: TorchScript, which open_clip cannot read."""
+"""This module reads OpenAI's TorchScript files, such as ViT-L-14.pt, which open_clip cannot."""
 
 import math
 import re
@@ -15,55 +15,60 @@ from czsl.errors import CzslError
 
 HEAD_WIDTH = 64  # the one size that the weights' shapes do not show
 RESNET_STRIDE = 32
-NO_WEIGHTS = ("input_resolution", "context_length", "vocab_size")
+METADATA_KEYS = ("input_resolution", "context_length", "vocab_size")
 
 
-def model_of(path: Path, image_size: int | None) -> Any:
-    """open_clip's CLIP in float32, with the file's weights and the architecture that they show."""
+def load_model(path: Path, image_size: int | None) -> Any:
+    """Return the file's weights as open_clip's CLIP in float32, inferring the architecture."""
     if not path.is_file():
         raise CzslError("there is no such file. Give its absolute path")
     try:
-        with warnings.catch_warnings(action="ignore"):  # that TorchScript is deprecated
-            found = torch.jit.load(path, map_location="cpu").state_dict()
+        with warnings.catch_warnings(action="ignore"):  # torch warns that TorchScript is deprecated
+            state = torch.jit.load(path, map_location="cpu").state_dict()
     except RuntimeError:
         raise CzslError(
             "it is cut off, or is not a TorchScript archive as OpenAI's are. "
             f"Name a checkpoint of open_clip's as ARCHITECTURE/{path}"
         ) from None
-    if "text_projection" not in found:
+    if "text_projection" not in state:
         raise CzslError("it is a TorchScript archive, but not of OpenAI's CLIP")
-    weights = {name: array for name, array in found.items() if name not in NO_WEIGHTS}
+    weights = {name: array for name, array in state.items() if name not in METADATA_KEYS}
     length, width = weights["positional_embedding"].shape
-    text = {
+    text_config = {
         "context_length": length,
         "vocab_size": len(weights["token_embedding.weight"]),
         "width": width,
         "heads": width // HEAD_WIDTH,
-        "layers": _count(weights, "transformer.resblocks"),
+        "layers": _count_blocks(weights, "transformer.resblocks"),
     }
-    vision = _vision(weights) | ({"image_size": image_size} if image_size else {})
-    model = open_clip.CLIP(weights["text_projection"].shape[1], vision, text, quick_gelu=True)
+    vision_config = _vision_config(weights) | ({"image_size": image_size} if image_size else {})
+    model = open_clip.CLIP(
+        weights["text_projection"].shape[1], vision_config, text_config, quick_gelu=True
+    )
     resize_pos_embed(weights, model)
     model.load_state_dict(weights)
     return model
 
 
-def _vision(weights: dict[str, Tensor]) -> dict[str, Any]:
+def _vision_config(weights: dict[str, Tensor]) -> dict[str, Any]:
+    """Return open_clip's config of the ViT or ResNet that has weights of these shapes."""
     if "visual.proj" in weights:
         width, *_, patch = weights["visual.conv1.weight"].shape
         return {
-            "layers": _count(weights, "visual.transformer.resblocks"),
+            "layers": _count_blocks(weights, "visual.transformer.resblocks"),
             "width": width,
             "patch_size": patch,
             "image_size": patch * math.isqrt(len(weights["visual.positional_embedding"])),
         }
     side = math.isqrt(len(weights["visual.attnpool.positional_embedding"]))
     return {
-        "layers": [_count(weights, f"visual.layer{stage}") for stage in (1, 2, 3, 4)],
+        "layers": [_count_blocks(weights, f"visual.layer{stage}") for stage in (1, 2, 3, 4)],
         "width": len(weights["visual.layer1.0.conv1.weight"]),
         "image_size": RESNET_STRIDE * side,
     }
 
 
-def _count(weights: dict[str, Tensor], blocks: str) -> int:
-    return len({found[1] for name in weights if (found := re.match(rf"{blocks}\.(\d+)\.", name))})
+def _count_blocks(weights: dict[str, Tensor], prefix: str) -> int:
+    """Return how many numbered blocks have weights named `<prefix>.<number>.*`."""
+    matches = (re.match(rf"{prefix}\.(\d+)\.", name) for name in weights)
+    return len({match[1] for match in matches if match})

@@ -1,4 +1,4 @@
-"""CLIP and its kin, through open_clip."""
+"""This family loads CLIP and related models through open_clip."""
 
 import logging
 import warnings
@@ -37,98 +37,122 @@ PREFIXES = ("hf-hub:", "local-dir:")
 
 
 def is_named(name: str) -> bool:
-    """Whether it is in one of open_clip's own forms."""
+    """Return whether the name is hf-hub:REPO, local-dir:FOLDER or open_clip's ARCHITECTURE/TAG."""
     return name.startswith(PREFIXES) or name.partition("/")[0] in open_clip.list_models()
 
 
 def load(name: str, image_size: int | None, _first_token: bool) -> Towers:
-    architecture, model, preprocess = _open(name, image_size)
+    """Load both towers of a model that open_clip names, or of one of OpenAI's .pt files."""
+    architecture, model, preprocess = _load_model(name, image_size)
     if architecture:
         return wrap(model, preprocess, open_clip.get_tokenizer(architecture))
     return wrap(model, preprocess, open_clip.SimpleTokenizer(context_length=model.context_length))
 
 
 def load_image(name: str, image_size: int | None, _first_token: bool) -> ImageTower:
-    """open_clip reads a checkpoint whole. Its text tower is not checked, moved or run."""
-    return _image_tower(*_open(name, image_size)[1:])
+    """Load a model and return only its image tower.
+
+    open_clip reads a checkpoint whole, but the text tower is not checked, moved or run.
+    """
+    _, model, preprocess = _load_model(name, image_size)
+    return _image_tower(model, preprocess)
 
 
-def _open(name: str, image_size: int | None) -> tuple[str | None, Any, Any]:
+def _load_model(name: str, image_size: int | None) -> tuple[str | None, Any, Any]:
+    """Return the architecture's name, open_clip's model and its image preprocessing.
+
+    The architecture is None for one of OpenAI's .pt files.
+    """
     if not is_named(name):
-        model = openai_archive.model_of(Path(name).expanduser(), image_size)
+        model = openai_archive.load_model(Path(name).expanduser(), image_size)
         return None, model, open_clip.image_transform(model.visual.image_size, is_train=False)
     logging.getLogger("open_clip").setLevel(logging.CRITICAL)  # its errors are raised too
-    (prefix, _, bare), options = (
-        name.partition(":") if name.startswith(PREFIXES) else ("", "", name),
-        {},
-    )
-    bare, revision = hub.split(bare)
-    architecture, tag = (f"{prefix}:{bare}", None) if prefix else _split(bare)
-    if revision:  # of which open_clip knows nothing, so it is handed the files
-        repo, config = (
-            repository(bare),
-            {} if prefix else open_clip.get_pretrained_cfg(architecture, tag),
-        )
+    prefix = ""
+    if name.startswith(PREFIXES):
+        prefix, _, name = name.partition(":")
+    name, revision = hub.split(name)
+    architecture, tag = (f"{prefix}:{name}", None) if prefix else _architecture_and_tag(name)
+    options = {}
+    if revision:  # open_clip knows nothing of revisions, so it is handed the downloaded files
+        repo = repository(name)
+        config = {} if prefix else open_clip.get_pretrained_cfg(architecture, tag)
         file = config.get("hf_hub", "").removeprefix(repo).strip("/") or None
         weights = open_clip.pretrained.download_pretrained_from_hf(repo, file, revision)
         if prefix:
-            _fetch_small_files(repo, revision)
+            _fetch_config_and_tokenizer(repo, revision)
             architecture = f"local-dir:{Path(weights).parent}"
         else:
             keys = "mean", "std", "interpolation", "resize_mode"
-            tag, options = weights, {f"image_{key}": config.get(key) for key in keys}
+            tag = weights
+            options = {f"image_{key}": config.get(key) for key in keys}
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "QuickGELU mismatch")  # `_split` has judged that
+        # `_architecture_and_tag` has already checked the activation.
+        warnings.filterwarnings("ignore", "QuickGELU mismatch")
         model, preprocess = open_clip.create_model_from_pretrained(
             architecture, tag, force_image_size=image_size, **options
         )
     return architecture, model, preprocess
 
 
-def _fetch_small_files(repo: str, revision: str) -> None:
-    """Its config and, where that names a tokenizer, the tokenizer's."""
+def _fetch_config_and_tokenizer(repo: str, revision: str) -> None:
+    """Download the model's config and, if that names a tokenizer, the tokenizer's files."""
     config = Path(hf_hub_download(repo, "open_clip_config.json", revision=revision))
     if "hf_tokenizer_name" in config.read_text("utf-8"):
-        from czsl.backbones.families import pretrained  # with transformers
+        from czsl.backbones.families import pretrained  # late, since it imports transformers
 
         pretrained.tokenizer(f"{repo}@{revision}")
 
 
 def repository(name: str) -> str:
+    """Return the hub's repository for an ARCHITECTURE/TAG, and any other name unchanged."""
     architecture, _, tag = name.partition("/")
-    own = open_clip.get_pretrained_cfg(architecture, tag).get("hf_hub", name)
-    return "/".join(own.split("/")[:2]) if own != name else name
+    hub_path = open_clip.get_pretrained_cfg(architecture, tag).get("hf_hub", name)
+    return "/".join(hub_path.split("/")[:2]) if hub_path != name else name
 
 
-def _split(name: str) -> tuple[str, str]:
+def _architecture_and_tag(name: str) -> tuple[str, str]:
+    """Split ARCHITECTURE/TAG, and raise if the tag is missing or needs another activation."""
     architecture, _, tag = name.partition("/")
     tags = open_clip.list_pretrained_tags_by_model(architecture)
     if not tag:
         raise CzslError(f"it lacks the /TAG of its weights, such as: {', '.join(tags)}")
-    weights = open_clip.get_pretrained_cfg(architecture, tag)
-    quick = open_clip.get_model_config(architecture).get("quick_gelu", False)
-    twin = architecture.removesuffix("-quickgelu") if quick else f"{architecture}-quickgelu"
+    weights_config = open_clip.get_pretrained_cfg(architecture, tag)
+    has_quick_gelu = open_clip.get_model_config(architecture).get("quick_gelu", False)
+    other_architecture = (
+        architecture.removesuffix("-quickgelu") if has_quick_gelu else f"{architecture}-quickgelu"
+    )
     # Weights state their activation only where there are two architectures to choose from.
-    if weights and weights.get("quick_gelu", False) != quick and twin != architecture:
-        raise CzslError(f"these weights were trained with another activation; use {twin}/{tag}")
+    if (
+        weights_config
+        and weights_config.get("quick_gelu", False) != has_quick_gelu
+        and other_architecture != architecture
+    ):
+        raise CzslError(
+            f"these weights were trained with another activation; use {other_architecture}/{tag}"
+        )
     return architecture, tag
 
 
 def wrap(model: Any, preprocess: Any, tokenizer: Any) -> Towers:
-    image, text = _image_tower(model, preprocess), _text_tower(model, tokenizer)
+    """Return the Towers of an open_clip model, given its preprocessing and its tokenizer."""
+    image = _image_tower(model, preprocess)
+    text = _text_tower(model, tokenizer)
     return Towers(image, text, model.logit_scale.exp().item(), shared_space=True)
 
 
 def _image_tower(model: Any, preprocess: Any) -> ImageTower:
+    """Return an ImageTower for an open_clip model, given its preprocessing."""
     *steps, _to_tensor, normalise = preprocess.transforms
-    visual, size = model.visual, model.visual.image_size
+    visual = model.visual
+    size = visual.image_size
     sides = (size, size) if isinstance(size, int) else tuple(size)
     geometry = Geometry("shortest", sides, sides, pil_modes_mapping[steps[0].interpolation])
     if isinstance(steps[1], CenterCropOrPad):
         geometry = geometry._replace(fit="longest", fill=steps[1].fill)
     elif not isinstance(steps[1], CenterCrop):
         geometry = geometry._replace(fit="squash")
-    normalisation, anatomy = (normalise.mean, normalise.std), _anatomy(visual)
+    normalisation = (normalise.mean, normalise.std)
+    anatomy = _anatomy(visual)
     tower = ImageTower(visual, model.encode_image, Compose(steps), geometry, normalisation, anatomy)
     match visual:
         case VisionTransformer(pool_type="tok", attn_pool=None, proj=Tensor()):
@@ -137,6 +161,7 @@ def _image_tower(model: Any, preprocess: Any) -> ImageTower:
 
 
 def _anatomy(visual: Any) -> Anatomy:
+    """Return where the blocks of an open_clip image model are, or raise if it is unknown."""
     match visual:
         case VisionTransformer(transformer=transformer):
             return Anatomy("transformer.resblocks", 1, _sublayers(transformer.resblocks))
@@ -152,6 +177,7 @@ def _anatomy(visual: Any) -> Anatomy:
 
 
 def _sublayers(blocks: Any) -> Sublayers | None:
+    """Return the names of the layers inside these blocks, or None for an unknown kind."""
     kinds = set(map(type, blocks))  # a subclass may have another forward pass
     if kinds == {ResidualAttentionBlock}:
         inside = "mlp.c_fc", "mlp.gelu", "mlp.c_proj"
@@ -164,6 +190,7 @@ def _sublayers(blocks: Any) -> Sublayers | None:
 
 
 def _text_tower(model: Any, tokenizer: Any) -> TextTower:
+    """Return a TextTower for an open_clip model, which is a faster one if the model is causal."""
     text = model if isinstance(model, open_clip.CLIP) else model.text
     match text:
         case HFTextEncoder():
@@ -178,19 +205,26 @@ def _text_tower(model: Any, tokenizer: Any) -> TextTower:
 
 
 def _causal_tower(text: Any, tokenizer: Any) -> TextTower:
-    """Runs as many positions as the longest prompt has, where open_clip runs all 77."""
+    """Return a text tower that runs only as many positions as the longest prompt has.
+
+    open_clip itself always runs all 77. With standard blocks, the tower also shares prefixes.
+    """
 
     def tokenize(texts: list[str]) -> Tensor:
+        """Return token ids, cut after the last end token, whose id is the highest."""
         ids = tokenizer(texts)
         return ids[:, : int(ids.argmax(1).max()) + 1]
 
     def project(states: Tensor) -> Tensor:
-        x, projection = text.ln_final(states), text.text_projection
+        """Return the features of end tokens' states, after the final norm and projection."""
+        x = text.ln_final(states)
+        projection = text.text_projection
         if projection is None:
             return x
         return projection(x) if isinstance(projection, nn.Linear) else x @ projection
 
     def encode_ids(ids: Tensor) -> Tensor:
+        """Return the features [P, d] of token ids [P, L], read at each text's end token."""
         length = ids.shape[1]
         x = text.token_embedding(ids) + text.positional_embedding[:length]
         states = text.transformer(x, attn_mask=text.attn_mask[:length, :length])
@@ -198,18 +232,23 @@ def _causal_tower(text: Any, tokenizer: Any) -> TextTower:
 
     blocks = text.transformer.resblocks
     anatomy = Anatomy("transformer.resblocks", sublayers=_sublayers(blocks))
-    tower = text, text.token_embedding, tokenize, encode_ids, anatomy
+    tower_arguments = text, text.token_embedding, tokenize, encode_ids, anatomy
     if set(map(type, blocks)) != {ResidualAttentionBlock}:
-        return TextTower(*tower, Ending(blocks[-1], lambda states: project(states[:, -1])))
-    marks = tokenizer.sot_token_id, tokenizer.eot_token_id
-    parts = CausalParts(marks, text.positional_embedding, list(map(_causal_block, blocks)), project)
-    return SharedPrefixTower(*tower, parts)
+        return TextTower(
+            *tower_arguments, Ending(blocks[-1], lambda states: project(states[:, -1]))
+        )
+    boundary_ids = tokenizer.sot_token_id, tokenizer.eot_token_id
+    parts = CausalParts(
+        boundary_ids, text.positional_embedding, list(map(_causal_block, blocks)), project
+    )
+    return SharedPrefixTower(*tower_arguments, parts)
 
 
 def _causal_block(block: Any) -> CausalBlock:
+    """Return the layers of one of open_clip's blocks as a CausalBlock."""
     return CausalBlock(
         lambda x: F.linear(block.ln_1(x), block.attn.in_proj_weight, block.attn.in_proj_bias),
         block.attn.num_heads,
-        lambda mixed: block.ls_1(block.attn.out_proj(mixed)),
+        lambda attended: block.ls_1(block.attn.out_proj(attended)),
         lambda x: block.ls_2(block.mlp(block.ln_2(x))),
     )

@@ -1,4 +1,4 @@
-"""Opening a model in transformers' format, for the two families that are made of them."""
+"""This module opens models in transformers' format, for `dual_encoders` and `towers`."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -11,32 +11,33 @@ from czsl.backbones import hub
 from czsl.backbones.anatomy import Sublayers
 from czsl.errors import CzslError
 
-# Of the blocks of CLIP and SigLIP.
-CLIP = Sublayers(
+# The layers inside a block of CLIP or SigLIP.
+CLIP_SUBLAYERS = Sublayers(
     ("layer_norm1", "self_attn"),
     ("layer_norm2", "mlp"),
     ("mlp.fc1", "mlp.activation_fn", "mlp.fc2"),
 )
 
 
-def opened(load: Callable[..., Any], name: str, **options: Any) -> Any:
+def at_revision(load: Callable[..., Any], name: str, **options: Any) -> Any:
+    """Call one of transformers' loaders on `name`, passing on any @REVISION in it."""
     repo, revision = hub.split(name)
     return load(repo, revision=revision, **options)
 
 
 def processor(name: str) -> Any:
-    return opened(transformers.AutoImageProcessor.from_pretrained, name)
+    """Return the model's image processor."""
+    return at_revision(transformers.AutoImageProcessor.from_pretrained, name)
 
 
 def model_type(name: str) -> str:
-    """The name of its architecture, for which no weights are downloaded."""
+    """Return the architecture that the model's config.json names, without downloading weights."""
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    if not Path(name).is_dir() and (
-        name.startswith(("/", ".", "~")) or hub.split(name)[0].count("/") > 1
-    ):
+    looks_like_path = name.startswith(("/", ".", "~")) or hub.split(name)[0].count("/") > 1
+    if looks_like_path and not Path(name).is_dir():
         raise CzslError(f"there is no folder {name}")
-    config, _ = opened(transformers.PreTrainedConfig.get_config_dict, name)
+    config, _ = at_revision(transformers.PreTrainedConfig.get_config_dict, name)
     if "model_type" not in config:
         raise CzslError(
             f"{name} has no config.json in transformers' format (a checkpoint of open_clip's "
@@ -46,8 +47,12 @@ def model_type(name: str) -> str:
 
 
 def model(name: str, unread: tuple[str, ...] = (), kind: Any = None, **options: Any) -> Any:
-    """`unread` names sub-modules whose output is not used. One that lacks weights is removed."""
-    loaded, report = opened(
+    """Load a model in float32 as the class `kind` or AutoModel, and raise if it lacks weights.
+
+    `unread` names sub-modules whose output is not used. If one of those lacks weights, it is
+    removed instead.
+    """
+    loaded, report = at_revision(
         (kind or transformers.AutoModel).from_pretrained,
         name,
         dtype=torch.float32,
@@ -64,8 +69,9 @@ def model(name: str, unread: tuple[str, ...] = (), kind: Any = None, **options: 
 
 
 def tokenizer(name: str) -> Any:
+    """Return the model's tokenizer, padding on the right, or raise if its files are missing."""
     try:
-        loaded = opened(transformers.AutoTokenizer.from_pretrained, name, padding_side="right")
+        loaded = at_revision(transformers.AutoTokenizer.from_pretrained, name, padding_side="right")
     except (RuntimeError, TypeError, ValueError) as error:
         raise ValueError(f"its tokenizer's files are missing or damaged ({error})") from error
     # Without its files, transformers makes a tokenizer that knows only the special tokens.
