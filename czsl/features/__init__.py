@@ -1,1 +1,1 @@
-"""What the frozen towers give for photos and prompts: its extraction, store and alignment."""
+"""This package extracts, stores and aligns the frozen features of photos and prompts."""

@@ -1,4 +1,4 @@
-"""A frozen image tower together with its part of the store."""
+"""This module runs a frozen image tower, and keeps its features in the feature store."""
 
 import io
 from collections.abc import Sequence
@@ -25,29 +25,32 @@ from czsl.errors import CzslError, first_line, warn
 from czsl.features import pixels
 from czsl.features.store import TOLERANCE, ImageFeatures, Store
 
-# Starting the engine takes about 20 s, which so much work repays.
-ENGINE_FROM_IMAGES, ENGINE_FROM_OPERATIONS = 100, 1.5e13
+# Starting the OpenVINO engine takes about 20 s. A run repays that once it has both this many images
+# and this many floating-point operations in all.
+ENGINE_FROM_IMAGES = 100
+ENGINE_FROM_OPERATIONS = 1.5e13
 # The engine reads all weights once for every image. With as little work an image as ViT-B/32 has,
 # that is slower than torch, which reads them once for every batch.
 ENGINE_FROM_OPERATIONS_PER_IMAGE = 1e10
-# How far each of its parts may lie from torch's in float32, relative to the part's length.
-MOST_ERROR = {"float32": 1e-4, "bfloat16": 0.06}
+# How far each part of the engine's features may lie from torch's in float32, relative to its norm.
+MAX_ENGINE_ERROR = {"float32": 1e-4, "bfloat16": 0.06}
 
 
 def run_tower(tower: ImageTower, batch: Tensor, runtime: Runtime, patches: int = 0) -> Parts:
-    """On the CPU, from uint8 [B, 3, H, W]."""
+    """Run the tower on uint8 [B, 3, H, W] without gradients, and return its parts on the CPU.
+
+    The parts include the tokens of the last `patches` blocks. Features that are not finite raise a
+    CzslError.
+    """
 
     def run(images: Tensor) -> Parts:
+        """Return the tower's parts for these images, on the CPU."""
         with torch.no_grad(), runtime.autocast(), memory_advice("Lower compute.batch_size."):
             return tower(images.to(runtime.device), patches).to("cpu")
 
     threads = torch.get_num_threads()
-    if (
-        runtime.on_gpu
-        or threads == 1
-        or len(batch) % threads
-        or runtime.compute.compile == "always"
-    ):
+    splits_evenly = threads > 1 and len(batch) % threads == 0
+    if runtime.on_gpu or not splits_evenly or runtime.compute.compile == "always":
         parts = run(batch)
     else:  # cores with images of their own need not wait for each other after every operation
         try:
@@ -63,13 +66,20 @@ def run_tower(tower: ImageTower, batch: Tensor, runtime: Runtime, patches: int =
 
 
 class Encoder:
+    """An Encoder computes a frozen image tower's features, and caches them in the store."""
+
     def __init__(self, backbone: ImageBackbone, runtime: Runtime, store: Path) -> None:
-        """The backbone is on the device, and has no adapters."""
-        self.tower, self.runtime, record = backbone.image, runtime, backbone.record
-        picture = pixels.to_pixels(opening.decode(probe_file(), "The probe"), self.tower.resize)
-        self._probe, self._count = picture[None], 0  # of the images that are done or expected
+        """Encode the probe picture, and open this tower's folder in the store at `store`.
+
+        The backbone must be on the device already, and have no adapters.
+        """
+        self.tower = backbone.image
+        self.runtime = runtime
+        self._image_count = 0  # the images that are done or expected
+        self._probe = pixels.to_pixels(pixels.open_picture(probe_file()), self.tower.resize)[None]
+        record = backbone.record
         try:
-            probe = run_tower(self.tower, picture[None], runtime)
+            probe = run_tower(self.tower, self._probe, runtime)
         except CzslError:
             raise
         except (RuntimeError, ValueError) as error:
@@ -81,10 +91,10 @@ class Encoder:
             update={"precision": runtime.precision, "parts": probe.widths}
         )
         size = f"{record.image_size}px{'-whole' if self.tower.squeezed else ''}"
-        pooling = "v1" if record.first_token else "v2"  # users' stores have these names
+        pooling = "v1" if record.first_token else "v2"  # existing stores use these names
         self.key = f"{backbone.image_weights}-{size}-{runtime.precision}-{pooling}"
         self.store = Store(
-            store / "features" / self.key, _rows(probe)[0], TOLERANCE[runtime.precision]
+            store / "features" / self.key, _split_by_image(probe)[0], TOLERANCE[runtime.precision]
         )
         if self.store.drifted and runtime.rank == 0:
             warn(
@@ -93,64 +103,83 @@ class Encoder:
             )
 
     @cached_property
-    def _operations(self) -> int:
+    def _flops_per_image(self) -> int:
+        """Return how many floating-point operations the tower takes for one image."""
         return acceleration.flops_per_image(self.tower, self.runtime)
 
     def expect(self, images: int) -> None:
-        """Make ready for so many."""
-        self._count = images
-        if acceleration.should_compile(self.runtime, lambda: images * self._operations):
+        """Note how many images are to come, and compile the tower if they repay the cost."""
+        self._image_count = images
+        if acceleration.should_compile(self.runtime, lambda: images * self._flops_per_image):
             acceleration.compile_blocks(self.tower)
 
-    def _run(self, batch: Tensor) -> Parts:
-        runtime, self._count = self.runtime, self._count + len(batch)
-        may_gain = engines.beats_torch(runtime) and self._count >= ENGINE_FROM_IMAGES
-        may_gain = may_gain and self._operations >= ENGINE_FROM_OPERATIONS_PER_IMAGE
-        if may_gain and self._count * self._operations >= ENGINE_FROM_OPERATIONS and self._engine:
+    def _compute_features(self, batch: Tensor) -> Parts:
+        """Return a batch's features, from OpenVINO where that pays off and else from torch."""
+        self._image_count += len(batch)
+        if self._engine_pays_off() and self._engine:
             parts = self._engine(batch)
             if all(part.isfinite().all() for part in parts.values()):
                 return parts
-        return run_tower(self.tower, batch, runtime)
+        return run_tower(self.tower, batch, self.runtime)
+
+    def _engine_pays_off(self) -> bool:
+        """Return whether OpenVINO is faster here, and the run is long enough to start it."""
+        return (
+            engines.beats_torch(self.runtime)
+            and self._image_count >= ENGINE_FROM_IMAGES
+            and self._flops_per_image >= ENGINE_FROM_OPERATIONS_PER_IMAGE
+            and self._image_count * self._flops_per_image >= ENGINE_FROM_OPERATIONS
+        )
 
     @cached_property
     def _engine(self) -> engines.OpenVINO | None:
-        """None where it is not installed, or does not give the tower's own features."""
+        """Return the tower in OpenVINO, or None if that is missing, fails or is inexact."""
         if not find_spec("openvino"):
             return None
-        exact = replace(self.runtime, compute=Compute(precision="float32"))
+        in_float32 = replace(self.runtime, compute=Compute(precision="float32"))
         try:
-            tower = loading.restore_image(self.record, exact, "").image
+            tower = loading.restore_image(self.record, in_float32, "").image
             engine = engines.OpenVINO(tower, list(self.record.parts or ()), self.runtime.bfloat16)
-            found, expected = engine(self._probe), run_tower(tower, self._probe, exact)
-            most = MOST_ERROR[self.runtime.precision]
-            if all((found[n] - x).norm() <= most * x.norm() for n, x in expected.items()):
-                return engine
-            cause = "its features are too far from the exact ones"
-        except Exception as error:  # from the exporter or the engine, which has its own types
-            cause = first_line(error)
-        warn(
-            f"OpenVINO cannot encode for {self.record.name} ({cause}), so torch does, more slowly."
-        )
-        return None
+            engine_parts = engine(self._probe)
+            exact_parts = run_tower(tower, self._probe, in_float32)
+            tolerance = MAX_ENGINE_ERROR[self.runtime.precision]
+            for name, exact in exact_parts.items():
+                if not (engine_parts[name] - exact).norm() <= tolerance * exact.norm():  # or NaN
+                    raise CzslError("its features are too far from the exact ones")
+        except Exception as error:  # the exporter and the engine have error types of their own
+            warn(
+                f"OpenVINO cannot encode for {self.record.name} ({first_line(error)}), "
+                "so torch does, more slowly."
+            )
+            return None
+        return engine
 
     def stored(self, file: ImageFile) -> ImageFeatures | None:
+        """Return the file's features from the store, or None if it has no valid entry."""
         return self.store.get(file.hash, lambda: opening.is_plain(file.path))
 
     def encode(self, batch: Tensor, hashes: Sequence[str | None]) -> list[ImageFeatures]:
-        """The features of uint8 [B, 3, H, W], which are kept under the hashes of their files."""
-        rows = _rows(self._run(batch))
-        for image, row in zip(hashes, rows, strict=True):
-            if image:
-                self.store.put(image, row)
+        """Return the features of each image in uint8 [B, 3, H, W], and store them.
+
+        `hashes` are those of the images' files. An image whose hash is None is not stored.
+        """
+        rows = _split_by_image(self._compute_features(batch))
+        for image_hash, row in zip(hashes, rows, strict=True):
+            if image_hash:
+                self.store.put(image_hash, row)
         return rows
 
 
-def _rows(parts: Parts) -> list[ImageFeatures]:
+def _split_by_image(parts: Parts) -> list[ImageFeatures]:
+    """Return a batch's parts as one dict of NumPy arrays for each image."""
     return [{name: part[i].numpy() for name, part in parts.items()} for i in range(parts.count)]
 
 
 def probe_file() -> bytes:
-    """Fine detail, unequal sides and some transparency, so that every step leaves its mark."""
+    """Return a fixed PNG file, whose features reveal any change in how images are encoded.
+
+    It has fine detail, unequal sides and some transparency, so that every step leaves its mark.
+    """
     y, x = np.mgrid[:251, :317]
     channels = [x ^ y, x * y // 64, (x // 24 + y // 40) % 2 * 255, np.minimum(2 * (x + y), 255)]
     file = io.BytesIO()

@@ -1,4 +1,4 @@
-"""Image features of many files, shared among processes."""
+"""This module computes the image features of many files, in one process or in several."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -23,91 +23,122 @@ Batch = Sequence[ImageFile]
 def encode(
     tower: ImageTower, files: Sequence[ImageFile], runtime: Runtime, patches: int = 0
 ) -> Parts:
-    """Past the store, for adapters and for tokens. Every process gets all, on its CPU."""
-    batches = _batches(files, runtime)
-    mine = _decoded(tower, batches[runtime.rank :: runtime.world], runtime)
-    shares = runtime.gather([run_tower(tower, batch, runtime, patches) for batch in mine])
-    return Parts.cat([shares[i % runtime.world][i // runtime.world] for i in range(len(batches))])
+    """Return the tower's features of the files, without reading or writing the store.
+
+    This is for what the store does not hold: the features of a tower with adapters, and the tokens
+    of the last `patches` blocks. The processes share the work, and each gets all of the results, on
+    its CPU.
+    """
+    batches = _split_into_batches(files, runtime)
+    local_batches = _load_with_progress(tower, batches[runtime.rank :: runtime.world], runtime)
+    by_rank = runtime.gather([run_tower(tower, batch, runtime, patches) for batch in local_batches])
+    # The batches were dealt out in turn, and are collected in the same order.
+    return Parts.cat([by_rank[i % runtime.world][i // runtime.world] for i in range(len(batches))])
 
 
 def encode_share(encoder: Encoder, splits: dict[str, list[ImageFile]]) -> int:
-    """Into the store, this process's part of what that lacks. It waits for no other process."""
-    runtime, taken = encoder.runtime, set[str]()
-    batches = [own for files in splits.values() for own in _batches(_new(files, taken), runtime)]
-    mine = (
-        [f for f in own if not encoder.stored(f)] for own in batches[runtime.rank :: runtime.world]
-    )
-    return sum(1 for _ in _encoded(encoder, list(filter(None, mine))))
+    """Encode this process's share of the images that the store lacks, and return how many.
+
+    The features go into the store. It waits for no other process.
+    """
+    runtime = encoder.runtime
+    seen_hashes: set[str] = set()
+    batches: list[Batch] = []
+    for files in splits.values():
+        batches += _split_into_batches(_take_unseen(files, seen_hashes), runtime)
+    local_batches: list[Batch] = []
+    for batch in batches[runtime.rank :: runtime.world]:
+        missing = [file for file in batch if not encoder.stored(file)]
+        if missing:
+            local_batches.append(missing)
+    return sum(1 for _ in _encode_batches(encoder, local_batches))
 
 
 def extract(encoder: Encoder, splits: dict[str, list[ImageFile]], path: Path) -> tuple[int, int]:
-    """Write the file of features. Returns how many different files were encoded and reused."""
-    runtime, record, taken, batches = encoder.runtime, encoder.record, set[str](), []
+    """Write the features of every split to `path`, encoding the images that the store lacks.
+
+    The OOD references are written too. It returns how many distinct files were encoded, and how
+    many were reused from the store.
+    """
+    seen_hashes: set[str] = set()
+    batches: list[Batch] = []
     for files in splits.values():
+        missing = [
+            file for file in _take_unseen(files, seen_hashes) if not encoder.store.has(file.hash)
+        ]
         # No batch spans two splits, so test images cannot change another image's rounding.
-        batches += _batches(
-            [f for f in _new(files, taken) if not encoder.store.has(f.hash)], runtime
-        )
-    due = {file.hash for batch in batches for file in batch}
-    encoded, stream = set(due), _encoded(encoder, batches)
+        batches += _split_into_batches(missing, encoder.runtime)
+    pending_hashes = {file.hash for batch in batches for file in batch}
+    encoded_hashes = set(pending_hashes)
+    new_rows = _encode_batches(encoder, batches)
 
-    def rows(files: list[ImageFile]) -> Iterator[tuple[str, ImageFeatures]]:
-        for file in files:
-            if file.hash in due:
-                due.remove(file.hash)
-                row = next(stream)
-            elif not (row := encoder.stored(file) or {}):  # it is damaged, outdated or deleted
-                picture = pixels.to_pixels(file.open(), encoder.tower.resize)
-                [row] = encoder.encode(picture[None], [file.hash])
-                encoded.add(file.hash)
-            yield file.hash, row
+    def features_of(file: ImageFile) -> ImageFeatures:
+        """Return a file's features. Files must be asked for in the order of the splits."""
+        if file.hash in pending_hashes:
+            pending_hashes.remove(file.hash)
+            return next(new_rows)
+        row = encoder.stored(file)
+        if not row:  # its entry is damaged, outdated or deleted
+            picture = pixels.to_pixels(pixels.open_picture(file), encoder.tower.resize)
+            [row] = encoder.encode(picture[None], [file.hash])
+            encoded_hashes.add(file.hash)
+        return row
 
-    every: dict[str, feature_file.Rows] = {split: rows(files) for split, files in splits.items()}
-    every[OOD_REFERENCES] = (("1", row) for row in _decoys(encoder))
+    rows_by_split: dict[str, feature_file.Rows] = {
+        split: ((file.hash, features_of(file)) for file in files) for split, files in splits.items()
+    }
+    # The references have no files, so a constant stands in for their hashes.
+    rows_by_split[OOD_REFERENCES] = (("1", row) for row in _ood_reference_features(encoder))
     photos = fingerprint([[file.hash for file in files] for files in splits.values()])
+    record = encoder.record
     assert record.parts
     feature_file.write_in_chunks(
-        path, every, record.parts, backbone=record.model_dump(), photos=photos
+        path, rows_by_split, record.parts, backbone=record.model_dump(), photos=photos
     )
-    list(stream)  # so that it ends its workers and its bar
-    return len(encoded), len(taken) - len(encoded)
+    list(new_rows)  # running the generator to its end stops its workers and its progress bar
+    return len(encoded_hashes), len(seen_hashes) - len(encoded_hashes)
 
 
-def _decoys(encoder: Encoder) -> list[ImageFeatures]:
-    """They are kept in the store too, by their pixels."""
+def _ood_reference_features(encoder: Encoder) -> list[ImageFeatures]:
+    """Return the features of the OOD references, which are stored by their pixels' hash."""
     batch = ood_references.as_pixels(encoder.tower)
     hashes = [fingerprint(picture.numpy().tobytes()) for picture in batch]
-    if all(rows := list(map(encoder.store.get, hashes))):
-        return list(filter(None, rows))
+    stored_rows = [row for row in map(encoder.store.get, hashes) if row]
+    if len(stored_rows) == len(hashes):
+        return stored_rows
     size = encoder.runtime.batch_size
-    starts = range(0, len(batch), size)
-    return [
-        row for i in starts for row in encoder.encode(batch[i : i + size], hashes[i : i + size])
-    ]
+    rows = []
+    for start in range(0, len(batch), size):
+        rows += encoder.encode(batch[start : start + size], hashes[start : start + size])
+    return rows
 
 
-def _new(files: list[ImageFile], taken: set[str]) -> list[ImageFile]:
-    """Each picture once, and none that is `taken`, which they then are."""
-    first = {file.hash: file for file in files if file.hash not in taken}
-    taken.update(first)
-    return list(first.values())
+def _take_unseen(files: list[ImageFile], seen_hashes: set[str]) -> list[ImageFile]:
+    """Return one file for each hash that is not yet in `seen_hashes`, and add those to it."""
+    file_by_hash = {file.hash: file for file in files if file.hash not in seen_hashes}
+    seen_hashes.update(file_by_hash)
+    return list(file_by_hash.values())
 
 
-def _encoded(encoder: Encoder, batches: list[Batch]) -> Iterator[ImageFeatures]:
+def _encode_batches(encoder: Encoder, batches: list[Batch]) -> Iterator[ImageFeatures]:
+    """Encode and store the batches of files, and yield each file's features in order."""
     if batches:
         encoder.expect(sum(map(len, batches)))
-    for batch, decoded in zip(
-        batches, _decoded(encoder.tower, batches, encoder.runtime), strict=True
-    ):
-        yield from encoder.encode(decoded, [file.hash for file in batch])
+    pixel_batches = _load_with_progress(encoder.tower, batches, encoder.runtime)
+    for files, pixel_batch in zip(batches, pixel_batches, strict=True):
+        yield from encoder.encode(pixel_batch, [file.hash for file in files])
 
 
-def _batches(files: Sequence[ImageFile], runtime: Runtime) -> list[Batch]:
+def _split_into_batches(files: Sequence[ImageFile], runtime: Runtime) -> list[Batch]:
+    """Return the files in consecutive batches of the runtime's batch size."""
     size = runtime.batch_size
     return [files[start : start + size] for start in range(0, len(files), size)]
 
 
-def _decoded(tower: ImageTower, batches: list[Batch], runtime: Runtime) -> Iterator[Tensor]:
+def _load_with_progress(
+    tower: ImageTower, batches: list[Batch], runtime: Runtime
+) -> Iterator[Tensor]:
+    """Yield each batch's pixels, resized for the tower, under a progress bar."""
     total = sum(map(len, batches))
     with tqdm(
         desc="images", total=total, unit="image", disable=runtime.rank > 0, delay=1, leave=False

@@ -1,4 +1,7 @@
-"""Pictures of nothing: flat colours and noise. A photo that lies nearest to one is unfamiliar."""
+"""The OOD (out-of-distribution) references are pictures of nothing: flat colours and noise.
+
+A photo whose nearest neighbour is one of them counts as unfamiliar.
+"""
 
 import itertools
 
@@ -14,15 +17,22 @@ from czsl.features.encoder import run_tower
 
 
 def pictures() -> list[Image.Image]:
-    colours, rng = [*itertools.product((0, 255), repeat=3), (128,) * 3], np.random.default_rng(0)
-    noise = (rng.integers(256, size=(side, side, 3), dtype=np.uint8) for side in (64, 256, 1024))
-    return [*(Image.new("RGB", (64, 64), c) for c in colours), *map(Image.fromarray, noise)]
+    """Return the reference pictures: nine flat colours, and noise at three resolutions."""
+    colours = [*itertools.product((0, 255), repeat=3), (128, 128, 128)]
+    references = [Image.new("RGB", (64, 64), colour) for colour in colours]
+    rng = np.random.default_rng(0)
+    for side in (64, 256, 1024):
+        noise = rng.integers(256, size=(side, side, 3), dtype=np.uint8)
+        references.append(Image.fromarray(noise))
+    return references
 
 
 def as_pixels(tower: ImageTower) -> torch.Tensor:
+    """Return the reference pictures, resized for the tower, as uint8 [N, 3, H, W]."""
     return torch.stack([pixels.to_pixels(picture, tower.resize) for picture in pictures()])
 
 
 def encode(tower: ImageTower, runtime: Runtime) -> Parts:
-    batch = as_pixels(tower)
-    return Parts.cat([run_tower(tower, part, runtime) for part in batch.split(runtime.batch_size)])
+    """Return the tower's features of the reference pictures on the CPU, without the store."""
+    batches = as_pixels(tower).split(runtime.batch_size)
+    return Parts.cat([run_tower(tower, batch, runtime) for batch in batches])

@@ -1,8 +1,11 @@
-"""Batches of resized images, decoded beside the model's work."""
+"""This module opens, resizes and batches pictures, for training and prediction alike."""
 
 import itertools
+import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,6 +17,8 @@ from torchvision.transforms.functional import pil_to_tensor
 from czsl.compute import workers
 from czsl.compute.runtime import Runtime
 from czsl.data.photos.image_file import ImageFile
+from czsl.data.photos.opening import decode, read_bytes, to_rgb
+from czsl.errors import CzslError
 
 AUGMENT = transforms.Compose(
     [
@@ -24,25 +29,94 @@ AUGMENT = transforms.Compose(
 )
 
 Resize = Callable[[Image.Image], Image.Image]
+BYTES = bytes | bytearray | memoryview
 
 
 def to_pixels(image: Image.Image, resize: Resize) -> Tensor:
-    """uint8 [3, H, W]: a quarter of the bytes of floats, on the way to a GPU."""
+    """Resize an image and return it as a uint8 tensor [3, H, W].
+
+    It stays uint8 because that is a quarter of the bytes of floats on the way to a GPU.
+    """
     return pil_to_tensor(resize(image))
 
 
-def _decode(files: Sequence[ImageFile], resize: Resize, seeds: Sequence[int] | None) -> np.ndarray:
-    """An array, because torch would send a tensor from a worker through /dev/shm."""
-    # On the CPU, the model's threads would wait for one decoder. A worker has one thread.
-    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-        images = list(pool.map(lambda file: resize(file.open()), files))
+def open_picture(picture: object, origin: Path | str = "The image's bytes") -> Image.Image:
+    """Return an ImageFile, a path, a PIL image or a file's bytes as an upright RGB image.
+
+    A picture that cannot be read raises a CzslError, in which bytes are called by their `origin`.
+    """
+    if isinstance(picture, ImageFile):
+        return picture.open()
+    if isinstance(picture, str | os.PathLike):
+        path = Path(picture)
+        return decode(read_bytes(path), path)
+    if isinstance(picture, BYTES):
+        return decode(bytes(picture), origin)
+    if isinstance(picture, Image.Image):
+        try:
+            return to_rgb(picture)
+        except ValueError as error:
+            raise CzslError(f"The PIL image: {error}") from None
+    raise CzslError(
+        "An image should be a path, a PIL image, bytes or an open file, "
+        f"not {type(picture).__name__}."
+    )
+
+
+def decode_batch(
+    pictures: Sequence[Any],
+    resize: Resize,
+    threads: int | None = None,
+    opener: Callable[[Any], Image.Image | None] = open_picture,
+) -> list[Image.Image | CzslError | None]:
+    """Open and resize pictures in parallel threads, and return one result for each, in order.
+
+    A result is the resized image, or the CzslError that says why the picture cannot be read. A
+    caller's own `opener` may return None to skip a picture, whose result is then None too.
+    """
+
+    def decode_one(picture: Any) -> Image.Image | CzslError | None:
+        try:
+            image = opener(picture)
+        except CzslError as error:
+            return error
+        return None if image is None else resize(image)
+
+    with ThreadPoolExecutor(threads) as pool:
+        return list(pool.map(decode_one, pictures))
+
+
+def stack(images: Sequence[Image.Image]) -> Tensor:
+    """Return images of one size as a uint8 tensor [B, 3, H, W]."""
+    return torch.stack([pil_to_tensor(image) for image in images])
+
+
+def _load_batch(
+    files: Sequence[ImageFile], resize: Resize, seeds: Sequence[int] | None
+) -> np.ndarray:
+    """Return the files as uint8 [B, 3, H, W], augmented if there are seeds.
+
+    An unreadable file raises a CzslError. The result is a NumPy array, because torch would send a
+    tensor from a worker process through /dev/shm.
+    """
+    images = []
+    # On the CPU, the model's threads would sit idle behind a single decoder, so as many threads
+    # decode. In a worker process, torch has one thread.
+    for result in decode_batch(files, resize, torch.get_num_threads()):
+        if isinstance(result, CzslError):
+            raise result
+        assert result is not None
+        images.append(result)
     if seeds:
         images = list(map(_augment, images, seeds))
-    return torch.stack(list(map(pil_to_tensor, images))).numpy()
+    return stack(images).numpy()
 
 
 def _augment(image: Image.Image, seed: int) -> Image.Image:
-    """Seeded by image, so that neither the workers nor a resumed run change the result."""
+    """Return the image with a random flip, perspective and rotation, drawn from `seed`.
+
+    Each image has its own seed, so that neither the workers nor a resumed run change the result.
+    """
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         return AUGMENT(image)
@@ -54,15 +128,24 @@ def load(
     runtime: Runtime,
     seeds: Sequence[Sequence[int]] | None = None,
 ) -> Iterator[Tensor]:
-    """uint8 [B, 3, H, W] on the device, for each batch. With a seed each, images are augmented."""
-    jobs = (
-        ([f._replace(path=f.path.absolute()) for f in files], resize, seeds[i] if seeds else None)
-        for i, files in enumerate(batches)
-    )
-    arrays: Iterator[np.ndarray] = itertools.starmap(_decode, jobs)
+    """Yield each batch of files as uint8 [B, 3, H, W] on the runtime's device.
+
+    If the runtime has workers, they decode ahead of the model. Given `seeds`, one for each file,
+    the images are augmented.
+    """
+
+    def jobs() -> Iterator[tuple[list[ImageFile], Resize, Sequence[int] | None]]:
+        """Yield the arguments of `_load_batch`, with paths that hold in any working directory."""
+        for index, files in enumerate(batches):
+            absolute_files = [file._replace(path=file.path.absolute()) for file in files]
+            yield absolute_files, resize, seeds[index] if seeds else None
+
     if runtime.workers:
-        arrays = workers.starmap(_decode, jobs, runtime)
-    for batch in map(torch.from_numpy, arrays):
-        yield (batch.pin_memory() if runtime.on_gpu else batch).to(
-            runtime.device, non_blocking=True
-        )
+        arrays = workers.starmap(_load_batch, jobs(), runtime)
+    else:
+        arrays = itertools.starmap(_load_batch, jobs())
+    for array in arrays:
+        batch = torch.from_numpy(array)
+        if runtime.on_gpu:
+            batch = batch.pin_memory()
+        yield batch.to(runtime.device, non_blocking=True)

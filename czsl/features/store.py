@@ -1,11 +1,13 @@
-"""Each image's frozen features, kept by the file's hash and by the encoder.
+"""The feature store keeps frozen features on disk, so that nothing is encoded twice.
 
     <root>/<encoder>/<generation>/probe.safetensors
-    <root>/<encoder>/<generation>/<first two digits>/<hash>.safetensors
+    <root>/<encoder>/<generation>/<first two digits>/<hash of an image file>.safetensors
+    <root>/<encoder>/<generation>/<hash of a batch of prompts>.prompts
 
-The probe is the features of one fixed picture. An encoder whose probe has moved has drifted, and
-starts another generation. Every file is renamed into place and checked when read, so the store
-needs no lock and survives kills, damage and deletion, also on a network file system.
+The probe is the features of one fixed picture or prompt. If it changes, as after a library's
+update, the encoder has drifted, and starts another generation. Every file is renamed into place and
+checked when read, so the store needs no lock and survives kills, damage and deletion, also on a
+network file system.
 """
 
 from collections.abc import Callable, Iterator
@@ -15,87 +17,139 @@ import numpy as np
 
 from czsl.errors import first_line, warn
 from czsl.formats import migrations
-from czsl.formats.artifacts import (
-    FORMAT_VERSION,
-)
-from czsl.formats.cache import checksum, load, load_versioned, save
+from czsl.formats.artifacts import FORMAT_VERSION, fingerprint
+from czsl.formats.cache import Arrays, checksum, load, load_versioned, save
 
 PROBE = "probe"
-# Above what another processor or batch size changes, and below what another resizing does.
+# How far a probe may move, relative to its norm, before the encoder counts as drifted. This is more
+# than another processor or batch size changes, and less than another way of resizing does.
 TOLERANCE = {"float32": 1e-3, "bfloat16": 2e-2}
 
-ImageFeatures = dict[str, np.ndarray]  # one image's parts
+ImageFeatures = dict[str, np.ndarray]  # one image's features, by the name of the part
 
 
 class Store:
+    """A Store reads and writes the cached features of one encoder."""
+
     def __init__(self, folder: Path, probe: ImageFeatures, tolerance: float) -> None:
-        """`folder` is the encoder's. `tolerance` is relative to the length of each part."""
-        self._probe, self._warned = probe, False
-        probes = {
-            path.parent: load(path, PROBE) for path in sorted(folder.glob(f"*/{PROBE}.safetensors"))
-        }
-        # Two first runs at once may each have started one.
-        self._generations = [at for at, row in probes.items() if _close(row, probe, tolerance)]
-        self.drifted = any(probes.values()) and not self._generations
+        """Open the generations in the encoder's `folder` that match `probe`, or start one.
+
+        `tolerance` is how far each part of a stored probe may lie from `probe`, relative to its
+        norm. `drifted` is set if there are earlier generations and none of them matches.
+        """
+        self._probe = probe
+        self._warned = False
+        probe_files = sorted(folder.glob(f"*/{PROBE}.safetensors"))
+        stored_probes = {path.parent: load(path, PROBE) for path in probe_files}
+        # Several may match, since two first runs at once may each have started a generation.
+        self._generations = [
+            generation
+            for generation, stored in stored_probes.items()
+            if _probes_agree(stored, probe, tolerance)
+        ]
+        self.drifted = any(stored_probes.values()) and not self._generations
         if not self._generations:
             self._generations = [folder / checksum(probe, PROBE)]
             self._write(self._generations[0] / f"{PROBE}.safetensors", PROBE, probe)
 
     @property
     def generation(self) -> str:
+        """Return the name of the generation to which new features are written."""
         return self._generations[0].name
 
-    def get(self, image: str, is_plain: Callable[[], bool] = lambda: True) -> ImageFeatures | None:
-        """The features of the file with this hash, unless they are absent, damaged or outdated."""
+    def get(
+        self, image_hash: str, is_plain: Callable[[], bool] = lambda: True
+    ) -> ImageFeatures | None:
+        """Return an image file's features, or None if they are absent, damaged or outdated.
+
+        `is_plain` is asked only about an entry in an older format. It says whether the image is of
+        a kind that older releases decoded as this one does.
+        """
         for generation in self._generations:
-            row, version = load_versioned(path := _place(generation, image), image)
+            path = _entry_path(generation, image_hash)
+            row, version = load_versioned(path, image_hash)
             if row and migrations.store_row_holds(version, is_plain):
-                if version < FORMAT_VERSION:  # so that the file need not be opened again
-                    self._write(path, image, row)
+                if version < FORMAT_VERSION:  # then the image need not be opened next time
+                    self._write(path, image_hash, row)
                 return {name: row[name] for name in self._probe}
         return None
 
-    def has(self, image: str) -> bool:
-        """Quickly, and so without knowing if the file is sound."""
-        return any(_place(generation, image).is_file() for generation in self._generations)
+    def has(self, image_hash: str) -> bool:
+        """Return whether the image has an entry, without the slower check that it is intact."""
+        return any(
+            _entry_path(generation, image_hash).is_file() for generation in self._generations
+        )
 
-    def put(self, image: str, row: ImageFeatures) -> None:
-        self._write(_place(self._current(), image), image, row)
+    def put(self, image_hash: str, row: ImageFeatures) -> None:
+        """Store the features of the image file with this hash."""
+        self._write(_entry_path(self._writable_generation(), image_hash), image_hash, row)
 
-    def batches(self) -> Iterator[ImageFeatures]:
-        """Prompts are too small for a file each, and are kept in the batches that encoded them."""
-        files = (file for at in self._generations for file in sorted(at.glob("*.prompts")))
-        return filter(None, (load(file, file.stem) for file in files))
+    def batches(self) -> Iterator[Arrays]:
+        """Yield every intact batch of prompt features.
 
-    def put_batch(self, name: str, batch: ImageFeatures) -> None:
-        self._write(self._current() / f"{name}.prompts", name, batch)
+        Prompts are too small for a file each, so they are kept in the batches that encoded them.
+        """
+        for generation in self._generations:
+            for file in sorted(generation.glob("*.prompts")):
+                batch = load(file, file.stem)
+                if batch:
+                    yield batch
 
-    def _current(self) -> Path:
+    def put_batch(self, name: str, batch: Arrays) -> None:
+        """Store a batch of prompt features under this name."""
+        self._write(self._writable_generation() / f"{name}.prompts", name, batch)
+
+    def _writable_generation(self) -> Path:
+        """Return the folder for new entries, after restoring its probe if that is missing."""
         generation = self._generations[0]
-        if not (probe := generation / f"{PROBE}.safetensors").exists():  # deleted during the run
-            self._write(probe, PROBE, self._probe)
+        probe_path = generation / f"{PROBE}.safetensors"
+        if not probe_path.exists():  # the store has been deleted during the run
+            self._write(probe_path, PROBE, self._probe)
         return generation
 
-    def _write(self, path: Path, image: str, row: ImageFeatures) -> None:
+    def _write(self, path: Path, key: str, arrays: Arrays) -> None:
+        """Save the arrays with a checksum. If that fails, warn once and do not raise."""
         try:
-            save(path, image, row)
-        except OSError as error:  # the run has the features all the same
+            save(path, key, arrays)
+        except OSError as error:  # the run goes on with the features in memory
             if not self._warned:
                 warn(f"Some features cannot be kept in the store: {first_line(error)}")
             self._warned = True
 
 
-def _place(generation: Path, image: str) -> Path:
-    return generation / image[:2] / f"{image}.safetensors"
+class PromptCache:
+    """A PromptCache keeps prompts' features by key, in a store or else in memory."""
+
+    def __init__(self, store: Store | None) -> None:
+        """Set up a cache on the store or, given None, an empty one in memory."""
+        self._store = store
+        self._in_memory: list[Arrays] = []
+
+    def batches(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Yield the keys [N] and the features [N, d] of every batch that has been added."""
+        for batch in self._store.batches() if self._store else self._in_memory:
+            yield batch["keys"], batch["features"]
+
+    def add(self, keys: np.ndarray, features: np.ndarray) -> None:
+        """Keep the features [N, d] of the prompts that have these keys [N]."""
+        batch = {"keys": keys, "features": features}
+        if self._store:
+            self._store.put_batch(fingerprint(keys.tobytes()), batch)
+        else:
+            self._in_memory.append(batch)
 
 
-def _close(stored: ImageFeatures | None, probe: ImageFeatures, tolerance: float) -> bool:
-    return (
-        stored is not None
-        and {name: part.shape for name, part in stored.items()}
-        == {name: part.shape for name, part in probe.items()}
-        and all(
-            np.linalg.norm(stored[name] - part) <= tolerance * np.linalg.norm(part)
-            for name, part in probe.items()
-        )
+def _entry_path(generation: Path, image_hash: str) -> Path:
+    """Return the path of the file that holds an image's features."""
+    return generation / image_hash[:2] / f"{image_hash}.safetensors"
+
+
+def _probes_agree(stored: ImageFeatures | None, probe: ImageFeatures, tolerance: float) -> bool:
+    """Return whether two probes have the same parts, equal within a relative tolerance."""
+    if stored is None or stored.keys() != probe.keys():
+        return False
+    return all(
+        stored[name].shape == part.shape
+        and np.linalg.norm(stored[name] - part) <= tolerance * np.linalg.norm(part)
+        for name, part in probe.items()
     )

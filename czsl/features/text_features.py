@@ -1,9 +1,12 @@
-"""Frozen, unit-length text features of primitives and pairs."""
+"""This module encodes the prompts of attributes, objects and pairs with a frozen text tower."""
 
+import hashlib
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -14,31 +17,166 @@ from czsl.backbones.text import PromptBatch, TextTower
 from czsl.compute.runtime import Runtime, memory_advice
 from czsl.data.vocabulary import PREFIX, Vocabulary, prompt, words
 from czsl.errors import CzslError, bullets, warn
+from czsl.features.store import PromptCache
 
 TOKENS_OF_AN_IMAGE = 256
-MULTILINGUAL = (
-    "towers:facebook/dinov2-small+sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
-)
+# The store notices that a tower has drifted by the features of this prompt.
+PROBE = "a photo of crème brûlée, size 7"
+
+
+class PromptEncoder:
+    """A PromptEncoder computes frozen text features, through a cache if it is given one.
+
+    With a cache, no prompt is encoded twice, and the results are on the CPU. Without one, nothing
+    is kept between calls, and the results are on the runtime's device.
+    """
+
+    def __init__(
+        self, tower: TextTower, runtime: Runtime, cache: PromptCache | None = None
+    ) -> None:
+        """Set up the encoder for a tower that is already on the runtime's device."""
+        self.tower = tower
+        self.runtime = runtime
+        self.cache = cache
+        self.encoded = 0  # how many prompts the tower has run on
+
+    @cached_property
+    def probe(self) -> np.ndarray:
+        """Return the features [d] of one fixed prompt, by which a store recognises the tower."""
+        with torch.no_grad(), self.runtime.autocast():
+            return self.tower.encode([PROBE])[0].float().cpu().numpy()
+
+    @property
+    def width(self) -> int:
+        """Return d, the width of a prompt's features."""
+        return len(self.probe)
+
+    @torch.no_grad()
+    def pairs(self, vocabulary: Vocabulary, wanted: Tensor) -> Tensor:
+        """Return unit-length features [P, d] of "a photo of <attribute> <object>".
+
+        `wanted` [P, 2] holds each pair's attribute and object, as indices into the vocabulary.
+        """
+        name_tokens = NameTokens(self.tower, vocabulary)
+
+        def prompts_of(pairs: Tensor) -> Iterator[str]:
+            """Yield the prompt of each pair, without any work until the first is asked for."""
+            for pair in pairs.tolist():
+                yield prompt(*vocabulary.names(pair))
+
+        def encode(rows: np.ndarray) -> Tensor:
+            """Return the unscaled features of these rows of `wanted`."""
+            if self.tower.shares_prefixes:
+                return name_tokens.encode(
+                    self.tower.encode_prompts, name_tokens.prefix, wanted[rows]
+                )
+            return self.tower.encode(list(prompts_of(wanted[rows])))
+
+        features = self._features(prompts_of(wanted), len(wanted), encode, name_tokens.tokens)
+        # In place, since the pairs of an open world can take nearly a gigabyte.
+        return F.normalize(features, dim=-1, out=features)
+
+    def primitives(self, vocabulary: Vocabulary) -> dict[str, Tensor]:
+        """Return the features of every attribute and then every object, as three tensors.
+
+        `prompts` [A+O, d] are those of "a photo of <name>", and `words` [A+O, d] those of the bare
+        names. Both have unit length. `lengths` [A+O] are the norms of `words` before that scaling.
+        """
+        names = vocabulary.attributes + vocabulary.objects
+        prompt_features = self.texts([prompt(name) for name in names])
+        word_features = self.texts([words(name) for name in names])
+        return {
+            "prompts": F.normalize(prompt_features),
+            "words": F.normalize(word_features),
+            "lengths": word_features.norm(dim=1),
+        }
+
+    @torch.no_grad()
+    def texts(self, texts: list[str]) -> Tensor:
+        """Return the features [N, d] of the texts, not scaled to unit length."""
+
+        def encode(rows: np.ndarray) -> Tensor:
+            """Return the features of the texts at these indices."""
+            return self.tower.encode([texts[row] for row in rows])
+
+        tokens = self.tower.tokenize([max(texts, key=len)]).shape[1]
+        return self._features(texts, len(texts), encode, tokens)
+
+    def _features(
+        self, texts: Iterable[str], count: int, encode: Callable[[np.ndarray], Tensor], tokens: int
+    ) -> Tensor:
+        """Return the unscaled features [count, d] of `texts`, encoding what the cache lacks.
+
+        `encode` takes indices into `texts`, and `tokens` is the tower's work for one prompt. The
+        texts themselves are read only to make the cache's keys.
+        """
+        if self.cache is None:
+            all_rows = np.arange(count)
+            self.encoded += count
+            return _join(
+                chunks(lambda chunk: encode(all_rows[chunk]), count, self.runtime, tokens), count
+            )
+
+        keys = _prompt_keys(texts)
+        # A prompt that occurs twice is looked up and encoded only in its first row.
+        distinct_keys, first_rows, key_of_row = np.unique(
+            keys, return_index=True, return_inverse=True
+        )
+        features = np.empty((count, self.width), np.float32)
+        is_missing = np.ones(len(distinct_keys), bool)
+        for cached_keys, cached_features in self.cache.batches():
+            places = np.searchsorted(distinct_keys, cached_keys).clip(max=len(distinct_keys) - 1)
+            is_wanted = (distinct_keys[places] == cached_keys) & is_missing[places]
+            features[first_rows[places[is_wanted]]] = cached_features[is_wanted]
+            is_missing[places[is_wanted]] = False
+
+        missing_rows = np.sort(first_rows[is_missing])
+        for chunk, encoded in chunks(
+            lambda chunk: encode(missing_rows[chunk]), len(missing_rows), self.runtime, tokens
+        ):
+            rows = missing_rows[chunk]
+            new_features = encoded.cpu().numpy()
+            features[rows] = new_features
+            self.cache.add(keys[rows], new_features)
+            self.encoded += len(rows)
+        if len(distinct_keys) < count:
+            features = features[first_rows[key_of_row]]
+        return torch.from_numpy(features)
+
+
+def _prompt_keys(texts: Iterable[str]) -> np.ndarray:
+    """Return the cache's key for each text: the first 8 bytes of its SHA-256, as an integer."""
+    digests = (hashlib.sha256(text.encode(errors="replace")).digest()[:8] for text in texts)
+    return np.frombuffer(b"".join(digests), "<i8")
+
+
+def of_texts(tower: TextTower, texts: list[str], runtime: Runtime) -> Tensor:
+    """Return the unit-length features [N, d] of the texts, on the runtime's device."""
+    return F.normalize(PromptEncoder(tower, runtime).texts(texts), dim=1)
 
 
 def chunks(
     encode: Callable[[slice], Tensor], count: int, runtime: Runtime, tokens: int
 ) -> Iterator[tuple[slice, Tensor]]:
-    """Of `count` prompts, in each of which the tower works on so many `tokens`.
+    """Call `encode` on consecutive slices of `count` prompts, and yield each with its features.
 
-    A chunk is about as much work as a batch of images. It is halved where a GPU has no room for it.
+    The tower works on `tokens` tokens for each prompt, and a slice is about as much work as a batch
+    of images. It is halved whenever a GPU has no room for it.
     """
-    start, size = 0, max(1, TOKENS_OF_AN_IMAGE * runtime.batch_size // tokens)
+    start = 0
+    size = max(1, TOKENS_OF_AN_IMAGE * runtime.batch_size // tokens)
     with tqdm(None, "prompts", count, unit="prompt", delay=2, leave=False) as bar:
         while start < count:
+            chunk = slice(start, start + size)
             with runtime.autocast(), memory_advice("Lower compute.batch_size."):
                 try:
-                    features = encode(own := slice(start, start + size)).float()
+                    features = encode(chunk).float()
                 except torch.OutOfMemoryError:
-                    if (size := min(size, count - start) // 2) == 0:
+                    size = min(size, count - start) // 2
+                    if size == 0:
                         raise
                     continue
-            yield own, features
+            yield chunk, features
             start += size
             bar.update(len(features))
 
@@ -46,22 +184,36 @@ def chunks(
 def in_chunks(
     encode: Callable[[slice], Tensor], count: int, runtime: Runtime, tokens: int
 ) -> Tensor:
-    """Unit-length [count, d] from `encode`, which is given one slice at a time."""
+    """Return unit-length features [count, d], calling `encode` on one slice of rows at a time.
+
+    `tokens` is the tower's work for one prompt. If gradients are on, there is a single slice.
+    """
     if torch.is_grad_enabled():  # then all activations are held, however they are divided
         with runtime.autocast():
             features = encode(slice(None))
         return F.normalize(features.float(), dim=1)
-    result = torch.empty(0)
-    for own, features in chunks(encode, count, runtime, tokens):
-        result = result if own.start else features.new_empty(count, features.shape[1])
-        result[own] = F.normalize(features, dim=1)  # joining a list would need twice the memory
-    return result
+    features = _join(chunks(encode, count, runtime, tokens), count)
+    return F.normalize(features, dim=-1, out=features)
+
+
+def _join(encoded_chunks: Iterable[tuple[slice, Tensor]], count: int) -> Tensor:
+    """Write consecutive chunks into one tensor [count, d] as they arrive.
+
+    Concatenating a list of them would need twice the memory.
+    """
+    joined = torch.empty(0)
+    for chunk, features in encoded_chunks:
+        if chunk.start == 0:
+            joined = features.new_empty(count, features.shape[1])
+        joined[chunk] = features
+    return joined
 
 
 class NameTokens:
-    """The word pieces of every primitive's name, from which pair prompts are put together."""
+    """NameTokens holds each name's token embeddings, from which pair prompts are put together."""
 
     def __init__(self, tower: TextTower, vocabulary: Vocabulary) -> None:
+        """Embed every name, and raise if the longest pair's prompt is too long for the tower."""
         self.names = vocabulary.attributes + vocabulary.objects
         self.prefix = tower.pieces(PREFIX)
         self.attributes = [tower.pieces(words(name), PREFIX) for name in vocabulary.attributes]
@@ -71,12 +223,17 @@ class NameTokens:
         self._padded = [pad_sequence(side, batch_first=True) for side in sides]
         self.longest = prompt(*vocabulary.names([int(n.argmax()) for n in self._lengths]))
         tower.check_length(self.longest)
-        # That the tower works on, for one more pair.
-        whole = tower.tokenize([self.longest]).shape[1]
-        self.tokens = int(self._lengths[1].max()) + 1 if tower.shares_prefixes else whole
+        # `tokens` is how many tokens the tower works on for each further pair.
+        if tower.shares_prefixes:
+            self.tokens = int(self._lengths[1].max()) + 1  # the object and the end token
+        else:
+            self.tokens = tower.tokenize([self.longest]).shape[1]
 
     def check_tokens(self) -> None:
-        """A learned token starts from its name's pieces, and SigLIP drops all punctuation."""
+        """Raise if the tokenizer gives no token for some attribute or object.
+
+        A learned token starts from its name's word pieces, and SigLIP drops all punctuation.
+        """
         for name, pieces in zip(self.names, self.attributes + self.objects, strict=True):
             if not len(pieces):
                 raise CzslError(f"The backbone reads no word in the label {name!r}. Rename it.")
@@ -84,92 +241,58 @@ class NameTokens:
     def encode(
         self, encode: Callable[[PromptBatch], Tensor], prefix: Tensor, pairs: Tensor
     ) -> Tensor:
-        """[P, d], from one call of `encode` for each combination of the two names' lengths."""
+        """Return the features [P, d] of the prompts "<prefix> <attribute> <object>" of `pairs`.
+
+        `encode` is called once for each combination of the two names' lengths in tokens.
+        """
         pairs = pairs.cpu()
-        first, second = (self._lengths[side][pairs[:, side]] for side in range(2))
-        features, order = [], []
-        for m, n in itertools.product(first.unique().tolist(), second.unique().tolist()):
-            if len(rows := ((first == m) & (second == n)).nonzero()[:, 0]):
-                attributes, attribute_of = pairs[rows, 0].unique(return_inverse=True)
-                middles, middle_of = self._padded[0][attributes, :m], attribute_of.to(prefix.device)
-                endings = self._padded[1][pairs[rows, 1], :n]
-                features.append(encode(PromptBatch(prefix, middles, middle_of, endings)))
-                order.append(rows)
+        attribute_lengths = self._lengths[0][pairs[:, 0]]
+        object_lengths = self._lengths[1][pairs[:, 1]]
+        features = []
+        order = []
+        for attribute_length, object_length in itertools.product(
+            attribute_lengths.unique().tolist(), object_lengths.unique().tolist()
+        ):
+            matches = (attribute_lengths == attribute_length) & (object_lengths == object_length)
+            rows = matches.nonzero()[:, 0]
+            if not len(rows):
+                continue
+            attributes, attribute_of = pairs[rows, 0].unique(return_inverse=True)
+            middles = self._padded[0][attributes, :attribute_length]
+            middle_of = attribute_of.to(prefix.device)
+            endings = self._padded[1][pairs[rows, 1], :object_length]
+            features.append(encode(PromptBatch(prefix, middles, middle_of, endings)))
+            order.append(rows)
         return torch.cat(features).index_select(0, torch.cat(order).argsort().to(prefix.device))
 
 
 def token_collisions(tower: TextTower, vocabulary: Vocabulary) -> list[list[list[str]]]:
-    """For the attributes and for the objects, the groups of names that give the same tokens.
+    """Return the groups of names that give the same tokens, for attributes and for objects.
 
-    SigLIP's tokenizer reads A+ and A- alike, and MiniLM's knows few Chinese words.
+    For example, SigLIP's tokenizer reads A+ and A- alike, and MiniLM's knows few Chinese words.
     """
     sides = []
     for names in (vocabulary.attributes, vocabulary.objects):
-        by_tokens = defaultdict(list)
+        names_by_tokens = defaultdict(list)
         for name, ids in zip(names, tower.tokenize(list(map(prompt, names))).tolist(), strict=True):
-            by_tokens[tuple(ids)].append(name)
-        sides.append([same for same in by_tokens.values() if len(same) > 1])
+            names_by_tokens[tuple(ids)].append(name)
+        sides.append([group for group in names_by_tokens.values() if len(group) > 1])
     return sides
 
 
 def describe_token_collisions(sides: list[list[list[str]]]) -> str:
-    groups = (" and ".join(map(repr, same)) for side in sides for same in side)
-    return (
+    """Return a message that lists the groups from `token_collisions` and says what to do."""
+    groups = (" and ".join(map(repr, group)) for side in sides for group in side)
+    advice = (
         "The backbone reads these labels as the same text, so their prompts cannot tell them "
         f"apart:{bullets(groups)}\nRename them in words that it knows, or use a multilingual "
-        f"text tower, as in backbone={MULTILINGUAL}"
+        "text tower, as in backbone=towers:facebook/dinov2-small+"
+        "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
     )
+    return advice
 
 
 def warn_of_token_collisions(sides: list[list[list[str]]]) -> None:
+    """Print a warning if `token_collisions` has returned any group of names."""
     if any(sides):
         warn(describe_token_collisions(sides))
-
-
-@torch.no_grad()
-def of_texts(tower: TextTower, texts: list[str], runtime: Runtime) -> Tensor:
-    tokens = tower.tokenize([max(texts, key=len)]).shape[1]
-    return in_chunks(lambda chunk: tower.encode(texts[chunk]), len(texts), runtime, tokens)
-
-
-@torch.no_grad()
-def primitives(tower: TextTower, vocabulary: Vocabulary, runtime: Runtime) -> dict[str, Tensor]:
-    """[A+O, d] each: the features of the primitives' `prompts` and of their bare `words`.
-
-    `lengths` [A+O] are those of the latter, before they were scaled to 1.
-    """
-    names, lengths = vocabulary.attributes + vocabulary.objects, []
-
-    def bare(chunk: slice) -> Tensor:
-        features = tower.encode(list(map(words, names[chunk])))
-        lengths.append(features.float().norm(dim=1))
-        return features
-
-    return {
-        "prompts": of_texts(tower, list(map(prompt, names)), runtime),
-        "words": in_chunks(
-            bare, len(names), runtime, tower.tokenize([max(names, key=len)]).shape[1]
-        ),
-        "lengths": torch.cat(lengths),
-    }
-
-
-def pair_encoder(
-    tower: TextTower, vocabulary: Vocabulary
-) -> tuple[Callable[[Tensor], Tensor], int]:
-    """From pairs [P, 2] to the features of "a photo of <attribute> <object>"; and its tokens."""
-    spelling = NameTokens(tower, vocabulary)
-
-    def encode(pairs: Tensor) -> Tensor:
-        if tower.shares_prefixes:
-            return spelling.encode(tower.encode_prompts, spelling.prefix, pairs)
-        return tower.encode([prompt(*vocabulary.names(pair)) for pair in pairs.tolist()])
-
-    return encode, spelling.tokens
-
-
-@torch.no_grad()
-def pairs(tower: TextTower, vocabulary: Vocabulary, wanted: Tensor, runtime: Runtime) -> Tensor:
-    """[P, d]"""
-    encode, tokens = pair_encoder(tower, vocabulary)
-    return in_chunks(lambda chunk: encode(wanted[chunk]), len(wanted), runtime, tokens)

@@ -30,8 +30,9 @@ class FrozenText:
 
     @classmethod
     def encode(cls, tower: TextTower, vocabulary: Vocabulary, runtime: Runtime) -> Self:
-        pairs = partial(text_features.pairs, tower, vocabulary, runtime=runtime)
-        return cls(**text_features.primitives(tower, vocabulary, runtime), pairs=pairs)
+        """Encode the primitives now, and pairs whenever they are asked for, with no cache."""
+        encoder = text_features.PromptEncoder(tower, runtime)
+        return cls(**encoder.primitives(vocabulary), pairs=partial(encoder.pairs, vocabulary))
 
 
 class CachedText(nn.Module):

@@ -1,18 +1,16 @@
-"""The features of the pictures that a user hands to a model, from the store where it has them."""
+"""This module turns a user's pictures into a model's input, reusing stored features."""
 
 import io
 import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import IO, Any
 
 import torch
 from PIL import Image
-from torch import Tensor
 from tqdm import tqdm
 
 from czsl.backbones.image import ImageTower
@@ -21,117 +19,152 @@ from czsl.backbones.parts import Parts
 from czsl.compute.runtime import Runtime
 from czsl.config import params, paths
 from czsl.data.photos.image_file import ImageFile
-from czsl.data.photos.opening import decode, read_bytes, to_rgb
+from czsl.data.photos.opening import read_bytes
 from czsl.errors import CzslError
 from czsl.features import pixels
 from czsl.features.encoder import Encoder
+from czsl.features.pixels import BYTES
 from czsl.features.store import ImageFeatures
 from czsl.formats.artifacts import fingerprint
 
 Picture = str | os.PathLike[str] | Image.Image | bytes | bytearray | memoryview | IO[bytes]
 OnError = Callable[[Picture, CzslError], None]
-BYTES = bytes | bytearray | memoryview
 
 
-class _New(NamedTuple):
-    pixels: Tensor
-    hash: str | None  # None for a picture without a path, of which nothing is kept
+@dataclass
+class _PendingPicture:
+    """This holds what has been learned about one picture on its way into a batch."""
+
+    source: Picture
+    hash: str | None = None  # stays None without a path, and then nothing is stored
+    features: ImageFeatures | None = None  # from the store, or once the picture is encoded
+    resized: Image.Image | None = None  # stays None if the store has the features
 
 
 def several(images: Any) -> Iterable[Picture]:
-    """One picture, or any number. Bytes and open files can be iterated over too."""
-    one = isinstance(images, str | os.PathLike | Image.Image | BYTES) or hasattr(images, "read")
-    return [images] if one else images
+    """Wrap a single picture in a list, and return an iterable of pictures unchanged.
+
+    Strings, bytes and open files are iterable too, but each counts as a single picture.
+    """
+    is_single = isinstance(images, str | os.PathLike | Image.Image | BYTES) or hasattr(
+        images, "read"
+    )
+    return [images] if is_single else images
 
 
 def with_progress(files: list[Path]) -> Iterator[Path]:
-    """The bar's clock starts with the first file."""
+    """Yield the files under a progress bar, whose clock starts with the first file."""
     yield from tqdm(files, unit="image", delay=3, leave=False)
 
 
 def store_for(model: Path) -> Path | None:
-    """CZSL_STORE, or that of the model's project or the current one. None is started elsewhere."""
+    """Return the feature store's folder for the model at this path, or None if there is none.
+
+    It is CZSL_STORE, or else the store of the model's project, or else that of the current project.
+    No store is started outside a project.
+    """
     if os.environ.get("CZSL_STORE"):
         return paths.store().absolute()
-    roots = (paths.project_of(place) for place in (model, paths.project_root()))
+    roots = (paths.project_of(start) for start in (model, paths.project_root()))
     return next((root / paths.STORE for root in roots if root), None)
 
 
 def as_in_project(backbone: str, runtime: Runtime) -> tuple[int | None, Runtime]:
-    """The project's image size and precision for its own backbone, so that they share features."""
+    """Return the image size and the runtime with which to run a backbone for prediction.
+
+    If it is the current project's backbone, they have the project's size and precision, so that
+    both share stored features. Otherwise the size is None and the runtime is unchanged.
+    """
     with suppress(CzslError):
-        own = params.load().model_copy(update={"dataset": "custom"})
-        if own.backbone_name == backbone:
-            precision = replace(runtime, compute=own.compute).precision
-            return own.image_size, runtime.as_trained(precision)
+        project_params = params.load().model_copy(update={"dataset": "custom"})
+        if project_params.backbone_name == backbone:
+            precision = replace(runtime, compute=project_params.compute).precision
+            return project_params.image_size, runtime.as_trained(precision)
     return None, runtime
 
 
-def _detached(image: Any) -> Picture:
-    """From any open file, which threads cannot share. A file is read whole, from its start."""
+def _detach_from_file(image: Any) -> Picture:
+    """Return the picture in a form that needs no open file, since threads cannot share one.
+
+    A PIL image is loaded into memory. An open file is read whole, from its start.
+    """
     if isinstance(image, Image.Image):
         image.load()
-    elif hasattr(image, "read"):
-        with suppress(AttributeError, OSError):  # a stream has no start to go back to
-            image.seek(0)
-        if isinstance(image, io.TextIOBase) or not isinstance(content := image.read(), BYTES):
-            raise CzslError('An image file should be open for bytes, as with open(path, "rb").')
-        return content
-    return image
+        return image
+    if not hasattr(image, "read"):
+        return image
+    with suppress(AttributeError, OSError):  # a stream has no start to go back to
+        image.seek(0)
+    content = None if isinstance(image, io.TextIOBase) else image.read()
+    if not isinstance(content, BYTES):
+        raise CzslError('An image file should be open for bytes, as with open(path, "rb").')
+    return content
 
 
 class Reader:
+    """This turns pictures of any kind into batches of a model's input."""
+
     def __init__(self, tower: ImageTower, encoder: Encoder | None, batch_size: int) -> None:
-        """Without an encoder, the batches are pixels, for the model to encode."""
-        self._tower, self._encoder, self._size = tower, encoder, batch_size
+        """Set up a reader that gives features or, without an encoder, pixels to be encoded."""
+        self._tower = tower
+        self._encoder = encoder
+        self._batch_size = batch_size
 
     def batches(
         self, images: Iterable[Picture], on_error: OnError | None
     ) -> Iterator[tuple[list[Picture], Parts]]:
-        """The readable pictures, with the model's input for them."""
+        """Yield each batch's readable pictures, together with the model's input for them.
+
+        An unreadable picture is passed to `on_error` and left out. Without `on_error`, it raises.
+        """
         remaining = iter(images)
-        with ThreadPoolExecutor() as pool:
-            while batch := list(itertools.islice(remaining, self._size)):
-                readable, found = [], []
-                futures = [pool.submit(self._open, _detached(image)) for image in batch]
-                for image, future in zip(batch, futures, strict=True):
-                    try:
-                        found.append(future.result())
-                        readable.append(image)
-                    except CzslError as error:
-                        if on_error is None:
-                            raise
-                        on_error(image, error)
-                if readable:
-                    yield readable, self._inputs(found)
-
-    def _open(self, image: Picture) -> ImageFeatures | _New:
-        if isinstance(image, Image.Image):
-            try:
-                return _New(pixels.to_pixels(to_rgb(image), self._tower.resize), None)
-            except ValueError as error:
-                raise CzslError(f"The PIL image: {error}") from None
-        if isinstance(image, BYTES):
-            picture = decode(bytes(image), "The image's bytes")
-            return _New(pixels.to_pixels(picture, self._tower.resize), None)
-        if not isinstance(image, str | os.PathLike):
-            raise CzslError(
-                "An image should be a path, a PIL image, bytes or an open file, "
-                f"not {type(image).__name__}."
+        while batch := list(itertools.islice(remaining, self._batch_size)):
+            pending = [_PendingPicture(_detach_from_file(image)) for image in batch]
+            results = pixels.decode_batch(
+                pending, self._tower.resize, opener=self._open_unless_stored
             )
-        content = read_bytes(Path(image))
-        key = fingerprint(content)
-        if self._encoder and (row := self._encoder.stored(ImageFile(Path(image), key))):
-            return row
-        picture = decode(content, Path(image))
-        return _New(pixels.to_pixels(picture, self._tower.resize), key)
+            readable_images = []
+            readable_pending = []
+            for image, picture, result in zip(batch, pending, results, strict=True):
+                if not isinstance(result, CzslError):
+                    picture.resized = result
+                    readable_images.append(image)
+                    readable_pending.append(picture)
+                elif on_error is None:
+                    raise result
+                else:
+                    on_error(image, result)
+            if readable_images:
+                yield readable_images, self._model_input(readable_pending)
 
-    def _inputs(self, found: list[ImageFeatures | _New]) -> Parts:
-        new, encoded = [item for item in found if isinstance(item, _New)], []
-        if new:
-            batch = torch.stack([item.pixels for item in new])
+    def _open_unless_stored(self, picture: _PendingPicture) -> Image.Image | None:
+        """Return the opened picture, or None if the store already has its features.
+
+        A file's hash and any stored features are recorded in `picture`.
+        """
+        if not isinstance(picture.source, str | os.PathLike):
+            return pixels.open_picture(picture.source)
+        path = Path(picture.source)
+        content = read_bytes(path)  # once, so that the hash is that of the bytes that are decoded
+        picture.hash = fingerprint(content)
+        if self._encoder:
+            picture.features = self._encoder.stored(ImageFile(path, picture.hash))
+        return None if picture.features else pixels.open_picture(content, path)
+
+    def _model_input(self, pictures: list[_PendingPicture]) -> Parts:
+        """Return the pictures' features, encoding any that lack them, or else their pixels.
+
+        Pixels are returned only by a reader that has no encoder.
+        """
+        unencoded = [picture for picture in pictures if not picture.features]
+        if unencoded:
+            batch = pixels.stack([picture.resized for picture in unencoded if picture.resized])
             if self._encoder is None:
                 return Parts({PIXELS: batch})
-            encoded = self._encoder.encode(batch, [item.hash for item in new])
-        rows = [encoded.pop(0) if isinstance(item, _New) else item for item in found]
-        return Parts((n, torch.stack([torch.tensor(row[n]) for row in rows])) for n in rows[0])
+            encoded = self._encoder.encode(batch, [picture.hash for picture in unencoded])
+            for picture, features in zip(unencoded, encoded, strict=True):
+                picture.features = features
+        rows = [picture.features for picture in pictures if picture.features]
+        return Parts(
+            {name: torch.stack([torch.tensor(row[name]) for row in rows]) for name in rows[0]}
+        )
