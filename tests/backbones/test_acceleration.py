@@ -11,8 +11,8 @@ from torch import nn
 from czsl.backbones import acceleration, loading, rewrites
 from czsl.compute import runtime
 from czsl.config.params import Adapters, Compute
-from czsl.features import text_features
 from czsl.features.encoder import run_tower
+from czsl.features.text_features import PromptEncoder
 from czsl.model import adapters
 from czsl.model.prompts import SoftPrompts
 from czsl.training import loop
@@ -36,7 +36,7 @@ def gradients(project, method, micro_batches=1, **compute):
     return torch.cat([parameter.grad.flatten() for parameter in model.parameters()])
 
 
-NO_CHANCE = {
+NO_RANDOMNESS = {
     "tuning": "adapters",
     "prompts.dropout": 0,
     "adapters.dropout": 0,
@@ -60,15 +60,21 @@ def test_checkpointing_holds_a_bounded_number_of_padded_tokens(tmp_path):
     assert sum(sizes) == 200 * 48 and max(sizes) <= 4096
 
 
-def test_micro_batches_add_up_to_the_batch(project):
-    close(gradients(project.set(NO_CHANCE), "dpjl", micro_batches=5), gradients(project, "dpjl"))
+@pytest.fixture(scope="module")
+def plain_gradients(prepared, tmp_path_factory):
+    """Return DPJL's gradients from one whole batch in float32, with no dropout."""
+    project = prepared.copy(tmp_path_factory.mktemp("gradients") / "project")
+    return gradients(project.set(NO_RANDOMNESS), "dpjl")
 
 
-def test_bfloat16_is_close_to_float32(project):
-    half, full = (
-        gradients(project.set(NO_CHANCE), "dpjl", precision=p) for p in ("bfloat16", "float32")
-    )
-    assert torch.cosine_similarity(half, full, dim=0) > 0.99 and not torch.equal(half, full)
+def test_micro_batches_add_up_to_the_batch(project, plain_gradients):
+    close(gradients(project.set(NO_RANDOMNESS), "dpjl", micro_batches=5), plain_gradients)
+
+
+def test_bfloat16_is_close_to_float32(project, plain_gradients):
+    half = gradients(project.set(NO_RANDOMNESS), "dpjl", precision="bfloat16")
+    assert torch.cosine_similarity(half, plain_gradients, dim=0) > 0.99
+    assert not torch.equal(half, plain_gradients)
 
 
 def test_casting_weights_once_equals_autocast(backbone):
@@ -79,12 +85,12 @@ def test_casting_weights_once_equals_autocast(backbone):
     with run.autocast():
         expected = (
             backbone.image(pixels),
-            text_features.pairs(backbone.text, WORDS, SOME_PAIRS, run),
+            PromptEncoder(backbone.text, run).pairs(WORDS, SOME_PAIRS),
         )
         acceleration.cast_weights(backbone.image)
         if backbone.text.shares_prefixes:
             acceleration.cast_weights(backbone.text)
-        found = backbone.image(pixels), text_features.pairs(backbone.text, WORDS, SOME_PAIRS, run)
+        found = backbone.image(pixels), PromptEncoder(backbone.text, run).pairs(WORDS, SOME_PAIRS)
     torch.testing.assert_close(found, expected)
 
 
@@ -92,7 +98,7 @@ def test_casting_weights_once_equals_autocast(backbone):
 @pytest.mark.parametrize("kind", ["clip", "siglip"])
 def test_compiled_against_eager(architecture, kind):
     """On a GPU if there is one."""
-    project = architecture(kind).set({**NO_CHANCE, "adapters.blocks": 2})
+    project = architecture(kind).set({**NO_RANDOMNESS, "adapters.blocks": 2})
     torch._dynamo.reset()
     torch._dynamo.utils.counters.clear()
     compiled = gradients(project, "dpjl", device="auto", compile="always", checkpointing=True)
@@ -107,7 +113,12 @@ def test_compiled_against_eager(architecture, kind):
 @pytest.mark.parametrize("kind", ["clip", "siglip"])
 def test_all_speed_ups_together(architecture, kind, tmp_path):
     """In the GPU's own precision, with the compiled text side inside a CUDA graph."""
-    changes = {**NO_CHANCE, "tuning": "prompts", "dpjl.train.lr": 1e-4, "dpjl.train.batch_size": 16}
+    changes = {
+        **NO_RANDOMNESS,
+        "tuning": "prompts",
+        "dpjl.train.lr": 1e-4,
+        "dpjl.train.batch_size": 16,
+    }
     eager = architecture(kind).set(
         {**changes, "compute.device": "cuda", "compute.precision": "auto"}
     )
@@ -146,7 +157,7 @@ def perturbed(backbone, seed=0):
 def outputs(backbone, pixels, run=CPU):
     with run.autocast():
         image = backbone.image(pixels).joined()
-    return image, text_features.pairs(backbone.text, WORDS, SOME_PAIRS, run)
+    return image, PromptEncoder(backbone.text, run).pairs(WORDS, SOME_PAIRS)
 
 
 def placed(backbone, run):
@@ -201,6 +212,19 @@ def test_placed_towers_in_bfloat16_are_about_as_exact_as_under_plain_autocast(ba
     assert (after < 1.4 * before).all()
 
 
+def run_only_once(block):
+    """Make a block repeat its first output, for a test that always gives it the same input."""
+    forward = block.forward
+    outputs = []
+
+    def repeat(*args, **options):
+        if not outputs:
+            outputs.append(forward(*args, **options))
+        return outputs[0]
+
+    block.forward = repeat
+
+
 def test_a_small_output_of_an_adapter_reaches_the_embedding_in_bfloat16(backbone_name):
     """Rounding is noise that averages out. A sum that is rounded away leaves nothing."""
     shifts = []
@@ -209,6 +233,8 @@ def test_a_small_output_of_an_adapter_reaches_the_embedding_in_bfloat16(backbone
         tower = placed(loading.load(backbone_name), run).image
         pixels = some_pixels(tower, 16 if tower.size > 32 else 128)
         [(_, last)] = adapters.insert(tower, Adapters(blocks=1, scale=1), "toy").eval()
+        for block in tower.blocks[:-1]:  # they come before the adapter
+            run_only_once(block)
         streams = []
         tower.blocks[-1].register_forward_hook(lambda _b, _i, x, seen=streams: seen.append(x))
         with torch.no_grad(), run.autocast():
@@ -232,26 +258,22 @@ def test_operations_are_counted(tiny_clip):
     assert counted in (2 * products, 2 * (products + attention))
 
 
-@pytest.mark.parametrize(
-    ("on_gpu", "operations_an_image", "images", "expected"),
-    [
+def test_auto_compiles_by_the_work(project, monkeypatch):
+    model, _ = project.set({"tuning": "adapters", "dpjl.train.epochs": 20}).model("dpjl")
+    model.runtime = dataclasses.replace(CPU, compute=Compute(compile="auto", precision="float32"))
+    for on_gpu, flops, images, expected in [
         (True, 162e9, 22_998, True),  # the papers' UT-Zappos run on ViT-L/14
         (True, 162e9, 1_000, False),
         (True, 9e9, 30_338, False),  # more than 500,000 images in all, but on ViT-B/32
         (False, 162e9, 22_998, False),
-    ],
-)
-def test_auto_compiles_by_the_work(
-    project, monkeypatch, on_gpu, operations_an_image, images, expected
-):
-    model, _ = project.set({"tuning": "adapters", "dpjl.train.epochs": 20}).model("dpjl")
-    model.runtime = dataclasses.replace(CPU, compute=Compute(compile="auto", precision="float32"))
-    compiled = []
-    monkeypatch.setattr(runtime.Runtime, "on_gpu", on_gpu)
-    monkeypatch.setattr(acceleration, "flops_per_image", lambda *_: operations_an_image)
-    monkeypatch.setattr(acceleration, "compile_blocks", compiled.append)
-    loop.accelerate(model, images, model.settings.train)
-    assert compiled == ([model.towers.image, model.text_tower] if expected else [])
+    ]:
+        compiled = []
+        monkeypatch.setattr(runtime.Runtime, "on_gpu", on_gpu)
+        monkeypatch.setattr(acceleration, "flops_per_image", lambda *_, flops=flops: flops)
+        monkeypatch.setattr(acceleration, "compile_blocks", compiled.append)
+        loop.accelerate(model, images, model.settings.train)
+        towers = [model.towers.image, model.text_tower] if expected else []
+        assert compiled == towers, (on_gpu, flops, images)
 
 
 def test_threads_with_images_of_their_own_give_the_same_features(backbone):

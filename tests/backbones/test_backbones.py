@@ -1,3 +1,5 @@
+"""open_clip's backbones, against that library."""
+
 import shutil
 
 import numpy as np
@@ -18,7 +20,8 @@ from czsl.backbones import loading
 from czsl.backbones.families import openclip
 from czsl.data.vocabulary import Vocabulary, prompt
 from czsl.errors import CzslError
-from czsl.features import alignment, pixels, text_features
+from czsl.features import alignment, pixels
+from czsl.features.text_features import NameTokens, PromptEncoder
 from czsl.formats.artifacts import read_arrays
 
 
@@ -30,8 +33,8 @@ def assert_equals_open_clip(backbone, model, preprocess, tokenizer):
         expected,
     )
     sentences = tokenizer([prompt(*NAMES.names(pair)) for pair in PAIRS])
-    close(text_features.pairs(backbone.text, NAMES, PAIRS, CPU), model.encode_text(sentences, True))
-    found = text_features.primitives(backbone.text, NAMES, CPU)
+    close(PromptEncoder(backbone.text, CPU).pairs(NAMES, PAIRS), model.encode_text(sentences, True))
+    found = PromptEncoder(backbone.text, CPU).primitives(NAMES)
     close(found["prompts"][:1], model.encode_text(tokenizer(["a photo of faux leather"]), True))
     close(found["words"][-1:], model.encode_text(tokenizer(["007"]), True))
 
@@ -100,10 +103,10 @@ def test_advice_on_the_activation_names_a_model_that_is_then_accepted():
     advised = 0
     for architecture, tag in open_clip.list_pretrained():
         try:
-            openclip._split(name := f"{architecture}/{tag}")
+            openclip._architecture_and_tag(name := f"{architecture}/{tag}")
         except CzslError as error:
             assert "roberta" not in name
-            better = openclip._split(str(error).rpartition("use ")[2])
+            better = openclip._architecture_and_tag(str(error).rpartition("use ")[2])
             assert better != (architecture, tag) and open_clip.get_pretrained_cfg(*better)
             advised += 1
     assert advised
@@ -142,9 +145,7 @@ def test_there_is_no_fallback_to_random_weights(tmp_path):
 
 def test_a_prompt_is_never_cut(tiny_clip):
     with pytest.raises(CzslError, match="too long"):
-        text_features.NameTokens(
-            loading.load(tiny_clip).text, Vocabulary(["red " * 6], ["ball " * 6], {})
-        )
+        NameTokens(loading.load(tiny_clip).text, Vocabulary(["red " * 6], ["ball " * 6], {}))
 
 
 def test_weights_replaced_under_one_name_are_noticed(toy_params, tmp_path):

@@ -1,5 +1,7 @@
 """CLIP and SigLIP in transformers' format, against that library."""
 
+import functools
+
 import pandas as pd
 import pytest
 import torch
@@ -13,7 +15,8 @@ import czsl
 from czsl.backbones import loading
 from czsl.config.tuning import MODES
 from czsl.data.vocabulary import Vocabulary, prompt
-from czsl.features import pixels, text_features
+from czsl.features import pixels
+from czsl.features.text_features import PromptEncoder
 from czsl.model.prompts import SoftPrompts
 
 SIGLIP = "google/siglip-base-patch16-224"
@@ -24,10 +27,17 @@ def folder(request, once):
     return once(f"dual-{request.param}", lambda at: toy.write_dual_encoder(at, request.param))
 
 
+@functools.cache
+def library_model(name):
+    """Return transformers' own model and tokenizer, which no test changes."""
+    model = transformers.AutoModel.from_pretrained(name)
+    return model, transformers.AutoTokenizer.from_pretrained(name)
+
+
 @torch.no_grad()
 def library(name, texts, size=None):
     """The library's own answer on PHOTO, and the bias in its logits."""
-    model = transformers.AutoModel.from_pretrained(name)
+    model, tokenizer = library_model(name)
     clip = model.config.model_type == "clip"
     geometry = {}
     if size:
@@ -38,9 +48,7 @@ def library(name, texts, size=None):
     # Its other backend resizes with torchvision, which rounds some pixels differently.
     processor = transformers.AutoImageProcessor.from_pretrained(name, backend="pil", **geometry)
     length = model.config.text_config.max_position_embeddings
-    tokens = transformers.AutoTokenizer.from_pretrained(name)(
-        texts, padding="max_length", max_length=length, return_tensors="pt"
-    )
+    tokens = tokenizer(texts, padding="max_length", max_length=length, return_tensors="pt")
     output = model(
         tokens.input_ids,
         processor(PHOTO, return_tensors="pt").pixel_values,
@@ -55,7 +63,7 @@ def assert_equals_transformers(backbone, name, size=None):
     expected, bias = library(name, [prompt(*NAMES.names(pair)) for pair in PAIRS], size)
     parts = backbone.image(pixels.to_pixels(PHOTO, backbone.image.resize)[None], patches=True)
     image = F.normalize(parts["output"], dim=1)
-    text = text_features.pairs(backbone.text, NAMES, PAIRS, CPU)
+    text = PromptEncoder(backbone.text, CPU).pairs(NAMES, PAIRS)
     close(image, expected.image_embeds)
     close(text, expected.text_embeds)
     logits = backbone.record.logit_scale * image @ text.T + bias

@@ -15,14 +15,15 @@ COMMITS = "a" * 40, "b" * 40
 LOAD = """
 import json, sys, torch
 from czsl.backbones import loading
-from czsl.backbones.record import Record
+from czsl.backbones.record import BackboneRecord
 from czsl.compute.runtime import Runtime
 from czsl.config.params import Compute
 
 for wanted in json.loads(sys.argv[1]):
     if isinstance(wanted, dict):
-        loading.restore_image(Record(**wanted), run := Runtime(Compute(), torch.device("cpu")), "")
-        print(loading.restore(Record(**wanted), run, "").record.model_dump_json())
+        run = Runtime(Compute(), torch.device("cpu"))
+        loading.restore_image(BackboneRecord(**wanted), run, "")
+        print(loading.restore(BackboneRecord(**wanted), run, "").record.model_dump_json())
     else:
         print(loading.load(wanted).record.model_dump_json())
 """

@@ -13,17 +13,28 @@ from czsl.errors import CzslError
 
 ANSWERS = {"absent": (401, "RepoNotFound"), "gated": (401, "GatedRepo"), "broken": (500, "")}
 FORMS = ("transformers:org/{}", "org/{}", "hf-hub:org/{}", "towers:org/{0}+org/{0}")
+CAUSES = {
+    "absent": "no such model",
+    "gated": "it is gated",
+    "broken": "HTTP 500",
+    "silent": "no connection",
+}
 LOAD = """
 import json, sys, time
+sys.modules["sentencepiece"] = None  # as if it were not installed
+from huggingface_hub import constants
 from czsl.backbones import loading
 from czsl.errors import CzslError
 
 time.sleep = lambda seconds: None  # the hub's client waits between its tries
-for name in sys.argv[1:]:
+messages = {}
+for case, name in json.loads(sys.argv[1]).items():
+    constants.HF_HUB_OFFLINE = "org/offline" in name  # as the environment variable sets it
     try:
         loading.load(name)
     except CzslError as error:
-        print(json.dumps([name, str(error)]))
+        messages[case] = str(error)
+print(json.dumps(messages))
 """
 
 
@@ -43,43 +54,43 @@ class Hub(BaseHTTPRequestHandler):
         pass
 
 
-def messages(names, program=LOAD, **env):
-    return dict(map(json.loads, run("python", "-c", program, *names, **env).splitlines()))
+@pytest.fixture(scope="module")
+def messages(once):
+    """Return the error of each failing case, all from one process, which is slow to start."""
+
+    def load_all(folder):
+        names = [form.format(repo) for form in FORMS for repo in (*CAUSES, "offline")]
+        cases = {name: name for name in names}
+        cases["missing package"] = toy.write_dual_encoder(folder / "siglip", "siglip")
+        with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
+            threading.Thread(target=server.serve_forever, daemon=True).start()
+            env = {
+                "HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}",
+                "HF_HOME": str(folder / "cache"),
+                "NO_PROXY": "127.0.0.1",
+            }
+            output = run("python", "-c", LOAD, json.dumps(cases), **env)
+            server.shutdown()
+        (folder / "messages.json").write_text(output)
+
+    return json.loads((once("load-errors", load_all) / "messages.json").read_text())
 
 
-def test_each_failure_of_the_hub_has_its_own_message(tmp_path):
-    causes = {
-        "absent": "no such model",
-        "gated": "it is gated",
-        "broken": "HTTP 500",
-        "silent": "no connection",
-    }
-    with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        found = messages(
-            [form.format(name) for form in FORMS for name in causes],
-            HF_ENDPOINT=f"http://127.0.0.1:{server.server_port}",
-            HF_HOME=str(tmp_path),
-            NO_PROXY="127.0.0.1",
-        )
-        server.shutdown()
+def test_each_failure_of_the_hub_has_its_own_message(messages):
     for form in FORMS:
-        for name, cause in causes.items():
-            message = found[form.format(name)]
+        for repo, cause in CAUSES.items():
+            message = messages[form.format(repo)]
             assert cause in message
-            assert ("connection" in message) == (name == "silent"), message
+            assert ("connection" in message) == (repo == "silent"), message
 
 
-def test_offline_mode_is_named(tmp_path):
-    found = messages(
-        [form.format("any") for form in FORMS], HF_HUB_OFFLINE="1", HF_HOME=str(tmp_path)
-    )
-    assert ["HF_HUB_OFFLINE is set" in message for message in found.values()] == [True] * 4
+def test_offline_mode_is_named(messages):
+    for form in FORMS:
+        assert "HF_HUB_OFFLINE is set" in messages[form.format("offline")]
 
 
-def test_a_missing_package_is_named(tmp_path):
-    name = toy.write_dual_encoder(tmp_path, "siglip")
-    message = messages([name], f"import sys; sys.modules['sentencepiece'] = None{LOAD}")[name]
+def test_a_missing_package_is_named(messages):
+    message = messages["missing package"]
     assert "a package is missing" in message and "sentencepiece" in message.lower()
 
 

@@ -11,10 +11,20 @@ from czsl.errors import CzslError
 from czsl.features import pixels
 
 
+@pytest.fixture
+def folder(kind, once):
+    """Return a shared folder with an image model of this kind, and a text model."""
+    return once(f"towers-{kind}", lambda folder: toy.write_towers(folder, kind))
+
+
+def backbone_in(folder):
+    return f"towers:{folder / 'image'}+{folder / 'text'}"
+
+
 @torch.no_grad()
-def both(kind, folder, **options):
+def both(folder, **options):
     """Our parts, and the library's output for the same pixels."""
-    tower = loading.load(toy.write_towers(folder, kind)).image
+    tower = loading.load(backbone_in(folder)).image
     image = pixels.to_pixels(PHOTO, tower.resize)[None]
     model = transformers.AutoModel.from_pretrained(folder / "image", **options)
     return tower(image), model(image / 127.5 - 1, output_hidden_states=True)
@@ -24,8 +34,8 @@ def both(kind, folder, **options):
     ("kind", "special", "options"),
     [("dinov2", 1, {}), ("vit", 1, {}), ("dinov3", 4, {}), ("mae", 1, {"mask_ratio": 0.0})],
 )
-def test_towers_with_a_class_token(kind, special, options, tmp_path):
-    parts, output = both(kind, tmp_path, **options)
+def test_towers_with_a_class_token(kind, special, options, folder):
+    parts, output = both(folder, **options)
     blocks = dict(enumerate(output.hidden_states[1:], 1))
     expected = {"output": output.last_hidden_state[:, 0]}
     expected |= {f"mean_patch_{i}": states[:, special:].mean(1) for i, states in blocks.items()}
@@ -35,8 +45,8 @@ def test_towers_with_a_class_token(kind, special, options, tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["swin", "siglip", "resnet"])
-def test_towers_without_one_are_pooled_as_they_were_trained(kind, tmp_path):
-    parts, output = both(kind, tmp_path)
+def test_towers_without_one_are_pooled_as_they_were_trained(kind, folder):
+    parts, output = both(folder)
     expected = {"output": output.pooler_output.flatten(1)}
     for i, states in enumerate(output.hidden_states[1:], 1):
         expected[f"mean_patch_{i}"] = states.mean((2, 3) if kind == "resnet" else 1)
@@ -51,8 +61,8 @@ def test_the_text_is_the_mean_of_its_tokens_whatever_the_padding(tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["vit", "resnet", "swin", "siglip", "mae", "dinov3"])
-def test_towers_give_the_same_each_time_and_at_other_sizes(kind, tmp_path):
-    name = toy.write_towers(tmp_path, kind)
+def test_towers_give_the_same_each_time_and_at_other_sizes(kind, folder):
+    name = backbone_in(folder)
     backbone = loading.load(name, 48)
     assert backbone.record.weights == loading.load(name).record.weights
     image = pixels.to_pixels(PHOTO, backbone.image.resize)[None]

@@ -45,7 +45,7 @@ def cofad_on_patches(monkeypatch):
 
 @pytest.mark.parametrize("tuning", ["heads", "adapters"])
 def test_patches_come_from_the_live_tower(project, photos, cofad_on_patches, tuning):
-    project.set({"tuning": tuning}).fit("cofad")
+    project.set({"tuning": tuning, "cofad.train.epochs": 1}).fit("cofad")
     table = pd.read_csv(project / "data/results/cofad/predictions.csv")
     expected = table.query("world == 'open' and rank == 1")
     found = czsl.load(project / "data/models/cofad").predict(
@@ -69,25 +69,35 @@ def test_auto_is_bfloat16_on_a_cpu_that_has_it(native, expected, monkeypatch):
     assert cpu.as_trained("bfloat16 on a GPU").precision == "float32"
 
 
+def test_a_chosen_precision_holds_whatever_the_device_has(monkeypatch):
+    for precision, native in (("bfloat16", False), ("float32", True)):
+        monkeypatch.setattr(runtime.Runtime, "has_bfloat16", native)
+        assert runtime.local(Compute(device="cpu", precision=precision)).precision == precision
+
+
 @pytest.mark.parametrize("tuning", ["heads", "adapters"])
-@pytest.mark.parametrize(
-    ("trained", "native", "expected"),
-    [("float32", True, False), ("auto", True, True), ("bfloat16", False, False)],
-)
 def test_a_model_predicts_in_the_precision_of_its_training(
-    project, tuning, trained, native, expected, monkeypatch
+    project, trained, tuning, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(runtime.Runtime, "has_bfloat16", native)
-    project.set({"tuning": tuning, "compute.precision": trained, "cofad.train.epochs": 1})
-    project.stages("image_features", "align").fit("cofad")
-    recorded = project.json("data/models/cofad/model.json")["precision"]
-    assert recorded == trained.replace("auto", "bfloat16")
-    autocast, forward = set(), ImageTower.forward
+    in_float32 = trained("cofad", tuning).copy(tmp_path / "float32")
+    monkeypatch.setattr(runtime.Runtime, "has_bfloat16", True)
+    project.set({"tuning": tuning, "compute.precision": "auto", "cofad.train.epochs": 1})
+    in_bfloat16 = project.stages("image_features", "align").fit("cofad")
+    autocast = set()
+    forward = ImageTower.forward
 
     def spy(tower, pixels, *rest):
         autocast.add(torch.is_autocast_enabled(pixels.device.type))
         return forward(tower, pixels, *rest)
 
     monkeypatch.setattr(ImageTower, "forward", spy)
-    czsl.load(project / "data/models/cofad").predict(toy.Image.new("RGB", (9, 9)))
-    assert autocast == {expected}
+    for source, recorded, native, expected in [
+        (in_float32, "float32", True, False),
+        (in_bfloat16, "bfloat16", True, True),
+        (in_bfloat16, "bfloat16", False, False),
+    ]:
+        assert source.json("data/models/cofad/model.json")["precision"] == recorded
+        monkeypatch.setattr(runtime.Runtime, "has_bfloat16", native)
+        autocast.clear()
+        czsl.load(source / "data/models/cofad").predict(toy.Image.new("RGB", (9, 9)))
+        assert autocast == {expected}, (recorded, native)

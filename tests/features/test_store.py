@@ -17,19 +17,20 @@ import pytest
 import torch
 import toy
 from PIL import Image
-from project import Project, environment, run
+from project import environment, run
 from samples import CPU, same
 
 import czsl
-from czsl.backbones import engines
+from czsl.backbones import engines, loading
 from czsl.backbones.parts import Parts
 from czsl.config.params import Compute
 from czsl.data.photos import opening
+from czsl.data.photos.image_file import ImageFile
 from czsl.errors import CzslError
 from czsl.features import encoder, image_features, ood_references, text_features
 from czsl.features.store import Store
 from czsl.formats import feature_file
-from czsl.formats.artifacts import read_arrays
+from czsl.formats.artifacts import fingerprint, read_arrays
 
 FEATURES = "data/features/images.safetensors"
 ENTRIES = "data/store/features/*/*/??/*.safetensors"
@@ -52,14 +53,58 @@ def moved(project, own_photos):
     return project.set({"datasets.custom.source": str(own_photos)}).stages("download", "split")
 
 
-def entries(project):
-    """Of the labelled photos."""
-    hashes = {
-        h
-        for own in project.json("data/split/manifest.json")["splits"].values()
-        for h in own["hashes"]
-    }
-    return [file for file in sorted(project.folder.glob(ENTRIES)) if file.stem in hashes]
+@pytest.fixture(scope="module")
+def clip(tiny_clip):
+    """Return the tiny CLIP, which no test changes."""
+    return loading.load(tiny_clip)
+
+
+def toy_files(photos, count):
+    paths = sorted((photos / "images").iterdir())[:count]
+    return [ImageFile(path, fingerprint(path)) for path in paths]
+
+
+class Extraction:
+    """This extracts some photos' features into a store of its own, without any stage."""
+
+    def __init__(self, backbone, files, folder):
+        self.backbone = backbone
+        self.files = files
+        self.store = folder / "store"
+        self.path = folder / "images.safetensors"
+
+    def run(self):
+        """Extract as a new process would, and return the numbers encoded and reused."""
+        image_encoder = encoder.Encoder(self.backbone, CPU, self.store)
+        return image_features.extract(image_encoder, {"train": self.files}, self.path)
+
+    def entries(self):
+        """Return the store's files of the photos, without those of the OOD references."""
+        hashes = {file.hash for file in self.files}
+        entries = sorted(self.store.glob("features/*/*/??/*.safetensors"))
+        return [entry for entry in entries if entry.stem in hashes]
+
+    def features(self):
+        return {
+            f"{split}/{name}": torch.tensor(part)
+            for split in ("train", feature_file.OOD_REFERENCES)
+            for name, part in feature_file.FeatureReader(self.path, split).read().items()
+        }
+
+
+@pytest.fixture(scope="module")
+def undisturbed(clip, photos, tmp_path_factory):
+    """Return a finished extraction of 64 photos, which no test changes."""
+    extraction = Extraction(clip, toy_files(photos, 64), tmp_path_factory.mktemp("extraction"))
+    assert extraction.run() == (64, 0)
+    return extraction
+
+
+@pytest.fixture
+def extraction(undisturbed, tmp_path):
+    """Return an extraction of the same photos, whose store already has them."""
+    shutil.copytree(undisturbed.store, tmp_path / "store")
+    return Extraction(undisturbed.backbone, undisturbed.files, tmp_path)
 
 
 def assert_same_features(project, other):
@@ -131,8 +176,8 @@ def test_a_photo_replaced_after_the_split_is_never_kept_under_its_old_hash(
     assert_same_features(moved, prepared)
 
 
-def test_damaged_entries_are_encoded_again(project, prepared, extract):
-    files = entries(project)
+def test_damaged_entries_are_encoded_again(extraction, undisturbed):
+    files = extraction.entries()
     whole = files[0].read_bytes()
     files[1].write_bytes(whole)  # another image's
     files[0].write_bytes(whole[:-300] + bytes(300))
@@ -141,49 +186,49 @@ def test_damaged_entries_are_encoded_again(project, prepared, extract):
     files[4].write_bytes(files[4].read_bytes().replace(b"F32", b"I32"))
     files[5].write_bytes(files[5].read_bytes().replace(b"checksum", b"\xffhecksum"))
     files[6].unlink()
-    next(project.folder.glob("data/store/features/*px*/*/probe.safetensors")).write_text("junk")
-    assert extract(project) == (7, 249)
-    assert_same_features(project, prepared)
-    assert extract(project) == (0, 256)
+    next(extraction.store.glob("features/*px*/*/probe.safetensors")).write_text("junk")
+    assert extraction.run() == (7, 57)
+    assert_same_features(extraction, undisturbed)
+    assert extraction.run() == (0, 64)
 
 
-def test_the_store_may_be_deleted_during_a_run(project, prepared, extract, monkeypatch):
+def test_the_store_may_be_deleted_during_a_run(extraction, undisturbed, monkeypatch):
     calls, run_tower = [], encoder.run_tower
 
     def deleting(*arguments):
         calls.append(None)
         if len(calls) in (1, 5):
-            shutil.rmtree(project / "data/store")
+            shutil.rmtree(extraction.store)
         return run_tower(*arguments)
 
     monkeypatch.setattr(encoder, "run_tower", deleting)
-    assert extract(project) == (256, 0)
-    assert same(project.features(), prepared.features())
-    assert extract(project) == (2 * 16, 256 - 2 * 16)  # after the probe and the decoys
+    assert extraction.run() == (64, 0)
+    assert same(extraction.features(), undisturbed.features())
+    assert extraction.run() == (2 * 16, 64 - 2 * 16)  # after the probe and the OOD references
 
 
-def test_a_store_that_cannot_be_written_costs_only_time(project, prepared, capsys):
-    shutil.rmtree(project / "data/store")
-    (project / "data/store").write_text("a file where the folder should be")
-    assert_same_features(project.stages("image_features"), prepared)
+def test_a_store_that_cannot_be_written_costs_only_time(extraction, undisturbed, capsys):
+    shutil.rmtree(extraction.store)
+    extraction.store.write_text("a file where the folder should be")
+    assert extraction.run() == (64, 0)
+    assert_same_features(extraction, undisturbed)
     assert capsys.readouterr().err.count("cannot be kept in the store") == 1
 
 
-def test_one_entry_that_cannot_be_written_does_not_stop_the_others(project, extract):
-    first, *others = entries(project)
+def test_one_entry_that_cannot_be_written_does_not_stop_the_others(extraction):
+    first, *others = extraction.entries()
     for file in (first, *others):
         file.unlink()
     first.mkdir()
-    assert (extract(project), extract(project)) == ((256, 0), (1, 255))
+    assert (extraction.run(), extraction.run()) == ((64, 0), (1, 63))
 
 
-def test_an_encoder_that_has_drifted_is_noticed(project, extract, monkeypatch, capsys):
+def test_an_encoder_that_has_drifted_is_noticed(extraction, monkeypatch, capsys):
     with monkeypatch.context() as patch:
         patch.setattr(opening, "to_rgb", lambda image: image.convert("RGB"))  # drops transparency
-        project.stages("image_features")
-    output = capsys.readouterr()
-    assert "256 encoded" in output.out and "no longer gives the features" in output.err
-    assert extract(project) == (0, 256)
+        assert extraction.run() == (64, 0)
+    assert "no longer gives the features" in capsys.readouterr().err
+    assert extraction.run() == (0, 64)
 
 
 def test_rounding_is_no_drift(tmp_path):
@@ -212,7 +257,7 @@ from stages import image_features
 
 def save_half(arrays, path, metadata, save=artifacts.save_file, calls=itertools.count()):
     save(arrays, path, metadata)
-    if "store" in path.parts and next(calls) == 53:  # after the probe, 12 decoys and 40 images
+    if "store" in path.parts and next(calls) == 53:  # the probe, 12 references, 40 images
         os.truncate(path, path.stat().st_size // 2)
         os.kill(os.getpid(), signal.SIGKILL)
 
@@ -224,7 +269,8 @@ image_features.main()
 def test_a_kill_in_the_middle_of_a_write(project, prepared, extract):
     shutil.rmtree(project / "data/store")
     (project / FEATURES).unlink()
-    project.run("python", "-c", KILL_IN_A_WRITE, ok=False)
+    (project / "kill_in_a_write.py").write_text(KILL_IN_A_WRITE)
+    project.run("python", "-m", "kill_in_a_write", ok=False)  # a module starts warm
     assert not (project / FEATURES).exists()
     assert extract(project) == (216, 40)
     assert_same_features(project, prepared)
@@ -243,34 +289,31 @@ def test_two_projects_fill_one_store_at_once(prepared, extract, tmp_path, monkey
     assert extract(projects[0]) == (0, 256)
 
 
-@pytest.mark.parametrize("stored", [False, True])
-def test_extraction_does_not_hold_the_features(toy_params, stored, tmp_path, monkeypatch):
-    """A tower that gives 1 MiB an image, as NumPy arrays, whose memory Python traces."""
-    rows = encoder._rows
-    wide = lambda parts: [{"output": np.ones(2**18, "float32")} for _ in rows(parts)]  # noqa: E731
-    monkeypatch.setattr(encoder, "_rows", wide)
+def test_extraction_does_not_hold_the_features(clip, photos, tmp_path, monkeypatch):
+    """The tower gives 1 MiB an image, as NumPy arrays, whose memory Python traces."""
+
+    def wide_rows(parts):
+        return [{"output": np.ones(2**18, "float32")} for _ in range(parts.count)]
+
+    monkeypatch.setattr(encoder, "_split_by_image", wide_rows)
     monkeypatch.setattr(Parts, "widths", {"output": 2**18})
-    project = Project(tmp_path).set(toy_params).stages("download", "split")
-    if stored:
-        project.stages("image_features")
-    peaks, extract = [], image_features.extract
-
-    def traced(*arguments):
+    image_encoder = encoder.Encoder(clip, CPU, tmp_path / "store")
+    splits = {"train": toy_files(photos, 256)}
+    for expected in [(256, 0), (0, 256)]:  # from the tower, and then from the store
         tracemalloc.start()
-        counts = extract(*arguments)
-        peaks.append(tracemalloc.get_traced_memory()[1])
+        counts = image_features.extract(image_encoder, splits, tmp_path / "out/images.safetensors")
+        _, peak = tracemalloc.get_traced_memory()
         tracemalloc.stop()
-        return counts
-
-    monkeypatch.setattr(image_features, "extract", traced)
-    chunks = (project.stages("image_features") / "data/features/images").iterdir()
-    assert sum(chunk.stat().st_size for chunk in chunks) > 2**28
-    assert peaks[0] < 2**26
-    shutil.rmtree(project / "data")
+        assert counts == expected and peak < 2**26
+        assert sum(chunk.stat().st_size for chunk in (tmp_path / "out/images").iterdir()) > 2**28
+        shutil.rmtree(tmp_path / "out")
+    shutil.rmtree(tmp_path / "store")
 
 
-def test_prediction_reads_and_fills_the_projects_store(project, photos, tmp_path, monkeypatch):
-    model, new = czsl.load(project.fit("cofad") / "data/models/cofad"), tmp_path / "new.png"
+def test_prediction_reads_and_fills_the_projects_store(trained, photos, tmp_path, monkeypatch):
+    project = trained("cofad").copy(tmp_path / "project")
+    model = czsl.load(project / "data/models/cofad")
+    new = tmp_path / "new.png"
     toy.draw("red", "bar", np.random.default_rng(3)).save(new)
     encoded, run_tower = [], encoder.run_tower
     monkeypatch.setattr(
@@ -288,8 +331,8 @@ def test_prediction_reads_and_fills_the_projects_store(project, photos, tmp_path
     assert len(list(project.folder.glob(ENTRIES))) == 256 + len(ood_references.pictures()) + 1
 
 
-def test_a_model_outside_any_project_starts_no_store(project, photos, tmp_path):
-    shutil.copytree(project.fit("baseline") / "data/models/baseline", tmp_path / "away/model")
+def test_a_model_outside_any_project_starts_no_store(trained, photos, tmp_path):
+    shutil.copytree(trained("baseline") / "data/models/baseline", tmp_path / "away/model")
     run("czsl", "predict", "model", photos / "images/001.png", cwd=tmp_path / "away")
     assert [path.name for path in (tmp_path / "away").iterdir()] == ["model"]
 
@@ -377,7 +420,7 @@ def test_much_work_goes_to_openvino_if_that_agrees(
     monkeypatch.setattr(encoder, "ENGINE_FROM_OPERATIONS", 0)
     monkeypatch.setattr(encoder, "ENGINE_FROM_OPERATIONS_PER_IMAGE", 0)
     if not agrees:
-        monkeypatch.setitem(encoder.MOST_ERROR, precision, 0)
+        monkeypatch.setitem(encoder.MAX_ENGINE_ERROR, precision, 0)
     counts, call = [], engines.OpenVINO.__call__
     monkeypatch.setattr(
         engines.OpenVINO, "__call__", lambda *a: counts.append(len(a[1])) or call(*a)
