@@ -29,7 +29,7 @@ from czsl.model.saved import TrainedModel
 from czsl.serving.pictures import OnError, with_progress
 from czsl.serving.predictor import PredictOptions, Predictor
 from czsl.serving.tags import Accept, entry_columns
-from czsl.training.cross_validation import UNJUDGED
+from czsl.training.cross_validation import NO_FOLD
 
 CALIBRATION_BINS = 10
 
@@ -181,7 +181,7 @@ def _cross_validated_names(model: TrainedModel, column: str) -> dict[int, str]:
     pairs = model.photos.get("answers", ())
     names = {}
     for file_hash, pair in zip(hashes, pairs, strict=True):
-        if pair[0] == UNJUDGED:
+        if pair[0] == NO_FOLD:
             continue
         attribute, obj = model.model.vocabulary.names(pair)
         if column == "pair":

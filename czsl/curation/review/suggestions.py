@@ -13,7 +13,7 @@ from czsl.errors import CzslError
 from czsl.formats.artifacts import fingerprint, hashes_to_int64
 from czsl.model.classifier import CandidateSet
 from czsl.serving.predictor import PredictOptions, Predictor
-from czsl.training.cross_validation import UNJUDGED
+from czsl.training.cross_validation import NO_FOLD
 
 NO_NAME = -1  # in place of a name's index, where a cell has no label, suggestion or decision
 TOP_K = 9  # the number of names that are ranked for each cell
@@ -153,7 +153,7 @@ def _out_of_fold_answers(predictor: Predictor) -> list[dict[int, int]]:
         answers = {
             file_hash: pair[side]
             for file_hash, pair in zip(hashes, pairs, strict=True)
-            if pair[side] != UNJUDGED
+            if pair[side] != NO_FOLD
         }
         answers_by_column.append(answers)
     return answers_by_column
