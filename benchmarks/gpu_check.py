@@ -158,7 +158,7 @@ def main() -> None:
         write_text(TABLE, "\n".join(lines) + "\n")
         write_text(LOG, "".join(f"==== {row.name}\n{row.log}\n" for row in rows if row.log))
 
-    if not run.on_gpu and (fault := devices.fault()):
+    if not run.on_gpu and (fault := devices.explain_unusable_gpu()):
         add(Row("The machine's GPU can be used", fault))
 
     def test_row(index: int, name: str) -> Row:

@@ -168,7 +168,7 @@ def _time_check(rows: int, run: Runtime) -> Timing:
 
         def work() -> None:
             """Read and check the table."""
-            checks.build("custom", folder, custom.read(folder), Splitting())
+            checks.build_manifest("custom", folder, custom.read(folder), Splitting())
 
         return measure(run, work, repeats=1, warm_up=0)[0]
 

@@ -25,7 +25,7 @@ from czsl.curation.review.session import ReviewSession
 from czsl.curation.review.suggestions import TOP_K, Suggestions
 from czsl.data.sources import shapes
 from czsl.serving.predictor import Predictor
-from czsl.serving.zero_shot import Names
+from czsl.serving.zero_shot import ZeroShotNames
 
 PHOTOS = 50_000
 DECIDED = 5_000  # photos that are already in reviewed.csv when a later screen is timed
@@ -67,7 +67,7 @@ def _suggest_at_random(suggestions: Suggestions, *_: object) -> None:
 
 def _time_later_screen(folder: Path, run: Runtime) -> Timing:
     """Return the time that it takes to save one screen's decisions and choose the next round."""
-    predictor = Predictor.open(BACKBONE, "cpu", "device", Names.read(NAMES))
+    predictor = Predictor.open(BACKBONE, "cpu", "device", ZeroShotNames.read(NAMES))
     with mock.patch.object(Suggestions, "compute", _suggest_at_random):
         session = ReviewSession(predictor, folder / "photos", Columns())
     earlier_decisions = [

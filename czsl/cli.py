@@ -15,7 +15,7 @@ from czsl.compute import error_handling, startup
 if TYPE_CHECKING:
     from czsl.config.params import Columns, Custom
     from czsl.serving.predictor import Predictor
-    from czsl.serving.zero_shot import Names
+    from czsl.serving.zero_shot import ZeroShotNames
 
 app = typer.Typer(
     help="Compositional zero-shot learning. The pipeline itself runs with `dvc repro`.",
@@ -143,7 +143,7 @@ def check(
     splitting = (preset.split if preset else Splitting()).model_copy(
         update={"skip_unreadable": skip_unreadable}
     )
-    manifest = checks.build("custom", folder, listing, splitting)
+    manifest = checks.build_manifest("custom", folder, listing, splitting)
     tags = {column: len(tag.names) for column, tag in manifest.tags.items()}
     _show(manifest.counts() | ({"tags": tags} if tags else {}), as_json)
 
@@ -152,28 +152,32 @@ def check(
 def export(folder: Annotated[Path, typer.Argument(help="A new or empty folder.")]) -> None:
     """Copy this project's current split into the field's layout, for use with other code."""
     from czsl.config import params, paths
-    from czsl.data.labels import field
+    from czsl.data.labels import benchmark_layout
     from czsl.data.manifest import Manifest
     from czsl.data.sources.location import Location
     from czsl.pipeline import external_inputs
     from czsl.projects import outputs
 
     external_inputs.check_split(params.load())
-    outputs.check_place(folder)
-    field.export(Manifest.read(paths.MANIFEST), Location.read(paths.SOURCE).folder(), folder)
+    outputs.check_location(folder)
+    benchmark_layout.export(
+        Manifest.read(paths.MANIFEST), Location.read(paths.SOURCE).folder(), folder
+    )
 
 
-def _names(file: Path | None, *added: list[str] | None) -> "Names | None":
+def _names(file: Path | None, *added: list[str] | None) -> "ZeroShotNames | None":
     """Return the names of the --names file with any added ones, or None if there are neither."""
-    from czsl.serving.zero_shot import Names
+    from czsl.serving.zero_shot import ZeroShotNames
 
     if not (file or any(added)):
         return None
-    return (Names.read(file) if file else Names()).adding(*(names or () for names in added))
+    return (ZeroShotNames.read(file) if file else ZeroShotNames()).with_added(
+        *(names or () for names in added)
+    )
 
 
 def _opener(
-    model: str, device: str, names: "Names | None", **options: Any
+    model: str, device: str, names: "ZeroShotNames | None", **options: Any
 ) -> "Callable[[], Predictor]":
     """Return a function that loads the model, so that a command can check its input first."""
     from czsl.serving.predictor import Predictor
@@ -206,16 +210,16 @@ def predict(
     as_json: Json = False,
 ) -> None:
     """Print each image's most likely compositions."""
-    from czsl.config.params import Unlabelled
-    from czsl.serving import commands, tags
+    from czsl.config.params import UnlabelledColumns
+    from czsl.serving import answers, commands
     from czsl.serving.predictor import PredictOptions
 
     question = PredictOptions(top_k, pair or None, add_attribute or [], add_object or [])
     columns = None
     if group or column:
         named = _columns(column, images[0])
-        columns = Unlabelled(image=named.image, group=group or named.group)
-    asked = tags.parse_accept(accept or [])
+        columns = UnlabelledColumns(image=named.image, group=group or named.group)
+    asked = answers.parse_accept(accept or [])
     opened = _opener(model, device, _names(names, None, None))
     commands.predict(opened, images, question, asked, output, as_json, columns, bool(group))
 
@@ -259,11 +263,11 @@ def evaluate(
 ) -> None:
     """Score saved models on the same labelled photos, and say which is better."""
     from czsl.curation import commands
-    from czsl.serving import tags
+    from czsl.serving import answers
 
     reading = folder, _columns(column, folder), split, skip_unreadable
     commands.evaluate(
-        model_dirs, against, *reading, tags.parse_accept(accept or []), device, as_json
+        model_dirs, against, *reading, answers.parse_accept(accept or []), device, as_json
     )
 
 

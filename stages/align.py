@@ -17,7 +17,7 @@ def main() -> None:
     with stage_config.running("align") as stage:
         limit = None if stage.params.photos_per_pair == "all" else stage.params.photos_per_pair
         manifest = Manifest.read(paths.MANIFEST)
-        indices = manifest.training_images(limit, stage.params.seed)
+        indices = manifest.sample_training_indices(limit, stage.params.seed)
         train = feature_file.FeatureReader(paths.IMAGE_FEATURES, "train", chosen=indices)
         record = BackboneRecord(**feature_file.read_metadata(paths.IMAGE_FEATURES)["backbone"])
         record.check_weights(read_metadata(paths.TEXT_FEATURES)["weights"], STALE_FEATURES_ADVICE)

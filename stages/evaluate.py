@@ -28,7 +28,7 @@ from czsl.training.evaluate import (
     evaluate_on_test,
 )
 from czsl.training.heldout_predictions import HeldOut
-from czsl.trust.trust import ReferenceEmbeddings
+from czsl.trust.uncertainty import ReferenceEmbeddings
 from stages import method_argument
 
 MEMORY_ADVICE = "Set compute.device to cpu, or use fewer attributes and objects."
@@ -105,7 +105,7 @@ def _write_results(
 ) -> None:
     """Write data/results/<method>, the metrics, and all that the report needs of the method."""
     method, vocabulary = settings.method, data.vocabulary
-    trained_on = data.manifest.training_images(settings.photos_per_pair, settings.seed)
+    trained_on = data.manifest.sample_training_indices(settings.photos_per_pair, settings.seed)
     counts = data.manifest.counts()
     counts["images"]["train"] = len(trained_on)
     record = record | {

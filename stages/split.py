@@ -30,7 +30,7 @@ def main() -> None:
             test = manifest.splits["test"]
             ranks = manifest.vocabulary.rank_within_pair(test.labels)
             with _cached(folder, "thumbnails") as cached:
-                small = thumbnails.sample(
+                small = thumbnails.sample_thumbnails(
                     test.images, manifest.files(folder)["test"], ranks, cached
                 )
         artifacts.write_json(paths.THUMBNAILS, {"images": small})
@@ -51,7 +51,9 @@ def _split(config: params.Params, folder: Path) -> Manifest:
         columns = getattr(config.preset, "columns", params.Columns())
         listing = custom.read(folder, columns, splitting.skip_unreadable)
     with _cached(folder, "contents") as cached:
-        return checks.build(config.dataset, folder, listing, splitting, is_official, cached)
+        return checks.build_manifest(
+            config.dataset, folder, listing, splitting, is_official, cached
+        )
 
 
 def _cached(folder: Path, kind: str) -> AbstractContextManager[dict[str, bytes]]:

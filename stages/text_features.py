@@ -11,7 +11,7 @@ from czsl.config import params, paths
 from czsl.data import tags
 from czsl.data.vocabulary import Vocabulary
 from czsl.features import text_features
-from czsl.features.prompt_store import PromptStore
+from czsl.features.prompt_store import cached_prompt_encoder
 from czsl.formats import artifacts
 from czsl.pipeline import external_inputs, preflight, stage_config
 
@@ -34,7 +34,7 @@ def _write_features(config: params.Params) -> None:
     preflight.check(vocabulary, backbone, run)
     collisions = text_features.token_collisions(backbone.text, vocabulary)
     text_features.warn_of_token_collisions(collisions)
-    store = PromptStore(backbone, run, paths.store())
+    store = cached_prompt_encoder(backbone, run, paths.store())
 
     def encode(names: Vocabulary) -> dict[str, torch.Tensor]:
         pairs = torch.from_numpy(np.argwhere(np.ones(names.shape)))

@@ -9,7 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import torch
 from PIL import Image
 
-from czsl.data.labels.field import LISTS, METADATA
+from czsl.data.labels.benchmark_layout import METADATA_FILE, PAIR_LISTS_FOLDER
 
 
 class Mirror(ThreadingHTTPServer):
@@ -64,12 +64,12 @@ def picture(number):
 def split_files(rows):
     metadata = io.BytesIO()
     torch.save(rows, metadata)
-    files = {METADATA: metadata.getvalue()}
+    files = {METADATA_FILE: metadata.getvalue()}
     for split in ("train", "val", "test"):
         pairs = sorted(
             {f"{r['attr']} {r['obj']}\n" for r in rows if r["set"] == split and r["attr"] != "NA"}
         )
-        files[f"{LISTS}/{split}_pairs.txt"] = "".join(pairs).encode()
+        files[f"{PAIR_LISTS_FOLDER}/{split}_pairs.txt"] = "".join(pairs).encode()
     return files
 
 

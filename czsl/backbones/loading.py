@@ -149,7 +149,7 @@ def _split_name(name: str) -> tuple[str, list[str]]:
     return "", [name]
 
 
-def looks_like_one(name: str) -> bool:
+def is_backbone_name(name: str) -> bool:
     """Return whether a name that is not a saved model's folder is meant as a backbone's name."""
     is_alias = name.partition("@")[0] in ALIASES
     has_prefix_or_is_archive = re.match(r"[\w-]{2,}:|.*\.pt$", name)

@@ -33,7 +33,7 @@ def choose(wanted: str, setting: str) -> torch.device:
     if wanted == "cpu":
         return CPU
     wanted_index = int(match[1]) if match[1] else None
-    cause = fault(wanted_index)
+    cause = explain_unusable_gpu(wanted_index)
     with warnings.catch_warnings(action="ignore"):
         available = torch.cuda.is_available()
     if available and not cause:
@@ -52,7 +52,7 @@ def choose(wanted: str, setting: str) -> torch.device:
     return CPU
 
 
-def fault(index: int | None = None) -> str | None:
+def explain_unusable_gpu(index: int | None = None) -> str | None:
     """Return why a GPU of this machine cannot be used and how to fix that, or else None.
 
     Without an index, it is about the current GPU. A machine that has no GPU has no fault.

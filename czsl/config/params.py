@@ -113,22 +113,22 @@ class Columns(Block, coerce_numbers_to_str=True):
         return given | {name: name for name in self.tags}
 
 
-class Unlabelled(Columns):
+class UnlabelledColumns(Columns):
     """The columns of a table that only lists photos, and perhaps their products."""
 
     roles, required = ("image", "group"), ("image",)
 
 
-class Incomplete(Columns):
+class PartialColumns(Columns):
     """The columns of a table beside reviewed.csv, which may lack the tags."""
 
     @staticmethod
-    def of(columns: Columns, only_images: bool = False) -> "Incomplete":
+    def of(columns: Columns, only_images: bool = False) -> "PartialColumns":
         """Return the same columns with the tags optional and, with `only_images`, all labels."""
-        return (_ImagesOnly if only_images else Incomplete)(**columns.model_dump())
+        return (_ImagesOnly if only_images else PartialColumns)(**columns.model_dump())
 
 
-class _ImagesOnly(Incomplete):
+class _ImagesOnly(PartialColumns):
     """The columns of a table beside reviewed.csv that need have no labels at all."""
 
     required = ("image",)
@@ -143,21 +143,21 @@ class Splitting(Block):
     skip_unreadable: StrictBool = False
 
 
-class Drawing(Block):
+class ShapesSource(Block):
     """How the demonstration's shapes are generated."""
 
     seed: Seed = 0
     images_per_pair: Count = 20
 
 
-class Downloads(Block):
+class BenchmarkDownloads(Block):
     """Where a benchmark comes from."""
 
     folder: str | None = None
     urls: dict[Literal["images", "splits", "feasibility"], list[str]]
 
 
-class Tuned(Block):
+class OptimizerPreset(Block):
     """Values tuned for one backbone or tuning mode, which take the place of the data set's."""
 
     lr: Auto | Positive = "auto"
@@ -171,20 +171,20 @@ class Preset(Block, extra="allow"):
     image_size: Auto | Count = "auto"
     lr: Positive = 5e-4
     batch_size: Count = 32
-    heads: Tuned = Tuned()
+    heads: OptimizerPreset = OptimizerPreset()
 
 
 class Shapes(Preset):
     """The preset of the generated demonstration."""
 
-    source: Drawing = Drawing()
+    source: ShapesSource = ShapesSource()
     split: Splitting = Splitting()
 
 
 class Benchmark(Preset):
     """The preset of a published data set, which has an official split."""
 
-    source: Downloads
+    source: BenchmarkDownloads
 
 
 class Custom(Preset):
@@ -223,7 +223,7 @@ class Params(Block):
     evaluation: Evaluation = Evaluation()
     report: Report = Report()
     compute: Compute = Compute()
-    backbones: dict[str, Tuned] = Field(default_factory=dict)
+    backbones: dict[str, OptimizerPreset] = Field(default_factory=dict)
     datasets: Datasets
 
     @field_validator("needs_czsl")

@@ -52,12 +52,12 @@ _Loader.add_constructor("tag:yaml.org,2002:int", _Loader.construct_int_or_text)
 
 
 @lru_cache(8)  # a stage reads params.yaml several times, and PyYAML takes 50 ms for it
-def _parse_yaml(text: bytes, loader: type[yaml.SafeLoader | yaml.BaseLoader]) -> Any:
+def _parse_yaml(text: bytes, loader: Any) -> Any:
     """Return the content of a YAML document, which callers must not change."""
     return yaml.load(text, loader)
 
 
-def read_yaml(path: Path, loader: type[yaml.SafeLoader | yaml.BaseLoader] = _Loader) -> Any:
+def read_yaml(path: Path, loader: Any = _Loader) -> Any:
     """Return a YAML file's content, or raise `CzslError` if it is not valid YAML."""
     try:
         return copy.deepcopy(_parse_yaml(path.read_bytes(), loader))

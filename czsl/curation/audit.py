@@ -28,7 +28,7 @@ from czsl.formats.feature_file import FeatureReader
 from czsl.pipeline import external_inputs
 from czsl.pipeline.refit_tasks import RefitTasks
 from czsl.projects import outputs
-from czsl.serving.commands import print_array
+from czsl.serving.commands import print_json_array
 
 FIRST_COLUMNS = ["image", "attribute", "object", "suggested_attribute", "suggested_object", "score"]
 SOURCE_COLUMNS = ["source_column", "source_table", "source_line", "source_id"]
@@ -104,9 +104,9 @@ def run(output: Path | None, as_json: bool) -> None:
                 images = [row.image for row in manifest.rows()]
                 file_by_image = dict(zip(images, files, strict=False))
                 html = _render_html(doubtful, len(table), copies, file_by_image)
-                artifacts.write_text(partial, spreadsheets.printable(html))
+                artifacts.write_text(partial, spreadsheets.escape_invalid_utf8(html))
     if as_json:
-        print_array(table.drop(columns="split").to_dict("records"))
+        print_json_array(table.drop(columns="split").to_dict("records"))
         if copies:
             warn(_describe_copies(copies))
     elif output:
@@ -116,7 +116,7 @@ def run(output: Path | None, as_json: bool) -> None:
         print(f"{message}.")
     else:
         text = f"{summary}{_tabulate_most_doubtful(doubtful)}\n\n{_describe_copies(copies)}"
-        print(spreadsheets.printable(text))
+        print(spreadsheets.escape_invalid_utf8(text))
         if files:
             print("To see the photos, add `--output audit.html`.")
 
@@ -304,7 +304,7 @@ def _base64_thumbnail(file: ImageFile | None) -> str | None:
     if file is None:
         return None
     try:
-        jpeg = thumbnails.small(file.open(), 2 * thumbnails.SIZE)
+        jpeg = thumbnails.encode_thumbnail(file.open(), 2 * thumbnails.SIZE)
     except CzslError:
         return None
     return base64.b64encode(jpeg).decode()

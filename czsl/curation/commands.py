@@ -8,17 +8,17 @@ from typing import Any
 
 from tabulate import tabulate
 
-from czsl.config.params import Columns, Incomplete
+from czsl.config.params import Columns, PartialColumns
 from czsl.curation import comparison
 from czsl.data.labels import custom
 from czsl.data.labels.table import NoHeader
 from czsl.data.listing import Listing
 from czsl.errors import CzslError, join_words, warn
-from czsl.formats.spreadsheets import printable
+from czsl.formats.spreadsheets import escape_invalid_utf8
 from czsl.model import saved
 from czsl.projects import experiments
+from czsl.serving.answers import Accept
 from czsl.serving.commands import reporting_unreadable
-from czsl.serving.tags import Accept
 
 # These keys of a difference between two models are the columns of the table of verdicts.
 DIFFERENCE_KEYS = "images", "first", "this", "difference", "low", "high", "verdict"
@@ -59,7 +59,7 @@ def evaluate(
         results = comparison.compare(
             model_of_title, folder, replace(listing, rows=rows), accept, device, on_error
         )
-        print(json.dumps(results, indent=2) if as_json else printable(as_text(results)))
+        print(json.dumps(results, indent=2) if as_json else escape_invalid_utf8(as_text(results)))
         if skip:
             failures.clear()
 
@@ -72,7 +72,7 @@ def _read_labels(folder: Path, columns: Columns, tags: list[str], skip: bool) ->
     if not tags or columns.tags:
         return custom.read(folder, columns, skip)
     try:
-        with_tags = Incomplete.of(columns.model_copy(update={"tags": tags}))
+        with_tags = PartialColumns.of(columns.model_copy(update={"tags": tags}))
         listing = custom.read(folder, with_tags, skip)
     except NoHeader:  # This happens where the names of the sub-folders are the labels.
         listing = custom.read(folder, columns, skip)

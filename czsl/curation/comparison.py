@@ -26,9 +26,9 @@ from czsl.errors import CzslError, warn
 from czsl.evaluation import intervals
 from czsl.formats.artifacts import hashes_to_int64
 from czsl.model.saved import TrainedModel
+from czsl.serving.answers import Accept, entry_columns
 from czsl.serving.pictures import OnError, with_progress
 from czsl.serving.predictor import PredictOptions, Predictor
-from czsl.serving.tags import Accept, entry_columns
 from czsl.training.cross_validation import NO_FOLD
 
 CALIBRATION_BINS = 10
@@ -93,10 +93,12 @@ def _hashes_and_products(folder: Path, rows: list[LabelRow]) -> tuple[np.ndarray
 
     Near-copies of a photo count as the same product.
     """
-    content_of_image = inspection.of_images(folder, rows, skip=False)
+    content_of_image = inspection.inspect_images(folder, rows, skip=False)
     contents = [content_of_image[row.image] for row in rows]
     hashes = hashes_to_int64(content.file for content in contents)
-    products = components.products(rows, duplicate_groups.pictures(rows, contents))
+    products = components.assign_product_ids(
+        rows, duplicate_groups.assign_picture_ids(rows, contents)
+    )
     return hashes, products
 
 
@@ -228,7 +230,7 @@ def _paired_difference(photos: pd.DataFrame) -> dict[str, Any]:
     """
     first_right = photos["first"].to_numpy()
     other_right = photos["other"].to_numpy()
-    interval = intervals.lead(other_right, first_right, photos["product"].to_numpy())
+    interval = intervals.accuracy_difference(other_right, first_right, photos["product"].to_numpy())
     difference, low, high = interval
     percentages = {
         "first": 100 * first_right.mean(),

@@ -29,7 +29,7 @@ NO_SEEN_ADVICE = "{split} has no seen images: none shows a pair that is in train
 NO_UNSEEN_ADVICE = "{split} has no unseen images: none shows a pair that training lacks"
 
 
-def build(
+def build_manifest(
     dataset: str,
     folder: Path,
     listing: Listing,
@@ -48,10 +48,12 @@ def build(
             "at least two products of each pair, for two attributes and two objects."
         )
     _check_vocabulary_size(listing)
-    image_hashes = inspection.of_images(folder, listing.rows, params.skip_unreadable, memo)
+    image_hashes = inspection.inspect_images(folder, listing.rows, params.skip_unreadable, memo)
     rows = sorted(row for row in listing.rows if row.image in image_hashes)
     skipped = listing.skipped + len(listing.rows) - len(rows)
-    picture_ids = duplicate_groups.pictures(rows, [image_hashes[row.image] for row in rows])
+    picture_ids = duplicate_groups.assign_picture_ids(
+        rows, [image_hashes[row.image] for row in rows]
+    )
     if not official:
         is_placeholder = duplicate_groups.find_placeholders(rows, picture_ids)
         rows = list(itertools.compress(rows, ~is_placeholder))

@@ -85,7 +85,7 @@ class Manifest:
     def products(self) -> dict[str, np.ndarray]:
         """Return [N] for each split: an id shared by photos with a group or a picture in common."""
         split_ends = np.cumsum([len(split.images) for split in self.splits.values()])
-        product_ids = components.products(self.rows(), self.pictures)
+        product_ids = components.assign_product_ids(self.rows(), self.pictures)
         return dict(zip(self.splits, np.split(product_ids, split_ends[:-1]), strict=True))
 
     def near_copies_across_splits(self) -> int | None:
@@ -108,7 +108,7 @@ class Manifest:
         """Return [N]: whether each image of the split shows a training pair."""
         return self.vocabulary.grid("train")[tuple(self.splits[split].labels.T)]
 
-    def training_images(self, per_pair: int | None, seed: int) -> np.ndarray:
+    def sample_training_indices(self, per_pair: int | None, seed: int) -> np.ndarray:
         """Return the sorted indices of the training images, at most `per_pair` for each pair.
 
         None means all of them. With the same seed, a larger sample contains every smaller one.

@@ -15,7 +15,7 @@ FLOOR = 0.05  # the evidence with which every pair starts, so that none is ruled
 STRENGTH = 0.5  # the weight of the log prior
 
 
-def adapted(scores: Scores, everything: Candidates) -> Scores:
+def with_adapted_prior(scores: Scores, everything: Candidates) -> Scores:
     """Return a function like `scores` that adds a log prior to the open world's unseen pairs.
 
     `scores` must give logarithms, and `everything` is the open world. A pair's prior grows with the

@@ -67,7 +67,7 @@ class Candidates:
             measure(summary, self.vocabulary.index(labels), pairs, seen) for summary in summaries
         ]
 
-    def biased(self, scores: Tensor, columns: Tensor, bias: float) -> Tensor:
+    def add_unseen_bias(self, scores: Tensor, columns: Tensor, bias: float) -> Tensor:
         """Return the scores with `bias` added where their `columns` are unseen pairs.
 
         The result is in float64, where the bias does not round small probabilities into ties.
@@ -86,7 +86,7 @@ class Candidates:
             for start, stop in (seen_span, unseen_span)
         ]
         columns = torch.cat(best_of_spans, 1)
-        values = self.biased(scores.gather(1, columns), columns, bias)
+        values = self.add_unseen_bias(scores.gather(1, columns), columns, bias)
         sorted_values, order = values.sort(dim=1, descending=True, stable=True)
         return sorted_values[:, :k], columns.gather(1, order[:, :k])
 
@@ -153,12 +153,12 @@ def _best_in_each_span(scores: Tensor, spans: list[tuple[int, int]]) -> tuple[Te
     columns = torch.zeros_like(values, dtype=torch.long)
     for index, (start, stop) in enumerate(spans):
         if stop > start:
-            values[index], column_in_span = maxima(scores[:, start:stop])
+            values[index], column_in_span = row_maxima(scores[:, start:stop])
             columns[index] = start + column_in_span
     return values, columns
 
 
-def maxima(scores: Tensor, without: Tensor | None = None) -> tuple[Tensor, Tensor]:
+def row_maxima(scores: Tensor, without: Tensor | None = None) -> tuple[Tensor, Tensor]:
     """Return each row's highest score and its column, [B] each, like a faster `scores.max(1)`.
 
     The columns listed in `without` count as −∞. A tie goes to the first column, and NaN wins.

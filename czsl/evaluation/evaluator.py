@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from czsl.errors import CzslError, first_line
-from czsl.evaluation.candidates import maxima
+from czsl.evaluation.candidates import row_maxima
 from czsl.evaluation.metrics import Summary, measure
 
 ARCHIVE_ARRAYS = ("scores", "pairs", "seen", "labels")  # what `score_archive` reads
@@ -61,8 +61,8 @@ class Evaluator:
             raise CzslError(f"labels should be integer indices into pairs, from 0 to {count - 1}.")
 
         seen_columns = self._seen_columns.to(scores.device)
-        seen_score, index_among_seen = maxima(scores.index_select(1, seen_columns))
-        unseen_score, unseen_pair = maxima(scores, without=seen_columns)
+        seen_score, index_among_seen = row_maxima(scores.index_select(1, seen_columns))
+        unseen_score, unseen_pair = row_maxima(scores, without=seen_columns)
         if seen_score.isnan().any() or unseen_score.isnan().any():
             raise CzslError("A score is NaN. Use -inf to rule a candidate out.")
         # Apple's GPUs have no float64, so it is used on the CPU alone.

@@ -43,7 +43,7 @@ def accuracy(right: np.ndarray, trials: np.ndarray) -> Estimate:
     return Estimate(100 * p, low, high)
 
 
-def lead(right: np.ndarray, other: np.ndarray, trials: np.ndarray) -> Estimate:
+def accuracy_difference(right: np.ndarray, other: np.ndarray, trials: np.ndarray) -> Estimate:
     """Return one model's accuracy minus another's, with Bonett and Price's paired interval.
 
     `right` [N] and `other` [N] mark which of the same images each model answered correctly.

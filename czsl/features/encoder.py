@@ -156,7 +156,7 @@ class Encoder:
 
     def stored(self, file: ImageFile) -> ImageFeatures | None:
         """Return the file's features from the store, or None if it has no valid entry."""
-        return self.store.get(file.hash, lambda: opening.is_plain(file.path))
+        return self.store.get(file.hash, lambda: opening.is_plain_srgb(file.path))
 
     def encode(self, batch: Tensor, hashes: Sequence[str | None]) -> list[ImageFeatures]:
         """Return the features of each image in uint8 [B, 3, H, W], and store them.

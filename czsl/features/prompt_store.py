@@ -8,7 +8,9 @@ from czsl.features.store import TOLERANCE, PromptCache, Store
 from czsl.features.text_features import PromptEncoder
 
 
-def PromptStore(backbone: Backbone, runtime: Runtime, store: Path | None) -> PromptEncoder:
+def cached_prompt_encoder(
+    backbone: Backbone, runtime: Runtime, store: Path | None
+) -> PromptEncoder:
     """Move the text tower to the device, and return an encoder that encodes no prompt twice.
 
     Features are cached in the feature store at `store`. If that is None, they are cached in memory

@@ -68,7 +68,7 @@ class Store:
         for generation in self._generations:
             path = _entry_path(generation, image_hash)
             row, version = load_versioned(path, image_hash)
-            if row and migrations.store_row_holds(version, is_plain):
+            if row and migrations.cached_features_are_valid(version, is_plain):
                 if version < FORMAT_VERSION:  # then the image need not be opened next time
                     self._write(path, image_hash, row)
                 return {name: row[name] for name in self._probe}

@@ -150,7 +150,7 @@ def _prompt_keys(texts: Iterable[str]) -> np.ndarray:
     return np.frombuffer(b"".join(digests), "<i8")
 
 
-def of_texts(tower: TextTower, texts: list[str], runtime: Runtime) -> Tensor:
+def encode_texts(tower: TextTower, texts: list[str], runtime: Runtime) -> Tensor:
     """Return the unit-length features [N, d] of the texts, on the runtime's device."""
     return F.normalize(PromptEncoder(tower, runtime).texts(texts), dim=1)
 
@@ -181,7 +181,7 @@ def chunks(
             bar.update(len(features))
 
 
-def in_chunks(
+def encode_in_chunks(
     encode: Callable[[slice], Tensor], count: int, runtime: Runtime, tokens: int
 ) -> Tensor:
     """Return unit-length features [count, d], calling `encode` on one slice of rows at a time.

@@ -18,7 +18,7 @@ FORMAT_VERSION = 3
 
 
 @contextmanager
-def atomic(path: Path) -> Iterator[Path]:
+def atomic_write(path: Path) -> Iterator[Path]:
     """Yield a temporary path to write to, which replaces `path` only if the block finishes."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.partial")
@@ -31,7 +31,7 @@ def atomic(path: Path) -> Iterator[Path]:
 
 def write_text(path: Path, text: str) -> None:
     """Write text atomically, in UTF-8 and with its line endings unchanged."""
-    with atomic(path) as partial:
+    with atomic_write(path) as partial:
         partial.write_text(text, encoding="utf-8", newline="")
 
 
@@ -53,10 +53,10 @@ def read_json(path: Path) -> dict[str, Any]:
 def read_versioned(path: Path) -> tuple[int, dict[str, Any]]:
     """Return a JSON file's format version, and the rest of its content."""
     with _reading(path):
-        return versioned(path.read_bytes(), path)
+        return parse_versioned(path.read_bytes(), path)
 
 
-def versioned(text: str | bytes, origin: Path | str) -> tuple[int, dict[str, Any]]:
+def parse_versioned(text: str | bytes, origin: Path | str) -> tuple[int, dict[str, Any]]:
     """Parse a JSON document, and return its format version and the rest of its content.
 
     It raises if the version is missing, or newer than this czsl reads. `origin` names the document
@@ -86,7 +86,7 @@ def metadata(**facts: Any) -> dict[str, str]:
 def write_arrays(path: Path, arrays: Mapping[str, Any], **facts: Any) -> None:
     """Write NumPy arrays or CPU tensors atomically as safetensors, with `facts` as metadata."""
     contiguous = {name: np.asarray(array, order="C") for name, array in arrays.items()}
-    with atomic(path) as partial:
+    with atomic_write(path) as partial:
         try:
             save_file(contiguous, partial, metadata(**facts))
         except SafetensorError as error:  # safetensors reports a full disk in this way
@@ -102,7 +102,7 @@ def read_metadata(path: Path) -> dict[str, Any]:
 def read_header(path: Path) -> tuple[int, dict[str, Any]]:
     """Return a safetensors file's format version, and the `facts` that `write_arrays` stored."""
     with _reading(path), safe_open(path, "numpy") as file:
-        return versioned((file.metadata() or {}).get("czsl", "{}"), path)
+        return parse_versioned((file.metadata() or {}).get("czsl", "{}"), path)
 
 
 def read_arrays(path: Path, *names: str, framework: str = "numpy") -> dict[str, Any]:
@@ -145,7 +145,7 @@ def fingerprint(*parts: Any) -> str:
     return digest.hexdigest()[:16]
 
 
-def stamp(path: str) -> tuple[int, int, int, int]:
+def stat_signature(path: str) -> tuple[int, int, int, int]:
     """Return a file's size, mtime, inode and ctime, to tell cheaply whether it has changed.
 
     A copy can keep the size and the mtime, but not the other two. All are -1 if there is no file.

@@ -14,7 +14,7 @@ import numpy as np
 from safetensors import SafetensorError
 from safetensors.numpy import load as load_arrays
 
-from czsl.formats.artifacts import fingerprint, versioned, write_arrays
+from czsl.formats.artifacts import fingerprint, parse_versioned, write_arrays
 
 Arrays = dict[str, np.ndarray]
 
@@ -53,7 +53,7 @@ def load_versioned(path: Path, key: str) -> tuple[Arrays | None, int]:
         arrays = load_arrays(content)
         header_size = int.from_bytes(content[:8], "little")
         header = json.loads(content[8 : 8 + header_size])
-        version, facts = versioned(header["__metadata__"]["czsl"], path)
+        version, facts = parse_versioned(header["__metadata__"]["czsl"], path)
     except (OSError, SafetensorError, KeyError, ValueError):
         return None, 0
     if facts.get("checksum") != checksum(arrays, key):

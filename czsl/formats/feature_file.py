@@ -97,7 +97,7 @@ def read_metadata(path: Path) -> dict[str, Any]:
     return _header(path)[0]
 
 
-def has(path: Path, split: str) -> bool:
+def has_split(path: Path, split: str) -> bool:
     """Return whether the feature file holds a split of this name."""
     metadata, header, _ = _header(path)
     return any(name.partition("/")[0] == split for name in metadata["chunks"] or header)

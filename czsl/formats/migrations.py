@@ -105,7 +105,7 @@ def manifest(version: int, content: Content) -> Content:
     return content | {"near_copies_searched": False}
 
 
-def text_facts(version: int, facts: Content) -> Content:
+def text_features_metadata(version: int, facts: Content) -> Content:
     """Return the metadata of the text features' file in the current format."""
     return facts if version >= 3 else {"namesakes": []} | facts
 
@@ -140,7 +140,7 @@ def image_features(version: int, facts: Content, arrays: Content, path: Path) ->
     return facts
 
 
-def store_row_holds(version: int, is_plain: Callable[[], bool]) -> bool:
+def cached_features_are_valid(version: int, is_plain: Callable[[], bool]) -> bool:
     """Return whether a photo's cached features, stored in this format version, are still valid.
 
     Earlier formats ignored a photo's colour profile, and took any 16-bit image to use the full

@@ -14,7 +14,7 @@ FIXED = "fixed.safetensors"  # the arrays that are not trained, such as the alig
 RESTORE_ADVICE = "Copy the folder again or, in its project, restore it with `dvc checkout --force`."
 
 
-class Stored(NamedTuple):
+class StoredModel(NamedTuple):
     """Holds the content of a saved model's folder."""
 
     description: dict[str, Any]
@@ -53,7 +53,7 @@ def hashes(folder: Path, description: dict[str, Any]) -> dict[str, str]:
     return {DESCRIPTION: artifacts.fingerprint(without_name), **array_hashes}
 
 
-def read(folder: Path) -> Stored:
+def read(folder: Path) -> StoredModel:
     """Return a saved model in the current format, or raise if a file is missing or has changed."""
     path = folder / DESCRIPTION
     if not path.is_file():
@@ -79,4 +79,4 @@ def read(folder: Path) -> Stored:
         group, _, name = key.partition("/")
         fixed.setdefault(group, {})[name] = array
     weights = artifacts.read_arrays(folder / WEIGHTS)
-    return Stored(content, weights, fixed, artifacts.fingerprint(actual))
+    return StoredModel(content, weights, fixed, artifacts.fingerprint(actual))

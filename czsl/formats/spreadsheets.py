@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from czsl.errors import CzslError
-from czsl.formats.artifacts import atomic, write_text
+from czsl.formats.artifacts import atomic_write, write_text
 
 if TYPE_CHECKING:  # slow to import, and reading a table needs none of it
     import pandas as pd
@@ -44,7 +44,7 @@ def check_rows(path: Path, rows: int) -> None:
 
 def write_csv(path: Path, table: "pd.DataFrame") -> None:
     """Write a CSV file that Excel opens correctly: formulas escaped, and a BOM unless ASCII."""
-    text = printable(to_csv(table))
+    text = escape_invalid_utf8(to_csv(table))
     write_text(path, text if text.isascii() else BOM + text)
 
 
@@ -61,7 +61,7 @@ def write_xlsx(path: Path, table: "pd.DataFrame") -> None:
         """Wrap a string in a cell of the type text, and return any other value as it is."""
         if not isinstance(value, str):
             return value
-        text = NOT_IN_XML.sub(lambda match: ascii(match[0])[1:-1], printable(value))
+        text = NOT_IN_XML.sub(lambda match: ascii(match[0])[1:-1], escape_invalid_utf8(value))
         cell = WriteOnlyCell(sheet, text)
         cell.data_type = "s"  # openpyxl has taken `=…` for a formula and `#N/A` for an error
         return cell
@@ -69,10 +69,10 @@ def write_xlsx(path: Path, table: "pd.DataFrame") -> None:
     rows = table.astype(object).where(table.notna(), None).to_numpy()
     for row in (table.columns, *rows):
         sheet.append(list(map(to_cell, row)))
-    with atomic(path) as partial:
+    with atomic_write(path) as partial:
         book.save(partial)
 
 
-def printable(text: str) -> str:
+def escape_invalid_utf8(text: str) -> str:
     """Return the text with backslash escapes for a file name's bytes that are not valid UTF-8."""
     return text.encode(errors="backslashreplace").decode()

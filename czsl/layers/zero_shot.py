@@ -33,7 +33,7 @@ def mean_prompts(
     return torch.cat(attribute_means), object_means
 
 
-def contrasts(prototypes: Tensor, others: Tensor) -> Tensor:
+def contrast_directions(prototypes: Tensor, others: Tensor) -> Tensor:
     """Return the unit directions [K, d] that set each of `prototypes` [K, d] apart from their mean.
 
     Where there are no photos to centre on, this keeps one name from winning on all of them. The

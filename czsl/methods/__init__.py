@@ -140,7 +140,7 @@ class MethodParams(Block):
         """Return the arrays of `Task.inputs`, from the frozen prompt features [A+O, d]."""
         return {}
 
-    def own_adapters(self) -> dict[str, Any]:
+    def adapter_overrides(self) -> dict[str, Any]:
         """Return the keys of `adapters` that the method sets itself."""
         return {}
 

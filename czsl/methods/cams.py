@@ -42,7 +42,7 @@ class CAMSParams(MethodParams):
         published = PUBLISHED.get(dataset, PUBLISHED["ut-zappos"][:3])
         return dict(zip(PUBLISHED_KEYS, published, strict=False))
 
-    def own_adapters(self) -> dict[str, Any]:
+    def adapter_overrides(self) -> dict[str, Any]:
         """Return the keys of `adapters` that CAMS sets itself: how many blocks, and how wide."""
         return {"blocks": self.blocks, "width": self.adapter_width}
 

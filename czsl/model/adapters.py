@@ -57,7 +57,7 @@ class AdaptedBlock(nn.Module):
         return x
 
 
-def depths(tower: ImageTower, params: Adapters, name: str) -> range:
+def adapted_blocks(tower: ImageTower, params: Adapters, name: str) -> range:
     """Return the indices of the blocks to adapt. Raise if the backbone `name` cannot take that."""
     blocks = tower.blocks
     if tower.anatomy.sublayers is None:
@@ -76,7 +76,7 @@ def depths(tower: ImageTower, params: Adapters, name: str) -> range:
 
 def insert(tower: ImageTower, params: Adapters, name: str) -> nn.ModuleList:
     """Adapt the last blocks and return the new modules. Autograd records nothing below them."""
-    indices = depths(tower, params, name)
+    indices = adapted_blocks(tower, params, name)
     added = nn.ModuleList()
     assert tower.anatomy.sublayers
     branches = tower.anatomy.sublayers.branches

@@ -14,8 +14,8 @@ from czsl.evaluation import candidates
 from czsl.evaluation.candidates import Candidates
 from czsl.methods import Scoring
 from czsl.model.model import Model, Prototypes
-from czsl.trust import trust
-from czsl.trust.trust import Calibration, Scored
+from czsl.trust import uncertainty
+from czsl.trust.uncertainty import Calibration, Scored
 
 
 class TopK(NamedTuple):
@@ -77,10 +77,12 @@ class CandidateSet:
         scores, columns = scored.scores.topk(min(k, len(self.pairs)))
         if calibration is None:
             return TopK(scores, columns)
-        probabilities = trust.pair_probabilities(scored.logs, self.unseen, calibration.softmax)
+        probabilities = uncertainty.pair_probabilities(
+            scored.logs, self.unseen, calibration.softmax
+        )
         best = probabilities.gather(1, columns)
-        odds = trust.log_odds(probabilities, self.on_device, columns[:, 0])
-        confidence = trust.answer_probabilities(odds, best[:, 0], calibration.lines)
+        odds = uncertainty.log_odds(probabilities, self.on_device, columns[:, 0])
+        confidence = uncertainty.answer_probabilities(odds, best[:, 0], calibration.lines)
         return TopK(scores, columns, best, confidence, calibration.unfamiliar(scored.output))
 
     def runners_up(self, scores: Tensor) -> Tensor:
@@ -122,7 +124,9 @@ class Classifier:
         """Score all of the world's pairs, from pixels or features that are on the device."""
         model = self.model
         parts = model.encode(inputs)
-        scores = self.world.biased(model(parts, self.prototypes), self._columns, self._bias)
+        scores = self.world.add_unseen_bias(
+            model(parts, self.prototypes), self._columns, self._bias
+        )
         # The bias was chosen for the scores, and would be on another scale for other logs.
         logs = scores.float() if self.scores_are_logs else model(parts, self._logarithmic)
         return Scored(scores, logs, model.alignment.output(parts))

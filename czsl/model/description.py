@@ -59,7 +59,7 @@ class Settings(Block):
         A number of blocks that the method sets itself is only an upper bound.
         """
         wanted = self.adapters or Adapters()
-        if self.params.own_adapters().get("blocks", 0) > blocks:
+        if self.params.adapter_overrides().get("blocks", 0) > blocks:
             return wanted.model_copy(update={"blocks": "all"})
         return wanted
 

@@ -12,7 +12,7 @@ from czsl.backbones.text import PromptBatch, TextTower
 from czsl.compute.runtime import Runtime
 from czsl.config.tuning import MODES, Tuning
 from czsl.data.vocabulary import Vocabulary
-from czsl.features.text_features import NameTokens, in_chunks
+from czsl.features.text_features import NameTokens, encode_in_chunks
 
 CHECKPOINTED_TOKENS = 4096  # whose activations are held at once
 STATES_AT_ONCE = 2**14
@@ -59,7 +59,7 @@ class SoftPrompts(nn.Module):
         tokens = self.frozen_tokens if self.tokens is None else self.dropout(self.tokens)
         counts = {"attributes": self.sizes[0], "objects": self.sizes[1], "pairs": len(pairs)}
         return {
-            branch: in_chunks(
+            branch: encode_in_chunks(
                 partial(self._branch, branch, tokens, pairs),
                 counts[branch],
                 self.runtime,

@@ -17,8 +17,9 @@ from czsl.model.description import Description
 from czsl.model.disk_features import as_tensors
 from czsl.model.model import FixedArrays, Model, Prototypes
 from czsl.model.text_prototypes import FrozenText, SavedText, prototype_arrays
-from czsl.trust.trust import Calibration
+from czsl.trust.uncertainty import Calibration
 
+STORED_OOD_REFERENCES = "decoys"  # the name of that array in a model's folder
 OTHER_WEIGHTS_ADVICE = (
     "The model works only with the weights that it was trained on; restore them. For a model on "
     "the hub, set backbone.name in its model.json to NAME@REVISION."
@@ -48,7 +49,7 @@ class ModelFiles(NamedTuple):
 
     description: Description
     rule: DecisionRule
-    stored: model_folder.Stored
+    stored: model_folder.StoredModel
 
 
 class _HeldOutChoices(Block):
@@ -72,8 +73,9 @@ def save(trained: TrainedModel, folder: Path, prototypes: Prototypes | None = No
     if rule.feasibility is not None:
         fixed["graph"] = {"feasibility": rule.feasibility}
     if rule.calibration:
-        arrays = vars(rule.calibration).items()
-        fixed["trust"] = {name: array.cpu() for name, array in arrays if array is not None}
+        arrays = {name: x.cpu() for name, x in vars(rule.calibration).items() if x is not None}
+        arrays[STORED_OOD_REFERENCES] = arrays.pop("ood_references")
+        fixed["trust"] = arrays
     is_finished = prototypes or rule.calibration
     if is_finished and model.description.backbone.image_tower and not model.method.reads_states:
         prototypes = prototypes or model.prototypes(rule.open_world(model.vocabulary).pairs)
@@ -121,7 +123,8 @@ def describe(folder: Path) -> ModelFiles:
         scoring = validate(scoring_class, choices.scoring, path)
     calibration = None
     if "softmax" in stored.fixed.get("trust", ()):
-        calibration = Calibration(**as_tensors(stored.fixed["trust"]))
+        arrays = as_tensors(stored.fixed["trust"])
+        calibration = Calibration(ood_references=arrays.pop(STORED_OOD_REFERENCES), **arrays)
     feasibility = stored.fixed.get("graph", {}).get("feasibility")
     rule = DecisionRule(scoring, choices.bias, choices.threshold, feasibility, calibration)
     return ModelFiles(description, rule, stored)

@@ -6,7 +6,6 @@ what cannot change a result: comments, docstrings, layout, the text of messages,
 """
 
 import ast
-import os
 from collections import deque
 from collections.abc import Iterator
 from functools import cache
@@ -54,7 +53,7 @@ class CodeHasher:
         self._project = paths.project_of(Path())
         self._own_methods = method_files.project_folders()
         self._module = cache(self._read_module)
-        self._listing = cache(lambda folder: set(os.listdir(folder)) if folder.is_dir() else set())
+        self._listing = cache(lambda folder: {entry.name for entry in folder.glob("*")})
         self._data_files = cache(self._hash_data_files)
 
     def of_modules(self, *modules: str, within: tuple[str, ...] = ("",)) -> str:

@@ -33,11 +33,11 @@ def hash_photos(folder: Path | None) -> FileHashes | None:
     """
     if not (folder and folder.is_dir() and any(folder.iterdir())):
         return None
-    names = list(finding.all_names(folder))
-    read = {name for name in names if finding.has_suffix(name) or _holds_labels(name)}
-    read |= set(map(str, custom.tables(names)))
+    names = list(finding.list_files(folder))
+    read = {name for name in names if finding.has_image_suffix(name) or _holds_labels(name)}
+    read |= set(map(str, custom.candidate_tables(names)))
     others = [name for name in names if name not in read]
-    verdicts = hash_cache.remembered([f"{folder}/{name}" for name in others], _is_picture)
+    verdicts = hash_cache.cached_per_file([f"{folder}/{name}" for name in others], _is_picture)
     read |= {name for name, (_, verdict) in zip(others, verdicts, strict=True) if verdict}
     return _hash_files(folder, [name for name in names if name in read])
 
@@ -73,7 +73,7 @@ def check_split(config: Params) -> None:
 
 def _holds_labels(name: str) -> bool:
     """Return whether the file is reviewed.csv, or has labels in the field's layout."""
-    return name.lower() == reviewed.NAME or name.endswith(("_pairs.txt", ".t7"))
+    return name.lower() == reviewed.FILE_NAME or name.endswith(("_pairs.txt", ".t7"))
 
 
 def _hash_checkpoint(path: Path) -> FileHashes:
@@ -85,7 +85,9 @@ def _hash_checkpoint(path: Path) -> FileHashes:
 
 def _hash_files(folder: Path, names: list[str]) -> FileHashes:
     """Hash the named files of a folder, opening only those that have changed since last time."""
-    entries = hash_cache.remembered([f"{folder}/{name}" for name in names], hash_cache.file_hash)
+    entries = hash_cache.cached_per_file(
+        [f"{folder}/{name}" for name in names], hash_cache.file_hash
+    )
     stamped = dict(zip(names, entries, strict=True))
     contents = {name: content for name, (_, content) in stamped.items()}
     return FileHashes(fingerprint(contents), fingerprint(stamped))

@@ -25,7 +25,7 @@ def check(vocabulary: Vocabulary, backbone: Backbone, runtime: Runtime) -> None:
     for settings in planned:
         methods.get(settings.method).check(settings.params, vocabulary, width)
         if settings.adapters:
-            adapters.depths(backbone.image, settings.adapters_for(blocks), name)
+            adapters.adapted_blocks(backbone.image, settings.adapters_for(blocks), name)
         if settings.reads_patches and not blocks:
             raise CzslError(
                 f"{settings.method} needs patch tokens, and {name} gives none. "

@@ -62,7 +62,7 @@ def load() -> Data:
     """Read the split and the features of the project in the current folder."""
     manifest = Manifest.read(paths.MANIFEST)
     record = BackboneRecord(**feature_file.read_metadata(paths.IMAGE_FEATURES)["backbone"])
-    text_metadata = migrations.text_facts(*read_header(paths.TEXT_FEATURES))
+    text_metadata = migrations.text_features_metadata(*read_header(paths.TEXT_FEATURES))
     record.check_weights(text_metadata["weights"], STALE_FEATURES_ADVICE)
     folder = Location.read(paths.SOURCE).path().absolute()
     files = manifest.files(folder)
@@ -77,7 +77,7 @@ def load() -> Data:
         for name in SPLITS
     }
     ood_references = None
-    if feature_file.has(paths.IMAGE_FEATURES, feature_file.OOD_REFERENCES):
+    if feature_file.has_split(paths.IMAGE_FEATURES, feature_file.OOD_REFERENCES):
         reader = FeatureReader(paths.IMAGE_FEATURES, feature_file.OOD_REFERENCES)
         ood_references = Parts(as_tensors(reader.read()))
     text = read_arrays(paths.TEXT_FEATURES, framework="pt")
@@ -109,7 +109,7 @@ def check_current(data: Data, config: Params) -> None:
 def for_training(data: Data, settings: Settings) -> Data:
     """Check that the method can train on the data, and keep `photos_per_pair` of each pair."""
     preflight.check_names(data.token_collisions, data.vocabulary, [settings.method])
-    indices = data.manifest.training_images(settings.photos_per_pair, settings.seed)
+    indices = data.manifest.sample_training_indices(settings.photos_per_pair, settings.seed)
     data = replace(data, train=data.train.subset(indices))
     if settings.reads_pixels:
         check_photos(data.train, data.val, data.test)
@@ -129,7 +129,7 @@ def photo_hashes(manifest: Manifest, settings: Settings) -> dict[str, np.ndarray
         split = manifest.splits[name]
         indices = np.arange(len(split.images))
         if name == "train":
-            indices = manifest.training_images(settings.photos_per_pair, settings.seed)
+            indices = manifest.sample_training_indices(settings.photos_per_pair, settings.seed)
         objects = manifest.vocabulary.objects
         rows[name] = [
             (split.hashes[i], split.groups[i], objects[split.labels[i, 1]]) for i in indices

@@ -7,7 +7,7 @@ from pydantic import create_model
 
 from czsl import methods
 from czsl.config import method_files, params, paths
-from czsl.config.params import Params, Tuned
+from czsl.config.params import OptimizerPreset, Params
 from czsl.config.schema import validate
 from czsl.config.tuning import MODES
 from czsl.errors import CzslError
@@ -66,14 +66,14 @@ def resolve(
     values |= from_preset
     if "train" in values:
         values["train"] = values["train"].filled(
-            config.preset.heads if mode == "heads" else Tuned(),
-            config.backbones.get(config.backbone_name, Tuned()),
+            config.preset.heads if mode == "heads" else OptimizerPreset(),
+            config.backbones.get(config.backbone_name, OptimizerPreset()),
             config.preset,
         )
 
     training = validate(method.Params, values, paths.PARAMS, name)
     tuned = MODES[mode]
-    adapters = config.adapters.model_copy(update=training.own_adapters())
+    adapters = config.adapters.model_copy(update=training.adapter_overrides())
     runs_towers = tuned.prompts or "patches" in method.features
     settings = Settings(
         method=name,

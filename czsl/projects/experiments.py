@@ -11,7 +11,7 @@ import yaml
 from czsl.config import paths
 from czsl.errors import CzslError, first_line, warn
 from czsl.formats import migrations
-from czsl.formats.artifacts import versioned
+from czsl.formats.artifacts import parse_versioned
 from czsl.projects import provenance
 
 
@@ -77,7 +77,7 @@ def read(repo: Any, rev: str, file: str) -> dict[str, dict[str, Any]]:
         contents = {}
         for method in methods:
             path = f"/{(paths.RESULTS / method / file).as_posix()}"
-            version, content = versioned(files.read_bytes(path), path)
+            version, content = parse_versioned(files.read_bytes(path), path)
             if file == "results.json":
                 content = migrations.results(version, content)
             contents[method] = content
@@ -92,7 +92,7 @@ def read(repo: Any, rev: str, file: str) -> dict[str, dict[str, Any]]:
         ) from None
 
 
-def kept(repo: Any, rev: str) -> bool:
+def has_cached_results(repo: Any, rev: str) -> bool:
     """Return whether a revision's results are still in DVC's cache, which `dvc gc` may empty."""
     try:
         read(repo, rev, "results.json")

@@ -12,11 +12,11 @@ from pathlib import Path
 
 from czsl.config import paths
 from czsl.errors import CzslError
-from czsl.formats.artifacts import atomic, fingerprint, write_text
+from czsl.formats.artifacts import atomic_write, fingerprint, write_text
 from czsl.projects import ignoring
 
 
-def check_place(path: Path) -> None:
+def check_location(path: Path) -> None:
     """Raise if an output file or folder at `path` is unwritable, or the pipeline would erase it."""
     for full_path in (path.absolute(), path.resolve()):
         for root in _enclosing_projects(full_path):
@@ -41,7 +41,7 @@ def check_file(path: Path, suffixes: tuple[str, ...]) -> None:
     """
     if path.suffix.lower() not in suffixes or path.is_dir():
         raise CzslError(f"The output {path} should be a file that ends in {' or '.join(suffixes)}.")
-    check_place(path)
+    check_location(path)
     _check_unedited(path)
 
 
@@ -51,7 +51,7 @@ def writing(path: Path) -> Iterator[Path]:
 
     It checks for edits again at the end, since a person may have saved the file in the meantime.
     """
-    with atomic(path) as partial:
+    with atomic_write(path) as partial:
         yield partial
         new_hash = fingerprint(partial)
         old_hashes = _check_unedited(path)

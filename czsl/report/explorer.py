@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from czsl.report.model_answers import ModelAnswers
-from czsl.report.text import visible
+from czsl.report.text import escape_invisible
 
 FEW_PHOTOS = 10  # a percentage of fewer photos than this is marked with †
 JSON_BYTES_PER_THUMBNAIL = len('"1234567":"",')  # its key and the punctuation around it
@@ -29,14 +29,14 @@ def script_data(answers: ModelAnswers, training_images: list[int]) -> dict[str, 
     for model, by_world in answers.predicted.items():
         alike = {world: indistinguishable_from(model, world) for world in by_world}
         predicted = {world: pairs.tolist() for world, pairs in by_world.items()}
-        models.append({"name": visible(model), "alike": alike, **predicted})
+        models.append({"name": escape_invisible(model), "alike": alike, **predicted})
     return {
         "few": FEW_PHOTOS,
-        "attributes": list(map(visible, vocabulary.attributes)),
-        "objects": list(map(visible, vocabulary.objects)),
+        "attributes": list(map(escape_invisible, vocabulary.attributes)),
+        "objects": list(map(escape_invisible, vocabulary.objects)),
         "seen": vocabulary.index(vocabulary.seen).tolist(),
         "trainingImages": training_images,
-        "images": list(map(visible, answers.images)),
+        "images": list(map(escape_invisible, answers.images)),
         "labels": answers.labels.tolist(),
         "models": models,
     }

@@ -11,9 +11,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from czsl.data.vocabulary import Vocabulary
-from czsl.formats.artifacts import atomic
+from czsl.formats.artifacts import atomic_write
 from czsl.graph.clustering import eigen_gap
-from czsl.report.text import visible
+from czsl.report.text import escape_invisible
 
 mpl.rcParams.update(
     {
@@ -40,7 +40,7 @@ def colour(index: int) -> str:
 
 def save_png(figure: Figure, path: Path) -> None:
     """Write the figure to a PNG file atomically, with no warning of letters that the font lacks."""
-    with atomic(path) as partial, warnings.catch_warnings():
+    with atomic_write(path) as partial, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         figure.savefig(partial, format="png", dpi=110, metadata={"Software": None})
 
@@ -87,7 +87,7 @@ def _draw_members(
     for width, left, stacked_cluster in zip(widths.T, lefts.T, stacking_order, strict=True):
         axes.barh(range(len(shown)), width, left=left, color=colour(stacked_cluster))
 
-    axes.set_yticks(range(len(shown)), [_truncate(visible(names[i])) for i in shown])
+    axes.set_yticks(range(len(shown)), [_truncate(escape_invisible(names[i])) for i in shown])
     for label, index in zip(axes.get_yticklabels(), shown, strict=True):
         label.set_fontstyle("italic" if index < len(vocabulary.attributes) else "normal")
     count = f"{len(shown)} of {len(members)}" if len(shown) < len(members) else len(members)

@@ -78,6 +78,6 @@ class ModelAnswers:
 
     def lead(self, model: str, other_model: str, world: str = "open") -> Estimate:
         """Return one model's pair accuracy minus the other's, with its 95% confidence interval."""
-        return intervals.lead(
+        return intervals.accuracy_difference(
             self.is_right(model, world), self.is_right(other_model, world), self._trials
         )

@@ -15,7 +15,7 @@ from czsl.graph.clustering import eigen_gap
 from czsl.report import charts, explorer, published, seen_unseen
 from czsl.report.model_answers import ModelAnswers, rank_on_validation
 from czsl.report.tables import flatten
-from czsl.report.text import one_decimal, visible
+from czsl.report.text import escape_invisible, one_decimal
 
 MAX_PAGE_BYTES = 9_500_000
 MIN_THUMBNAIL_BYTES = 2_000_000  # thumbnails get this much even if the answers alone fill the page
@@ -163,7 +163,7 @@ def _jinja_environment() -> jinja2.Environment:
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
-        finalize=lambda value: visible(value) if type(value) is str else value,
+        finalize=lambda value: escape_invisible(value) if type(value) is str else value,
         trim_blocks=True,
     )
     environment.filters |= {

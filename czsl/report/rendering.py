@@ -10,7 +10,7 @@ from tabulate import tabulate
 
 from czsl.formats.spreadsheets import to_csv
 from czsl.report.tables import Quoted, Spread
-from czsl.report.text import visible
+from czsl.report.text import escape_invisible
 
 Table = list[dict[str, Any]]
 # If one of these columns has the same value in every row, it moves into the caption.
@@ -94,7 +94,7 @@ def _best_mean(cells: list[Spread]) -> float | None:
 
 def _escape_latex(text: str) -> str:
     """Return the text escaped for LaTeX, including a `[` or `*` that may start a table's row."""
-    escaped = "".join(map(_escape_latex_character, visible(text)))
+    escaped = "".join(map(_escape_latex_character, escape_invisible(text)))
     return re.sub("-(?=-)", "-{}", escaped)  # LaTeX would join two hyphens into a dash
 
 
@@ -108,7 +108,7 @@ def _escape_latex_character(character: str) -> str:
 
 def _escape_markdown(text: str) -> str:
     """Return the text with a backslash before each character that Markdown would interpret."""
-    return re.sub(r"[\\`*<>|\[\]$~&]|(?<!\w)_|_(?!\w)", r"\\\g<0>", visible(text))
+    return re.sub(r"[\\`*<>|\[\]$~&]|(?<!\w)_|_(?!\w)", r"\\\g<0>", escape_invisible(text))
 
 
 def _split_mean_and_std(row: dict[str, Any]) -> dict[str, Any]:

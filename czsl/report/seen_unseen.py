@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 from czsl.data.vocabulary import WORLDS
 from czsl.formats.spreadsheets import to_csv
 from czsl.report import charts, figures
-from czsl.report.text import one_decimal, visible
+from czsl.report.text import escape_invisible, one_decimal
 
 # The titles of the x and y axes. The PNG uses the papers' terms. The HTML report is also read by
 # people who do not know those.
@@ -86,7 +86,7 @@ def as_figure(curves: CurvesByWorld, dataset_name: str, backbone_name: str) -> F
         axes.grid(alpha=0.25)
         axes.legend(loc="lower left")
     panels[-1].set(xlim=0, ylim=0)
-    title = f"Test split of {visible(dataset_name)}, on {backbone_name}"
+    title = f"Test split of {escape_invisible(dataset_name)}, on {backbone_name}"
     figure.suptitle(textwrap.fill(title, 110))
     return figure
 

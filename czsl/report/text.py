@@ -7,7 +7,7 @@ import re
 INVISIBLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
 
-def visible(text: str) -> str:
+def escape_invisible(text: str) -> str:
     r"""Return the text with each invisible character replaced by its escape, such as `\x07`."""
     return INVISIBLE.sub(lambda match: ascii(match[0])[1:-1], text)
 

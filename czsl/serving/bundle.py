@@ -25,9 +25,9 @@ from czsl.errors import CzslError, first_line, warn
 from czsl.features.encoder import probe_file
 from czsl.formats import artifacts
 from czsl.projects import outputs
+from czsl.serving.answers import NOT_CALIBRATED_NOTE, Answer, entry_columns
 from czsl.serving.predictor import PredictOptions, Predictor
-from czsl.serving.tags import NOT_CALIBRATED, Answer, entry_columns
-from czsl.serving.zero_shot import Names
+from czsl.serving.zero_shot import ZeroShotNames
 
 SCRIPT = Path(__file__).with_name("standalone.py")  # It becomes the bundle's predict.py.
 PACKAGE = Path(__file__).parent.parent
@@ -38,16 +38,16 @@ TOLERANCE = 5e-3
 CZSL_IMPORT = re.compile(r"^from czsl\.(\S+) import (\([^)]*\)|.*)\n", flags=re.MULTILINE)
 
 
-def create(model: Path | str, folder: Path, names: Names | None = None) -> None:
+def create(model: Path | str, folder: Path, names: ZeroShotNames | None = None) -> None:
     """Write the bundle of a trained model, or of a backbone and some `names`, into `folder`.
 
     It is built beside the folder, and moved there only once its answers match the model's.
     """
-    outputs.check_place(folder)
+    outputs.check_location(folder)
     _check_replaceable(folder)
     predictor = open_for_export(model, names)
     if predictor.calibration is None and not predictor.source:
-        warn(NOT_CALIBRATED)
+        warn(NOT_CALIBRATED_NOTE)
     parent = folder.absolute().parent
     parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=parent, prefix=".") as scratch:
@@ -65,10 +65,12 @@ def create(model: Path | str, folder: Path, names: Names | None = None) -> None:
     outputs.keep_from_experiments(folder)
 
 
-def open_for_export(model: Path | str, names: Names | None = None) -> Predictor:
+def open_for_export(model: Path | str, names: ZeroShotNames | None = None) -> Predictor:
     """Return a predictor that runs as a bundle does, on the CPU and in float32."""
     runtime = Runtime(Compute(precision="float32"), devices.CPU)
-    predictor, _ = Predictor.open(model, "cpu", "", names, runtime).asked(PredictOptions())
+    predictor, _ = Predictor.open(model, "cpu", "", names, runtime).resolve_options(
+        PredictOptions()
+    )
     return predictor
 
 

@@ -8,18 +8,18 @@ from typing import Any, NamedTuple
 
 from tqdm import tqdm
 
-from czsl.config.params import Unlabelled
+from czsl.config.params import UnlabelledColumns
 from czsl.data.labels import custom
 from czsl.data.photos import finding
 from czsl.errors import EXAMPLES, CzslError, bullets, pluralize, warn
 from czsl.formats import spreadsheets
-from czsl.formats.spreadsheets import printable
+from czsl.formats.spreadsheets import escape_invalid_utf8
 from czsl.projects import outputs
 from czsl.serving import search as searching
+from czsl.serving.answers import Accept, Answer, answer_to_json, entry_columns
 from czsl.serving.pictures import OnError, Picture, with_progress
 from czsl.serving.predictor import PredictOptions, Predictor
 from czsl.serving.products import predict_products
-from czsl.serving.tags import Accept, Answer, answer_to_json, entry_columns
 
 JsonEntry = dict[str, Any]  # what `czsl predict --json` prints for one photo or product
 
@@ -38,7 +38,7 @@ def predict(
     accept: Accept | None,
     output: Path | None,
     as_json: bool,
-    columns: Unlabelled | None = None,
+    columns: UnlabelledColumns | None = None,
     by_group: bool = False,
 ) -> None:
     """Print the answers for the image files and folders in `places`, or write them to a sheet.
@@ -48,7 +48,7 @@ def predict(
     products gets one answer.
     """
     if not columns:
-        items = [SheetItem([file], {}) for file in finding.files_at(places)]
+        items = [SheetItem([file], {}) for file in finding.expand_image_paths(places)]
     elif len(places) > 1:
         raise CzslError("--group and --column take one folder, which holds the table.")
     else:
@@ -56,7 +56,7 @@ def predict(
     if output:
         _check_output(output, places, len(items))
 
-    predictor, options = opened().asked(options)
+    predictor, options = opened().resolve_options(options)
     shows_accepted = bool(accept or as_json or output)
     thresholds = predictor.thresholds(accept or {}, options) if shows_accepted else {}
     rows: dict[int, dict[str, Any]] = {}
@@ -71,17 +71,17 @@ def predict(
 
     with reporting_unreadable() as (on_error, failures):
         if as_json:
-            print_array(entries(on_error))
+            print_json_array(entries(on_error))
         else:
             for entry in entries(on_error):
                 if not output:
                     text = _entry_as_text(entry, shows_accepted, bool(predictor.source))
-                    tqdm.write(printable(text))
+                    tqdm.write(escape_invalid_utf8(text))
         if output and rows:  # A sheet of nothing but errors must not replace an earlier one.
             _write_sheet(output, items, rows, failures, by_group, predictor.columns)
 
 
-def _items_in_table(folder: Path, columns: Unlabelled, by_group: bool) -> list[SheetItem]:
+def _items_in_table(folder: Path, columns: UnlabelledColumns, by_group: bool) -> list[SheetItem]:
     """Return an item for each photo in a folder's table or, with `by_group`, for each product.
 
     A photo with no group is a product of its own.
@@ -247,15 +247,15 @@ def search(
 ) -> None:
     """Print the `top_k` images in a folder that best show the query, with their scores."""
     if folder.is_dir():
-        finding.files_at([folder])  # This is called only for its notes about the folder.
+        finding.expand_image_paths([folder])  # This is called only for its notes about the folder.
     among = folder if folder.is_dir() else [folder]
     with reporting_unreadable() as (on_error, _):
         hits = searching.search(opened(), query, among, top_k, on_error)
         if as_json:
-            print_array({"image": str(image), "score": score} for image, score in hits)
+            print_json_array({"image": str(image), "score": score} for image, score in hits)
         else:
             for image, score in hits:
-                print(printable(f"{score:10.3f}  {image!s}"))
+                print(escape_invalid_utf8(f"{score:10.3f}  {image!s}"))
 
 
 @contextmanager
@@ -278,7 +278,7 @@ def reporting_unreadable() -> Iterator[tuple[OnError, dict[Picture, str]]]:
         raise CzslError(f"{len(failures):,} of the files could not be read, and {named} above.")
 
 
-def print_array(items: Iterable[dict[str, Any]]) -> None:
+def print_json_array(items: Iterable[dict[str, Any]]) -> None:
     """Print one JSON array with an item on each line, each as soon as it is ready."""
     started = False
     for item in items:

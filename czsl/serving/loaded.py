@@ -21,10 +21,10 @@ from czsl.model.model import Model
 from czsl.model.saved import TrainedModel
 from czsl.projects import outputs
 from czsl.serving import search, zero_shot
-from czsl.serving.names import Named
-from czsl.serving.pictures import Picture, several, store_for
+from czsl.serving.answers import DEFAULT_PRECISION, Accept, Prediction
+from czsl.serving.names import PairName
+from czsl.serving.pictures import Picture, as_iterable, store_for
 from czsl.serving.predictor import PredictOptions, Predictor
-from czsl.serving.tags import USUAL_PRECISION, Accept, Prediction
 
 Pictures = Picture | Iterable[Picture]
 NewNames = Iterable[str] | None
@@ -85,7 +85,7 @@ class LoadedModel:
         folder = Path(folder)
         if self.module.description.dataset == "":
             raise CzslError("A zero-shot model has nothing to save. `czsl bundle` can export it.")
-        outputs.check_place(folder)
+        outputs.check_location(folder)
         is_free = not folder.exists() or (folder.is_dir() and not any(folder.iterdir()))
         if not (is_free or (folder / DESCRIPTION).is_file()):
             raise CzslError(f"{folder} holds something other than a model. Choose a new folder.")
@@ -95,7 +95,7 @@ class LoadedModel:
         self,
         images: Pictures,
         top_k: int = 5,
-        pairs: Iterable[Named] | None = None,
+        pairs: Iterable[PairName] | None = None,
         *,
         add_attributes: NewNames = None,
         add_objects: NewNames = None,
@@ -106,18 +106,18 @@ class LoadedModel:
         those pairs alone, as in a closed world. `add_attributes` and `add_objects` are names that
         the model was not trained on, and that count for this call.
         """
-        predictor, options = self._predictor.asked(
+        predictor, options = self._predictor.resolve_options(
             _options(top_k, pairs, add_attributes, add_objects)
         )
-        return [a.predictions for a in predictor.predict(several(images), options, None)]
+        return [a.predictions for a in predictor.predict(as_iterable(images), options, None)]
 
     def tag(
         self,
         images: Pictures,
         top_k: int = 5,
-        pairs: Iterable[Named] | None = None,
+        pairs: Iterable[PairName] | None = None,
         *,
-        accept: Accept = USUAL_PRECISION,
+        accept: Accept = DEFAULT_PRECISION,
         add_attributes: NewNames = None,
         add_objects: NewNames = None,
     ) -> list[dict[str, Any]]:
@@ -125,28 +125,28 @@ class LoadedModel:
 
         `accept` is the precision to keep, for all columns or as in `{"attribute": 0.8}`.
         """
-        predictor, options = self._predictor.asked(
+        predictor, options = self._predictor.resolve_options(
             _options(top_k, pairs, add_attributes, add_objects)
         )
-        return list(predictor.tag(several(images), options, accept, None))
+        return list(predictor.tag(as_iterable(images), options, accept, None))
 
-    def search(self, query: Named, images: Pictures, top_k: int = 10) -> list[tuple[Any, float]]:
+    def search(self, query: PairName, images: Pictures, top_k: int = 10) -> list[tuple[Any, float]]:
         """Return the images of a list or a folder that best show the query, with scores."""
         if isinstance(images, str | os.PathLike) and Path(images).is_dir():
             return search.search(self._predictor, query, Path(images), top_k, None)
-        return search.search(self._predictor, query, several(images), top_k, None)
+        return search.search(self._predictor, query, as_iterable(images), top_k, None)
 
     @torch.no_grad()
     def embed(self, images: Pictures) -> np.ndarray:
         """Return the frozen image tower's embeddings [N, width] of the images, at unit length."""
         model = self.module
-        batches = self._predictor.reader.batches(several(images), None)
+        batches = self._predictor.reader.batches(as_iterable(images), None)
         none = torch.empty(0, model.alignment.widths.get(OUTPUT, model.frozen_text.words.shape[1]))
         outputs = [model.frozen_output(inputs).cpu() for _, inputs in batches]
         return F.normalize(torch.cat(outputs or [none]), dim=1).numpy()
 
 
-def _options(top_k: int, pairs: Iterable[Named] | None, *new: NewNames) -> PredictOptions:
+def _options(top_k: int, pairs: Iterable[PairName] | None, *new: NewNames) -> PredictOptions:
     """Return the options of a prediction. Each list of new names may be one name, or None."""
     lists = ([x] if isinstance(x, str) else list(() if x is None else x) for x in new)
     return PredictOptions(top_k, pairs, *lists)
@@ -163,6 +163,6 @@ def load(
     A backbone such as "siglip2-b-16" answers zero-shot, among the `names` of a YAML file or a dict.
     `device` is "auto", which takes torch's current GPU if there is one, "cpu", "cuda" or "cuda:N".
     """
-    choices = None if names is None else zero_shot.Names.read(names)
+    choices = None if names is None else zero_shot.ZeroShotNames.read(names)
     predictor = Predictor.open(os.fspath(model_dir), str(device), "device", choices)
     return LoadedModel(predictor.saved, lambda: predictor)

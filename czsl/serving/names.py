@@ -10,14 +10,14 @@ import numpy as np
 from czsl.data.vocabulary import Vocabulary, identity
 from czsl.errors import CzslError
 
-Named = str | tuple[str, str]  # "red shoe", or ("red", "shoe")
+PairName = str | tuple[str, str]  # "red shoe", or ("red", "shoe")
 
 
 class UnknownPairError(CzslError):
     """Is raised for words that are no attribute and object of the model's."""
 
 
-def find(vocabulary: Vocabulary, pair: Named) -> tuple[int, int]:
+def find_pair(vocabulary: Vocabulary, pair: PairName) -> tuple[int, int]:
     """Return the indices of the attribute and the object that a typed pair names.
 
     Names may have several words, so every way to divide the words is tried. Raise if none fits, or
@@ -38,7 +38,7 @@ def find(vocabulary: Vocabulary, pair: Named) -> tuple[int, int]:
         raise CzslError(f"{pair!r} can be read in several ways. Put a comma after the attribute.")
     if isinstance(pair, str) and "," in pair:
         attribute, _, obj = pair.partition(",")
-        return find(vocabulary, (attribute, obj))
+        return find_pair(vocabulary, (attribute, obj))
     raise UnknownPairError(
         f"{pair!r} is no attribute and object that the model knows. "
         f"It knows, for example: {', '.join(_similar_pairs(words, attributes, objects))}."
@@ -72,14 +72,14 @@ def _three_closest(typed: str, names: Iterable[str]) -> list[str]:
     return difflib.get_close_matches(typed, names, n=3, cutoff=0)
 
 
-def pair_mask(vocabulary: Vocabulary, pairs: Iterable[Named]) -> np.ndarray:
+def pair_mask(vocabulary: Vocabulary, pairs: Iterable[PairName]) -> np.ndarray:
     """Return a mask [A, O] of the typed pairs. Raise if one is unknown, or if there is none."""
     if isinstance(pairs, str):
         pairs = [pairs]
     mask = np.zeros(vocabulary.shape, dtype=bool)
     for pair in pairs:
         try:
-            mask[find(vocabulary, pair)] = True
+            mask[find_pair(vocabulary, pair)] = True
         except UnknownPairError as error:
             raise CzslError(
                 f"{error} `czsl predict` can take other words with --add-attribute and "

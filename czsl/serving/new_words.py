@@ -78,7 +78,7 @@ def encode_name(tower: TextTower, name: str, runtime: Runtime) -> Tensor:
     tower.check_length(prompt(name))
     if not len(tower.pieces(words(name), PREFIX)):
         raise CzslError(f"The backbone reads no word in {name!r}. Give another name.")
-    return text_features.of_texts(tower, [prompt(name)], runtime)
+    return text_features.encode_texts(tower, [prompt(name)], runtime)
 
 
 class NewWordScorer:

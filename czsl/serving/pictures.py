@@ -41,7 +41,7 @@ class _PendingPicture:
     resized: Image.Image | None = None  # stays None if the store has the features
 
 
-def several(images: Any) -> Iterable[Picture]:
+def as_iterable(images: Any) -> Iterable[Picture]:
     """Wrap a single picture in a list, and return an iterable of pictures unchanged.
 
     Strings, bytes and open files are iterable too, but each counts as a single picture.
@@ -69,7 +69,7 @@ def store_for(model: Path) -> Path | None:
     return next((root / paths.STORE for root in roots if root), None)
 
 
-def as_in_project(backbone: str, runtime: Runtime) -> tuple[int | None, Runtime]:
+def project_size_and_runtime(backbone: str, runtime: Runtime) -> tuple[int | None, Runtime]:
     """Return the image size and the runtime with which to run a backbone for prediction.
 
     If it is the current project's backbone, they have the project's size and precision, so that
@@ -101,7 +101,7 @@ def _detach_from_file(image: Any) -> Picture:
     return content
 
 
-class Reader:
+class PictureReader:
     """This turns pictures of any kind into batches of a model's input."""
 
     def __init__(self, tower: ImageTower, encoder: Encoder | None, batch_size: int) -> None:

@@ -27,11 +27,8 @@ from czsl.model import dataset, saved
 from czsl.model.classifier import CandidateSet, Classifier
 from czsl.model.saved import TrainedModel
 from czsl.serving import new_words
-from czsl.serving.names import Named, pair_mask
-from czsl.serving.new_words import NewWordScorer
-from czsl.serving.pictures import OnError, Picture, Reader, as_in_project, store_for
-from czsl.serving.tags import (
-    NOT_CALIBRATED,
+from czsl.serving.answers import (
+    NOT_CALIBRATED_NOTE,
     ZERO_SHOT_NOTE,
     Accept,
     Answer,
@@ -41,9 +38,18 @@ from czsl.serving.tags import (
     choose_thresholds,
     precision_by_column,
 )
-from czsl.serving.zero_shot import PARTNERS, Names, Untrained
+from czsl.serving.names import PairName, pair_mask
+from czsl.serving.new_words import NewWordScorer
+from czsl.serving.pictures import (
+    OnError,
+    Picture,
+    PictureReader,
+    project_size_and_runtime,
+    store_for,
+)
+from czsl.serving.zero_shot import PARTNERS, ZeroShotBackbone, ZeroShotNames
 from czsl.trust.acceptance_rule import ThresholdTable
-from czsl.trust.trust import Calibration, Scored
+from czsl.trust.uncertainty import Calibration, Scored
 
 Scorer = Callable[[Parts], Scored]  # It scores a batch of pixels or features against some pairs.
 
@@ -52,7 +58,7 @@ class PredictOptions(NamedTuple):
     """Says how many pairs to return for each image, and among which pairs to choose."""
 
     top_k: int = 1
-    pairs: Iterable[Named] | None = None  # the only candidates; None stands for the open world
+    pairs: Iterable[PairName] | None = None  # the only candidates; None stands for the open world
     add_attributes: Iterable[str] = ()  # names that the model was not trained on
     add_objects: Iterable[str] = ()
 
@@ -60,8 +66,8 @@ class PredictOptions(NamedTuple):
 class ZeroShotSource(NamedTuple):
     """Holds the backbone and the names from which a zero-shot model is built."""
 
-    backbone: Untrained
-    names: Names
+    backbone: ZeroShotBackbone
+    names: ZeroShotNames
 
 
 def _preserving_random_state(runtime: Runtime) -> AbstractContextManager[None]:
@@ -97,7 +103,7 @@ class Predictor:
         self.encoder = None
         if store and not self.model.settings.reads_pixels:
             self.encoder = Encoder(self.model.towers, runtime, store)
-        self.reader = Reader(self.model.towers.image, self.encoder, runtime.batch_size)
+        self.reader = PictureReader(self.model.towers.image, self.encoder, runtime.batch_size)
 
         self.tags = {name: Classifier(tag.model, tag.rule) for name, tag in trained.tags.items()}
         self.columns = [*KINDS, *self.tags]
@@ -125,7 +131,7 @@ class Predictor:
         model: Path | str,
         device: str,
         setting: str,
-        names: Names | None = None,
+        names: ZeroShotNames | None = None,
         runtime: Runtime | None = None,
         partners: int = PARTNERS,
     ) -> "Predictor":
@@ -140,11 +146,13 @@ class Predictor:
         model_name = os.fspath(model)
         store = store_for(folder)
         is_trained = (folder / DESCRIPTION).exists()
-        if not is_trained and (names or loading.looks_like_one(model_name)):
+        if not is_trained and (names or loading.is_backbone_name(model_name)):
             with _preserving_random_state(runtime):
-                image_size, backbone_runtime = as_in_project(model_name, runtime)
-                backbone = Untrained(model_name, image_size, backbone_runtime, store)
-            return cls.of_names(ZeroShotSource(backbone, names or Names()), store, partners)
+                image_size, backbone_runtime = project_size_and_runtime(model_name, runtime)
+                backbone = ZeroShotBackbone(model_name, image_size, backbone_runtime, store)
+            return cls.from_names(
+                ZeroShotSource(backbone, names or ZeroShotNames()), store, partners
+            )
         if names:
             raise CzslError(
                 f"{model_name} is a trained model, which has its own names. Leave these out. "
@@ -154,7 +162,7 @@ class Predictor:
             return cls.load(folder, runtime, store)
 
     @classmethod
-    def of_names(
+    def from_names(
         cls, source: ZeroShotSource, store: Path | None, partners: int = PARTNERS
     ) -> "Predictor":
         """Return a zero-shot predictor that chooses among the source's names.
@@ -165,7 +173,7 @@ class Predictor:
             model = source.backbone.zero_shot_model(source.names, partners)
         return cls(model, Path(source.backbone.name), store, source)
 
-    def asked(self, options: PredictOptions) -> tuple["Predictor", PredictOptions]:
+    def resolve_options(self, options: PredictOptions) -> tuple["Predictor", PredictOptions]:
         """Return the predictor that should answer under these options, and the options for it.
 
         A trained model returns itself and the same options. For a zero-shot model, added words are
@@ -173,8 +181,8 @@ class Predictor:
         """
         if not self.source:
             return self, options
-        names = self.source.names.adding(options.add_attributes, options.add_objects)
-        names.check_whole()
+        names = self.source.names.with_added(options.add_attributes, options.add_objects)
+        names.check_complete()
         if not self._has_warned_of_zero_shot:
             warn(ZERO_SHOT_NOTE)
             self._has_warned_of_zero_shot = True
@@ -183,7 +191,7 @@ class Predictor:
             return self, options
         source = self.source._replace(names=names)
         if self._with_added_names.source != source:
-            self._with_added_names = self.of_names(source, self.store)
+            self._with_added_names = self.from_names(source, self.store)
         return self._with_added_names, options
 
     @cached_property
@@ -220,7 +228,7 @@ class Predictor:
         if key not in self._threshold_cache:
             if not self.calibration:
                 if not self.source:  # A zero-shot model has printed its own note already.
-                    warn(NOT_CALIBRATED)
+                    warn(NOT_CALIBRATED_NOTE)
             elif "pair" not in tables:
                 warn(
                     "No attribute, object or pair is accepted, because the thresholds were found "

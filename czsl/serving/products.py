@@ -8,10 +8,10 @@ from typing import NamedTuple
 import torch
 
 from czsl.model.classifier import CandidateSet
+from czsl.serving.answers import Answer
 from czsl.serving.pictures import OnError, with_progress
 from czsl.serving.predictor import PredictOptions, Predictor
-from czsl.serving.tags import Answer
-from czsl.trust.trust import Scored
+from czsl.trust.uncertainty import Scored
 
 
 class ProductAnswer(NamedTuple):

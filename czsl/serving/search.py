@@ -9,7 +9,7 @@ import torch
 from czsl.data.vocabulary import identity
 from czsl.errors import CzslError, join_words, warn
 from czsl.serving import new_words, search_index
-from czsl.serving.names import Named, UnknownPairError, find
+from czsl.serving.names import PairName, UnknownPairError, find_pair
 from czsl.serving.pictures import OnError, Picture
 from czsl.serving.predictor import Predictor
 from czsl.serving.search_index import SearchIndex
@@ -19,7 +19,7 @@ PictureOfRow = Callable[[int], Picture]  # It returns the picture that a row of 
 
 def search(
     predictor: Predictor,
-    query: Named,
+    query: PairName,
     among: Path | Iterable[Picture],
     top_k: int,
     on_error: OnError | None,
@@ -62,7 +62,7 @@ def _index_of(
     return index, pictures.__getitem__
 
 
-def _find_tag_name(predictor: Predictor, query: Named) -> int | None:
+def _find_tag_name(predictor: Predictor, query: PairName) -> int | None:
     """Return the position of a query such as `gender=women` or `women` among all tags' names.
 
     Return None if it is no tag's name. A bare name that is also an attribute or an object means
@@ -97,13 +97,13 @@ def _passes_filter(predictor: Predictor) -> np.ndarray:
     return (columns < world.seen_count) | (columns >= world.starts[-1])
 
 
-def _matching_pairs(predictor: Predictor, query: Named) -> np.ndarray | None:
+def _matching_pairs(predictor: Predictor, query: PairName) -> np.ndarray | None:
     """Return a mask [P] of the open world's pairs that fit the query, or None for unknown words."""
     pairs = predictor.open_world_classifier.world.pairs
     if not len(pairs):  # This is a backbone that was given no names.
         return None
     try:
-        matching = (pairs == find(predictor.model.vocabulary, query)).all(1)
+        matching = (pairs == find_pair(predictor.model.vocabulary, query)).all(1)
     except UnknownPairError as error:
         if not isinstance(query, str):
             raise

@@ -17,7 +17,7 @@ from czsl.backbones.part_names import OUTPUT
 from czsl.backbones.parts import Parts
 from czsl.data.photos import finding
 from czsl.errors import first_line, warn
-from czsl.formats.artifacts import FORMAT_VERSION, fingerprint, stamp
+from czsl.formats.artifacts import FORMAT_VERSION, fingerprint, stat_signature
 from czsl.formats.cache import load, save
 from czsl.model import dataset
 from czsl.model.classifier import Classifier
@@ -111,8 +111,10 @@ def of_folder(
 
     Only the files that have changed since the index was cached are read.
     """
-    names = list(finding.names(folder))
-    stamps = np.array([stamp(f"{folder}/{name}") for name in names], np.int64).reshape(-1, 4)
+    names = list(finding.list_images(folder))
+    stamps = np.array([stat_signature(f"{folder}/{name}") for name in names], np.int64).reshape(
+        -1, 4
+    )
     path = _cache_path(predictor, folder)
     key = _cache_key(predictor)
 

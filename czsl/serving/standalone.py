@@ -15,11 +15,11 @@ import numpy as np
 import onnxruntime
 from PIL import Image
 
-from czsl.data.photos.finding import files_at
+from czsl.data.photos.finding import expand_image_paths
 from czsl.data.photos.opening import decode, read_bytes
 from czsl.errors import CzslError, warn
-from czsl.serving.tags import (
-    USUAL_PRECISION,
+from czsl.serving.answers import (
+    DEFAULT_PRECISION,
     ZERO_SHOT_NOTE,
     Accept,
     Answer,
@@ -50,7 +50,7 @@ class Bundle:
         self.session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
         self._threshold_cache: dict[str, dict[str, float]] = {}
 
-    def tag(self, file: Any, top_k: int = 5, accept: Accept = USUAL_PRECISION) -> dict[str, Any]:
+    def tag(self, file: Any, top_k: int = 5, accept: Accept = DEFAULT_PRECISION) -> dict[str, Any]:
         """Return what `czsl predict --json` prints for a path, or a file that is open for bytes.
 
         `accept` is the precision to keep, for all columns or as in `{"attribute": 0.8}`.
@@ -151,7 +151,7 @@ def main() -> None:
 
     entries = []
     any_failed = False
-    for file in files_at(arguments.images):
+    for file in expand_image_paths(arguments.images):
         try:
             entries.append(bundle.tag(file, arguments.top_k, accept))
         except CzslError as error:

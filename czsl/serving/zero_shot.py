@@ -20,9 +20,9 @@ from czsl.data.labels import table
 from czsl.data.vocabulary import SPLITS, Vocabulary, identity
 from czsl.errors import CzslError
 from czsl.features import text_features
-from czsl.features.prompt_store import PromptStore
+from czsl.features.prompt_store import cached_prompt_encoder
 from czsl.formats.artifacts import fingerprint
-from czsl.layers.zero_shot import contrasts, mean_prompts
+from czsl.layers.zero_shot import contrast_directions, mean_prompts
 from czsl.methods import MethodParams, Scoring
 from czsl.model.builder import TrainingData, build_model
 from czsl.model.classifier import DecisionRule
@@ -71,7 +71,7 @@ class _LiteralYamlLoader(yaml.BaseLoader):
         return super().construct_mapping(node, deep)
 
 
-class Names(Block):
+class ZeroShotNames(Block):
     """Lists the attributes, objects and tag values among which a zero-shot model chooses."""
 
     attribute: NameList = Field(default_factory=list)
@@ -90,7 +90,7 @@ class Names(Block):
         return tags
 
     @classmethod
-    def read(cls, source: str | os.PathLike[str] | Mapping[str, Any]) -> "Names":
+    def read(cls, source: str | os.PathLike[str] | Mapping[str, Any]) -> "ZeroShotNames":
         """Return the validated names of a YAML file or a dict."""
         if isinstance(source, Mapping):
             return validate(cls, dict(source), "names")
@@ -102,16 +102,16 @@ class Names(Block):
             raise CzslError(f"{path} should be YAML, as in {EXAMPLE_YAML}")
         return validate(cls, content, path)
 
-    def adding(self, attributes: Iterable[str], objects: Iterable[str]) -> "Names":
+    def with_added(self, attributes: Iterable[str], objects: Iterable[str]) -> "ZeroShotNames":
         """Return a validated copy with further attributes and objects."""
         content = {
             "attribute": [*self.attribute, *attributes],
             "object": [*self.object, *objects],
             "tags": self.tags,
         }
-        return validate(Names, content, "The list of names")
+        return validate(ZeroShotNames, content, "The list of names")
 
-    def check_whole(self) -> None:
+    def check_complete(self) -> None:
         """Raise unless there is at least one attribute and one object."""
         if not (self.attribute and self.object):
             raise CzslError(
@@ -120,7 +120,7 @@ class Names(Block):
             )
 
 
-class Untrained:
+class ZeroShotBackbone:
     """Holds a loaded backbone, and builds zero-shot models on it for any names."""
 
     def __init__(
@@ -135,10 +135,10 @@ class Untrained:
                 f"The towers of {name} share no space, so it cannot answer without training. "
                 "Use a backbone such as siglip2-b-16."
             )
-        self.prompts = PromptStore(self.backbone, runtime, store)
+        self.prompts = cached_prompt_encoder(self.backbone, runtime, store)
         acceleration.move_to_device(self.backbone.image, runtime)
 
-    def zero_shot_model(self, names: Names, partners: int = PARTNERS) -> TrainedModel:
+    def zero_shot_model(self, names: ZeroShotNames, partners: int = PARTNERS) -> TrainedModel:
         """Return a zero-shot model for the names and their tags, in the form of a trained one."""
         decision_rule = DecisionRule(Scoring())
         tags = {}
@@ -193,8 +193,8 @@ class Untrained:
         attribute_means, _ = mean_prompts(pair_prompts, attributes, some_objects)
         _, object_means = mean_prompts(pair_prompts, some_attributes, objects)
         return (
-            contrasts(attribute_means, object_means).to(self.runtime.device),
-            contrasts(object_means, attribute_means).to(self.runtime.device),
+            contrast_directions(attribute_means, object_means).to(self.runtime.device),
+            contrast_directions(object_means, attribute_means).to(self.runtime.device),
         )
 
 

@@ -28,7 +28,11 @@ def run(name: str, extra: list[str], jobs: int = 1) -> None:
             )
         planned = planning.plan(study, extra)
         done = experiments.finished(repo)
-        if lost := [name for name in planned if name in done and not experiments.kept(repo, name)]:
+        if lost := [
+            name
+            for name in planned
+            if name in done and not experiments.has_cached_results(repo, name)
+        ]:
             repo.experiments.remove(lost)  # DVC would not run a name again
             done = experiments.finished(repo)
         todo = {name: planned[name] for name in planned if name not in done}

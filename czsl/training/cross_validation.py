@@ -26,7 +26,7 @@ from czsl.training import heldout_predictions, validation
 from czsl.training.heldout_predictions import HeldOut
 from czsl.training.loop import fit
 from czsl.training.train import reference_embeddings
-from czsl.trust.trust import ReferenceEmbeddings
+from czsl.trust.uncertainty import ReferenceEmbeddings
 
 NO_FOLD = -1  # marks a photo that every model is trained on, and that so gets no prediction
 

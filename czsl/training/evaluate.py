@@ -18,7 +18,7 @@ from czsl.model.dataset import Dataset
 from czsl.model.model import Model, Prototypes
 from czsl.training import heldout_predictions
 from czsl.training.heldout_predictions import HeldOut
-from czsl.trust.trust import ReferenceEmbeddings
+from czsl.trust.uncertainty import ReferenceEmbeddings
 
 
 class FilterScores(NamedTuple):
@@ -94,7 +94,7 @@ def evaluate_on_test(validated: Validated, test: Dataset, options: Evaluation) -
     if options.adapt:  # the figures above and the saved model stay inductive
         scores = score_splits(model, validated.prototypes, splits, scoring.logarithmic())
         labels = {name: split.labels for name, split in splits.items()}
-        adapted = adaptation.adapted(scores, open_world)
+        adapted = adaptation.with_adapted_prior(scores, open_world)
         transductive = protocol.evaluate(adapted, open_world, labels, top_k=1)
     return Evaluated(worlds, transductive, test)
 

@@ -11,7 +11,7 @@ from czsl.model.classifier import Classifier
 from czsl.model.dataset import Dataset, in_batches
 from czsl.trust import acceptance, calibration
 from czsl.trust.calibration import HeldOutBatch
-from czsl.trust.trust import Calibration, ReferenceEmbeddings, Scored
+from czsl.trust.uncertainty import Calibration, ReferenceEmbeddings, Scored
 
 
 class HeldOut(NamedTuple):
@@ -65,7 +65,7 @@ class HeldOut(NamedTuple):
         """Return how many answers the calibration accepts, and how many of those are right."""
         fitted = fitted.to(self.classifier.model.runtime.device)
         batches = []
-        for scored, indices in self.scored(calibration.MOST_IMAGES):
+        for scored, indices in self.scored(calibration.MAX_IMAGES):
             top = self.classifier.choices.answers(scored, 1, fitted)
             right = self.is_right(top.columns[:, 0], indices)
             batches.append((top.confidence, right, top.unfamiliar))

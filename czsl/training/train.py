@@ -16,7 +16,7 @@ from czsl.model.dataset import Dataset
 from czsl.model.description import Settings
 from czsl.model.model import FixedArrays, Model
 from czsl.training.loop import fit
-from czsl.trust.trust import ReferenceEmbeddings
+from czsl.trust.uncertainty import ReferenceEmbeddings
 
 MAX_REFERENCES = 4096  # training images
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from czsl.data.vocabulary import KINDS
 from czsl.trust.acceptance_rule import accepted_columns, lowest_thresholds
-from czsl.trust.trust import Calibration
+from czsl.trust.uncertainty import Calibration
 
 REPORTED_PRECISIONS = (0.8, 0.9, 0.95, 0.99)  # values of `--accept`
 CURVE_POINTS = 50

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from czsl.data.vocabulary import KINDS
 from czsl.trust.thresholds import fit_thresholds
-from czsl.trust.trust import (
+from czsl.trust.uncertainty import (
     PROBABILITY_EPSILON,
     Calibration,
     ReferenceEmbeddings,
@@ -21,7 +21,7 @@ from czsl.trust.trust import (
     pair_probabilities,
 )
 
-MOST_IMAGES = 5000  # Of more held-out photos than this, an evenly spaced sample is used.
+MAX_IMAGES = 5000  # Of more held-out photos than this, an evenly spaced sample is used.
 MAX_SCORES = 2**24  # The temperature is fitted on at most this many scores.
 UNFAMILIAR_SHARE = 0.02  # This share of the held-out photos counts as unfamiliar.
 # The farthest of only n photos say little about how far a familiar photo can be, so their distance
@@ -56,7 +56,7 @@ def fit(
     pairs. Set `fit_bias` if the logits lack the model's bias on unseen pairs, so that the
     probabilities get a bias of their own.
     """
-    sample_size = min(MOST_IMAGES, max(1, MAX_SCORES // candidate_count))
+    sample_size = min(MAX_IMAGES, max(1, MAX_SCORES // candidate_count))
     sample = [
         (batch.logs, batch.best, batch.right[:, 2], batch.unseen.expand_as(batch.logs))
         for batch in heldout_batches(sample_size)
@@ -66,7 +66,7 @@ def fit(
 
     # Only a few numbers are kept for each photo, since all logits together may not fit in memory.
     summaries = []
-    for batch in heldout_batches(MOST_IMAGES):
+    for batch in heldout_batches(MAX_IMAGES):
         probabilities = pair_probabilities(batch.logs, batch.unseen, softmax.to(batch.logs.device))
         summaries.append(
             (
@@ -97,7 +97,7 @@ def fit(
         tables[kind] = torch.from_numpy(table)
     return Calibration(
         references=references.references,
-        decoys=references.decoys,
+        ood_references=references.ood_references,
         familiar_from=familiar_from,
         softmax=softmax,
         lines=lines,

@@ -5,7 +5,6 @@ import dataclasses
 import pytest
 import torch
 import toy
-from czsl.training.step import Step
 from samples import CPU, SOME_PAIRS, WORDS, close, some_pixels
 from torch import nn
 
@@ -17,6 +16,7 @@ from czsl.features.text_features import PromptEncoder
 from czsl.model import adapters
 from czsl.model.prompts import SoftPrompts
 from czsl.training import loop
+from czsl.training.acceleration import accelerate_towers
 
 HALF = runtime.local(Compute(device="cpu", precision="bfloat16"))
 
@@ -27,12 +27,13 @@ def gradients(project, method, micro_batches=1, **compute):
     for bottlenecks in model.adapters:
         for bottleneck in bottlenecks:
             torch.nn.init.normal_(bottleneck.up.weight, std=0.1)
-    loop.accelerate(model, len(labels), model.settings.train)
+    accelerate_towers(model, len(labels), model.settings.train)
     parts = [
         (inputs.rows(i), labels[i])
         for i in torch.arange(len(labels), device=run.device).tensor_split(micro_batches)
     ]
-    Step(model, 0.01, 0)(parts, micro_batches, len(labels))
+    step, _ = loop.make_step(model, 0.01, 0)
+    step(parts)
     return torch.cat([parameter.grad.flatten() for parameter in model.parameters()])
 
 
@@ -271,7 +272,7 @@ def test_auto_compiles_by_the_work(project, monkeypatch):
         monkeypatch.setattr(runtime.Runtime, "on_gpu", on_gpu)
         monkeypatch.setattr(acceleration, "flops_per_image", lambda *_, flops=flops: flops)
         monkeypatch.setattr(acceleration, "compile_blocks", compiled.append)
-        loop.accelerate(model, images, model.settings.train)
+        accelerate_towers(model, images, model.settings.train)
         towers = [model.towers.image, model.text_tower] if expected else []
         assert compiled == towers, (on_gpu, flops, images)
 

@@ -95,7 +95,7 @@ def test_a_gpu_that_is_too_new_for_the_build(monkeypatch):
     with pytest.raises(CzslError, match=r"5090 is too new.*TORCH=cu130"):
         devices.choose("cuda", "device")
     monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: ["sm_90", "compute_90"])
-    assert devices.fault() is None
+    assert devices.explain_unusable_gpu() is None
 
 
 def test_experiments_that_run_at_once_get_gpus_of_their_own(monkeypatch, tmp_path):

@@ -21,7 +21,7 @@ from czsl.curation.review import sampling, server, suggestions
 from czsl.curation.review.session import ReviewSession
 from czsl.data.labels import custom
 from czsl.serving.predictor import Predictor
-from czsl.serving.zero_shot import Names
+from czsl.serving.zero_shot import ZeroShotNames
 
 NAMES = {"attribute": list(toy.COLOURS), "object": list(toy.SHAPES)}
 # Waits for the page and its photos, and makes it believe that they have been shown long enough.
@@ -54,7 +54,7 @@ def truth(photos):
 @pytest.fixture(scope="module")
 def zero_shot(tiny_clip):
     """Return a zero-shot predictor of the toy names."""
-    return Predictor.open(tiny_clip, "cpu", "", Names(**NAMES))
+    return Predictor.open(tiny_clip, "cpu", "", ZeroShotNames(**NAMES))
 
 
 @pytest.fixture
@@ -184,7 +184,7 @@ def test_200_photos_take_at_most_300_presses_and_then_train(
 
 
 def test_a_new_name_a_skip_a_tag_and_undo(serve, visit, folder, tiny_clip):
-    names = Names(**NAMES, tags={"Tone": ["red", "blue"]})
+    names = ZeroShotNames(**NAMES, tags={"Tone": ["red", "blue"]})
     tab = visit(
         serve(folder, Predictor.open(tiny_clip, "cpu", "", names)),
         viewport={"width": 320, "height": 640},

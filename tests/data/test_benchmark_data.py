@@ -18,9 +18,9 @@ import toy
 from mirror import Mirror, archives, picture, split_files, tarred, zipped
 from project import Project, environment
 
-from czsl.config.params import Downloads, Splitting, load
+from czsl.config.params import BenchmarkDownloads, Splitting, load
 from czsl.data import checks
-from czsl.data.labels import field
+from czsl.data.labels import benchmark_layout
 from czsl.data.manifest import Manifest
 from czsl.data.sources import benchmarks
 from czsl.errors import CzslError
@@ -96,13 +96,17 @@ class Benchmark:
     def download(self):
         """Download and unpack the benchmark, and return its folder."""
         with contextlib.chdir(self.folder):
-            return benchmarks.fetch(self.dataset, Downloads(urls=self.urls)).folder().resolve()
+            return (
+                benchmarks.fetch(self.dataset, BenchmarkDownloads(urls=self.urls))
+                .folder()
+                .resolve()
+            )
 
     def manifest(self):
         """Download the benchmark, check it and return its manifest."""
         folder = self.download()
         listing = benchmarks.read(self.dataset, folder)
-        return checks.build(self.dataset, folder, listing, Splitting(), official=True)
+        return checks.build_manifest(self.dataset, folder, listing, Splitting(), official=True)
 
 
 def enlarge(mirror):
@@ -195,15 +199,15 @@ def test_every_missing_archive_is_named_at_once(mirror, tmp_path):
 
 def test_ut_zappos_exact_path_comes_before_the_bare_name(mirror, tmp_path):
     folder = Benchmark("ut-zappos", mirror, tmp_path).download()
-    first = folder / field.read(folder).rows[0].image
+    first = folder / benchmark_layout.read(folder).rows[0].image
     (folder / "images/Boots").mkdir()
     shutil.copy(first, folder / "images/Boots")
     with pytest.raises(CzslError, match=r"both images/.* and images/.* could be that image"):
-        field.read(folder)
+        benchmark_layout.read(folder)
     exact = folder / "images/Shoes/Flat/L.A.M.B"
     exact.mkdir()
     shutil.copy(first, exact)
-    assert folder / field.read(folder).rows[0].image == exact / first.name
+    assert folder / benchmark_layout.read(folder).rows[0].image == exact / first.name
 
 
 @pytest.mark.parametrize(
@@ -315,9 +319,9 @@ def test_metadata_that_would_run_code_is_refused(tmp_path):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_bytes(content)
     (tmp_path / "images").mkdir()
-    torch.save([Payload()], tmp_path / field.METADATA)
+    torch.save([Payload()], tmp_path / benchmark_layout.METADATA_FILE)
     with pytest.raises(CzslError, match="unsafe to load"):
-        field.read(tmp_path)
+        benchmark_layout.read(tmp_path)
     assert not (tmp_path / "ran").exists()
 
 
@@ -338,7 +342,7 @@ def test_queued_experiments_share_one_download_that_dvc_never_copies(mirror, tmp
 
 
 def test_ut_zappos_real_names(shared_data, mirror, tmp_path, capsys):
-    lists = shared_data / "ut-zappos" / field.LISTS
+    lists = shared_data / "ut-zappos" / benchmark_layout.PAIR_LISTS_FOLDER
     awkward = [
         Path(*Path(line).parts[1:-1])
         for line in (shared_data / "ut-zappos/awkward-paths.txt").read_text().splitlines()
@@ -353,7 +357,10 @@ def test_ut_zappos_real_names(shared_data, mirror, tmp_path, capsys):
         for i, pair in enumerate(pairs)
     ]
     benchmark = Benchmark("ut-zappos", mirror, tmp_path, rows, counts=None)
-    official = {f"{field.LISTS}/{file.name}": file.read_bytes() for file in lists.iterdir()}
+    official = {
+        f"{benchmark_layout.PAIR_LISTS_FOLDER}/{file.name}": file.read_bytes()
+        for file in lists.iterdir()
+    }
     mirror.files["splits"] = tarred(
         {f"ut-zap50k/{k}": v for k, v in (split_files(rows) | official).items()}
     )

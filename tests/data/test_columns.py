@@ -202,5 +202,5 @@ def test_a_placeholder_that_makes_one_huge_group_is_named(own_photos, capsys):
     table = pd.read_csv(own_photos / "labels.csv").drop(columns="split")
     table["group"] = ["misc"] * 32 + list(range(224))
     table.to_csv(own_photos / "labels.csv")
-    checks.build("custom", own_photos, custom.read(own_photos), params.Splitting())
+    checks.build_manifest("custom", own_photos, custom.read(own_photos), params.Splitting())
     assert "The group 'misc' has 32 of the 256 photos" in capsys.readouterr().err

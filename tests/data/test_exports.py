@@ -268,7 +268,7 @@ def test_a_long_list_of_faults_fits_on_a_screen(shop, tmp_path):
     with pytest.raises(
         CzslError, match=r"(?s)2,999 of 3,000.*and 2,991 more.*skip-unreadable"
     ) as error:
-        checks.build("custom", tmp_path, custom.read(tmp_path), Splitting())
+        checks.build_manifest("custom", tmp_path, custom.read(tmp_path), Splitting())
     assert len(str(error.value).splitlines()) < 12
 
 
@@ -311,7 +311,9 @@ def test_with_too_few_labels_it_says_which_to_add(seed, tmp_path):
             (tmp_path / " ".join(pair)).mkdir(parents=True, exist_ok=True)
             photo = toy.draw(*pair, np.random.default_rng([seed, i]))
             photo.save(tmp_path / " ".join(pair) / f"{i}.png")
-        return checks.build("custom", tmp_path, custom.read(tmp_path), Splitting(seed=seed))
+        return checks.build_manifest(
+            "custom", tmp_path, custom.read(tmp_path), Splitting(seed=seed)
+        )
 
     with pytest.raises(CzslError, match=r"Label at least \d+ more products: ") as error:
         build()

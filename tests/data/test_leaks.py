@@ -49,7 +49,7 @@ def table(scenes, tmp_path):
 def build(folder, table=None):
     if table is not None:
         table.to_csv(folder / "labels.csv", index=False)
-    return checks.build("custom", folder, custom.read(folder), Splitting())
+    return checks.build_manifest("custom", folder, custom.read(folder), Splitting())
 
 
 def splits(manifest):

@@ -17,7 +17,7 @@ from project import run
 
 from czsl.config.params import Splitting
 from czsl.data import checks, listing
-from czsl.data.labels import cells, custom, field
+from czsl.data.labels import benchmark_layout, cells, custom
 from czsl.data.photos import finding, hash_cache, image_file, opening
 from czsl.data.vocabulary import Vocabulary
 from czsl.errors import CzslError
@@ -29,7 +29,7 @@ PICTURE = PICTURE.filter(ImageFilter.GaussianBlur(1))  # so that lossy formats c
 
 
 def build(folder):
-    return checks.build("custom", folder, custom.read(folder), Splitting())
+    return checks.build_manifest("custom", folder, custom.read(folder), Splitting())
 
 
 def by_pair(folder, save):
@@ -113,7 +113,7 @@ def test_a_list_that_is_cut_says_how_many_more_there_are(tmp_path, capsys):
     folder = by_pair(tmp_path / "two", lambda picture, path: picture.save(f"{path}.png"))
     rows = custom.read(folder).rows
     rows += [row._replace(attribute="dull") for row in rows[::3]]
-    checks.build("custom", folder, listing.Listing(rows), Splitting())
+    checks.build_manifest("custom", folder, listing.Listing(rows), Splitting())
     assert "\n  and 14 more\n" in capsys.readouterr().err
 
 
@@ -175,17 +175,21 @@ def test_joined_names_are_noted(own_photos, capsys):
 def test_names_that_read_alike_are_one(photos, own_photos, name):
     found = build(relabelled(own_photos, range(50), name))
     assert found.fingerprint == build(photos).fingerprint
-    assert names.find(found.vocabulary, f"{name} bar") == names.find(found.vocabulary, "red bar")
+    assert names.find_pair(found.vocabulary, f"{name} bar") == names.find_pair(
+        found.vocabulary, "red bar"
+    )
 
 
 def test_the_fields_layout_loses_nothing_in_silence(photos, own_photos, tmp_path, capsys):
     with pytest.raises(CzslError, match="attribute NA"):
-        field.export(build(relabelled(own_photos, [20], "NA")), own_photos, tmp_path / "out")
-    field.export(build(photos), photos, out := tmp_path / "out")
-    with (out / field.LISTS / "train_pairs.txt").open("a") as file:
+        benchmark_layout.export(
+            build(relabelled(own_photos, [20], "NA")), own_photos, tmp_path / "out"
+        )
+    benchmark_layout.export(build(photos), photos, out := tmp_path / "out")
+    with (out / benchmark_layout.PAIR_LISTS_FOLDER / "train_pairs.txt").open("a") as file:
         file.write("blue pole\n")
-    entries = torch.load(out / field.METADATA)
-    torch.save([entries[0] | {"attr": "NA"}, *entries[1:]], out / field.METADATA)
+    entries = torch.load(out / benchmark_layout.METADATA_FILE)
+    torch.save([entries[0] | {"attr": "NA"}, *entries[1:]], out / benchmark_layout.METADATA_FILE)
     capsys.readouterr()
     build(out)
     notes = capsys.readouterr().err
@@ -194,7 +198,7 @@ def test_the_fields_layout_loses_nothing_in_silence(photos, own_photos, tmp_path
 
 def test_deep_folders_are_refused(tmp_path):
     tmp_path.joinpath(*"a" * finding.MAX_DEPTH).mkdir(parents=True)
-    assert list(finding.names(tmp_path)) == []
+    assert list(finding.list_images(tmp_path)) == []
     tmp_path.joinpath(*"a" * (finding.MAX_DEPTH + 1)).mkdir()
     for read in (custom.read, external_inputs.survey):
         with pytest.raises(CzslError, match="nested deeper than the limit of 100"):
@@ -234,5 +238,5 @@ def test_a_mistyped_pair_is_compared_with_each_side_apart(monkeypatch):
         names, "_closest", lambda t, k: sizes.append(len(k := [*k])) or closest(t, k)
     )
     with pytest.raises(CzslError, match="for example: colour no 77 thing12,"):
-        names.find(known, "colur no 77 thng12")
+        names.find_pair(known, "colur no 77 thng12")
     assert sum(sizes) == 300 + 200 + 9

@@ -16,7 +16,7 @@ from czsl.errors import CzslError
 
 
 def build(folder, **options):
-    return checks.build("custom", folder, custom.read(folder), Splitting(**options))
+    return checks.build_manifest("custom", folder, custom.read(folder), Splitting(**options))
 
 
 @contextlib.contextmanager
@@ -142,7 +142,7 @@ def test_groups_and_copies_stay_in_one_generated_split(own_photos):
 def test_too_many_pairs_are_refused_before_any_image_is_opened(tmp_path):
     rows = [LabelRow("none.png", str(i), str(i)) for i in range(1500)]
     with pytest.raises(CzslError, match="1,500 attributes × 1,500 objects is past the limit"):
-        checks.build("custom", tmp_path, Listing(rows), Splitting())
+        checks.build_manifest("custom", tmp_path, Listing(rows), Splitting())
 
 
 def test_an_exported_split_reads_back_as_the_fields_layout(tmp_path):

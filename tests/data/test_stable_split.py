@@ -122,7 +122,7 @@ def test_data_that_cannot_be_split_says_why():
 
 def splits(folder, table, params=STABLE):
     table.to_csv(folder / "labels.csv", index=False)
-    manifest = checks.build("custom", folder, custom.read(folder), params)
+    manifest = checks.build_manifest("custom", folder, custom.read(folder), params)
     return table.image.map({row.image: row.split for row in manifest.rows()})
 
 
@@ -165,5 +165,5 @@ def test_split_csv_is_a_table_that_gives_the_same_split(own_photos, toy_params, 
     text = (project / "data/split/split.csv").read_text("utf-8-sig")
     assert text.startswith("image,attribute,object,split,group\n") and ",'=1+1," in text
     shutil.copy(project / "data/split/split.csv", own_photos / "labels.csv")
-    again = checks.build("custom", own_photos, custom.read(own_photos), Splitting(seed=9))
+    again = checks.build_manifest("custom", own_photos, custom.read(own_photos), Splitting(seed=9))
     assert again.rows() == Manifest.read(project / "data/split/manifest.json").rows()

@@ -11,7 +11,7 @@ def test_adaptation_favours_the_unseen_pair_that_other_images_show():
     names = Vocabulary(["a"], list("xyz"), {"train": np.array([(0, 0)])})
     world = candidates.open_world(names, np.ones((1, 3)), [])
     scores = torch.tensor([[0.1, 0.88, 0.02]] * 20 + [[0.1, 0.4, 0.5]])
-    stream = adaptation.adapted(lambda *_: iter(scores.log().split(8)), world)
+    stream = adaptation.with_adapted_prior(lambda *_: iter(scores.log().split(8)), world)
     adapted = torch.cat(list(stream(world, "test")))
     assert adapted[-1].argmax() == 1
     torch.testing.assert_close(adapted[:, 0], scores[:, 0].log())

@@ -12,7 +12,7 @@ import czsl
 from czsl.data.vocabulary import Vocabulary
 from czsl.errors import CzslError
 from czsl.evaluation import candidates, evaluator
-from czsl.evaluation.candidates import maxima
+from czsl.evaluation.candidates import row_maxima
 
 CASES = ROOT / "tests/fixtures/evaluator"
 EXPECTED = json.loads((CASES / "expected.json").read_text())
@@ -85,7 +85,7 @@ def test_first_max_is_max(seed, columns, chunk):
     scores = scores[:, seed % 2 :]  # whole rows, or a slice of columns
     scores[0], scores[1, -1] = -torch.inf, 9
     with mock.patch.object(candidates, "SCORES_PER_CHUNK", chunk):
-        best = maxima(scores)
+        best = row_maxima(scores)
     assert [t.tolist() for t in best] == [
         scores.amax(1).tolist(),
         scores.numpy().argmax(1).tolist(),
@@ -179,7 +179,7 @@ def test_columns_can_be_left_out_of_a_maximum(seed, columns, decimals, lead, dty
     before = scores.clone()
     expected = scores.masked_fill(marked, -torch.inf).max(1)
     with mock.patch.object(candidates, "SCORES_PER_CHUNK", chunk):
-        best = maxima(scores, without=marked.nonzero()[:, 0])
+        best = row_maxima(scores, without=marked.nonzero()[:, 0])
     torch.testing.assert_close([*best, scores], [*expected, before], rtol=0, atol=0, equal_nan=True)
 
 

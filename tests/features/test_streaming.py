@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 import torch
-from czsl.model.on_disk import OnDisk
 from samples import same
 from sklearn.linear_model import Ridge
 from sklearn.preprocessing import StandardScaler
@@ -11,7 +10,8 @@ from sklearn.preprocessing import StandardScaler
 from czsl.features import alignment
 from czsl.formats import feature_file
 from czsl.model import dataset
-from czsl.training import heldout_predictions, loop
+from czsl.model.disk_features import DiskFeatures
+from czsl.training import loop, train
 
 
 def test_the_alignment_in_batches_is_scikit_learns_on_all_rows():
@@ -35,7 +35,7 @@ def test_rows_are_read_from_the_file(tmp_path):
         tmp_path / "f", {"val": {n: x[:2] for n, x in parts.items()}, "train": parts}
     )
     chosen = np.array([1, 2, 4, 7, 8])
-    stored = OnDisk(feature_file.FeatureReader(tmp_path / "f", "train", ["a", "b"], chosen))
+    stored = DiskFeatures(feature_file.FeatureReader(tmp_path / "f", "train", ["a", "b"], chosen))
     assert (stored.count, list(stored.widths.items())) == (5, [("b", 2), ("a", 3)])
     assert same(stored.to("cpu"), {name: parts[name][chosen] for name in "ab"})
     assert same(stored.rows(torch.tensor([4, 0])), {name: parts[name][[8, 1]] for name in "ab"})
@@ -45,8 +45,8 @@ def test_rows_are_read_from_the_file(tmp_path):
 def test_features_that_do_not_fit_are_never_held_and_give_the_same_model(
     project, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(loop, "PREPARED", 40)
-    monkeypatch.setattr(heldout_predictions, "REFERENCES", 40)
+    monkeypatch.setattr(loop, "CLOSED_FORM_BATCH", 40)
+    monkeypatch.setattr(train, "MAX_REFERENCES", 40)
     monkeypatch.setattr(feature_file.FeatureReader, "BATCH", 40)
     held = project.copy(tmp_path / "held").stages("align").fit("fusion")
     counts, read = [], feature_file.FeatureReader.read

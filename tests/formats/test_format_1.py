@@ -16,7 +16,7 @@ from project import ROOT, Project
 import czsl
 from czsl.curation import commands, comparison
 from czsl.data.labels import custom
-from czsl.serving import bundle, standalone, tags
+from czsl.serving import answers, bundle, standalone
 
 FORMAT_1 = ROOT / "tests/fixtures/format-1"
 TOWERS = ROOT / "tests/fixtures/format-1-towers"
@@ -49,7 +49,7 @@ def test_what_they_cannot_offer_is_said_once(photos, tmp_path, monkeypatch, caps
     folder, photo = FORMAT_1 / "models/fusion", FORMAT_1 / "photo.png"
     model = czsl.load(folder)
     [tagged], _ = model.tag(photo), model.tag(photo)
-    assert capsys.readouterr().err == f"note: {tags.NOT_CALIBRATED}\n"
+    assert capsys.readouterr().err == f"note: {answers.NOT_CALIBRATED_NOTE}\n"
     assert tagged["object"] == {"name": ANY, "probability": None, "accepted": False}
     assert tagged["unfamiliar"] is None and model.predict(photo)[0][0].probability is None
     assert len(model.search("red ball", photos, 3)) == 3

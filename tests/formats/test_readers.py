@@ -19,7 +19,7 @@ from samples import CPU
 
 import czsl
 from czsl.config import method_files
-from czsl.data.labels import custom, field
+from czsl.data.labels import benchmark_layout, custom
 from czsl.errors import CzslError
 from czsl.evaluation import evaluator
 from czsl.formats import model_folder
@@ -90,14 +90,14 @@ def test_pair_lists_and_metadata(tmp_path, data):
     files = split_files(rows)
     name = data.draw(st.sampled_from([*files, "a row"]))
     if name == "a row":
-        files[field.METADATA] = pickled([data.draw(altered(rows[0])), *rows[1:]])
+        files[benchmark_layout.METADATA_FILE] = pickled([data.draw(altered(rows[0])), *rows[1:]])
     else:
         files[name] = data.draw(damaged(files[name]))
     for path, content in (files | {"images/a.png": b""}).items():
         (tmp_path / path).parent.mkdir(exist_ok=True)
         (tmp_path / path).write_bytes(content)
     with contextlib.suppress(CzslError):
-        listing = field.read(tmp_path)
+        listing = benchmark_layout.read(tmp_path)
         assert {row[1:3] for row in listing.rows} <= set().union(*listing.pairs.values())
 
 

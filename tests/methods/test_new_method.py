@@ -30,7 +30,7 @@ def test_a_missing_block_is_explained(project, add):
     (project / "params.yaml").write_text(
         (project / "params.yaml").read_text().replace("added: {}", "")
     )
-    with pytest.raises(CzslError, match="add the line `added: {}`"):
+    with pytest.raises(CzslError, match=r"add the line `added: \{\}`"):
         project.fit("added")
 
 

@@ -45,7 +45,9 @@ def test_a_token_starts_as_the_mean_of_its_pieces_and_coop_keeps_them_all(tiny_c
     tokens = SoftPrompts(tower, names, CPU, BRANCHES, 0).tokens
     close(tokens[1], (tower.pieces("blue") + tower.pieces("green"))[0] / 2)
     coop = SoftPrompts(tower, names, CPU, ("pairs",), 0, MODES["prefix"])
-    close(coop(SOME_PAIRS)["pairs"], text_features.pairs(tower, names, SOME_PAIRS, CPU))
+    close(
+        coop(SOME_PAIRS)["pairs"], text_features.PromptEncoder(tower, CPU).pairs(names, SOME_PAIRS)
+    )
     short = SoftPrompts(tower, names, CPU, ("pairs",), 0.5, MODES["prefix"], one_token_names=True)
     close(short(SOME_PAIRS), SoftPrompts(tower, names, CPU, ("pairs",), 0)(SOME_PAIRS))
     assert list(short.state_dict()) == ["prefixes.pairs"]
@@ -76,7 +78,7 @@ def test_chunks_change_nothing():
     features = torch.randn(2500, 4)
     with torch.no_grad():
         close(
-            text_features.in_chunks(features.__getitem__, 2500, CPU, 4),
+            text_features.encode_in_chunks(features.__getitem__, 2500, CPU, 4),
             features / features.norm(dim=1, keepdim=True),
         )
 

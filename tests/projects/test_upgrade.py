@@ -161,7 +161,7 @@ def test_an_outdated_pipeline_beside_current_params_is_updated(thin):
 def test_a_stage_of_the_users_own_is_never_lost(thin):
     own = "  mine: {cmd: echo}\n"
     (thin / "dvc.yaml").write_text((thin / "dvc.yaml").read_text() + own)
-    with pytest.raises(CzslError, match="nothing was changed:\n  dvc.yaml\n"):
+    with pytest.raises(CzslError, match=r"nothing was changed:\n  dvc\.yaml\n"):
         thin.upgraded()
     (thin / "dvc.yaml").write_text((ROOT / "dvc.yaml").read_text() + own)
     assert (thin.upgraded() / "dvc.yaml").read_text().endswith(own)

@@ -158,7 +158,7 @@ def test_a_tag_that_cannot_be_learned_says_why(photos, tags, message, tmp_path):
     table = toy.write_catalogue(photos, folder := tmp_path / "photos")
     table.assign(note=table.id + "x", brand="ours").to_csv(folder / "products.csv", index=False)
     with pytest.raises(CzslError, match=message):
-        checks.build(
+        checks.build_manifest(
             "custom",
             folder,
             custom.read(folder, Columns(**toy.COLUMNS | {"tags": tags})),

@@ -14,7 +14,7 @@ from czsl.backbones.causal import SharedPrefixTower
 from czsl.compute.runtime import Runtime
 from czsl.errors import CzslError
 from czsl.serving import bundle, standalone
-from czsl.serving.zero_shot import Names
+from czsl.serving.zero_shot import ZeroShotNames
 
 NAMES = {
     "attribute": list(toy.COLOURS),
@@ -87,7 +87,7 @@ def test_in_a_project_no_prompt_is_encoded_twice(tiny_clip, project, photos, mon
 @pytest.mark.slow
 def test_a_bundle(tiny_clip, names, photos, tmp_path, monkeypatch):
     monkeypatch.setattr(Runtime, "has_bfloat16", False)  # a bundle is in float32
-    bundle.create(tiny_clip, tmp_path / "bundle", Names.read(names))
+    bundle.create(tiny_clip, tmp_path / "bundle", ZeroShotNames.read(names))
     files = sorted(photos.glob("images/*"))[::32]
     script = standalone.Bundle(tmp_path / "bundle")
     assert alike(
@@ -99,7 +99,9 @@ def test_names_are_read_as_they_are_typed(names):
     names.write_text(
         "\ufeffattribute:\r\n- no\r\n- 007\r\n- NO\r\nobject: [null, 1.50, é]\r\ntags:\r\n"
     )
-    assert Names.read(names) == Names(attribute=["no", "007"], object=["null", "1.50", "é"])
+    assert ZeroShotNames.read(names) == ZeroShotNames(
+        attribute=["no", "007"], object=["null", "1.50", "é"]
+    )
 
 
 @pytest.mark.parametrize(
@@ -116,7 +118,7 @@ def test_names_are_read_as_they_are_typed(names):
 def test_a_bad_names_file_says_why(names, text, message):
     names.write_text(text)
     with pytest.raises(CzslError, match=message):
-        Names.read(names)
+        ZeroShotNames.read(names)
 
 
 def test_names_need_a_backbone_whose_towers_share_a_space(shop, tmp_path):

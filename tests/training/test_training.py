@@ -186,8 +186,11 @@ def test_photos_per_pair_hides_the_other_photos_from_every_fit(toy_params, own_p
     params |= {"datasets.custom.source": str(own_photos), "seed": 3}
     before = Project(tmp_path / "before").set(params).stages(*FEATURES).fit("fusion")
     manifest = Manifest.read(before / "data/split/manifest.json")
-    train, (one, two) = manifest.splits["train"], (manifest.training_images(n, 3) for n in (1, 2))
-    assert set(one) < set(two) != set(manifest.training_images(2, 4))
+    train, (one, two) = (
+        manifest.splits["train"],
+        (manifest.sample_training_indices(n, 3) for n in (1, 2)),
+    )
+    assert set(one) < set(two) != set(manifest.sample_training_indices(2, 4))
     assert np.unique(train.labels[two], axis=0, return_counts=True)[1].tolist() == [2] * 12
     assert before.json("data/results/fusion/results.json")["counts"]["images"]["train"] == 24
     rng = np.random.default_rng(5)

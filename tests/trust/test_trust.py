@@ -23,11 +23,11 @@ from czsl.data.vocabulary import KINDS
 from czsl.errors import CzslError
 from czsl.features import ood_references
 from czsl.formats.artifacts import read_arrays
-from czsl.serving.tags import Answer, LabelPrediction, Prediction, answer_to_json
+from czsl.serving.answers import Answer, LabelPrediction, Prediction, answer_to_json
 from czsl.trust import acceptance, calibration
 from czsl.trust.acceptance_rule import accepted_columns, lowest_thresholds
 from czsl.trust.thresholds import fit_thresholds
-from czsl.trust.trust import Calibration, pair_probabilities
+from czsl.trust.uncertainty import Calibration, pair_probabilities
 
 MODELS = ["models/fusion", "models/cofad", "final/fusion"]
 

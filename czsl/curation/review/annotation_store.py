@@ -7,7 +7,7 @@ from filelock import FileLock
 from czsl.data.labels import reviewed
 from czsl.data.labels.locator import Locator
 from czsl.data.labels.reviewed import Decisions
-from czsl.formats.artifacts import stamp
+from czsl.formats.artifacts import stat_signature
 
 LOCK_TIMEOUT_SECONDS = 10
 
@@ -27,13 +27,13 @@ class AnnotationStore:
     def __init__(self, locator: Locator) -> None:
         """Find the reviewed.csv of the locator's folder. It need not exist yet."""
         self._locator = locator
-        self._path = reviewed.place(locator.folder)
+        self._path = reviewed.find_path(locator.folder)
         self._cached_stamp = ""
         self._decisions = Decisions()
 
     def read(self) -> Decisions:
         """Return the decisions. They are the same object until someone else changes the file."""
-        current_stamp = str(stamp(str(self._path)))
+        current_stamp = str(stat_signature(str(self._path)))
         if current_stamp != self._cached_stamp:
             self._decisions = reviewed.read(self._locator)
             self._cached_stamp = current_stamp
@@ -61,5 +61,5 @@ class AnnotationStore:
                         row.pop(title, None)
                 outcomes.append((row.get(title, ""), is_written))
             reviewed.write(self._locator.folder, decisions)
-            self._cached_stamp = str(stamp(str(self._path)))
+            self._cached_stamp = str(stat_signature(str(self._path)))
         return outcomes

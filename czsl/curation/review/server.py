@@ -54,13 +54,13 @@ def run(load_predictor: Callable[[], Predictor], folder: Path, columns: Columns,
     A `port` of 0 chooses one. In a terminal, the page is also opened in the browser.
     """
     # The folder and the port are checked first, because the model is slow to load.
-    custom.locator(folder)
-    decisions_path = reviewed.place(folder)
-    outputs.check_place(decisions_path)
+    custom.make_locator(folder)
+    decisions_path = reviewed.find_path(folder)
+    outputs.check_location(decisions_path)
     listener = _listen(port, folder)
     predictor = load_predictor()
     if predictor.source:
-        predictor.source.names.check_whole()
+        predictor.source.names.check_complete()
     session = ReviewSession(predictor, folder, columns)
     outputs.keep_from_experiments(folder)
 
@@ -135,7 +135,7 @@ def create_app(session: ReviewSession) -> Flask:
         if name not in session.index_by_image:
             abort(404)
         file = session.folder / str(name)
-        jpeg = thumbnails.small(decode(read_bytes(file), file), PHOTO_SIZE, quality=88)
+        jpeg = thumbnails.encode_thumbnail(decode(read_bytes(file), file), PHOTO_SIZE, quality=88)
         headers = {"Cache-Control": "private, max-age=600"}
         return Response(jpeg, mimetype="image/jpeg", headers=headers)
 

@@ -16,7 +16,7 @@ from czsl.data.labels.locator import Locator
 from czsl.data.labels.reviewed import Decisions
 from czsl.data.vocabulary import identity
 from czsl.errors import CzslError
-from czsl.formats.spreadsheets import printable
+from czsl.formats.spreadsheets import escape_invalid_utf8
 from czsl.serving.predictor import Predictor
 
 MAX_NAME_LENGTH = 100
@@ -34,7 +34,7 @@ class ReviewSession:
 
         `columns` says what the label columns are called in the user's table.
         """
-        locator = custom.locator(folder)
+        locator = custom.make_locator(folder)
         self.folder = folder
         self._store = AnnotationStore(locator)
         self._lock = threading.Lock()  # the server answers requests in several threads
@@ -42,7 +42,7 @@ class ReviewSession:
         self._columns = list(self._label_indexes)
         self._model_name_counts = np.array(self._count_names())
 
-        self.images = [image for image in locator.images if printable(image) == image]
+        self.images = [image for image in locator.images if escape_invalid_utf8(image) == image]
         self.index_by_image = {image: index for index, image in enumerate(self.images)}
         self.labels = self._read_labels(locator, columns)  # [N, C]
         if not self.images:
@@ -139,7 +139,7 @@ class ReviewSession:
             decided_objects + self._label_indexes["object"].names,
         )
         columns_with_tags = columns.model_copy(update={"tags": self._columns[2:]})
-        listing = custom.with_gaps(locator, columns_with_tags, expected_names)
+        listing = custom.read_partial_labels(locator, columns_with_tags, expected_names)
         labels = np.full((len(self.images), len(self._columns)), NO_NAME)
         for row in listing.rows:
             if row.image in self.index_by_image:
@@ -272,7 +272,7 @@ class ReviewSession:
         is_complete = (is_decided | (self.labels != NO_NAME)).all(1)
         is_scored = self.suggestions.ranked[:, 0, 0] != NO_NAME
         return {
-            "folder": printable(self.folder.resolve().name),
+            "folder": escape_invalid_utf8(self.folder.resolve().name),
             "names": {name: self._names_in_use(index) for index, name in enumerate(self._columns)},
             "photos": len(self.images),
             "checked": int((is_decided.any(1) & is_complete).sum()),

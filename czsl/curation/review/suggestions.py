@@ -75,7 +75,7 @@ class Suggestions:
         try:
             if predictor.source:  # a zero-shot backbone, which was opened with only a few prompts
                 self._score_photos(predictor, order[:QUICK_START_PHOTOS])
-                predictor = Predictor.of_names(predictor.source, predictor.store)
+                predictor = Predictor.from_names(predictor.source, predictor.store)
                 order = np.roll(order, -QUICK_START_PHOTOS)  # those are scored again at the end
             self._score_photos(predictor, order)
         except Exception as error:  # the page shows it, and goes on with the suggestions so far

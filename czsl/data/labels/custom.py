@@ -6,8 +6,8 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
-from czsl.config.params import Columns, Incomplete
-from czsl.data.labels import cells, field, folders, reviewed, table
+from czsl.config.params import Columns, PartialColumns
+from czsl.data.labels import benchmark_layout, cells, folders, reviewed, table
 from czsl.data.labels.locator import Locator
 from czsl.data.labels.table import NoHeader, Table
 from czsl.data.listing import SPLIT_NAMES, LabelRow, Listing, Origin
@@ -28,10 +28,10 @@ def read(
 
     If it has a reviewed.csv, the decisions there override those labels.
     """
-    image_locator = locator(folder)
-    if "object" in columns.roles and reviewed.place(folder).exists():
+    image_locator = make_locator(folder)
+    if "object" in columns.roles and reviewed.find_path(folder).exists():
         decisions = reviewed.read(image_locator)
-        listing = with_gaps(image_locator, columns, decisions.names())
+        listing = read_partial_labels(image_locator, columns, decisions.names())
         return reviewed.apply_decisions(listing, decisions, image_locator)
     listing = _LayoutReader(image_locator, columns, skip_unlabelled).read()
     if listing.origins:
@@ -39,14 +39,14 @@ def read(
     return listing
 
 
-def locator(folder: Path) -> Locator:
+def make_locator(folder: Path) -> Locator:
     """Return a Locator for the folder's images, and raise if the path is not a folder."""
     if not folder.is_dir():
         raise CzslError(f"{folder} is not a folder. Give the folder that holds the images.")
     return Locator(folder)
 
 
-def with_gaps(
+def read_partial_labels(
     image_locator: Locator, columns: Columns, reviewed_names: folders.ReviewedNames
 ) -> Listing:
     """Return the labels that a folder has besides reviewed.csv, of which any may be missing.
@@ -55,21 +55,21 @@ def with_gaps(
     `reviewed_names`.
     """
     tags = tuple(columns.tags)
-    for relaxed in (Incomplete.of(columns), Incomplete.of(columns, only_images=True)):
+    for relaxed in (PartialColumns.of(columns), PartialColumns.of(columns, only_images=True)):
         with suppress(NoHeader, folders.NoFolderLabels):
             listing = _LayoutReader(image_locator, relaxed, reviewed_names=reviewed_names).read()
             rows = [row._replace(tags=row.tags or ("",) * len(tags)) for row in listing.rows]
             return replace(listing, rows=rows, tags=tags)
     has_mapping = columns.model_copy(update={"tags": []}) != DEFAULT_COLUMNS
-    for path in filter(_has_table_suffix, tables(image_locator.names)):
+    for path in filter(_has_table_suffix, candidate_tables(image_locator.names)):
         if path.stem.lower() == "labels" or has_mapping:
             # This table is meant to have labels, and opening it raises the reason why it has none.
-            table.open_table(image_locator.folder / path, Incomplete.of(columns), image_locator)
+            table.open_table(image_locator.folder / path, PartialColumns.of(columns), image_locator)
         warn(f"No labels are read from {path}. If it has some, name its columns.")
     return Listing([], tags=tags)
 
 
-def tables(names: Iterable[str]) -> list[PurePosixPath]:
+def candidate_tables(names: Iterable[str]) -> list[PurePosixPath]:
     """Return those of a folder's relative file paths that may be label tables, but reviewed.csv.
 
     If the folder has a table called `labels` at its top, the others are ignored.
@@ -81,7 +81,7 @@ def tables(names: Iterable[str]) -> list[PurePosixPath]:
         path = PurePosixPath(name)
         has_telling_name = path.stem.lower() in LABEL_TABLE_STEMS or _split_in_name(path.stem)
         max_depth = MAX_TABLE_DEPTH if has_telling_name or _has_table_suffix(path) else 0
-        if name.count("/") <= max_depth and path.name.lower() != reviewed.NAME:
+        if name.count("/") <= max_depth and path.name.lower() != reviewed.FILE_NAME:
             candidates.append(path)
     return list(filter(_is_main_table, candidates)) or candidates
 
@@ -137,7 +137,7 @@ class _LayoutReader:
         the benchmarks' layout, a table called `labels` or `metadata` that has the columns, the
         sub-folders' names, and last any table.
         """
-        candidates = tables(self.locator.names)
+        candidates = candidate_tables(self.locator.names)
         main_tables = list(filter(_is_main_table, candidates))
         if main_tables:
             self._check_single_table(main_tables)
@@ -151,8 +151,8 @@ class _LayoutReader:
                     f"Columns are named, but {self.folder} has no table, such as labels.csv."
                 )
             return self._read_tables(candidates)
-        if (self.folder / field.METADATA).is_file():
-            return field.read(self.folder)
+        if (self.folder / benchmark_layout.METADATA_FILE).is_file():
+            return benchmark_layout.read(self.folder)
         # Beside one folder a pair, such a table may hold anything, so its header has to fit.
         for path in candidates:
             if path.stem.lower() in LABEL_TABLE_STEMS and isinstance(self._open(path), Table):

@@ -39,7 +39,7 @@ def read(folder: Path, reviewed_names: ReviewedNames | None = None) -> Listing:
     all. Their names are then used only where they agree with that person's.
     """
     images_by_folder: dict[tuple[str, ...], list[str]] = {}
-    for count, image in enumerate(finding.names(folder), 1):
+    for count, image in enumerate(finding.list_images(folder), 1):
         check_length(count)
         images_by_folder.setdefault(tuple(image.split("/")[:-1]), []).append(image)
     if not images_by_folder:

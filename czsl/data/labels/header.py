@@ -7,7 +7,7 @@ import re
 import shlex
 from pathlib import Path
 
-from czsl.config.params import Columns, Incomplete
+from czsl.config.params import Columns, PartialColumns
 from czsl.data.labels.locator import Locator
 from czsl.errors import CzslError, join_words, warn
 
@@ -65,7 +65,7 @@ def candidate_columns(header: list[str], columns: Columns) -> dict[str, list[int
 def missing_roles(header: list[str], columns: Columns) -> list[str]:
     """Return the required and the mapped roles for which the header has no column."""
     candidates = candidate_columns(header, columns)
-    optional = columns.tags if isinstance(columns, Incomplete) else []
+    optional = columns.tags if isinstance(columns, PartialColumns) else []
     needed = dict.fromkeys([*columns.required, *columns.named()])
     return [role for role in needed if not (candidates.get(role) or role in optional)]
 

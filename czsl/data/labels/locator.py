@@ -86,12 +86,12 @@ class Locator:
     @cached_property
     def names(self) -> list[str]:
         """Return the relative paths of all files in the folder."""
-        return list(finding.all_names(self.folder))
+        return list(finding.list_files(self.folder))
 
     @cached_property
     def images(self) -> dict[str, None]:
         """Return the relative paths of the folder's images, in a dict used as an ordered set."""
-        return dict.fromkeys(filter(finding.has_suffix, self.names))
+        return dict.fromkeys(filter(finding.has_image_suffix, self.names))
 
     @cached_property
     def _image_folders(self) -> set[str]:

@@ -14,10 +14,10 @@ from czsl.data.labels.locator import Locator
 from czsl.data.listing import LabelRow, Listing, Origin
 from czsl.data.vocabulary import identity
 from czsl.errors import CzslError, bullets, join_words, pluralize, warn
-from czsl.formats.artifacts import atomic
+from czsl.formats.artifacts import atomic_write
 from czsl.formats.spreadsheets import BOM, escape_formula, unescape_formula
 
-NAME = "reviewed.csv"
+FILE_NAME = "reviewed.csv"
 PAIR_COLUMNS = ("attribute", "object")
 
 
@@ -41,12 +41,12 @@ class Decisions:
         return attributes, objects
 
 
-def place(folder: Path) -> Path:
+def find_path(folder: Path) -> Path:
     """Return the path of the folder's reviewed.csv in whatever case it is saved, or the default."""
-    default = folder / NAME
+    default = folder / FILE_NAME
     if default.exists():
         return default
-    variants = (path for path in folder.glob("[rR]*") if path.name.lower() == NAME)
+    variants = (path for path in folder.glob("[rR]*") if path.name.lower() == FILE_NAME)
     return min(variants, default=default)
 
 
@@ -55,7 +55,7 @@ def read(locator: Locator) -> Decisions:
 
     Of two rows for one photo, the later one counts. Faulty rows raise an error that lists them.
     """
-    path = place(locator.folder)
+    path = find_path(locator.folder)
     if not path.is_file() or not path.stat().st_size:
         return Decisions()
     opened = table.open_table(path, Columns(), locator)
@@ -101,13 +101,13 @@ def read(locator: Locator) -> Decisions:
 
 def write(folder: Path, decisions: Decisions) -> None:
     """Replace the folder's reviewed.csv atomically, and return only once it is on the disk."""
-    path = place(folder).resolve()
+    path = find_path(folder).resolve()
     rows = [["image", *decisions.columns]]
     for image, labels in decisions.cells.items():
         if labels:
             rows.append([_protect_path(image), *(labels.get(c, "") for c in decisions.columns)])
     lines = [list(map(escape_formula, row)) for row in rows]
-    with atomic(path) as partial, partial.open("w", encoding="utf-8", newline="") as file:
+    with atomic_write(path) as partial, partial.open("w", encoding="utf-8", newline="") as file:
         if not all("".join(line).isascii() for line in lines):
             file.write(BOM)
         csv.writer(file, lineterminator="\n").writerows(lines)
@@ -133,7 +133,7 @@ def apply_decisions(listing: Listing, decisions: Decisions, locator: Locator) ->
     missing = [image for image in unlisted if image not in locator.images]
     if missing:
         warn(
-            f"{NAME} names {pluralize(len(missing), 'photo')} that the folder lacks, left out:"
+            f"{FILE_NAME} names {pluralize(len(missing), 'photo')} that the folder lacks, left out:"
             + bullets(missing)
         )
     no_tags = ("",) * len(listing.tags)
@@ -150,7 +150,7 @@ def apply_decisions(listing: Listing, decisions: Decisions, locator: Locator) ->
                 role: title for role, title in zip(roles, titles, strict=True) if title in labels
             }
             origins[row.image] = Origin(
-                NAME, decisions.lines[row.image], row.image, row.image, decided
+                FILE_NAME, decisions.lines[row.image], row.image, row.image, decided
             )
         rows.append(row)
     labelled = [row for row in rows if row.attribute and row.object]
@@ -169,6 +169,7 @@ def _warn_about_unused_columns(decisions: Decisions, used_titles: list[str]) -> 
     unused = [title for title in decisions.columns if title not in used_titles]
     if unused:
         warn(
-            f"{NAME} also has {join_words(map(repr, unused))}. A model learns such a column once "
+            f"{FILE_NAME} also has {join_words(map(repr, unused))}. A model learns such a column "
+            "once "
             "it is in datasets.custom.columns.tags."
         )

@@ -26,12 +26,12 @@ def is_clutter(name: str) -> bool:
     return name.startswith((".", "~$")) or name.lower() in CLUTTER
 
 
-def has_suffix(name: str) -> bool:
+def has_image_suffix(name: str) -> bool:
     """Return whether a file name ends in an image format's suffix."""
     return name[name.rfind(".") :].lower() in SUFFIXES
 
 
-def all_names(folder: Path, repeats: list[str] | None = None) -> Iterator[str]:
+def list_files(folder: Path, repeats: list[str] | None = None) -> Iterator[str]:
     """Yield the relative paths of all files under a folder, except clutter, in a fixed order.
 
     Links are followed. A linked folder whose files are already listed under another path is
@@ -64,9 +64,9 @@ def all_names(folder: Path, repeats: list[str] | None = None) -> Iterator[str]:
         yield from ("/".join((*parts, name)) for name in sorted(files) if not is_clutter(name))
 
 
-def names(folder: Path) -> Iterator[str]:
+def list_images(folder: Path) -> Iterator[str]:
     """Yield the relative paths of the image files under a folder, in a fixed order."""
-    return filter(has_suffix, all_names(folder))
+    return filter(has_image_suffix, list_files(folder))
 
 
 def warn_about_ignored_files(folder: Path) -> None:
@@ -77,8 +77,8 @@ def warn_about_ignored_files(folder: Path) -> None:
     repeats: list[str] = []
     ignored = [
         name
-        for name in all_names(folder, repeats)
-        if not has_suffix(name) and name != "reviewed.csv"
+        for name in list_files(folder, repeats)
+        if not has_image_suffix(name) and name != "reviewed.csv"
     ]
     if ignored:
         warn(
@@ -93,10 +93,10 @@ def warn_about_ignored_files(folder: Path) -> None:
 
 def walk(folder: Path) -> Iterator[Path]:
     """Yield the full paths of the image files under a folder, in a fixed order."""
-    return (folder / name for name in names(folder))
+    return (folder / name for name in list_images(folder))
 
 
-def files_at(places: list[Path]) -> list[Path]:
+def expand_image_paths(places: list[Path]) -> list[Path]:
     """Return the given paths with each folder replaced by its images, and raise if none remain."""
     files = [file for path in places for file in (walk(path) if path.is_dir() else [path])]
     for folder in filter(Path.is_dir, places):

@@ -10,7 +10,7 @@ from czsl.config import paths
 from czsl.data.photos.image_file import ImageFile, raise_changed
 from czsl.errors import CzslError
 from czsl.formats import cache
-from czsl.formats.artifacts import fingerprint, stamp
+from czsl.formats.artifacts import fingerprint, stat_signature
 
 UNREADABLE = "unreadable"
 # A file can change again within one tick of its clock, which some file systems count in seconds.
@@ -19,7 +19,7 @@ COARSE_CLOCK_TICK_NS = 2 * 10**9
 CHUNK_SIZE = 256  # files in one task of the thread pool
 
 
-def remembered(files: Sequence[str], work: Callable[[Path], str]) -> list[tuple[str, str]]:
+def cached_per_file(files: Sequence[str], work: Callable[[Path], str]) -> list[tuple[str, str]]:
     """Return each file's stamp and the result of `work` on it, cached until the stamp changes.
 
     The stamp is the file's size, modification time, inode and change time. The cache lies in the
@@ -27,7 +27,7 @@ def remembered(files: Sequence[str], work: Callable[[Path], str]) -> list[tuple[
     """
     now = time.time_ns()
     cwd = Path.cwd()
-    stamps = list(map(stamp, files))
+    stamps = list(map(stat_signature, files))
     keys = [os.path.join(cwd, file) for file in files]  # noqa: PTH118, since pathlib is slow
     with cache.memo(paths.scratch() / f"{work.__name__}.safetensors", work.__name__) as memo:
         results = []
@@ -64,7 +64,7 @@ def file_hash(path: Path) -> str:
 
 def file_hashes(files: Sequence[str]) -> list[str]:
     """Return each file's hash, reading only the files that changed since they were last hashed."""
-    return [digest for _, digest in remembered(files, file_hash)]
+    return [digest for _, digest in cached_per_file(files, file_hash)]
 
 
 def check_unchanged(files: Sequence[ImageFile]) -> None:

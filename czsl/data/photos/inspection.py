@@ -15,7 +15,7 @@ from czsl.data.photos import hash_cache, near_copies
 from czsl.data.photos.opening import decode, read_bytes
 from czsl.errors import CzslError, bullets, warn
 from czsl.formats.artifacts import fingerprint
-from czsl.formats.spreadsheets import printable
+from czsl.formats.spreadsheets import escape_invalid_utf8
 
 CHUNK_SIZE = 64  # images in one task of the thread pool
 UNREADABLE_ADVICE = "{count:,} of {total:,} images are missing or unreadable"
@@ -46,7 +46,7 @@ def inspect(file: Path) -> ImageHashes:
     return ImageHashes(fingerprint(content), pixel_hash, near_copies.sketch(picture))
 
 
-def of_images(
+def inspect_images(
     folder: Path, rows: list[LabelRow], skip: bool, memo: dict[str, bytes] | None = None
 ) -> dict[str, ImageHashes]:
     """Decode every row's image once, and return the hashes of each by its relative path.
@@ -75,7 +75,7 @@ def of_images(
             )
 
     paths = sorted({row.image for row in rows})
-    misnamed = [printable(path) for path in paths if printable(path) != path]
+    misnamed = [escape_invalid_utf8(path) for path in paths if escape_invalid_utf8(path) != path]
     if misnamed:
         raise CzslError(
             f"{len(misnamed):,} of the names in {folder} are not UTF-8, so no table can hold them. "

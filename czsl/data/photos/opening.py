@@ -87,7 +87,7 @@ def is_picture(path: Path) -> bool:
     return True
 
 
-def is_plain(path: Path) -> bool:
+def is_plain_srgb(path: Path) -> bool:
     """Return whether an image file's stored values can be used as sRGB colours as they are.
 
     They cannot if it has a colour profile to apply, or 16-bit values whose white level is unknown.

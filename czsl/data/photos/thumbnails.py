@@ -16,7 +16,7 @@ MAX_AT_FULL_SIZE = 2000
 REDUCED_SIZE = 96
 
 
-def sample(
+def sample_thumbnails(
     names: list[str], files: list[ImageFile], ranks: np.ndarray, memo: dict[str, bytes]
 ) -> dict[str, str]:
     """Return base64 WebP thumbnails by image name, for at most MAX_THUMBNAILS of the images.
@@ -33,12 +33,16 @@ def sample(
         del memo[outdated]
     uncached = [key for key in files_by_key if key not in memo]
     with ThreadPoolExecutor(8) as pool:
-        encoded = pool.map(lambda key: small(files_by_key[key].open(), size, "WEBP", 65), uncached)
+        encoded = pool.map(
+            lambda key: encode_thumbnail(files_by_key[key].open(), size, "WEBP", 65), uncached
+        )
         memo.update(zip(uncached, encoded, strict=True))
     return {names[index]: base64.b64encode(memo[key]).decode() for index, key in keys.items()}
 
 
-def small(image: Image.Image, size: int, file_format: str = "JPEG", quality: int = 80) -> bytes:
+def encode_thumbnail(
+    image: Image.Image, size: int, file_format: str = "JPEG", quality: int = 80
+) -> bytes:
     """Shrink the image in place to at most `size` pixels a side, and return it as file bytes."""
     image.thumbnail((size, size))
     buffer = io.BytesIO()

@@ -19,7 +19,7 @@ from czsl.config import paths
 from czsl.data.photos.finding import is_clutter
 from czsl.data.sources import download
 from czsl.errors import CzslError, bullets, first_line, warn
-from czsl.formats.artifacts import atomic
+from czsl.formats.artifacts import atomic_write
 
 MAGIC_BYTES = b"PK", b"\x1f\x8b"  # with which a zip and a gzip file start
 DAMAGE_ERRORS = (zipfile.BadZipFile, tarfile.TarError, gzip.BadGzipFile, EOFError, zlib.error)
@@ -137,7 +137,7 @@ def _strip_outer_gzip(path: Path) -> None:
     """
     with suppress(*DAMAGE_ERRORS), gzip.open(path) as inner:
         if inner.peek(2).startswith(MAGIC_BYTES):
-            with atomic(path) as unwrapped, unwrapped.open("wb") as file:
+            with atomic_write(path) as unwrapped, unwrapped.open("wb") as file:
                 shutil.copyfileobj(inner, file)
 
 

@@ -9,8 +9,8 @@ from typing import NamedTuple
 from filelock import FileLock
 
 from czsl.config import paths
-from czsl.config.params import Downloads
-from czsl.data.labels import field
+from czsl.config.params import BenchmarkDownloads
+from czsl.data.labels import benchmark_layout
 from czsl.data.listing import Listing
 from czsl.data.sources import archives
 from czsl.data.sources.archives import Archive
@@ -79,7 +79,7 @@ SOURCES = {
 OLDER_CGQA = (453, 870)  # its attributes and objects
 
 
-def fetch(name: str, downloads: Downloads) -> Location:
+def fetch(name: str, downloads: BenchmarkDownloads) -> Location:
     """Return where a benchmark lies, after downloading and unpacking it if it is not there yet.
 
     Its terms of use are shown the first time.
@@ -98,20 +98,22 @@ def fetch(name: str, downloads: Downloads) -> Location:
             shutil.rmtree(partial, ignore_errors=True)
             for path, archive in _fetch_archives(name, downloads).items():
                 archives.unpack(path, archive, partial)
-            if not (partial / field.METADATA).is_file():
+            if not (partial / benchmark_layout.METADATA_FILE).is_file():
                 raise CzslError(
-                    f"{path} has no {field.METADATA}. Replace it with the official archive."
+                    f"{path} has no {benchmark_layout.METADATA_FILE}. Replace it with the "
+                    "official archive."
                 )
             partial.rename(store / name)
-    if not (location.folder() / field.METADATA).is_file():
+    if not (location.folder() / benchmark_layout.METADATA_FILE).is_file():
         raise CzslError(
-            f"{location.folder()} has no {field.METADATA}, so it is not {name} in the field's "
+            f"{location.folder()} has no {benchmark_layout.METADATA_FILE}, so it is not {name} in "
+            "the field's "
             "layout. Complete the folder, or use another."
         )
     return location
 
 
-def _fetch_archives(name: str, downloads: Downloads) -> dict[Path, Archive]:
+def _fetch_archives(name: str, downloads: BenchmarkDownloads) -> dict[Path, Archive]:
     """Download all of a benchmark's archives, and return them by their paths in the store.
 
     Each is tried before an error is raised, so that someone with no network learns of all the files
@@ -134,7 +136,7 @@ def _fetch_archives(name: str, downloads: Downloads) -> dict[Path, Archive]:
 
 def read(name: str, folder: Path) -> Listing:
     """Read a benchmark's labels, and raise unless they have the published counts."""
-    listing = field.read(folder)
+    listing = benchmark_layout.read(folder)
     counts = count(listing)
     if name == "cgqa" and (counts.attributes, counts.objects) == OLDER_CGQA:
         raise CzslError(
@@ -153,7 +155,7 @@ def read(name: str, folder: Path) -> Listing:
             "Get the official release, or use this folder as datasets.custom.source."
         )
     for split, hash_prefix in zip(SPLITS, SOURCES[name].list_hashes, strict=False):
-        path = folder / field.LISTS / f"{split}_pairs.txt"
+        path = folder / benchmark_layout.PAIR_LISTS_FOLDER / f"{split}_pairs.txt"
         if not hashlib.sha256(path.read_bytes()).hexdigest().startswith(hash_prefix):
             warn(f"{path} has the expected counts, but differs from the known official file.")
     return listing

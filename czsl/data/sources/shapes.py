@@ -10,7 +10,7 @@ from PIL import Image, ImageDraw, ImageFilter
 from tqdm import tqdm
 
 from czsl.config import paths
-from czsl.config.params import Drawing
+from czsl.config.params import ShapesSource
 from czsl.data.sources.location import Location
 from czsl.formats.artifacts import fingerprint
 
@@ -117,7 +117,7 @@ def draw(attribute: str, shape: str, rng: np.random.Generator) -> Image.Image:
     return Image.fromarray(noisy.clip(0, 255).astype(np.uint8))
 
 
-def generate(drawing: Drawing, code: str) -> Location:
+def generate(drawing: ShapesSource, code: str) -> Location:
     """Draw the data set into the store unless it is there already, and return its location.
 
     `code` is a hash of this module, so that other code draws into another folder.

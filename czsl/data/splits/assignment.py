@@ -26,7 +26,7 @@ def assign_splits(
     `picture_ids` [N] is shared by near-copies. The table's order decides which pair of a product
     counts as its first.
     """
-    product_ids = components.products(rows, picture_ids)
+    product_ids = components.assign_product_ids(rows, picture_ids)
     given = np.array([ALL_SPLITS.index(row.split) if row.split else UNASSIGNED for row in rows])
     is_unassigned = given == UNASSIGNED
     is_ambiguous = duplicate_groups.has_several_labels(rows, picture_ids)

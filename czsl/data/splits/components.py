@@ -30,6 +30,6 @@ def connected_components(
     return csgraph.connected_components(graph, directed=False)[1]
 
 
-def products(rows: list[LabelRow], picture_ids: np.ndarray) -> np.ndarray:
+def assign_product_ids(rows: list[LabelRow], picture_ids: np.ndarray) -> np.ndarray:
     """Return [N]: a product id shared by rows that have a group or a picture in common."""
     return connected_components(len(rows), (row.group for row in rows), picture_ids.tolist())

@@ -28,7 +28,7 @@ PLACEHOLDER_PRODUCTS = 8
 PLACEHOLDER_ADVICE = "{image}, in {rows:,} rows with {labels:,} labels"
 
 
-def pictures(rows: list[LabelRow], image_hashes: list[ImageHashes]) -> np.ndarray:
+def assign_picture_ids(rows: list[LabelRow], image_hashes: list[ImageHashes]) -> np.ndarray:
     """Return [N]: an id shared by the rows that show copies or near-copies of one picture."""
     pixel_hashes = [hashes.pixel_hash for hashes in image_hashes]
     distinct_rows = list({pixel_hash: i for i, pixel_hash in enumerate(pixel_hashes)}.values())

@@ -65,7 +65,7 @@ def test_dvc_repro_on_two_nodes_gives_one_machines_figures(ask, toy_params, proj
     assert_trained_alike(wide, project, "cofad")
     assert wide.metrics("cofad") == project.metrics("cofad")
     assert stages_run(wide.set({"compute.cluster": None}).run("dvc", "repro", "evaluate")) == {
-        "settings"
+        "fingerprint"
     }
 
 

@@ -34,7 +34,7 @@ class Calibration:
     """
 
     references: Tensor  # [R, e]: the unit-length embeddings of some training photos
-    decoys: Tensor  # [K, e]: the unit-length embeddings of blank pictures and noise
+    ood_references: Tensor  # [K, e]: the unit-length embeddings of blank pictures and noise
     familiar_from: Tensor  # A photo whose familiarity is below this is unfamiliar.
     softmax: Tensor  # [2]: the logarithm of the temperature, and a bias on unseen pairs
     lines: Tensor  # [2, 2]: Platt's slope and intercept, for attributes and then for objects
@@ -61,10 +61,10 @@ class Calibration:
             embeddings = F.normalize(embeddings - self.centre, dim=1)
         cosines = embeddings @ self.references.float().T
         is_far = _mean_of_nearest(cosines) < self.familiar_from
-        if not len(self.decoys):
+        if not len(self.ood_references):
             return is_far
-        is_nearer_to_decoy = (embeddings @ self.decoys.T).amax(1) > cosines.amax(1)
-        return is_far | is_nearer_to_decoy
+        is_nearer_to_ood = (embeddings @ self.ood_references.T).amax(1) > cosines.amax(1)
+        return is_far | is_nearer_to_ood
 
     def threshold_table(self, kind: str) -> ThresholdTable:
         """Return the rows (threshold, precision) for "attribute", "object" or "pair"."""
@@ -78,7 +78,7 @@ class ReferenceEmbeddings(NamedTuple):
     """
 
     references: Tensor  # [R, e]: of training photos
-    decoys: Tensor  # [K, e]: of blank pictures and noise
+    ood_references: Tensor  # [K, e]: of blank pictures and noise
 
     def familiarity(self, output: Tensor) -> Tensor:
         """Return the mean cosine [B] of each embedding [B, e] to the nearest training photos."""

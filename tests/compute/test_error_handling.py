@@ -78,11 +78,11 @@ def test_ctrl_c_ends_a_command_at_work_in_one_line(shop, photos):
 def test_a_process_that_the_system_kills_is_explained_by_the_next(project):
     process = start(project.set({"cofad.train.epochs": 10**5}).stages(), *TRAIN)
     wait_for(process, "libtorch")
-    settings = sys.executable, "-m", "stages.settings"
-    assert start(project, *settings).communicate()[1] == ""  # while it is at work
+    first = sys.executable, "-m", "stages.fingerprint"
+    assert start(project, *first).communicate()[1] == ""  # while it is at work
     process.kill()
     process.communicate()
-    _, line = last_words(start(project, *settings))
+    _, line = last_words(start(project, *first))
     assert re.search("train@cofad.*want of memory.*compute.batch_size", line)
     assert not list(project.folder.glob("data/scratch/*.running"))
 

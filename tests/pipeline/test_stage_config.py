@@ -16,7 +16,7 @@ from czsl.training import loop
 def test_a_table_that_is_saved_while_the_split_runs_stops_it(
     project, own_photos, undone, monkeypatch
 ):
-    table, build = own_photos / "labels.csv", checks.build
+    table, build = own_photos / "labels.csv", checks.build_manifest
     original = table.read_text()
 
     def saving(*arguments, **options):
@@ -25,7 +25,7 @@ def test_a_table_that_is_saved_while_the_split_runs_stops_it(
             table.write_text(original)
         return build(*arguments, **options)
 
-    monkeypatch.setattr(checks, "build", saving)
+    monkeypatch.setattr(checks, "build_manifest", saving)
     with pytest.raises(CzslError, match="would not belong to its inputs"):
         project.set({"datasets.custom.source": str(own_photos)}).stages("download", "split")
 

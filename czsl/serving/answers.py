@@ -15,9 +15,9 @@ from czsl.trust.acceptance_rule import (
     lowest_thresholds,
 )
 
-USUAL_PRECISION = 0.95  # Accepted answers keep this precision, unless the user asks for another.
+DEFAULT_PRECISION = 0.95  # Accepted answers keep this precision, unless the user asks for another.
 OTHER_COLUMNS = ""  # As a key of `Accept`, this stands for all columns that are not named.
-NOT_CALIBRATED = (
+NOT_CALIBRATED_NOTE = (
     "This model was saved before czsl had probabilities, so it gives none, accepts nothing and "
     "marks no photo as unfamiliar until it is trained again."
 )
@@ -80,7 +80,7 @@ def precision_by_column(accept: Accept, columns: Iterable[str]) -> dict[str, flo
             raise CzslError(
                 f"accept is {precision:g}, but should be between 0 and 1, such as 0.95."
             )
-    default = given.pop(OTHER_COLUMNS, USUAL_PRECISION)
+    default = given.pop(OTHER_COLUMNS, DEFAULT_PRECISION)
     unmatched = {column.lower(): precision for column, precision in given.items()}
     precisions = {column: unmatched.pop(column.lower(), default) for column in columns}
     if unmatched:

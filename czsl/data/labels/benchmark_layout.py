@@ -19,8 +19,8 @@ from czsl.data.vocabulary import SPLITS
 from czsl.errors import CzslError, pluralize, warn
 from czsl.formats.artifacts import read_pickled
 
-METADATA = "metadata_compositional-split-natural.t7"
-LISTS = "compositional-split-natural"
+METADATA_FILE = "metadata_compositional-split-natural.t7"
+PAIR_LISTS_FOLDER = "compositional-split-natural"
 
 
 def read(folder: Path) -> Listing:
@@ -28,7 +28,10 @@ def read(folder: Path) -> Listing:
 
     An image goes to the split in its `set` field. Going by pair would put training images in test.
     """
-    pairs = {split: _read_pair_list(folder / LISTS / f"{split}_pairs.txt") for split in SPLITS}
+    pairs = {
+        split: _read_pair_list(folder / PAIR_LISTS_FOLDER / f"{split}_pairs.txt")
+        for split in SPLITS
+    }
     listed_pairs = set().union(*pairs.values())
     if not (folder / "images").is_dir():
         raise CzslError(f"{folder} has no images/ folder, which the field's layout needs.")
@@ -41,7 +44,7 @@ def read(folder: Path) -> Listing:
         by_underscored_path[relative.replace(" ", "_")].append(relative)
         by_file_name[path.name].append(relative)
 
-    entries = [entry for entry in _read_metadata(folder / METADATA) if entry["set"] in SPLITS]
+    entries = [entry for entry in _read_metadata(folder / METADATA_FILE) if entry["set"] in SPLITS]
     rows = []
     for entry in entries:
         if entry["attr"] == "NA" or (entry["attr"], entry["obj"]) not in listed_pairs:
@@ -122,7 +125,7 @@ def export(manifest: Manifest, source: Path, target: Path) -> None:
         partial = Path(name)
         _write_layout(manifest, source, partial)
         target.mkdir(exist_ok=True)
-        for entry in ("images", LISTS, METADATA):
+        for entry in ("images", PAIR_LISTS_FOLDER, METADATA_FILE):
             shutil.move(partial / entry, target / entry)
 
 
@@ -134,7 +137,7 @@ def _write_layout(manifest: Manifest, source: Path, target: Path) -> None:
         """Return a pair's two names, with underscores for spaces."""
         return ["_".join(name.split()) for name in manifest.vocabulary.names(pair)]
 
-    (target / LISTS).mkdir(parents=True)
+    (target / PAIR_LISTS_FOLDER).mkdir(parents=True)
     all_under_images = all(
         image.startswith("images/") for split in manifest.splits.values() for image in split.images
     )
@@ -142,7 +145,7 @@ def _write_layout(manifest: Manifest, source: Path, target: Path) -> None:
     for name in SPLITS:
         split = manifest.splits[name]
         lines = "".join(" ".join(names(pair)) + "\n" for pair in manifest.vocabulary.pairs[name])
-        (target / LISTS / f"{name}_pairs.txt").write_text(lines, encoding="utf-8")
+        (target / PAIR_LISTS_FOLDER / f"{name}_pairs.txt").write_text(lines, encoding="utf-8")
         for image, label in zip(
             tqdm(split.images, desc=name, unit="image"), split.labels, strict=True
         ):
@@ -152,4 +155,4 @@ def _write_layout(manifest: Manifest, source: Path, target: Path) -> None:
             shutil.copyfile(source / image, copy)
             attribute, obj = names(label)
             entries.append({"image": relative, "attr": attribute, "obj": obj, "set": name})
-    torch.save(entries, target / METADATA)
+    torch.save(entries, target / METADATA_FILE)
