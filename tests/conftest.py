@@ -1,9 +1,11 @@
+import functools
 import os
 import shutil
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # the tests run side by side, a core each
 os.environ.pop("CZSL_STORE", None)
 
+import open_clip
 import pretend_cuda
 import pytest
 import torch
@@ -14,6 +16,9 @@ from project import FEATURES, ROOT, Project, takes_steps
 
 from czsl.backbones import loading
 from czsl.config import method_files
+
+# Reading its vocabulary takes most of the time that loading a toy CLIP does.
+open_clip.factory.SimpleTokenizer = functools.cache(open_clip.SimpleTokenizer)
 
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("quick")

@@ -36,11 +36,15 @@ def start(folder):
 
 def serve(server):
     """Returns only in a child, with its command."""
+    import functools
     import gc
     import select
     import signal
 
     list(map(__import__, LIBRARIES.split()))
+    factory = sys.modules["open_clip.factory"]  # as in conftest.py
+    factory.SimpleTokenizer = functools.cache(factory.SimpleTokenizer)
+    factory.SimpleTokenizer(context_length=16)
     gc.freeze()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     while select.select([server, 0], [], [])[0] == [server]:

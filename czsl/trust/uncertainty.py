@@ -30,7 +30,7 @@ class Scored(NamedTuple):
 class Calibration:
     """Holds the fitted arrays that give a model its probabilities, thresholds and familiarity.
 
-    The fields' names are the names of the arrays in a saved model, so they cannot change.
+    czsl/model/saved.py stores them under their fields' names, so a new name needs a mapping there.
     """
 
     references: Tensor  # [R, e]: the unit-length embeddings of some training photos
