@@ -29,7 +29,8 @@ datasets:  # a preset for each, whose backbone, eta, lr and batch_size are what 
     eta: 4
     lr: 0.0005
     batch_size: 32
-    heads:  # with `tuning: heads`, these go before any other lr and batch_size
+    heads:  # with `tuning: heads`, these go before the backbone's and the data set's values
+      epochs: auto
       lr: auto
       batch_size: auto
   ut-zappos:  # shoes; for non-commercial use
@@ -38,9 +39,10 @@ datasets:  # a preset for each, whose backbone, eta, lr and batch_size are what 
     eta: 4
     lr: 0.0005
     batch_size: 16
-    heads:
+    heads:  # chosen on val, with clip-vit-b-32
+      epochs: 8
       lr: auto
-      batch_size: auto
+      batch_size: 256
     source:
       folder:  # absolute path of a copy in the field's layout, used in place of a download
       urls:  # each archive's addresses, which are tried in order
@@ -57,6 +59,7 @@ datasets:  # a preset for each, whose backbone, eta, lr and batch_size are what 
     lr: 0.0005
     batch_size: 32
     heads:
+      epochs: auto
       lr: auto
       batch_size: auto
     source:
@@ -75,6 +78,7 @@ datasets:  # a preset for each, whose backbone, eta, lr and batch_size are what 
     lr: 0.00005
     batch_size: 32
     heads:
+      epochs: auto
       lr: auto
       batch_size: auto
     source:
@@ -91,6 +95,7 @@ datasets:  # a preset for each, whose backbone, eta, lr and batch_size are what 
     lr: 0.0005
     batch_size: 32
     heads:
+      epochs: auto
       lr: auto
       batch_size: auto
     source:
@@ -128,9 +133,9 @@ cofad:  # concept-oriented feature adjustment
   object_weight: 1.0  # lambda_o of Eq. 16
   pair_weight: 1.0  # lambda_c of Eq. 16
   dropout: 0.5  # in the disentanglers
-  scoring: paper  # paper (Eq. 17) | log (log p(a) + log p(o)); evaluation only
+  scoring: auto  # paper (Eq. 17) | log (log p(a) + log p(o)); auto: log with `heads`, else paper; evaluation only
   train:  # Adam
-    epochs: 20  # the one with the best validation AUC is kept
+    epochs: auto  # the one with the best validation AUC is kept; auto: the data set's for `heads`, else 20
     lr: auto  # learning rate; auto: the backbone's, else the data set's
     halve_every: 3  # epochs between halvings of the learning rate
     weight_decay: 0.00001  # L2 penalty
@@ -148,9 +153,9 @@ dpjl:  # dual-modal prototype joint learning
   kl_weight: 1.0  # of Eq. 27
   dropout: 0.5  # in the MLPs
   alpha: auto  # weight of the text side, 0 to 1, or `unweighted` to add the sides; evaluation only
-  scoring: auto  # paper (Eqs. 30-33) | released (the authors' code) | log; evaluation only
+  scoring: auto  # paper (Eqs. 30-33) | released (the authors' code) | log; with `heads`, auto is log in place of paper; evaluation only
   train:  # Adam
-    epochs: 20  # the one with the best validation AUC is kept
+    epochs: auto  # the one with the best validation AUC is kept; auto: the data set's for `heads`, else 20
     lr: auto  # learning rate; auto: the backbone's, else the data set's
     halve_every: 3  # epochs between halvings of the learning rate
     weight_decay: 0.00001  # L2 penalty

@@ -111,6 +111,7 @@ def shop(once, prepared):
 
     def build(folder):
         project = prepared.copy(folder).set({"fusion.train.epochs": 6, "cofad.train.epochs": 8})
+        project.set({"cofad.scoring": "paper"})
         project.set({"evaluation.filter_may_drop": 0.01})  # so that the models have a filter
         project.fit("fusion", "cofad").set({"refit": ["fusion"]}).stages("refit fusion")
 

@@ -49,7 +49,10 @@ class Case:
             lambda: Tokens(L, WT, lambda x: x[:, -1] @ self.text_head),
         )
         method = methods.get(name)
-        params = method.Params.automatic({"follow": "paper"} | params, "custom") | params
+        params = (
+            method.Params.automatic({"follow": "paper", "tuning": "adapters"} | params, "custom")
+            | params
+        )
         scoring = {k: params.pop(k) for k in method.ScoringParams.model_fields if k in params}
         self.method = method(method.Params(**params), task).double().eval()
         self.method.scoring = method.ScoringParams(**scoring)

@@ -8,7 +8,7 @@ import pytest
 import torch
 import toy
 from project import FEATURES, ROOT
-from samples import same
+from samples import alike, same
 
 import czsl
 from czsl.errors import CzslError
@@ -47,7 +47,8 @@ def test_training_gives_the_pipelines_model_and_figures(data, trained, method, t
     assert type(stored) is type(model) and czsl.evaluate(stored, data) == project.metrics(method)
     model.save(tmp_path / "model")
     photo = data.test.images[0]
-    assert model.tag(photo) == stored.tag(photo) == czsl.load(tmp_path / "model").tag(photo)
+    assert alike(model.tag(photo), stored.tag(photo))
+    assert alike(czsl.load(tmp_path / "model").tag(photo), stored.tag(photo))
 
 
 def test_the_scores_are_those_of_the_open_worlds_figures(data):

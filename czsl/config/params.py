@@ -160,12 +160,15 @@ class BenchmarkDownloads(Block):
 class OptimizerPreset(Block):
     """Values tuned for one backbone or tuning mode, which take the place of the data set's."""
 
+    epochs: Auto | Count = "auto"
     lr: Auto | Positive = "auto"
     batch_size: Auto | Count = "auto"
 
 
 class Preset(Block, extra="allow"):
     """What `auto` means on one data set. Any further keys belong to methods."""
+
+    epochs: ClassVar[int] = 20  # the papers have the same for every data set
 
     backbone: str = "clip-vit-l-14"
     image_size: Auto | Count = "auto"

@@ -30,7 +30,8 @@ def judge(tasks: RefitTasks) -> Doubts:
     """Cross-validate a short training of fusion, and return how much it doubts each label."""
     count = len(tasks.dataset)
     train = FusionParams().train
-    epochs = min(train.epochs, max(MIN_EPOCHS, math.ceil(STEPS * int(train.batch_size) / count)))
+    enough = max(MIN_EPOCHS, math.ceil(STEPS * int(train.batch_size) / count))
+    epochs = min(int(train.epochs), enough)
     short = train.model_copy(update={"epochs": epochs, "halve_every": math.ceil(epochs / 4)})
     settings = Settings(method="fusion", params=FusionParams(train=short))
     pair = _doubts(tasks.pair(settings), count)

@@ -100,7 +100,7 @@ class Task:
 class Training(Block):
     """The keys under a method's `train`, for Adam and its schedule."""
 
-    epochs: Count = 20
+    epochs: Auto | Count = 20
     lr: Auto | Positive = "auto"
     halve_every: Count = 3
     weight_decay: Weight = 1e-5
@@ -109,12 +109,13 @@ class Training(Block):
 
     def filled(self, *presets: Block) -> Self:
         """Return a copy in which each `auto` has the value of the first preset that sets one."""
-        lr, batch = (
+        epochs, lr, batch = (
             next(getattr(x, key) for x in (self, *presets) if getattr(x, key) != "auto")
-            for key in ("lr", "batch_size")
+            for key in ("epochs", "lr", "batch_size")
         )
         micro = batch if self.micro_batch == "auto" else self.micro_batch
-        return self.model_copy(update={"lr": lr, "batch_size": batch, "micro_batch": micro})
+        values = {"epochs": epochs, "lr": lr, "batch_size": batch, "micro_batch": micro}
+        return self.model_copy(update=values)
 
 
 class MethodParams(Block):

@@ -3,7 +3,7 @@
 The graph and its clusters (Eqs. 3-11) are in czsl/graph, and arrive here as inputs.
 """
 
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 import torch
@@ -28,13 +28,18 @@ class CoFADParams(Clustering, MethodParams):
     object_weight: Weight = 1.0
     pair_weight: Weight = 1.0
     dropout: Dropout = 0.5
-    train: Training = Training()
+    train: Training = Training(epochs="auto")
+
+    @classmethod
+    def automatic(cls, values: dict[str, Any], dataset: str) -> dict[str, Any]:
+        """Return the paper's scoring rule, or with `heads` the rule that is better on validation."""
+        return {"scoring": "log" if values["tuning"] == "heads" else "paper"}
 
 
 class CoFADScoring(Scoring):
     """The keys of the `cofad` block that only scoring reads."""
 
-    scoring: Literal["paper", "log"] = "paper"
+    scoring: Literal["paper", "log", "auto"] = "auto"
 
     def logarithmic(self) -> Self:
         """Return the rule `log`."""

@@ -33,13 +33,17 @@ class DPJLParams(MethodParams):
     attention_heads: Count = 16
     kl_weight: Weight = 1.0
     dropout: Dropout = 0.5
-    train: Training = Training()
+    train: Training = Training(epochs="auto")
 
     @classmethod
     def automatic(cls, values: dict[str, Any], dataset: str) -> dict[str, Any]:
-        """Return the paper's values for the `auto` keys, or those of the authors' code."""
+        """Return the paper's values for the `auto` keys, or those of the authors' code.
+
+        `heads` is not the paper's setting, and takes the scoring rule that is better on validation.
+        """
         if values["follow"] == "paper":
-            return {"attention": "paper", "visual_start": "unit", "scoring": "paper", "alpha": 0.5}
+            scoring = "log" if values["tuning"] == "heads" else "paper"
+            return {"attention": "paper", "visual_start": "unit", "scoring": scoring, "alpha": 0.5}
         alpha = AUTHORS_ALPHA.get(dataset, 0.5)
         return {
             "attention": "authors",

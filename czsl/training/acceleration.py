@@ -34,7 +34,7 @@ def accelerate_towers(model: Model, images: int, train: Training) -> None:
             calls = images / min(int(train.micro_batch), int(train.batch_size))
             flops += calls * acceleration.count_flops(lambda: model.prompts(model.seen), runtime)
         # Frozen weights get no gradient, so the way back costs as much as the way forward.
-        return 2 * train.epochs * flops
+        return 2 * int(train.epochs) * flops
 
     if settings.runs_towers and acceleration.should_compile(runtime, training_flops):
         if settings.reads_pixels:

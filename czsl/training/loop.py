@@ -121,14 +121,14 @@ def _run_epochs(
     advice = f"Set compute.checkpointing to true, or else lower {name}.train.micro_batch."
     bar = tqdm(
         desc=name,
-        total=options.epochs * steps_per_epoch,
+        total=int(options.epochs) * steps_per_epoch,
         initial=state.epoch * steps_per_epoch + state.step,
         unit="step",
         disable=runtime.rank > 0,
     )
 
     with bar:
-        for epoch in range(state.epoch, options.epochs):
+        for epoch in range(state.epoch, int(options.epochs)):
             seed = _derive_seed(model.settings.seed, epoch)
             batches = _epoch_batches(model, train, options, seed, skip=state.step)
             _set_lr(optimizer, float(options.lr) * 0.5 ** (epoch // options.halve_every))

@@ -8,6 +8,7 @@ from project import ROOT, Project
 from czsl import methods
 from czsl.config import method_files, params
 from czsl.errors import CzslError
+from czsl.pipeline.settings import resolve_all
 
 
 @pytest.mark.parametrize(
@@ -27,7 +28,7 @@ from czsl.errors import CzslError
             1,
             "datasets.ut-zappos.etta is not a known key; use one of: backbone",
         ),
-        ("backbones.dinov2-minilm.rate", 1, "rate is not a known key; use one of: lr"),
+        ("backbones.dinov2-minilm.rate", 1, "rate is not a known key; use one of: epochs, lr"),
         ("dpjl.scorring", "log", "kl_weight, dropout, train, alpha, scoring"),
         ("datasets.shapes.eta", 0, "datasets.shapes.eta is 0, but should be greater"),
         ("datasets.shapes.eta", "auto", "datasets.shapes.eta is 'auto'"),
@@ -63,6 +64,25 @@ def test_auto_is_resolved_and_recorded(changes, expected, tmp_path):
     project = Project(tmp_path).set(changes).stages()
     found = project.json("data/config/cofad/train.json")["params"]
     assert (found["eta"], found["train"]["lr"], found["train"]["batch_size"]) == expected
+
+
+@pytest.mark.parametrize(
+    ("changes", "expected"),
+    [
+        ({}, [("log", 8, 256)] * 2),
+        ({"tuning": "prompts"}, [("paper", 20, 16)] * 2),
+        (
+            {"dpjl.follow": "authors", "cofad.train.epochs": 2},
+            [("log", 2, 256), ("released", 8, 256)],
+        ),
+    ],
+)
+def test_only_heads_departs_from_the_papers_rules_and_schedule(changes, expected, tmp_path):
+    project = Project(tmp_path).set(
+        {"dataset": "ut-zappos", "methods": ["cofad", "dpjl"]} | changes
+    )
+    resolved = resolve_all(project / "params.yaml").values()
+    assert [(s.scoring, t.train.epochs, t.train.batch_size) for t, s in resolved] == expected
 
 
 def test_the_first_screen_has_what_a_newcomer_sets():

@@ -210,15 +210,15 @@ def test_a_table_for_each_split(shop, name, tmp_path):
         table = tmp_path / name.format(split)
         file = table.with_name("1.jpg" if "/" in name else f"{split}.jpg")
         before, found = (
-            external_inputs.survey(tmp_path),
+            external_inputs.hash_photos(tmp_path),
             shop([file], [HEADER, (file.name, split, "hat")], str(table)),
         )
     assert [(row.attribute, row.split) for row in found] == [("train", "train"), ("valid", "val")]
     assert len({row.image for row in found}) == 2 and before != (
-        before := external_inputs.survey(tmp_path)
+        before := external_inputs.hash_photos(tmp_path)
     )
     table.write_text("")
-    assert external_inputs.survey(tmp_path).hash != before.hash
+    assert external_inputs.hash_photos(tmp_path).content != before.content
 
 
 @pytest.mark.parametrize("name", ["metadata.jsonl", "export.json"])
@@ -285,9 +285,9 @@ def test_reviewed_labels_lie_over_the_others(shop, layout, tmp_path):
         ("red", "cap"),
         ("red", "cap"),
     ]
-    before = external_inputs.survey(tmp_path).hash
+    before = external_inputs.hash_photos(tmp_path).content
     (tmp_path / "reviewed.csv").write_text("image,attribute,object\n")
-    assert external_inputs.survey(tmp_path).hash != before
+    assert external_inputs.hash_photos(tmp_path).content != before
 
 
 def test_only_what_a_person_decided_is_a_label(shop, tmp_path):

@@ -200,7 +200,7 @@ def test_deep_folders_are_refused(tmp_path):
     tmp_path.joinpath(*"a" * finding.MAX_DEPTH).mkdir(parents=True)
     assert list(finding.list_images(tmp_path)) == []
     tmp_path.joinpath(*"a" * (finding.MAX_DEPTH + 1)).mkdir()
-    for read in (custom.read, external_inputs.survey):
+    for read in (custom.read, external_inputs.hash_photos):
         with pytest.raises(CzslError, match="nested deeper than the limit of 100"):
             read(tmp_path)
 
@@ -219,23 +219,26 @@ def test_too_long_a_table_is_refused_before_its_rows_are_read(tmp_path, monkeypa
 
 def test_the_hash_of_a_folder_is_that_of_its_pictures_and_labels(own_photos, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    found = [external_inputs.survey(own_photos).hash]
-    assert external_inputs.survey(shutil.copytree(own_photos, tmp_path / "copy")).hash == found[0]
+    found = [external_inputs.hash_photos(own_photos).content]
+    assert (
+        external_inputs.hash_photos(shutil.copytree(own_photos, tmp_path / "copy")).content
+        == found[0]
+    )
     PICTURE.save(own_photos / "images/no-suffix", "PNG")
-    found.append(external_inputs.survey(own_photos).hash)
+    found.append(external_inputs.hash_photos(own_photos).content)
     stat = (path := own_photos / "labels.csv").stat()
     path.write_text(path.read_text().replace("red", "tan"))
     os.utime(path, ns=(stat.st_atime_ns, stat.st_mtime_ns))
-    assert len({*found, external_inputs.survey(own_photos).hash}) == 3
+    assert len({*found, external_inputs.hash_photos(own_photos).content}) == 3
 
 
 def test_a_mistyped_pair_is_compared_with_each_side_apart(monkeypatch):
     known = Vocabulary(
         [f"colour no {i}" for i in range(300)], [f"thing{i}" for i in range(200)], {}
     )
-    sizes, closest = [], names._closest
+    sizes, closest = [], names._three_closest
     monkeypatch.setattr(
-        names, "_closest", lambda t, k: sizes.append(len(k := [*k])) or closest(t, k)
+        names, "_three_closest", lambda t, k: sizes.append(len(k := [*k])) or closest(t, k)
     )
     with pytest.raises(CzslError, match="for example: colour no 77 thing12,"):
         names.find_pair(known, "colur no 77 thng12")

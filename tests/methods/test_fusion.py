@@ -160,7 +160,7 @@ def test_support_moves_unseen_pairs_alone_also_on_separate_towers():
 @pytest.mark.parametrize(("most", "count"), [(4096, 16), (1, 15)])
 def test_the_weights_are_fitted_in_the_open_world(project, most, count, monkeypatch):
     offered, weights = [], stacking.weights
-    monkeypatch.setattr(validation, "MOST_OTHERS", most)
+    monkeypatch.setattr(validation, "MAX_OTHER_PAIRS", most)
     monkeypatch.setattr(stacking, "weights", lambda *a: offered.append(a[1]) or weights(*a))
     torch.set_default_dtype(torch.float32)
     project.set({"fusion.train.epochs": 1}).including("fusion").stages("train fusion")

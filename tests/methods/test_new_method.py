@@ -87,6 +87,7 @@ def test_the_shared_checks_find_a_fault(project, add, old, new, message):
 
 
 def test_a_name_that_czsl_has_is_refused(project, add):
+    add(CODE)
     (project / "methods/cofad.py").write_text(CODE)
     with pytest.raises(CzslError, match="are methods of one name"):
         project.stages()

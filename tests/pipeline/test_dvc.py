@@ -108,7 +108,7 @@ def test_dvc_names_the_stages_that_read_a_param(project):
     assert status.keys() == {"fingerprint", "align", *readers}
     assert readers <= stages_run(project.run("dvc", "repro", "--dry"))
     diff = json.loads(project.run("dvc", "params", "diff", "--deps", "--json"))
-    assert diff == {"params.yaml": {"seed": {"old": 0, "new": 1}}}
+    assert diff == {"params.yaml": {"seed": {"old": 0, "new": 1, "diff": 1}}}
 
 
 def test_a_dry_run_works_in_a_new_project(tmp_path):

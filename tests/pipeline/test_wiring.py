@@ -31,7 +31,8 @@ def graph():
     """The imports, without those of the modules that cannot change a result."""
     graph = grimp.build_graph("czsl", "stages", cache_dir=None)
     for module in code_hashes.NO_EFFECT:
-        graph.remove_module(module)
+        for importer in graph.find_modules_that_directly_import(module):
+            graph.remove_import(importer=importer, imported=module)
     return graph
 
 

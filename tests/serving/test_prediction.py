@@ -111,7 +111,7 @@ def test_saved_prototypes_need_no_text_tower(toy_params, photos, tmp_path, monke
         project.set({"tuning": tuning}).fit("dpjl")
         shutil.copytree(model, tmp_path / tuning / "with_prototypes")
         with monkeypatch.context() as patch:
-            patch.setattr(text_prototypes, "MOST_BYTES", 0)
+            patch.setattr(text_prototypes, "MAX_SAVED_BYTES", 0)
             project.stages("evaluate dpjl")
         too_large = shutil.copytree(model, tmp_path / tuning / "too_large")
         [expected[tuning]] = czsl.load(too_large).predict(photo)
