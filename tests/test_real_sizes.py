@@ -53,10 +53,11 @@ def test_the_default_run_gives_the_committed_metrics(tmp_path):
     project.run("dvc", "repro", OMP_NUM_THREADS="2", OMP_WAIT_POLICY="PASSIVE")
     for path in (ROOT / "metrics").glob("*.json"):
         committed = json.loads(path.read_text())["test"]["closed"]["auc"]
-        assert project.metrics(path.stem)["test"]["closed"]["auc"] == pytest.approx(
-            committed, abs=3
-        )
-        assert 10 < committed < 90
+        found = project.metrics(path.stem)["test"]["closed"]["auc"]
+        if path.stem == "baseline":  # which is zero-shot; guessing would give about 0.01
+            assert found == pytest.approx(committed, abs=0.5) and 1 < committed < 10
+        else:
+            assert found == pytest.approx(committed, abs=3) and 10 < committed < 90
     assert {"baseline", "cofad", "dpjl", "fusion"} <= {path.stem for path in ROOT.glob("metrics/*")}
 
 
