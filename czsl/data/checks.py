@@ -37,10 +37,14 @@ def build_manifest(
     official: bool = False,
     memo: dict[str, bytes] | None = None,
 ) -> Manifest:
-    """Check the listed images and labels, split them if need be, and return the manifest.
+    """Check a data set's labelled images, and return them encoded and divided into splits.
 
-    An `official` split is kept as published, with its spellings and the images that it repeats.
-    `memo` caches the images' hashes between runs, and is updated in place.
+    The result, the manifest, has the class names and each split's image paths, hashes and label
+    indices. Rows of `listing` with no split are given one. Raise if the data cannot be used, as
+    when one picture is in several splits.
+
+    With `official`, a benchmark's split is kept as published, with its spellings and the images
+    that it repeats. `memo` caches the images' hashes between runs, and is updated in place.
     """
     if not listing.rows:
         raise CzslError(
@@ -142,7 +146,10 @@ def _warn_about_leaks(manifest: Manifest) -> None:
 
 
 def _warn_about_untrained_labels(manifest: Manifest) -> None:
-    """Warn about the seen pairs, attributes and objects that no training image shows."""
+    """Warn about the attributes and objects that no training image shows.
+
+    Also warn about (attribute, object) pairs that are listed for training but have no image there.
+    """
     vocabulary = manifest.vocabulary
     without_images = np.setdiff1d(
         vocabulary.index(vocabulary.seen), vocabulary.index(manifest.splits["train"].labels)
@@ -159,7 +166,10 @@ def _warn_about_untrained_labels(manifest: Manifest) -> None:
 
 
 def _check_vocabulary_size(listing: Listing) -> None:
-    """Raise if the listing has too many attributes, objects or possible pairs."""
+    """Raise if a data set's labels have too many attributes, objects or combinations of the two.
+
+    The limits are MAX_PRIMITIVES of either, and MAX_PAIRS for attributes times objects.
+    """
     attribute_count = len(set(map(identity, {row.attribute for row in listing.rows})))
     object_count = len(set(map(identity, {row.object for row in listing.rows})))
     pair_count = attribute_count * object_count
@@ -172,9 +182,11 @@ def _check_vocabulary_size(listing: Listing) -> None:
 
 
 def _deduplicate_rows(rows: list[LabelRow]) -> dict[int, LabelRow]:
-    """Return one row for each image, label and split, keyed by its index in `rows`.
+    """Drop rows that repeat an image, label and split, and return the rest by index in `rows`.
 
-    Groups that share a row, as the sizes of one product do, are given the same name.
+    A row with no split also repeats one that has a split. If the same labelled image is listed
+    under several groups (item ids), as for the sizes of one shoe, those groups get one name, so
+    that their photos still stay in one split.
     """
     index_of = {(row.image, row.label, row.split): i for i, row in enumerate(rows)}
     for image, label, split in list(index_of):
@@ -194,7 +206,8 @@ def _deduplicate_rows(rows: list[LabelRow]) -> dict[int, LabelRow]:
 def _index_names(names: list[str], merge: bool) -> tuple[list[str], dict[str, int]]:
     """Return the sorted class names, and the class index of every spelling in `names`.
 
-    With `merge`, spellings that read alike are one class, named by the commonest of them.
+    With `merge`, spellings such as `Red` and `red` are one class. It is named by the commonest of
+    them, with plain characters preferred to the likes of full-width ones.
     """
     counts = Counter(names)
     spellings_by_key = defaultdict(list)
@@ -214,7 +227,11 @@ def _index_names(names: list[str], merge: bool) -> tuple[list[str], dict[str, in
 
 
 def _build_tag(column: str, cells: list[str], object_count: int) -> Tag:
-    """Encode an extra label column. Raise if it has too few labels or too many classes."""
+    """Return the class names and each image's class index for an extra label column, like gender.
+
+    `cells` has each image's label, and an empty one gets the index UNKNOWN. Raise if the column has
+    too few labels, fewer than two classes, or too many classes to learn.
+    """
     filled = [cell for cell in cells if cell]
     names, class_index = _index_names(filled, merge=True)
     if len(filled) < MIN_TAGGED_PHOTOS or len(names) < 2:
@@ -235,9 +252,10 @@ def _build_tag(column: str, cells: list[str], object_count: int) -> Tag:
 def _describe_leaks(
     rows: list[LabelRow], split_ids: np.ndarray, keys: list[str] | list[bytes]
 ) -> list[str]:
-    """Return a line naming two images for each key whose rows are in several splits.
+    """Return a line of text for each picture or item that occurs in more than one split.
 
-    `keys` has one value for each row. Empty keys and unused rows are ignored.
+    `keys` identifies it for each row, by a pixel hash or a group name. A line names two of its
+    images and their splits. Empty keys, and rows outside train, val and test, are ignored.
     """
     first_row: dict[object, int] = {}
     lines = {}
@@ -252,9 +270,10 @@ def _describe_leaks(
 
 
 def _check_splits(manifest: Manifest, needs_unseen: bool) -> None:
-    """Raise unless train has two images, and val and test each have images of seen pairs.
+    """Raise unless train has at least two images, and val and test can both be evaluated.
 
-    With `needs_unseen`, val and test must each have images of unseen pairs too.
+    Each needs an image whose (attribute, object) pair is in training. With `needs_unseen`, each
+    also needs an image whose pair is not.
     """
     problems = []
     if len(manifest.splits["train"].images) < 2:

@@ -29,16 +29,22 @@ class LabelRow(NamedTuple):
 
     @property
     def names(self) -> tuple[str, ...]:
-        """Return all of the row's labels: the attribute, the object and then the tags."""
+        """Return one image's labels: its attribute, its object, then any extras such as gender."""
         return self.attribute, self.object, *self.tags
 
     def with_names(self, names: list[str]) -> "LabelRow":
-        """Return a copy with new labels, given as the attribute, the object and then the tags."""
+        """Return a copy of this image's row with its labels replaced by `names`.
+
+        Their order is the attribute, the object, and then the tags (extra labels such as gender).
+        """
         return self._replace(attribute=names[0], object=names[1], tags=tuple(names[2:]))
 
     @property
     def label(self) -> tuple[str, str]:
-        """Return the (attribute, object) pair in a form that is the same for all spellings."""
+        """Return the row's (attribute, object) names, normalised for comparing.
+
+        Spellings that differ only in case, separators or Unicode form give the same result.
+        """
         return identity(self.attribute), identity(self.object)
 
 
@@ -68,14 +74,15 @@ class Listing:
 
 
 def product_hash(group: str, obj: str) -> str:
-    """Return a hash that identifies a product by its group name and its object.
+    """Return a hash that identifies a product, the one item that several photos show.
 
-    The object is included because two collections may both number their products from 1.
+    It covers `group`, the user's id for the item, and `obj`, its object label. The object is
+    included because two collections may both number their products from 1.
     """
     return fingerprint(group, identity(obj))
 
 
 def check_length(rows: int) -> None:
-    """Raise if a data set with this many rows is over the limit."""
+    """Raise a CzslError if a data set's number of label rows is over MAX_ROWS."""
     if rows > MAX_ROWS:
         raise CzslError(f"The data set has more than the limit of {MAX_ROWS:,} rows. Use a sample.")

@@ -43,13 +43,16 @@ class Manifest:
 
     @cached_property
     def fingerprint(self) -> str:
-        """Return a hash that changes with any image, label or split, but not with the folder."""
+        """Return a hash of the data set's class names, image contents, labels and splits.
+
+        File paths are not hashed, so moving the data set's folder does not change it.
+        """
         content = [(split.hashes, split.labels.tolist()) for split in self.splits.values()]
         return fingerprint(self.vocabulary.to_json(), content)
 
     @property
     def photos(self) -> str:
-        """Return a hash that changes with any split's image files, but not with their labels."""
+        """Return a hash of the contents of each split's image files, ignoring their labels."""
         return fingerprint([split.hashes for split in self.splits.values()])
 
     def files(self, folder: Path) -> dict[str, list[ImageFile]]:
@@ -60,7 +63,10 @@ class Manifest:
         }
 
     def rows(self) -> list[LabelRow]:
-        """Return a row for every image, one split after another."""
+        """Return each image's path, attribute, object, split and group, one split after another.
+
+        The group is the user's id for the item shown. Extra label columns are not included.
+        """
         return [
             LabelRow(image, *self.vocabulary.names(label), name, split.groups[i])
             for name, split in self.splits.items()
@@ -68,7 +74,11 @@ class Manifest:
         ]
 
     def table(self) -> list[dict[str, str]]:
-        """Return the rows as the records of a label table, tags included, sorted by image path."""
+        """Return a dict for each image, sorted by path, to be written as a table of labels.
+
+        The keys are image, attribute, object, split, group (the id of the item shown) and each
+        extra label column, such as gender, whose value is empty where it is unknown.
+        """
         rows = self.rows()
         records = [{column: getattr(row, column) for column in TABLE_COLUMNS} for row in rows]
         for column, tag in self.tags.items():
@@ -78,23 +88,36 @@ class Manifest:
 
     @cached_property
     def pictures(self) -> np.ndarray:
-        """Return [N]: an id shared by a picture and its near-copies, in the order of `rows`."""
+        """Return [N]: an id for each image, shared with its resized or otherwise edited copies.
+
+        The images of all splits are concatenated, one split after another.
+        """
         return np.concatenate([split.pictures for split in self.splits.values()])
 
     @cached_property
     def products(self) -> dict[str, np.ndarray]:
-        """Return [N] for each split: an id shared by photos with a group or a picture in common."""
+        """Return for each split an id [N] per image, shared by the photos of one physical item.
+
+        Photos count as one item if the user gave them the same group name, or if they are copies or
+        near-copies of one picture.
+        """
         split_ends = np.cumsum([len(split.images) for split in self.splits.values()])
         product_ids = components.assign_product_ids(self.rows(), self.pictures)
         return dict(zip(self.splits, np.split(product_ids, split_ends[:-1]), strict=True))
 
     def near_copies_across_splits(self) -> int | None:
-        """Count the pictures that are in several splits, or return None if none were sought."""
+        """Count the pictures with copies or near-copies in more than one of train, val and test.
+
+        Return None if this data set was not searched for near-copies.
+        """
         picture_ids = np.concatenate([np.unique(self.splits[name].pictures) for name in SPLITS])
         return int((np.bincount(picture_ids) > 1).sum()) if self.near_copies_searched else None
 
     def merged(self) -> "Manifest":
-        """Return a copy in which every image is in train, in the order of `rows`."""
+        """Return a copy of the data set with all splits' images concatenated into train.
+
+        Their order is kept, and every (attribute, object) pair that they show counts as seen.
+        """
         concatenated: dict[str, list[Any]] = {}
         for split in self.splits.values():
             for key, values in vars(split).items():
@@ -105,13 +128,14 @@ class Manifest:
         return replace(self, vocabulary=vocabulary, splits={"train": train})
 
     def is_seen(self, split: str) -> np.ndarray:
-        """Return [N]: whether each image of the split shows a training pair."""
+        """Return [N]: whether each image in `split` shows an (attribute, object) pair of train."""
         return self.vocabulary.grid("train")[tuple(self.splits[split].labels.T)]
 
     def sample_training_indices(self, per_pair: int | None, seed: int) -> np.ndarray:
-        """Return the sorted indices of the training images, at most `per_pair` for each pair.
+        """Return the sorted indices of a random sample of the training images.
 
-        None means all of them. With the same seed, a larger sample contains every smaller one.
+        It has at most `per_pair` images of each (attribute, object) pair. None means all of them.
+        With the same seed, a larger sample contains every smaller one.
         """
         labels = self.splits["train"].labels
         if per_pair is None:
@@ -129,7 +153,12 @@ class Manifest:
         ]
 
     def counts(self) -> dict[str, Any]:
-        """Return the numbers of names, pairs and images that summarise the data set."""
+        """Return a dict of the data set's sizes, for reports.
+
+        It counts attributes, objects, pairs in training, images by split, the pairs and images in
+        val and test whose pair is not in training, skipped images, and pictures that have copies or
+        near-copies in several splits.
+        """
         vocabulary = self.vocabulary
         return {
             "attributes": len(vocabulary.attributes),
@@ -144,7 +173,10 @@ class Manifest:
         }
 
     def write(self, path: Path) -> None:
-        """Write the manifest as JSON, without the tags, which have files of their own."""
+        """Write the data set's class names and each split's images and labels to a JSON file.
+
+        The tags (extra label columns such as gender) are left out: they have files of their own.
+        """
         content = {entry.name: getattr(self, entry.name) for entry in fields(self)}
         del content["tags"]
         content["vocabulary"] = self.vocabulary.to_json()
@@ -156,7 +188,11 @@ class Manifest:
 
     @classmethod
     def read(cls, path: Path) -> Self:
-        """Read a manifest of this or an older format version. Its tags are stored elsewhere."""
+        """Read a manifest, the checked list of a data set's images and labels, from a JSON file.
+
+        Older format versions are upgraded. The tags (extra label columns such as gender) are stored
+        in other files, and are not loaded.
+        """
         content = migrations.manifest(*read_versioned(path))
         splits = {name: _split_from_dict(split) for name, split in content.pop("splits").items()}
         vocabulary = Vocabulary.from_json(content.pop("vocabulary"))
@@ -164,5 +200,9 @@ class Manifest:
 
 
 def _split_from_dict(content: dict[str, Any]) -> ManifestSplit:
-    """Build a split from a dict of its fields, in which the labels are a list of pairs."""
+    """Build the record of one split's images from a dict of ManifestSplit's fields.
+
+    The entry `labels`, a list of (attribute index, object index), is popped from `content` and
+    becomes an array.
+    """
     return ManifestSplit(labels=np.array(content.pop("labels"), dtype=np.int64), **content)

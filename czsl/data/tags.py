@@ -21,19 +21,29 @@ class Tag(NamedTuple):
 
 
 def write(tags: dict[str, Tag], names: Path, labels: Path) -> None:
-    """Write the tags' class names to the file `names`, and the images' labels to `labels`."""
+    """Write the tags (extra label columns such as gender) to two JSON files.
+
+    The file `names` gets each column's class names, and `labels` each image's class index in it.
+    """
     write_json(names, {"tags": {column: tag.names for column, tag in tags.items()}})
     labels_by_column = {column: tag.labels.tolist() for column, tag in tags.items()}
     write_json(labels, {"tags": labels_by_column}, indent=None)
 
 
 def read_names(path: Path) -> dict[str, list[str]]:
-    """Return each tag's class names, or an empty dict if the file does not exist."""
+    """Read the class names of each tag (an extra label column such as gender) from a JSON file.
+
+    Return them by column name, or an empty dict if the file does not exist.
+    """
     return read_json(path)["tags"] if path.exists() else {}
 
 
 def read(names: Path, labels: Path) -> dict[str, Tag]:
-    """Return the tags by column, from the two files that `write` made."""
+    """Read the tags (extra label columns such as gender), and return them by column name.
+
+    The JSON file `names` has each column's class names, and `labels` each image's class index in
+    it. The result is empty if `names` does not exist.
+    """
     return {
         column: Tag(class_names, np.array(read_json(labels)["tags"][column]))
         for column, class_names in read_names(names).items()

@@ -27,14 +27,18 @@ QUOTES = str.maketrans("\u2018\u2019\u02bc\u201c\u201d\u2010", "'''\"\"-")
 
 
 def words(name: str) -> str:
-    """Return a name as it is written in a prompt: `Faux.Leather` becomes "faux leather"."""
+    """Return a class name as plain lower-case words: `Faux.Leather` becomes "faux leather"."""
     spaced = unicodedata.normalize("NFC", name).replace(".", " ").replace("_", " ")
     return " ".join(spaced.lower().split())
 
 
 @lru_cache(2**15)
 def identity(name: str) -> str:
-    """Return a key shared by names that tokenizers or people read alike, such as ｒｅｄ and Red."""
+    """Return a label's name in a normal form, so that its spellings compare as equal.
+
+    Case, separators, HTML escapes, curly quotes, invisible characters and Unicode variants are
+    evened out, since tokenizers or people read them alike: ｒｅｄ and Red both give "red".
+    """
     unescaped = html.unescape(name) if ";" in name else name
     normalized = unicodedata.normalize("NFKC", unescaped).translate(QUOTES)
     visible = "".join(char for char in normalized if unicodedata.category(char) != "Cf")
@@ -42,7 +46,7 @@ def identity(name: str) -> str:
 
 
 def prompt(*names: str) -> str:
-    """Return the text prompt for these names, such as "a photo of red shoe"."""
+    """Return the text prompt for an attribute, an object or both: "a photo of red shoe"."""
     return " ".join([PREFIX, *map(words, names)])
 
 
@@ -61,20 +65,26 @@ class Vocabulary:
 
     @property
     def seen(self) -> np.ndarray:
-        """Return [P, 2]: the training pairs."""
+        """Return [P, 2]: the (attribute index, object index) pairs that occur in training."""
         return self.pairs["train"]
 
     def index(self, pairs: Any) -> Any:
-        """Return each pair's flat index into the A×O grid, for an array or tensor [..., 2]."""
+        """Turn (attribute index, object index) pairs [..., 2] into flat indices [...].
+
+        The flat index is attribute * number of objects + object. Arrays and tensors both work.
+        """
         return pairs[..., 0] * len(self.objects) + pairs[..., 1]
 
     def positions_in(self, pairs: np.ndarray, among: np.ndarray) -> np.ndarray:
-        """Return each pair's row number in `among` [P, 2], which must contain all of them."""
+        """Return the row number in `among` [P, 2] of each (attribute, object) pair in `pairs`.
+
+        Both hold pairs of class indices, and `among` must contain every one of `pairs`.
+        """
         order = np.argsort(self.index(among))
         return order[np.searchsorted(self.index(among), self.index(pairs), sorter=order)]
 
     def rank_within_pair(self, labels: np.ndarray, by: np.ndarray | None = None) -> np.ndarray:
-        """Return [N]: each image's rank, from 0, among the images that have the same pair.
+        """Return [N]: each image's rank, from 0, among those with its (attribute, object) label.
 
         Images are ranked by rising values of `by` [N], or else in their order in `labels` [N, 2].
         """
@@ -86,20 +96,24 @@ class Vocabulary:
         return sorted_ranks[order.argsort()]
 
     def pairs_at(self, index: np.ndarray) -> np.ndarray:
-        """Return the pairs [..., 2] at these flat indices into the A×O grid."""
+        """Turn flat indices into (attribute index, object index) pairs [..., 2].
+
+        A flat index is attribute * number of objects + object.
+        """
         return np.stack(np.divmod(index, len(self.objects)), axis=-1)
 
     def grid(self, *splits: str) -> np.ndarray:
-        """Return a mask [A, O] of the pairs that any of these splits lists."""
+        """Return a mask [attributes, objects], true for the pairs in any of the named splits."""
         grid = np.zeros(self.shape, dtype=bool)
         for split in splits:
             grid[tuple(self.pairs[split].T)] = True
         return grid
 
     def unseen(self, *splits: str) -> np.ndarray:
-        """Return [P, 2]: these splits' pairs that are not training pairs.
+        """Return [P, 2]: the (attribute, object) index pairs in these splits but not in train.
 
-        With no split given, return every pair of the A×O grid that is not a training pair.
+        With no split given, return every combination of an attribute and an object that is not a
+        training pair.
         """
         listed = self.grid(*splits) if splits else True
         return np.argwhere(listed & ~self.grid("train"))
@@ -113,13 +127,16 @@ class Vocabulary:
         return np.array([(self.attributes.index(a), self.objects.index(o)) for a, o in names])
 
     def to_json(self) -> dict[str, Any]:
-        """Return the vocabulary as plain lists and dicts."""
+        """Return a JSON-ready dict of the attribute names, object names and each split's pairs."""
         pairs = {split: pairs.tolist() for split, pairs in self.pairs.items()}
         return {"attributes": self.attributes, "objects": self.objects, "pairs": pairs}
 
     @classmethod
     def from_json(cls, content: dict[str, Any]) -> Self:
-        """Build a vocabulary from what `to_json` returned, and raise if that is malformed."""
+        """Build a vocabulary from a dict of `attributes`, `objects` and `pairs` by split.
+
+        Raise a CzslError if the dict is malformed, or if a pair's indices are out of range.
+        """
         try:
             pairs = {s: np.array(content["pairs"][s], np.int64).reshape(-1, 2) for s in SPLITS}
             attributes = NAMES.validate_python(content["attributes"])
@@ -132,10 +149,10 @@ class Vocabulary:
         return vocabulary
 
     def write(self, path: Path) -> None:
-        """Write the vocabulary to a JSON file."""
+        """Write the attribute names, the object names and each split's pairs to a JSON file."""
         write_json(path, self.to_json(), indent=None)
 
     @classmethod
     def read(cls, path: Path) -> Self:
-        """Read a vocabulary from a JSON file."""
+        """Read a vocabulary (attribute names, object names, each split's pairs) from JSON."""
         return cls.from_json(read_json(path))

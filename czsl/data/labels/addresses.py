@@ -19,7 +19,10 @@ NAME_WITH_URL = re.compile(rf"({SUFFIX}) ?\({SCHEME}[^)]*\)", re.I)
 
 
 def split(cell: str) -> tuple[list[str], list[str]]:
-    """Return a cell's URLs and image paths, and its other words, which may be ids or a caption."""
+    """Split a table cell's text into two lists: its URLs and image paths, and its other words.
+
+    The cell may be JSON or a list with any separators. The other words may be ids or a caption.
+    """
     if cell[:1] in "[{":
         with suppress(ValueError):
             texts = list(_json_leaves(json.loads(cell)))
@@ -47,7 +50,7 @@ def _is_address(text: str) -> bool:
 
 
 def _json_leaves(value: Any) -> Iterator[str]:
-    """Yield the values in nested JSON as text, except nulls and the numbers in objects."""
+    """Yield the scalars in nested JSON as text, except nulls and numbers that are dict values."""
     if isinstance(value, dict):
         for item in value.values():
             if not isinstance(item, int | float):  # such as a width

@@ -24,9 +24,11 @@ PAIR_LISTS_FOLDER = "compositional-split-natural"
 
 
 def read(folder: Path) -> Listing:
-    """Return the labelled images and each split's pairs from a folder in the benchmarks' layout.
+    """Return the labelled images and each split's pairs from a folder laid out as MIT-States is.
 
-    An image goes to the split in its `set` field. Going by pair would put training images in test.
+    It has images/, a .t7 file of metadata, and a list of (attribute, object) pairs for each split.
+    An image's split is the `set` field of its metadata. The pair lists cannot decide it, because
+    test also lists training pairs, so training images would end up in test.
     """
     pairs = {
         split: _read_pair_list(folder / PAIR_LISTS_FOLDER / f"{split}_pairs.txt")
@@ -87,7 +89,10 @@ def _read_pair_list(path: Path) -> list[tuple[str, str]]:
 
 
 def _read_metadata(path: Path) -> list[dict[str, Any]]:
-    """Read the .t7 file's entries, and raise unless each has an image, attr, obj and set."""
+    """Return the list of per-image dicts in a benchmark's pickled .t7 metadata file.
+
+    Raise unless each has the keys `image`, `attr`, `obj` and `set` (its split).
+    """
     entries = read_pickled(path)
     keys = {"image", "attr", "obj", "set"}
     if not isinstance(entries, list) or not all(
@@ -105,9 +110,10 @@ def _read_metadata(path: Path) -> list[dict[str, Any]]:
 
 
 def export(manifest: Manifest, source: Path, target: Path) -> None:
-    """Copy a data set from `source` into the new folder `target`, in the benchmarks' layout.
+    """Copy a data set from `source` into the new folder `target`, laid out as MIT-States is.
 
-    Spaces in labels become underscores, as the pair lists need.
+    It gets images/, a .t7 file of metadata, and a text file of (attribute, object) pairs for each
+    split. Spaces in labels become underscores, since those files separate names by a space.
     """
     if target.exists() and (not target.is_dir() or any(target.iterdir())):
         raise CzslError(f"{target} exists and is not an empty folder. Choose another.")
@@ -130,11 +136,15 @@ def export(manifest: Manifest, source: Path, target: Path) -> None:
 
 
 def _write_layout(manifest: Manifest, source: Path, target: Path) -> None:
-    """Write the pair lists, copies of the images and the metadata into `target`."""
+    """Write the data set that `manifest` lists into `target`, laid out as MIT-States is.
+
+    That is a text file of (attribute, object) pairs for each split, images/ with copies of the
+    photos in `source`, and a .t7 file with each image's labels and split.
+    """
     import torch
 
     def names(pair: Any) -> list[str]:
-        """Return a pair's two names, with underscores for spaces."""
+        """Return the names for an (attribute index, object index), with underscores for spaces."""
         return ["_".join(name.split()) for name in manifest.vocabulary.names(pair)]
 
     (target / PAIR_LISTS_FOLDER).mkdir(parents=True)

@@ -35,7 +35,11 @@ class RowReader(NamedTuple):
 
 
 def row_readers(table: Path) -> Iterator[RowReader]:
-    """Return a reader for each sheet of a workbook, each possible delimiter, or JSON records."""
+    """Return an iterator of row readers, one for each way to read the file as a table.
+
+    An Excel file gives one for each sheet, a JSON file only one, and other text one for each
+    possible delimiter. The caller picks the reader whose rows have the header that it needs.
+    """
     suffix = table.suffix.lower()
     if suffix == ".xlsx":
         return (
@@ -64,16 +68,19 @@ def explain_parse_errors(table: Path) -> Iterator[None]:
 
 
 def _delimited_readers(text: str) -> Iterator[RowReader]:
-    """Return a reader of the text for each of the DELIMITERS."""
+    """Return an iterator of CSV row readers over `text`: for comma, semicolon, tab and `|`."""
     file = io.StringIO(text, newline="")
     may_be_too_long = max(text.count("\r"), text.count("\n")) > MAX_ROWS
 
     def reader_for(delimiter: str) -> RowReader:
-        """Return one delimiter's reader. All share one buffer, and each keeps its position."""
+        """Return a reader that parses the table's text as CSV with this delimiter.
+
+        The readers of all delimiters share one in-memory file, so each tracks its own offset.
+        """
         position = 0
 
         def lines() -> Lines:
-            """Yield each row's cells, with the number of the line on which it starts."""
+            """Yield (number of its first line, cleaned cells) for each row of the CSV text."""
             nonlocal position
             reader = csv.reader(file, delimiter=delimiter, skipinitialspace=True)
             line_number = 1
@@ -87,7 +94,10 @@ def _delimited_readers(text: str) -> Iterator[RowReader]:
                 line_number = reader.line_num + 1
 
         def count_rest() -> int:
-            """Count the unread rows that are not empty, or return 0 if the file is short."""
+            """Count the CSV rows that are still unread and not empty, to check the limit on rows.
+
+            Return 0 without counting if the file has too few lines to exceed MAX_ROWS.
+            """
             if not may_be_too_long:
                 return 0
             file.seek(position)
@@ -99,9 +109,10 @@ def _delimited_readers(text: str) -> Iterator[RowReader]:
 
 
 def _json_rows(text: str) -> Lines:
-    """Yield a header of all the JSON objects' keys, and then a row for each object.
+    """Parse JSON objects as a table, and yield (line number, cells) for each of its rows.
 
-    The objects may follow one another, be in a list, or be in the one list of a wrapping object.
+    The first row is a header of all the objects' keys, and then each object gives a row. The
+    objects may follow one another, be in a list, or be in the one list of a wrapping object.
     """
     decoder = json.JSONDecoder(parse_float=str, parse_constant=lambda _: None)
     records: list[tuple[int, dict[str, Any]]] = []

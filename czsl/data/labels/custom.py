@@ -40,7 +40,10 @@ def read(
 
 
 def make_locator(folder: Path) -> Locator:
-    """Return a Locator for the folder's images, and raise if the path is not a folder."""
+    """Return a Locator, which matches the paths, URLs and ids in a table to images in `folder`.
+
+    Raise a CzslError if the path is not a folder.
+    """
     if not folder.is_dir():
         raise CzslError(f"{folder} is not a folder. Give the folder that holds the images.")
     return Locator(folder)
@@ -49,10 +52,11 @@ def make_locator(folder: Path) -> Locator:
 def read_partial_labels(
     image_locator: Locator, columns: Columns, reviewed_names: folders.ReviewedNames
 ) -> Listing:
-    """Return the labels that a folder has besides reviewed.csv, of which any may be missing.
+    """Return the images that a folder's tables or sub-folder names label, even if only in part.
 
-    Folders such as 2024/March/ are not taken for labels, which shows in their sharing no name with
-    `reviewed_names`.
+    The labels entered by hand in reviewed.csv are not applied, and the result may have no rows.
+    `reviewed_names` has that file's attributes and objects. They are used to recognise sub-folders
+    such as 2024/March/, which share no name with them, as not being labels.
     """
     tags = tuple(columns.tags)
     for relaxed in (PartialColumns.of(columns), PartialColumns.of(columns, only_images=True)):
@@ -70,9 +74,10 @@ def read_partial_labels(
 
 
 def candidate_tables(names: Iterable[str]) -> list[PurePosixPath]:
-    """Return those of a folder's relative file paths that may be label tables, but reviewed.csv.
+    """Return those of a folder's relative file paths that may be tables of labels.
 
-    If the folder has a table called `labels` at its top, the others are ignored.
+    reviewed.csv, the file of labels entered by hand, is never included. If the folder has a table
+    called `labels` at its top, the others are ignored.
     """
     candidates = []
     for name in names:
@@ -97,16 +102,19 @@ def _is_main_table(path: PurePosixPath) -> bool:
 
 
 def _split_in_name(name: str) -> str:
-    """Return the split that a file's or a folder's name stands for, or an empty string.
+    """Return "train", "val" or "test" if a file's or a folder's name means that split, or else "".
 
-    `train`, `val2017` and `test_labels` stand for one, and `test_tubes` does not.
+    `train`, `val2017` and `test_labels` each name a split, and `test_tubes` does not.
     """
     words = re.split(r"[\W\d_]+", name.lower())
     return SPLIT_NAMES.get(" ".join(word for word in words if not FILLER_WORD.fullmatch(word)), "")
 
 
 def _split_of_table(path: PurePosixPath) -> str:
-    """Return the split that a table's name or its nearest folder stands for, or an empty string."""
+    """Return "train", "val" or "test" as a table file's path implies, or else an empty string.
+
+    The file's name is tried first, and then its parent folders from the nearest outwards.
+    """
     names = [path.stem, *reversed(path.parent.parts)]
     return next(filter(None, map(_split_in_name, names)), "")
 
@@ -121,7 +129,12 @@ class _LayoutReader:
         skip_unlabelled: bool = False,
         reviewed_names: folders.ReviewedNames | None = None,
     ) -> None:
-        """Set up the reader. With `reviewed_names`, rows that lack a label are kept."""
+        """Store the folder, the column names and the options with which labels are to be read.
+
+        `skip_unlabelled` drops table rows that lack a label, instead of raising. If
+        `reviewed_names` (the attributes and objects that a person has entered by hand) is given,
+        those rows are kept.
+        """
         self.locator = image_locator
         self.folder = image_locator.folder
         self.columns = columns
@@ -160,7 +173,11 @@ class _LayoutReader:
         return self._read_folders_or_tables(candidates)
 
     def _read_folders_or_tables(self, candidates: list[PurePosixPath]) -> Listing:
-        """Return the labels in the sub-folders' names, or else those in the candidate tables."""
+        """Return a data set's images labelled by sub-folder names such as `red shoe/`.
+
+        If those names are not labels, read the table files in `candidates` instead, and raise if
+        that fails too.
+        """
         likely_tables = list(filter(_has_table_suffix, candidates))
         try:
             listing = folders.read(self.folder, self.reviewed_names)
@@ -183,9 +200,11 @@ class _LayoutReader:
         return listing
 
     def _read_tables(self, candidates: list[PurePosixPath]) -> Listing:
-        """Read as one listing the tables that have the columns and are nearest to the top.
+        """Read the label tables among `candidates`, and return their images and labels combined.
 
-        If the first of them is named after a split, deeper tables of splits are read too.
+        Of the files that have the required columns, only the least deeply nested are read. If the
+        first of them is named after a split, as train.csv is, deeper tables named after splits are
+        read too. Raise NoHeader if no file has the columns.
         """
         usable: dict[PurePosixPath, Table] = {}
         errors: dict[PurePosixPath, NoHeader] = {}
@@ -211,9 +230,11 @@ class _LayoutReader:
         return self._concatenate(usable)
 
     def _open(self, path: PurePosixPath) -> Table | NoHeader | None:
-        """Return the opened table, or the NoHeader error that says why it holds no labels.
+        """Open a possible table of labels, and cache the outcome by its path.
 
-        An unparsable file raises an error if it has a table's suffix, and otherwise gives None.
+        Return the Table, or (without raising it) a NoHeader error if the file lacks the label
+        columns or holds a model's predictions. A file that cannot be parsed raises an error if it
+        has a suffix that only tables have, such as .csv, and otherwise gives None.
         """
         if path not in self._opened:
             try:
@@ -233,9 +254,11 @@ class _LayoutReader:
         return self._opened[path]
 
     def _concatenate(self, opened_tables: dict[PurePosixPath, Table]) -> Listing:
-        """Read the tables into one listing. Among several, a table's name may give its split.
+        """Read the rows of these label tables, and return all their images and labels combined.
 
-        Raise if two of them list the same photo, unless they are named after different splits.
+        If there are several, a row with no split takes the one that its table is named after, as
+        with train.csv. Raise if two tables list the same photo, unless they are named after
+        different splits.
         """
         rows: list[LabelRow] = []
         origins: dict[str, Origin] = {}
@@ -264,7 +287,7 @@ class _LayoutReader:
         return Listing(rows, skipped=skipped, tags=tuple(self.columns.tags), origins=origins)
 
     def _check_single_table(self, paths: list[PurePosixPath]) -> None:
-        """Raise if there are several of these tables, each of which could hold the labels."""
+        """Raise a CzslError that asks the user to keep one label table, if `paths` has several."""
         if len(paths) > 1:
             raise CzslError(
                 f"{self.folder} has both {' and '.join(map(str, paths))}. Keep only the one that "
@@ -273,7 +296,11 @@ class _LayoutReader:
 
 
 def _warn_about_unlisted_images(image_locator: Locator, listing: Listing) -> None:
-    """Warn about the folder's images that no table lists, and about listed ones that are hidden."""
+    """Warn about the images in a data set's folder that its label tables do not mention.
+
+    Also warn about labelled images that are hidden files or lie in hidden folders, because a change
+    to those does not make the pipeline rerun.
+    """
     listed = {row.image for row in listing.rows}
     hidden = sorted(image for image in listed if any(map(is_clutter, image.split("/"))))
     if hidden:

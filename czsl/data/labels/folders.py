@@ -33,10 +33,11 @@ class NoFolderLabels(CzslError):
 
 
 def read(folder: Path, reviewed_names: ReviewedNames | None = None) -> Listing:
-    """Return the images with the labels, and any splits, that their folders' names give.
+    """Return the images under `folder`, labelled by sub-folder names such as `red shoe/`.
 
-    With `reviewed_names`, a person is labelling the photos, and the folders need not be labels at
-    all. Their names are then used only where they agree with that person's.
+    Folders called train, val and test give the split. Raise NoFolderLabels if no labels can be
+    read. `reviewed_names` has the attributes and the objects that a person has entered by hand. If
+    it is given, folder names are used only where those entries do not speak against them.
     """
     images_by_folder: dict[tuple[str, ...], list[str]] = {}
     for count, image in enumerate(finding.list_images(folder), 1):
@@ -86,9 +87,11 @@ def read(folder: Path, reviewed_names: ReviewedNames | None = None) -> Listing:
 def _parse_folder_names(
     folder: Path, images_by_folder: dict[tuple[str, ...], list[str]]
 ) -> tuple[list[LabelRow], list[str]]:
-    """Return the rows of the sub-folders that name a pair, and one image from each of the others.
+    """Read attribute, object and split from sub-folder paths such as `train/red shoe/`.
 
-    The keys of `images_by_folder` are the parts of each sub-folder's path.
+    Return a labelled row for each image whose folder can be read so, and one example image from
+    each folder that cannot. The keys of `images_by_folder` are the components of each sub-folder's
+    path. Raise if split folders lie beside other folders.
     """
     # One folder around everything, such as images/, is no attribute.
     has_wrapper = len({parts[:1] for parts in images_by_folder}) == 1
@@ -121,11 +124,15 @@ def _parse_folder_names(
 def _keep_plausible_labels(
     rows: list[LabelRow], reviewed_names: ReviewedNames, has_unclear_folders: bool
 ) -> list[LabelRow]:
-    """Blank the rows' attributes or objects if a person's decisions suggest they are no labels.
+    """Return rows labelled from folder names, without the labels that hand labelling discredits.
 
-    Return no rows if both go. The attributes, or the objects, are confirmed if the person has used
-    one of them. They are contradicted if the person has used none, in many decisions or among
-    several names. A few decisions for one new name say nothing against them.
+    `reviewed_names` has the attributes and the objects that a person has entered. For each of those
+    two columns, the folder names are confirmed if the person has used one of them. They are
+    contradicted, and blanked, if the person has used none despite entering several different names
+    or MANY_DECISIONS labels. A few entries of one new name are not enough.
+
+    Return no rows if neither column is confirmed, and either one is contradicted or some folders
+    could not be read as labels (`has_unclear_folders`).
     """
     confirmed = []
     contradicted = []
@@ -149,7 +156,10 @@ def _keep_plausible_labels(
 
 
 def _warn_about_isolated_pairs(rows: list[LabelRow]) -> None:
-    """Warn about folders that share no name with any other, if under a third of them are such."""
+    """Warn about image folders whose attribute and object both occur in no other pair.
+
+    Their names may not be labels at all. Nothing is said if a third or more of the pairs are so.
+    """
     folder_by_pair = {row.label: row.image.rpartition("/")[0] for row in rows}
     attribute_counts = Counter(attribute for attribute, _ in folder_by_pair)
     object_counts = Counter(obj for _, obj in folder_by_pair)

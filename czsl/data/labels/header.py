@@ -39,9 +39,11 @@ def _normalize(name: str) -> str:
 
 
 def candidate_columns(header: list[str], columns: Columns) -> dict[str, list[int]]:
-    """Return for each role the indices of the header's columns that could have it.
+    """Return the indices of the columns in a table's header that could fill each role.
 
-    A name that the user has mapped wins over the role's name, which wins over a synonym.
+    A role is what a column holds: the image, attribute, object, split, group or an extra label. A
+    column name that the user has set in `columns` wins over the role's own name, which wins over a
+    synonym such as `img`.
     """
     keys = list(map(_normalize, header))
     mapped = {}
@@ -63,7 +65,11 @@ def candidate_columns(header: list[str], columns: Columns) -> dict[str, list[int
 
 
 def missing_roles(header: list[str], columns: Columns) -> list[str]:
-    """Return the required and the mapped roles for which the header has no column."""
+    """Return the kinds of column, such as "image" or "object", that a table's header lacks.
+
+    Only those count that are required, or that the user has named in `columns`. With
+    PartialColumns, extra label columns such as gender may be absent.
+    """
     candidates = candidate_columns(header, columns)
     optional = columns.tags if isinstance(columns, PartialColumns) else []
     needed = dict.fromkeys([*columns.required, *columns.named()])
@@ -71,7 +77,11 @@ def missing_roles(header: list[str], columns: Columns) -> list[str]:
 
 
 def extra_image_columns(header: list[str], role_columns: dict[str, int]) -> list[int]:
-    """Return the columns of a product's other shots, such as `Image 2` or `additional_image`."""
+    """Return the indices of a table's columns for further photos, such as `Image 2`.
+
+    They are recognised by names that extend the main image column's, as `additional_image` does.
+    `role_columns` has the index of each column already in use, such as "image"; none is returned.
+    """
     image_name = _normalize(header[role_columns["image"]])
     stem = re.escape(image_name.removesuffix("1").removeprefix("main"))
     extra_name = re.compile(rf"(additional|other|extra){stem}\d*|{stem}\d+")
@@ -83,7 +93,11 @@ def extra_image_columns(header: list[str], role_columns: dict[str, int]) -> list
 
 
 def id_columns(header: list[str], role_columns: dict[str, int]) -> list[int]:
-    """Return the columns that hold an id, such as a SKU, by which a user may recognise a row."""
+    """Return the indices of a table's columns whose names suggest an id, such as a SKU.
+
+    A user may recognise a row by such an id. A vague name such as `style` counts only if
+    `role_columns` has that column as the "group", the id shared by the photos of one item.
+    """
     return [
         i
         for i, key in enumerate(map(_normalize, header))
@@ -95,9 +109,11 @@ def id_columns(header: list[str], role_columns: dict[str, int]) -> list[int]:
 def assign_roles(
     table: Path, header: list[str], columns: Columns, sample_rows: list[list[str]], folder: Path
 ) -> dict[str, int]:
-    """Return the column index of each role that the table has, and raise if one is ambiguous.
+    """Decide which column of a table holds the image, attribute, object, split, group and extras.
 
-    Where no column is named as the group, one that holds product ids in `sample_rows` is taken.
+    Return the column index by role, for the roles that the table has, and raise if one is
+    ambiguous. The group is an id shared by the photos of one item. If no column is named as the
+    group, one that seems to hold such ids in `sample_rows` is taken, with a warning.
     """
     candidates = candidate_columns(header, columns)
     for role, indices in candidates.items():
@@ -156,10 +172,11 @@ def _column_values(rows: list[list[str]], index: int) -> list[str]:
 
 
 def _holds_product_ids(name: str, cells: list[str], objects: list[str]) -> bool:
-    """Return whether a column's name and cells suggest that it identifies products.
+    """Return whether a table column's name and cells suggest ids of the items shown, such as SKUs.
 
-    It does not if it only numbers the rows. Nor does it if it has few distinct values, and either
-    has a vague name or is a code for the rows' `objects`.
+    A column `id` whose values all differ only numbers the rows, and does not count. Nor does a
+    column with few distinct values, if it has a vague name such as `style`, or if its values
+    correspond one to one with `objects`, the rows' object labels.
     """
     key = _normalize(name)
     filled = [cell for cell in cells if cell]
@@ -178,7 +195,12 @@ def _holds_product_ids(name: str, cells: list[str], objects: list[str]) -> bool:
 def guess_columns(
     header: list[str], body: list[list[str]], roles: list[str], columns: Columns, locator: Locator
 ) -> dict[str, str]:
-    """Return the name of the likeliest free column for each role, or "COLUMN" if none fits."""
+    """Guess which unassigned column of a table holds each of `roles`, such as "attribute".
+
+    Return a column name by role, or "COLUMN" where none fits, to suggest in an error message. The
+    image column is one whose cells in `body` name existing images. The others are guessed from
+    their names, such as `colour` for the attribute.
+    """
     taken = {i for indices in candidate_columns(header, columns).values() for i in indices}
     guesses = {}
     for role in roles:
@@ -200,9 +222,11 @@ def guess_columns(
 
 
 def example_commands(folder: Path, columns: Columns, changes: dict[str, str]) -> str:
-    """Return the `czsl check` and `dvc exp run` lines that apply a changed mapping of columns.
+    """Return `czsl check` and `dvc exp run` command lines to suggest in a message to the user.
 
-    For a table that needs no labels, as when predicting, return only the `--column` options.
+    They read `folder` with the table column names in `columns`, updated by `changes`, such as
+    {"attribute": "Colour"}. For a table that needs no labels, as when predicting, return only the
+    `--column` options.
     """
     mapping = columns.model_dump(exclude_none=True, exclude={"tags"}) | changes
     options = []

@@ -53,7 +53,8 @@ def _stem(name: str) -> str:
 def _as_number(name: str) -> str:
     """Strip the leading zeros and a final `.0` from a name that is a number.
 
-    A spreadsheet drops an id's zeros, and pandas writes 7 as 7.0 in a column with a gap.
+    An id in a table can then match its file, such as 007.jpg, even if a spreadsheet has dropped the
+    id's zeros, or pandas has written 7 as 7.0, as it does in a column with missing values.
     """
     return re.sub(r"^0*(\d+)(?:\.0$)?(?=$|\.\w+$)", r"\1", name)
 
@@ -78,14 +79,14 @@ class Locator:
     """
 
     def __init__(self, folder: Path) -> None:
-        """Remember the folder, whose files are listed only when they are first needed."""
+        """Remember the folder in which to look up images. Its files are listed on first use."""
         self.folder = folder
         self._real_folder = folder.resolve()
         self._indices: dict[int, dict[PathParts, list[str]]] = {}
 
     @cached_property
     def names(self) -> list[str]:
-        """Return the relative paths of all files in the folder."""
+        """Return the relative paths of the files under the image folder, except hidden clutter."""
         return list(finding.list_files(self.folder))
 
     @cached_property
@@ -100,13 +101,21 @@ class Locator:
         return {str(folder) for parent in parents for folder in (parent, *parent.parents)}
 
     def resolve_cell(self, cell: str, table_folder: str = "") -> list[FileMatch]:
-        """Return a match for each distinct image that a cell names."""
+        """Find the image file for each path, URL or id in a table's cell, without duplicates.
+
+        Each match has the file's path relative to the data set's folder, or the cell's own path if
+        no file fits. Paths may start from `table_folder`, the sub-folder that holds the table.
+        Raise if one is ambiguous, leaves the folder, or is an id that a spreadsheet has rounded.
+        """
         references = self._split_cell(cell, table_folder)
         matches = (self._resolve(reference, table_folder) for reference in references)
         return list({match.image: match for match in matches}.values())
 
     def exists(self, cell: str, table_folder: str = "") -> bool:
-        """Return whether a cell names at least one image that is in the folder."""
+        """Return whether a table cell's paths, URLs or ids match any image in the data set.
+
+        Paths may start from `table_folder`, the sub-folder that holds the table.
+        """
         try:
             matches = self.resolve_cell(cell, table_folder)
             return any(match.image in self.images for match in matches)
@@ -114,9 +123,10 @@ class Locator:
             return False
 
     def _resolve(self, reference: str, table_folder: str) -> FileMatch:
-        """Return the file that one path, URL or id means, or the path itself if no file fits.
+        """Match one path, URL or id from a table to an image file in the data set's folder.
 
-        Raise if it is ambiguous, lies outside the folder, or was rounded by a spreadsheet.
+        If no file fits, the match holds the unresolved path. Raise if `reference` fits several
+        files, lies outside the folder, or is an id that a spreadsheet has rounded, such as 1.2E+11.
         """
         url = URL.fullmatch(reference)
         path = posixpath.normpath(unquote(url[1]) if url else reference.replace("\\", "/"))
@@ -154,7 +164,7 @@ class Locator:
         return FileMatch(reference if is_absolute else literal_path)
 
     def _split_cell(self, cell: str, table_folder: str) -> list[str]:
-        """Split a cell into the paths, URLs and ids that it lists.
+        """Split a table cell's text into the image paths, URLs and ids that it lists.
 
         A file's name may itself hold a separator, so a cell that names one file is left whole.
         """
@@ -176,10 +186,11 @@ class Locator:
     def _best_candidates(
         self, path: str, table_folder: str, is_absolute: bool
     ) -> tuple[list[str], int, int]:
-        """Return the images that fit a path best, which may be none, and how they were found.
+        """Find the image files whose paths best match the end of `path`, ignoring case.
 
-        The two numbers are the index into SPELLINGS, and how many of the path's leading folders
-        had to be dropped.
+        Return (images, rule, dropped). The list of images may be empty. `rule` is the index in
+        SPELLINGS of the name-matching rule that found them, such as ignoring the suffix, and
+        `dropped` is how many leading folders of `path` had to be ignored.
         """
         *folders, name = _fold(path).split("/")
         bases: list[list[str]] = [[], ["images"]]  # the folders from which the path may start
@@ -204,7 +215,12 @@ class Locator:
         return [], 0, 0
 
     def _suffix_index(self, spelling: int) -> dict[PathParts, list[str]]:
-        """Return the images by every ending of their paths, under one of the SPELLINGS."""
+        """Return a cached dict from each path ending, a tuple of lower-case parts, to its images.
+
+        For example, `a/b.jpg` is listed under (ROOT, "a", "b.jpg"), ("a", "b.jpg") and ("b.jpg",).
+        File names are first rewritten by the rule `SPELLINGS[spelling]`, which may drop the suffix
+        or leading zeros.
+        """
         if spelling not in self._indices:
             respell, _ = SPELLINGS[spelling]
             index = defaultdict(list)
@@ -221,7 +237,10 @@ def _with_exact_case(images: list[str], path: str) -> list[str]:
     """Return the images whose paths end as `path` does, case included, with or without a suffix."""
 
     def ends_alike(image: str) -> bool:
-        """Return whether the two paths agree from the end, for as long as the shorter one lasts."""
+        """Return whether `image` and the path being sought end in exactly the same components.
+
+        They are compared from the file name backwards, until the shorter path runs out.
+        """
         pairs = zip(reversed(image.split("/")), reversed(path.split("/")), strict=False)
         return all(image_part == path_part for image_part, path_part in pairs)
 

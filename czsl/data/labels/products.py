@@ -17,12 +17,17 @@ class TableEntry(NamedTuple):
     match: FileMatch = FileMatch("")
 
     def with_fields(self, **fields: Any) -> "TableEntry":
-        """Return a copy in which these fields of the row are replaced."""
+        """Return a copy of this table entry with `fields`, such as `group`, set in its row."""
         return self._replace(row=self.row._replace(**fields))
 
 
 def complete(entries: list[TableEntry]) -> list[TableEntry]:
-    """Fill in the groups and labels that other rows imply, and undo doubtful matches of files."""
+    """Return a label table's entries with the gaps filled in that its other rows imply.
+
+    Missing groups (ids shared by the photos of one item) and labels are filled in. An entry whose
+    image path matched a file only approximately gets its own path back if that file seems to belong
+    to another row.
+    """
     entries = _forward_fill_groups(entries)
     entries = _group_photos_of_one_row(entries)
     entries = _inherit_group_labels(entries)
@@ -30,9 +35,11 @@ def complete(entries: list[TableEntry]) -> list[TableEntry]:
 
 
 def _forward_fill_groups(entries: list[TableEntry]) -> list[TableEntry]:
-    """Copy each product's id down to the rows below it, if only its first row has the id.
+    """Return a table's entries with each item's id (`group`) copied into the blank rows below.
 
-    That is how merged cells are exported. Nothing changes unless the whole table has this form.
+    A spreadsheet exports a merged cell with its value in the first row only. Nothing changes unless
+    the whole table has this form: at least three distinct ids, typically over two rows or more,
+    with no conflicting labels under one id.
     """
     runs: list[list[TableEntry]] = []  # each is a row with an id, and the rows that continue it
     for entry in entries:
@@ -60,9 +67,11 @@ def _labels_agree(row: LabelRow, first_row: LabelRow) -> bool:
 
 
 def _group_photos_of_one_row(entries: list[TableEntry]) -> list[TableEntry]:
-    """Put the photos of a row that has several, and no group, into one group.
+    """Return a table's entries with the photos that are listed on one line given a shared `group`.
 
-    It is named after the row's least used image, so not after a banner that all products share.
+    A group keeps the photos of one item in the same split, and existing groups are kept. The new
+    name is the path of the line's image that occurs least often in the table, so that a banner
+    which every line lists does not join them all into one group.
     """
     use_counts = Counter(entry.row.image for entry in entries)
     images_by_line = defaultdict(list)
@@ -82,9 +91,10 @@ def _group_photos_of_one_row(entries: list[TableEntry]) -> list[TableEntry]:
 
 
 def _inherit_group_labels(entries: list[TableEntry]) -> list[TableEntry]:
-    """Fill the empty labels of a row that lacks an attribute or an object from its group.
+    """Return a table's entries with empty labels copied from other photos of the same item.
 
-    A label is filled in only if the group's other rows agree on it.
+    Rows show the same item if they share a `group`. Only rows that lack an attribute or an object
+    are changed, and a label is filled in only if the group's other rows agree on it.
     """
     rows = [entry.row for entry in entries]
     incomplete_groups = {row.group for row in rows if not (row.attribute and row.object)} - {""}
@@ -99,7 +109,11 @@ def _inherit_group_labels(entries: list[TableEntry]) -> list[TableEntry]:
                     spellings[row.group, column][identity(name)] = name
 
     def fill(row: LabelRow) -> LabelRow:
-        """Return an incomplete row with each empty label set to its group's only value."""
+        """Return the row with empty labels copied from the rows of the same item (`group`).
+
+        A label is copied only if those rows agree on it. A row that already has both an attribute
+        and an object is returned unchanged.
+        """
         if row.group not in incomplete_groups or (row.attribute and row.object):
             return row
         names = list(row.names)
@@ -113,11 +127,12 @@ def _inherit_group_labels(entries: list[TableEntry]) -> list[TableEntry]:
 
 
 def _undo_doubtful_matches(entries: list[TableEntry]) -> list[TableEntry]:
-    """Give a row back its cell's path if the file that it loosely matched seems to be another's.
+    """Return a table's entries with the approximate file matches that look wrong undone.
 
-    A row whose photo is missing must not take another row's file for having the same name. That
-    shows where a row with another label fits the file at least as well, and where the two paths'
-    folders disagree although they agree in most rows.
+    Such an entry's image is reset to the path written in the table, so that a row whose photo is
+    missing does not take another row's file of the same name. A match looks wrong if a row with
+    another label fits the file at least as well, or if the written path and the file's path have
+    conflicting folders and share fewer trailing parts than is usual in this table.
     """
     loose_matches = [entry.match for entry in entries if any(entry.match.distance)]
     if not loose_matches:
@@ -131,7 +146,11 @@ def _undo_doubtful_matches(entries: list[TableEntry]) -> list[TableEntry]:
             claims[match.image].add((match, row.label))
 
     def is_doubtful(row: LabelRow, match: FileMatch) -> bool:
-        """Return whether a loosely matched file is in the wrong folder, or fits another row too."""
+        """Return whether the image file that approximately matches a row's path is likely wrong.
+
+        It is if the two paths have conflicting folders and share fewer trailing parts than is usual
+        in the table, or if a row with another label and path fits the file at least as well.
+        """
         folders_disagree = match.distance.extra_cell_parts and match.distance.extra_file_parts
         if folders_disagree and match.shared_parts < usual_shared_parts:
             return True

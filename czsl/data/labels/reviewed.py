@@ -30,19 +30,25 @@ class Decisions:
     lines: dict[str, int] = field(default_factory=dict)  # by image: its last line in the file
 
     def title(self, column: str) -> str:
-        """Return a column's name as this file spells it, or unchanged if the file lacks it."""
+        """Return a column's name as reviewed.csv spells it, or unchanged if that file lacks it."""
         same = (title for title in self.columns if identity(title) == identity(column))
         return next(same, column)
 
     def names(self) -> tuple[list[str], list[str]]:
-        """Return the attributes and the objects that were decided, one for each decision."""
+        """Return the attributes and the objects that a person has entered in reviewed.csv.
+
+        Each of the two lists has one name for every photo with that label, so names repeat.
+        """
         attributes = [row["attribute"] for row in self.cells.values() if "attribute" in row]
         objects = [row["object"] for row in self.cells.values() if "object" in row]
         return attributes, objects
 
 
 def find_path(folder: Path) -> Path:
-    """Return the path of the folder's reviewed.csv in whatever case it is saved, or the default."""
+    """Return the path of the folder's reviewed.csv, the file of labels entered by hand.
+
+    The name may be in any letter case. If no such file exists, return `folder / "reviewed.csv"`.
+    """
     default = folder / FILE_NAME
     if default.exists():
         return default
@@ -51,9 +57,10 @@ def find_path(folder: Path) -> Path:
 
 
 def read(locator: Locator) -> Decisions:
-    """Return the decisions in the folder's reviewed.csv, which may be absent or empty.
+    """Return the labels that a person has entered in the reviewed.csv of `locator.folder`.
 
-    Of two rows for one photo, the later one counts. Faulty rows raise an error that lists them.
+    The result is empty if the file is absent or empty. Of two rows for one photo, the later one
+    counts. Faulty rows raise an error that lists them.
     """
     path = find_path(locator.folder)
     if not path.is_file() or not path.stat().st_size:
@@ -100,7 +107,10 @@ def read(locator: Locator) -> Decisions:
 
 
 def write(folder: Path, decisions: Decisions) -> None:
-    """Replace the folder's reviewed.csv atomically, and return only once it is on the disk."""
+    """Save the labels that a person has entered, `decisions`, as the folder's reviewed.csv.
+
+    The file is replaced atomically, and its content is flushed to the disk before this returns.
+    """
     path = find_path(folder).resolve()
     rows = [["image", *decisions.columns]]
     for image, labels in decisions.cells.items():
@@ -116,14 +126,19 @@ def write(folder: Path, decisions: Decisions) -> None:
 
 
 def _protect_path(image: str) -> str:
-    """Put `./` before a path that starts with a space or an apostrophe, which a cell would lose."""
+    """Return an image path with `./` in front if it starts with a space or an apostrophe.
+
+    Without it, that first character would be lost when the path is read back from a CSV cell.
+    """
     return f"./{image}" if image[:1].isspace() or image.startswith("'") else image
 
 
 def apply_decisions(listing: Listing, decisions: Decisions, locator: Locator) -> Listing:
-    """Override a listing's labels with the decisions, and add the photos that only they name.
+    """Return the labelled images in `listing`, corrected by a person's entries in reviewed.csv.
 
-    Only the photos that then have both an attribute and an object are returned.
+    The labels in `decisions` override those read from tables or folder names, and photos that only
+    `decisions` names are added if they exist. Photos that still lack an attribute or an object are
+    left out, with a warning.
     """
     roles = [*PAIR_COLUMNS, *listing.tags]
     titles = list(map(decisions.title, roles))
@@ -165,7 +180,10 @@ def apply_decisions(listing: Listing, decisions: Decisions, locator: Locator) ->
 
 
 def _warn_about_unused_columns(decisions: Decisions, used_titles: list[str]) -> None:
-    """Warn about the columns of reviewed.csv that the model is not set up to learn."""
+    """Warn about columns of reviewed.csv (labels entered by hand) that no model will learn.
+
+    `used_titles` names the columns that the configuration does use.
+    """
     unused = [title for title in decisions.columns if title not in used_titles]
     if unused:
         warn(

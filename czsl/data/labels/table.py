@@ -53,9 +53,10 @@ class Table(NamedTuple):
 
 
 def open_table(path: Path, columns: Columns, locator: Locator) -> Table:
-    """Find the sheet or the delimiter with which a file has a header for `columns`.
+    """Open a table file, find its header, and return it with the rows below still unread.
 
-    Raise NoHeader if there is none.
+    Each sheet or delimiter is tried for a row with the column names that `columns` requires. Raise
+    NoHeader if there is none, and a CzslError if several sheets have one.
     """
     candidates = []
     rows_above_headers = []  # a list for each sheet or delimiter
@@ -80,7 +81,11 @@ def open_table(path: Path, columns: Columns, locator: Locator) -> Table:
 def _raise_no_header(
     path: Path, first_rows: list[list[str]], columns: Columns, locator: Locator
 ) -> NoReturn:
-    """Raise NoHeader, saying which columns the table lacks and suggesting a mapping."""
+    """Raise NoHeader, saying which required columns the table at `path` lacks.
+
+    Where it can, the message lists the column names found in `first_rows`, and suggests commands
+    that tell czsl which of them to use.
+    """
     noun = "columns" if len(columns.required) > 1 else "column"
     no_header = NO_HEADER_ADVICE.format(
         table=path, columns=f"{noun} {join_words(columns.required)}"
@@ -124,8 +129,8 @@ def read(
 ) -> Listing:
     """Return a table's labelled images, or raise an error that lists its faulty lines.
 
-    A row that lacks a label is such a fault, unless it is to be skipped or kept. The table's paths
-    may start from the sub-folder `table_folder`.
+    A row that lacks a label is a fault, unless `skip_unlabelled` drops it or `keep_unlabelled`
+    keeps it. Image paths may be relative to `table_folder`, a sub-folder of the data set's folder.
     """
     with cells.explain_parse_errors(table.path):
         first_lines = list(itertools.islice(table.lines, SAMPLE_ROWS))
@@ -176,7 +181,12 @@ def _parse_lines(
     locator: Locator,
     table_folder: str,
 ) -> tuple[list[TableEntry], dict[int, str]]:
-    """Return an entry for each photo and each row without one, and each faulty line's problem."""
+    """Parse the rows of a label table, and match their image cells to files.
+
+    Return the entries, one for each photo and one for each row that names no photo, and an error
+    message by line number for the faulty rows. `role_columns` has the column index of the image,
+    the attribute, the object and any other field.
+    """
     width = len(table.header)
     first_unread = max(role_columns.values()) + 1  # no column from here on has a role
     titles = {role: table.header[index] for role, index in role_columns.items()}
@@ -269,9 +279,11 @@ def check_name(cell: str) -> None:
 
 
 def _validate_row(row: LabelRow, titles: dict[str, str]) -> LabelRow:
-    """Raise if a cell is invalid, or else return the row with its split and group normalised.
+    """Check a label table's row, and return it with its split and its group (item id) normalised.
 
-    `titles` has the table's column name for each role.
+    For example, the split `Validation` becomes "val" and the group `n/a` becomes empty. Raise for a
+    spreadsheet's error value, a rounded id, a line break, a list as a label or an unknown split.
+    `titles` has the table's column name for each field of the row.
     """
     if ROUNDED_ID.fullmatch(row.group):
         raise CzslError(
@@ -297,9 +309,10 @@ def _validate_row(row: LabelRow, titles: dict[str, str]) -> LabelRow:
 
 
 def check_quotes(line: list[str], delimiter: str, image_column: int, locator: Locator) -> None:
-    """Raise if an unclosed quote has made one of this row's cells swallow the rows below it.
+    """Raise if an unclosed quote has made a cell of this CSV row swallow the rows below it.
 
-    A cell may have several lines. But a later line that reads as a row with an image was one.
+    Cells with line breaks are allowed. A line within a cell is taken for a swallowed row only if,
+    split at `delimiter`, it names an image at `image_column` and is not just a list of images.
     """
     if not delimiter or not re.search("[\r\n]", "".join(line)):
         return

@@ -29,7 +29,10 @@ def sheets(table: Path) -> Iterator[Iterator[tuple[int, list[str]]]]:
 
 
 def _sheet_rows(sheet: Any) -> Iterator[tuple[int, list[str]]]:
-    """Yield each row's number and text. A cell merged over several rows is repeated in each."""
+    """Yield (row number, cell texts) for each row of an openpyxl worksheet.
+
+    The text of a cell that is merged over several rows is repeated in each that is not empty.
+    """
     from openpyxl.utils import range_boundaries
 
     merges_by_first_row = defaultdict(list)
@@ -51,7 +54,7 @@ def _sheet_rows(sheet: Any) -> Iterator[tuple[int, list[str]]]:
 
 
 def _displayed_text(cell: Any) -> str:
-    """Return a cell's value as text, in its number format if that is a simple one."""
+    """Return an Excel cell's value as text, applying its number format if that is a simple one."""
     value = cell.value
     if value is None:
         return ""

@@ -32,10 +32,11 @@ def has_image_suffix(name: str) -> bool:
 
 
 def list_files(folder: Path, repeats: list[str] | None = None) -> Iterator[str]:
-    """Yield the relative paths of all files under a folder, except clutter, in a fixed order.
+    """Yield the relative paths of all files under a folder, in a fixed order.
 
-    Links are followed. A linked folder whose files are already listed under another path is
-    skipped, and its path is appended to `repeats`.
+    Hidden files and system leftovers such as Thumbs.db are skipped. Links are followed. A linked
+    folder whose files are already listed under another path is skipped, and its path is appended to
+    `repeats`.
     """
 
     def fail(error: OSError) -> None:
@@ -70,9 +71,10 @@ def list_images(folder: Path) -> Iterator[str]:
 
 
 def warn_about_ignored_files(folder: Path) -> None:
-    """Warn about a folder's files that are not images, and its links that repeat a folder.
+    """Warn about the files and links in a folder that are skipped when its images are listed.
 
-    Where a folder's images are the input, nothing should be left out in silence.
+    These are files with no image suffix, apart from reviewed.csv, and links to folders that are
+    listed already. The warning keeps any input from being left out unnoticed.
     """
     repeats: list[str] = []
     ignored = [

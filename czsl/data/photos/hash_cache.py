@@ -39,7 +39,12 @@ def cached_per_file(files: Sequence[str], work: Callable[[Path], str]) -> list[t
                 stale.append(index)
 
         def recompute(indices: list[int]) -> None:
-            """Run `work` on these files, and cache the results of those not just changed."""
+            """Run the function `work` on each file at these indices, and record its results.
+
+            A failure is recorded as UNREADABLE. Other results are also cached for later runs,
+            unless the file changed so recently that a further change might leave its timestamp the
+            same.
+            """
             for i in indices:
                 try:
                     results[i] = str(stamps[i]), work(Path(files[i]))
@@ -68,9 +73,10 @@ def file_hashes(files: Sequence[str]) -> list[str]:
 
 
 def check_unchanged(files: Sequence[ImageFile]) -> None:
-    """Raise if any file no longer has its recorded hash.
+    """Raise if any image file's content no longer has the hash that was recorded for it.
 
-    This names the changed files together, and not one by one in the middle of a long run.
+    Checking in advance reports the changed files in one error, and not one by one in the middle of
+    a long run.
     """
     current = file_hashes([str(file.path) for file in files])
     changed = [file for file, digest in zip(files, current, strict=True) if digest != file.hash]

@@ -17,9 +17,9 @@ class ImageFile(NamedTuple):
     hash: str
 
     def open(self) -> Image.Image:
-        """Return the image in RGB, and raise if the file no longer has the recorded hash.
+        """Decode the image file to RGB, and raise if its hash differs from the recorded one.
 
-        The bytes that are hashed are the ones decoded, so no other picture can pass for this one.
+        The file is read once for both hashing and decoding, so it cannot change in between.
         """
         content = read_bytes(self.path)
         if fingerprint(content) != self.hash:
@@ -28,7 +28,7 @@ class ImageFile(NamedTuple):
 
 
 def raise_changed(files: list[ImageFile]) -> NoReturn:
-    """Raise the error that says these images changed after the split stage read them."""
+    """Raise a CzslError that lists these images as changed or missing since the data was split."""
     raise CzslError(
         f"{len(files):,} of the images changed or vanished after the split stage read them:"
         f"{bullets(str(file.path) for file in files)}\n"

@@ -29,17 +29,27 @@ class ImageHashes(NamedTuple):
     sketch: near_copies.Sketch
 
     def to_bytes(self) -> bytes:
-        """Serialise the pixel hash and the sketch, for a cache that is keyed by the file hash."""
+        """Return an image's pixel hash, perceptual hashes and tiny thumbnail as one byte string.
+
+        The hash of the file is left out, since it is the key under which these bytes are cached.
+        """
         return self.pixel_hash + b"".join(self.sketch)
 
     @classmethod
     def from_bytes(cls, file_hash: str, packed: bytes) -> "ImageHashes":
-        """Rebuild the hashes from a file's hash and what `to_bytes` returned for that file."""
+        """Rebuild an image's hashes from its file's hash and the bytes cached for that file.
+
+        `packed` has 32 bytes of pixel hash, and then the perceptual hashes and tiny thumbnail.
+        """
         return cls(file_hash, packed[:32], near_copies.Sketch.from_bytes(packed[32:]))
 
 
 def inspect(file: Path) -> ImageHashes:
-    """Decode one image file and return its hashes. Raise if it is missing or unreadable."""
+    """Decode an image file, and return the hashes by which its copies can be recognised.
+
+    They are a hash of the bytes, a hash of the pixels, and perceptual hashes with a tiny thumbnail
+    for near-copies. Raise if the file is missing or unreadable.
+    """
     content = read_bytes(file)
     picture = decode(content, file)
     pixel_hash = hashlib.sha256(repr(picture.size).encode() + picture.tobytes()).digest()
@@ -49,15 +59,18 @@ def inspect(file: Path) -> ImageHashes:
 def inspect_images(
     folder: Path, rows: list[LabelRow], skip: bool, memo: dict[str, bytes] | None = None
 ) -> dict[str, ImageHashes]:
-    """Decode every row's image once, and return the hashes of each by its relative path.
+    """Decode every row's image once, and return its file, pixel and perceptual hashes by path.
 
-    No image can then fail in the middle of a long run. Unreadable images raise an error, or are
-    left out with a warning if `skip` is set and some others are readable. `memo` holds the results
-    of earlier runs by file hash, and is updated in place.
+    This finds broken files now, and not in the middle of a long run. Unreadable images raise an
+    error, or are left out with a warning if `skip` is set and some others are readable. `memo`
+    holds the results of earlier runs by file hash, and is updated in place.
     """
 
     def inspect_or_error(image: str) -> ImageHashes | str:
-        """Return an image's hashes and cache them, or return why it cannot be read."""
+        """Decode the image at this relative path, and return its file, pixel and perceptual hashes.
+
+        They are also cached, if a cache is in use. An unreadable image gives its error message.
+        """
         try:
             hashes = inspect(folder / image)
         except CzslError as error:
@@ -67,7 +80,10 @@ def inspect_images(
         return hashes
 
     def inspect_all(paths: list[str]) -> Iterator[ImageHashes | str]:
-        """Yield each image's hashes or error message in order, using several threads."""
+        """Decode these image files in several threads, and yield the hashes of each in order.
+
+        A file that cannot be read yields its error message instead.
+        """
         chunks = (paths[start : start + CHUNK_SIZE] for start in range(0, len(paths), CHUNK_SIZE))
         with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
             yield from itertools.chain.from_iterable(

@@ -41,7 +41,10 @@ class Sketch(NamedTuple):
 
     @classmethod
     def from_bytes(cls, packed: bytes) -> "Sketch":
-        """Rebuild a sketch from its three fields, concatenated."""
+        """Unpack a picture's two perceptual hashes, grey thumbnail and colour thumbnail.
+
+        `packed` has these three concatenated. They are used to find near-copies of the picture.
+        """
         grey_end = 16 + GREY_SIDE**2
         return cls(packed[:16], packed[16:grey_end], packed[grey_end:])
 
@@ -56,9 +59,11 @@ def sketch(picture: Image.Image) -> Sketch:
 
 
 def find(sketches: list[Sketch]) -> np.ndarray:
-    """Return [K, 2]: the pairs of indices into `sketches` that are near-copies of each other.
+    """Return [K, 2]: the index pairs of pictures that are near-copies of each other.
 
-    The time grows about linearly with the number of photos.
+    A near-copy is the same picture resized, recompressed, brightened or mirrored. Each of the
+    `sketches` has one picture's perceptual hashes and tiny thumbnail. The time grows about linearly
+    with the number of photos.
     """
     hashes, grey, chroma = (
         np.frombuffer(b"".join(field), np.uint8) for field in zip(*sketches, strict=True)
@@ -86,10 +91,11 @@ def find(sketches: list[Sketch]) -> np.ndarray:
 
 
 def _candidate_pairs(hashes: np.ndarray, mean_chroma: np.ndarray) -> Iterator[np.ndarray]:
-    """Yield batches [B, 2] of index pairs whose hashes and mean colours are close.
+    """Yield batches [B, 2] of index pairs of pictures that may be near-copies of each other.
 
-    In `hashes` [2N] and `mean_chroma` [2N, 2], each picture is followed by its mirror image. The
-    first index of a pair is never that of a mirror image.
+    Their perceptual hashes and mean colours are close. They are found by locality-sensitive
+    hashing, which may miss some. In `hashes` [2N] and `mean_chroma` [2N, 2], each picture is
+    followed by its mirror image. The first index of a pair is never that of a mirror image.
     """
     rng = np.random.default_rng(0)
     codes_by_round = []  # a pair (i, j) has the code i * len(hashes) + j

@@ -90,7 +90,8 @@ def is_picture(path: Path) -> bool:
 def is_plain_srgb(path: Path) -> bool:
     """Return whether an image file's stored values can be used as sRGB colours as they are.
 
-    They cannot if it has a colour profile to apply, or 16-bit values whose white level is unknown.
+    They cannot if the file has a colour profile to apply, cannot be opened, or has 16-bit values
+    for which it is unclear what number stands for white.
     """
     try:
         with Image.open(path) as image:
@@ -102,7 +103,11 @@ def is_plain_srgb(path: Path) -> bool:
 
 
 def to_rgb(image: Image.Image) -> Image.Image:
-    """Return the image upright, in 8-bit sRGB and over white, or raise a ValueError."""
+    """Return the image as 8-bit sRGB, turned upright, with any transparency blended onto white.
+
+    Raise a ValueError if it is too large or too elongated, or if the range of its values is
+    unknown.
+    """
     if image.width * image.height > MAX_PIXELS:
         raise ValueError(TOO_MANY_PIXELS_ADVICE)
     if max(image.size) > MAX_ASPECT * min(image.size):
@@ -139,10 +144,11 @@ def has_high_bit_depth(image: Image.Image) -> bool:
 
 
 def _to_eight_bits(image: Image.Image) -> Image.Image:
-    """Reduce an image of 16 or 32 bits to 8 bits, and raise if its white level is unknown.
+    """Return an image of 16 or 32 bits per value as 8 bits, by keeping the upper byte of 16.
 
-    Pillow keeps the upper 8 bits of a colour image, but would clip a grey one instead of scaling
-    it.
+    Raise a ValueError if it is unclear what number stands for white: the values go beyond 16 bits,
+    or all fit in 14. Only grey images are converted here, since Pillow would clip them instead of
+    scaling. Colour images, which Pillow has already reduced, are only checked.
     """
     grey = image.mode[0] == "I"
     values = np.asarray(image if grey else image.convert("RGB"))

@@ -21,9 +21,9 @@ def sample_thumbnails(
 ) -> dict[str, str]:
     """Return base64 WebP thumbnails by image name, for at most MAX_THUMBNAILS of the images.
 
-    `ranks` [N] is each image's rank within its pair. The lowest ranks are taken first, so every
-    pair gets one thumbnail before any gets a second. `memo` holds the thumbnails of earlier runs,
-    and is updated in place.
+    `ranks` [N] numbers each image among those with the same (attribute, object) label. The lowest
+    ranks are taken first, so every label gets one thumbnail before any gets a second. `memo` holds
+    the thumbnails of earlier runs, and is updated in place.
     """
     chosen = np.argsort(ranks, kind="stable")[:MAX_THUMBNAILS]
     size = SIZE if len(chosen) <= MAX_AT_FULL_SIZE else REDUCED_SIZE

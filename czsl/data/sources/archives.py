@@ -44,7 +44,11 @@ class Archive:
     top_marker: str | None = None  # without `inside`, this folder shows that the top is wanted
 
     def root(self, names: list[str]) -> PurePosixPath | None:
-        """Return the folder to unpack from an archive with these members, or None if absent."""
+        """Return the folder to unpack from an archive whose members' paths are `names`.
+
+        It is `self.inside` if the archive has that folder, or else "." (everything) if it has the
+        folder `self.top_marker`. None means that it has neither, and so is the wrong archive.
+        """
         if any(_member_path(name).is_relative_to(self.inside) for name in names):
             return PurePosixPath(self.inside)
         if self.top_marker and any(
@@ -60,9 +64,10 @@ def _member_path(member: str) -> PurePosixPath:
 
 
 def fetch(archive: Archive, urls: list[str], urls_param: str) -> Path:
-    """Return the archive's path in the store, downloading it first if it is not there.
+    """Return an archive's path in czsl's on-disk cache, downloading it from `urls` if need be.
 
-    `urls_param` is the name of the param that lists the URLs, for error messages.
+    Raise if no URL works, or if the cached file is damaged or is another archive. `urls_param` is
+    the name of the setting that lists the URLs, for error messages.
     """
     path = paths.store() / "archives" / archive.file
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -86,7 +91,10 @@ def _download_any(archive: Archive, urls: list[str], path: Path, urls_param: str
     """Download the archive to `path` from the first URL that works, and raise if none does."""
 
     def partial_path(url: str) -> Path:
-        """Return the file for one URL's unfinished download. Two mirrors' files may differ."""
+        """Return the path of the `.part` file that holds the unfinished download from `url`.
+
+        Each URL has its own, since two mirrors may serve different bytes, which must not be mixed.
+        """
         return path.with_name(f"{path.name}.{hashlib.sha256(url.encode()).hexdigest()[:8]}.part")
 
     failures = []
@@ -106,14 +114,21 @@ def _download_any(archive: Archive, urls: list[str], path: Path, urls_param: str
 
 
 def _download(url: str, partial: Path, archive: Archive) -> str | None:
-    """Start or resume a download into `partial`. Return what went wrong, or None on success."""
+    """Start or resume downloading an archive into the file `partial`, and check what arrives.
+
+    Return a message that says what went wrong, or None on success. An HTML page is deleted, and any
+    other wrong or damaged file that arrives in full is kept with the suffix `.rejected`.
+    """
     rejected = partial.with_suffix(".rejected")
     wrong_archive = WRONG_ARCHIVE_ADVICE.format(folder=archive.inside)
     if rejected.exists() and _find_fault(rejected, archive) == wrong_archive:
         return REJECTED_EARLIER_ADVICE.format(fault=wrong_archive, path=rejected.resolve())
 
     def is_incomplete() -> bool:
-        """Return whether the file is empty or cut off, once any extra gzip layer is removed."""
+        """Return whether the archive being downloaded is still empty, cut off or damaged.
+
+        Any extra layer of gzip around it is first removed from the file, in place.
+        """
         _strip_outer_gzip(partial)
         return not partial.stat().st_size or _find_fault(partial, archive) == CUT_OFF_ADVICE
 
@@ -133,7 +148,8 @@ def _download(url: str, partial: Path, archive: Archive) -> str | None:
 def _strip_outer_gzip(path: Path) -> None:
     """Remove an extra layer of gzip from around an archive, in place, if it has one.
 
-    `Content-Encoding: gzip` may mean the archive's own compression, or one more around it.
+    A server that sends `Content-Encoding: gzip` may mean the archive's own compression, or may have
+    compressed it once more. The layer is removed only if a zip or gzip file lies inside it.
     """
     with suppress(*DAMAGE_ERRORS), gzip.open(path) as inner:
         if inner.peek(2).startswith(MAGIC_BYTES):
@@ -142,7 +158,10 @@ def _strip_outer_gzip(path: Path) -> None:
 
 
 def _find_fault(path: Path, archive: Archive) -> str | None:
-    """Return what is wrong with the file, or None if it is the wanted archive, and whole."""
+    """Return a message that says why a file is not the expected `archive`, or None if it is.
+
+    It may be an HTML page, no zip or tar.gz file, cut off or damaged, or lack the expected folder.
+    """
     with path.open("rb") as file:
         start = file.read(512)
     if start.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"<"):
@@ -178,9 +197,10 @@ def _is_zip(path: Path) -> bool:
 
 
 def unpack(path: Path, archive: Archive, folder: Path) -> None:
-    """Unpack the wanted folder of an archive that `fetch` has checked into `folder`.
+    """Extract the wanted folder of the archive file at `path` into `folder / archive.target`.
 
-    Raise if the archive is damaged, or if a member is a link or would land outside its folder.
+    The file must already be known to contain that folder. Raise if the archive is damaged, or if a
+    member is a link or would land outside its folder.
     """
     root = archive.root(_member_names(path))
     assert root

@@ -47,7 +47,10 @@ class BenchmarkSource:
 
 
 def _splits_archive(inside: str) -> Archive:
-    """Describe one benchmark's folder in the archive of Purushwalkam et al.'s splits."""
+    """Return the description of the download that holds Purushwalkam et al.'s benchmark splits.
+
+    `inside` names the folder to unpack from that archive, such as "mit-states".
+    """
     return Archive("compositional_split_natural.tar.gz", 2_266_497, inside, ".")
 
 
@@ -80,9 +83,10 @@ OLDER_CGQA = (453, 870)  # its attributes and objects
 
 
 def fetch(name: str, downloads: BenchmarkDownloads) -> Location:
-    """Return where a benchmark lies, after downloading and unpacking it if it is not there yet.
+    """Return the location of a benchmark data set's folder, downloading it first if need be.
 
-    Its terms of use are shown the first time.
+    It is unpacked into czsl's on-disk cache, unless `downloads.folder` names an existing copy. Its
+    terms of use are shown the first time.
     """
     source = SOURCES[name]
     store = paths.store()
@@ -114,7 +118,7 @@ def fetch(name: str, downloads: BenchmarkDownloads) -> Location:
 
 
 def _fetch_archives(name: str, downloads: BenchmarkDownloads) -> dict[Path, Archive]:
-    """Download all of a benchmark's archives, and return them by their paths in the store.
+    """Download a benchmark's archives into czsl's on-disk cache, and return them by file path.
 
     Each is tried before an error is raised, so that someone with no network learns of all the files
     that they must bring.
@@ -162,7 +166,11 @@ def read(name: str, folder: Path) -> Listing:
 
 
 def count(listing: Listing) -> Counts:
-    """Count a benchmark's attributes, objects, seen and unseen pairs, and images."""
+    """Count a benchmark's attributes, objects, seen and unseen pairs, and images.
+
+    Return the sizes as papers report them. A pair is an (attribute, object), and those of val and
+    test are counted as seen if train has them too. Images are counted by split.
+    """
     assert listing.pairs is not None
     train, val, test = (set(listing.pairs[split]) for split in SPLITS)
     all_pairs = train | val | test

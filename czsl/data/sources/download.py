@@ -54,9 +54,10 @@ def resume(url: str, path: Path, is_incomplete: Callable[[], bool]) -> str | Non
 
 
 def _fetch_rest(url: str, path: Path) -> bool:
-    """Request the bytes that the file at `path` still lacks, and add them to it.
+    """Download from `url` the bytes that the partial file at `path` lacks, and append them.
 
-    Return True if the server stated the length and sent it all, and False if it stated none.
+    The file is rewritten from the start if the server ignores the Range header. Return True if the
+    server stated the length and sent it all, and False if it stated none.
     """
     start = path.stat().st_size
     session = requests.Session()

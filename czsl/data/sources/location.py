@@ -17,7 +17,10 @@ class Location:
     in_store: bool  # then `name` is relative to the store, and the same on every machine
 
     def path(self) -> Path:
-        """Return where the data set's folder should be on this machine."""
+        """Return where the data set's folder should be, without checking that it exists.
+
+        Its name is taken relative to czsl's on-disk cache if `in_store`, or else to the project.
+        """
         return (paths.store() if self.in_store else paths.project_root()) / self.name
 
     def folder(self) -> Path:
@@ -35,10 +38,10 @@ class Location:
         return folder
 
     def write(self, path: Path) -> None:
-        """Write the location to a JSON file."""
+        """Write the data set folder's name, and whether it is in czsl's on-disk cache, as JSON."""
         write_json(path, asdict(self))
 
     @classmethod
     def read(cls, path: Path) -> Self:
-        """Read a location from a JSON file."""
+        """Read the record of where a data set's folder lies from a JSON file."""
         return cls(**read_json(path))

@@ -71,7 +71,11 @@ def _hsv_to_rgb(hue: float, saturation: float, value: float) -> Colour:
 
 
 def _texture(attribute: str, rng: np.random.Generator) -> Image.Image:
-    """Return a canvas painted in the attribute's colour, or in its pattern and any colour."""
+    """Return a square image filled with a colour or a pattern, to paint a synthetic shape with.
+
+    A colour `attribute` such as "red" gives a random shade of it. Any other gives a random colour,
+    which is striped, dotted or checkered if the attribute says so.
+    """
     hue = rng.normal(HUES[attribute], 11) if attribute in HUES else rng.uniform(0, 360)
     colour = np.array(_hsv_to_rgb(hue, rng.uniform(0.45, 1), rng.uniform(0.6, 1)))
     y, x = np.mgrid[:CANVAS, :CANVAS] * (2 * np.pi / rng.uniform(14, 30))
@@ -84,7 +88,10 @@ def _texture(attribute: str, rng: np.random.Generator) -> Image.Image:
 
 
 def _place_randomly(outline: np.ndarray, radius: float, rng: np.random.Generator) -> list[float]:
-    """Stretch, rotate and move an outline at random, and return its flat pixel coordinates."""
+    """Scale a polygon [K, 2] to about `radius` pixels, and stretch, rotate and move it at random.
+
+    Return its corners on the canvas as a flat list [x0, y0, x1, y1, ...], for Pillow to draw.
+    """
     turn = rng.normal(0, 0.3)
     rotation = np.array([[np.cos(turn), -np.sin(turn)], [np.sin(turn), np.cos(turn)]])
     centre = rng.uniform(radius, CANVAS - radius, 2)
@@ -95,7 +102,7 @@ def draw(attribute: str, shape: str, rng: np.random.Generator) -> Image.Image:
     """Return a random picture of a shape with this attribute, among clutter, blur and noise."""
 
     def clutter_colour() -> Colour:
-        """Return a random muted colour for the clutter."""
+        """Return a random muted RGB colour for the distracting shapes and lines in a picture."""
         return _hsv_to_rgb(rng.uniform(0, 360), rng.uniform(0, 0.7), rng.uniform(0.3, 1))
 
     background = _hsv_to_rgb(rng.uniform(0, 360), rng.uniform(0, 0.25), rng.uniform(0.15, 0.95))
@@ -118,9 +125,11 @@ def draw(attribute: str, shape: str, rng: np.random.Generator) -> Image.Image:
 
 
 def generate(drawing: ShapesSource, code: str) -> Location:
-    """Draw the data set into the store unless it is there already, and return its location.
+    """Draw the synthetic data set of coloured and patterned shapes, and return its location.
 
-    `code` is a hash of this module, so that other code draws into another folder.
+    It is saved in czsl's on-disk cache, and reused if it is there already. The folder is named by a
+    hash of `drawing` and of `code`, a hash of this module's source, so that a change to either
+    draws the images anew.
     """
     name = f"shapes-{fingerprint(drawing.model_dump(), code)}"
     folder = paths.store() / name

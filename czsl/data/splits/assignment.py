@@ -21,10 +21,12 @@ def assign_splits(
     image_hashes: dict[str, ImageHashes],
     params: Splitting,
 ) -> np.ndarray:
-    """Return [N]: each row's split, as an index into ALL_SPLITS. A row that has one keeps it.
+    """Assign rows without a split to train, val or test, keeping the photos of one item together.
 
-    `picture_ids` [N] is shared by near-copies. The table's order decides which pair of a product
-    counts as its first.
+    Return [N]: each row's index into ALL_SPLITS. A row that has a split keeps it, and a photo gets
+    "unused" if its item is trained on but its (attribute, object) pair is held out. `picture_ids`
+    [N] is shared by near-copies. Where an item has several pairs, the split goes by the one that
+    comes first in `rows_in_table_order`.
     """
     product_ids = components.assign_product_ids(rows, picture_ids)
     given = np.array([ALL_SPLITS.index(row.split) if row.split else UNASSIGNED for row in rows])
@@ -80,7 +82,12 @@ def assign_splits(
 def _inherited_splits(
     rows: list[LabelRow], given: np.ndarray, image_hashes: dict[str, ImageHashes]
 ) -> np.ndarray:
-    """Return [N]: the split given to each row's group or its exact copies, or else UNASSIGNED."""
+    """Return [N]: the split that each row takes from rows of the same item or identical pixels.
+
+    Rows of the same item share a `group`. `given` [N] has the split indices that the user supplied.
+    The result is the highest of them among the linked rows, or UNASSIGNED if none of those is in
+    train, val or test.
+    """
     component_ids = components.connected_components(
         len(rows), (row.group for row in rows), (image_hashes[row.image].pixel_hash for row in rows)
     )
@@ -92,7 +99,11 @@ def _inherited_splits(
 def _warn_before_drawing(
     rows: list[LabelRow], is_unassigned: np.ndarray, is_ambiguous: np.ndarray, seed: int
 ) -> None:
-    """Say that a split is generated, and warn of a huge group or pictures with several labels."""
+    """Tell the user that rows without a train, val or test split will get one at random.
+
+    Also warn if one group (photos that must share a split) is very large, and list the unassigned
+    pictures that have conflicting labels (`is_ambiguous`), since they go to train.
+    """
     for name, count in Counter(row.group for row in rows if row.group).most_common(1):
         if count > max(20, len(rows) // 10):
             warn(

@@ -31,5 +31,9 @@ def connected_components(
 
 
 def assign_product_ids(rows: list[LabelRow], picture_ids: np.ndarray) -> np.ndarray:
-    """Return [N]: a product id shared by rows that have a group or a picture in common."""
+    """Return [N]: an id for each row, shared by all photos of one physical item.
+
+    Rows are linked, also by way of other rows, if they have the same `group` name or the same entry
+    in `picture_ids`, which marks copies and near-copies of a picture.
+    """
     return connected_components(len(rows), (row.group for row in rows), picture_ids.tolist())

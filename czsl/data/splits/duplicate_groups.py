@@ -40,8 +40,9 @@ def assign_picture_ids(rows: list[LabelRow], image_hashes: list[ImageHashes]) ->
 def _original_photo_keys(rows: list[LabelRow]) -> list[Hashable]:
     """Return a key for each row that a photo shares with its edited copies, judged by file name.
 
-    For example, `a.jpg` and `a_rot90.jpg` share a key if they have the same label. The key is None
-    unless some name marks an edited copy, because unrelated photos share names like `1`.
+    For example, `a.jpg` and `a_rot90.jpg` share a key if they have the same label. A key is
+    replaced by None unless one of its files is named as an edited copy, because unrelated photos
+    can share a name, as `1.jpg` and `1.png` do.
     """
     keys: list[Hashable] = []
     keys_with_copies = set()
@@ -60,7 +61,9 @@ def _original_photo_keys(rows: list[LabelRow]) -> list[Hashable]:
 def find_placeholders(rows: list[LabelRow], picture_ids: np.ndarray) -> np.ndarray:
     """Return [N]: whether each row shows a placeholder, and warn about those that do.
 
-    A placeholder is a picture that a shop shows for any product whose photo is missing.
+    A placeholder is a picture that a shop shows for any product whose photo is missing. It is
+    recognised by appearing with many different labels. Rows with equal `picture_ids` show the same
+    picture.
     """
     rows_by_picture = defaultdict(list)
     for index in np.flatnonzero(np.bincount(picture_ids)[picture_ids] >= 3):
@@ -83,7 +86,10 @@ def find_placeholders(rows: list[LabelRow], picture_ids: np.ndarray) -> np.ndarr
 
 
 def has_several_labels(rows: list[LabelRow], picture_ids: np.ndarray) -> np.ndarray:
-    """Return [N]: whether each row's picture also appears with another label."""
+    """Return [N]: whether each row's picture also appears with another (attribute, object) label.
+
+    Rows with equal `picture_ids` [N] show copies or near-copies of one picture.
+    """
     labels = (row.label for row in rows)
     labelled_pictures = set(zip(picture_ids.tolist(), labels, strict=True))
     label_counts = np.bincount([picture_id for picture_id, _ in labelled_pictures])

@@ -18,10 +18,12 @@ LABEL_MORE_ADVICE = "Label at least {products}: {pairs}."
 
 
 def suggest_products(rows: list[LabelRow], groups: list[Group], params: Splitting) -> str:
-    """Return a sentence that says which products to label so that the data can be split.
+    """Return a sentence that says what else to label so that a train/val/test split is possible.
 
-    It is empty where more labels would not help. The products are sought among the pairs of the two
-    commonest attributes and objects, and then among those of the three commonest.
+    It gives how many more products (distinct items, however many photos each has) are needed of
+    which (attribute, object) pairs, found by trying the split with imaginary ones. The pairs
+    combine the two commonest attributes and objects, or else the three commonest. The result is
+    empty if no such addition helps, or if there are already MAX_GROUPS items in `groups`.
     """
     if len(groups) >= MAX_GROUPS:
         return ""
@@ -43,20 +45,28 @@ def suggest_products(rows: list[LabelRow], groups: list[Group], params: Splittin
 
 
 def _commonest_names(names: list[str], count: int, kind: str) -> list[str]:
-    """Return the two or three commonest names, padded with the likes of `<a second object>`."""
+    """Return the `count` (two or three) most frequent values in `names`, commonest first.
+
+    If there are too few, add placeholders such as `<a second object>`, where `kind` is "object".
+    """
     commonest = [name for name, _ in Counter(names).most_common(count)]
     placeholders = [f"<a second {kind}>", f"<a third {kind}>"]
     return commonest + placeholders[len(commonest) - 1 : count - 1]
 
 
 def _can_split(groups: list[Group], added: Counter[Pair], params: Splitting, trial: int) -> bool:
-    """Return whether a split can be generated once these numbers of products are added.
+    """Return whether a train/val/test split can be generated once imaginary items are added.
 
-    Each `trial` gives the added products, and any placeholder names, other random draws.
+    `groups` has the photos of each existing item, and `added` the number of new one-photo items for
+    each (attribute, object) pair. Each `trial` gives the new items, and any placeholder class
+    names, different random draws.
     """
 
     def trial_name(name: str) -> str:
-        """Return a real name as it is, and a placeholder with the trial's number appended."""
+        """Append the trial's number to a placeholder class name such as `<a second object>`.
+
+        The name then hashes to another random draw in each trial. Real names are left unchanged.
+        """
         return f"{name} {trial}" if name.startswith("<a ") else name
 
     pairs = ((trial_name(attribute), trial_name(obj)) for attribute, obj in added.elements())

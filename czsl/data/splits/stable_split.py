@@ -51,14 +51,19 @@ class Group:
 
     @property
     def first_pair(self) -> Pair:
-        """Return the pair of the group's first row in the table."""
+        """Return the (attribute, object) label of this photo group's first row in the table."""
         return next(iter(self.pairs))
 
 
 def generate(groups: list[Group], params: Splitting) -> tuple[np.ndarray, set[tuple[int, Pair]]]:
-    """Return each group's index into SPLITS, and the (group index, pair)s that are in no split.
+    """Assign each group of photos to train, val or test, holding some pairs out of training.
 
-    Raise if val or test cannot be given a seen pair, or an unseen pair where `params` ask for one.
+    A group is the photos of one item, and a pair is an (attribute, object) label. Return each
+    group's index into SPLITS, and the set of (group index, pair) whose photos go in no split,
+    because the group is in train but the pair is held out.
+
+    Raise if val or test cannot be given a pair that is trained on or, where `params.unseen` asks
+    for it, a pair that is not.
     """
     plan = _SplitPlan(groups, _assign_pairs(groups, params), params)
     for split in (VAL, TEST):
@@ -81,7 +86,7 @@ def _taper(x: float) -> float:
 
 
 def _split_for_draw(draw: float, share: float) -> int:
-    """Turn a uniform random number into a split, so that val and test each get `share`."""
+    """Map a uniform random number in [0, 1) to VAL or TEST, each with chance `share`, or TRAIN."""
     if draw < share:
         return VAL
     if draw < 2 * share:
@@ -90,7 +95,11 @@ def _split_for_draw(draw: float, share: float) -> int:
 
 
 def _assign_pairs(groups: list[Group], params: Splitting) -> dict[Pair, int]:
-    """Return for each pair the split in which it is unseen, or TRAIN if it is a seen pair."""
+    """Decide which (attribute, object) pairs to hold out of training, and for which split.
+
+    Return VAL or TEST for each held-out pair, and TRAIN for the others. The splits that the user
+    has given decide where they can. Otherwise a seeded hash of the pair's names does.
+    """
     photos_by_split: dict[Pair, Counter[int]] = defaultdict(Counter)
     for group in groups:
         for pair, count in group.pairs.items():
@@ -110,9 +119,10 @@ def _assign_pairs(groups: list[Group], params: Splitting) -> dict[Pair, int]:
 
 
 def _force_unseen_pair(plan: "_SplitPlan", split: int, params: Splitting) -> "_SplitPlan":
-    """Return a new plan that holds out one more pair, so that `split` has an unseen pair.
+    """Return a new assignment of photos to splits in which `split` has a pair that train lacks.
 
-    Raise if no pair can be held out while every attribute and object stays in training.
+    One more (attribute, object) pair than in `plan` is held out of training, with a warning. Raise
+    if no pair can be held out while every attribute and object stays in training.
     """
     pairs_per_primitive = Counter(p for pair in plan.pair_splits for p in enumerate(pair))
     given_for_training = {
@@ -160,10 +170,12 @@ class _SplitPlan:
         params: Splitting,
         forced_unseen: frozenset[Pair] = frozenset(),
     ) -> None:
-        """Draw each group's split, and then move groups to train where it lacks something.
+        """Assign each group (the photos of one item) to train, val or test by a seeded hash.
 
-        `pair_splits` has the split in which each pair is unseen, or TRAIN for a seen pair. A pair
-        in `forced_unseen` is held out in every group that has it, even if it is large or ambiguous.
+        Groups are then moved to train where it lacks an attribute, an object or a pair that it
+        should have. `pair_splits` has VAL or TEST for each (attribute, object) pair to hold out of
+        training, and TRAIN for the others. A pair in `forced_unseen` is held out even where it
+        would be exempt for being very common, or for a picture with conflicting labels.
         """
         self.groups = groups
         self.pair_splits = pair_splits
@@ -210,19 +222,23 @@ class _SplitPlan:
         self._top_up(Counter(untrained), lambda index: groups[index].pairs)
 
     def _move_priority(self, index: int) -> tuple[int, tuple[str, ...], float]:
-        """Return the sort key by which groups are moved to train.
+        """Return the sort key of the photo group at `index`. Lower keys are moved to train first.
 
-        Groups of seen pairs come first, since training on them costs no unseen pair. The others
-        are taken one pair after another.
+        Groups that no held-out (attribute, object) pair sends to val or test come first, since
+        training on them uses up no held-out pair. The rest are ordered by split and pair, so that
+        one pair is used up before the next. Ties go to the higher random draw.
         """
         split = self.unseen_splits[index]
         unseen_pair = () if split == TRAIN else self.groups[index].first_pair
         return split, unseen_pair, -self.draws[index]
 
     def _repair_training_set(self, first_pair_counts: Counter[Pair]) -> None:
-        """Move groups to train until it has each seen pair, and enough photos of each primitive.
+        """Move groups of photos to train until it covers the labels that it should.
 
-        Only the photos of each group's first pair are counted.
+        As far as groups may be moved, train gets a photo of each (attribute, object) pair that is
+        not held out. Each attribute and object gets a quarter of its photos, capped at
+        MAX_TOP_UP_SHARE of all photos, but at least one. Only the photos of each group's first
+        listed pair are counted, and `first_pair_counts` has their totals over all splits.
         """
         in_training = self._count_first_pair_photos(
             index
@@ -244,7 +260,12 @@ class _SplitPlan:
         self._top_up(shortage, lambda index: self._count_first_pair_photos([index]))
 
     def _unseen_split(self, group: Group) -> int:
-        """Return the split to which an unseen pair sends this group, or TRAIN if none does."""
+        """Return VAL or TEST if a held-out (attribute, object) pair sends this photo group there.
+
+        Any pair of the group in `forced_unseen` does so. Otherwise only its first listed pair can,
+        if the plan follows first pairs and the group is not exempt as part of a very common pair.
+        TRAIN means that no pair decides the group's split.
+        """
         forced = self.forced_unseen.intersection(group.pairs)
         if forced:
             return self.pair_splits[min(forced)]
@@ -253,13 +274,22 @@ class _SplitPlan:
         return TRAIN
 
     def _is_exempt(self, group: Group, pair: Pair) -> bool:
-        """Return whether the pair is large, and this group is not among those that it holds out."""
+        """Return whether this group of photos may be trained on even if `pair` is held out.
+
+        That happens only for an (attribute, object) pair with so many photos that just a share of
+        them is held out. A seeded hash of the group decides whether it falls outside that share.
+        """
         if pair not in self.large_pair_shares:
             return False
         return _uniform_hash(self.seed, group.key, "large") >= self.large_pair_shares[pair]
 
     def _pairs_to_set_aside(self, group: Group) -> set[Pair]:
-        """Return the group's unseen pairs, whose photos are left out if the group is in train."""
+        """Return the (attribute, object) pairs whose photos to leave out if this group is in train.
+
+        They are the group's pairs that are held out for val or test. Unless it is in
+        `forced_unseen`, a pair is not returned if its picture has conflicting labels, or if it is
+        so common that only some groups hold it out and this is not one of them.
+        """
         pairs = set()
         for pair in group.pairs:
             if self.pair_splits[pair] == TRAIN:
@@ -270,7 +300,10 @@ class _SplitPlan:
         return pairs
 
     def _count_first_pair_photos(self, indices: Iterable[int]) -> Counter[Pair]:
-        """Count these groups' photos by pair, taking only each group's first pair."""
+        """Count the photos in the groups (items) at `indices` by (attribute, object) pair.
+
+        In each group, only the photos with the same pair as its first table row are counted.
+        """
         counts = Counter[Pair]()
         for index in indices:
             group = self.groups[index]
@@ -278,11 +311,15 @@ class _SplitPlan:
         return counts
 
     def _count_photos(self, indices: Iterable[int]) -> Counter[Pair]:
-        """Count all of these groups' photos by pair."""
+        """Count all photos in the groups (items) at `indices` by (attribute, object) pair."""
         return Counter(pair for index in indices for pair in self.groups[index].pairs.elements())
 
     def _training_photos(self, index: int) -> Counter[Pair]:
-        """Count by pair the photos of one group that are now trained on."""
+        """Count the training photos of the group (item) at `index` by (attribute, object) pair.
+
+        The result is empty if the group is not now in train. Photos that are left out because their
+        pair is held out for val or test are not counted.
+        """
         if self.group_splits[index] != TRAIN:
             return Counter()
         counts = self.groups[index].pairs.items()
@@ -291,10 +328,11 @@ class _SplitPlan:
     def _top_up(
         self, shortage: Counter[Primitive], eligible_photos: Callable[[int], Counter[Pair]]
     ) -> None:
-        """Add photos to train until each primitive has gained as many as `shortage` asks for.
+        """Move photos to train to make up each attribute's and object's `shortage`, where possible.
 
-        `eligible_photos` counts the photos that may be taken from a group. Photos that were set
-        aside are taken first, since their groups are in train already.
+        `shortage` is reduced in place. `eligible_photos(index)` counts by (attribute, object) pair
+        the photos that may be taken from a group, the photos of one item. Photos that were left out
+        of groups already in train are taken first, since that takes no group from val or test.
         """
         if not shortage:
             return
@@ -309,22 +347,29 @@ class _SplitPlan:
                 shortage.subtract(_count_primitives(available & self._training_photos(index)))
 
     def _move(self, index: int, split: int, set_aside: Iterable[Pair] = ()) -> None:
-        """Put a group in a split, leave out its pairs in `set_aside`, and update the counts."""
+        """Assign the group of photos at `index` to `split`, and update the training photo counts.
+
+        Its photos of the (attribute, object) pairs in `set_aside` are marked as being in no split.
+        """
         self.train_counts.subtract(self._training_photos(index))
         self.group_splits[index] = split
         self.set_aside[index] = set(set_aside)
         self.train_counts.update(self._training_photos(index))
 
     def _pairs_in(self, split: int) -> Counter[Pair]:
-        """Count by pair the photos of all groups in a split."""
+        """Count by (attribute, object) pair the photos of all items now assigned to `split`."""
         return self._count_photos(i for i, s in enumerate(self.group_splits) if s == split)
 
     def has_unseen_pair(self, split: int) -> bool:
-        """Return whether the split has a photo of a pair that is not trained on."""
+        """Return whether `split` has a photo of an (attribute, object) pair that train lacks."""
         return any(not self.train_counts[pair] for pair in self._pairs_in(split))
 
     def ensure_seen_pair(self, split: int) -> None:
-        """Move a group from train to the split if that has no seen pair. Raise if none is spare."""
+        """Make sure that `split` has a photo of an (attribute, object) pair that is trained on.
+
+        If it has none, move one group (the photos of one item) there from train, choosing one whose
+        pairs all keep other training photos. Raise if there is no such group.
+        """
         if any(self.train_counts[pair] for pair in self._pairs_in(split)):
             return
         for index in sorted(self.movable, key=self.draws.__getitem__):
@@ -339,9 +384,11 @@ class _SplitPlan:
 
 
 def _large_pair_shares(groups: list[Group], photo_counts: Counter[Pair]) -> dict[Pair, float]:
-    """Return for each large pair the share of its photos that it holds out if it is unseen.
+    """Return for each very common (attribute, object) pair the share of it that may be held out.
 
-    A pair that the user's table puts in val or test never counts as large.
+    Such a pair has more than LARGE_PAIR_SHARE of all photos, and more than twice as many as the
+    median pair. If it is chosen to be held out of training, only this share of its photos is. Pairs
+    that the user's table puts in val or test are never included.
     """
     threshold = max(LARGE_PAIR_SHARE * photo_counts.total(), 2 * median(photo_counts.values()))
     given_held_out = {
