@@ -47,7 +47,10 @@ class NearCopy(NamedTuple):
 
     @property
     def problem(self) -> str:
-        """Return text that says whether their labels or splits differ, or "" if neither does."""
+        """Return how two near-duplicate photos conflict, or "" if they do not.
+
+        That is "different labels", "different splits", or both joined by "and".
+        """
         first, second = self
         problems = []
         if (first.attribute, first.object) != (second.attribute, second.object):
@@ -67,10 +70,10 @@ class LabelScores(NamedTuple):
 
 
 def run(output: Path | None, as_json: bool) -> None:
-    """Audit the labels of the project in the working directory, and print the result.
+    """Run `czsl audit`: report the current project's likely wrong labels and near-duplicate photos.
 
-    `output` is a .csv or .html file to write as well. With `as_json`, a record for every photo is
-    printed in place of the summary.
+    By default, print a count and the most suspect photos. `output` is a .csv or .html file to write
+    the ranking to instead. With `as_json`, print a JSON record for every photo.
     """
     project_params = params.load()
     manifest = _read_current_manifest(project_params)
@@ -122,13 +125,20 @@ def run(output: Path | None, as_json: bool) -> None:
 
 
 def _read_current_manifest(project_params: params.Params) -> Manifest:
-    """Return the split's manifest. Raise if the photos or labels have changed since the split."""
+    """Return the manifest, which lists each photo with its labels and its train/val/test split.
+
+    Raise if the photos or labels have changed since the pipeline's split stage wrote it.
+    """
     external_inputs.check_split(project_params)
     return Manifest.read(paths.MANIFEST)
 
 
 def _score_labels(manifest: Manifest, project_params: params.Params) -> LabelScores:
-    """Score every label with models that were trained without the photo's product."""
+    """Return each photo's labels, their likeliest alternatives and the log-odds in favour of those.
+
+    The scores come from cross-validation, so a photo is judged by models that were trained on no
+    photo of the same item.
+    """
     tasks = RefitTasks(runtime.local(project_params.compute))
     leads, alternatives = doubts.judge(tasks)
     names = {"attribute": manifest.vocabulary.attributes, "object": manifest.vocabulary.objects}
@@ -145,7 +155,7 @@ def _check_output_path(output: Path, source: Location) -> None:
 
 
 def _check_features_match(manifest: Manifest) -> None:
-    """Raise if the cached image features are of other photos than the manifest lists."""
+    """Raise if the cached image features are not of the photos in `manifest`, the current split."""
     encoded_photos = feature_file.read_metadata(paths.IMAGE_FEATURES)["photos"] or manifest.photos
     encoded_count = len(FeatureReader(paths.IMAGE_FEATURES, tuple(manifest.splits)).chosen)
     if encoded_photos != manifest.photos or encoded_count != len(manifest.rows()):
@@ -153,10 +163,12 @@ def _check_features_match(manifest: Manifest) -> None:
 
 
 def _rank_photos(rows: list[LabelRow], scores: LabelScores, listing: Listing) -> pd.DataFrame:
-    """Return a table of each photo's labels, suggestions and score, the most doubtful first.
+    """Return a table of photos with labels and suggested corrections, the likeliest mislabel first.
 
-    The column with the largest lead always gets a suggestion. So where nothing is in doubt, the
-    suggestion is the closest alternative, and the score is negative.
+    A photo's score is the largest log-odds of an alternative name over one of its labels. That
+    label always gets a suggestion, even if the score is negative and so the label looks right.
+    Other labels get one only above `MIN_LEAD_OF_SECOND_CHANGE`. `listing` supplies the file and
+    line at which each label can be edited.
     """
     has_largest_lead = np.arange(len(scores.names)) == scores.leads.argmax(1)[:, None]
     is_changed = has_largest_lead | (scores.leads > MIN_LEAD_OF_SECOND_CHANGE)
@@ -182,10 +194,10 @@ def _rank_photos(rows: list[LabelRow], scores: LabelScores, listing: Listing) ->
 def _locate_labels(
     listing: Listing, image: str, columns: list[str]
 ) -> tuple[str, str | None, int | None, str | None]:
-    """Return where the user can edit these labels of a photo: column titles, table, line and id.
+    """Return where the user can edit a photo's labels `columns`: (column titles, file, line, id).
 
-    A label that reviewed.csv overrides has to be changed there. The last three values are None if
-    the labels come from no table.
+    `listing` records where each label was read from. A label that reviewed.csv overrides has to be
+    changed there. The last three values are None if the labels come from no table.
     """
     table_origin = listing.origins.get(image)
     review_origin = listing.reviewed.get(image)
@@ -199,7 +211,10 @@ def _locate_labels(
 
 
 def _suggested_changes(row: dict[str, Any]) -> list[tuple[str, str, str]]:
-    """Return (column, label, suggestion) for each column of a row in which the two differ."""
+    """Return (column, current label, suggested label) for each label that an audit would change.
+
+    `row` describes one photo, with keys such as "object" and "suggested_object".
+    """
     changes = []
     for key, suggestion in row.items():
         if key.startswith("suggested_"):
@@ -210,7 +225,10 @@ def _suggested_changes(row: dict[str, Any]) -> list[tuple[str, str, str]]:
 
 
 def _describe_source(row: dict[str, Any]) -> str:
-    """Return text such as "labels.csv, line 7, column colour", or "" if the row has no table."""
+    """Return where a photo's suspect label is written, as in "labels.csv, line 7, column colour".
+
+    `row` is the photo's row in the audit's results. Return "" if its labels come from no table.
+    """
     column, table, line, photo_id = map(row.get, SOURCE_COLUMNS)
     if not table:
         return ""
@@ -219,7 +237,12 @@ def _describe_source(row: dict[str, Any]) -> str:
 
 
 def _tabulate_most_doubtful(doubtful: pd.DataFrame) -> str:
-    """Return the text that follows the summary: a table of the first rows, or "" if it is empty."""
+    """Return a text table of the first `MAX_PRINTED` photos whose labels are probably wrong.
+
+    Each line has the image, where its label is written, the suggested change and the score. The
+    text is meant to be appended to a sentence: it starts with a note if rows were cut, and then a
+    blank line. Return "" if `doubtful` is empty.
+    """
     lines = []
     for row in doubtful[:MAX_PRINTED].to_dict("records"):
         changes = "; ".join(
@@ -235,9 +258,10 @@ def _tabulate_most_doubtful(doubtful: pd.DataFrame) -> str:
 
 
 def _find_harmful_copies(manifest: Manifest) -> list[NearCopy] | None:
-    """Return the near-copies whose labels or split differ from those of the picture's first row.
+    """Return the pairs of near-duplicate photos that have different labels or different splits.
 
-    Return None if the split was made without looking for near-copies.
+    Each photo in `manifest` is compared with the first of its group of duplicates. Return None if
+    the data was split without looking for near-duplicates.
     """
     if manifest.near_copies_across_splits() is None:
         return None
@@ -251,7 +275,10 @@ def _find_harmful_copies(manifest: Manifest) -> list[NearCopy] | None:
 
 
 def _describe_copies(copies: list[NearCopy] | None) -> str:
-    """Return a list of the near-copies for the terminal, or a sentence on why there is none."""
+    """Return text that lists pairs of near-duplicate photos whose labels or splits conflict.
+
+    For an empty list it says that there are none, and for None that they were not looked for.
+    """
     if copies is None:
         return "Near-copies were not looked for. `dvc repro` finds them."
     if not copies:
@@ -261,7 +288,10 @@ def _describe_copies(copies: list[NearCopy] | None) -> str:
 
 
 def _add_copies_column(table: pd.DataFrame, copies: list[NearCopy]) -> pd.DataFrame:
-    """Return the table with a column `near_copies`, which names each photo's copies."""
+    """Return the table of photos with a column `near_copies` of each one's near-duplicates.
+
+    A cell names each duplicate, and says whether its labels or its split differ.
+    """
     copies_by_image = defaultdict(list)
     for copy in copies:
         copies_by_image[copy.first.image].append(f"{copy.second.image} ({copy.problem})")
@@ -275,7 +305,11 @@ def _render_html(
     copies: list[NearCopy] | None,
     file_by_image: dict[str, ImageFile],
 ) -> str:
-    """Return an HTML page with thumbnails of the most doubtful photos and of the near-copies."""
+    """Return an HTML report with thumbnails of probably mislabelled photos and of near-duplicates.
+
+    It shows at most `MAX_IN_HTML` each of `doubtful` and `copies`. `photo_count` is the number of
+    photos that were audited.
+    """
     shown_rows: list[Any] = doubtful[:MAX_IN_HTML].to_dict("records")
     shown_copies = (copies or [])[:MAX_IN_HTML]
     images = {row["image"] for row in shown_rows}

@@ -37,9 +37,9 @@ def evaluate(
 ) -> None:
     """Score saved models on a folder's labelled photos, and print how they compare with the first.
 
-    With `against`, the first model as it was at that git revision goes before all others. `split`
-    keeps only the rows that the folder marks so. With `skip`, unusable rows and unreadable files
-    are left out, and do not make the command fail.
+    With `against`, a git revision, the version of `models[0]` at that revision is added as the
+    baseline. `split` keeps only the photos that the folder assigns to that split, such as "test".
+    With `skip`, unusable rows and unreadable files are left out, and do not make the command fail.
     """
     with tempfile.TemporaryDirectory() as temporary, reporting_unreadable() as (on_error, failures):
         model_of_title = {str(model): model for model in models}
@@ -65,9 +65,11 @@ def evaluate(
 
 
 def _read_labels(folder: Path, columns: Columns, tags: list[str], skip: bool) -> Listing:
-    """Read a folder's labels, with those of the models' `tags` where its table has them.
+    """Return a folder's photos with their labels, including the extra label columns `tags`.
 
-    If `columns` names tags of its own, those are read instead.
+    `tags`, such as gender, are read where the folder's table has them, with a warning for any that
+    has no labels. If `columns.tags` is set, those are read instead. With `skip`, unusable rows are
+    left out.
     """
     if not tags or columns.tags:
         return custom.read(folder, columns, skip)
@@ -87,14 +89,22 @@ def _read_labels(folder: Path, columns: Columns, tags: list[str], skip: bool) ->
 
 
 def as_text(results: list[dict[str, Any]]) -> str:
-    """Return the results of `comparison.compare` as tables: all figures, and then the verdicts."""
+    """Format the results of `comparison.compare`, one dict for each model, as text tables.
+
+    One table has every model's metrics. Then a table for each later model says where it is more or
+    less accurate than the first.
+    """
     first, *others = results
     verdicts = [_verdict_table(first["model"], result) for result in others]
     return "\n\n".join([_figure_table(results), *verdicts])
 
 
 def _verdict_table(first_title: str, result: dict[str, Any]) -> str:
-    """Return a table that says where one model is better or worse than the first."""
+    """Return a text table of one model's accuracy gains over the baseline model `first_title`.
+
+    It has a line for each label value and each kind of label, with both accuracies, the gain, its
+    95% interval and a verdict. Return one sentence instead if no photo is new to both models.
+    """
     by_column = result["against_first"]
     if not by_column:
         return (
@@ -115,7 +125,7 @@ def _verdict_table(first_title: str, result: dict[str, Any]) -> str:
 
 
 def _figure_table(results: list[dict[str, Any]]) -> str:
-    """Return a table with a column for each model, and a line for each figure that any has."""
+    """Return a text table with a column for each model, and a line for each metric that any has."""
     kinds = list(dict.fromkeys(kind for result in results for kind in result["accuracy"]))
     cells_by_model = [_figure_cells(result, kinds) for result in results]
     lines = []
@@ -133,15 +143,20 @@ def _figure_table(results: list[dict[str, Any]]) -> str:
 
 
 def _figure_cells(result: dict[str, Any], kinds: list[str]) -> dict[str, Any]:
-    """Return one model's cells in the table of figures, by the titles of their lines.
+    """Return one model's photo counts and metrics as {line title: cell}, for a text table.
 
-    `kinds` are the kinds of answer that get a line: the attribute, the object, the pair and tags.
+    `kinds` are the kinds of label that get lines of their own: the attribute, the object, the pair
+    and extra labels such as gender.
     """
 
     def for_each_kind(
         title: str, figures: dict[str, Any] | None, number_format: str = ".1f"
     ) -> dict[str, str]:
-        """Return a cell for each kind of answer, which is empty if it has no such figure."""
+        """Return {line title: formatted number} of one metric, for each kind of label.
+
+        `figures` has the metric's value by kind, such as "attribute", and the kind fills the {} in
+        `title`. A missing value gives "".
+        """
         cells = {}
         for kind in kinds:
             value = figures.get(kind) if figures else None
@@ -149,7 +164,10 @@ def _figure_cells(result: dict[str, Any], kinds: list[str]) -> dict[str, Any]:
         return cells
 
     def count(key: str) -> int | str:
-        """Return a number of photos, or "unknown" if the model does not record its photos."""
+        """Return the photo count `key` of a model's results, such as "trained_on".
+
+        Return "unknown" if the model does not record which photos it was trained on.
+        """
         return "unknown" if result[key] is None else result[key]
 
     held_out = result["held_out"]

@@ -42,10 +42,11 @@ def compare(
     device: str,
     on_error: OnError,
 ) -> list[dict[str, Any]]:
-    """Return each model's figures on the listed photos, and how each differs from the first model.
+    """Evaluate models on the same labelled photos, and return a dict of metrics for each model.
 
-    `models` maps a title to a model's folder. The result is what `czsl evaluate --json` prints,
-    with shares in percent.
+    `models` maps a title to a model's folder, and `listing` has the labels of the photos in
+    `folder`. Each model after the first also gets its accuracy differences from the first. The
+    result is what `czsl evaluate --json` prints, with shares in percent.
     """
     rows = list({(row.image, row.label): row for row in listing.rows}.values())
     tables: dict[str, pd.DataFrame] = {}
@@ -81,7 +82,10 @@ def compare(
 
 
 def _without_missing_tags(accept: Accept, predictor: Predictor, tags: tuple[str, ...]) -> Accept:
-    """Return `accept` without the precisions for those of the `tags` that this model lacks."""
+    """Return the target precisions `accept`, without those for `tags` that the model lacks.
+
+    Tags are extra label columns, such as gender. A single number for all columns is returned as is.
+    """
     if not isinstance(accept, Mapping):
         return accept
     missing = {tag.lower() for tag in tags} - {column.lower() for column in predictor.columns}
@@ -89,9 +93,9 @@ def _without_missing_tags(accept: Accept, predictor: Predictor, tags: tuple[str,
 
 
 def _hashes_and_products(folder: Path, rows: list[LabelRow]) -> tuple[np.ndarray, np.ndarray]:
-    """Return each photo's file hash [N], and a number [N] that a product's photos have in common.
+    """Return each photo's file hash [N], and an id [N] that photos of the same item share.
 
-    Near-copies of a photo count as the same product.
+    Near-duplicate photos count as showing the same item.
     """
     content_of_image = inspection.inspect_images(folder, rows, skip=False)
     contents = [content_of_image[row.image] for row in rows]
@@ -103,7 +107,10 @@ def _hashes_and_products(folder: Path, rows: list[LabelRow]) -> tuple[np.ndarray
 
 
 def _label_table(rows: list[LabelRow], tags: tuple[str, ...]) -> pd.DataFrame:
-    """Return each photo's true attribute, object, pair and tags. An unknown tag is NaN."""
+    """Return a table of each photo's true attribute, object, pair and extra labels.
+
+    `tags` are the titles of the extra label columns, such as gender. A missing label is NaN.
+    """
     cells = [
         [row.attribute, row.object, f"{row.attribute} {row.object}", *row.tags] for row in rows
     ]
@@ -111,7 +118,7 @@ def _label_table(rows: list[LabelRow], tags: tuple[str, ...]) -> pd.DataFrame:
 
 
 def _is_right(labels: pd.Series, answers: Iterable[str | None]) -> np.ndarray:
-    """Return 1 for a right answer, 0 for a wrong one, and NaN if it or its label is unknown."""
+    """Return 1 where a predicted name equals its label, 0 where not, NaN if either is missing."""
     right = [
         identity(label) == identity(answer) if isinstance(label, str) and answer else np.nan
         for label, answer in zip(labels, answers, strict=True)
@@ -122,7 +129,13 @@ def _is_right(labels: pd.Series, answers: Iterable[str | None]) -> np.ndarray:
 def _result_table(
     predictor: Predictor, truth: pd.DataFrame, entries: list[dict[str, Any]]
 ) -> pd.DataFrame:
-    """Return a model's table of results, from its JSON entry for each labelled photo."""
+    """Return a table with a row for each photo, which scores its prediction against `truth`.
+
+    `entries` are the predictions as JSON dicts. Each kind of label gets a column ("right", kind)
+    and, for a calibrated model, ("probability", kind) and ("accepted", kind). Two "photo" columns
+    say whether the model knows the true attribute and object, and whether the photo is out of
+    distribution.
+    """
     table: dict[tuple[str, str], Any] = {}
     labels_by_photo = [entry_columns(entry) for entry in entries]
     for column in truth.columns.intersection(predictor.columns):
@@ -146,7 +159,12 @@ def _mark_known_photos(
     hashes: np.ndarray,
     products: np.ndarray,
 ) -> None:
-    """Add columns that mark the model's train and val photos, and all photos of their products."""
+    """Add columns to `table` that mark the photos which the model was trained or validated on.
+
+    ("photo", "train") and ("photo", "val") match by the file `hashes`. ("photo", "known_product")
+    marks every photo of an item that was used, where `products` gives each photo's item id. If the
+    model does not record its photos, warn, and add only the last column, all False.
+    """
     was_used = np.zeros(len(rows), bool)
     recorded = predictor.saved.photos
     if recorded:
@@ -166,9 +184,11 @@ def _mark_known_photos(
 def _add_fair_answers(
     table: pd.DataFrame, model: TrainedModel, truth: pd.DataFrame, hashes: np.ndarray
 ) -> None:
-    """Add the "fair" columns, which score only answers that could not have been memorised.
+    """Add ("fair", kind of label) columns to `table`: 1 or 0 for predictions free of leakage.
 
-    For a product that the model knows, that is the answer of its cross-validation, if it has one.
+    For a photo of an item that the model was trained or validated on, score the out-of-fold
+    prediction that the model saved for its file hash, or give NaN if there is none. For any other
+    photo, copy the "right" column, which scores the model's own prediction.
     """
     is_known = table["photo", "known_product"]
     for column in table["right"]:
@@ -178,7 +198,11 @@ def _add_fair_answers(
 
 
 def _cross_validated_names(model: TrainedModel, column: str) -> dict[int, str]:
-    """Return a refitted model's out-of-fold answers in one column, by the photos' file hashes."""
+    """Return {photo's file hash: name predicted out of fold} for one label column.
+
+    Only a model that was refitted on all labelled photos has saved such predictions. For any other,
+    the dict is empty.
+    """
     hashes = model.photos.get("answered", ())
     pairs = model.photos.get("answers", ())
     names = {}
@@ -198,9 +222,11 @@ def _cross_validated_names(model: TrainedModel, column: str) -> dict[int, str]:
 def _differences(
     first: pd.DataFrame, other: pd.DataFrame, truth: pd.DataFrame, products: np.ndarray
 ) -> dict[str, Any]:
-    """Return how two models' accuracies differ, in each column that both have and for each name.
+    """Return how two models' accuracies differ, for each shared label column and each label value.
 
-    Only the photos for which both models have a fair answer count.
+    `first` and `other` are their per-photo results. Only photos that both predicted without having
+    learned from the same item count (the "fair" columns). `products` gives each photo's item id,
+    for the confidence intervals. The column "pair" is not broken down by value.
     """
     differences = {}
     for column in first["fair"].columns.intersection(other["fair"].columns):
@@ -226,7 +252,9 @@ def _differences(
 def _paired_difference(photos: pd.DataFrame) -> dict[str, Any]:
     """Return two models' accuracies on the same photos, their difference's interval and a verdict.
 
-    The columns "first" and "other" say whether each model is right, and "product" groups the rows.
+    The columns "first" and "other" of `photos` say whether each model is right, and "product"
+    groups photos of one item. The difference is other minus first, in percentage points, and the
+    verdict says whether the interval shows the other model to be better or worse.
     """
     first_right = photos["first"].to_numpy()
     other_right = photos["other"].to_numpy()
@@ -244,9 +272,11 @@ def _paired_difference(photos: pd.DataFrame) -> dict[str, Any]:
 
 
 def _figures(table: pd.DataFrame, is_held_out: np.ndarray) -> dict[str, Any]:
-    """Return a model's counts and accuracies on all photos, and its figures on the held-out ones.
+    """Summarise one model's per-photo results `table` as a dict of photo counts and metrics.
 
-    `is_held_out` [N] marks the photos of products that no model was trained or validated on.
+    It has accuracies on all photos, and under "held_out" the accuracies and calibration metrics on
+    the photos that `is_held_out` [N] marks: those of items that no compared model was trained or
+    validated on.
     """
     photos = table["photo"]
     counts: dict[str, int | None] = {"trained_on": None, "validated_on": None, "related": None}
@@ -275,14 +305,20 @@ def _mean_in_percent(values: pd.Series) -> float | None:
 
 
 def _accuracies(table: pd.DataFrame) -> dict[str, float | None]:
-    """Return the percentage of right answers in each column."""
+    """Return the accuracy in percent for each kind of label, from a table of per-photo results.
+
+    It is the mean of each "right" column of `table`, or None if no photo can be scored.
+    """
     return {column: _mean_in_percent(right) for column, right in table["right"].items()}
 
 
 def _calibration_figures(table: pd.DataFrame) -> dict[str, Any]:
-    """Return each column's accepted share, precision and calibration error, and what is unfamiliar.
+    """Return metrics of a model's confidence, from its `table` of per-photo results.
 
-    All four are None if the model is not calibrated, or if there are no photos.
+    For each kind of label, they are the percentage of predictions accepted without a person's
+    check, the precision of those, and the expected calibration error. "unfamiliar" is the
+    percentage of photos flagged as out of distribution. All four are None if the model is not
+    calibrated, or if there are no photos.
     """
     if "accepted" not in table or table.empty:
         return dict.fromkeys(("accepted", "precision", "calibration_error", "unfamiliar"))

@@ -27,7 +27,12 @@ class Doubts(NamedTuple):
 
 
 def judge(tasks: RefitTasks) -> Doubts:
-    """Cross-validate a short training of fusion, and return how much it doubts each label."""
+    """Return each label's likeliest alternative, and that alternative's log-odds over the label.
+
+    Both are [N, C], for N photos and the label columns: attribute, object and extra ones such as
+    gender. They come from cross-validating a short training of the `fusion` method. Positive
+    log-odds suggest that the label is wrong.
+    """
     count = len(tasks.dataset)
     train = FusionParams().train
     enough = max(MIN_EPOCHS, math.ceil(STEPS * int(train.batch_size) / count))
@@ -43,7 +48,12 @@ def judge(tasks: RefitTasks) -> Doubts:
 
 
 def _doubts(task: RefitTask, count: int) -> Doubts:
-    """Return the doubts about one task's attributes and objects, for all `count` photos."""
+    """Cross-validate one task, and return how likely its attribute and object labels are wrong.
+
+    The result has two arrays [count, 2], with a row for each photo of the data set: the log-odds of
+    the best other name over the label, and that name's index. Photos that no fold scores get
+    log-odds of −∞.
+    """
     doubts = Doubts(np.full((count, 2), -np.inf), np.zeros((count, 2), int))
     for fold in cross_validation.train_folds(task.build, task.dataset, task.folds, None):
         classifier = Classifier(fold.model, DecisionRule(Scoring()))

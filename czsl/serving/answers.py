@@ -58,7 +58,10 @@ class Answer(NamedTuple):
 
 
 def parse_accept(typed: Iterable[str]) -> dict[str, float]:
-    """Return the precision for each column, from values of --accept such as 0.9 or gender=0.8."""
+    """Parse the user's --accept values, such as 0.9 or gender=0.8, into {label column: precision}.
+
+    A bare number gets the key "", which stands for all columns that are not named.
+    """
     precisions = {}
     for value in typed:
         column, _, precision = value.rpartition("=")
@@ -70,9 +73,11 @@ def parse_accept(typed: Iterable[str]) -> dict[str, float]:
 
 
 def precision_by_column(accept: Accept, columns: Iterable[str]) -> dict[str, float]:
-    """Return the precision that `accept` asks of each of a model's columns, ignoring their case.
+    """Return the precision required of accepted predictions in each of a model's label `columns`.
 
-    Raise if a precision is not between 0 and 1, or if `accept` names a column that is not there.
+    `accept` is one number for all, or a dict by column, matched ignoring case. A column that it
+    omits gets the value of the key "", or else `DEFAULT_PRECISION`. Raise if a precision is not
+    between 0 and 1, or if `accept` names a column that is not in `columns`.
     """
     given = dict(accept) if isinstance(accept, Mapping) else {OTHER_COLUMNS: accept}
     for precision in given.values():
@@ -94,7 +99,11 @@ def precision_by_column(accept: Accept, columns: Iterable[str]) -> dict[str, flo
 def choose_thresholds(
     tables: Mapping[str, ThresholdTable], precisions: Mapping[str, float], model_name: str
 ) -> dict[str, float]:
-    """Return each column's threshold for its precision, and warn of the columns that have none."""
+    """Return the lowest probability threshold that reaches each label column's wanted precision.
+
+    `tables` has rows of (threshold, lower bound on precision) for each column. A column with no
+    sufficient threshold is left out, with a warning that none of its predictions is accepted.
+    """
     thresholds = lowest_thresholds(tables, precisions)
     best_bounds = {
         column: max((bound for _, bound in table), default=0)
@@ -117,7 +126,11 @@ def choose_thresholds(
 
 
 def answer_to_json(answer: Answer, thresholds: Mapping[str, float]) -> dict[str, Any]:
-    """Return an image's entry of `czsl predict --json`, which says which columns are accepted."""
+    """Return one image's prediction as the dict that `czsl predict --json` prints.
+
+    Each label gets its name, its probability and `accepted`, which says whether it needs no
+    person's check, judged by the probability `thresholds` for each kind of label.
+    """
     probabilities = {column: label.probability for column, label in answer.columns.items()}
     accepted = accepted_columns(probabilities, thresholds, answer.unfamiliar)
     entry: dict[str, Any] = {
@@ -135,5 +148,8 @@ def answer_to_json(answer: Answer, thresholds: Mapping[str, float]) -> dict[str,
 
 
 def entry_columns(entry: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
-    """Return the attribute, object, pair and tags of an image's JSON entry, in one flat dict."""
+    """Return {kind of label: its name, probability and acceptance} from a prediction's JSON dict.
+
+    The keys are "attribute", "object", "pair" and the extra labels under "tags", such as "gender".
+    """
     return {column: entry[column] for column in PAIR_COLUMNS} | entry.get("tags", {})

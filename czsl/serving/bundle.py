@@ -39,9 +39,10 @@ CZSL_IMPORT = re.compile(r"^from czsl\.(\S+) import (\([^)]*\)|.*)\n", flags=re.
 
 
 def create(model: Path | str, folder: Path, names: ZeroShotNames | None = None) -> None:
-    """Write the bundle of a trained model, or of a backbone and some `names`, into `folder`.
+    """Export a model to `folder` as a bundle: an ONNX file, its metadata and a standalone script.
 
-    It is built beside the folder, and moved there only once its answers match the model's.
+    `model` is a trained model's folder, or a backbone that chooses zero-shot among `names`. The
+    bundle is built beside `folder`, and moved there only once its predictions match the model's.
     """
     outputs.check_location(folder)
     _check_replaceable(folder)
@@ -66,7 +67,10 @@ def create(model: Path | str, folder: Path, names: ZeroShotNames | None = None) 
 
 
 def open_for_export(model: Path | str, names: ZeroShotNames | None = None) -> Predictor:
-    """Return a predictor that runs as a bundle does, on the CPU and in float32."""
+    """Return a predictor on the CPU and in float32, which is how its ONNX export will run.
+
+    `model` is a trained model's folder, or a backbone that chooses zero-shot among `names`.
+    """
     runtime = Runtime(Compute(precision="float32"), devices.CPU)
     predictor, _ = Predictor.open(model, "cpu", "", names, runtime).resolve_options(
         PredictOptions()
@@ -94,7 +98,7 @@ def _bundle_hash(folder: Path, metadata: dict[str, Any]) -> str:
 
 
 def _check_replaceable(folder: Path) -> None:
-    """Raise unless the folder is missing, empty, or a bundle that is still as czsl wrote it."""
+    """Raise unless the folder is missing, empty, or an unedited ONNX export by `czsl bundle`."""
     if not folder.exists() or (folder.is_dir() and not _bundle_files(folder)):
         return
     metadata_file = folder / METADATA_FILE
@@ -110,7 +114,7 @@ def _check_replaceable(folder: Path) -> None:
 
 
 def script_source() -> str:
-    """Return the source of a bundle's predict.py, which imports nothing from czsl."""
+    """Return the source of the predict.py that ships with an ONNX export, czsl imports inlined."""
     return _inline_imports(SCRIPT, set())
 
 
@@ -121,7 +125,10 @@ def _inline_imports(file: Path, already_inlined: set[str]) -> str:
     """
 
     def module_source(statement: re.Match[str]) -> str:
-        """Return the text that takes the place of one import statement."""
+        """Return the source of the czsl module that a matched import names, to replace the import.
+
+        Its own czsl imports are inlined too. Return "" if the module has been inlined already.
+        """
         module = statement[1]
         if module in already_inlined:
             return ""
@@ -136,7 +143,7 @@ class BundleGraph(nn.Module):
     """Computes all that a bundle's ONNX model does, from one picture's pixels to its answer."""
 
     def __init__(self, predictor: Predictor) -> None:
-        """Register the predictor's tower and models, so that the exporter finds their weights."""
+        """Register the predictor's image encoder and models as submodules, for ONNX export."""
         super().__init__()
         self.predictor = predictor
         self.classifier = predictor.open_world_classifier
@@ -157,9 +164,11 @@ class BundleGraph(nn.Module):
         return names
 
     def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
-        """Return every candidate pair for `pixels` [1, 3, H, W], the best first, and then the tags.
+        """Return the exported model's outputs for one picture's `pixels` [1, 3, H, W].
 
-        A model that is not calibrated returns no probabilities, confidence or unfamiliarity.
+        They are the scores, indices and seen-in-training flags of all candidate attribute-object
+        pairs, the best first, and then the prediction for each extra label such as gender. A
+        calibrated model also returns probabilities, confidences and an out-of-distribution flag.
         """
         predictor = self.predictor
         candidates = self.classifier.choices
@@ -193,7 +202,11 @@ def _export(predictor: Predictor, path: Path) -> None:
 
 
 def write_metadata(predictor: Predictor, folder: Path) -> None:
-    """Write bundle.json, with the names, the resizing, the thresholds and a hash of the folder."""
+    """Write bundle.json into `folder`, with what a script needs to run the exported ONNX model.
+
+    That includes the label names, how to resize images, and the probability thresholds for
+    accepting predictions. A hash of the metadata and the folder's files reveals later edits.
+    """
     model = predictor.model
     metadata = {
         "method": model.settings.method,
@@ -213,7 +226,10 @@ def write_metadata(predictor: Predictor, folder: Path) -> None:
 
 
 def _check_answers(predictor: Predictor, bundle: Path, scratch: Path) -> None:
-    """Run the bundle's own script on some pictures, and raise unless it answers as the model."""
+    """Run the exported predict.py in `bundle`, and raise if it fails or differs from `predictor`.
+
+    The test pictures on which both are run are written to the folder `scratch`.
+    """
     files = write_check_pictures(scratch)
     command: list[str | Path] = [sys.executable, "-I", bundle / "predict.py", *files]
     process = subprocess.run(command, capture_output=True, text=True)
@@ -224,7 +240,11 @@ def _check_answers(predictor: Predictor, bundle: Path, scratch: Path) -> None:
 
 
 def check_entries(predictor: Predictor, files: list[Path], entries: list[dict[str, Any]]) -> None:
-    """Raise if a bundle's JSON entries for some files differ from the model's own answers."""
+    """Raise if an ONNX export's predictions differ from `predictor`'s by more than `TOLERANCE`.
+
+    `entries` has the export's JSON dict for each of the image `files`. Scores and probabilities are
+    compared.
+    """
     all_pairs = PredictOptions(top_k=len(predictor.open_world_classifier.choices.pairs))
     for entry, answer in zip(entries, predictor.predict(files, all_pairs, None), strict=True):
         difference = _largest_difference(entry, answer)
@@ -236,9 +256,10 @@ def check_entries(predictor: Predictor, files: list[Path], entries: list[dict[st
 
 
 def _largest_difference(entry: dict[str, Any], answer: Answer) -> float:
-    """Return how far any score or probability in a bundle's entry is from the model's answer.
+    """Return the largest gap in a score or probability between two predictions for one image.
 
-    The difference is relative for values whose size is above 1.
+    `entry` is the JSON output of the ONNX export, and `answer` is the torch model's. The gap is
+    relative for values whose magnitude is above 1.
     """
     compared = [(entry["predictions"][0]["score"], answer.predictions[0].score)]
     # Pairs are matched by name, because near ties may change places.
@@ -256,10 +277,10 @@ def _largest_difference(entry: dict[str, Any], answer: Answer) -> float:
 
 
 def write_check_pictures(folder: Path) -> list[Path]:
-    """Write pictures that exercise a bundle's decoding and resizing, and return their paths.
+    """Write pictures that test an exported model's decoding and resizing, and return their paths.
 
-    Among them are wide and tall ones, ones larger and smaller than the tower's input, a transparent
-    one and one that its EXIF data turns.
+    Among them are wide and tall ones, ones larger and smaller than the image encoder's input, a
+    transparent one, and one that its EXIF orientation rotates.
     """
     probe = folder / "probe.png"
     turned = folder / "turned.jpg"

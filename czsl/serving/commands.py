@@ -41,11 +41,12 @@ def predict(
     columns: UnlabelledColumns | None = None,
     by_group: bool = False,
 ) -> None:
-    """Print the answers for the image files and folders in `places`, or write them to a sheet.
+    """Run `czsl predict`: print predicted labels for the image files and folders in `places`.
 
-    `opened` loads the model, which is done only once the other arguments have been checked. With
-    `columns`, `places` is one folder whose table lists the photos, and with `by_group` each of its
-    products gets one answer.
+    `output` is a .csv or .xlsx file to write in place of the printed text. `opened` loads the
+    model, and is called only once the other arguments have been checked. With `columns`, `places`
+    is one folder whose table lists the photos, and with `by_group` all photos of one item get one
+    joint prediction. `accept` is the precision required of labels that are marked as accepted.
     """
     if not columns:
         items = [SheetItem([file], {}) for file in finding.expand_image_paths(places)]
@@ -62,7 +63,10 @@ def predict(
     rows: dict[int, dict[str, Any]] = {}
 
     def entries(on_error: OnError) -> Iterator[JsonEntry]:
-        """Yield each readable item's entry, and add its row to `rows` if a sheet is wanted."""
+        """Yield the JSON dict of predictions for each readable photo, or group of photos.
+
+        If an output file was requested, also add its spreadsheet row to the enclosing `rows`.
+        """
         answer_items = _product_entries if by_group else _photo_entries
         for index, answer, entry in answer_items(predictor, items, options, thresholds, on_error):
             if output:
@@ -82,9 +86,11 @@ def predict(
 
 
 def _items_in_table(folder: Path, columns: UnlabelledColumns, by_group: bool) -> list[SheetItem]:
-    """Return an item for each photo in a folder's table or, with `by_group`, for each product.
+    """Read the table of photos in a folder, and return a `SheetItem` for each thing to predict.
 
-    A photo with no group is a product of its own.
+    Each holds the photo files and the table cells that identify them. There is one for each photo
+    or, with `by_group`, for each value of the group column (photos of one product). A photo with no
+    group stands alone. Raise if the table lists no images.
     """
     listing = custom.read(folder, columns, skip_unlabelled=True)
     items: dict[tuple[str, str], SheetItem] = {}
@@ -104,7 +110,11 @@ def _items_in_table(folder: Path, columns: UnlabelledColumns, by_group: bool) ->
 
 
 def _check_output(output: Path, places: list[Path], row_count: int) -> None:
-    """Raise if the sheet cannot be written, or would replace one although an input is missing."""
+    """Raise unless `output` is a .csv or .xlsx file that can be written with `row_count` rows.
+
+    Also raise if it exists and one of the input paths `places` does not, so that earlier results
+    are not replaced with incomplete ones.
+    """
     outputs.check_file(output, (".csv", ".xlsx"))
     spreadsheets.check_rows(output, row_count)
     if not output.exists():
@@ -123,7 +133,11 @@ def _photo_entries(
     thresholds: dict[str, float],
     on_error: OnError,
 ) -> Iterator[tuple[int, Answer, JsonEntry]]:
-    """Yield each readable photo's index among the items, its answer and its JSON entry."""
+    """Run the model on each item's one photo, and yield (index in `items`, prediction, JSON dict).
+
+    The dict marks labels as accepted by the probability `thresholds`. Unreadable photos are passed
+    to `on_error` and skipped.
+    """
     files = [item.files[0] for item in items]
     # Answers come in the order of the files, so one pass over this skips the unreadable ones.
     remaining = enumerate(files)
@@ -139,9 +153,11 @@ def _product_entries(
     thresholds: dict[str, float],
     on_error: OnError,
 ) -> Iterator[tuple[int, Answer, JsonEntry]]:
-    """Yield each product's index among the items, its answer and its JSON entry.
+    """Yield (index in `items`, joint prediction, JSON dict) for each group of photos of one item.
 
-    In place of `image`, the entry has `group`, `images`, `agreed` and `disputed`.
+    In place of a single photo's `image`, the dict has `group`, `images`, `agreed` and `disputed`,
+    which lists the kinds of label on which the photos disagree. A group with no readable photo is
+    skipped.
     """
     files_by_product = [item.files for item in items]
     for index, product in predict_products(predictor, files_by_product, options, on_error):
@@ -188,7 +204,11 @@ def _entry_as_text(entry: JsonEntry, shows_accepted: bool, is_zero_shot: bool) -
 
 
 def _sheet_row(answer: Answer, entry: JsonEntry) -> dict[str, Any]:
-    """Return the model's cells for one row of the sheet, in the order of the sheet's columns."""
+    """Return one prediction as a spreadsheet row: a dict from column title to value, in order.
+
+    Each label gets its name, probability, whether it is accepted and, except for the pair, the
+    second-best name. `entry` is the JSON form of `answer`.
+    """
     row = {}
     for column, label in entry_columns(entry).items():
         probability = label["probability"]
@@ -214,9 +234,11 @@ def _write_sheet(
     by_group: bool,
     model_columns: list[str],
 ) -> None:
-    """Write a .csv or .xlsx file with a row for each item, and say how many answers are accepted.
+    """Write predictions to a .csv or .xlsx file, with a row for each photo or group in `items`.
 
-    `rows` holds the model's cells by the item's index, and `failures` says why a file was not read.
+    `rows` holds the predicted cells by the item's index, and `failures` says why a file was not
+    read. Then print, for each kind of label in `model_columns`, how many predictions are accepted
+    without a person's check.
     """
     import pandas as pd  # It is slow to import, and only a sheet needs it.
 
@@ -260,14 +282,16 @@ def search(
 
 @contextmanager
 def reporting_unreadable() -> Iterator[tuple[OnError, dict[Picture, str]]]:
-    """Name unreadable files as they come, and raise only once the others have had their answer.
+    """Collect unreadable image files inside a `with` block, and raise at its end if there were any.
 
-    The context gives the callback for an unreadable file, and a dict of each such file's reason.
+    The context gives a callback `(file, error)`, which prints the first few errors at once, and a
+    dict from each reported file to the reason. Raising only at the end lets the readable files be
+    processed first.
     """
     failures: dict[Picture, str] = {}
 
     def report(file: Picture, error: CzslError) -> None:
-        """Record why a file cannot be read, and print that for the first few."""
+        """Record in `failures` why a file cannot be read, and warn if it is among the first few."""
         failures[file] = str(error).removeprefix(f"{file!s}: ")
         if len(failures) <= EXAMPLES:
             warn(str(error))

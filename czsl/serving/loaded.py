@@ -42,7 +42,10 @@ class LoadedModel:
 
     @classmethod
     def from_training(cls, trained: TrainedModel, project: Path) -> "LoadedModel":
-        """Wrap a newly trained model, whose backbone is loaded when a photo first needs it."""
+        """Return a `LoadedModel` for a model that has just been trained in the folder `project`.
+
+        If its pretrained backbone is not in memory, that is loaded when a photo first needs it.
+        """
         model = trained.model
 
         def make_predictor() -> Predictor:
@@ -58,18 +61,22 @@ class LoadedModel:
 
     @cached_property
     def _predictor(self) -> Predictor:
-        """Return the object that opens photos and answers for them."""
+        """Return the `Predictor` that reads photos and runs the model, building it on first use."""
         return self._make_predictor()
 
     @property
     def module(self) -> Model:
-        """Return the torch module with all trained weights. Its `method` is the method's own."""
+        """Return the torch module that holds all of the model's trained weights.
+
+        Its `method` attribute is the network of the training method, such as fusion.
+        """
         return self.trained.model
 
     def scores(self, split: Dataset) -> np.ndarray:
-        """Return the score of every pair [N, A, O] for a split of `czsl.load_data()`.
+        """Return the score [N, A, O] of every attribute-object pair for each photo of a split.
 
-        They are the scoring rule's, without the bias on unseen pairs and without the filter.
+        `split` comes from `czsl.load_data()`. The scores are raw: no bias is added to pairs unseen
+        in training, and implausible pairs are not filtered out. Raise for a zero-shot model.
         """
         model = self.module
         if model.description.dataset == "":
@@ -100,11 +107,11 @@ class LoadedModel:
         add_attributes: NewNames = None,
         add_objects: NewNames = None,
     ) -> list[list[Prediction]]:
-        """Return each image's best `top_k` compositions.
+        """Return each image's `top_k` best attribute-object pairs, the best first.
 
-        The candidates are all pairs that pass the open-world filter. With `pairs`, they are
-        those pairs alone, as in a closed world. `add_attributes` and `add_objects` are names that
-        the model was not trained on, and that count for this call.
+        The candidates are all pairs except those that the model's feasibility filter removes as
+        implausible. With `pairs`, they are those pairs alone. `add_attributes` and `add_objects`
+        are names that the model was not trained on, and are candidates for this call only.
         """
         predictor, options = self._predictor.resolve_options(
             _options(top_k, pairs, add_attributes, add_objects)
@@ -121,9 +128,13 @@ class LoadedModel:
         add_attributes: NewNames = None,
         add_objects: NewNames = None,
     ) -> list[dict[str, Any]]:
-        """Return, for each image, what `czsl predict --json` prints.
+        """Return a dict of predicted labels for each image, as `czsl predict --json` prints it.
 
-        `accept` is the precision to keep, for all columns or as in `{"attribute": 0.8}`.
+        It has the `top_k` best attribute-object pairs, and each label's name, probability and
+        whether it is accepted without a person's check. `accept` is the precision that accepted
+        labels should reach, for all kinds of label or as in `{"attribute": 0.8}`. `pairs` limits
+        the candidates, and `add_attributes` and `add_objects` add names that the model was not
+        trained on.
         """
         predictor, options = self._predictor.resolve_options(
             _options(top_k, pairs, add_attributes, add_objects)
@@ -131,7 +142,11 @@ class LoadedModel:
         return list(predictor.tag(as_iterable(images), options, accept, None))
 
     def search(self, query: PairName, images: Pictures, top_k: int = 10) -> list[tuple[Any, float]]:
-        """Return the images of a list or a folder that best show the query, with scores."""
+        """Return (image, score) for the `top_k` images that best match the query, the best first.
+
+        `images` is a list of images or a folder. The query is an attribute-object pair such as "red
+        shoe", a single label, or free text.
+        """
         if isinstance(images, str | os.PathLike) and Path(images).is_dir():
             return search.search(self._predictor, query, Path(images), top_k, None)
         return search.search(self._predictor, query, as_iterable(images), top_k, None)
@@ -147,7 +162,11 @@ class LoadedModel:
 
 
 def _options(top_k: int, pairs: Iterable[PairName] | None, *new: NewNames) -> PredictOptions:
-    """Return the options of a prediction. Each list of new names may be one name, or None."""
+    """Return the arguments of a prediction call as `PredictOptions`.
+
+    `new` is the attributes to add and then the objects to add. Each may be several names, one name
+    or None, and is turned into a list.
+    """
     lists = ([x] if isinstance(x, str) else list(() if x is None else x) for x in new)
     return PredictOptions(top_k, pairs, *lists)
 
@@ -158,10 +177,11 @@ def load(
     *,
     names: str | os.PathLike[str] | Mapping[str, Any] | None = None,
 ) -> LoadedModel:
-    """Open a folder such as data/models/cofad, and the backbone that it names.
+    """Load a saved model, such as data/models/cofad, with its backbone, ready to predict.
 
-    A backbone such as "siglip2-b-16" answers zero-shot, among the `names` of a YAML file or a dict.
-    `device` is "auto", which takes torch's current GPU if there is one, "cpu", "cuda" or "cuda:N".
+    If `model_dir` is a backbone's name, such as "siglip2-b-16", the result predicts zero-shot among
+    the attributes and objects in `names`, a YAML file or a dict. `device` is "auto", which takes
+    torch's current GPU if there is one, "cpu", "cuda" or "cuda:N".
     """
     choices = None if names is None else zero_shot.ZeroShotNames.read(names)
     predictor = Predictor.open(os.fspath(model_dir), str(device), "device", choices)

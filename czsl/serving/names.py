@@ -18,10 +18,10 @@ class UnknownPairError(CzslError):
 
 
 def find_pair(vocabulary: Vocabulary, pair: PairName) -> tuple[int, int]:
-    """Return the indices of the attribute and the object that a typed pair names.
+    """Return the (attribute, object) indices of a pair that the user gave, such as "red shoe".
 
-    Names may have several words, so every way to divide the words is tried. Raise if none fits, or
-    if several do. A comma after the attribute says which is meant.
+    Names may have several words, so every way to divide the words is tried. Raise if none fits the
+    vocabulary, or if several do. A comma after the attribute says which division is meant.
     """
     attributes = _index_by_identity(vocabulary.attributes)
     objects = _index_by_identity(vocabulary.objects)
@@ -46,7 +46,7 @@ def find_pair(vocabulary: Vocabulary, pair: PairName) -> tuple[int, int]:
 
 
 def _index_by_identity(names: list[str]) -> dict[str, int]:
-    """Return each name's index, keyed by the form in which different spellings are equal."""
+    """Return a dict from each name's normalised spelling to its first index in `names`."""
     indices: dict[str, int] = {}
     for index, name in enumerate(names):
         # A model may have two spellings of a name. The first wins, since the plain one sorts first.
@@ -57,7 +57,7 @@ def _index_by_identity(names: list[str]) -> dict[str, int]:
 def _similar_pairs(
     words: list[str], attributes: Collection[str], objects: Collection[str]
 ) -> list[str]:
-    """Return the three pairs whose spelling is closest to the typed words."""
+    """Return up to three "attribute object" strings spelt most like the user's `words`."""
     # Attributes and objects are searched apart, since there can be millions of pairs.
     attribute_length = median_low(name.count(" ") + 1 for name in attributes)
     object_length = median_low(name.count(" ") + 1 for name in objects)
@@ -68,12 +68,16 @@ def _similar_pairs(
 
 
 def _three_closest(typed: str, names: Iterable[str]) -> list[str]:
-    """Return the three names that are spelt most like the typed one, however unlike they are."""
+    """Return up to three `names` spelt most like the user's text `typed`, even if none is close."""
     return difflib.get_close_matches(typed, names, n=3, cutoff=0)
 
 
 def pair_mask(vocabulary: Vocabulary, pairs: Iterable[PairName]) -> np.ndarray:
-    """Return a mask [A, O] of the typed pairs. Raise if one is unknown, or if there is none."""
+    """Return a boolean mask [attributes, objects] that is True for the given `pairs`.
+
+    Each is written as "red shoe" or ("red", "shoe"). Raise if one is not in the vocabulary, or if
+    there is none.
+    """
     if isinstance(pairs, str):
         pairs = [pairs]
     mask = np.zeros(vocabulary.shape, dtype=bool)

@@ -41,7 +41,10 @@ def extend_vocabulary(
 
 
 def _append_names(kind: str, old_names: list[str], new_names: Iterable[str]) -> list[str]:
-    """Return the old names and then the new ones, leaving out with a note any that is there."""
+    """Return `old_names` followed by `new_names`, skipping with a warning any repeated name.
+
+    `kind` is "attribute" or "object", for messages. Raise if a new name contains no word.
+    """
     names = list(old_names)
     taken = set(map(identity, old_names))
     for name in new_names:
@@ -74,7 +77,11 @@ def text_tower(model: Model) -> TextTower:
 
 
 def encode_name(tower: TextTower, name: str, runtime: Runtime) -> Tensor:
-    """Return the features [1, d] of a name's prompt. Raise if it is too long, or has no word."""
+    """Return the text features [1, d] of the prompt for a name, such as "a photo of red".
+
+    Raise if the prompt is too long for the text encoder `tower`, or if it reads no word in the
+    name.
+    """
     tower.check_length(prompt(name))
     if not len(tower.pieces(words(name), PREFIX)):
         raise CzslError(f"The backbone reads no word in {name!r}. Give another name.")
@@ -85,7 +92,11 @@ class NewWordScorer:
     """Extends a trained model's scores to the pairs of a vocabulary that has further names."""
 
     def __init__(self, model: Model, tower: TextTower, vocabulary: Vocabulary) -> None:
-        """Encode the new names of a vocabulary that `extend_vocabulary` made from the model's."""
+        """Prepare to score attributes and objects that `model` was not trained on.
+
+        `vocabulary` has the model's own names followed by the new ones, as `extend_vocabulary`
+        returns it. The new names' prompts are encoded with the text encoder `tower`.
+        """
         self._model = model
         self.vocabulary = vocabulary
         text_features.warn_of_token_collisions(text_features.token_collisions(tower, vocabulary))
@@ -98,9 +109,11 @@ class NewWordScorer:
 
     @torch.no_grad()
     def log_probabilities(self, inputs: Parts, logits: Tensor, pairs: np.ndarray) -> Tensor:
-        """Return the log-probabilities [B, A', O'] of all pairs of the extended vocabulary.
+        """Return log-probabilities [B, A', O'] of all attribute-object pairs, new names included.
 
         `logits` [B, P] are the trained model's for its own `pairs` [P, 2], on the images `inputs`.
+        A name that was added after training gets its probability from the backbone's zero-shot
+        prediction, and the trained model divides the rest among the names that it knows.
         """
         model = self._model
         attribute_count, object_count = model.vocabulary.shape

@@ -58,10 +58,11 @@ def with_progress(files: list[Path]) -> Iterator[Path]:
 
 
 def store_for(model: Path) -> Path | None:
-    """Return the feature store's folder for the model at this path, or None if there is none.
+    """Return the folder of the on-disk cache of image features to use for the model at a path.
 
-    It is CZSL_STORE, or else the store of the model's project, or else that of the current project.
-    No store is started outside a project.
+    It is $CZSL_STORE if that is set, or else the cache of the czsl project that contains the model,
+    or else that of the current project. Return None if there is none of these, so that no cache is
+    created outside a project.
     """
     if os.environ.get("CZSL_STORE"):
         return paths.store().absolute()
@@ -72,8 +73,9 @@ def store_for(model: Path) -> Path | None:
 def project_size_and_runtime(backbone: str, runtime: Runtime) -> tuple[int | None, Runtime]:
     """Return the image size and the runtime with which to run a backbone for prediction.
 
-    If it is the current project's backbone, they have the project's size and precision, so that
-    both share stored features. Otherwise the size is None and the runtime is unchanged.
+    If the current project's params name the same backbone, use the project's image size and numeric
+    precision, so that prediction can reuse the pipeline's cached image features. Otherwise return
+    None and the unchanged `runtime`.
     """
     with suppress(CzslError):
         project_params = params.load().model_copy(update={"dataset": "custom"})
@@ -105,7 +107,11 @@ class PictureReader:
     """This turns pictures of any kind into batches of a model's input."""
 
     def __init__(self, tower: ImageTower, encoder: Encoder | None, batch_size: int) -> None:
-        """Set up a reader that gives features or, without an encoder, pixels to be encoded."""
+        """Set up a reader that turns pictures into batches of a model's input.
+
+        The batches hold image features from `encoder`. If that is None, they hold pixels that are
+        resized for the image encoder `tower`.
+        """
         self._tower = tower
         self._encoder = encoder
         self._batch_size = batch_size
@@ -138,9 +144,9 @@ class PictureReader:
                 yield readable_images, self._model_input(readable_pending)
 
     def _open_unless_stored(self, picture: _PendingPicture) -> Image.Image | None:
-        """Return the opened picture, or None if the store already has its features.
+        """Return the picture as a PIL image, or None if its features are in the on-disk cache.
 
-        A file's hash and any stored features are recorded in `picture`.
+        For a picture given by path, also set `picture.hash`, and `picture.features` if cached.
         """
         if not isinstance(picture.source, str | os.PathLike):
             return pixels.open_picture(picture.source)
@@ -152,9 +158,9 @@ class PictureReader:
         return None if picture.features else pixels.open_picture(content, path)
 
     def _model_input(self, pictures: list[_PendingPicture]) -> Parts:
-        """Return the pictures' features, encoding any that lack them, or else their pixels.
+        """Return one batch of the pictures' image features, computing any that were not cached.
 
-        Pixels are returned only by a reader that has no encoder.
+        If this reader has no feature encoder, return a batch of their resized pixels instead.
         """
         unencoded = [picture for picture in pictures if not picture.features]
         if unencoded:

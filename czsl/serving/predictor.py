@@ -73,7 +73,8 @@ class ZeroShotSource(NamedTuple):
 def _preserving_random_state(runtime: Runtime) -> AbstractContextManager[None]:
     """Return a context that restores torch's random generators when it ends.
 
-    Building a model draws its layers' initial weights from them, but they are the caller's.
+    Building a model draws random initial weights, which would otherwise change the random numbers
+    that the caller's own code gets next.
     """
     return torch.random.fork_rng([runtime.device] if runtime.on_gpu else [])
 
@@ -88,9 +89,11 @@ class Predictor:
         store: Path | None,
         source: ZeroShotSource | None = None,
     ) -> None:
-        """Wrap a model that was loaded from `folder`, and cache image features in any `store`.
+        """Set up prediction on images with a model that was loaded from `folder`.
 
-        A zero-shot model has a `source`, and its `folder` is only the backbone's name.
+        `store` is the folder in which to cache image features, or None for no cache. For a
+        zero-shot model, `source` holds its backbone and candidate names, and `folder` is only the
+        backbone's name.
         """
         self.saved = trained
         self.folder = folder
@@ -122,7 +125,10 @@ class Predictor:
 
     @classmethod
     def load(cls, folder: Path, runtime: Runtime, store: Path | None) -> Self:
-        """Return a predictor for the trained model in a folder."""
+        """Return a predictor for the model saved in `folder`.
+
+        `store` is the folder in which to cache image features, or None for no cache.
+        """
         return cls(saved.load(folder, runtime), folder.absolute(), store)
 
     @classmethod
@@ -135,11 +141,12 @@ class Predictor:
         runtime: Runtime | None = None,
         partners: int = PARTNERS,
     ) -> "Predictor":
-        """Return a predictor for a trained model's folder, or a zero-shot one for a backbone.
+        """Return a predictor for a trained model's folder, or a zero-shot one for a backbone name.
 
-        `setting` is what the user calls `device`, such as "--device", for error messages. A
-        `runtime` takes the place of both. Only a backbone takes `names`, among which it chooses,
-        and averages each one's prompts with at most `partners` other names.
+        `setting` is the name of the option that gave `device`, such as "--device", for error
+        messages. If `runtime` is given, both are ignored. `names` are the attributes and objects
+        among which a backbone chooses, and raise with a trained model. A backbone embeds each
+        attribute as the mean of its prompts with at most `partners` objects, and vice versa.
         """
         runtime = runtime or Runtime(Compute(), devices.choose(device, setting))
         folder = Path(model)
@@ -165,19 +172,22 @@ class Predictor:
     def from_names(
         cls, source: ZeroShotSource, store: Path | None, partners: int = PARTNERS
     ) -> "Predictor":
-        """Return a zero-shot predictor that chooses among the source's names.
+        """Return a zero-shot predictor from the backbone and the candidate labels in `source`.
 
-        A name's prototype is averaged over its prompts with at most `partners` other names.
+        Each attribute is embedded as the mean of its prompts with at most `partners` objects, and
+        vice versa. `store` is the folder in which to cache image features, if any.
         """
         with _preserving_random_state(source.backbone.runtime):
             model = source.backbone.zero_shot_model(source.names, partners)
         return cls(model, Path(source.backbone.name), store, source)
 
     def resolve_options(self, options: PredictOptions) -> tuple["Predictor", PredictOptions]:
-        """Return the predictor that should answer under these options, and the options for it.
+        """Return the predictor and the options with which to carry out a prediction request.
 
-        A trained model returns itself and the same options. For a zero-shot model, added words are
-        names like any other, so it returns a predictor that has them and options that do not.
+        A trained model returns itself and the same options. A zero-shot model returns a predictor
+        whose vocabulary includes `options.add_attributes` and `options.add_objects`, and options
+        without those two. It warns once that its predictions are unchecked, and raises if it has no
+        attribute or no object.
         """
         if not self.source:
             return self, options
@@ -196,17 +206,21 @@ class Predictor:
 
     @cached_property
     def text_tower(self) -> TextTower:
-        """Return the backbone's text tower, which is loaded only when new words need it."""
+        """Return the backbone's text encoder, loaded on first use to encode untrained words."""
         return new_words.text_tower(self.model)
 
     @cached_property
     def open_world_classifier(self) -> Classifier:
-        """Return the classifier that chooses among all pairs that pass the open-world filter."""
+        """Return the classifier over all attribute-object pairs not filtered out as implausible."""
         return Classifier(self.model, self.decision_rule)
 
     @cached_property
     def threshold_tables(self) -> dict[str, ThresholdTable]:
-        """Return each column's table of thresholds. A model that is not calibrated has none."""
+        """Return rows of (probability threshold, precision reached) for each kind of label.
+
+        The keys are "attribute", "object", "pair" and extra labels such as "gender". The dict is
+        empty if the model is not calibrated.
+        """
         if not self.calibration:
             return {}
         tables = {kind: self.calibration.threshold_table(kind) for kind in KINDS}
@@ -216,9 +230,12 @@ class Predictor:
         return tables
 
     def thresholds(self, accept: Accept, options: PredictOptions) -> dict[str, float]:
-        """Return the probability from which each column is accepted, at the precision `accept`.
+        """Return, for each kind of label, the lowest probability at which to accept a prediction.
 
-        A column that cannot be accepted is left out, and a note says why, once.
+        `accept` is the precision that accepted predictions should reach. A kind is left out, with a
+        one-time warning, if no threshold reaches that precision. The attribute, object and pair are
+        also left out if `options` restricts the pairs or adds names, since the thresholds were
+        fitted on the model's own candidates.
         """
         precisions = precision_by_column(accept, self.columns)
         tables = self.threshold_tables
@@ -244,7 +261,11 @@ class Predictor:
         accept: Accept,
         on_error: OnError | None,
     ) -> Iterator[dict[str, Any]]:
-        """Return an iterator over the readable images' entries of `czsl predict --json`."""
+        """Return an iterator of predicted labels, one `czsl predict --json` dict for each image.
+
+        `accept` is the precision required of labels that are marked as accepted. An unreadable
+        image is passed to `on_error` and skipped, or raises if that is None.
+        """
         answers = self.predict(images, options, on_error)
         thresholds = self.thresholds(accept, options)
         return (answer_to_json(answer, thresholds) for answer in answers)
@@ -252,7 +273,7 @@ class Predictor:
     def predict(
         self, images: Iterable[Picture], options: PredictOptions, on_error: OnError | None
     ) -> Iterator[Answer]:
-        """Return an iterator over the answers for the readable images, in their order.
+        """Return an iterator over the predicted labels of the readable images, in their order.
 
         An unreadable image is passed to `on_error`, or raises if that is None.
         """
@@ -266,17 +287,21 @@ class Predictor:
     def score(
         self, images: Iterable[Picture], options: PredictOptions, on_error: OnError | None
     ) -> tuple[CandidateSet, Iterator[tuple[list[Picture], list[Scored]]]]:
-        """Return the candidate pairs, and an iterator that scores the images batch by batch.
+        """Return the candidate attribute-object pairs, and an iterator of scored image batches.
 
-        Each batch is its readable images, with their scores for the pairs and then for each tag.
-        Bad options raise at once, before any image is read.
+        Each batch is (readable images, scores), where the list of scores has one entry for the
+        pairs and then one for each tag (an extra label column, such as gender). Bad options raise
+        at once, before any image is read.
         """
         candidates, scorer = self._candidates_and_scorer(options)
         pair_count = math.prod(candidates.vocabulary.shape)
 
         @torch.no_grad()
         def batches() -> Iterator[tuple[list[Picture], list[Scored]]]:
-            """Yield the images and their scores, in batches small enough for so many pairs."""
+            """Yield (readable images, their scores for the pairs and each extra label) by batch.
+
+            Batches are split further if there are many candidate pairs, to limit memory.
+            """
             for readable, inputs in self.reader.batches(images, on_error):
                 for batch in dataset.in_batches(self.model, [inputs], pair_count):
                     yield readable[: batch.count], self.score_pairs_and_tags(batch, scorer)
@@ -285,10 +310,11 @@ class Predictor:
         return candidates, batches()
 
     def score_pairs_and_tags(self, inputs: Parts, scorer: Scorer) -> list[Scored]:
-        """Return a batch's scores for the pairs, from `scorer`, and then those for each tag.
+        """Return a batch's scores for attribute-object pairs, from `scorer`, then for each tag.
 
-        The image tower runs once for all of them. Only with adapters does it run twice, since the
-        tags read the frozen tower's features.
+        A tag is an extra label column, such as gender. The image encoder runs once for all of them.
+        If it has trained adapter layers it runs twice, since the tags' classifiers need features
+        computed without the adapters.
         """
         parts = inputs if self.model.adapters else self.model.encode(inputs)
         frozen = self.model.frozen(parts) if self.tags else parts
@@ -298,7 +324,11 @@ class Predictor:
     def answers(
         self, images: list[Any], candidates: CandidateSet, scored: list[Scored], top_k: int
     ) -> Iterator[Answer]:
-        """Yield each image's answer, from a batch's scores for the pairs and then for each tag."""
+        """Yield each image's predicted labels, with its `top_k` best pairs, from a batch's scores.
+
+        `scored` holds the scores of the attribute-object pairs in `candidates`, and then those of
+        each tag (an extra label column, such as gender).
+        """
         pair_scores, *tag_scores = scored
         answers = _decode(images, candidates, pair_scores, self.calibration, top_k)
         for (name, classifier), scores in zip(self.tags.items(), tag_scores, strict=True):
@@ -310,7 +340,11 @@ class Predictor:
         yield from answers
 
     def _candidates_and_scorer(self, options: PredictOptions) -> tuple[CandidateSet, Scorer]:
-        """Return the pairs that the options allow, and a function that scores images for them."""
+        """Return the candidate attribute-object pairs, and a function that scores images for them.
+
+        They are `options.pairs` if given, and otherwise all pairs not filtered out as implausible,
+        including those of any names that `options` adds. Raise if the options are invalid.
+        """
         if options.top_k < 1:
             raise CzslError(f"top_k is {options.top_k}, but should be at least 1.")
         vocabulary = new_words.extend_vocabulary(
@@ -332,9 +366,11 @@ class Predictor:
     def _candidates_and_scorer_with_new_words(
         self, vocabulary: Vocabulary, given: Candidates | None
     ) -> tuple[CandidateSet, Scorer]:
-        """Return the pairs of an extended vocabulary, or the `given` ones, and a scorer for them.
+        """Return candidate pairs that may use untrained names, and a function that scores images.
 
-        Its scores are log-probabilities, which include the bias on unseen pairs.
+        `vocabulary` is the model's, extended with new attributes or objects. The candidates are the
+        `given` pairs, or else all of its pairs that are not filtered out as implausible. The scores
+        are log-probabilities, which include the bias on pairs unseen in training.
         """
         model = self.model
         classifier = self.open_world_classifier
@@ -350,7 +386,11 @@ class Predictor:
         candidates = CandidateSet(world, model.runtime.device)
 
         def scorer(batch: Parts) -> Scored:
-            """Score the trained pairs, and then give the new words their share."""
+            """Return a batch's log-probabilities for the candidate pairs, new names included.
+
+            Names added after training get their probability from the backbone's zero-shot
+            prediction, and the trained model divides the rest among the names that it knows.
+            """
             parts = model.encode(batch)
             trained = classifier.unfiltered(parts)
             inputs = batch if model.adapters else parts
@@ -374,7 +414,11 @@ def _decode(
     calibration: Calibration | None,
     top_k: int,
 ) -> list[Answer]:
-    """Turn one classifier's scores for a batch into an answer, with names, for each image."""
+    """Turn one classifier's scores for a batch into an `Answer` for each image.
+
+    It has the `top_k` best attribute-object pairs by name, and the predicted attribute, object and
+    pair. Probabilities and the out-of-distribution flag are None without a `calibration`.
+    """
     top = candidates.answers(scored, top_k, calibration)
     scores = top.scores.tolist()
     indices = top.columns.tolist()

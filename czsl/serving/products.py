@@ -36,12 +36,16 @@ def predict_products(
     options: PredictOptions,
     on_error: OnError,
 ) -> Iterator[tuple[int, ProductAnswer]]:
-    """Yield the index and the joint answer of each product that has a readable photo."""
+    """Yield (index, prediction) for each product, an item that is shown in one or more photos.
+
+    The index is into `files_by_product`, and the prediction comes from the mean of the photos'
+    scores. Unreadable files go to `on_error`, and a product with no readable photo is skipped.
+    """
     all_files = [file for files in files_by_product for file in files]
     candidates, batches = predictor.score(with_progress(all_files), options, on_error)
 
     def shots() -> Iterator[_Shot]:
-        """Yield the answer for each readable photo alone, with the index of its product."""
+        """Yield each readable photo's own prediction and scores, with the index of its item."""
         # Answers come in the order of the files, so one pass over this skips the unreadable ones.
         remaining = ((file, i) for i, files in enumerate(files_by_product) for file in files)
         for files, scored in batches:
@@ -57,10 +61,11 @@ def predict_products(
 def _combine(
     predictor: Predictor, candidates: CandidateSet, shots: list[_Shot], top_k: int
 ) -> ProductAnswer:
-    """Return one product's answer, from the mean of its photos' scores.
+    """Return one prediction for an item, from the mean scores of its photos (`shots`).
 
-    Scores are averaged, and not added, since photos of one product are far from independent. An
-    unfamiliar picture, such as a size chart, counts only if the product has no other.
+    Scores are averaged, and not added, since photos of one item are far from independent. A picture
+    unlike the training photos, such as a size chart, counts only if the item has no other. The
+    result also lists the kinds of label on which the counted photos disagree.
     """
     counted = [shot for shot in shots if not shot.answer.unfamiliar] or shots
     means = [_mean(column) for column in zip(*(shot.scored for shot in counted), strict=True)]

@@ -26,9 +26,10 @@ def search(
 ) -> list[tuple[Picture, float]]:
     """Return the `top_k` pictures that best show the query, with their scores, the best first.
 
-    `among` is a folder, or the pictures themselves. If the model knows the query as a pair, an
-    attribute, an object or a tag, the score is the margin of the best answer that fits it over the
-    best that does not. For other words, it is the backbone's cosine to them.
+    `among` is a folder, or the pictures themselves. If the model knows the query as an attribute,
+    an object, a pair of both or an extra label such as `gender=women`, a picture's score is that of
+    its best prediction that fits the query minus that of its best one that does not. For other
+    text, it is the cosine between the backbone's embeddings of the picture and the text.
     """
     if top_k < 1:
         raise CzslError(f"top_k is {top_k}, but should be at least 1.")
@@ -54,7 +55,11 @@ def search(
 def _index_of(
     predictor: Predictor, among: Path | Iterable[Picture], on_error: OnError | None
 ) -> tuple[SearchIndex, PictureOfRow]:
-    """Return the index of a folder or of some pictures, and a function from a row to its image."""
+    """Return the search index of a folder or of pictures, and a function from row to picture.
+
+    The index has a row of embeddings and scores for each readable picture. A folder's index is
+    cached on disk where possible.
+    """
     if isinstance(among, Path):
         file_names, index = search_index.of_folder(predictor, among, on_error)
         return index, lambda row: among / file_names[row]
@@ -63,10 +68,11 @@ def _index_of(
 
 
 def _find_tag_name(predictor: Predictor, query: PairName) -> int | None:
-    """Return the position of a query such as `gender=women` or `women` among all tags' names.
+    """Return the position of a query such as `gender=women` or `women` among all tag values.
 
-    Return None if it is no tag's name. A bare name that is also an attribute or an object means
-    that attribute or object.
+    A tag is an extra label column, such as gender. The position counts through the values of all
+    the model's tags in order. Return None if the query is no tag's value, or is a bare word that is
+    also an attribute or an object. Raise if several tags have that value.
     """
     if not isinstance(query, str):
         return None
@@ -91,14 +97,23 @@ def _find_tag_name(predictor: Predictor, query: PairName) -> int | None:
 
 
 def _passes_filter(predictor: Predictor) -> np.ndarray:
-    """Return a mask [P] of the open world's pairs that its feasibility filter keeps."""
+    """Return a mask [P] over all attribute-object pairs, True for those that can be predicted.
+
+    These are the pairs seen in training, and the unseen ones that the feasibility filter does not
+    remove as implausible.
+    """
     world = predictor.open_world_classifier.world
     columns = np.arange(len(world.pairs))
     return (columns < world.seen_count) | (columns >= world.starts[-1])
 
 
 def _matching_pairs(predictor: Predictor, query: PairName) -> np.ndarray | None:
-    """Return a mask [P] of the open world's pairs that fit the query, or None for unknown words."""
+    """Return a mask [P] over all attribute-object pairs, True for those that fit a search query.
+
+    The query names a pair, an attribute or an object. Return None if the model does not know its
+    words, so that the caller searches by text embedding. Raise instead if the query is a tuple, or
+    if the backbone's image and text embeddings cannot be compared.
+    """
     pairs = predictor.open_world_classifier.world.pairs
     if not len(pairs):  # This is a backbone that was given no names.
         return None
@@ -126,7 +141,8 @@ def _matching_pairs(predictor: Predictor, query: PairName) -> np.ndarray | None:
 def _pairs_with_primitive(predictor: Predictor, query: str) -> np.ndarray | None:
     """Return a mask [P] of the pairs whose attribute or object is the query, or None if none is.
 
-    The pairs that the open-world filter removes are left out, unless it removes them all.
+    Pairs that the feasibility filter removes as implausible are left out, unless no match would
+    remain.
     """
     vocabulary = predictor.model.vocabulary
     is_attribute = np.array([identity(name) == identity(query) for name in vocabulary.attributes])
@@ -146,10 +162,11 @@ def _pair_margins(
     picture_of_row: PictureOfRow,
     top_k: int,
 ) -> np.ndarray:
-    """Return each photo's best score among the `matching` pairs less its best other score, as [N].
+    """Return each photo's best score among the `matching` pairs minus its best other score, as [N].
 
-    The index holds only each photo's best pairs, so for some photos it gives just an upper bound.
-    Those are scored again until the `top_k` largest margins are exact.
+    `matching` [P] marks the attribute-object pairs that fit a search query. `index` holds only each
+    photo's highest-scoring pairs, so for some photos it gives just an upper bound on this margin.
+    The model is run again on those photos until the `top_k` largest margins are exact.
     """
     rivals = _passes_filter(predictor) & ~matching
     if not rivals.any():
@@ -177,7 +194,11 @@ def _pair_margins(
 
 
 def _best_indexed_score(index: SearchIndex, mask: np.ndarray) -> np.ndarray:
-    """Return each photo's best score [N] among the masked pairs, or −∞ if the index has none."""
+    """Return each photo's best score [N] among the attribute-object pairs marked in `mask` [P].
+
+    Scores are relative to the photo's top pair. `index` keeps only each photo's highest-scoring
+    pairs, and the result is −∞ if none of those is marked.
+    """
     is_masked = mask[index.columns]
     rows = np.arange(len(is_masked))
     first = is_masked.argmax(1)

@@ -40,7 +40,7 @@ class SearchIndex(NamedTuple):
     leads: np.ndarray  # [N, T]: the margin of each name of each tag over the tag's best other name
 
     def rows(self, chosen: Any) -> "SearchIndex":
-        """Return the index of the chosen photos alone."""
+        """Return a search index of only the photos that `chosen`, indices or a mask, selects."""
         return SearchIndex(*(array[chosen] for array in self))
 
 
@@ -51,14 +51,22 @@ def _concatenate(indexes: list[SearchIndex]) -> SearchIndex:
 
 @torch.no_grad()
 def open_world_scores(predictor: Predictor, inputs: Parts) -> Tensor:
-    """Return the scores [B, P] of all pairs, with the open world's bias but without its filter."""
+    """Return the scores [B, P] of all attribute-object pairs for a batch of images, on the CPU.
+
+    They include the bias that is added to pairs unseen in training when all pairs are candidates
+    (the open world). Implausible pairs are not filtered out.
+    """
     classifier = predictor.open_world_classifier
     batches = dataset.in_batches(predictor.model, [inputs], len(classifier.world.pairs))
     return torch.cat([classifier.unfiltered(batch).scores for batch in batches]).cpu()
 
 
 def _tag_margins(classifier: Classifier, parts: Parts) -> Tensor:
-    """Return the score of each of a tag's T names less that of its best other name, as [B, T]."""
+    """Return each tag value's score minus the best other value's, for a batch of images, as [B, T].
+
+    A tag is an extra label column, such as gender. `classifier` predicts its T values from the
+    image features `parts`.
+    """
     scores = classifier(parts).scores.float().cpu()
     names = torch.from_numpy(classifier.choices.pairs[:, 0])
     name_scores = torch.stack([scores[:, names == name].amax(1) for name in names.unique()], 1)
@@ -70,7 +78,12 @@ def _tag_margins(classifier: Classifier, parts: Parts) -> Tensor:
 def build(
     predictor: Predictor, pictures: Iterable[Picture], on_error: OnError | None
 ) -> tuple[list[Picture], SearchIndex]:
-    """Score the pictures, and return the readable ones with an index that has a row for each."""
+    """Run the model on the pictures, and return the readable ones and a search index of them.
+
+    The index has a row for each: its embedding, its best attribute-object pairs with their scores,
+    and its score margins for extra labels such as gender. An unreadable picture is passed to
+    `on_error`, or raises if that is None.
+    """
     model = predictor.model
     pair_count = min(PAIRS_PER_PHOTO, len(predictor.open_world_classifier.world.pairs))
     # Embeddings serve to search for any words, which needs towers that share a space.
@@ -107,9 +120,10 @@ def build(
 def of_folder(
     predictor: Predictor, folder: Path, on_error: OnError | None
 ) -> tuple[list[str], SearchIndex]:
-    """Return the relative paths of a folder's readable images, and an index with a row for each.
+    """Return the relative paths of a folder's readable images, and a search index of them.
 
-    Only the files that have changed since the index was cached are read.
+    The index has a row of embeddings and model scores for each image. It is cached on disk if the
+    predictor has a cache folder, and then only new or changed files are read.
     """
     names = list(finding.list_images(folder))
     stamps = np.array([stat_signature(f"{folder}/{name}") for name in names], np.int64).reshape(
@@ -154,7 +168,11 @@ def of_folder(
 def _save_index(
     path: Path, key: str, names: list[str], stamps: np.ndarray, index: SearchIndex
 ) -> None:
-    """Cache an index with its files' names and stamps, or warn if the store cannot be written."""
+    """Write a search index to the cache file `path` under `key`, and only warn if that fails.
+
+    The photos' file `names` and `stamps` (their stat signatures) are saved too, so that a later
+    search can tell which files have changed.
+    """
     encoded_names = np.frombuffer(os.fsencode("\0".join(names)), np.uint8)
     try:
         save(path, key, {"names": encoded_names, "stamps": stamps, **index._asdict()})
@@ -163,9 +181,10 @@ def _save_index(
 
 
 def _cache_path(predictor: Predictor, folder: Path) -> Path | None:
-    """Return the file that caches this model's index of a folder, or None if there is no store.
+    """Return the file that caches this model's search index of a folder of photos.
 
-    Its name depends on where the model lies, so that training the model again replaces its index.
+    Return None if the predictor has no cache folder. The file's name depends on the model's path
+    and not on its weights, so a retrained model overwrites the old index.
     """
     if not predictor.store:
         return None
@@ -174,7 +193,10 @@ def _cache_path(predictor: Predictor, folder: Path) -> Path | None:
 
 
 def _cache_key(predictor: Predictor) -> str:
-    """Return a hash of all that an index depends on, apart from the photos."""
+    """Return a hash of the model and settings that a cached search index must match to be reused.
+
+    It does not cover the photos.
+    """
     generation = predictor.encoder.store.generation if predictor.encoder else None
     return fingerprint(
         predictor.saved.identity,

@@ -51,9 +51,10 @@ class Bundle:
         self._threshold_cache: dict[str, dict[str, float]] = {}
 
     def tag(self, file: Any, top_k: int = 5, accept: Accept = DEFAULT_PRECISION) -> dict[str, Any]:
-        """Return what `czsl predict --json` prints for a path, or a file that is open for bytes.
+        """Return one image's predicted labels, as the dict that `czsl predict --json` prints.
 
-        `accept` is the precision to keep, for all columns or as in `{"attribute": 0.8}`.
+        `file` is a path, or a file that is open for bytes. `accept` is the precision that labels
+        marked as accepted should reach, for all kinds of label or as in `{"attribute": 0.8}`.
         """
         thresholds = self._thresholds(accept)
         if isinstance(file, str | Path):
@@ -64,7 +65,11 @@ class Bundle:
         return answer_to_json(answer, thresholds)
 
     def _thresholds(self, accept: Accept) -> dict[str, float]:
-        """Return each column's threshold. It is cached, so that any note is printed only once."""
+        """Return the probability at which each kind of label reaches the precision `accept`.
+
+        A kind that never reaches it is left out with a warning. The result is cached, so that the
+        warning is printed only once.
+        """
         key = repr(accept)
         if key not in self._threshold_cache:
             precisions = precision_by_column(accept, self.columns)
@@ -80,10 +85,16 @@ class Bundle:
         return {name: array[0] for name, array in zip(names, arrays, strict=True)}
 
     def _answer(self, file: Any, outputs: dict[str, np.ndarray], top_k: int) -> Answer:
-        """Return the answer for one image, with names in place of the ONNX model's indices."""
+        """Turn the ONNX model's `outputs` for one image into an `Answer` with label names.
+
+        It has the `top_k` best attribute-object pairs, and the best name for each kind of label.
+        """
 
         def calibrated_output(name: str, count: int) -> list[Any]:
-            """Return an output's first values, or as many Nones if the model is not calibrated."""
+            """Return the first `count` values of the ONNX output `name`, as a flat list.
+
+            Return `count` Nones if that output is missing, as it is for an uncalibrated model.
+            """
             return np.ravel(outputs[name])[:count].tolist() if name in outputs else [None] * count
 
         probabilities = calibrated_output("probabilities", top_k)
@@ -134,7 +145,10 @@ def resize_to_geometry(image: Image.Image, geometry: dict[str, Any]) -> Image.Im
 
 
 def main() -> None:
-    """Print the tags of the images on the command line, and then fail if any was unreadable."""
+    """Print the predicted labels of the images named on the command line, as a JSON array.
+
+    An unreadable image is skipped with a warning, and makes this raise after the rest is printed.
+    """
     parser = argparse.ArgumentParser(description="Tag photos, and print the tags as JSON.")
     parser.add_argument("images", nargs="+", type=Path, help="image files, or folders of them")
     parser.add_argument("--top-k", type=int, default=5, help="predictions for each image")

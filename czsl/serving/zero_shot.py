@@ -83,7 +83,10 @@ class ZeroShotNames(Block):
     @field_validator("tags")
     @classmethod
     def _check_tags(cls, tags: dict[str, list[str]]) -> dict[str, list[str]]:
-        """Raise unless each tag is a column of its own, with at least two names."""
+        """Validate and return `tags`, which maps extra label columns such as gender to values.
+
+        Raise if a column's title clashes with another column's, or if it has fewer than two values.
+        """
         Columns.distinct(list(tags))
         if any(len(names) < 2 for names in tags.values()):
             raise ValueError("should give each column at least two names")
@@ -91,7 +94,10 @@ class ZeroShotNames(Block):
 
     @classmethod
     def read(cls, source: str | os.PathLike[str] | Mapping[str, Any]) -> "ZeroShotNames":
-        """Return the validated names of a YAML file or a dict."""
+        """Read and validate the candidate labels of a zero-shot model, from a YAML file or a dict.
+
+        The keys are `attribute`, `object` and `tags` (extra label columns, such as gender).
+        """
         if isinstance(source, Mapping):
             return validate(cls, dict(source), "names")
         path = Path(source)
@@ -126,7 +132,11 @@ class ZeroShotBackbone:
     def __init__(
         self, name: str, image_size: int | None, runtime: Runtime, store: Path | None
     ) -> None:
-        """Load the named backbone, and raise if its towers share no embedding space."""
+        """Load the named backbone, and raise if its towers share no embedding space.
+
+        The towers are its image and text encoders, which zero-shot prediction must compare. `store`
+        is the folder in which to cache the prompts' features, if any.
+        """
         self.name = name
         self.runtime = runtime
         self.backbone: Backbone = loading.load(name, image_size, crop=False)
@@ -139,7 +149,11 @@ class ZeroShotBackbone:
         acceleration.move_to_device(self.backbone.image, runtime)
 
     def zero_shot_model(self, names: ZeroShotNames, partners: int = PARTNERS) -> TrainedModel:
-        """Return a zero-shot model for the names and their tags, in the form of a trained one."""
+        """Return an untrained `TrainedModel` that chooses zero-shot among the labels in `names`.
+
+        It includes a model for each tag (an extra label column, such as gender). Each attribute is
+        embedded as the mean of its prompts with at most `partners` objects, and vice versa.
+        """
         decision_rule = DecisionRule(Scoring())
         tags = {}
         if names.object:  # A tag's names take the place of attributes, so its prompts need objects.
@@ -156,7 +170,11 @@ class ZeroShotBackbone:
         return TrainedModel(model, decision_rule, {}, model_hash, {}, tags)
 
     def _model(self, attributes: list[str], objects: list[str], partners: int) -> Model:
-        """Return the `baseline` method's model, with a pair's prototype the sum of its names'."""
+        """Return a zero-shot model (the `baseline` method) over these attributes and objects.
+
+        A pair's text embedding is the sum of its attribute's and its object's. Each of those is
+        averaged over prompts with at most `partners` names of the other kind.
+        """
         vocabulary = Vocabulary(attributes, objects, dict.fromkeys(SPLITS, np.empty((0, 2), int)))
         if attributes and objects:
             collisions = text_features.token_collisions(self.backbone.text, vocabulary)
@@ -167,7 +185,10 @@ class ZeroShotBackbone:
             object_prototypes = attribute_prototypes
 
         def pair_prototypes(pairs: Tensor) -> Tensor:
-            """Return the prototypes [P, d] of the pairs [P, 2]."""
+            """Return each pair's attribute embedding plus its object embedding, as [P, d].
+
+            `pairs` [P, 2] holds the indices of the attributes and the objects.
+            """
             return attribute_prototypes[pairs[:, 0]] + object_prototypes[pairs[:, 1]]
 
         primitives = torch.cat([attribute_prototypes, object_prototypes])
@@ -177,10 +198,10 @@ class ZeroShotBackbone:
         return build_model(settings, data, self.runtime, backbone=self.backbone).eval()
 
     def _prototypes(self, vocabulary: Vocabulary, partners: int) -> tuple[Tensor, Tensor]:
-        """Return the prototypes of the attributes [A, d] and of the objects [O, d].
+        """Return the text embeddings that stand for the attributes [A, d] and the objects [O, d].
 
-        Each is the mean of a name's prompts with at most `partners` names of the other kind, less
-        what all names have in common.
+        An attribute's is the mean over its prompts with at most `partners` objects, and an object's
+        likewise with attributes. What all the embeddings have in common is removed.
         """
 
         def pair_prompts(pairs: Tensor) -> Tensor:

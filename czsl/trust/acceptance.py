@@ -16,12 +16,12 @@ MIN_CURVE_ANSWERS = 10  # The precision of fewer answers is noise.
 def measure(
     calibration: Calibration, probabilities: np.ndarray, right: np.ndarray, unfamiliar: np.ndarray
 ) -> dict[str, Any]:
-    """Return the share of labelled photos that is accepted and its precision, both in percent.
+    """Return how many predictions are accepted without a person's check, and their precision.
 
-    `probabilities` and `right` [N, 3] describe each photo's predicted attribute, object and pair,
-    and `unfamiliar` [N] marks the unfamiliar photos. For each of the three kinds of answer, "curve"
-    sweeps over all thresholds, and "asked" has the model's own threshold for each of the
-    `REPORTED_PRECISIONS`.
+    `probabilities` and `right` [N, 3] give the confidence and correctness of each photo's predicted
+    attribute, object and pair. `unfamiliar` [N] marks out-of-distribution photos, which are never
+    accepted. For each of the three kinds of label, "curve" sweeps over thresholds, and "asked" uses
+    the model's own threshold for each of the `REPORTED_PRECISIONS`. Shares are in percent.
     """
     image_count = len(unfamiliar)
     accepted = {
@@ -43,7 +43,11 @@ def measure(
 def _accepted_at(
     precision: float, calibration: Calibration, probabilities: np.ndarray, unfamiliar: np.ndarray
 ) -> np.ndarray:
-    """Return whether each photo's attribute, object and pair [N, 3] pass the acceptance rule."""
+    """Return whether each photo's predicted attribute, object and pair [N, 3] need no check.
+
+    A prediction is accepted if its probability reaches the calibrated threshold for `precision`,
+    and the photo is not `unfamiliar` (out of distribution). The pair also needs the other two.
+    """
     tables = {kind: calibration.threshold_table(kind) for kind in KINDS}
     thresholds = lowest_thresholds(tables, dict.fromkeys(KINDS, precision))
     rows = []
@@ -54,7 +58,11 @@ def _accepted_at(
 
 
 def _curve(probabilities: np.ndarray, right: np.ndarray, image_count: int) -> list[dict[str, Any]]:
-    """Return the precision of the n most probable answers, for evenly spaced values of n."""
+    """Return the precision of the n most confident predictions, for evenly spaced values of n.
+
+    `right` says which predictions are correct. Each point is a dict of n ("images"), n as a
+    percentage of `image_count` ("accepted"), and the "precision" in percent.
+    """
     ranked = right[np.argsort(-probabilities, kind="stable")]
     fewest = min(MIN_CURVE_ANSWERS, len(ranked))
     counts = np.linspace(fewest, len(ranked), CURVE_POINTS).round().astype(int)

@@ -16,9 +16,10 @@ ThresholdTable = Sequence[Sequence[float]]
 def lowest_thresholds(
     tables: Mapping[str, ThresholdTable], precisions: Mapping[str, float]
 ) -> dict[str, float]:
-    """Return each column's lowest threshold that vouches for the precision wanted of it.
+    """Return the lowest probability threshold that reaches each label column's wanted precision.
 
-    A column is left out if no threshold in its table does.
+    `tables` has rows of (threshold, lower bound on precision) for each column, with rising
+    thresholds. A column is left out if no bound reaches its entry in `precisions`.
     """
     thresholds = {}
     for column, table in tables.items():
@@ -33,10 +34,11 @@ def accepted_columns(
     thresholds: Mapping[str, float],
     unfamiliar: bool | None,
 ) -> dict[str, bool]:
-    """Return whether each column of one photo's answer is accepted.
+    """Return whether each of one photo's predicted labels is accepted without a person's check.
 
-    A column is accepted if it has a threshold and its probability reaches it. Nothing is accepted
-    for an unfamiliar photo, and the pair is accepted only if its attribute and its object are too.
+    The keys are kinds of label, such as "attribute". One is accepted if it has a threshold and its
+    probability reaches it. Nothing is accepted for an `unfamiliar` (out-of-distribution) photo, and
+    the pair is accepted only if its attribute and its object are too.
     """
     accepted = {}
     for column, probability in probabilities.items():

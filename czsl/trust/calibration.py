@@ -50,11 +50,15 @@ def fit(
     fit_bias: bool,
     references: ReferenceEmbeddings,
 ) -> Calibration:
-    """Fit the probabilities, the limit of familiarity and the thresholds on held-out predictions.
+    """Fit a model's `Calibration` on its predictions for photos that it was not trained on.
 
-    `heldout_batches(n)` yields the answers for at most n photos, each among `candidate_count`
-    pairs. Set `fit_bias` if the logits lack the model's bias on unseen pairs, so that the
-    probabilities get a bias of their own.
+    That is temperature and Platt scaling, the similarity to the training photos (`references`)
+    below which a photo is out of distribution, and the probability thresholds for accepting a
+    prediction unchecked.
+
+    `heldout_batches(n)` yields the predictions for at most n photos, each among `candidate_count`
+    attribute-object pairs. Set `fit_bias` if the logits lack the model's bias on pairs unseen in
+    training, so that such a bias is fitted for the probabilities.
     """
     sample_size = min(MAX_IMAGES, max(1, MAX_SCORES // candidate_count))
     sample = [
@@ -106,7 +110,11 @@ def fit(
 
 
 def _familiarity_limit(familiarity: Tensor) -> Tensor:
-    """Return the familiarity below which a photo is unfamiliar, from that of N held-out photos."""
+    """Return the similarity to the training photos below which a photo is out of distribution.
+
+    `familiarity` [N] is each held-out photo's mean cosine to its nearest training photos. The limit
+    is its `UNFAMILIAR_SHARE` quantile, lowered by a margin that shrinks as N grows.
+    """
     rank = max(0, int(UNFAMILIAR_SHARE * (len(familiarity) + 1)) - 1)
     quantile = familiarity.sort().values[rank]
     return quantile - (1 - quantile) * LEEWAY / len(familiarity)
@@ -115,12 +123,14 @@ def _familiarity_limit(familiarity: Tensor) -> Tensor:
 def _fit_softmax(
     logits: Tensor, best: Tensor, right: Tensor, unseen: Tensor, fit_bias: bool
 ) -> Tensor:
-    """Fit temperature scaling, and return the temperature's logarithm and a bias on unseen pairs.
+    """Fit temperature scaling, and return [log temperature, bias on pairs unseen in training].
 
-    Without `fit_bias` the bias is 0, so the probabilities fall in the order of the scores.
+    `logits` [N, P] score attribute-object pairs, and `unseen` marks the unseen ones. Without
+    `fit_bias` the bias is 0, so the probabilities keep the order of the logits.
 
-    The fit looks only at whether the `best` [N] pair is `right` [N]. A likelihood of the labels
-    would flatten all probabilities to make room for a few wrong labels.
+    The loss is the binary cross-entropy of whether the predicted pair `best` [N] is `right` [N].
+    The usual cross-entropy of the labels is avoided, because a few mislabelled photos would raise
+    the temperature and make all predictions underconfident.
     """
 
     def as_softmax(parameters: np.ndarray) -> Tensor:
@@ -128,7 +138,10 @@ def _fit_softmax(
         return torch.tensor([parameters[0], parameters[1] if fit_bias else 0], dtype=torch.float32)
 
     def probability_of_best(parameters: np.ndarray) -> Tensor:
-        """Return the probability [N] of each predicted pair under these parameters."""
+        """Return the softmax probability [N] of each photo's predicted attribute-object pair.
+
+        `parameters` are the log temperature and, if it is fitted, a bias on unseen pairs.
+        """
         softmax = as_softmax(parameters).to(logits.device)
         return pair_probabilities(logits, unseen, softmax).gather(1, best[:, None])[:, 0]
 
@@ -142,10 +155,14 @@ def _fit_softmax(
 
 
 def _fit_platt_scaling(odds: Tensor, right: Tensor) -> Tensor:
-    """Return the positive slope and the intercept that calibrate the log-odds `odds` [N]."""
+    """Fit Platt scaling, and return its positive slope and its intercept as a tensor [2].
+
+    sigmoid(slope * `odds` + intercept) then estimates the probability that a prediction with the
+    log-odds `odds` [N] is `right` [N].
+    """
 
     def probability(parameters: np.ndarray) -> Tensor:
-        """Return each answer's probability [N] under (log slope, intercept)."""
+        """Return sigmoid(slope * log-odds + intercept) [N], given (log slope, intercept)."""
         return (math.exp(parameters[0]) * odds + parameters[1]).sigmoid()
 
     log_slope, intercept = _minimise_log_loss(probability, right, [0, 0])
@@ -164,7 +181,11 @@ def _minimise_log_loss(
     target = (right.cpu().double() * len(right) + 1) / (len(right) + 2)
 
     def loss(parameters: np.ndarray) -> float:
-        """Return the binary cross-entropy plus the prior's penalty."""
+        """Return the summed binary cross-entropy, plus an L2 penalty on leaving the start values.
+
+        It compares the confidences that the calibration `parameters` give with whether each
+        prediction was right.
+        """
         predicted = probability(parameters).cpu().double()
         predicted = predicted.clamp(PROBABILITY_EPSILON, 1 - PROBABILITY_EPSILON)
         penalty = np.square(parameters - start).sum() / 8

@@ -10,16 +10,16 @@ RISK = 0.025
 def fit_thresholds(
     probabilities: np.ndarray, right: np.ndarray, clusters: np.ndarray, products: np.ndarray
 ) -> np.ndarray:
-    """Return rising thresholds, and a lower bound on the precision at or above each, as [2, T].
+    """Return rising probability thresholds, and a lower bound on the precision at each, as [2, T].
 
-    Each argument has an entry for each of N held-out answers. The bound is Clopper and Pearson's,
-    rounded down to a thousandth, and a threshold is listed only if its bound is above that of every
-    lower one.
+    Each argument has an entry for each of N held-out predictions. The precision is that of the
+    predictions at or above the threshold. The bound is Clopper and Pearson's, rounded down to a
+    thousandth, and a threshold is listed only if its bound is above that of every lower one.
 
-    The answers are not independent, so the bound uses an effective sample size. The shots of one of
-    the `products` count as one answer, since a sample without mistakes cannot show that they would
-    fail together (Kish's effective size). Where mistakes gather in some `clusters`, the answers
-    count as fewer still (Korn and Graubard).
+    The predictions are not independent, so the bound uses an effective sample size. Photos of one
+    item, which share an id in `products`, count as one prediction (Kish's effective size): they may
+    fail together, and a sample with no mistakes would not reveal that. If mistakes concentrate in
+    some of the groups `clusters`, the size can be smaller still (Korn and Graubard).
     """
     # Entry i of each array below describes the i + 1 most probable answers.
     order = np.argsort(-probabilities, kind="stable")
@@ -66,7 +66,11 @@ def _design_effect(hits: np.ndarray, clusters: np.ndarray) -> np.ndarray:
 
 
 def _kish_effective_size(products: np.ndarray) -> np.ndarray:
-    """Return Kish's effective size [N] of the first 1, 2, ..., N answers, grouped by product."""
+    """Return Kish's effective sample size [N] of the first 1, 2, ..., N photos.
+
+    Photos of one item share an id in `products`, and form a group. The size is n² over the sum of
+    the squared group sizes, among the first n photos.
+    """
     counts = np.arange(len(products)) + 1
     earlier_shots = _earlier_sum_in_group(np.ones(len(products)), products)
     sum_of_squared_sizes = np.cumsum(2 * earlier_shots + 1)

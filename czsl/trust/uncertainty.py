@@ -53,8 +53,8 @@ class Calibration:
     def unfamiliar(self, output: Tensor) -> Tensor:
         """Return whether each photo is unlike the training photos, from its embedding [B, e].
 
-        It is if it lies far from the nearest training photos, or nearer to a blank picture or to
-        noise than to any of them.
+        A photo is flagged if its mean cosine to the nearest training photos is below the fitted
+        limit, or if it is nearer to a blank or noise picture than to any stored training photo.
         """
         embeddings = F.normalize(output, dim=1)
         if self.centre is not None:
@@ -67,7 +67,10 @@ class Calibration:
         return is_far | is_nearer_to_ood
 
     def threshold_table(self, kind: str) -> ThresholdTable:
-        """Return the rows (threshold, precision) for "attribute", "object" or "pair"."""
+        """Return rows of (probability threshold, lower bound on precision at or above it).
+
+        `kind` is the prediction that they apply to: "attribute", "object" or "pair".
+        """
         return getattr(self, kind).T.tolist()
 
 
@@ -116,8 +119,9 @@ def log_odds(probabilities: Tensor, pairs: Tensor, best: Tensor) -> Tensor:
 def answer_probabilities(odds: Tensor, pair: Tensor, lines: Tensor) -> Tensor:
     """Return the probabilities [B, 3] that the predicted attribute, object and pair are right.
 
-    The first two are Platt's scaling of the log-odds `odds` [B, 2] by `lines` [2, 2]. They are
-    raised to the pair's probability `pair` [B] if need be, since a right pair makes both right.
+    The first two are Platt scaling of the log-odds `odds` [B, 2], with the slopes and intercepts in
+    `lines` [2, 2]. Each is clamped to at least the pair's probability `pair` [B], since a right
+    pair implies a right attribute and a right object.
     """
     primitives = (odds * lines[:, 0] + lines[:, 1]).sigmoid()
     return torch.cat([primitives.maximum(pair[:, None]), pair[:, None]], 1)

@@ -25,14 +25,20 @@ class AnnotationStore:
     """The decisions in a folder's reviewed.csv, cached until the file changes."""
 
     def __init__(self, locator: Locator) -> None:
-        """Find the reviewed.csv of the locator's folder. It need not exist yet."""
+        """Set up access to reviewed.csv, the file of a reviewer's labels in `locator.folder`.
+
+        The file need not exist yet, and is not read here.
+        """
         self._locator = locator
         self._path = reviewed.find_path(locator.folder)
         self._cached_stamp = ""
         self._decisions = Decisions()
 
     def read(self) -> Decisions:
-        """Return the decisions. They are the same object until someone else changes the file."""
+        """Return the labels that reviewers have saved in reviewed.csv.
+
+        The same cached object is returned until someone else changes the file.
+        """
         current_stamp = str(stat_signature(str(self._path)))
         if current_stamp != self._cached_stamp:
             self._decisions = reviewed.read(self._locator)
@@ -40,9 +46,10 @@ class AnnotationStore:
         return self._decisions
 
     def apply(self, changes: list[CellChange]) -> list[tuple[str, bool]]:
-        """Write the changes, and return each cell's resulting name and whether it was written.
+        """Write label changes to reviewed.csv under a file lock, and return each one's outcome.
 
-        A cell that no longer holds `before` has been decided by someone else, and is left alone.
+        An outcome is (the label now saved, whether the change was written). A label that no longer
+        equals `change.before` has been edited by someone else, and is left alone.
         """
         with FileLock(self._path.with_name(f".{self._path.name}.lock"), LOCK_TIMEOUT_SECONDS):
             decisions = self.read()

@@ -16,7 +16,13 @@ CLOSED = 4  # it is decided, or the model has no suggestion for it yet
 
 
 def cell_states(suggested: np.ndarray, labels: np.ndarray, decided: np.ndarray) -> np.ndarray:
-    """Return the state of each cell, from DISPUTED to CLOSED. All arrays are [N, C]."""
+    """Return how urgently each label of each photo needs review, as [N, C]. Lower is more urgent.
+
+    The arguments [N, C] are the model's suggestions, the existing labels and the reviewer's
+    decisions. The states are DISPUTED (the suggestion differs from the label), BEGUN (unlabelled,
+    but the photo has another label), NEW (the photo has none), AGREED (the suggestion is the label)
+    and CLOSED (decided, or no suggestion yet).
+    """
     is_labelled = labels != NO_NAME
     is_decided = decided != NO_NAME
     is_closed = is_decided | (suggested == NO_NAME)
@@ -32,14 +38,15 @@ def cell_states(suggested: np.ndarray, labels: np.ndarray, decided: np.ndarray) 
 def choose_round(
     states: np.ndarray, suggested: np.ndarray, margins: np.ndarray, name_counts: list[np.ndarray]
 ) -> dict[int, np.ndarray]:
-    """Return the indices of the photos to show next, for each column that gets a screen.
+    """Choose the photos that a person reviews next, and return {label column: photo indices}.
 
-    The photos are chosen among the cells in the most urgent state. Disputed labels are ordered by
-    how sure the model is of its suggestion. Otherwise the names with the fewest photos so far go
-    first, each with its least certain photos. The dict is empty if every cell is closed.
+    `states`, `suggested` and `margins` are [N photos, C label columns]: each label's urgency
+    (lowest first), the model's suggested name and its score margin. `name_counts` has, for each
+    column, the number of photos that each name has had so far.
 
-    `states`, `suggested` and `margins` are [N, C]. `name_counts` has, for each column, the number
-    of photos that each name has had so far.
+    Photos are chosen among the labels in the most urgent state. Labels that the model disputes are
+    ordered by how sure it is of its suggestion. Otherwise the names with the fewest photos so far
+    go first, each with its least certain photos. The dict is empty if every state is CLOSED.
     """
     urgent_state = states.min(initial=CLOSED)
     if urgent_state == CLOSED:
@@ -52,7 +59,10 @@ def choose_round(
         return {column: surest_first[:PHOTOS_PER_SCREEN]}
 
     def count_of_rarest_name(column: int) -> int:
-        """Return the smallest photo count among the names suggested for a column's due cells."""
+        """Return how many photos the rarest suggested name in a label column has had so far.
+
+        Only names suggested for the photos that are now most urgent to review are considered.
+        """
         return name_counts[column][suggested[is_due[:, column], column]].min()
 
     column = min(np.flatnonzero(is_due.any(0)).tolist(), key=count_of_rarest_name)
@@ -73,10 +83,11 @@ def choose_round(
 def _order_by_turns(
     photos: np.ndarray, suggested: np.ndarray, margins: np.ndarray, name_counts: np.ndarray
 ) -> np.ndarray:
-    """Return the photo indices in an order in which the suggested names take turns.
+    """Return the indices `photos` in an order for review that balances the predicted names.
 
-    In a turn, the name with the fewest photos so far offers its PHOTOS_PER_TURN least certain
-    ones. A tie goes to the name with the smallest margin. `suggested` and `margins` are [N].
+    The name with the fewest photos so far, starting from `name_counts`, adds its PHOTOS_PER_TURN
+    least certain photos, and this repeats. A tie goes to the name with the smallest margin.
+    `suggested` and `margins` [N] are each photo's predicted name and its score margin.
     """
     photos = photos[np.lexsort((margins[photos], suggested[photos]))]  # by name, then by margin
     names = suggested[photos]

@@ -49,7 +49,7 @@ class _SaveRequest(BaseModel):
 
 
 def run(load_predictor: Callable[[], Predictor], folder: Path, columns: Columns, port: int) -> None:
-    """Serve the review page for a folder of photos until the process is stopped.
+    """Serve a local web page for reviewing a folder's photo labels, until the process is stopped.
 
     A `port` of 0 chooses one. In a terminal, the page is also opened in the browser.
     """
@@ -79,8 +79,8 @@ def run(load_predictor: Callable[[], Predictor], folder: Path, columns: Columns,
 def _listen(port: int, folder: Path) -> socket.socket:
     """Return a socket that listens on this port of loopback. Raise if the port cannot be used.
 
-    With port 0 a folder gets the same port each time, so that an open page outlives a restart of
-    the server. If that port is taken, it gets any free one.
+    If `port` is 0, the port is derived from the path of `folder`, so that an open browser tab still
+    works after the server restarts. If that port is taken, any free one is used.
     """
     if not port:
         folder_port = 10_000 + int(fingerprint(str(folder.resolve())), 16) % 10_000
@@ -95,7 +95,7 @@ def _listen(port: int, folder: Path) -> socket.socket:
 
 
 def create_app(session: ReviewSession) -> Flask:
-    """Return the Flask app that serves the page, the session's photos and its JSON requests."""
+    """Return the Flask app for label review: its web page, photo thumbnails and JSON endpoints."""
     app = Flask(__name__, static_folder="page", static_url_path="")
     app.config["TRUSTED_HOSTS"] = [HOST, "localhost"]  # against DNS rebinding
 
@@ -122,14 +122,15 @@ def create_app(session: ReviewSession) -> Flask:
 
     @app.get("/")
     def page() -> Response:
-        """Return the page's HTML."""
+        """Return index.html, the web page on which a person reviews labels."""
         return app.send_static_file("index.html")
 
     @app.get("/photo")
     def photo() -> Response:
-        """Return a JPEG thumbnail of one of the folder's photos, or 404 for any other name.
+        """Return a JPEG thumbnail of the photo that the request's `name` parameter names.
 
-        The photo is always encoded anew, so that no file's own bytes are ever served.
+        Answer 404 unless it is a photo of the folder under review. The photo is always encoded
+        anew, so that no file's own bytes are ever served.
         """
         name = request.args.get("name")
         if name not in session.index_by_image:
@@ -141,13 +142,16 @@ def create_app(session: ReviewSession) -> Flask:
 
     @app.post("/round")
     def next_round() -> dict[str, Any]:
-        """Return the next screens of photos to review."""
+        """Handle POST /round: return the next photos to review, with suggested labels, as JSON."""
         body = _RoundRequest.model_validate(request.json)
         return session.next_round(body.held, body.skipped, body.only)
 
     @app.post("/save")
     def save() -> dict[str, Any]:
-        """Save the posted decisions, and return what each cell then holds."""
+        """Handle POST /save: write the reviewer's label changes to reviewed.csv.
+
+        Return each label's resulting value, whether it was written, and the review's progress.
+        """
         return session.save(_SaveRequest.model_validate(request.json).changes)
 
     return app

@@ -59,10 +59,12 @@ class ReviewSession:
         self._first_round_deadline = time.monotonic() + FIRST_ROUND_WAIT_SECONDS
 
     def next_round(self, held: list[str], skipped: list[str], only: str) -> dict[str, Any]:
-        """Return the next screens for the page, whether the model has finished, and the progress.
+        """Return the next photos for a person to label on the review web page.
 
-        The images that the page already has (`held`) or has `skipped` are left out. `only` is the
-        one column to review, "" for all columns, or CHECKED_PHOTOS.
+        The dict has "screens", each of which asks for one label column of several photos, whether
+        the model has "finished" scoring, and progress counts. Images that the page already has
+        (`held`) or that the person `skipped` are left out. `only` is the one column to review, ""
+        for all columns, or CHECKED_PHOTOS to revisit saved decisions, skipped or not.
         """
         suggestions = self.suggestions
         with suggestions.changed:
@@ -97,10 +99,11 @@ class ReviewSession:
             return {"screens": screens, "finished": finished, **self._progress()}
 
     def save(self, changes: list[CellChange]) -> dict[str, Any]:
-        """Write the changes to reviewed.csv, and return each cell's outcome and the progress.
+        """Write a reviewer's label changes to reviewed.csv, and return outcomes and progress.
 
-        The changes are on the disk when this returns. An outcome has the cell's `name`, whether it
-        was `written`, and whether it `differs` from the request because someone else decided first.
+        The changes are on the disk when this returns. "cells" has an outcome for each change: the
+        label's resulting `name`, whether it was `written`, and whether it `differs` from the
+        request because someone else decided first.
         """
         with self._lock:
             self._reload_decisions()
@@ -119,11 +122,11 @@ class ReviewSession:
             return {"cells": cells, **self._progress()}
 
     def _names(self, column: int) -> list[str]:
-        """Return all names of the column with this index, in the order of their indices."""
+        """Return the possible values, such as "red", of the label column with this index."""
         return self._label_indexes[self._columns[column]].names
 
     def _count_names(self) -> list[int]:
-        """Return how many names each column has at present."""
+        """Return how many possible values each label column, such as the attribute, now has."""
         return [len(label_index.names) for label_index in self._label_indexes.values()]
 
     def _photo_indices(self, images: list[str]) -> list[int]:
@@ -131,7 +134,11 @@ class ReviewSession:
         return [self.index_by_image[image] for image in images if image in self.index_by_image]
 
     def _read_labels(self, locator: Locator, columns: Columns) -> np.ndarray:
-        """Return the labels [N, C] in the user's table or folders, and index any new names."""
+        """Return the existing labels in the user's table or subfolder names, as indices [N, C].
+
+        There is a row for each photo and a column for each kind of label, with NO_NAME for a
+        missing one. A name that is new to its column is appended to that column's names.
+        """
         decided_attributes, decided_objects = self._store.read().names()
         # Subfolders count as labels only if they have some of these names.
         expected_names = (
@@ -152,7 +159,10 @@ class ReviewSession:
         return labels
 
     def _reload_decisions(self) -> None:
-        """Update `decided` from reviewed.csv, if someone else has changed that file."""
+        """Reload the reviewer's saved labels into `self.decided`, if reviewed.csv was changed.
+
+        This picks up edits by another process or a spreadsheet.
+        """
         decisions = self._store.read()
         if decisions is self._loaded_decisions:
             return
@@ -168,8 +178,9 @@ class ReviewSession:
     def _scoring_order(self) -> np.ndarray:
         """Return the photo indices in the order in which the model is to score them.
 
-        Photos with some label or decision come first, and fully decided ones last. Otherwise the
-        order is random, since a folder's first photos are often of one kind.
+        Photos that have some label, existing or saved by the reviewer, come first, but those whose
+        every label has been reviewed come last. Otherwise the order is random, since a folder's
+        first photos are often of one kind.
         """
         is_decided = self.decided != NO_NAME
         is_begun = (is_decided | (self.labels != NO_NAME)).any(1)
@@ -177,9 +188,11 @@ class ReviewSession:
         return np.lexsort((random_keys, ~is_begun, is_decided.all(1)))
 
     def _rank_unknown_labels_first(self, ranked: np.ndarray) -> None:
-        """Put each label that the model lacks at the front of `ranked` [N, C, K], in place.
+        """Make each existing label that the model does not know its photo's top suggestion.
 
-        The model cannot dispute a name that it does not know.
+        `ranked` [N, C, K] has the K best names for each photo and label column, and is changed in
+        place, for scored photos only. The model can never predict such a label, so it would
+        otherwise always seem to dispute it.
         """
         is_unknown = (self.labels >= self._model_name_counts) & (ranked[..., 0] != NO_NAME)
         ranked[is_unknown] = np.column_stack([self.labels[is_unknown], ranked[is_unknown][:, :-1]])
@@ -187,11 +200,12 @@ class ReviewSession:
     def _count_photos_per_name(
         self, suggested: np.ndarray, held_photos: list[int]
     ) -> list[np.ndarray]:
-        """Return, for each column, the number of photos that each name has had so far.
+        """Return an array of photo counts by name for each label column, to balance the review.
 
-        A photo counts for its decision or else its label, and one that the page holds counts for
-        its suggestion. A name that the model suggests wrongly has had its turns too, so its count
-        is at least the number of decided photos for which it was suggested.
+        A photo counts for the name that the reviewer saved, or else for its existing label. One
+        already sent to the page (`held_photos`) counts for the model's name in `suggested` [N, C].
+        A name's count is at least the number of reviewed photos for which it was suggested, so that
+        a name that is often suggested wrongly is not put first forever.
         """
         is_decided = self.decided != NO_NAME
         assigned = np.where(is_decided, self.decided, self.labels)
@@ -205,7 +219,12 @@ class ReviewSession:
         return counts
 
     def _screens_of_decided_photos(self, held: list[str]) -> list[dict[str, Any]]:
-        """Return screens of the latest decided photos not in `held`, for correcting a decision."""
+        """Return the most recently reviewed photos, so that a person can correct saved labels.
+
+        There is one screen, a dict of a label column and a card for each photo, for each column
+        with saved labels. At most PHOTOS_PER_SCREEN photos are taken, and none that the page
+        already has (`held`).
+        """
         held_images = set(held)
         latest = []
         for image in reversed(self._store.read().cells):
@@ -225,7 +244,11 @@ class ReviewSession:
         return screens
 
     def _screen(self, column: int, photos: np.ndarray, ranked: np.ndarray) -> dict[str, Any]:
-        """Return one screen as the page reads it: the column's name, and a card for each photo."""
+        """Return the JSON with which the review page asks for one label column of some `photos`.
+
+        It has the column's name and a card for each photo: its image, existing label, the label
+        that the reviewer saved, and the suggested names from `ranked` [N, C, K].
+        """
         names = [*self._names(column), ""]  # NO_NAME is -1, and so gives ""
         cards = [
             {
@@ -239,8 +262,9 @@ class ReviewSession:
         return {"column": self._columns[column], "cards": cards}
 
     def _validated_name(self, change: CellChange) -> str:
-        """Return the change's new name, spelt as its column has it if the column has it.
+        """Return the label that a reviewer entered (`change.after`), checked and tidied.
 
+        If its label column already has that name in another spelling, return the existing spelling.
         Raise if the photo or the column is unknown, or if a new name is not allowed.
         """
         if change.image not in self.index_by_image or change.column not in self._columns:
@@ -258,7 +282,11 @@ class ReviewSession:
         return name
 
     def _names_in_use(self, column: int) -> list[str]:
-        """Return a column's names, without any added name whose every use has been undone."""
+        """Return the values to offer for the label column with this index.
+
+        They are all that the model or the existing labels had at the start, and those that a
+        reviewer added and some photo still has.
+        """
         decided_indices = set(np.unique(self.decided[:, column]))
         return [
             name
@@ -267,7 +295,11 @@ class ReviewSession:
         ]
 
     def _progress(self) -> dict[str, Any]:
-        """Return what every response tells the page: the names, the counts and any failure."""
+        """Return the review's status, which every response sends to the web page.
+
+        It has the folder's name, each label column's values, any error that stopped the model, and
+        the numbers of photos in all, checked by a person, scored ("seen") and unreadable.
+        """
         is_decided = self.decided != NO_NAME
         is_complete = (is_decided | (self.labels != NO_NAME)).all(1)
         is_scored = self.suggestions.ranked[:, 0, 0] != NO_NAME

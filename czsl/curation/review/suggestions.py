@@ -30,7 +30,7 @@ class LabelIndex:
     """
 
     def __init__(self, model_names: list[str]) -> None:
-        """Start with the names that the model knows."""
+        """Start a name-to-index lookup for one label column, with the model's own names."""
         self.names = list(model_names)
         self._index_by_identity: dict[str, int] = {}
         for index, name in enumerate(model_names):
@@ -47,7 +47,10 @@ class LabelIndex:
 
 
 def label_indexes(predictor: Predictor) -> dict[str, LabelIndex]:
-    """Return an index of the model's names for the attribute, the object and each of its tags."""
+    """Return a name-to-index lookup of the model's names for each label column.
+
+    The keys are "attribute", "object" and any extra columns, such as "gender".
+    """
     vocabulary = predictor.model.vocabulary
     names = {"attribute": vocabulary.attributes, "object": vocabulary.objects}
     names |= {column: tag.model.vocabulary.attributes for column, tag in predictor.tags.items()}
@@ -58,7 +61,10 @@ class Suggestions:
     """The model's ranked names for every cell, which `compute` fills in from another thread."""
 
     def __init__(self, files: list[Path], labels: np.ndarray) -> None:
-        """Start with no suggestions. `labels` [N, C] are the labels that the folder already has."""
+        """Allocate empty arrays for a model's suggested labels for the N photos in `files`.
+
+        `labels` [N, C] are their existing labels in C label columns, as indices of names.
+        """
         self.files = files
         self.labels = labels
         self.changed = threading.Condition()  # guards the arrays, and is notified of each batch
@@ -71,7 +77,12 @@ class Suggestions:
         self.failure = ""  # the message of the error that stopped the model, if any
 
     def compute(self, predictor: Predictor, order: np.ndarray) -> None:
-        """Score the photos in this order of indices, and set `finished` even if that fails."""
+        """Run the model on the photos, in the `order` of their indices, and record its suggestions.
+
+        A zero-shot model scores the first few photos with fewer prompts, for a quick start, and
+        again at the end. An error is recorded in `self.failure` and raised again. In any case,
+        `self.finished` is set and waiting threads are woken.
+        """
         try:
             if predictor.source:  # a zero-shot backbone, which was opened with only a few prompts
                 self._score_photos(predictor, order[:QUICK_START_PHOTOS])
@@ -87,7 +98,11 @@ class Suggestions:
                 self.changed.notify_all()
 
     def _score_photos(self, predictor: Predictor, order: np.ndarray) -> None:
-        """Run the model on the photos with these indices, and store each batch's suggestions."""
+        """Run the model on the photos with the indices `order`, and record its suggested labels.
+
+        After each batch, `self.ranked` and `self.margins` are updated and waiting threads are
+        woken. Unreadable files are added to `self.unreadable`.
+        """
         index_by_file = {self.files[index]: index for index in order}
         out_of_fold = _out_of_fold_answers(predictor)
         candidates, batches = predictor.score(
@@ -111,10 +126,12 @@ class Suggestions:
     def _store_ranking(
         self, photos: np.ndarray, column: int, scores: np.ndarray, out_of_fold: np.ndarray
     ) -> None:
-        """Rank one column's names for a batch of photos by `scores` [B, K], and store the margins.
+        """Rank one label column's names by `scores` [B, K], into `self.ranked` for these `photos`.
 
-        A model has memorised the labels of its training photos. So where `out_of_fold` [B] has the
-        answer of a model that had not seen the photo, that answer is ranked first.
+        `self.margins` gets the top name's score minus the existing label's, or minus the
+        runner-up's if the label is missing or is the top name. A model has memorised the labels of
+        its training photos. So where `out_of_fold` [B] has the prediction of a model that had not
+        seen the photo, that name is ranked first.
         """
         rows = np.arange(len(photos))
         name_count = scores.shape[1]
@@ -132,7 +149,11 @@ class Suggestions:
 
 
 def _best_score_per_name(pair_scores: Tensor, candidates: CandidateSet, side: int) -> np.ndarray:
-    """Return [B, K]: for each attribute or object, the best score of the pairs that contain it."""
+    """Return [B, K]: for each attribute or object, the best score of the pairs that contain it.
+
+    `pair_scores` [B, P] score the `candidates`. `side` is 0 for the K attributes, and 1 for the K
+    objects. A name that is in no candidate pair gets −∞.
+    """
     names = candidates.on_device[:, side].expand_as(pair_scores)
     shape = len(pair_scores), candidates.vocabulary.shape[side]
     lowest = pair_scores.new_full(shape, -torch.inf)
@@ -140,9 +161,10 @@ def _best_score_per_name(pair_scores: Tensor, candidates: CandidateSet, side: in
 
 
 def _out_of_fold_answers(predictor: Predictor) -> list[dict[int, int]]:
-    """Return, for each column, the name that cross-validation gave each photo, by the file's hash.
+    """Return {photo's file hash: index of the name predicted out of fold} for each label column.
 
-    Only a refitted model has such answers. For any other the dicts are empty.
+    The columns are the attribute, the object and extra ones such as gender. Only a model that was
+    refitted on all labelled photos has such predictions. For any other, the dicts are empty.
     """
     column_models = [(predictor.saved, ATTRIBUTE), (predictor.saved, OBJECT)]
     column_models += [(tag, ATTRIBUTE) for tag in predictor.saved.tags.values()]
@@ -160,7 +182,7 @@ def _out_of_fold_answers(predictor: Predictor) -> list[dict[int, int]]:
 
 
 def _file_hash(file: Path) -> int:
-    """Return the hash by which a saved model knows the file's content, or 0 if it is unreadable."""
+    """Return the int64 hash of a file's content, as saved models record it, or 0 if unreadable."""
     try:
         return int(hashes_to_int64([fingerprint(read_bytes(file))])[0])
     except CzslError:
