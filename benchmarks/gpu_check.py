@@ -1,4 +1,4 @@
-"""The GPU tests and then the benchmark's targets, as one table. Run with `make gpu-check`.
+"""This module runs the GPU tests and speed targets as one table. Run with `make gpu-check`.
 
 Every row has a process of its own, because a fault in CUDA spoils the process that met it.
 """
@@ -44,6 +44,8 @@ PEAK_GIB = 16
 
 
 class Row(NamedTuple):
+    """A Row is one line of the table of results, with the output to log if it failed."""
+
     name: str
     result: str
     target: str = ""
@@ -52,6 +54,8 @@ class Row(NamedTuple):
 
 
 class Case(NamedTuple):
+    """A Case is a named measurement, with optional limits on its time and its peak memory."""
+
     name: str
     measure: Callable[[], Timing]
     ms: float | None = None  # the targets, on one H100
@@ -59,7 +63,10 @@ class Case(NamedTuple):
 
 
 def tests(on_gpu: bool) -> dict[str, tuple[str, str]]:
-    """Each row's file, and the expression that selects its tests."""
+    """Return the pytest runs of the GPU check, as {table row's name: (file, `-k` expression)}.
+
+    The tests of all speed-ups together are included only if `on_gpu` is true.
+    """
     others = " or ".join(test for _, test in ON_EACH_ARCHITECTURE.values())
     rows = {"Every method and tuning mode, and the evaluator": (GPU_TESTS, f"not ({others})")}
     together = {"All speed-ups in bfloat16": (COMPILING, "test_all_speed_ups")} if on_gpu else {}
@@ -69,6 +76,11 @@ def tests(on_gpu: bool) -> dict[str, tuple[str, str]]:
 
 
 def run_tests(name: str, arguments: list[str], seconds: float | None) -> Row:
+    """Run pytest with `arguments` in a subprocess, and return the outcome as a table row.
+
+    The row, called `name`, passes only if every selected test passed and none was skipped.
+    Otherwise it holds pytest's output. pytest is stopped after `seconds`, unless that is None.
+    """
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *arguments]
     offline = {**os.environ, "CZSL_GPU_CHECK": "1", "HF_HUB_OFFLINE": "1"}
     try:
@@ -86,7 +98,12 @@ def run_tests(name: str, arguments: list[str], seconds: float | None) -> Row:
 
 
 def cases(device: torch.device) -> Iterator[Case]:
-    """Those with a target come first. A CPU would compile for longer than it measures."""
+    """Yield the GPU check's speed measurements, each with any time and memory target it has.
+
+    They cover training steps, evaluation and feature extraction, and most of those without a target
+    come last. On a CPU they are small and not compiled, since compiling would take longer than
+    measuring.
+    """
     size = synthetic.SIZES["full" if device.type == "cuda" else "small"]
     eager = runtime.Runtime(Compute(), device)
     fast = runtime.Runtime(Compute(compile="always", cuda_graphs=True), device)
@@ -115,6 +132,11 @@ def cases(device: torch.device) -> Iterator[Case]:
 
 
 def run_case(case: Case, seconds: float | None, judge: bool) -> Row:
+    """Run one speed measurement in a new process, and return its time and memory as a table row.
+
+    With `judge`, the row says whether the case met its targets. An exception, or running for more
+    than `seconds`, gives a failed row. If `seconds` is 0, the case is not started.
+    """
     limits = {"ms": case.ms, "GiB": case.gib}
     target = ", ".join(f"{limit:,} {unit}" for unit, limit in limits.items() if limit)
     if seconds == 0:
@@ -135,6 +157,12 @@ def run_case(case: Case, seconds: float | None, judge: bool) -> Row:
 
 
 def main() -> None:
+    """Run the GPU tests and then the speed measurements, and print a Markdown table of results.
+
+    The table is also written to data/gpu-check.md, and the output of failures to
+    data/gpu-check.log. It exits with an error if a row failed or was not run, but not for a missed
+    speed target.
+    """
     started, run = time.monotonic(), runtime.local(Compute())
     heading = f"{run.describe()['device']}, torch {torch.__version__}."
     if not run.on_gpu:
@@ -148,10 +176,15 @@ def main() -> None:
     selected = tests(run.on_gpu)
 
     def seconds() -> float | None:
+        """Return the next test's or measurement's time limit in seconds, or None on a CPU.
+
+        It is the limit for one table row, or the time left for the whole check if that is less.
+        """
         left = max(0, started + ALL_SECONDS - time.monotonic())
         return min(ROW_SECONDS, left) if run.on_gpu else None
 
     def add(row: Row) -> None:
+        """Append a row to the table of results, print it, and rewrite the table and log files."""
         rows.append(row)
         lines.append(f"| {' | '.join(row[:4])} |")
         print(lines[-1], flush=True)
@@ -162,6 +195,11 @@ def main() -> None:
         add(Row("The machine's GPU can be used", fault))
 
     def test_row(index: int, name: str) -> Row:
+        """Run the pytest selection called `name`, and return its outcome as a table row.
+
+        `index` gives the run a temporary folder of its own. Without a GPU, the GPU tests run on a
+        simulated one.
+        """
         file, selection = selected[name]
         pretend = ["--pretend-gpu"] if file == GPU_TESTS and not run.on_gpu else []
         arguments = [file, "-k", selection, f"--basetemp={folder}/{index}", *pretend]

@@ -1,4 +1,4 @@
-"""What a few new photos cost in a large catalogue, stage by stage. It needs DVC and SigLIP."""
+"""This benchmark times each stage after a few photos are added. It needs DVC and SigLIP."""
 
 import itertools
 import math
@@ -31,18 +31,27 @@ PAIRS = list(itertools.product(shapes.ATTRIBUTES[:6], list(shapes.OUTLINES)[:6])
 
 
 def noise(seed: int) -> Image.Image:
+    """Return a 96 by 96 RGB image of smooth random noise, which `seed` determines."""
     coarse = np.random.default_rng(seed).integers(256, size=(12, 12, 3), dtype=np.uint8)
     return Image.fromarray(coarse).resize((96, 96))
 
 
 def _add(folder: Path, numbers: range) -> None:
+    """Write a noise image to `folder`/<attribute>/<object>/<number>.jpg for each of `numbers`.
+
+    Consecutive numbers cycle through a fixed list of attribute-object pairs.
+    """
     for number in numbers:
         (place := folder.joinpath(*PAIRS[number % len(PAIRS)])).mkdir(parents=True, exist_ok=True)
         noise(number).save(place / f"{number}.jpg")
 
 
 def _stages(project: Path, *arguments: str) -> Counter[str]:
-    """The seconds from each stage's start to the next one's, and so with DVC's own work."""
+    """Run `dvc <arguments>` in `project`, and return the milliseconds spent, by stage name.
+
+    A stage is timed from its start to the next one's, so DVC's own work is included. The time
+    before the first stage is under "start". If DVC fails, this raises a RuntimeError.
+    """
     command, seconds = [sys.executable, "-u", "-m", "dvc", *arguments], Counter[str]()
     stage, started = "start", time.monotonic()
     with subprocess.Popen(command, cwd=project, stdout=subprocess.PIPE, text=True) as process:
@@ -56,10 +65,16 @@ def _stages(project: Path, *arguments: str) -> Counter[str]:
 
 
 def _cached(project: Path) -> int:
+    """Return the total size in bytes of the files in the project's DVC cache."""
     return sum(file.stat().st_size for file in project.glob(".dvc/cache/files/*/*/*"))
 
 
 def growth(_size: Size, _run: Runtime) -> None:
+    """Print the time of each pipeline stage when 20 photos are added to a project of 20,000.
+
+    It builds a temporary project, runs the pipeline, adds the photos and times `dvc repro`. A last
+    table row says by how many megabytes DVC's cache grew.
+    """
     with tempfile.TemporaryDirectory() as name:
         scaffold.create(project := Path(name, "project"))
         _add(photos := Path(name, "photos"), range(PHOTOS))

@@ -41,16 +41,17 @@ def _write_jpegs(folder: str, count: int) -> list[ImageFile]:
 
 
 def _extractor(backbone: Backbone, files: list[ImageFile], run: Runtime) -> Callable[[], object]:
-    """Return a function that extracts the files' features as the stage does.
+    """Return a function that runs the pipeline's extraction of image features on `files`.
 
-    Each call finds no photo in the store, and none compiles the tower.
+    Each call first deletes the files' features from the on-disk cache, so that all are encoded
+    again. No call compiles the image tower.
     """
     folder = files[0].path.parent
     eager = replace(run, compute=run.compute.model_copy(update={"compile": "never"}))
     image_encoder = Encoder(backbone, eager, folder / "store")
 
     def extract() -> None:
-        """Delete the files' entries from the store, and extract their features again."""
+        """Delete the image files' features from the on-disk cache, and extract them again."""
         for file in files:
             for entry in folder.glob(f"store/*/*/*/{file.hash[:2]}/{file.hash}.*"):
                 entry.unlink()
@@ -69,7 +70,10 @@ def from_files(towers: str, count: int, run: Runtime) -> Timing:
 
 
 def _time_extraction(size: Size, run: Runtime) -> list[Timing]:
-    """Time extraction from files, and the bare tower on a batch that is already in memory."""
+    """Return two timings: of extracting features from JPEG files, and of the image tower alone.
+
+    The tower alone encodes as many images, from a random batch that is already on the device.
+    """
     backbone = synthetic.backbone(size.extraction_towers, run)
     tower = backbone.image
     if run.compute.compile == "always":
@@ -77,7 +81,7 @@ def _time_extraction(size: Size, run: Runtime) -> list[Timing]:
     random_batch = torch.randn(run.batch_size, 3, tower.size, tower.size, device=run.device)
 
     def bare() -> None:
-        """Run the tower alone on as many images as there are files."""
+        """Run the image tower repeatedly on one random batch, for `size.jpegs` images in all."""
         with torch.no_grad(), run.autocast():
             for _ in range(size.jpegs // run.batch_size):
                 tower.embed(random_batch)
@@ -88,9 +92,11 @@ def _time_extraction(size: Size, run: Runtime) -> list[Timing]:
 
 
 def _time_against_engines(precision: Precision) -> list[Timing]:
-    """Time czsl's extraction, ONNX Runtime and OpenVINO on the CPU, in that order.
+    """Return the CPU timings of SigLIP's feature extraction by czsl, ONNX Runtime and OpenVINO.
 
-    The two engines get transformers' unmodified model, the same decoding, and as many threads.
+    They are in that order. ONNX Runtime and OpenVINO get transformers' unmodified model, with the
+    same JPEG decoding and number of threads as czsl. ONNX Runtime ignores `precision`, and uses
+    float32.
     """
     import onnxruntime
 
@@ -110,7 +116,7 @@ def _time_against_engines(precision: Precision) -> list[Timing]:
         session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
 
         def onnx(batch: torch.Tensor) -> list[Any]:
-            """Run ONNX Runtime on each image of the batch."""
+            """Run the exported image tower in ONNX Runtime, and return each image's outputs."""
             return [session.run(None, {"pixels": image.numpy()}) for image in batch.split(1)]
 
         openvino = engines.OpenVINO(plain_tower, list(expected), run.bfloat16)
@@ -118,7 +124,7 @@ def _time_against_engines(precision: Precision) -> list[Timing]:
             assert torch.cosine_similarity(output, expected["output"]) > 0.99
 
         def peer(encode: Callable[[torch.Tensor], object]) -> None:
-            """Decode all files, and pass each batch to another engine's `encode`."""
+            """Decode the benchmark's JPEG files, and call `encode` on each batch of pixels."""
             batches = [files[i : i + run.batch_size] for i in range(0, len(files), run.batch_size)]
             for batch in pixels.load(batches, plain_tower.resize, run):
                 encode(batch)
@@ -134,7 +140,10 @@ def _time_against_engines(precision: Precision) -> list[Timing]:
 
 
 def cpu_engines(_size: Size, _run: Runtime) -> None:
-    """Print czsl's time beside ONNX Runtime's and OpenVINO's, in each precision of this CPU."""
+    """Print czsl's time to extract image features on the CPU, beside ONNX Runtime and OpenVINO.
+
+    There are table rows for float32, and for bfloat16 if the CPU has it in hardware.
+    """
     precisions = ["float32"]
     if Runtime(Compute(), torch.device("cpu")).has_bfloat16:
         precisions.append("bfloat16")
@@ -146,7 +155,7 @@ def cpu_engines(_size: Size, _run: Runtime) -> None:
 
 
 def extraction(size: Size, run: Runtime) -> None:
-    """Print the time of feature extraction beside that of the bare tower."""
+    """Print the time of extracting features from JPEG files, beside the image tower's alone."""
     ours, bare = apart(_time_extraction, size, run)
     rate = size.jpegs / ours.seconds
     case = f"{size.extraction_towers} features of {size.jpegs:,} JPEGs ({rate:,.0f} a second)"
@@ -154,9 +163,9 @@ def extraction(size: Size, run: Runtime) -> None:
 
 
 def _time_check(rows: int, run: Runtime) -> Timing:
-    """Time `czsl check` on a table with this many rows.
+    """Time the data validation of `czsl check` on a generated labels.csv with `rows` images.
 
-    The images have one pixel each, so that the time is that of the rows.
+    The images have one pixel each, so that decoding them adds almost nothing to the time.
     """
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
@@ -167,13 +176,13 @@ def _time_check(rows: int, run: Runtime) -> Timing:
         (folder / "labels.csv").write_text("\n".join(lines))
 
         def work() -> None:
-            """Read and check the table."""
+            """Read the generated labels.csv, validate its rows and images, and split them."""
             checks.build_manifest("custom", folder, custom.read(folder), Splitting())
 
         return measure(run, work, repeats=1, warm_up=0)[0]
 
 
 def check(size: Size, run: Runtime) -> None:
-    """Print the time of `czsl check` on a large table beside that on a tenth of its rows."""
+    """Print the time to validate a large table of labels (`czsl check`), and a tenth of it."""
     whole, tenth = (apart(_time_check, rows, run) for rows in (size.rows, size.rows // 10))
     show(f"`czsl check`, {size.rows:,} rows", whole, "a tenth of them", tenth)

@@ -34,7 +34,12 @@ NAMES = {"attribute": list(shapes.ATTRIBUTES), "object": list(shapes.OUTLINES)}
 
 
 def _time_first_screen(folder: Path) -> Timing:
-    """Return the time from the command's start to its first screen, with nothing cached."""
+    """Start the labelling server `czsl review` in `folder`, and time it until it offers photos.
+
+    The server is polled until it returns its first screen of photos to label, and is then stopped.
+    `folder` holds photos/ and names.yaml, and no features should be cached yet. Memory is not
+    measured.
+    """
     command = ["-m", "czsl", "review", BACKBONE, "photos", "--names=names.yaml"]
     body = json.dumps({"held": [], "skipped": [], "only": ""})
     started = time.monotonic()
@@ -54,9 +59,10 @@ def _time_first_screen(folder: Path) -> Timing:
 
 
 def _suggest_at_random(suggestions: Suggestions, *_: object) -> None:
-    """Fill in random suggestions, in place of hours of encoding.
+    """Fill `suggestions` with random label rankings and margins, and mark it as finished.
 
-    The work of choosing a screen does not depend on what is suggested.
+    This stands in for `Suggestions.compute`, which would encode photos for hours. The time to
+    choose which photos to show for review does not depend on which labels are suggested.
     """
     rng = np.random.default_rng(0)
     name_count = min(TOP_K, *map(len, NAMES.values()))
@@ -66,7 +72,11 @@ def _suggest_at_random(suggestions: Suggestions, *_: object) -> None:
 
 
 def _time_later_screen(folder: Path, run: Runtime) -> Timing:
-    """Return the time that it takes to save one screen's decisions and choose the next round."""
+    """Time how long `czsl review` takes to save a screen of labels and choose the next photos.
+
+    The session is on the photos in `folder`, with random suggested labels and 5,000 photos already
+    labelled.
+    """
     predictor = Predictor.open(BACKBONE, "cpu", "device", ZeroShotNames.read(NAMES))
     with mock.patch.object(Suggestions, "compute", _suggest_at_random):
         session = ReviewSession(predictor, folder / "photos", Columns())
@@ -79,7 +89,7 @@ def _time_later_screen(folder: Path, run: Runtime) -> Timing:
     screens = session.next_round([], [], "")["screens"]
 
     def confirm() -> None:
-        """Accept the suggestions of the first screen, and fetch the next round."""
+        """Save the top suggested label of each photo on the first screen, and fetch new screens."""
         column = screens[0]["column"]
         cards = screens[0]["cards"]
         session.save([CellChange(card["image"], column, "", card["ranked"][0]) for card in cards])
@@ -89,7 +99,10 @@ def _time_later_screen(folder: Path, run: Runtime) -> Timing:
 
 
 def review(_size: Size, run: Runtime) -> None:
-    """Print the waits for the first screen and for a later one, on a folder of noise images."""
+    """Print how long the labelling tool `czsl review` takes to show its first and a later screen.
+
+    It runs on a temporary folder of 50,000 noise images.
+    """
     with tempfile.TemporaryDirectory() as name, mock.patch.dict(os.environ, CZSL_STORE=name):
         folder = Path(name)
         (folder / "names.yaml").write_text(json.dumps(NAMES))

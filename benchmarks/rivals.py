@@ -1,4 +1,4 @@
-"""What the rivals cost at C-GQA's size: CoFAD's Figure 3, and the open world."""
+"""These benchmarks time competing methods at C-GQA's size, as in CoFAD's Figure 3."""
 
 from pathlib import Path
 
@@ -20,7 +20,10 @@ PLOT = Path("data/benchmarks/figure3.png")
 
 
 def _step(method: str, size: Size, run: Runtime) -> Timing:
-    """With adapters, unless the method has a mode of its own."""
+    """Time one training step of `method` on a random batch of two images, at C-GQA's size.
+
+    Adapters in the image tower are trained too, unless the method fixes its own tuning mode.
+    """
     names = synthetic.vocabulary("cgqa")
     work = training.stepper(method, "adapters", names, TOWERS, run, batch=BATCH)
     repeats, warm_up = (size.repeats, WARM_UP + 2) if run.on_gpu else (2, 1)
@@ -28,6 +31,10 @@ def _step(method: str, size: Size, run: Runtime) -> Timing:
 
 
 def figure3(size: Size, run: Runtime) -> None:
+    """Print each method's time and memory for a training step beside CoFAD's, and plot them.
+
+    This repeats Figure 3 of CoFAD's paper. The plot is saved as data/benchmarks/figure3.png.
+    """
     timings = {method: apart(_step, method, size, run) for method in METHODS}
     for method in METHODS[1:]:
         case = f"{method} step, cgqa on {TOWERS} at batch {BATCH}"
@@ -36,6 +43,11 @@ def figure3(size: Size, run: Runtime) -> None:
 
 
 def draw(timings: dict[str, Timing], machine: str, path: Path) -> None:
+    """Save bar charts of each method's step time and peak memory as a PNG file at `path`.
+
+    `timings` is by method name, and each bar is also labelled with its ratio to the first method's.
+    `machine` describes the hardware, for the title.
+    """
     from czsl.report import figures  # matplotlib, which no timed process should hold
 
     figure = figures.Figure((8, 2.8))
@@ -51,6 +63,11 @@ def draw(timings: dict[str, Timing], machine: str, path: Path) -> None:
 
 
 def _open_world(method: str, size: Size, run: Runtime) -> Timing:
+    """Time `method` on scoring two random images against all of C-GQA's attribute-object pairs.
+
+    The model has learned prompts. One call is timed, which includes computing the pairs' text
+    features.
+    """
     names = synthetic.vocabulary("cgqa")
     world, labels = filtered_world(names), synthetic.labels(names, "test", BATCH)
     labels[-1] = names.unseen("test")[0]
@@ -60,6 +77,7 @@ def _open_world(method: str, size: Size, run: Runtime) -> Timing:
 
     @torch.no_grad()
     def work() -> None:
+        """Compute every candidate pair's prototype, score the images, and rank their top five."""
         scores = dataset.scores(model, [pixels], model.prototypes(world.pairs))
         protocol.rank(scores, world, labels, level=0, bias=0, k=5)
 
@@ -67,6 +85,10 @@ def _open_world(method: str, size: Size, run: Runtime) -> Timing:
 
 
 def rivals_open_world(size: Size, run: Runtime) -> None:
+    """Print the time that Troika, DFSP and CAMS take to score all C-GQA's pairs, beside CSP's.
+
+    Each method scores two random images against every combination of an attribute and an object.
+    """
     csp = apart(_open_world, "csp", size, run)
     for method in RIVALS:
         timing = apart(_open_world, method, size, run)

@@ -1,4 +1,4 @@
-"""Short commands, in units of the CPU time of `import torch`. They need DVC and dinov2-minilm."""
+"""This benchmark compares short commands with `import torch`. It needs DVC and dinov2-minilm."""
 
 import itertools
 import math
@@ -21,7 +21,11 @@ REPEATS = 5
 
 
 def _cpu_seconds(folder: Path, *arguments: str) -> float:
-    """Of Python with these arguments, and of every process that it starts."""
+    """Run `python <arguments>` in `folder`, and return the CPU seconds that it used.
+
+    That is the user and system time of the process and of every process that it starts. If it
+    fails, this raises a RuntimeError with its standard error.
+    """
     before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
     done = subprocess.run([sys.executable, *arguments], cwd=folder, capture_output=True, text=True)
     if done.returncode:
@@ -30,10 +34,16 @@ def _cpu_seconds(folder: Path, *arguments: str) -> float:
 
 
 def _experiment(*settings: str) -> list[str]:
+    """Return Python's arguments for `dvc exp run` with these KEY=VALUE overrides of params."""
     return ["-m", "dvc", "exp", "run", *(f"--set-param={setting}" for setting in settings)]
 
 
 def start_up(_size: Size, _run: Runtime) -> None:
+    """Print the CPU time of two short commands, each beside that of `import torch`.
+
+    They are `dvc exp run` with one training param changed, and `czsl predict` on one photo. Both
+    run in a small temporary project, whose pipeline has already been run once.
+    """
     with tempfile.TemporaryDirectory() as name:
         project, photos, rng = Path(name, "project"), Path(name, "photos"), np.random.default_rng(0)
         for pair in itertools.product(shapes.ATTRIBUTES[:5], list(shapes.OUTLINES)[:5]):

@@ -1,4 +1,4 @@
-"""The fits that read every training image, on more features than they may hold."""
+"""These benchmarks time the fits that read all training images' features from disk."""
 
 import tempfile
 from pathlib import Path
@@ -21,7 +21,12 @@ MAPPED = 2  # parts, about as wide together as those of dinov2-minilm
 
 
 def _fits(count: int, run: Runtime) -> list[Timing]:
-    """With SigLIP's five parts, and MIT-States' attributes and objects."""
+    """Write random features of `count` images to disk, and time two fits that stream them.
+
+    The first timing is of fitting the features' standardisation and their linear map into the text
+    space. The second is of the fusion method's set-up and one epoch. Each image has five feature
+    vectors, as from SigLIP, and there are as many attributes and objects as in MIT-States.
+    """
     names, rng = synthetic.vocabulary("mit-states"), np.random.default_rng(0)
     model = synthetic.model("fusion", "heads", names, "SigLIP B/16", run, batch=BATCH)
     widths, pool = model.alignment.widths, rng.standard_normal((10_007, DIM), np.float32)
@@ -34,6 +39,7 @@ def _fits(count: int, run: Runtime) -> list[Timing]:
         mapped = feature_file.FeatureReader(path, "train", list(widths)[:MAPPED])
 
         def align() -> None:
+            """Fit the image features' means and deviations, then a linear map to random targets."""
             alignment.fit(train.batches, None)
             alignment.fit(mapped.batches, (pool[: len(rows)] for rows in mapped.batch_rows()))
 
@@ -42,6 +48,11 @@ def _fits(count: int, run: Runtime) -> list[Timing]:
 
 
 def streaming(_size: Size, run: Runtime) -> None:
+    """Print the time and memory of fitting on features on disk, for 500,000 and 50,000 images.
+
+    One table row is for the features' standardisation and linear map into the text space, and one
+    for an epoch of the fusion method.
+    """
     cases = "standardisation and map", f"fusion's set-up and one epoch at batch {BATCH}"
     for case, many, few in zip(cases, *(apart(_fits, n, run) for n in COUNTS), strict=True):
         show(f"{case}, {COUNTS[0]:,} rows", many, f"{COUNTS[1]:,} rows", few)

@@ -1,4 +1,4 @@
-"""Random weights and inputs at the benchmarks' real sizes."""
+"""This module makes models with random weights, and random inputs, at real data sets' sizes."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -54,6 +54,8 @@ SIGLIPS: dict[str, dict[str, int]] = {  # what differs from transformers' defaul
 
 @dataclass(frozen=True)
 class Size:
+    """A Size holds the backbones, data sizes and repeat counts that the benchmarks run with."""
+
     towers: str
     siglip: str
     extraction_towers: str
@@ -72,12 +74,19 @@ SIZES = {
 
 
 def plain(run: Runtime) -> Runtime:
-    """Float32 and eager, on the same device."""
+    """Return a runtime on the same device as `run`, in float32 and with default compute params.
+
+    The benchmarks run their unoptimised baselines with it.
+    """
     return Runtime(params.Compute(precision="float32"), run.device)
 
 
 def vocabulary(dataset: str, times: int = 1) -> Vocabulary:
-    """With the published counts, or with `times` as many attributes, objects and pairs."""
+    """Return made-up attributes, objects and random pairs, as many as the named data set has.
+
+    `times` multiplies the numbers of attributes, objects and training pairs. Val and test each get
+    the published number of unseen pairs, and up to as many of the training pairs.
+    """
     real = COUNTS[dataset]
     a, o, seen = (times * n for n in (real.attributes, real.objects, real.train_pairs))
     val, test = real.val_pairs[1], real.test_pairs[1]
@@ -90,16 +99,24 @@ def vocabulary(dataset: str, times: int = 1) -> Vocabulary:
 
 
 def labels(names: Vocabulary, split: str, count: int) -> np.ndarray:
+    """Return `count` (attribute, object) index pairs [count, 2], drawn from those of `split`.
+
+    They are drawn with replacement, from a fixed seed.
+    """
     return np.random.default_rng(0).choice(names.pairs[split], count)
 
 
 def clip(name: str) -> Towers:
+    """Return the image and text towers of a CLIP with random weights, sized as `TOWERS[name]`."""
     model, tokenizer = open_clip.CLIP(**TOWERS[name]), open_clip.SimpleTokenizer()
     return openclip.wrap(model, image_transform(model.visual.image_size, False), tokenizer)
 
 
 def siglip(name: str) -> Towers:
-    """With open_clip's tokenizer, which needs no download."""
+    """Return the image and text towers of a SigLIP with random weights, sized as `SIGLIPS[name]`.
+
+    It uses open_clip's tokenizer in place of SigLIP's, because that needs no download.
+    """
     vision = transformers.SiglipVisionModel(transformers.SiglipVisionConfig(**SIGLIPS[name]))
     config = transformers.SiglipTextConfig(vocab_size=49408, **SIGLIPS[name])
     tokenizer = open_clip.SimpleTokenizer(context_length=config.max_position_embeddings)
@@ -112,6 +129,11 @@ def siglip(name: str) -> Towers:
 
 
 def backbone(towers: str, run: Runtime, dense: bool = False) -> loading.Backbone:
+    """Return a frozen CLIP or SigLIP with seeded random weights, on the runtime's device.
+
+    `towers` names the architecture, such as "ViT-L/14". With `dense`, the text tower encodes every
+    prompt in full, and does not compute the prompts' shared beginnings only once.
+    """
     torch.manual_seed(0)
     pair = (siglip if towers in SIGLIPS else clip)(towers)
     if dense:
@@ -126,6 +148,10 @@ def backbone(towers: str, run: Runtime, dense: bool = False) -> loading.Backbone
 
 
 def resolved(method: str, tuning: str, batch: int = 64) -> tuple[Settings, Scoring]:
+    """Return a method's settings and scoring rule from params.yaml, for one epoch on C-GQA.
+
+    `tuning` says what is trained ("heads", "prompts" or "adapters"), and `batch` is the batch size.
+    """
     p = PARAMS.model_copy(update={"tuning": tuning, "dataset": "cgqa"})
     return settings.resolve(p, method, {"train": {"epochs": 1, "batch_size": batch}})
 
@@ -139,7 +165,12 @@ def model(
     dense: bool = False,
     batch: int = 64,
 ) -> Model:
-    """As the train stage builds it."""
+    """Return an untrained model of `method`, built as in training but from random arrays.
+
+    `tuning` says what is trained, `names` holds the attributes, objects and pairs, and `towers`
+    names the backbone's architecture. With `dense`, the text tower encodes every prompt in full,
+    without sharing the work on common beginnings.
+    """
     chosen, _ = resolved(method, tuning, batch)
     dim = TOWERS[towers]["embed_dim"] if towers in TOWERS else DIM
     kinds = (MEAN_PATCH,) if towers in SIGLIPS else (MEAN_PATCH, CLASS_TOKEN)
@@ -150,6 +181,7 @@ def model(
     parts = {OUTPUT: dim} | {f"{n}_{i}": width for n in kinds for i in range(4)}
 
     def unit(count: int) -> Tensor:
+        """Return `count` random vectors of unit length [count, dim], to stand for text features."""
         return F.normalize(torch.randn(count, dim, device=run.device), dim=1)
 
     reads_pairs = method == "dpjl" and tuning == "heads"
@@ -174,6 +206,10 @@ def model(
     )
 
     def pair_prompts(wanted: Tensor) -> Tensor:
+        """Return random text features [P, dim] for the (attribute, object) indices `wanted`.
+
+        For DPJL with frozen towers they are looked up in a fixed table, and otherwise drawn afresh.
+        """
         return pairs.index_select(0, names.index(wanted)) if reads_pairs else unit(len(wanted))
 
     text = FrozenText(unit(primitives), unit(primitives), pair_prompts)
@@ -183,7 +219,7 @@ def model(
 
 
 def features(model: Model, count: int) -> Parts:
-    """The parts that the model reads."""
+    """Return random features of `count` images, as a named tensor for each that `model` reads."""
     widths, device = model.alignment.widths, model.runtime.device
     return Parts(
         (n, torch.randn(count, widths[n], device=device)) for n in model.alignment.reads or widths
@@ -191,6 +227,10 @@ def features(model: Model, count: int) -> Parts:
 
 
 def batch(model: Model, count: int) -> tuple[Parts, Tensor]:
+    """Return a random training batch of `count` images, as inputs and labels on the model's device.
+
+    The inputs are uint8 pixels if the model runs its image tower, and otherwise image features.
+    """
     names, device, inputs = model.vocabulary, model.runtime.device, features(model, count)
     if model.settings.reads_pixels:
         size = model.towers.image.size

@@ -41,6 +41,7 @@ GROUPS = {
 
 
 def main() -> None:
+    """Run the benchmarks that the command line selects, and print one Markdown table of results."""
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("--only", nargs="+", choices=GROUPS, default=list(GROUPS))
     parser.add_argument(

@@ -1,4 +1,4 @@
-"""Medians of wall time, and peak memory."""
+"""This module measures median wall time and peak memory, and prints them as table rows."""
 
 import multiprocessing
 import re
@@ -25,13 +25,19 @@ T = TypeVar("T")
 
 
 class Timing(NamedTuple):
+    """A Timing holds a function's median time, its peak memory and the time of its first call."""
+
     seconds: float  # the median
     gib: float  # the GPU's peak; on the CPU, the whole process's
     first: float  # seconds of the first call, which holds any compiling
 
 
 def apart(case: Callable[..., T], *arguments: Any, seconds: float | None = None) -> T:
-    """Run a case in a new process, so that its peak holds no other case's memory."""
+    """Call `case(*arguments)` in a new process, and return its result.
+
+    This keeps other benchmarks' memory out of its peak. After `seconds`, if given, this process's
+    multiprocessing children are killed and TimeoutError is raised.
+    """
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["benchmarks.table"])
     with ProcessPoolExecutor(1, context) as pool:
@@ -46,7 +52,12 @@ def apart(case: Callable[..., T], *arguments: Any, seconds: float | None = None)
 def measure(
     run: Runtime, *works: Callable[[], object], repeats: int, warm_up: int = 1
 ) -> list[Timing]:
-    """The works take turns, so that a machine whose speed drifts leaves their ratios alone."""
+    """Call each function in `works` repeatedly, and return a Timing for each, in order.
+
+    A Timing has the median seconds of `repeats` calls that follow `warm_up` calls, the peak GiB of
+    all calls, and the first call's seconds. The functions take turns, so that a drift in the
+    machine's speed does not change their ratios.
+    """
     rounds = [[_once(work, run) for work in works] for _ in range(warm_up + repeats)]
     return [
         Timing(
@@ -59,7 +70,11 @@ def measure(
 
 
 def _once(work: Callable[[], object], run: Runtime) -> tuple[float, float]:
-    """Seconds and peak bytes."""
+    """Call `work` once, and return its wall time in seconds and its peak memory in bytes.
+
+    On a GPU, the memory is what torch allocated there. On a CPU, it is the process's resident size,
+    or NaN where /proc does not report that.
+    """
     if run.on_gpu:
         torch.cuda.synchronize()
         torch.cuda.reset_peak_memory_stats()
@@ -76,7 +91,11 @@ def _once(work: Callable[[], object], run: Runtime) -> tuple[float, float]:
 
 
 def show(case: str, product: Timing, against: str, other: Timing | None) -> None:
-    """`other` is None if it ran out of memory."""
+    """Print a Markdown table row that compares two timings, with the ratio of their times.
+
+    `product` is the timing of czsl's code on the benchmark named `case`. `other` is that of the
+    baseline named `against`, or None if the baseline ran out of memory.
+    """
     own = f"{1e3 * product.seconds:,.1f} | {product.gib:.2f} | {1e3 * product.first:,.0f}"
     its = "out of memory | |"
     if other:
@@ -87,7 +106,11 @@ def show(case: str, product: Timing, against: str, other: Timing | None) -> None
 
 
 def beside_plain(name: str, case: Callable[..., Timing], *arguments: Any) -> None:
-    """Show a case whose last argument says whether to take the plain path."""
+    """Time czsl's code and an unoptimised baseline, and print both as the table row `name`.
+
+    `case(*arguments, False)` times czsl's code and `case(*arguments, True)` the baseline, each in a
+    new process. If the baseline runs out of memory, the row says so.
+    """
     product = apart(case, *arguments, False)
     try:
         with memory_advice(""):

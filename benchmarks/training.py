@@ -1,4 +1,4 @@
-"""Training steps, prompts, and how they scale."""
+"""These benchmarks time training steps and prompt encoding, and how training scales."""
 
 import itertools
 import tempfile
@@ -30,6 +30,12 @@ def stepper(
     plain: bool = False,
     batch: int = BATCH,
 ) -> Callable[[], Losses]:
+    """Build a model with random weights, and return a function that runs one training step.
+
+    Every call trains on the same random batch of `batch` images, and returns the losses. With
+    `plain`, the step uses an ordinary Adam optimizer and encodes every prompt in full, as a
+    baseline.
+    """
     model = synthetic.model(method, tuning, names, towers, run, dense=plain)
     assert model.settings.train
     accelerate_towers(model, len(names.seen), model.settings.train)
@@ -43,6 +49,11 @@ def stepper(
 def step(
     method: str, tuning: str, dataset: str, towers: str, size: Size, run: Runtime, plain: bool
 ) -> Timing:
+    """Time one training step of `method` on a random batch, at the size of the named data set.
+
+    With `plain`, it times an unoptimised float32 baseline. It raises an ArithmeticError if a loss
+    is not finite after the timed steps.
+    """
     run = synthetic.plain(run) if plain else run
     work = stepper(method, tuning, synthetic.vocabulary(dataset), towers, run, plain)
     repeats = size.repeats * (5 if tuning == "heads" else 1)
@@ -53,6 +64,10 @@ def step(
 
 
 def steps(size: Size, run: Runtime) -> None:
+    """Print the time of CoFAD's and DPJL's training steps, beside an unoptimised version's.
+
+    There is a table row for each method, data set and tuning mode (heads, prompts or adapters).
+    """
     for tuning, method, dataset in itertools.product(
         ("heads", "prompts", "adapters"), ("cofad", "dpjl"), synthetic.DATASETS
     ):
@@ -61,6 +76,11 @@ def steps(size: Size, run: Runtime) -> None:
 
 
 def _prompts(size: Size, run: Runtime, dense: bool) -> Timing:
+    """Time the text tower's forward and backward pass on the prompts of C-GQA's training pairs.
+
+    With `dense`, every prompt is encoded in full. Otherwise shared beginnings are computed only
+    once.
+    """
     names = synthetic.vocabulary("cgqa")
     model = synthetic.model("csp", "prompts", names, size.towers, run, dense)
     return measure(
@@ -69,11 +89,19 @@ def _prompts(size: Size, run: Runtime, dense: bool) -> Timing:
 
 
 def prompts(size: Size, run: Runtime) -> None:
+    """Print the time to encode C-GQA's training prompts with and without sharing their prefixes.
+
+    Each time covers a forward and a backward pass through the text tower.
+    """
     shared, dense = (apart(_prompts, size, run, dense) for dense in (False, True))
     show("cgqa's seen-pair prompts, forward and backward", shared, "dense", dense)
 
 
 def _more_primitives(size: Size, run: Runtime) -> list[Timing]:
+    """Time CoFAD's training step with ten times C-GQA's attributes and objects, and with C-GQA's.
+
+    It returns the two timings in that order. The steps run on precomputed image features.
+    """
     works = (
         stepper("cofad", "heads", synthetic.vocabulary("cgqa", n), size.towers, run)
         for n in (10, 1)
@@ -82,7 +110,10 @@ def _more_primitives(size: Size, run: Runtime) -> list[Timing]:
 
 
 def _epoch(times: int, size: Size, run: Runtime) -> Timing:
-    """With its validation, on so many times C-GQA's images."""
+    """Time one epoch of CoFAD, with validation, on `times` times as many images as C-GQA has.
+
+    The images are given as random precomputed features.
+    """
     names = synthetic.vocabulary("cgqa")
     train, val, _ = (times * count for count in COUNTS["cgqa"].images)
     model = synthetic.model("cofad", "heads", names, "small", run, batch=size.epoch_batch)
@@ -92,6 +123,7 @@ def _epoch(times: int, size: Size, run: Runtime) -> Timing:
     ]
 
     def fit() -> None:
+        """Train and validate the model for one epoch, with its state in a temporary folder."""
         with tempfile.TemporaryDirectory() as folder:
             loop.fit(model, rows[0], rows[1], Path(folder, "state"))
 
@@ -99,6 +131,11 @@ def _epoch(times: int, size: Size, run: Runtime) -> Timing:
 
 
 def scaling(size: Size, run: Runtime) -> None:
+    """Print how CoFAD's training time grows when the data is ten times C-GQA's size.
+
+    One table row times a step with ten times the attributes and objects, and one an epoch with ten
+    times the images.
+    """
     tenfold, once = apart(_more_primitives, size, run)
     show("cofad step, 10 × cgqa's A+O (100 × A×O)", tenfold, "cgqa", once)
     tenfold, once = (apart(_epoch, times, size, run) for times in (10, 1))

@@ -20,7 +20,11 @@ OPERATIONS_TO_REPAY_COMPILING = 300 * 2e14
 
 
 def move_to_device(tower: ImageTower | TextTower, runtime: Runtime) -> None:
-    """Move a frozen tower from the CPU to the device, in the form that is cheapest there."""
+    """Move a frozen tower from the CPU to the runtime's device, and optimise it in place.
+
+    Depending on the device and precision, weights are cast to bfloat16, and layers are swapped for
+    faster ones that give the same result up to rounding.
+    """
     rewrites.fold_quick_gelu(tower)  # before any rounding to bfloat16
     # Other text towers would take their weights' type for their residual stream too.
     if runtime.bfloat16 and isinstance(tower, ImageTower | SharedPrefixTower):
@@ -67,7 +71,11 @@ def flops_per_image(tower: ImageTower, runtime: Runtime) -> int:
 
 
 def compile_blocks(tower: ImageTower | TextTower) -> None:
-    """Compile each of the tower's blocks with torch.compile, in place."""
+    """Compile each of the tower's blocks with torch.compile, in place.
+
+    A text tower then runs compiled only while gradients are on, and an image tower only for the
+    first input shape that it meets.
+    """
     if isinstance(tower, SharedPrefixTower):
         tower.run_block = _compiled_in_training(tower.run_block)
     elif isinstance(tower, TextTower):
@@ -81,11 +89,13 @@ def compile_blocks(tower: ImageTower | TextTower) -> None:
 def _compiled_in_training(eager: Callable[..., Any]) -> Callable[..., Any]:
     """Wrap a function so that it runs compiled when gradients are on, and else eagerly.
 
-    Every training step encodes the same prompts. An evaluation's shapes come too rarely to repay.
+    Training encodes the same prompts at every step, so one compilation serves them all. In
+    evaluation, each input shape occurs too rarely to repay the time of compiling for it.
     """
     compiled = torch.compile(eager, dynamic=False)
 
     def forward(*args: Any, **options: Any) -> Any:
+        """Call the compiled function if gradients are on, and else the uncompiled one."""
         function = compiled if torch.is_grad_enabled() else eager
         return function(*args, **options)
 
@@ -95,13 +105,15 @@ def _compiled_in_training(eager: Callable[..., Any]) -> Callable[..., Any]:
 def _compiled_for_the_first_shape(eager: Callable[..., Any]) -> Callable[..., Any]:
     """Wrap a function so that it runs compiled for the first input shape, and else eagerly.
 
-    Otherwise, after a smaller last batch, torch would serve every batch from a slower graph that
-    takes any size.
+    The first shape is remembered separately with and without gradients. With plain torch.compile, a
+    smaller last batch would make torch serve all later batches from a slower graph that takes any
+    size.
     """
     compiled = torch.compile(eager, dynamic=False)
     first_shapes: dict[bool, torch.Size] = {}  # one with gradients, and one without
 
     def forward(x: torch.Tensor, *args: Any, **options: Any) -> Any:
+        """Call the compiled function if `x` has the first shape seen, and else the eager one."""
         first_shape = first_shapes.setdefault(torch.is_grad_enabled(), x.shape)
         function = compiled if x.shape == first_shape else eager
         return function(x, *args, **options)

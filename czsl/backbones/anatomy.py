@@ -15,7 +15,10 @@ class Sublayers(NamedTuple):
 
     @property
     def branches(self) -> tuple[tuple[str, ...], ...]:
-        """Return the layer names of the attention branch and of the MLP branch."""
+        """Return two tuples of a transformer block's layer names: its attention's and its MLP's.
+
+        Each lists the layers along one residual branch in order, starting with the LayerNorm.
+        """
         return self.attention, self.mlp
 
 
@@ -43,5 +46,5 @@ class Anatomy(NamedTuple):
     pooling: str | None = None  # the path of an nn.MultiheadAttention that has one query
 
     def blocks_of(self, model: nn.Module) -> Any:
-        """Return the model's list of blocks, or an empty list if none is declared."""
+        """Return the list of blocks in `model` at the path `self.blocks`, or [] if that is None."""
         return model.get_submodule(self.blocks) if self.blocks else []

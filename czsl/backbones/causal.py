@@ -51,7 +51,12 @@ class SharedPrefixTower(TextTower):
         anatomy: Anatomy,
         parts: CausalParts,
     ) -> None:
-        """Wrap a causal text model as `TextTower` does, with the `parts` that run it piecewise."""
+        """Wrap a causal text model so that tokens that begin many prompts are computed once.
+
+        `tokenize` turns texts into ids, and `encode_ids` turns ids into features. `embedding` is
+        the table of token embeddings, and `anatomy` locates the blocks in `model`. `parts` holds
+        the model's layers as separate functions, so that they can be run on pieces of a prompt.
+        """
         ending = Ending(model, lambda states: parts.project(states[:, -1]))
         super().__init__(model, embedding, tokenize, encode_ids, anatomy, ending)
         self.parts = parts
@@ -68,7 +73,7 @@ class SharedPrefixTower(TextTower):
         return self.parts.project(_add_branches(last, x[ends], attended[ends]))
 
     def encode_states(self, prompts: PromptBatch) -> tuple[Tensor, Tensor]:
-        """Return the prompts' features [P, d], and every position's last state [P, L, w]."""
+        """Return the prompts' features [P, d], and the last block's token states [P, L, w]."""
         x, shapes, _ = self._run_blocks(self.parts.blocks, prompts)
         parts = zip(x.split([count * length for count, length in shapes]), shapes, strict=True)
         [prefix], middles, endings = (part.view(*shape, x.shape[1]) for part, shape in parts)
@@ -78,10 +83,12 @@ class SharedPrefixTower(TextTower):
     def _run_blocks(
         self, blocks: list[CausalBlock], prompts: PromptBatch
     ) -> tuple[Tensor, list[tuple[int, int]], Tensor]:
-        """Add the start and end tokens and the positions to the prompts, and run `blocks` on them.
+        """Run transformer `blocks` on prompts, after adding start, end and position embeddings.
 
-        It returns the states [tokens, w] of the prefix, middles and endings one after another, the
-        (count, length) of each of these three parts, and the causal attention mask.
+        A prompt is a prefix that all share, a middle (such as an attribute) that some share, and an
+        ending of its own. This returns the token states [tokens, w] of the prefix, the middles and
+        the endings one after another, the (count, length) of each of these three groups, and the
+        causal attention mask.
         """
         prefix, middles, middle_of, endings = prompts
         start, end = (self.embedding.weight[token_id, None] for token_id in self.parts.boundary_ids)
@@ -106,12 +113,21 @@ class SharedPrefixTower(TextTower):
 def _run_block(
     block: CausalBlock, x: Tensor, shapes: list[tuple[int, int]], middle_of: Tensor, visible: Tensor
 ) -> Tensor:
-    """Return the token states [tokens, w] after one transformer block."""
+    """Return the token states [tokens, w] after running one causal transformer block on `x`.
+
+    The rows of `x` are the prompts' shared prefix, their distinct middles and their endings, whose
+    (count, length) are `shapes`. `middle_of` is the index of each ending's middle, and `visible` is
+    the causal mask.
+    """
     return _add_branches(block, x, _attend(block.qkv(x), shapes, middle_of, block.heads, visible))
 
 
 def _add_branches(block: CausalBlock, x: Tensor, attended: Tensor) -> Tensor:
-    """Finish a block: add the attention's projected output to `x`, and then the MLP's."""
+    """Return a transformer block's output, given its input `x` and its attention's result.
+
+    `attended` goes through the output projection and is added to `x`. The MLP's output for that sum
+    is then added to it.
+    """
     x = x + block.output(attended)
     return x + block.mlp(x)
 
@@ -121,8 +137,10 @@ def _attend(
 ) -> Tensor:
     """Return causal attention's output [tokens, w] from queries, keys and values [tokens, 3w].
 
-    The rows are the prefix, the middles and the endings, whose (count, length) are `shapes`. Each
-    of these parts attends to itself and to the parts before it.
+    The rows are three groups of tokens, whose (count, length) are `shapes`: the prefix that all
+    prompts share, their distinct middles, and each prompt's ending. A token attends to itself and
+    to the earlier tokens of its own prompt. `middle_of` is the index of each ending's middle, and
+    `visible` is the causal mask.
     """
     width = qkv.shape[1] // 3
     outputs = []

@@ -17,9 +17,10 @@ from czsl.compute.runtime import Runtime
 
 
 def to_onnx(graph: nn.Module, tower: ImageTower, names: list[str], path: Path) -> None:
-    """Export `graph`, which takes the tower's pixels, as an ONNX file with the outputs `names`.
+    """Export the module `graph` to an ONNX file at `path`, with outputs called `names`.
 
-    The file takes one image at a time, since a method's code need not allow for any batch size.
+    The file's input is one uint8 image [1, 3, H, W] of the size that `tower` takes. The batch size
+    is fixed at 1, because the code in `graph` may not be exportable for a variable one.
     """
     blank = torch.zeros(1, 3, *tower.geometry.size, dtype=torch.uint8)
     for library in ("torch.onnx", "torch.export", "onnxscript", "onnx_ir"):
@@ -37,16 +38,23 @@ class AsTuple(nn.Module):
     """This wrapper makes an image tower return a tuple, as the ONNX exporter needs."""
 
     def __init__(self, tower: ImageTower) -> None:
+        """Wrap an image tower, so that its named features are returned as a plain tuple."""
         super().__init__()
         self.tower = tower
 
     def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
-        """Return the tower's parts for uint8 [B, 3, H, W], in their usual order."""
+        """Return the image tower's feature tensors for uint8 [B, 3, H, W], without their names.
+
+        They are in the order of the tower's own dict, which starts with the image's embedding.
+        """
         return tuple(self.tower(pixels).values())
 
 
 def openvino() -> Any:
-    """Import and return the openvino package without its converter, which reports to Intel."""
+    """Import and return the openvino package, while blocking its model converter's import.
+
+    The converter, `openvino.tools.ovc`, would send usage data to Intel.
+    """
     sys.modules.setdefault("openvino.tools.ovc", None)  # type: ignore[arg-type]
     import openvino
 
@@ -66,7 +74,11 @@ class OpenVINO:
     """This is an image tower compiled by OpenVINO, in which each core gets images of its own."""
 
     def __init__(self, tower: ImageTower, names: list[str], bfloat16: bool) -> None:
-        """Compile a float32 tower, whose parts are called `names`, for the CPU."""
+        """Export a float32 image tower to ONNX, and compile it with OpenVINO for the CPU.
+
+        `names` are the names of the tower's feature tensors, in order. With `bfloat16`, inference
+        runs in that precision.
+        """
         self.names = names
         library = openvino()
         threads = torch.get_num_threads()
@@ -83,11 +95,14 @@ class OpenVINO:
             self._queue = library.AsyncInferQueue(compiled)
 
     def __call__(self, batch: Tensor) -> Parts:
-        """Return the tower's parts for uint8 [B, 3, H, W]."""
+        """Encode uint8 images [B, 3, H, W] in OpenVINO, and return their named feature tensors."""
         outputs_by_image: dict[int, list[np.ndarray]] = {}
 
         def collect(request: Any, index: int) -> None:
-            """Copy an image's outputs, since the request is reused for another image."""
+            """Save a finished inference request's outputs as those of image number `index`.
+
+            They are copied, because OpenVINO reuses the request for another image.
+            """
             outputs_by_image[index] = [output.data.copy() for output in request.output_tensors]
 
         self._queue.set_callback(collect)

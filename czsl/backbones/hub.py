@@ -18,9 +18,11 @@ def split(name: str) -> tuple[str, str | None]:
 
 
 def cached_first(load: Callable[[], T]) -> T:
-    """Call `load` offline, and call it again with the network only if that fails.
+    """Return `load()` with the Hugging Face hub set offline, or retry online if that fails.
 
-    Otherwise libraries ask the hub whether each file is current, and may wait minutes for it.
+    Trying the local cache first keeps libraries from asking the hub whether each file is current,
+    which can take minutes. There is no retry if the hub was already set offline, or after a
+    MemoryError.
     """
     from huggingface_hub import constants
 
@@ -39,7 +41,11 @@ def cached_first(load: Callable[[], T]) -> T:
 
 
 def commit(repo: str, revision: str | None) -> str | None:
-    """Return the hub's commit of a model that has just been loaded, or None for a local one."""
+    """Return the commit of a downloaded Hugging Face model, as the local cache records it.
+
+    A `revision` of None means "main". If the cache has no such branch or tag, `revision` itself is
+    returned. If `repo` is a local path, the result is None.
+    """
     from huggingface_hub import constants
 
     if Path(repo).exists():

@@ -61,9 +61,10 @@ class ImageTower(nn.Module):
             self.squeezed = True
 
     def forward(self, pixels: Tensor, patches: int = 0) -> Parts:
-        """Return the float32 parts of the images, which are given as uint8 [B, 3, H, W].
+        """Encode uint8 images [B, 3, H, W], and return their float32 feature tensors by name.
 
-        The parts include every token of the last `patches` blocks.
+        These are the model's own embedding, and the mean patch token and any class token after up
+        to four evenly spaced blocks. Every token of the last `patches` blocks is included too.
         """
         block_count = len(self.blocks)
         special_tokens = self.anatomy.special_tokens
@@ -74,7 +75,11 @@ class ImageTower(nn.Module):
         calling_thread = threading.get_ident()
 
         def pool(depth: int, _block: nn.Module, _inputs: Any, output: Any) -> None:
-            """Record the parts that are wanted from the block at this depth, as a forward hook."""
+            """Save features from the output of block number `depth`, as a forward hook.
+
+            At the depths chosen for pooling, it saves the mean patch token and any class token. For
+            the last `patches` blocks, it saves all tokens. Calls from other threads are ignored.
+            """
             if threading.get_ident() != calling_thread:  # another thread has images of its own
                 return
             x = output[0] if isinstance(output, tuple) else output
@@ -97,5 +102,8 @@ class ImageTower(nn.Module):
 
 
 def _float32_copy(token: Tensor) -> Tensor:
-    """Return a float32 copy, since a view would keep its block's whole output in memory."""
+    """Return a float32 copy of a tensor, which shares no memory with it.
+
+    A view of one token would keep the whole output of a transformer block in memory.
+    """
     return token.to(torch.float32, copy=True)

@@ -6,9 +6,9 @@ from czsl.errors import CzslError, chain, first_line
 
 
 def explain(error: BaseException) -> tuple[str, str | None]:
-    """Return the cause of a loading error in plain words, and its remedy.
+    """Return why a pretrained backbone failed to load, and what to do, as texts for the user.
 
-    The remedy is None if the only one is to name another backbone.
+    The advice is None if the only remedy is to choose another backbone.
     """
     from huggingface_hub import errors as hub
     from huggingface_hub import is_offline_mode

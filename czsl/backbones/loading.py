@@ -61,7 +61,9 @@ def load(
     """Load the named backbone on the CPU and freeze it, or raise an error that says why not.
 
     There is no fallback to another model or to random weights. An `image_size` of None means the
-    backbone's own. `crop`, `first_token` and `revisions` are as in `BackboneRecord`.
+    backbone's own. Without `crop`, pictures are squeezed to size and not centre-cropped.
+    `first_token` pools by the first token even if that is a patch, as older releases did for
+    towers:IMAGE+TEXT. `revisions` pins models, by name, to commits on the Hugging Face hub.
     """
     with _explaining_errors(name, image_size):
         full_name = _full_name(name, revisions or {})
@@ -93,8 +95,8 @@ def restore(record: BackboneRecord, runtime: Runtime, remedy: str) -> Backbone:
 def restore_image(record: BackboneRecord, runtime: Runtime, remedy: str) -> ImageBackbone:
     """Load only the image tower of the recorded backbone, on the runtime's device.
 
-    The record must have an `image_tower` hash. If the weights have changed since, it raises an
-    error that ends with `remedy`.
+    `record.image_tower`, the hash of that tower's weights, must be set. If the loaded weights have
+    another hash, it raises an error that ends with the advice `remedy`.
     """
     with _explaining_errors(record.name, record.image_size):
         name = _full_name(record.name, record.revisions)
@@ -111,7 +113,11 @@ def restore_image(record: BackboneRecord, runtime: Runtime, remedy: str) -> Imag
 
 
 def _full_name(name: str, revisions: Mapping[str, str]) -> str:
-    """Return the name with any alias expanded, and `revisions` added to models that lack one."""
+    """Return a backbone's name with any alias expanded, and its models pinned as MODEL@REVISION.
+
+    `revisions` maps model names to commits on the Hugging Face hub. A revision that is already in
+    the name is kept, but one on an alias for two separate models raises a CzslError.
+    """
     alias, revision = hub.split(name)
     if revision and ALIASES.get(alias, "").startswith("towers:"):
         raise CzslError(f"each of its towers needs a revision of its own, in {ALIASES[alias]}")
@@ -150,7 +156,11 @@ def _split_name(name: str) -> tuple[str, list[str]]:
 
 
 def is_backbone_name(name: str) -> bool:
-    """Return whether a name that is not a saved model's folder is meant as a backbone's name."""
+    """Return whether a name has the form of a pretrained backbone's name.
+
+    That is an alias, a name with a prefix such as "transformers:", a .pt file, or OWNER/MODEL where
+    OWNER is not a local path. The caller should first rule out that it is a saved model's folder.
+    """
     is_alias = name.partition("@")[0] in ALIASES
     has_prefix_or_is_archive = re.match(r"[\w-]{2,}:|.*\.pt$", name)
     on_hub = re.fullmatch(r"[\w.-]+/[\w.@-]+", name) and not Path(name.partition("/")[0]).exists()
@@ -187,7 +197,12 @@ def freeze(
     first_token: bool = False,
     revisions: dict[str, str] | None = None,
 ) -> Backbone:
-    """Put the towers in eval mode without gradients, and return them with their record."""
+    """Put the towers in eval mode without gradients, and return them as a Backbone.
+
+    Its record holds hashes of the weights and the other arguments, so that the same backbone can be
+    loaded again. Without `crop`, the image tower is set to squeeze pictures to size and not crop
+    them.
+    """
     if not crop:
         towers.image.stop_cropping()
     image = towers.image.eval().requires_grad_(False)
@@ -217,8 +232,8 @@ def _image_weight_hashes(image: ImageTower) -> tuple[dict[int, str], dict[int, s
     """Return the hashes of the tower's weights by memory address, in two dicts.
 
     The first has all weights. The second leaves out the position embeddings, which open_clip
-    resizes on loading, so it is the same at any image size. Stored models hold hashes made by this
-    rule, so it cannot change.
+    resizes on loading, so it is the same at any image size. Saved models are checked against hashes
+    made in this way, so changing what is hashed would stop them from loading.
     """
     hashes = {weight.data_ptr(): _hash_tensor(weight) for weight in image.parameters()}
     resized = {
@@ -235,7 +250,7 @@ def _hash_tensor(weight: torch.Tensor) -> str:
 
 
 def _combine_hashes(hashes: dict[int, str]) -> str:
-    """Return one hash of all these hashes, whatever their keys and their order.
+    """Return one hash of the dict's values, which are weights' hashes, ignoring keys and order.
 
     The weights' names are left out, since libraries rename their layers between releases.
     """

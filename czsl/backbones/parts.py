@@ -11,38 +11,38 @@ class Parts(dict[str, Tensor]):
 
     @property
     def count(self) -> int:
-        """Return the number of images."""
+        """Return the number of images whose features this holds: the rows of each tensor."""
         return len(next(iter(self.values())))
 
     @property
     def widths(self) -> dict[str, int]:
-        """Return the size of each part's last axis."""
+        """Return the size of each feature tensor's last axis, by the tensor's name."""
         return {name: part.shape[-1] for name, part in self.items()}
 
     def joined(self) -> Tensor:
-        """Return all parts side by side [B, D], for a layer that need not tell them apart."""
+        """Concatenate all the named feature tensors along axis 1, into one tensor [B, D]."""
         advice = 'A method that reads images.layers needs "layers" in its `features`.'
         assert self, advice
         return torch.cat(list(self.values()), dim=1)
 
     def map(self, change: Callable[[Tensor], Tensor]) -> "Parts":
-        """Return new parts, with `change` applied to each tensor."""
+        """Return a new dict of the same named feature tensors, with `change` applied to each."""
         return Parts({name: change(part) for name, part in self.items()})
 
     def to(self, device: torch.device | str) -> "Parts":
-        """Return the parts on this device."""
+        """Return a new dict of the same named feature tensors, each moved to `device`."""
         return self.map(lambda part: part.to(device))
 
     def rows(self, index: Tensor) -> "Parts":
-        """Return the parts of the images at these indices."""
+        """Return the named feature tensors with only the rows (images) that `index` lists."""
         return self.map(lambda part: part.index_select(0, index.to(part.device)))
 
     def split(self, size: int) -> Iterator["Parts"]:
-        """Yield the parts in consecutive batches of at most `size` images."""
+        """Yield the named feature tensors in consecutive batches of at most `size` images."""
         for pieces in zip(*(part.split(size) for part in self.values()), strict=True):
             yield Parts(zip(self, pieces, strict=True))
 
     @classmethod
     def cat(cls, batches: Sequence["Parts"]) -> "Parts":
-        """Concatenate batches that have the same parts into one batch."""
+        """Concatenate batches of named feature tensors into one, name by name, along axis 0."""
         return cls({name: torch.cat([batch[name] for batch in batches]) for name in batches[0]})

@@ -42,9 +42,11 @@ def sigmoid_gelu(tower: Tower) -> None:
 def _mlps_with_activation(
     tower: Tower, function: Callable[[Tensor], Tensor]
 ) -> list[tuple[nn.Module, tuple[str, str, str]]]:
-    """Return each block whose activation computes `function`, with its MLP's layer names.
+    """Return the tower's blocks whose MLP activation computes `function`, with layer names.
 
-    Activations are compared by their values, because each library has its own classes for them.
+    Each item is (block, names of its MLP's first linear layer, activation and second linear layer).
+    The list is empty if the tower does not declare those names. Activations are compared by their
+    outputs, because each library has its own classes for them.
     """
     sublayers = tower.anatomy.sublayers
     if not sublayers or not sublayers.inside_mlp:
@@ -75,9 +77,10 @@ class SigmoidGELU(nn.Module):
 
 
 def bfloat16_norms(tower: Tower) -> None:
-    """Make the LayerNorms that start a residual branch write bfloat16.
+    """Make the LayerNorms before each block's attention and MLP output bfloat16, in place.
 
-    Those on the residual stream itself stay as they are.
+    LayerNorms on the residual stream itself stay as they are, as does a tower whose layer names are
+    unknown.
     """
     if not tower.anatomy.sublayers:
         return
@@ -110,7 +113,11 @@ class Bfloat16Norm(nn.Module):
 
 
 def pool_before_projecting(tower: Tower) -> None:
-    """Replace the tower's attention pooling, if it has any, by the cheaper `OneQuery`."""
+    """Replace the tower's attention pooling, if it has any, by a cheaper equivalent in place.
+
+    The replacement, `OneQuery`, averages the tokens before the value projection, and so avoids
+    projecting every token.
+    """
     path = tower.anatomy.pooling
     if not path:
         return
@@ -126,6 +133,7 @@ class OneQuery(nn.Module):
     """
 
     def __init__(self, attention: nn.MultiheadAttention) -> None:
+        """Wrap an attention layer, whose weights are reused to attend with a single query."""
         super().__init__()
         self.attention = attention
 

@@ -25,7 +25,10 @@ class PromptBatch(NamedTuple):
 
     @classmethod
     def of(cls, prefix: Tensor, endings: Tensor) -> "PromptBatch":
-        """Return a batch of prompts that have only a prefix [L1, w] and endings [P, L3, w]."""
+        """Return a batch of P prompts, each the shared `prefix` [L1, w] and then its own ending.
+
+        `endings` is [P, L3, w]. Both are token embeddings, and no tokens come between them.
+        """
         no_middle = prefix[None, :0]
         middle_of = endings.new_zeros(len(endings), dtype=torch.long)
         return cls(prefix, no_middle, middle_of, endings)
@@ -63,7 +66,8 @@ class TextTower(nn.Module):
         """Wrap `model`, whose table of token embeddings is `embedding`.
 
         `tokenize` turns texts into ids [P, L], and `encode_ids` turns those into features [P, d].
-        Without an `ending`, the tower cannot give its token states.
+        `anatomy` locates the model's blocks. `ending` gives its last layer and how that layer's
+        token states become features; without it, the tower cannot return token states.
         """
         super().__init__()
         self.model = model
@@ -87,21 +91,26 @@ class TextTower(nn.Module):
     def encode_prompts(self, prompts: PromptBatch) -> Tensor:
         """Return the features [P, d] of prompts that are given as token embeddings.
 
-        The model reads a filler sentence of the right length, whose embeddings a hook replaces.
+        The model is run on the ids of a placeholder sentence of the same length, and a forward hook
+        replaces that sentence's embeddings with the prompts'.
         """
         tokens = prompts.dense()
         count, length, _ = tokens.shape
         ids, start = self._template(length)
 
         def replace(_module: nn.Module, _inputs: Any, output: Tensor) -> Tensor:
-            """Return the filler sentence's embeddings with the prompts' written over them."""
+            """Return the embedding layer's output with the prompts' embeddings written into it.
+
+            As a forward hook, it overwrites a placeholder sentence's words, and keeps the special
+            tokens.
+            """
             return output.slice_scatter(tokens.to(output.dtype), 1, start, start + length)
 
         with self.embedding.register_forward_hook(replace):
             return self.encode_ids(ids.expand(count, -1))
 
     def encode_states(self, prompts: PromptBatch) -> tuple[Tensor, Tensor]:
-        """Return the prompts' features [P, d], and every position's last state [P, L, w]."""
+        """Return the prompts' features [P, d], and the last layer's token states [P, L, w]."""
         assert self.ending
         outputs = []
         with self.ending.last.register_forward_hook(
@@ -118,7 +127,10 @@ class TextTower(nn.Module):
         return ids.shape[1]
 
     def pieces(self, text: str, after: str = "") -> Tensor:
-        """Return the embeddings [L, w] of a text's tokens, as they are after the text `after`."""
+        """Return the token embeddings [L, w] of `text`, without special tokens or padding.
+
+        The text is tokenized as if it followed the text `after`, whose own tokens are left out.
+        """
         ids, end = self._tokenize_and_find_end(f"{after} {text}".strip())
         _, start = self._tokenize_and_find_end(after)
         return self.embedding(ids[start:end].to(self.device)).float()
@@ -131,10 +143,11 @@ class TextTower(nn.Module):
         self._tokenize_and_find_end(text)
 
     def _tokenize_and_find_end(self, text: str) -> tuple[Tensor, int]:
-        """Return the token ids of the text plus a filler word, and the index where the text ends.
+        """Return the token ids of `text` plus one extra word, and the index of that word's token.
 
-        The end is where two different fillers first differ. If they never do, the tokenizer has cut
-        the text, and this raises.
+        That index is where the text ends. It is found by appending two different words and seeing
+        where the ids first differ. If they never do, the tokenizer has truncated the text, and this
+        raises a CzslError.
         """
         first, second = self.tokenize([f"{text} {filler}".strip() for filler in FILLERS])
         if torch.equal(first, second):
@@ -144,7 +157,11 @@ class TextTower(nn.Module):
         return first, int((first != second).nonzero()[0])
 
     def _template(self, length: int) -> tuple[Tensor, int]:
-        """Return the ids [1, L] of a text of `length` fillers, and the first filler's index."""
+        """Return the ids [1, L] of "the" repeated `length` times, and the first word's index.
+
+        This sentence is a placeholder, whose embeddings a prompt's can overwrite. Results are
+        cached.
+        """
         key = (length, self.device)
         if key not in self._templates:
             ids = self.tokenize([" ".join([FILLERS[0]] * length)])

@@ -55,7 +55,8 @@ def choose(wanted: str, setting: str) -> torch.device:
 def explain_unusable_gpu(index: int | None = None) -> str | None:
     """Return why a GPU of this machine cannot be used and how to fix that, or else None.
 
-    Without an index, it is about the current GPU. A machine that has no GPU has no fault.
+    Without an index, it checks the current GPU. The result is None both if the GPU works and if the
+    machine has none.
     """
     # torch's own warnings name no remedy for a pinned build.
     with warnings.catch_warnings(action="ignore"):
@@ -66,9 +67,10 @@ def explain_unusable_gpu(index: int | None = None) -> str | None:
 
 
 def _explain_missing_kernels(index: int) -> str | None:
-    """Return advice if this build of torch has no code for the GPU, and else None.
+    """Return advice on which torch to install if this one has no kernels for GPU `index`.
 
-    Machine code runs on later cards of its own generation, and PTX on any later card.
+    Otherwise it returns None. Kernels count if they are built for the same or an earlier card of
+    the GPU's generation, or are PTX (portable code) for the same or any earlier card.
     """
     capability = torch.cuda.get_device_capability(index)
     built_for = []
@@ -117,7 +119,10 @@ def _explain_unavailable_gpu() -> str | None:
 
 
 def _query_driver() -> tuple[str, str] | None:
-    """Return the first GPU's name and the driver's version, or None if nvidia-smi is silent."""
+    """Return the first GPU's name and its driver's version, as nvidia-smi reports them.
+
+    The result is None if nvidia-smi is missing, fails or times out.
+    """
     if not shutil.which("nvidia-smi"):
         return None
     query = ["nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader"]

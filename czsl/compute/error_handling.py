@@ -44,19 +44,23 @@ _markers: dict[Path, BaseFileLock] = {}
 def install_handlers(go_on: str, afterword: str = "", speaks: bool = True) -> None:
     """Make Ctrl-C and expected errors end this process with one message and no traceback.
 
-    `go_on` is printed after Ctrl-C, to say how to resume, and `afterword` after every failure.
-    Ctrl-C is reported only if `speaks` is true, which among several processes is for their
-    launcher.
+    `go_on` is printed after Ctrl-C, to say how to resume, and `afterword` after every failure. If
+    `speaks` is false, Ctrl-C ends the process silently. Workers use that, so that only the process
+    that launched them reports the interruption.
     """
     interrupted = False
 
     def say(message: str) -> None:
-        """Print the message and the afterword to standard error."""
+        """Print `message` to standard error, followed by the note that ends every failure."""
         separator = "\n" if "\n" in message else " "
         print(separator.join(filter(None, [message, afterword])), file=sys.stderr, flush=True)
 
     def end_interrupted() -> None:
-        """Report the interruption, and exit at once with the status 130."""
+        """Exit at once with the status 130 after Ctrl-C, first printing how to resume.
+
+        Nothing is printed if `speaks` is false. The files that mark this process as running are
+        deleted.
+        """
         if speaks:
             advice = f"{go_on} {afterword}".strip()
             os.write(2, f"\nInterrupted. {advice}\n".encode())
@@ -86,7 +90,10 @@ def install_handlers(go_on: str, afterword: str = "", speaks: bool = True) -> No
                 say("")
 
     def unraisable(event: Any) -> None:
-        """Exit if Ctrl-C was lost where Python cannot raise it, as in a destructor."""
+        """Handle an exception that Python cannot raise, as in a destructor.
+
+        If Ctrl-C has been pressed, the process exits. Otherwise Python's default hook reports it.
+        """
         if interrupted:
             end_interrupted()
         sys.__unraisablehook__(event)
@@ -99,8 +106,9 @@ def install_handlers(go_on: str, afterword: str = "", speaks: bool = True) -> No
 def track_kills(folder: Path, name: str) -> None:
     """Warn of earlier processes that were killed, and mark this one as running under `name`.
 
-    A process that the system kills cannot say so. The next one does, on finding a marker file in
-    `folder` that nobody holds the lock on.
+    A killed process cannot report its own death. So each process keeps a locked marker file in
+    `folder`, and deletes it on exit. A marker that nobody has locked is from a killed process, and
+    is reported and deleted.
     """
     with suppress(OSError):  # as in a project that is read-only
         for other_marker in folder.glob("*.running"):
@@ -118,7 +126,10 @@ def track_kills(folder: Path, name: str) -> None:
 
 
 def _remove_markers() -> None:
-    """Delete this process's marker files, so that its end is not taken for a kill."""
+    """Delete the files that mark this process as running, and release their locks.
+
+    If they were left behind, a later process would report that this one had been killed.
+    """
     for marker, lock in _markers.items():
         marker.unlink(missing_ok=True)
         lock.release()

@@ -32,9 +32,10 @@ class ProcessRank(NamedTuple):
 
 
 def process_rank() -> ProcessRank | None:
-    """Return this process's rank if torchrun or czsl's srun has started it, and else None.
+    """Return this worker's (rank, number of processes, local rank), or None if it is no worker.
 
-    RANK and WORLD_SIZE alone say nothing, because Kubeflow sets them too.
+    A worker is a process started by torchrun or by czsl's call of srun. RANK and WORLD_SIZE alone
+    do not show that, because Kubeflow sets them too.
     """
     if "TORCHELASTIC_RUN_ID" in os.environ:
         return ProcessRank(*(int(os.environ[key]) for key in ("RANK", "WORLD_SIZE", "LOCAL_RANK")))
@@ -46,16 +47,19 @@ def process_rank() -> ProcessRank | None:
 
 
 def is_outermost() -> bool:
-    """Return whether DVC or the user has started this process, and not another of czsl's."""
+    """Return whether this process is neither a distributed worker nor in czsl's own SLURM job.
+
+    That is the case for a process that DVC or the user has started directly.
+    """
     return not (process_rank() or JOB in os.environ)
 
 
 def launch_workers(count: int, *command: str) -> bool:
     """Run `python -m <command>` in several processes, and return whether that was done.
 
-    In a SLURM job with several tasks, those are the processes. Otherwise torchrun starts `count` of
-    them. It returns False if one process is enough, or if this is already a worker. If a worker
-    fails, this process exits.
+    In a SLURM job of czsl's with several tasks, srun starts one process for each task. Otherwise
+    torchrun starts `count` of them. It returns True once all have finished, and False at once if
+    one process is enough or this is already a worker. If a worker fails, this process exits.
     """
     if process_rank():
         return False
@@ -108,10 +112,11 @@ def end_with_the_launcher() -> None:
 
 
 def take_gpus(locks: Path) -> None:
-    """Restrict this process to the GPUs of the first slot that no other experiment holds.
+    """Claim a free group of GPUs for this experiment, and set CUDA_VISIBLE_DEVICES to it.
 
-    The slots are listed in CZSL_GPU_SLOTS, and claimed by lock files in the folder `locks`. Call
-    this before CUDA starts.
+    The groups are listed in CZSL_GPU_SLOTS, as in "0,1;2,3", and each is claimed by a lock file in
+    the folder `locks`. If none is listed or free, the visible GPUs stay as they are. Call this
+    before CUDA starts.
     """
     for index, gpus in enumerate(filter(None, os.environ.pop(SLOTS, "").split(";"))):
         try:
@@ -123,7 +128,11 @@ def take_gpus(locks: Path) -> None:
 
 
 def _torchrun(count: int, command: tuple[str, ...]) -> int:
-    """Run the module in `count` local processes, and return 0 if all succeed or else 1."""
+    """Run `python -m <command>` in `count` local processes with torchrun, and return 0 or 1.
+
+    0 means that all succeeded. A process that was killed, most likely for lack of memory, raises a
+    CzslError.
+    """
     import torch
     from torch.distributed import run
     from torch.distributed.elastic.multiprocessing.api import SignalException

@@ -36,9 +36,10 @@ class Runtime:
 
     @property
     def bfloat16(self) -> bool:
-        """Return whether the towers run in bfloat16, which `auto` chooses where hardware has it.
+        """Return whether the image and text encoders run in bfloat16, by `compute.precision`.
 
-        Older GPUs get float32, since float16 overflows at CLIP's logit scale.
+        With `auto`, they do if the device has it in hardware. Older GPUs get float32 and not
+        float16, which overflows at CLIP's logit scale.
         """
         if self.compute.precision != "auto":
             return self.compute.precision == "bfloat16"
@@ -55,9 +56,10 @@ class Runtime:
         return torch.cpu._is_avx512_bf16_supported()
 
     def as_trained(self, precision: str | None) -> Self:
-        """Return this runtime with a precision of `auto` replaced by the one a model trained in.
+        """Return a runtime that uses `precision`, the one in which a saved model was trained.
 
-        A device that lacks bfloat16 gets float32. A precision that the user has set is kept.
+        This applies only if `compute.precision` is `auto`; any other setting is kept. A device that
+        lacks bfloat16 gets float32.
         """
         if self.compute.precision != "auto":
             return self
@@ -104,7 +106,7 @@ class Runtime:
                 torch.cuda.manual_seed(seed)
 
     def describe(self) -> dict[str, Any]:
-        """Return the device, precision, torch version and peak GPU memory, for the record."""
+        """Return a dict of the device's name, precision, torch version and any GPU's peak GiB."""
         facts = {"precision": self.precision, "torch": str(torch.__version__)}
         if not self.on_gpu:
             return {"device": f"CPU, {torch.get_num_threads()} threads", **facts}
@@ -119,16 +121,18 @@ class Runtime:
     def share(self, count: int) -> slice:
         """Return the slice of a batch of `count` images that this process encodes.
 
-        If there are too few images to go round, it repeats another process's image.
+        The batch is divided evenly among the distributed processes. If there are fewer images than
+        processes, one that would get none gets an image that another process also has.
         """
         start = count * self.rank // self.world
         return slice(start, max(start + 1, count * (self.rank + 1) // self.world))
 
     def joined(self, share: torch.Tensor, count: int) -> torch.Tensor:
-        """Return the whole batch of `count` rows, gathered from every process's `share` of it.
+        """Return the whole batch of `count` rows, gathered from all distributed processes.
 
-        Gradients flow into this process's share only. They are multiplied by the number of
-        processes, so that averaging over the processes gives their sum.
+        `share` holds the rows that this process computed, and only they receive gradients. Those
+        are multiplied by the number of processes, so that averaging gradients over the processes
+        gives their sum.
         """
         start = count * self.rank // self.world
         stop = count * (self.rank + 1) // self.world

@@ -76,7 +76,12 @@ def run_as_job(compute: Compute, logs: Path, *command: str, wide: bool = False) 
 def _arguments(
     compute: Compute, logs: Path, name: str, command: tuple[str, ...], wide: bool
 ) -> list[str]:
-    """Return sbatch's options for running the module, built from `compute.cluster`."""
+    """Return sbatch's options for a job that runs `python -m <command>`, from `compute.cluster`.
+
+    A `wide` job gets all configured nodes and a task for each GPU, and any other one task with at
+    most one GPU. Output goes to `logs`/<name>-<job id>.log. Options that would override czsl's
+    layout of tasks raise a CzslError.
+    """
     assert compute.cluster
     options: dict[str, Any] = {
         key.replace("_", "-"): value for key, value in compute.cluster.items()
@@ -121,7 +126,10 @@ def _arguments(
 
 @contextmanager
 def _submitted_job(arguments: list[str]) -> Iterator[str]:
-    """Submit a job and yield its id. Cancel it if this process is interrupted or told to end."""
+    """Submit a SLURM job with these sbatch arguments, and yield its id.
+
+    The job is cancelled if the `with` block raises, or this process gets Ctrl-C, SIGTERM or SIGHUP.
+    """
     # If this process runs inside an allocation, its variables would pass for the new job's.
     inherited = ("SLURM_", "CUDA_VISIBLE_DEVICES")
     env = {

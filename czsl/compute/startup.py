@@ -8,9 +8,9 @@ import os
 def defer_garbage_collection() -> None:
     """Make garbage collection rare and skip it at exit. Call this before any large import.
 
-    Importing torch makes a million objects that never die, and searching them for garbage takes a
-    quarter of a short run, and again at its end. This also shortens the time for which OpenBLAS's
-    idle threads spin, which is otherwise 2**28 cycles.
+    Importing torch creates a million long-lived objects, and scanning them takes a quarter of a
+    short run, and more time at exit. This function also sets OPENBLAS_THREAD_TIMEOUT, so that
+    OpenBLAS's idle threads busy-wait for less than their default of 2**28 cycles.
     """
     gc.set_threshold(1_000_000)
     atexit.register(gc.freeze)
@@ -18,9 +18,10 @@ def defer_garbage_collection() -> None:
 
 
 def resume_garbage_collection() -> None:
-    """Collect garbage at the usual rate again, for long work in which it may hold tensors.
+    """Restore Python's usual rate of garbage collection, which was lowered at start-up.
 
-    Objects that exist by now are never searched.
+    Call this before long work, in which uncollected garbage could keep tensors in memory. Objects
+    that already exist are excluded from all later collections.
     """
     gc.freeze()
     gc.set_threshold(700)

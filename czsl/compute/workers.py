@@ -38,10 +38,10 @@ class _Calls(Dataset[Any]):
 
 
 def _end_with_the_run(_number: int) -> None:
-    """Start a thread that ends this worker when the run's main process ends.
+    """Start a thread that exits this DataLoader worker when the program's main process ends.
 
-    A DataLoader's workers end with the process that forked them, but here that is the fork server,
-    which outlives the run.
+    torch ends a worker only when the process that forked it ends. That is multiprocessing's fork
+    server, which can outlive the main process.
     """
 
     def watch() -> None:
@@ -53,7 +53,7 @@ def _end_with_the_run(_number: int) -> None:
 
 
 def _identity(result: T) -> T:
-    """Return the result unchanged, where a DataLoader would convert arrays into tensors."""
+    """Return `result` unchanged, as a DataLoader `collate_fn` that keeps arrays as arrays."""
     return result
 
 

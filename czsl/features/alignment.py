@@ -19,12 +19,13 @@ Batches = Callable[[], Iterable[Arrays]]
 
 
 def fit(batches: Batches, targets: Iterable[np.ndarray] | None) -> Arrays:
-    """Return each part's mean and standard deviation, and a linear map into the text space.
+    """Fit the standardisation of image features, and a linear map from them into the text space.
 
-    The statistics are named `mean/<part>` and `std/<part>`. The map is a ridge regression onto
-    `targets`, which holds the features [B, d] of each batch's pair prompts. It reads all parts but
-    the class tokens, and is named `weight/<part>` and `bias`. Towers that already share a space
-    have no targets, and get no map.
+    Each call of `batches` yields all training images' features, as dicts of named arrays [B, w].
+    The result holds `mean/<name>` and `std/<name>` for each. `targets` yields the text features [B,
+    d] of each image's attribute-object prompt. A ridge regression onto them from all arrays but the
+    class tokens is returned as `weight/<name>` and `bias`. `targets` is None if the image and text
+    towers already share a space, and then no map is fitted.
     """
     scalers: dict[str, StandardScaler] = defaultdict(StandardScaler)
     for parts in batches():
@@ -36,7 +37,7 @@ def fit(batches: Batches, targets: Iterable[np.ndarray] | None) -> Arrays:
         mapped = [name for name in scalers if not name.startswith(CLASS_TOKEN)]
 
         def standardise(parts: Arrays) -> np.ndarray:
-            """Return the standardised parts that the map reads, side by side [B, D]."""
+            """Return a batch's features, except class tokens, standardised and joined [B, D]."""
             return np.hstack(
                 [scalers[name].transform(parts[name].astype(np.float64)) for name in mapped]
             )

@@ -37,14 +37,14 @@ MAX_ENGINE_ERROR = {"float32": 1e-4, "bfloat16": 0.06}
 
 
 def run_tower(tower: ImageTower, batch: Tensor, runtime: Runtime, patches: int = 0) -> Parts:
-    """Run the tower on uint8 [B, 3, H, W] without gradients, and return its parts on the CPU.
+    """Encode uint8 images [B, 3, H, W] without gradients, and return named features on the CPU.
 
-    The parts include the tokens of the last `patches` blocks. Features that are not finite raise a
-    CzslError.
+    These include all tokens of the tower's last `patches` blocks. Features that are not finite
+    raise a CzslError.
     """
 
     def run(images: Tensor) -> Parts:
-        """Return the tower's parts for these images, on the CPU."""
+        """Run the image tower without gradients, and return its named features on the CPU."""
         with torch.no_grad(), runtime.autocast(), memory_advice("Lower compute.batch_size."):
             return tower(images.to(runtime.device), patches).to("cpu")
 
@@ -69,9 +69,11 @@ class Encoder:
     """An Encoder computes a frozen image tower's features, and caches them in the store."""
 
     def __init__(self, backbone: ImageBackbone, runtime: Runtime, store: Path) -> None:
-        """Encode the probe picture, and open this tower's folder in the store at `store`.
+        """Set up an image encoder, and open its on-disk feature cache under the folder `store`.
 
-        The backbone must be on the device already, and have no adapters.
+        It encodes a fixed test picture, and warns if the cache holds only other features for that
+        picture, since images are then encoded again. The backbone must be on the device already,
+        and have no adapters.
         """
         self.tower = backbone.image
         self.runtime = runtime
@@ -108,7 +110,10 @@ class Encoder:
         return acceleration.flops_per_image(self.tower, self.runtime)
 
     def expect(self, images: int) -> None:
-        """Note how many images are to come, and compile the tower if they repay the cost."""
+        """Record how many images will be encoded, and compile the tower if that repays the cost.
+
+        The setting `compute.compile` can also force or forbid compiling.
+        """
         self._image_count = images
         if acceleration.should_compile(self.runtime, lambda: images * self._flops_per_image):
             acceleration.compile_blocks(self.tower)
@@ -123,7 +128,11 @@ class Encoder:
         return run_tower(self.tower, batch, self.runtime)
 
     def _engine_pays_off(self) -> bool:
-        """Return whether OpenVINO is faster here, and the run is long enough to start it."""
+        """Return whether encoding images with OpenVINO in place of torch would save time.
+
+        OpenVINO must be faster on this device and for this tower, and there must be enough images
+        to repay its start-up.
+        """
         return (
             engines.beats_torch(self.runtime)
             and self._image_count >= ENGINE_FROM_IMAGES
@@ -133,7 +142,11 @@ class Encoder:
 
     @cached_property
     def _engine(self) -> engines.OpenVINO | None:
-        """Return the tower in OpenVINO, or None if that is missing, fails or is inexact."""
+        """Return the image tower compiled by OpenVINO, or None if OpenVINO is not installed.
+
+        It also returns None, with a warning, if compiling fails or a test picture's features are
+        too far from torch's in float32.
+        """
         if not find_spec("openvino"):
             return None
         in_float32 = replace(self.runtime, compute=Compute(precision="float32"))
@@ -155,13 +168,14 @@ class Encoder:
         return engine
 
     def stored(self, file: ImageFile) -> ImageFeatures | None:
-        """Return the file's features from the store, or None if it has no valid entry."""
+        """Return an image file's features from the on-disk cache, or None if absent or invalid."""
         return self.store.get(file.hash, lambda: opening.is_plain_srgb(file.path))
 
     def encode(self, batch: Tensor, hashes: Sequence[str | None]) -> list[ImageFeatures]:
-        """Return the features of each image in uint8 [B, 3, H, W], and store them.
+        """Return the features of each image in uint8 [B, 3, H, W], and cache them on disk.
 
-        `hashes` are those of the images' files. An image whose hash is None is not stored.
+        `hashes` are those of the images' files, and are the cache's keys. An image whose hash is
+        None is not cached.
         """
         rows = _split_by_image(self._compute_features(batch))
         for image_hash, row in zip(hashes, rows, strict=True):
@@ -171,14 +185,15 @@ class Encoder:
 
 
 def _split_by_image(parts: Parts) -> list[ImageFeatures]:
-    """Return a batch's parts as one dict of NumPy arrays for each image."""
+    """Split a batch's named feature tensors into one dict of NumPy arrays for each image."""
     return [{name: part[i].numpy() for name, part in parts.items()} for i in range(parts.count)]
 
 
 def probe_file() -> bytes:
-    """Return a fixed PNG file, whose features reveal any change in how images are encoded.
+    """Return the bytes of a fixed test PNG, whose features reveal changes in image encoding.
 
-    It has fine detail, unequal sides and some transparency, so that every step leaves its mark.
+    It has fine detail, unequal sides and some transparency, so that a change in decoding, resizing
+    or cropping changes its features.
     """
     y, x = np.mgrid[:251, :317]
     channels = [x ^ y, x * y // 64, (x // 24 + y // 40) % 2 * 255, np.minimum(2 * (x + y), 255)]

@@ -23,11 +23,11 @@ Batch = Sequence[ImageFile]
 def encode(
     tower: ImageTower, files: Sequence[ImageFile], runtime: Runtime, patches: int = 0
 ) -> Parts:
-    """Return the tower's features of the files, without reading or writing the store.
+    """Return the tower's features of the image files, without using the on-disk feature cache.
 
-    This is for what the store does not hold: the features of a tower with adapters, and the tokens
-    of the last `patches` blocks. The processes share the work, and each gets all of the results, on
-    its CPU.
+    This is for what that cache does not hold: the features of a tower with adapters, and the tokens
+    of the last `patches` blocks. Distributed processes share the work, and each gets all of the
+    results, on its CPU.
     """
     batches = _split_into_batches(files, runtime)
     local_batches = _load_with_progress(tower, batches[runtime.rank :: runtime.world], runtime)
@@ -37,9 +37,10 @@ def encode(
 
 
 def encode_share(encoder: Encoder, splits: dict[str, list[ImageFile]]) -> int:
-    """Encode this process's share of the images that the store lacks, and return how many.
+    """Encode this process's share of the images that are not yet cached, and return how many.
 
-    The features go into the store. It waits for no other process.
+    The batches of all splits are dealt out among the distributed processes, and the features go
+    into the on-disk cache. It waits for no other process.
     """
     runtime = encoder.runtime
     seen_hashes: set[str] = set()
@@ -55,10 +56,10 @@ def encode_share(encoder: Encoder, splits: dict[str, list[ImageFile]]) -> int:
 
 
 def extract(encoder: Encoder, splits: dict[str, list[ImageFile]], path: Path) -> tuple[int, int]:
-    """Write the features of every split to `path`, encoding the images that the store lacks.
+    """Write the image features of every split to `path`, encoding those not yet cached on disk.
 
-    The OOD references are written too. It returns how many distinct files were encoded, and how
-    many were reused from the store.
+    The features of the out-of-distribution references (flat colours and noise) are written too. It
+    returns how many distinct files were encoded, and how many were reused from the cache.
     """
     seen_hashes: set[str] = set()
     batches: list[Batch] = []
@@ -73,7 +74,11 @@ def extract(encoder: Encoder, splits: dict[str, list[ImageFile]], path: Path) ->
     new_rows = _encode_batches(encoder, batches)
 
     def features_of(file: ImageFile) -> ImageFeatures:
-        """Return a file's features. Files must be asked for in the order of the splits."""
+        """Return an image file's features, from the on-disk cache or newly encoded.
+
+        Files must be asked for in the order in which the splits list them, because new features are
+        taken from a generator that runs in that order.
+        """
         if file.hash in pending_hashes:
             pending_hashes.remove(file.hash)
             return next(new_rows)
@@ -100,7 +105,11 @@ def extract(encoder: Encoder, splits: dict[str, list[ImageFile]], path: Path) ->
 
 
 def _ood_reference_features(encoder: Encoder) -> list[ImageFeatures]:
-    """Return the features of the OOD references, which are stored by their pixels' hash."""
+    """Return the features of each out-of-distribution reference (flat colours and noise).
+
+    They are read from the on-disk cache, by the hash of their pixels. If any is missing, all are
+    encoded and cached.
+    """
     batch = ood_references.as_pixels(encoder.tower)
     hashes = [fingerprint(picture.numpy().tobytes()) for picture in batch]
     stored_rows = [row for row in map(encoder.store.get, hashes) if row]
@@ -121,7 +130,7 @@ def _take_unseen(files: list[ImageFile], seen_hashes: set[str]) -> list[ImageFil
 
 
 def _encode_batches(encoder: Encoder, batches: list[Batch]) -> Iterator[ImageFeatures]:
-    """Encode and store the batches of files, and yield each file's features in order."""
+    """Encode batches of image files, cache the features on disk, and yield each file's in order."""
     if batches:
         encoder.expect(sum(map(len, batches)))
     pixel_batches = _load_with_progress(encoder.tower, batches, encoder.runtime)

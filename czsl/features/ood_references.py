@@ -17,7 +17,11 @@ from czsl.features.encoder import run_tower
 
 
 def pictures() -> list[Image.Image]:
-    """Return the reference pictures: nine flat colours, and noise at three resolutions."""
+    """Return twelve pictures of nothing: nine flat colours, and noise at three resolutions.
+
+    They are out-of-distribution references: a photo whose nearest neighbour is one of them counts
+    as unfamiliar.
+    """
     colours = [*itertools.product((0, 255), repeat=3), (128, 128, 128)]
     references = [Image.new("RGB", (64, 64), colour) for colour in colours]
     rng = np.random.default_rng(0)
@@ -28,11 +32,18 @@ def pictures() -> list[Image.Image]:
 
 
 def as_pixels(tower: ImageTower) -> torch.Tensor:
-    """Return the reference pictures, resized for the tower, as uint8 [N, 3, H, W]."""
+    """Return the out-of-distribution reference pictures as uint8 [N, 3, H, W], sized for `tower`.
+
+    The references are fixed pictures of flat colours and noise.
+    """
     return torch.stack([pixels.to_pixels(picture, tower.resize) for picture in pictures()])
 
 
 def encode(tower: ImageTower, runtime: Runtime) -> Parts:
-    """Return the tower's features of the reference pictures on the CPU, without the store."""
+    """Return the tower's features of the out-of-distribution reference pictures, on the CPU.
+
+    The references are fixed pictures of flat colours and noise. The on-disk feature cache is not
+    used.
+    """
     batches = as_pixels(tower).split(runtime.batch_size)
     return Parts.cat([run_tower(tower, batch, runtime) for batch in batches])

@@ -43,7 +43,8 @@ def to_pixels(image: Image.Image, resize: Resize) -> Tensor:
 def open_picture(picture: object, origin: Path | str = "The image's bytes") -> Image.Image:
     """Return an ImageFile, a path, a PIL image or a file's bytes as an upright RGB image.
 
-    A picture that cannot be read raises a CzslError, in which bytes are called by their `origin`.
+    A picture that cannot be read raises a CzslError. If it was given as bytes, the error's message
+    names it as `origin`.
     """
     if isinstance(picture, ImageFile):
         return picture.open()
@@ -76,6 +77,7 @@ def decode_batch(
     """
 
     def decode_one(picture: Any) -> Image.Image | CzslError | None:
+        """Return a picture opened and resized, the CzslError if unreadable, or None if skipped."""
         try:
             image = opener(picture)
         except CzslError as error:
@@ -94,10 +96,10 @@ def stack(images: Sequence[Image.Image]) -> Tensor:
 def _load_batch(
     files: Sequence[ImageFile], resize: Resize, seeds: Sequence[int] | None
 ) -> np.ndarray:
-    """Return the files as uint8 [B, 3, H, W], augmented if there are seeds.
+    """Decode and resize image files into uint8 [B, 3, H, W], augmenting them if given `seeds`.
 
-    An unreadable file raises a CzslError. The result is a NumPy array, because torch would send a
-    tensor from a worker process through /dev/shm.
+    There is one seed for each file. An unreadable file raises a CzslError. The result is a NumPy
+    array, because a worker process would send a tensor through /dev/shm, which may be too small.
     """
     images = []
     # On the CPU, the model's threads would sit idle behind a single decoder, so as many threads
@@ -115,7 +117,8 @@ def _load_batch(
 def _augment(image: Image.Image, seed: int) -> Image.Image:
     """Return the image with a random flip, perspective and rotation, drawn from `seed`.
 
-    Each image has its own seed, so that neither the workers nor a resumed run change the result.
+    Each image has its own seed, so the result is the same with any number of workers and after
+    resuming a run. torch's global random state is left unchanged.
     """
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
@@ -135,7 +138,10 @@ def load(
     """
 
     def jobs() -> Iterator[tuple[list[ImageFile], Resize, Sequence[int] | None]]:
-        """Yield the arguments of `_load_batch`, with paths that hold in any working directory."""
+        """Yield (image files, resize function, augmentation seeds or None) for each batch.
+
+        The files' paths are made absolute, so that a worker in any working directory can open them.
+        """
         for index, files in enumerate(batches):
             absolute_files = [file._replace(path=file.path.absolute()) for file in files]
             yield absolute_files, resize, seeds[index] if seeds else None

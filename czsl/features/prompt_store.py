@@ -13,7 +13,7 @@ def cached_prompt_encoder(
 ) -> PromptEncoder:
     """Move the text tower to the device, and return an encoder that encodes no prompt twice.
 
-    Features are cached in the feature store at `store`. If that is None, they are cached in memory
+    Features are cached on disk under the folder `store`. If that is None, they are cached in memory
     for as long as the encoder lives. Either way, the encoder's results are on the CPU.
     """
     encoder = PromptEncoder(backbone.text.to(runtime.device), runtime)

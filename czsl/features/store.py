@@ -32,10 +32,12 @@ class Store:
     """A Store reads and writes the cached features of one encoder."""
 
     def __init__(self, folder: Path, probe: ImageFeatures, tolerance: float) -> None:
-        """Open the generations in the encoder's `folder` that match `probe`, or start one.
+        """Open one encoder's on-disk feature cache in `folder`, or start a new one.
 
-        `tolerance` is how far each part of a stored probe may lie from `probe`, relative to its
-        norm. `drifted` is set if there are earlier generations and none of them matches.
+        `probe` is the encoder's current features of a fixed test input. Each subfolder, called a
+        generation, records the probe that it was made with, and is used only if that is within
+        `tolerance` of `probe`, relative to its norm. If none is, a new subfolder is started, and
+        `drifted` is set if there were earlier ones.
         """
         self._probe = probe
         self._warned = False
@@ -54,16 +56,17 @@ class Store:
 
     @property
     def generation(self) -> str:
-        """Return the name of the generation to which new features are written."""
+        """Return the name of the feature cache's subfolder to which new features are written."""
         return self._generations[0].name
 
     def get(
         self, image_hash: str, is_plain: Callable[[], bool] = lambda: True
     ) -> ImageFeatures | None:
-        """Return an image file's features, or None if they are absent, damaged or outdated.
+        """Return an image file's cached features, or None if absent, damaged or outdated.
 
-        `is_plain` is asked only about an entry in an older format. It says whether the image is of
-        a kind that older releases decoded as this one does.
+        `is_plain` is called only for an entry in an older format. It says whether the image is of a
+        kind that older releases decoded as this one does. A valid older entry is rewritten in the
+        current format.
         """
         for generation in self._generations:
             path = _entry_path(generation, image_hash)
@@ -75,19 +78,20 @@ class Store:
         return None
 
     def has(self, image_hash: str) -> bool:
-        """Return whether the image has an entry, without the slower check that it is intact."""
+        """Return whether the cache has this image's features, without checking them for damage."""
         return any(
             _entry_path(generation, image_hash).is_file() for generation in self._generations
         )
 
     def put(self, image_hash: str, row: ImageFeatures) -> None:
-        """Store the features of the image file with this hash."""
+        """Write an image's features to the on-disk cache, under the hash of the image's file."""
         self._write(_entry_path(self._writable_generation(), image_hash), image_hash, row)
 
     def batches(self) -> Iterator[Arrays]:
-        """Yield every intact batch of prompt features.
+        """Yield every intact batch of text features in the on-disk cache, as a dict of arrays.
 
-        Prompts are too small for a file each, so they are kept in the batches that encoded them.
+        One prompt's features are too small for a file of their own, so each file holds a batch of
+        prompts that were encoded together.
         """
         for generation in self._generations:
             for file in sorted(generation.glob("*.prompts")):
@@ -96,11 +100,15 @@ class Store:
                     yield batch
 
     def put_batch(self, name: str, batch: Arrays) -> None:
-        """Store a batch of prompt features under this name."""
+        """Write a batch of prompts' text features to the on-disk cache, as `<name>.prompts`."""
         self._write(self._writable_generation() / f"{name}.prompts", name, batch)
 
     def _writable_generation(self) -> Path:
-        """Return the folder for new entries, after restoring its probe if that is missing."""
+        """Return the feature cache's subfolder for new entries.
+
+        If the cache was deleted during the run, this first rewrites the subfolder's probe file: the
+        features of a fixed test input, which identify the encoder.
+        """
         generation = self._generations[0]
         probe_path = generation / f"{PROBE}.safetensors"
         if not probe_path.exists():  # the store has been deleted during the run
@@ -108,7 +116,10 @@ class Store:
         return generation
 
     def _write(self, path: Path, key: str, arrays: Arrays) -> None:
-        """Save the arrays with a checksum. If that fails, warn once and do not raise."""
+        """Save the arrays at `path`, with a checksum that ties them to the cache key `key`.
+
+        An OSError is not raised, and only the first one gives a warning.
+        """
         try:
             save(path, key, arrays)
         except OSError as error:  # the run goes on with the features in memory
@@ -121,17 +132,17 @@ class PromptCache:
     """A PromptCache keeps prompts' features by key, in a store or else in memory."""
 
     def __init__(self, store: Store | None) -> None:
-        """Set up a cache on the store or, given None, an empty one in memory."""
+        """Set up a cache of prompts' features: on disk in `store`, or in memory if that is None."""
         self._store = store
         self._in_memory: list[Arrays] = []
 
     def batches(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Yield the keys [N] and the features [N, d] of every batch that has been added."""
+        """Yield the prompts' hashes [N] and their text features [N, d] for every cached batch."""
         for batch in self._store.batches() if self._store else self._in_memory:
             yield batch["keys"], batch["features"]
 
     def add(self, keys: np.ndarray, features: np.ndarray) -> None:
-        """Keep the features [N, d] of the prompts that have these keys [N]."""
+        """Cache the text features [N, d] of N prompts, under the prompts' hashes `keys` [N]."""
         batch = {"keys": keys, "features": features}
         if self._store:
             self._store.put_batch(fingerprint(keys.tobytes()), batch)
@@ -140,12 +151,16 @@ class PromptCache:
 
 
 def _entry_path(generation: Path, image_hash: str) -> Path:
-    """Return the path of the file that holds an image's features."""
+    """Return the path of an image's cached features, inside the cache's folder `generation`."""
     return generation / image_hash[:2] / f"{image_hash}.safetensors"
 
 
 def _probes_agree(stored: ImageFeatures | None, probe: ImageFeatures, tolerance: float) -> bool:
-    """Return whether two probes have the same parts, equal within a relative tolerance."""
+    """Return whether the stored and the current features of a fixed test input match.
+
+    They must have the same names and shapes, and each array may differ by at most `tolerance` times
+    the norm of the one in `probe`. A `stored` of None never matches.
+    """
     if stored is None or stored.keys() != probe.keys():
         return False
     return all(

@@ -34,7 +34,11 @@ class PromptEncoder:
     def __init__(
         self, tower: TextTower, runtime: Runtime, cache: PromptCache | None = None
     ) -> None:
-        """Set up the encoder for a tower that is already on the runtime's device."""
+        """Set up an encoder of prompts, for a text tower already on the runtime's device.
+
+        With a `cache`, no prompt is encoded twice and the results are on the CPU. Without one, they
+        are on the device.
+        """
         self.tower = tower
         self.runtime = runtime
         self.cache = cache
@@ -42,7 +46,11 @@ class PromptEncoder:
 
     @cached_property
     def probe(self) -> np.ndarray:
-        """Return the features [d] of one fixed prompt, by which a store recognises the tower."""
+        """Return the text features [d] of a fixed test prompt.
+
+        The on-disk feature cache compares them with those it has saved, to notice if the tower's
+        output has changed.
+        """
         with torch.no_grad(), self.runtime.autocast():
             return self.tower.encode([PROBE])[0].float().cpu().numpy()
 
@@ -60,12 +68,12 @@ class PromptEncoder:
         name_tokens = NameTokens(self.tower, vocabulary)
 
         def prompts_of(pairs: Tensor) -> Iterator[str]:
-            """Yield the prompt of each pair, without any work until the first is asked for."""
+            """Lazily yield "a photo of <attribute> <object>" for each row of indices [P, 2]."""
             for pair in pairs.tolist():
                 yield prompt(*vocabulary.names(pair))
 
         def encode(rows: np.ndarray) -> Tensor:
-            """Return the unscaled features of these rows of `wanted`."""
+            """Return unnormalised text features of the attribute-object pairs `wanted[rows]`."""
             if self.tower.shares_prefixes:
                 return name_tokens.encode(
                     self.tower.encode_prompts, name_tokens.prefix, wanted[rows]
@@ -105,10 +113,11 @@ class PromptEncoder:
     def _features(
         self, texts: Iterable[str], count: int, encode: Callable[[np.ndarray], Tensor], tokens: int
     ) -> Tensor:
-        """Return the unscaled features [count, d] of `texts`, encoding what the cache lacks.
+        """Return unnormalised features [count, d] of `texts`, encoding those not yet cached.
 
-        `encode` takes indices into `texts`, and `tokens` is the tower's work for one prompt. The
-        texts themselves are read only to make the cache's keys.
+        `encode` turns indices into `texts` into features. `tokens` is how many tokens the tower
+        processes for one prompt, and sets the batch size. The texts themselves are read only to
+        make the cache's keys.
         """
         if self.cache is None:
             all_rows = np.arange(count)
@@ -158,10 +167,10 @@ def encode_texts(tower: TextTower, texts: list[str], runtime: Runtime) -> Tensor
 def chunks(
     encode: Callable[[slice], Tensor], count: int, runtime: Runtime, tokens: int
 ) -> Iterator[tuple[slice, Tensor]]:
-    """Call `encode` on consecutive slices of `count` prompts, and yield each with its features.
+    """Call `encode` on consecutive slices of `count` prompts, and yield (slice, features) for each.
 
-    The tower works on `tokens` tokens for each prompt, and a slice is about as much work as a batch
-    of images. It is halved whenever a GPU has no room for it.
+    `tokens` is how many tokens the text tower processes for one prompt. The slices are sized to be
+    about as much work as a batch of images, and are halved whenever the GPU runs out of memory.
     """
     start = 0
     size = max(1, TOKENS_OF_AN_IMAGE * runtime.batch_size // tokens)
@@ -186,7 +195,8 @@ def encode_in_chunks(
 ) -> Tensor:
     """Return unit-length features [count, d], calling `encode` on one slice of rows at a time.
 
-    `tokens` is the tower's work for one prompt. If gradients are on, there is a single slice.
+    `tokens` is how many tokens the text tower processes for one prompt, and sets the slices' size.
+    If gradients are on, all rows are encoded at once, since slicing would then save no memory.
     """
     if torch.is_grad_enabled():  # then all activations are held, however they are divided
         with runtime.autocast():
@@ -197,9 +207,10 @@ def encode_in_chunks(
 
 
 def _join(encoded_chunks: Iterable[tuple[slice, Tensor]], count: int) -> Tensor:
-    """Write consecutive chunks into one tensor [count, d] as they arrive.
+    """Return one tensor [count, d], filled from (slice of rows, features) items as they arrive.
 
-    Concatenating a list of them would need twice the memory.
+    The first slice must start at row 0. Collecting the features and concatenating them would need
+    twice the memory.
     """
     joined = torch.empty(0)
     for chunk, features in encoded_chunks:
@@ -213,7 +224,11 @@ class NameTokens:
     """NameTokens holds each name's token embeddings, from which pair prompts are put together."""
 
     def __init__(self, tower: TextTower, vocabulary: Vocabulary) -> None:
-        """Embed every name, and raise if the longest pair's prompt is too long for the tower."""
+        """Look up the token embeddings of every attribute's and object's name.
+
+        It raises a CzslError if the longest "a photo of <attribute> <object>" is too long for the
+        text tower.
+        """
         self.names = vocabulary.attributes + vocabulary.objects
         self.prefix = tower.pieces(PREFIX)
         self.attributes = [tower.pieces(words(name), PREFIX) for name in vocabulary.attributes]
@@ -232,7 +247,8 @@ class NameTokens:
     def check_tokens(self) -> None:
         """Raise if the tokenizer gives no token for some attribute or object.
 
-        A learned token starts from its name's word pieces, and SigLIP drops all punctuation.
+        A name's learned embedding is initialised from its tokens, so it needs at least one. A name
+        made only of punctuation has none in SigLIP, whose tokenizer drops punctuation.
         """
         for name, pieces in zip(self.names, self.attributes + self.objects, strict=True):
             if not len(pieces):
@@ -243,7 +259,9 @@ class NameTokens:
     ) -> Tensor:
         """Return the features [P, d] of the prompts "<prefix> <attribute> <object>" of `pairs`.
 
-        `encode` is called once for each combination of the two names' lengths in tokens.
+        `pairs` [P, 2] holds attribute and object indices, and `prefix` [L, w] holds token
+        embeddings. `encode` turns a batch of embedded prompts into features, and is called once for
+        each combination of the two names' lengths in tokens.
         """
         pairs = pairs.cpu()
         attribute_lengths = self._lengths[0][pairs[:, 0]]
@@ -267,9 +285,10 @@ class NameTokens:
 
 
 def token_collisions(tower: TextTower, vocabulary: Vocabulary) -> list[list[list[str]]]:
-    """Return the groups of names that give the same tokens, for attributes and for objects.
+    """Return the groups of label names that the tokenizer turns into identical tokens.
 
-    For example, SigLIP's tokenizer reads A+ and A- alike, and MiniLM's knows few Chinese words.
+    The result is [groups of attributes, groups of objects]. For example, SigLIP's tokenizer reads
+    A+ and A- alike, and MiniLM's knows few Chinese words.
     """
     sides = []
     for names in (vocabulary.attributes, vocabulary.objects):
@@ -281,7 +300,11 @@ def token_collisions(tower: TextTower, vocabulary: Vocabulary) -> list[list[list
 
 
 def describe_token_collisions(sides: list[list[list[str]]]) -> str:
-    """Return a message that lists the groups from `token_collisions` and says what to do."""
+    """Return a message that lists the labels that the tokenizer cannot tell apart, with advice.
+
+    `sides` is [groups of attributes, groups of objects], where a group's names give identical
+    tokens.
+    """
     groups = (" and ".join(map(repr, group)) for side in sides for group in side)
     advice = (
         "The backbone reads these labels as the same text, so their prompts cannot tell them "
@@ -293,6 +316,10 @@ def describe_token_collisions(sides: list[list[list[str]]]) -> str:
 
 
 def warn_of_token_collisions(sides: list[list[list[str]]]) -> None:
-    """Print a warning if `token_collisions` has returned any group of names."""
+    """Print a warning that lists the labels that the tokenizer cannot tell apart, if any.
+
+    `sides` is [groups of attributes, groups of objects], where a group's names give identical
+    tokens.
+    """
     if any(sides):
         warn(describe_token_collisions(sides))

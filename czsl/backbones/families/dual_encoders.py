@@ -20,7 +20,10 @@ from czsl.errors import CzslError
 
 
 def load(name: str, image_size: int | None, _first_token: bool) -> Towers:
-    """Load both towers of the model, from the hub or from a folder."""
+    """Load the image and text towers of a CLIP or SigLIP in transformers' format.
+
+    `name` is a Hugging Face repository or a folder. An `image_size` of None means the model's own.
+    """
     name = name.removeprefix("transformers:")
     is_clip = _is_clip(name)
     tokenizer = pretrained.tokenizer(name)
@@ -33,7 +36,7 @@ def load(name: str, image_size: int | None, _first_token: bool) -> Towers:
 
 
 def load_image(name: str, image_size: int | None, _first_token: bool) -> ImageTower:
-    """Load the model's image tower alone, without the text tower's weights."""
+    """Load only the image tower of a CLIP or SigLIP in transformers' format, by its name."""
     name = name.removeprefix("transformers:")
     if not _is_clip(name):
         vision = pretrained.model(name, kind=transformers.SiglipVisionModel)
@@ -47,12 +50,12 @@ def load_image(name: str, image_size: int | None, _first_token: bool) -> ImageTo
 
 
 def repository(name: str) -> str:
-    """Return the model's repository on the hub, which in this family is its name."""
+    """Return `name` unchanged, since a transformers model's name is its hub repository."""
     return name
 
 
 def _is_clip(name: str) -> bool:
-    """Return True for CLIP and False for SigLIP, and raise for any other architecture."""
+    """Return True if the named model is a CLIP and False if a SigLIP, and raise for any other."""
     kind = pretrained.model_type(name)
     if kind == "siglip2":  # the fixed-size models have the type siglip
         raise CzslError("czsl does not know the architecture siglip2 (NaFlex); take a fixed size")
@@ -67,7 +70,11 @@ def _is_clip(name: str) -> bool:
 def _image_tower(
     name: str, vision: Any, projection: nn.Module | None, size: int | None
 ) -> ImageTower:
-    """Wrap a vision model with its processor's preprocessing, scaled to `size` if given."""
+    """Return a CLIP or SigLIP vision model as an ImageTower, with model `name`'s preprocessing.
+
+    `size`, if given, replaces the model's own image size in pixels. `projection` maps CLIP's output
+    into the text space, and is None for SigLIP.
+    """
     processor = pretrained.processor(name)
     native_size = vision.config.image_size
     size = size or native_size
@@ -133,7 +140,8 @@ def _make_tokenize(model: Any, tokenizer: Any, padding: str) -> Callable[[list[s
 def _siglip_text(model: Any, tokenizer: Any) -> TextTower:
     """Return SigLIP's text tower, with every text padded to the full length.
 
-    As in its training, every token sees the padding unmasked, and the last position is read.
+    This matches how SigLIP was trained: the padding is not masked, and the features are read at the
+    last position.
     """
     return wrap_siglip_text(model.text_model, _make_tokenize(model, tokenizer, "max_length"))
 

@@ -19,7 +19,11 @@ METADATA_KEYS = ("input_resolution", "context_length", "vocab_size")
 
 
 def load_model(path: Path, image_size: int | None) -> Any:
-    """Return the file's weights as open_clip's CLIP in float32, inferring the architecture."""
+    """Load one of OpenAI's TorchScript CLIP files as an open_clip model in float32.
+
+    The architecture is inferred from the weights' shapes. Given an `image_size`, the position
+    embeddings are resized for it. A missing file, or one of another kind, raises a CzslError.
+    """
     if not path.is_file():
         raise CzslError("there is no such file. Give its absolute path")
     try:

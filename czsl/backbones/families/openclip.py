@@ -50,7 +50,7 @@ def load(name: str, image_size: int | None, _first_token: bool) -> Towers:
 
 
 def load_image(name: str, image_size: int | None, _first_token: bool) -> ImageTower:
-    """Load a model and return only its image tower.
+    """Load an open_clip model or one of OpenAI's .pt files, and return only its image tower.
 
     open_clip reads a checkpoint whole, but the text tower is not checked, moved or run.
     """
@@ -59,9 +59,9 @@ def load_image(name: str, image_size: int | None, _first_token: bool) -> ImageTo
 
 
 def _load_model(name: str, image_size: int | None) -> tuple[str | None, Any, Any]:
-    """Return the architecture's name, open_clip's model and its image preprocessing.
+    """Load a backbone with open_clip, and return (architecture name, model, image transform).
 
-    The architecture is None for one of OpenAI's .pt files.
+    The architecture's name is None for one of OpenAI's .pt files.
     """
     if not is_named(name):
         model = openai_archive.load_model(Path(name).expanduser(), image_size)
@@ -95,7 +95,7 @@ def _load_model(name: str, image_size: int | None) -> tuple[str | None, Any, Any
 
 
 def _fetch_config_and_tokenizer(repo: str, revision: str) -> None:
-    """Download the model's config and, if that names a tokenizer, the tokenizer's files."""
+    """Download a hub repository's open_clip_config.json, and its tokenizer if that names one."""
     config = Path(hf_hub_download(repo, "open_clip_config.json", revision=revision))
     if "hf_tokenizer_name" in config.read_text("utf-8"):
         from czsl.backbones.families import pretrained  # late, since it imports transformers
@@ -104,14 +104,18 @@ def _fetch_config_and_tokenizer(repo: str, revision: str) -> None:
 
 
 def repository(name: str) -> str:
-    """Return the hub's repository for an ARCHITECTURE/TAG, and any other name unchanged."""
+    """Return the Hugging Face repository of open_clip's ARCHITECTURE/TAG, or else `name` itself."""
     architecture, _, tag = name.partition("/")
     hub_path = open_clip.get_pretrained_cfg(architecture, tag).get("hf_hub", name)
     return "/".join(hub_path.split("/")[:2]) if hub_path != name else name
 
 
 def _architecture_and_tag(name: str) -> tuple[str, str]:
-    """Split ARCHITECTURE/TAG, and raise if the tag is missing or needs another activation."""
+    """Split open_clip's ARCHITECTURE/TAG in two, where the tag names the pretrained weights.
+
+    It raises a CzslError if the tag is missing, or if the weights and the architecture disagree on
+    whether the activation is QuickGELU.
+    """
     architecture, _, tag = name.partition("/")
     tags = open_clip.list_pretrained_tags_by_model(architecture)
     if not tag:
@@ -177,7 +181,10 @@ def _anatomy(visual: Any) -> Anatomy:
 
 
 def _sublayers(blocks: Any) -> Sublayers | None:
-    """Return the names of the layers inside these blocks, or None for an unknown kind."""
+    """Return the names of the attention and MLP layers inside these transformer blocks.
+
+    The result is None unless all blocks are of one known class from open_clip or timm.
+    """
     kinds = set(map(type, blocks))  # a subclass may have another forward pass
     if kinds == {ResidualAttentionBlock}:
         inside = "mlp.c_fc", "mlp.gelu", "mlp.c_proj"
@@ -190,7 +197,10 @@ def _sublayers(blocks: Any) -> Sublayers | None:
 
 
 def _text_tower(model: Any, tokenizer: Any) -> TextTower:
-    """Return a TextTower for an open_clip model, which is a faster one if the model is causal."""
+    """Return the text encoder of an open_clip model as a TextTower.
+
+    A causal encoder with CLIP's own tokenizer gets a faster tower, which skips the padding.
+    """
     text = model if isinstance(model, open_clip.CLIP) else model.text
     match text:
         case HFTextEncoder():
@@ -205,18 +215,22 @@ def _text_tower(model: Any, tokenizer: Any) -> TextTower:
 
 
 def _causal_tower(text: Any, tokenizer: Any) -> TextTower:
-    """Return a text tower that runs only as many positions as the longest prompt has.
+    """Wrap open_clip's causal text model as a TextTower that pads only to the longest prompt.
 
-    open_clip itself always runs all 77. With standard blocks, the tower also shares prefixes.
+    open_clip itself always runs all 77 positions. If the blocks are of open_clip's standard class,
+    the tower also computes the tokens that begin many prompts only once.
     """
 
     def tokenize(texts: list[str]) -> Tensor:
-        """Return token ids, cut after the last end token, whose id is the highest."""
+        """Return the texts' token ids [P, L], without the padding beyond the longest text.
+
+        A text's end is found by its end token, which has the highest id.
+        """
         ids = tokenizer(texts)
         return ids[:, : int(ids.argmax(1).max()) + 1]
 
     def project(states: Tensor) -> Tensor:
-        """Return the features of end tokens' states, after the final norm and projection."""
+        """Turn end tokens' hidden states into text features, by the final norm and projection."""
         x = text.ln_final(states)
         projection = text.text_projection
         if projection is None:

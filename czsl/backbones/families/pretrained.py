@@ -20,13 +20,16 @@ CLIP_SUBLAYERS = Sublayers(
 
 
 def at_revision(load: Callable[..., Any], name: str, **options: Any) -> Any:
-    """Call one of transformers' loaders on `name`, passing on any @REVISION in it."""
+    """Return `load(repo, revision=revision, **options)` for a `name` of the form REPO[@REVISION].
+
+    `load` is one of transformers' loaders, such as `from_pretrained`.
+    """
     repo, revision = hub.split(name)
     return load(repo, revision=revision, **options)
 
 
 def processor(name: str) -> Any:
-    """Return the model's image processor."""
+    """Load transformers' image processor, which holds the preprocessing, for the named model."""
     return at_revision(transformers.AutoImageProcessor.from_pretrained, name)
 
 

@@ -28,7 +28,11 @@ class Architecture(NamedTuple):
 
 
 def _vit(blocks: str, **rest: Any) -> Architecture:
-    """Return the Architecture of a vision transformer whose one class token is its output."""
+    """Return a description of a vision transformer whose output is its one class token.
+
+    `blocks` is the path of the model's list of blocks, and `rest` sets other fields of the
+    Architecture.
+    """
     return Architecture(blocks, "first token", 1, **rest)
 
 
@@ -92,20 +96,27 @@ FIRST_TOKEN_ARCHITECTURES = {
 
 
 def load(name: str, image_size: int | None, first_token: bool) -> Towers:
-    """Load the two models that a name of the form towers:IMAGE+TEXT refers to."""
+    """Load the two models that a name of the form towers:IMAGE+TEXT refers to.
+
+    They are a Hugging Face image model and text model that share no embedding space. `first_token`
+    pools the image by its first token even if that is a patch, as older releases did.
+    """
     image = load_image(name, image_size, first_token)
     _, text_name = _split_name(name)
     return Towers(image, _text_tower(text_name), LOGIT_SCALE, shared_space=False)
 
 
 def load_image(name: str, image_size: int | None, first_token: bool) -> ImageTower:
-    """Load only the IMAGE model of towers:IMAGE+TEXT."""
+    """Load only the Hugging Face image model that a name of the form towers:IMAGE+TEXT gives.
+
+    `first_token` pools the image by its first token even if that is a patch, as older releases did.
+    """
     image_name, _ = _split_name(name)
     return _image_tower(image_name, image_size, first_token)
 
 
 def repository(name: str) -> str:
-    """Return a model's repository on the hub, which in this family is its name."""
+    """Return `name` unchanged, since a Hugging Face model's name is its hub repository."""
     return name
 
 
@@ -118,7 +129,10 @@ def _split_name(name: str) -> list[str]:
 
 
 def _model_type(name: str) -> str:
-    """Return the model's architecture, and raise if it is a whole CLIP or SigLIP."""
+    """Return the `model_type` in a Hugging Face model's config, such as "dinov2".
+
+    It raises a CzslError for a whole CLIP or SigLIP, which has two towers and cannot serve as one.
+    """
     kind = pretrained.model_type(name)
     if kind in ("clip", "siglip"):
         raise CzslError(f"{name} is a whole {kind} model; use transformers:{name}")
@@ -126,7 +140,11 @@ def _model_type(name: str) -> str:
 
 
 def _image_tower(name: str, size: int | None, first_token: bool) -> ImageTower:
-    """Load an image model as an ImageTower, or raise if its architecture is not supported."""
+    """Load an image model as an ImageTower, or raise if its architecture is not supported.
+
+    `size` is the image's side in pixels, or None for the model's own. `first_token` pools by the
+    first token even if that is a patch, as older releases did.
+    """
     kind = _model_type(name)
     architecture = (ARCHITECTURES | (FIRST_TOKEN_ARCHITECTURES if first_token else {})).get(kind)
     if architecture is None:
