@@ -16,15 +16,20 @@ STRENGTH = 0.5  # the weight of the log prior
 
 
 def with_adapted_prior(scores: Scores, everything: Candidates) -> Scores:
-    """Return a function like `scores` that adds a log prior to the open world's unseen pairs.
+    """Wrap `scores` to add a log prior, estimated from unlabelled images, to unseen pairs.
 
-    `scores` must give logarithms, and `everything` is the open world. A pair's prior grows with the
-    number of the split's images that seem to show it. No label is used. A closed world already
-    names the pairs that exist, so its scores stay as they are.
+    `scores` must give log-scale scores. The prior of a pair not seen in training grows with the
+    number of the split's images that seem to show it. It is added only when the candidates are
+    `everything`, the set of all pairs. Any other set already lists the pairs that exist, so its
+    scores stay as they are.
     """
 
     def stream(candidates: Candidates, split: str) -> Iterator[Tensor]:
-        """Return the split's scores in batches [B, P], adapted if this is the open world."""
+        """Return the split's scores in batches [B, P], with a log prior on unseen pairs.
+
+        The prior is estimated from the scores themselves, and is added only if `candidates` is the
+        set of all pairs.
+        """
         if candidates is not everything:
             return scores(candidates, split)
         unseen = (torch.arange(len(everything.pairs)) >= everything.seen_count).float()

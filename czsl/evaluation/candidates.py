@@ -37,13 +37,15 @@ class Candidates:
 
     @property
     def seen_count(self) -> int:
-        """Return the number of seen pairs, which take the first columns."""
+        """Return how many candidate pairs occur in training. They come first in `pairs`."""
         return self.starts[0]
 
     def summarise(self, batches: Iterable[Tensor]) -> list[Summary]:
-        """Return each image's best seen and best unseen pair, as one `Summary` a filter level.
+        """Return each image's best pair among those seen in training and among the unseen.
 
-        `batches` yields scores [B, P]. The summaries name pairs by their index among all A×O.
+        `batches` yields scores [B, P]. There is one `Summary` for each threshold at which
+        implausible unseen pairs are dropped, the first with none dropped. The summaries name pairs
+        by their index among all A×O.
         """
         # Span 0 holds the seen pairs, and each later span holds one tier.
         spans = list(itertools.pairwise([0, *self.starts, len(self.pairs)]))
@@ -60,7 +62,11 @@ class Candidates:
         return [Summary(score[0], pair[0], score[i], pair[i]) for i in range(1, len(spans))]
 
     def measure(self, summaries: list[Summary], labels: np.ndarray) -> list[Result]:
-        """Return the metrics of each summary, given the images' true pairs `labels` [N, 2]."""
+        """Return the seen and unseen accuracy, harmonic mean and AUC for each of `summaries`.
+
+        A summary has every image's best seen and best unseen pair, where seen means that it occurs
+        in training. `labels` [N, 2] are the images' true attributes and objects.
+        """
         seen = self.vocabulary.grid("train").ravel()
         pairs = self.vocabulary.pairs_at(np.arange(len(seen)))
         return [
@@ -77,7 +83,8 @@ class Candidates:
     def top_k(self, scores: Tensor, level: int, bias: float, k: int) -> tuple[Tensor, Tensor]:
         """Return each image's k best scores and their columns, [B, k] each, from `scores` [B, P].
 
-        Only the pairs that the filter `level` keeps compete, and the unseen ones get the `bias`.
+        `level` picks the threshold under which implausible pairs are dropped (0 drops none). `bias`
+        is added to the pairs that do not occur in training.
         """
         seen_span = (0, self.seen_count)
         unseen_span = (self.starts[level], len(self.pairs))
@@ -92,7 +99,10 @@ class Candidates:
 
 
 def from_grid(vocabulary: Vocabulary, grid: np.ndarray) -> Candidates:
-    """Return the pairs that the mask `grid` [A, O] marks, as candidates with no filter."""
+    """Return the attribute-object pairs that the mask `grid` [A, O] marks, as candidates.
+
+    The training pairs come first, and none is filtered out.
+    """
     seen = vocabulary.grid("train")
     pairs = np.concatenate([np.argwhere(grid & seen), np.argwhere(grid & ~seen)])
     return Candidates(vocabulary, pairs, [int((grid & seen).sum())], [None])
@@ -106,9 +116,11 @@ def closed_world(vocabulary: Vocabulary, split: str) -> Candidates:
 def open_world(
     vocabulary: Vocabulary, feasibility: np.ndarray, thresholds: list[float]
 ) -> Candidates:
-    """Return all A×O pairs as candidates, with a filter level for each of the rising thresholds.
+    """Return all A×O attribute-object pairs as candidates, ordered for filtering.
 
-    Level t drops the unseen pairs whose `feasibility` [A, O] is under `thresholds[t - 1]`.
+    The training pairs come first, and then the others, grouped by the rising `thresholds`. Filter
+    level t drops the unseen pairs whose plausibility score in `feasibility` [A, O] is under
+    `thresholds[t - 1]`. Level 0 drops none.
     """
     unseen = vocabulary.unseen()
     tiers = np.searchsorted(thresholds, feasibility[tuple(unseen.T)], side="right")
@@ -119,20 +131,24 @@ def open_world(
 
 
 def can_filter(vocabulary: Vocabulary) -> bool:
-    """Return whether val has enough unseen pairs to choose a threshold that spares true pairs."""
+    """Return whether val has at least `ENOUGH_PAIRS` pairs that do not occur in training.
+
+    With fewer, a threshold for dropping implausible pairs that is chosen on val would drop too many
+    real ones.
+    """
     return len(vocabulary.unseen("val")) >= ENOUGH_PAIRS
 
 
 def even_thresholds(
     vocabulary: Vocabulary, feasibility: np.ndarray, may_drop: float
 ) -> list[float]:
-    """Return evenly spaced feasibility thresholds, from which the open world's filter is chosen.
+    """Return evenly spaced thresholds to try for dropping implausible unseen pairs.
 
-    They run from just above the least feasible unseen pair to where the share `may_drop` of val's
-    unseen pairs would be dropped. Without that bound, a val split of a few dozen unseen pairs picks
-    a threshold that suits those pairs by luck and removes true pairs from any other split. A share
-    of 1 is the field's practice, in which the thresholds run up to the most feasible of all unseen
-    pairs.
+    `feasibility` [A, O] is each pair's plausibility, and unseen means absent from training. The
+    thresholds run from just above the lowest unseen score to where the share `may_drop` of val's
+    unseen pairs would be dropped. Without that bound, a val split with a few dozen unseen pairs
+    picks a threshold that suits them by luck and drops true pairs of other splits. A share of 1 is
+    the field's practice, and runs up to the highest score of all unseen pairs.
     """
     unseen = feasibility[tuple(vocabulary.unseen().T)]
     unseen_in_val = feasibility[tuple(vocabulary.unseen("val").T)]

@@ -24,7 +24,10 @@ class Evaluator:
     """
 
     def __init__(self, pairs: Any, seen: Any) -> None:
-        """Check and store the candidates, which must include both seen and unseen pairs."""
+        """Check and store the candidate `pairs` [P, 2], as attribute and object indices.
+
+        `seen` [P] marks those that occur in training. Raise unless some do and some do not.
+        """
         self._pairs = _to_numpy(pairs)
         seen = _to_numpy(seen)
         if self._pairs.ndim != 2 or self._pairs.shape[1] != 2:
@@ -45,7 +48,11 @@ class Evaluator:
         self._labels: list[np.ndarray] = []
 
     def update(self, scores: Any, labels: Any) -> None:
-        """Add a batch: `scores` [B, P], and `labels` [B] that index `pairs`. NumPy or torch."""
+        """Record each image's label and its best seen and unseen pair, for computing metrics later.
+
+        `scores` [B, P] are for the candidate pairs, and `labels` [B] has each image's true column.
+        Both may be NumPy or torch. A pair is seen if it occurs in training.
+        """
         scores = _to_float_tensor(scores)
         labels = _to_numpy(labels)
         count = len(self._pairs)
@@ -78,7 +85,10 @@ class Evaluator:
     def compute(self) -> dict[str, float]:
         """Return the metrics of all batches so far, in percent.
 
-        They are `seen`, `unseen`, `hm`, `auc`, `auc_exact`, `attr_acc` and `obj_acc`.
+        `seen`, `unseen` and `hm` are the best accuracy on training pairs, on other pairs, and their
+        best harmonic mean, as a bias on unseen pairs is swept. `auc` and `auc_exact` are the
+        sampled and exact area under that curve. `attr_acc` and `obj_acc` are the attribute and
+        object accuracies with no bias.
         """
         if not self._labels:
             raise CzslError("There are no images to evaluate.")

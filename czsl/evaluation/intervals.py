@@ -21,19 +21,26 @@ class Estimate(NamedTuple):
 
     @property
     def may_be_zero(self) -> bool:
-        """Return whether the interval includes zero."""
+        """Return whether the 95% confidence interval includes zero."""
         return self.low <= 0 <= self.high
 
     @property
     def verdict(self) -> str:
-        """Return "better", "worse" or "too close to tell", for a difference in accuracy."""
+        """Return "better", "worse" or "too close to tell", for a difference in accuracy.
+
+        It is "too close to tell" if the difference's 95% confidence interval includes zero.
+        """
         if self.may_be_zero:
             return "too close to tell"
         return "better" if self.value > 0 else "worse"
 
 
 def accuracy(right: np.ndarray, trials: np.ndarray) -> Estimate:
-    """Return the share of correct answers, which `right` [N] marks, with Wilson's interval."""
+    """Return the accuracy in percent, with its 95% Wilson confidence interval.
+
+    `right` [N] marks the correct predictions. `trials` [N] gives the same id to those that are not
+    independent, such as photos of one item, which widens the interval.
+    """
     p = float(right.mean())
     n = len(right) / design_effect(right / 1, trials)  # the effective sample size
     centre = p + Z**2 / (2 * n)
@@ -47,6 +54,8 @@ def accuracy_difference(right: np.ndarray, other: np.ndarray, trials: np.ndarray
     """Return one model's accuracy minus another's, with Bonett and Price's paired interval.
 
     `right` [N] and `other` [N] mark which of the same images each model answered correctly.
+    `trials` [N] gives the same id to images that are not independent, such as photos of one item.
+    The result is in percentage points, and the interval is at 95%.
     """
     differences = right / 1 - other  # 1, 0 or -1
     # The interval adds one win and one loss to the sample.

@@ -29,9 +29,10 @@ class Summary(NamedTuple):
 
     @property
     def margin(self) -> np.ndarray:
-        """Return, for each image [N], the bias above which its best unseen pair wins.
+        """Return each image's best seen-pair score minus its best unseen-pair score, [N].
 
-        It is ∞ where that pair's score is −∞, since such a pair never wins.
+        A larger bias than this on the pairs not seen in training makes the unseen pair win. It is ∞
+        where the unseen score is −∞, since such a pair never wins.
         """
         seen = self.seen_score.astype(np.float64)
         unseen = self.unseen_score.astype(np.float64)
@@ -54,10 +55,12 @@ class Result:
 
 
 def measure(summary: Summary, labels: np.ndarray, pairs: np.ndarray, seen: np.ndarray) -> Result:
-    """Sweep the bias on unseen pairs, and return the metrics, the curve and the best bias.
+    """Return the seen and unseen accuracy metrics as a bias on unseen pairs is swept.
 
-    `labels` [N] and the summary's pairs are indices into `pairs` [P, 2] and into `seen` [P], which
-    marks the training pairs. The attribute and object accuracies are taken with no bias.
+    The result also has the curve of the two accuracies, and the bias with their best harmonic mean.
+    `summary` has each image's best seen and best unseen pair. Those and `labels` [N] index `pairs`
+    [P, 2] and `seen` [P], which marks the training pairs. The attribute and object accuracies are
+    taken with no bias.
     """
     if np.isnan(summary.seen_score).any() or np.isnan(summary.unseen_score).any():
         raise CzslError("A score is NaN. If this is a training run, lower its learning rate.")
@@ -117,7 +120,10 @@ def _in_percent(fractions: dict[str, Any]) -> dict[str, float]:
 
 
 def best_epoch(curve: list[dict[str, Any]]) -> dict[str, Any]:
-    """Return the training curve's first entry with the best val score, whose weights are kept."""
+    """Return the record in `curve` of the epoch with the best validation AUC.
+
+    Accuracy stands in where the AUC is None. Of epochs that tie, the first wins.
+    """
     return max(curve, key=validation_score)
 
 

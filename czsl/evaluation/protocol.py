@@ -39,13 +39,22 @@ class World:
 def evaluate(
     scores: Scores, open_world: Candidates, labels: dict[str, np.ndarray], top_k: int
 ) -> dict[str, World]:
-    """Choose each world's filter and bias on val, and return its results on val and test."""
+    """Return val and test results for the "closed" and the "open" set of candidate pairs.
+
+    The closed set has the pairs of train and of the scored split, and the open set has all pairs.
+    The bias added to unseen pairs and the threshold for dropping implausible ones are chosen on
+    val. `labels` has each split's true pairs [N, 2].
+    """
     selections = select(scores, open_world, labels["val"])
     return apply(scores, open_world, selections, labels["test"], top_k)
 
 
 def select(scores: Scores, open_world: Candidates, labels: np.ndarray) -> dict[str, Selection]:
-    """Return, for each world, the filter with the best AUC on val, whose `labels` are [N, 2]."""
+    """Choose on val the plausibility threshold with the best AUC, and the bias for unseen pairs.
+
+    Return the choice and its val metrics for the "closed" candidates (the pairs of train and val,
+    never filtered) and the "open" ones (all pairs). `labels` [N, 2] are val's true pairs.
+    """
     selections = {}
     for name, world in _worlds(open_world, "val").items():
         summaries = world.summarise(scores(world, "val"))
@@ -66,7 +75,12 @@ def apply(
     labels: np.ndarray,
     top_k: int,
 ) -> dict[str, World]:
-    """Return each world's results on test, under the filter and bias that were chosen on val."""
+    """Return the test metrics and each test image's `top_k` pairs, using the choices from val.
+
+    `selections` has the plausibility threshold and the bias for unseen pairs. There is one result
+    for the "closed" candidates (the pairs of train and test) and one for the "open" ones (all
+    pairs). `labels` [N, 2] are test's true pairs.
+    """
     worlds = {}
     for name, world in _worlds(open_world, "test").items():
         chosen = selections[name]
@@ -80,7 +94,7 @@ def apply(
 
 
 def _worlds(open_world: Candidates, split: str) -> dict[str, Candidates]:
-    """Return the candidates of the closed and of the open world, for one split."""
+    """Return the candidate pairs: "closed" has those of train and `split`, and "open" has all."""
     return {"closed": closed_world(open_world.vocabulary, split), "open": open_world}
 
 
@@ -92,9 +106,11 @@ def rank(
     bias: float,
     k: int,
 ) -> tuple[Result, np.ndarray, np.ndarray]:
-    """Return the metrics at a filter level, and each image's best `k` pairs with their scores.
+    """Return a split's metrics, and each image's best `k` pair indices and scores, [N, k] each.
 
-    It reads the batches of scores once, and keeps none of them.
+    `world` has the candidate pairs, and `level` picks its threshold for dropping implausible ones
+    (0 drops none). For the top `k`, `bias` is added to the pairs not seen in training. The
+    `batches` of scores [B, P] are read once, and not kept.
     """
     best = []
 

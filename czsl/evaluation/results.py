@@ -15,7 +15,11 @@ from czsl.formats.spreadsheets import BOM, to_csv
 
 
 def by_split(worlds: dict[str, World], field: str) -> dict[str, Any]:
-    """Return one field of each `Result`, such as "metrics", as {split: {world: value}}."""
+    """Return one field of the val and test results, as {split: {world: value}}.
+
+    `field` is an attribute of `Result`, such as "metrics". A world is the "closed" or the "open"
+    set of candidate pairs.
+    """
     return {
         split: {name: getattr(getattr(world, split), field) for name, world in worlds.items()}
         for split in ("val", "test")
@@ -23,7 +27,11 @@ def by_split(worlds: dict[str, World], field: str) -> dict[str, Any]:
 
 
 def headline(worlds: dict[str, World]) -> dict[str, Any]:
-    """Return the main metrics, rounded to two decimals, as {split: {world: {metric: value}}}."""
+    """Return the main metrics, rounded to two decimals, as {split: {world: {metric: value}}}.
+
+    The metrics are `seen`, `unseen`, `hm`, `auc` and `accuracy`. The splits are val and test, and a
+    world is the "closed" or the "open" set of candidate pairs.
+    """
 
     def rounded(metrics: dict[str, Any]) -> dict[str, float | None]:
         """Return one result's main metrics, rounded. An undefined one stays None."""
@@ -39,7 +47,10 @@ def headline(worlds: dict[str, World]) -> dict[str, Any]:
 
 
 def write_metrics(path: Path, metrics: dict[str, Any]) -> None:
-    """Write metrics as JSON with no format version, so `dvc metrics diff` shows figures alone."""
+    """Write `metrics` to `path` as plain JSON.
+
+    No format-version key is added, because `dvc metrics diff` would show it as a metric.
+    """
     write_text(path, json.dumps(metrics, indent=2, allow_nan=False) + "\n")
 
 
@@ -51,10 +62,11 @@ def write_predictions(
     labels: np.ndarray,
     fingerprint: str,
 ) -> dict[str, Any]:
-    """Write the test images' predictions into `folder`, and return those of predictions.json.
+    """Write the test images' predictions into `folder`, and return predictions.json's content.
 
-    That file and predictions.csv have each image's top k pairs in each world, and pairs.csv has
-    the accuracy on each pair. `labels` is [N, 2], and `fingerprint` identifies the data set.
+    predictions.json and predictions.csv have each image's top k pairs in each world (the closed or
+    open set of candidate pairs). pairs.csv has the accuracy on each true pair. `labels` [N, 2] are
+    the true attributes and objects, and `fingerprint` identifies the data set.
     """
     true_pairs = vocabulary.index(labels)
     content = {

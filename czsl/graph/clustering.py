@@ -34,13 +34,22 @@ class Clustering(Block):
     feasibility: StrictBool = True  # False: only the seen pairs are edges of the graph
 
     def fitted(self, vocabulary: Vocabulary, automatic: Collection[str]) -> Self:
-        """Return the params with `eta` capped at min(A, O), if it is among the `automatic` keys."""
+        """Return the params with the cluster count `eta` capped to suit the vocabulary.
+
+        The cap is the number of attributes or of objects, whichever is smaller. It applies only if
+        "eta" is in `automatic`, the keys that a preset set and the user did not.
+        """
         if "eta" not in automatic:
             return self
         return self.model_copy(update={"eta": min(int(self.eta), *vocabulary.shape)})
 
     def make_inputs(self, vocabulary: Vocabulary, prompts: np.ndarray, seed: int) -> dict[str, Any]:
-        """Cluster the primitives, and return the fields of `Clusters` for `Task.inputs`."""
+        """Cluster the attributes and objects spectrally, and return the result as named arrays.
+
+        They are `assignment`, `memberships` and `eigenvalues`. An edge's weight is the pair's
+        plausibility, estimated from the text features `prompts` [A+O, d]. With `feasibility` off,
+        only the training pairs are edges.
+        """
         weights = (
             from_prompts(vocabulary, prompts) if self.feasibility else vocabulary.grid("train")
         )
@@ -57,7 +66,7 @@ class Clusters:
 
 
 def check_eta(eta: int, shape: tuple[int, ...]) -> None:
-    """Raise if `eta` clusters are more than a vocabulary of the `shape` (A, O) allows."""
+    """Raise if the cluster count `eta` exceeds either of `shape`, (attributes, objects)."""
     if eta > min(shape):
         raise CzslError(
             f"cofad.eta is {eta}, but {shape[0]} attributes and {shape[1]} objects "
@@ -104,7 +113,11 @@ def spectrum(weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def eigen_gap(arrays: dict[str, np.ndarray]) -> float:
-    """Return the gap after the η-th smallest eigenvalue (Eq. 6), from the fields of `Clusters`."""
+    """Return the gap between the graph Laplacian's η-th and next smallest eigenvalues.
+
+    This is CoFAD's Eq. 6. `arrays` has the ascending "eigenvalues", and the "memberships" [A+O, η],
+    whose width is the number of clusters.
+    """
     eta = arrays["memberships"].shape[1]
     return float(arrays["eigenvalues"][eta] - arrays["eigenvalues"][eta - 1])
 

@@ -6,15 +6,21 @@ from czsl.data.vocabulary import Vocabulary
 
 
 def from_prompts(vocabulary: Vocabulary, prompts: np.ndarray) -> np.ndarray:
-    """Return each pair's feasibility [A, O], from the primitives' prompt features [A+O, d]."""
+    """Return how plausible each attribute-object pair is, [A, O], from 0 to 1.
+
+    Training pairs get 1, and others score by their similarity to those. `prompts` [A+O, d] are the
+    text features of the attributes and then the objects.
+    """
     return feasibility(vocabulary.grid("train"), *np.split(prompts, [len(vocabulary.attributes)]))
 
 
 def feasibility(seen: np.ndarray, attributes: np.ndarray, objects: np.ndarray) -> np.ndarray:
-    """Return each pair's feasibility [A, O], from 0 to 1: the edge weights of CoFAD's Eqs. 9-11.
+    """Return how plausible each attribute-object pair is, [A, O], from 0 to 1.
 
-    `seen` [A, O] marks the training pairs, which get 1. `attributes` [A, d] and `objects` [O, d]
-    are text features of unit length.
+    `seen` [A, O] marks the training pairs, which get 1. Another pair gets the mean of its object's
+    highest cosine to an object seen with its attribute, and the same with the roles swapped (the
+    edge weights of CoFAD's Eqs. 9-11). `attributes` [A, d] and `objects` [O, d] are text features
+    of unit length.
     """
     by_object = _closest(seen, objects)
     by_attribute = _closest(seen.T, attributes).T
@@ -22,9 +28,10 @@ def feasibility(seen: np.ndarray, attributes: np.ndarray, objects: np.ndarray) -
 
 
 def _closest(seen: np.ndarray, features: np.ndarray) -> np.ndarray:
-    """Return, for each cell, its column's highest cosine to a column seen with its row (Eq. 9).
+    """Return, at [r, c], column c's highest cosine to any column that `seen` marks in row r.
 
-    `seen` is [rows, columns], and `features` [columns, d]. A row with no seen column gets 0.
+    This is CoFAD's Eq. 9. `seen` is a mask [rows, columns], and `features` [columns, d] has each
+    column's unit vector. A row with no marked column gets 0.
     """
     cosines = features @ features.T
     return np.stack([cosines[row].max(0) if row.any() else np.zeros(len(row)) for row in seen])

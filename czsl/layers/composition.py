@@ -20,10 +20,11 @@ class Composition(nn.Linear):
     def cosines(
         self, attributes: Tensor, objects: Tensor, pairs: Tensor
     ) -> Callable[[Tensor], Tensor]:
-        """Return a function from features [B, d] to their cosines [B, P] with the composed pairs.
+        """Return a function from image features [B, d] to their cosines [B, P] with each pair.
 
-        `attributes` is [A, d], `objects` [O, d] and `pairs` [P, 2]. The pairs' prototypes [P, d]
-        are never built.
+        A pair's vector is this layer's linear map of its attribute's row of `attributes` [A, d] and
+        its object's row of `objects` [O, d], which `pairs` [P, 2] indexes. Those vectors [P, d] are
+        never built.
         """
         attribute_weight, object_weight = self.weight.chunk(2, dim=1)
         a = F.linear(attributes, attribute_weight, self.bias)

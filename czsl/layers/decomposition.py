@@ -15,7 +15,7 @@ class Disentangler(nn.Sequential):
         super().__init__(linear, nn.BatchNorm1d(dim), nn.ReLU(), nn.Dropout(dropout))
 
     def similarity(self, images: Tensor, prototypes: Tensor) -> Tensor:
-        """Return the cosines [B, K] of the disentangled `images` [B, d] to `prototypes` [K, d]."""
+        """Apply this MLP to `images` [B, d], and return cosines [B, K] to `prototypes` [K, d]."""
         return cosine(self(images), prototypes)
 
 
@@ -34,7 +34,11 @@ class AuthorsCrossAttention(nn.Module):
         self.key_norm = nn.LayerNorm(dim)
 
     def similarity(self, images: Tensor, prototypes: Tensor) -> Tensor:
-        """Score `images` [B, d] against `prototypes` [K, d], by cosine plus attention: [B, K]."""
+        """Return the scores [B, K] of `images` [B, d] against the class `prototypes` [K, d].
+
+        Each image attends to the prototypes. A score is the updated image feature's cosine to a
+        prototype, plus the attention weight on that prototype.
+        """
         keys = self.key_norm(prototypes)
         output, weights = self.attention(self.query_norm(images), keys, keys)
         x = images + output
@@ -51,10 +55,10 @@ class CrossAttention(nn.Module):
         self.ffn = nn.Sequential(nn.Linear(dim, 4 * dim), nn.GELU(), nn.Linear(4 * dim, dim))
 
     def similarity(self, images: Tensor, prototypes: Tensor) -> Tensor:
-        """Return the scores [B, K] of `images` [B, d] against `prototypes` [K, d] (Eqs. 7-8).
+        """Return the scores [B, K] of `images` [B, d] against the class `prototypes` [K, d].
 
-        A score is the attended feature's cosine to the prototype, plus the heads' mean attention to
-        it.
+        Each image attends to the prototypes. A score is the updated image feature's cosine to a
+        prototype, plus the heads' mean attention weight on that prototype (DPJL's Eqs. 7-8).
         """
         # The batch is passed as one sequence of queries, so keys and values are projected once.
         output, weights = self.attention(images, prototypes, prototypes)

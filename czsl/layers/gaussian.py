@@ -23,13 +23,20 @@ class Moments:
     """Accumulates the counts, sums and products that the fit needs from any number of images."""
 
     def __init__(self, shape: list[int], like: Tensor) -> None:
-        """Start at zero for the `shape` [A, O], with the type and device of `like` [A+O, D]."""
+        """Create zeroed pair counts [A, O], feature sums [A+O, D] and products XᵀX [D, D].
+
+        `shape` has the numbers of attributes and objects. `like` [A+O, D] gives the width, type and
+        device.
+        """
         self.counts = like.new_zeros(shape)  # [A, O]
         self.sums = torch.zeros_like(like)  # [A+O, D]: the sum over each primitive's images
         self.products = like.new_zeros(like.shape[1], like.shape[1])  # XᵀX
 
     def add(self, x: Tensor, labels: Tensor) -> None:
-        """Add a batch of features `x` [B, D], whose pairs are `labels` [B, 2]."""
+        """Add features `x` [B, D] to the running pair counts, per-label sums and XᵀX.
+
+        `labels` [B, 2] has each image's attribute and object index.
+        """
         a, o = labels.T
         self.counts.index_put_((a, o), x.new_ones(len(x)), accumulate=True)
         self.sums.index_add_(0, a, x).index_add_(0, o + len(self.counts), x)
@@ -49,9 +56,10 @@ class AdditiveGaussian(nn.Module):
         self.offsets = nn.Buffer(torch.zeros(shape))  # -½ (m_a + m_o)ᵀ Σ⁻¹ (m_a + m_o)
 
     def rescale(self, features: Parts) -> Tensor:
-        """Scale each part of each image to a mean square of 1, and return them joined, [B, D].
+        """Scale each image's feature vectors to a mean square of 1, and concatenate them: [B, D].
 
-        Without that, the features' tails are not Gaussian.
+        Each named array of `features` is scaled separately. Without that, the features' tails are
+        not Gaussian.
         """
         return features.map(lambda x: F.normalize(x, dim=1) * x.shape[1] ** 0.5).joined()
 
@@ -60,16 +68,20 @@ class AdditiveGaussian(nn.Module):
         return self._logits(self.rescale(features), pairs)
 
     def _logits(self, x: Tensor, pairs: Tensor) -> Tensor:
-        """Return what `forward` does, for features `x` [B, D] that are already rescaled."""
+        """Return the Gaussian log-likelihoods [B, P] of features `x` [B, D] under `pairs` [P, 2].
+
+        `x` must already have been through `rescale`. A constant for each image is left out.
+        """
         a, o = F.linear(x, self.weight).split(self.sizes, dim=1)
         return pair_sum(a, o, pairs) + self.offsets[pairs[:, 0], pairs[:, 1]]
 
     def fit(self, batches: Callable[[], Iterable[Batch]], shrinkage: float) -> None:
-        """Fit the means, the covariance and a temperature, in two passes over `batches()`.
+        """Fit the Gaussian classifier's means, covariance and temperature, in place.
 
-        Gaussian likelihoods in thousands of dimensions are far too sure of themselves. So a fit
-        on most of the images is tried on the rest, and the best temperature there is kept for the
-        final fit on all of them. `shrinkage` is added to the covariance's diagonal.
+        It makes two passes over `batches()`. Gaussian likelihoods in thousands of dimensions are
+        overconfident, so a first fit leaves out every fifth image, and the temperature with the
+        lowest cross-entropy on those is applied to the final fit on all images. `shrinkage` is
+        added to the covariance's diagonal.
         """
         moments = Moments(self.sizes, self.weight)
         seen = torch.zeros_like(self.offsets)  # [A, O]
@@ -99,7 +111,10 @@ class AdditiveGaussian(nn.Module):
     def _with_held_out_mask(
         self, batches: Iterable[Batch]
     ) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
-        """Yield each batch's rescaled features [B, D], pairs [B, 2] and held-out mask [B]."""
+        """Yield each batch's rescaled features [B, D], pairs [B, 2] and held-out mask [B].
+
+        The mask marks every fifth image, counted across batches, for choosing the temperature.
+        """
         start = 0
         for features, labels in batches:
             stop = start + len(labels)
@@ -108,7 +123,12 @@ class AdditiveGaussian(nn.Module):
             start = stop
 
     def solve(self, moments: Moments, shrinkage: float) -> None:
-        """Set `weight` and `offsets` to the least-squares fit of `moments`, at temperature 1."""
+        """Set the Gaussian classifier's `weight` and `offsets` from accumulated statistics.
+
+        A pair's mean is an attribute vector plus an object vector, fitted by least squares to the
+        counts and sums in `moments`. All pairs share one covariance, with `shrinkage` added to its
+        diagonal. No temperature is applied.
+        """
         counts = moments.counts
         a = self.sizes[0]  # the number of attributes, whose rows come first
         cooccurrences = torch.cat([counts.sum(1), counts.sum(0)]).diag()  # [A+O, A+O]

@@ -14,12 +14,12 @@ PRIOR_STD = 0.2
 
 
 def weights(batches: Iterable[tuple[Tensor, Tensor]], seen: Tensor, prior: Tensor) -> Tensor:
-    """Return the non-negative weights [E] with which the experts' summed scores predict best.
+    """Fit and return the non-negative weights [E] for summing the scores of E classifiers.
 
-    `batches` yields the scores [B, P, E] and the true columns [B], and `seen` [P] marks the
-    training pairs. The weights maximise the posterior of a softmax over the weighted sum, under a
-    Gaussian around `prior` [E]. A bias for the seen pairs is fitted beside them and dropped, since
-    the evaluation sweeps its own.
+    `batches` yields the scores [B, P, E] of P candidate pairs and each image's true column [B], and
+    `seen` [P] marks the training pairs. The weights maximise the posterior of a softmax over the
+    weighted sum, under a Gaussian prior around `prior` [E]. A bias for the training pairs is fitted
+    too but not returned, since the evaluation chooses its own.
     """
     from scipy import optimize, special  # slow to import, and prediction needs neither
 

@@ -8,11 +8,11 @@ FLOOR = 0.1  # so that a pair with no support can still win on the evidence of a
 
 
 def support(seen: Tensor) -> Tensor:
-    """Return a log prior [A, O] over pairs, which is 0 for those that `seen` [A, O] marks.
+    """Return a log prior [A, O] on whether each attribute-object pair exists.
 
-    An unseen pair is supported by the share of similar objects that have its attribute, and by the
-    share of similar attributes that its object has. Objects are similar if they have the same
-    attributes, and the other way round.
+    It is 0 for the training pairs, which `seen` [A, O] marks. For another pair, it grows with the
+    share of similar objects seen with its attribute, and the share of similar attributes seen with
+    its object. Objects are similar if they occur with the same attributes, and vice versa.
     """
     grid = seen.to(torch.get_default_dtype())
     shares = (_mean_of_similar_columns(grid) + _mean_of_similar_columns(grid.T).T) / 2
@@ -22,7 +22,8 @@ def support(seen: Tensor) -> Tensor:
 def _mean_of_similar_columns(grid: Tensor) -> Tensor:
     """Return, for each column, the mean of the other columns weighted by their cosines to it.
 
-    The result has the shape of `grid`, and holds only for the cells where `grid` is 0.
+    The result has the shape of `grid`. It is valid only in the cells where `grid` is 0, since
+    elsewhere a column's own value is counted too.
     """
     unit = F.normalize(grid, dim=0)
     cosine_sums = unit.sum(1) @ unit - unit.square().sum(0)

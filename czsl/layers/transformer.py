@@ -7,7 +7,7 @@ HEAD_WIDTH = 64  # as in CLIP, which gives the papers' 12 heads at width 768 and
 
 
 def heads_for(width: int) -> int:
-    """Return CLIP's number of attention heads for this width, or 1 if they do not divide it."""
+    """Return `width` / 64, CLIP's number of attention heads, or 1 if that is not whole."""
     return 1 if width % HEAD_WIDTH else width // HEAD_WIDTH
 
 
@@ -54,7 +54,11 @@ class TransformerBlock(nn.Module):
         self.mlp = MLP(width, dropout)
 
     def forward(self, x: Tensor, others: Tensor | None = None) -> Tensor:
-        """Return the updated tokens [B, T, w]. With `cross`, all B attend to `others` [S, w]."""
+        """Apply residual attention and a residual MLP to the tokens `x` [B, T, w].
+
+        It is self-attention, unless the block was built with `cross`. Then every sequence in the
+        batch attends to the same tokens `others` [S, w].
+        """
         normalised = self.norm(x)
         context = self.other_norm(others)[None] if self.other_norm else normalised
         keys, values = self.key_value(context).expand(len(x), -1, -1).chunk(2, 2)

@@ -34,10 +34,11 @@ def mean_prompts(
 
 
 def contrast_directions(prototypes: Tensor, others: Tensor) -> Tensor:
-    """Return the unit directions [K, d] that set each of `prototypes` [K, d] apart from their mean.
+    """Return each of the text `prototypes` [K, d] minus their mean, at unit length.
 
-    Where there are no photos to centre on, this keeps one name from winning on all of them. The
-    component in the span of `others` [M, d] is halved. For attributes, those are the objects.
+    Subtracting the mean keeps one class from winning on every photo, and needs no photos to centre
+    on. Before normalising, the component in the span of `others` [M, d] is halved. When the
+    prototypes are the attributes', `others` are the objects'.
     """
     centred = prototypes - prototypes.mean(0)
     return F.normalize(centred - centred @ torch.linalg.pinv(others) @ others / 2, dim=1)
@@ -57,9 +58,11 @@ class ZeroShot(nn.Module):
         self.centre = nn.Buffer(torch.zeros(dim))
 
     def fit(self, pair_prompts: Callable[[Tensor], Tensor], embeddings: Iterable[Tensor]) -> None:
-        """Set the prototypes from the prompts, and the centre from batches of embeddings [B, d].
+        """Store each attribute's and object's mean prompt feature, and the mean image embedding.
 
-        `pair_prompts` maps pairs [P, 2] to the frozen features of their prompts [P, d].
+        A name's mean runs over all pairs that have it; `pair_prompts` maps pairs [P, 2] to the
+        frozen features of their prompts [P, d]. `embeddings` yields batches [B, d] of training
+        images, which are scaled to unit length before averaging.
         """
         attributes, objects = (torch.arange(size, device=self.centre.device) for size in self.sizes)
         self.prototypes.copy_(torch.cat(mean_prompts(pair_prompts, attributes, objects)))
@@ -75,7 +78,11 @@ class ZeroShot(nn.Module):
         return F.normalize(embedding, dim=1) - self.centre
 
     def forward(self, embedding: Tensor) -> Tensor:
-        """Return the attributes' and the objects' scores [B, A+O] for embeddings [B, d]."""
+        """Return zero-shot attribute and object scores [B, A+O] for image embeddings [B, d].
+
+        A score is the dot product of the normalised, mean-centred embedding with a name's mean
+        prompt feature.
+        """
         return self.centred(embedding) @ self.prototypes.T
 
 
@@ -94,7 +101,12 @@ class Correction(nn.Module):
         self.prototypes = nn.Parameter(torch.zeros(sum(shape), dim))
 
     def forward(self, embedding: Tensor, start: ZeroShot) -> Tensor:
-        """Return the corrected scores [B, A+O] of the model `start`, for embeddings [B, d]."""
+        """Return attribute and object scores [B, A+O] for image embeddings [B, d].
+
+        They are computed as in the zero-shot classifier `start`, but with small learned shifts
+        added to its centred image embeddings and its text prototypes, and the former normalised
+        again.
+        """
         shift = self.images(embedding) / embedding.shape[1] ** 0.5
         features = F.normalize(start.centred(embedding) + STEP * shift, dim=1)
         return features @ (start.prototypes + STEP * self.prototypes).T

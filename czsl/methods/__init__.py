@@ -88,12 +88,12 @@ class Task:
 
     @property
     def dim(self) -> int:
-        """Return d, the width of the text space."""
+        """Return d, the width of the backbone's text embeddings."""
         return self.words.shape[1]
 
     @property
     def layers_dim(self) -> int:
-        """Return the width of all parts of `Images.layers` together."""
+        """Return the total width of an image's output and pooled layer features, concatenated."""
         return sum(self.layers.values())
 
 
@@ -108,7 +108,11 @@ class Training(Block):
     micro_batch: Auto | Batch = "auto"
 
     def filled(self, *presets: Block) -> Self:
-        """Return a copy in which each `auto` has the value of the first preset that sets one."""
+        """Return a copy of the training settings with each `auto` replaced by a number.
+
+        The epochs, learning rate and batch size come from the first of `presets` that sets them. An
+        `auto` micro-batch is the whole batch.
+        """
         epochs, lr, batch = (
             next(getattr(x, key) for x in (self, *presets) if getattr(x, key) != "auto")
             for key in ("epochs", "lr", "batch_size")
@@ -125,24 +129,34 @@ class MethodParams(Block):
 
     @classmethod
     def automatic(cls, values: dict[str, Any], dataset: str) -> dict[str, Any]:
-        """Return what `auto` means for the method's keys, and for those under its `train`.
+        """Return the values that replace `auto` in a method's params, by key; none by default.
 
-        `values` has the keys of the block as they are written, and the mode under `tuning`.
+        A subclass may also give keys of its `train` settings, such as `lr`. `values` has the
+        method's params as the user wrote them, and the tuning mode under "tuning". `dataset` is the
+        data set's name.
         """
         return {}
 
     def fitted(self, vocabulary: Vocabulary, automatic: Collection[str]) -> Self:
-        """Return a copy in which the keys in `automatic`, which a preset set, fit the data."""
+        """Return the params, unchanged unless a subclass caps some to suit the `vocabulary`.
+
+        Only the keys in `automatic` may change. Those were set by the data set's preset, and not by
+        the user.
+        """
         return self
 
     def make_inputs(
         self, vocabulary: Vocabulary, prompts: np.ndarray, seed: int
     ) -> dict[str, np.ndarray]:
-        """Return the arrays of `Task.inputs`, from the frozen prompt features [A+O, d]."""
+        """Return named arrays to precompute for the method, such as clusters; none by default.
+
+        `prompts` [A+O, d] are the frozen text features of the attributes and objects. The method
+        gets the result as `Task.inputs`.
+        """
         return {}
 
     def adapter_overrides(self) -> dict[str, Any]:
-        """Return the keys of `adapters` that the method sets itself."""
+        """Return the adapter settings that this method overrides, by key; none by default."""
         return {}
 
 
@@ -150,7 +164,10 @@ class Scoring(Block):
     """The keys of a method's block that only scoring reads. Changing one reruns no training."""
 
     def logarithmic(self) -> Self:
-        """Return the nearest rule whose scores are logarithms, so that a prior can be added."""
+        """Return the variant of this scoring rule that gives log-scale scores.
+
+        A log prior can be added to those. By default, the rule itself is returned.
+        """
         return self
 
 
@@ -171,7 +188,10 @@ class Method(nn.Module):
     one_token_names: bool = False  # whether each name is one token even where those are not learned
 
     def __init_subclass__(cls) -> None:
-        """Record a class from outside the method files, so that its saved models can be loaded."""
+        """Register by name each subclass that is defined outside the `methods` package.
+
+        A saved model of a method that a user's script defines can then find its class when loaded.
+        """
         super().__init_subclass__()
         if not cls.__module__.startswith(__name__):
             _SCRIPT_METHODS[cls.__name__] = cls
@@ -184,17 +204,31 @@ class Method(nn.Module):
 
     @classmethod
     def check(cls, params: Any, vocabulary: Vocabulary, dim: int) -> None:
-        """Refuse params that cannot work on this data and width d, before any image is encoded."""
+        """Raise if `params` cannot work with this vocabulary and the embedding width `dim`.
+
+        This hook lets a method fail before any image is encoded. By default it does nothing.
+        """
 
     def in_effect(self) -> dict[str, Any]:
-        """Return, for the report, any params that this backbone makes act differently."""
+        """Return the params whose effective value differs on this backbone; none by default.
+
+        They are recorded for the report. Fusion, for example, gives the experts that it really
+        uses.
+        """
         return {}
 
     def prepare(self, images: Images, labels: Labels) -> None:
-        """Fit what has a closed form, on all frozen training features, before any step."""
+        """Fit anything that needs no gradient steps, before training; by default, nothing.
+
+        `images` has the frozen features of all training images at once.
+        """
 
     def prepare_in_batches(self, batches: Batches) -> None:
-        """Fit as `prepare` does, from batches. Override it to not hold all features at once."""
+        """Concatenate all training batches and pass them to `prepare`, if the method has one.
+
+        `prepare` fits whatever needs no gradient steps. Each call of `batches` starts a pass over
+        the training images. Override this to avoid holding all features in memory.
+        """
         if type(self).prepare is not Method.prepare:
             images, labels = zip(*batches(), strict=True)
             layers = Parts.cat([batch.layers for batch in images])
@@ -205,14 +239,19 @@ class Method(nn.Module):
     def fit_on_validation(
         self, batches: Iterable[tuple[Images, Tensor]], text: Text, pairs: Tensor
     ) -> None:
-        """Fit a few buffers on held-out images, before each epoch's validation AUC is taken.
+        """Fit a few non-gradient weights on held-out images; by default, do nothing.
 
-        `pairs` is the open world, or a sample of a large one, with the seen pairs first. Images
-        come with their place in it.
+        This hook runs before each epoch's validation AUC is computed. `pairs` [P, 2] are the
+        candidates: all attribute-object pairs, or a sample if they are many, with the training
+        pairs first. `batches` yields images with the row of each one's true pair in `pairs`.
         """
 
     def read_states(self, chunks: Iterable[PromptStates], pairs: Tensor) -> Text:
-        """Return the method's `Text` from the prompts of `pairs` [P, 2], which come in chunks."""
+        """Build the method's text embeddings from the text tower's token states.
+
+        `chunks` yields the tower's outputs and states for the prompts of `pairs` [P, 2], in order.
+        A method that sets `reads_states` must implement this.
+        """
         raise NotImplementedError
 
     def forward(self, images: Images, text: Text, labels: Labels) -> dict[str, Tensor]:
@@ -227,8 +266,9 @@ class Method(nn.Module):
 def get(name: str, *near: Path) -> type[Method]:
     """Return the class of the method with this name.
 
-    The `methods` folders of the current project, and of those that hold the paths `near`, count as
-    a part of this package. A class that a script has defined is found by its own name.
+    It looks among the built-in methods, and in the `methods` folder of the current project and of
+    any project that contains one of the paths `near`. A class that a script has defined is found by
+    its class name. Raise if there is no such method, or two different files have the name.
     """
     for folder in method_files.project_folders(*near):
         if str(folder) not in __path__ and folder.is_dir():
@@ -255,7 +295,10 @@ def get(name: str, *near: Path) -> type[Method]:
 
 
 def register(method: type[Method]) -> str:
-    """Return the name under which `get` finds this class."""
+    """Make a method class findable by `methods.get`, and return the name to look it up by.
+
+    That is the name of its method file or, for a class that a script defines, the class's name.
+    """
     if not (isinstance(method, type) and issubclass(method, Method)):
         raise CzslError(f"A method should be a name or a subclass of Method, and not {method!r}.")
     file = _file_of(method)
@@ -268,7 +311,10 @@ def register(method: type[Method]) -> str:
 
 
 def nearest_file(method: type[Method]) -> str | None:
-    """Return the name of the method file that defines this class, or else its nearest base."""
+    """Return the name of the method file, such as "fusion", that defines this class.
+
+    If none does, the nearest base class that has one is used. Return None if there is none.
+    """
     return next(filter(None, map(_file_of, method.__mro__)), None)
 
 
@@ -293,5 +339,5 @@ class PairPrompts(Method):
         return lambda images: self._logits(images, text)
 
     def _logits(self, images: Images, text: Text) -> Tensor:
-        """Return the scaled cosines [B, P] between the images and the pair prompts."""
+        """Return the scaled cosines [B, P] between the images and the pairs' text embeddings."""
         return self.scale * cosine_to_unit(images.embedding, text["pairs"])

@@ -43,7 +43,7 @@ class CAMSParams(MethodParams):
         return dict(zip(PUBLISHED_KEYS, published, strict=False))
 
     def adapter_overrides(self) -> dict[str, Any]:
-        """Return the keys of `adapters` that CAMS sets itself: how many blocks, and how wide."""
+        """Return the adapter settings that CAMS overrides: how many blocks, and how wide."""
         return {"blocks": self.blocks, "width": self.adapter_width}
 
 
@@ -74,7 +74,11 @@ class GatedCrossAttention(nn.Module):
         self.mlp = MLP(width, dropout)
 
     def forward(self, z: Tensor, tokens: Tensor) -> Tensor:
-        """Return the latents `z` [B, K, w] after they have read one block's `tokens` [B, S, w]."""
+        """Update the latent vectors `z` [B, K, w] by gated cross-attention, and return them.
+
+        They attend to the image `tokens` [B, S, w] of one transformer block, and then pass an MLP.
+        Both steps are residual.
+        """
         q = self.query(self.norm(z))
         k, v = self.key_value(self.norm(tokens)).chunk(2, 2)
         y = attend(q, k, v, self.heads, self.dropout if self.training else 0.0)
@@ -107,7 +111,8 @@ class CAMS(Method):
     def logits(self, images: Images, text: Text) -> list[Tensor]:
         """Return the attribute [B, A], object [B, O], pair [B, P] and global [B, P] logits.
 
-        The first three come from the latents. The global ones score the pairs by the tower's own
+        The first three compare the text with learned latent vectors that have attended to the
+        image's tokens. The global ones compare the pairs' text with the image tower's final
         embedding.
         """
         z = self.dropout(self.latents).expand(len(images.embedding), -1, -1)
@@ -124,7 +129,10 @@ class CAMS(Method):
         ]
 
     def forward(self, images: Images, text: Text, labels: Labels) -> dict[str, Tensor]:
-        """Return the weighted cross-entropy losses of the four branches."""
+        """Return CAMS's weighted cross-entropy losses: attribute, object, pair and global.
+
+        The global loss classifies pairs by the image tower's final embedding.
+        """
         a, o, c, g = self.logits(images, text)
         weight = self.params.primitive_weight
         return {
@@ -135,7 +143,12 @@ class CAMS(Method):
         }
 
     def scorer(self, text: Text, pairs: Tensor) -> Scorer:
-        """Return a function that combines the four branches into scores [B, P] for `pairs`."""
+        """Return a function from a batch of images to CAMS's scores [B, P] for `pairs`.
+
+        The pair logits are mixed with the global ones (from the image tower's final embedding),
+        which get the share `beta`. The scoring rule then adds the attribute's and object's
+        probabilities, as a product or as logarithms.
+        """
 
         def score(images: Images) -> Tensor:
             a, o, c, g = self.logits(images, text)

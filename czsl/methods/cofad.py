@@ -32,7 +32,11 @@ class CoFADParams(Clustering, MethodParams):
 
     @classmethod
     def automatic(cls, values: dict[str, Any], dataset: str) -> dict[str, Any]:
-        """Return the paper's scoring rule, or with `heads` the rule that is better on validation."""
+        """Return the value that replaces CoFAD's `scoring: auto`.
+
+        It is "paper" (Eq. 17), except in the tuning mode `heads`, which trains on cached features.
+        There it is "log" (a sum of log-probabilities), which is better on validation.
+        """
         return {"scoring": "log" if values["tuning"] == "heads" else "paper"}
 
 
@@ -42,7 +46,7 @@ class CoFADScoring(Scoring):
     scoring: Literal["paper", "log", "auto"] = "auto"
 
     def logarithmic(self) -> Self:
-        """Return the rule `log`."""
+        """Return a copy of the settings that scores pairs by log p(attribute) + log p(object)."""
         return self.model_copy(update={"scoring": "log"})
 
 
@@ -55,7 +59,7 @@ class CoFAD(Method):
 
     @classmethod
     def check(cls, params: CoFADParams, vocabulary: Vocabulary, dim: int) -> None:
-        """Raise if η is larger than the number of attributes or of objects."""
+        """Raise if the number of clusters, `eta`, exceeds the number of attributes or objects."""
         if params.eta != "auto":
             check_eta(params.eta, vocabulary.shape)
 
@@ -75,7 +79,12 @@ class CoFAD(Method):
         self.loss_pairs = nn.Buffer(torch.from_numpy(pairs), persistent=False)
 
     def labels(self, text: Text) -> tuple[Tensor, Tensor]:
-        """Return the adjusted label features of Section 4.3, as [A, d] and [O, d]."""
+        """Return the attribute [A, d] and object [O, d] text features, adjusted by clusters.
+
+        Each feature is joined with the membership-weighted mean of the cluster centroids, and
+        passed through a linear layer (CoFAD's Section 4.3). With `clusters` off, they are
+        unchanged.
+        """
         if not self.params.clusters:
             return text["attributes"], text["objects"]
         features = torch.cat([text["attributes"], text["objects"]])
@@ -86,14 +95,18 @@ class CoFAD(Method):
         return adjusted[: len(text["attributes"])], adjusted[len(text["attributes"]) :]
 
     def logits(self, images: Images, attributes: Tensor, objects: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the logits [B, A] and [B, O]: the cosines of Eq. 14 times the logit scale."""
+        """Return the images' attribute logits [B, A] and object logits [B, O] (CoFAD's Eq. 14).
+
+        Each is the logit scale times the cosine between the image's disentangled feature and a text
+        feature in `attributes` or `objects`.
+        """
         return (
             self.scale * self.attribute_disentangler.similarity(images.embedding, attributes),
             self.scale * self.object_disentangler.similarity(images.embedding, objects),
         )
 
     def forward(self, images: Images, text: Text, labels: Labels) -> dict[str, Tensor]:
-        """Return the weighted attribute, object and pair losses of Eqs. 15-16."""
+        """Return CoFAD's weighted attribute, object and pair cross-entropies (Eqs. 15-16)."""
         a, o = self.logits(images, *self.labels(text))
         loss_a, loss_o = F.cross_entropy(a, labels.attribute), F.cross_entropy(o, labels.object)
         if self.params.pair_loss == "full":
@@ -107,7 +120,11 @@ class CoFAD(Method):
         }
 
     def scorer(self, text: Text, pairs: Tensor) -> Scorer:
-        """Return a function that scores the pairs by Eq. 17, or by log p(a) + log p(o)."""
+        """Return a function from a batch of images to the scores [B, P] of `pairs` [P, 2].
+
+        A score is p(pair) + p(attribute) p(object), which is CoFAD's Eq. 17. Under the scoring rule
+        "log", it is log p(attribute) + log p(object).
+        """
         attributes, objects = self.labels(text)
 
         def score(images: Images) -> Tensor:

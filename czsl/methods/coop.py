@@ -13,7 +13,12 @@ class CoOpParams(MethodParams):
 
     @classmethod
     def automatic(cls, values: dict[str, Any], dataset: str) -> dict[str, Any]:
-        """Return, on UT-Zappos, the settings with which CSP's authors published CoOp's figures."""
+        """Return the values that replace `auto` in CoOp's params.
+
+        On UT-Zappos, they are those with which the CSP paper measured CoOp: its learning rate, its
+        batch size and one averaged token for each name. Elsewhere, names keep all their word
+        pieces.
+        """
         if dataset == "ut-zappos":
             return {"names": "mean", "lr": 5e-4, "batch_size": 128}
         return {"names": "pieces"}

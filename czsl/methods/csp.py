@@ -14,7 +14,10 @@ class CSPParams(MethodParams):
 
     @classmethod
     def automatic(cls, values: dict[str, Any], dataset: str) -> dict[str, Any]:
-        """Return the authors' rate and batch, on the benchmarks for which their code gives them."""
+        """Return the CSP authors' learning rate and batch size for `dataset`, to replace `auto`.
+
+        The result is empty for a data set for which their code gives none.
+        """
         return {"lr": RATES[dataset], "batch_size": 128} if dataset in RATES else {}
 
 

@@ -67,28 +67,33 @@ class DFSP(Method):
         self.seen = nn.Buffer(torch.from_numpy(task.vocabulary.seen), persistent=False)
 
     def blend(self, plain: Tensor, fused: Tensor) -> Tensor:
-        """Return the weighted mean of a feature before and after fusion, by `fused_share`."""
+        """Return (1 - s) `plain` + s `fused`, where s is the param `fused_share`."""
         return torch.lerp(plain, fused, self.params.fused_share)
 
     def sum_by_primitive(self, values: Tensor, pairs: Tensor) -> Tensor:
-        """Sum `values` [P, …] over the `pairs` [P, 2] that have each primitive, to [A+O, …]."""
+        """Sum the pairs' `values` [P, …] for each attribute and each object, to [A+O, …].
+
+        `pairs` [P, 2] has the attribute and object index of each row. The attributes' sums come
+        first.
+        """
         zeros = values.new_zeros(sum(self.sizes), *values.shape[1:])
         attribute_sums = zeros.index_add(0, pairs[:, 0], values)
         return attribute_sums.index_add(0, self.sizes[0] + pairs[:, 1], values)
 
     def count_by_primitive(self, pairs: Tensor) -> Tensor:
-        """Return how many of `pairs` [P, 2] have each primitive, [A+O], to divide the sums by.
+        """Return how many of `pairs` [P, 2] have each attribute and each object, [A+O].
 
-        A count is at least 1, so a primitive that no pair has gets the mean 0.
+        The counts are used as divisors for means, so a count of 0 is raised to 1.
         """
         return self.sum_by_primitive(self.mix.weight.new_ones(len(pairs)), pairs).clamp(min=1)
 
     def read_states(self, chunks: Iterable[PromptStates], pairs: Tensor) -> Text:
-        """Compute the text side from the prompts of `pairs` [P, 2], which arrive in chunks.
+        """Compute DFSP's text features from the text tower's outputs for `pairs` [P, 2].
 
-        "pairs" [P, d] are the fused prototypes. "memory" [S, w] is what the images attend to. It
-        comes from each primitive's mean over all of the candidates. In training there is also
-        "plain" [P, d], the prototypes before fusion.
+        `chunks` yields the prompts' embeddings and token states, in order. In the result, "pairs"
+        [P, d] blends each embedding with a learned transform of its token states. "memory" [S, w]
+        is what the images attend to, made from each attribute's and object's mean states over all
+        of `pairs`. In training there is also "plain" [P, d], the embeddings before blending.
         """
         plain_chunks = []
         fused = pairs.new_empty(0)  # allocated at the first chunk, which shows its width and type
@@ -111,15 +116,21 @@ class DFSP(Method):
         return text
 
     def logits(self, images: Images, text: Text) -> Tensor:
-        """Return the pairs' logits [B, P], from the fused image features and fused prototypes."""
+        """Return the scaled cosines [B, P] between text-informed image features and the pairs.
+
+        An image's tokens attend to `text["memory"]`, and the result is blended with its embedding
+        before it is compared with `text["pairs"]`.
+        """
         tokens = self.image_block(self.cross(images.tokens[-1], text["memory"]))
         feature = self.blend(images.embedding, self.project_image(tokens)[:, 0])
         return self.scale * cosine_to_unit(feature, text["pairs"])
 
     def forward(self, images: Images, text: Text, labels: Labels) -> dict[str, Tensor]:
-        """Return the weighted losses on fused pairs, plain pairs, attributes and objects.
+        """Return DFSP's four weighted cross-entropy losses, by name.
 
-        A primitive's logit is the mean of the plain logits of the seen pairs that have it.
+        "fused" classifies pairs after the image has attended to the text, and "plain" before. For
+        "attribute" and "object", a name's logit is the mean of the plain logits of the training
+        pairs that have it.
         """
         plain = self.scale * cosine(images.embedding, text["plain"])
         sums = self.sum_by_primitive(plain.T, self.seen).T  # [B, A+O]
@@ -132,7 +143,10 @@ class DFSP(Method):
         }
 
     def scorer(self, text: Text, pairs: Tensor) -> Scorer:
-        """Return a function that gives the fused logits [B, P] of the candidates in `text`."""
+        """Return a function from a batch of images to DFSP's pair logits [B, P].
+
+        The candidates are the pairs that `text` was computed for, so `pairs` is not read.
+        """
         return lambda images: self.logits(images, text)
 
 

@@ -37,9 +37,11 @@ class DPJLParams(MethodParams):
 
     @classmethod
     def automatic(cls, values: dict[str, Any], dataset: str) -> dict[str, Any]:
-        """Return the paper's values for the `auto` keys, or those of the authors' code.
+        """Return the values that replace `auto` in DPJL's params.
 
-        `heads` is not the paper's setting, and takes the scoring rule that is better on validation.
+        They are the paper's if `values["follow"]` is "paper", and otherwise those of the authors'
+        code. The paper does not use the tuning mode `heads` (training on cached features), so when
+        following it in that mode, the scoring rule is "log", which is better on validation.
         """
         if values["follow"] == "paper":
             scoring = "log" if values["tuning"] == "heads" else "paper"
@@ -60,13 +62,20 @@ class DPJLScoring(Scoring):
     scoring: Literal["paper", "released", "log", "auto"] = "auto"
 
     def logarithmic(self) -> Self:
-        """Return the rule `log`, with the same alpha."""
+        """Return a copy of these settings with the rule "log", which adds log-probabilities.
+
+        `alpha`, the weight of the text prototypes against the visual ones, is kept; `auto` becomes
+        0.5.
+        """
         alpha = 0.5 if self.alpha == "auto" else self.alpha
         return self.model_copy(update={"scoring": "log", "alpha": alpha})
 
     @model_validator(mode="after")
     def _check_alpha(self) -> Self:
-        """Raise if the rule mixes probabilities, but alpha asks to add logits."""
+        """Raise if `alpha` is "unweighted" while `scoring` is "paper"; else return the settings.
+
+        "unweighted" adds the text and visual logits, whereas "paper" mixes probabilities.
+        """
         if self.alpha == "unweighted" and self.scoring == "paper":
             raise ValueError(
                 "has alpha unweighted, which adds logits: set scoring to released or log"
@@ -105,7 +114,13 @@ class Side(nn.Module):
         )
 
     def forward(self, images: Tensor, prototypes: SidePrototypes) -> Logits:
-        """Return each branch's logits for the image embeddings [B, d]."""
+        """Return the attribute [B, A], object [B, O] and pair [B, P] logits of `images` [B, d].
+
+        `prototypes` are the class vectors of one modality, text or visual. The attribute and object
+        logits are similarities to them after a learned module (cross-attention or an MLP) has
+        extracted that feature from the image embedding. The pair logits are plain cosines. All are
+        multiplied by the logit scale.
+        """
         return Logits(
             self.scale * self.attribute.similarity(images, prototypes.attributes),
             self.scale * self.object.similarity(images, prototypes.objects),
@@ -121,7 +136,7 @@ class DPJL(Method):
 
     @classmethod
     def check(cls, params: DPJLParams, vocabulary: Vocabulary, dim: int) -> None:
-        """Raise if attention is used, and its number of heads does not divide the width."""
+        """Raise if DPJL uses cross-attention and `attention_heads` does not divide `dim`."""
         kinds = {"text": params.text_decomposition, "visual": params.visual_decomposition}
         used = [kind for side, kind in kinds.items() if params.prototypes in (side, "both")]
         if "attention" in used and dim % params.attention_heads:
@@ -145,7 +160,12 @@ class DPJL(Method):
             self.sides["visual"] = Side(params.visual_decomposition, params, task)
 
     def prototypes(self, side: str, text: Text, pairs: Tensor) -> SidePrototypes:
-        """Return the prototypes of the "text" or the "visual" side, for the pairs [P, 2]."""
+        """Return one modality's attribute and object vectors, and its cosine function for pairs.
+
+        If `side` is "text", they are the embeddings in `text`. If it is "visual", they are learned
+        vectors, and a pair's is a linear map of its attribute's and its object's. The function maps
+        image embeddings [B, d] to cosines [B, P] with `pairs` [P, 2].
+        """
         if side == "text":  # Eqs. 1-2
             cosines = partial(cosine_to_unit, prototypes=text["pairs"])
             return SidePrototypes(text["attributes"], text["objects"], cosines)
@@ -153,7 +173,12 @@ class DPJL(Method):
         return SidePrototypes(*primitives, self.composition.cosines(*primitives, pairs))
 
     def forward(self, images: Images, text: Text, labels: Labels) -> dict[str, Tensor]:
-        """Return Eq. 28's terms: each side's losses (Eqs. 10-13, 23-26) and the KL (Eq. 27)."""
+        """Return DPJL's training losses by name, the terms of its Eq. 28.
+
+        The text prototypes and the visual ones each give an attribute, an object and a pair
+        cross-entropy (Eqs. 10-13, 23-26). If both are used, "kl" is the weighted KL divergence
+        between their distributions over pairs (Eq. 27).
+        """
         logits = {
             name: side(images.embedding, self.prototypes(name, text, self.seen))
             for name, side in self.sides.items()
@@ -169,7 +194,12 @@ class DPJL(Method):
         return losses
 
     def scorer(self, text: Text, pairs: Tensor) -> Scorer:
-        """Return a function that scores the pairs by both sides, with alpha on the text side."""
+        """Return a function from a batch of images to DPJL's scores [B, P] for `pairs`.
+
+        Predictions from the text prototypes get the weight `alpha`, and those from the visual ones
+        1 - `alpha`. The weights are 1 if `alpha` is "unweighted" or only one kind is used. A pair's
+        score is then the sum of its pair, attribute and object terms (Eqs. 30-33).
+        """
         alpha, scoring = self.scoring.alpha, self.scoring.scoring
         alone = alpha == "unweighted" or len(self.sides) == 1
         weights = dict.fromkeys(self.sides, 1.0) if alone else {"text": alpha, "visual": 1 - alpha}

@@ -67,7 +67,11 @@ class FusionParams(MethodParams):
     @field_validator("experts")
     @classmethod
     def _trainable(cls, experts: list[Expert]) -> list[Expert]:
-        """Return the experts, but raise if one is repeated or neither words nor layers is there."""
+        """Return the list of fusion's experts (its sub-classifiers) unchanged, if it is valid.
+
+        Raise if a name is repeated, or if it has neither of the trained experts "words" and
+        "layers".
+        """
         if {"words", "layers"}.isdisjoint(experts) or len(set(experts)) < len(experts):
             raise ValueError("should name each expert at most once, and words or layers among them")
         return experts
@@ -81,7 +85,11 @@ class Fusion(Method):
     validated = ("weights",)
 
     def __init__(self, params: FusionParams, task: Task) -> None:
-        """Build the experts that `params` names, except those that the backbone cannot serve."""
+        """Build the experts (sub-classifiers) that `params` names, and their initial weights.
+
+        The "zero-shot" and "corrected" experts are left out if the backbone's image and text towers
+        do not share an embedding space.
+        """
         super().__init__(params, task)
         self.experts = [
             expert for expert in params.experts if task.shared_space or expert not in FROM_ZERO_SHOT
@@ -122,11 +130,17 @@ class Fusion(Method):
         self.weights = nn.Buffer(torch.tensor(self.initial_weights), persistent=self.fits_weights)
 
     def in_effect(self) -> dict[str, list[Expert]]:
-        """Return the experts that are really used on this backbone, for the report."""
+        """Return the names of the experts (sub-classifiers) that this backbone allows.
+
+        They are under the key "experts", for the report.
+        """
         return {"experts": self.experts}
 
     def prepare_in_batches(self, batches: Batches) -> None:
-        """Fit the Gaussian and the zero-shot expert in closed form, before any gradient step."""
+        """Fit fusion's Gaussian and zero-shot classifiers, if used, before any gradient step.
+
+        Both have a closed form. Each call of `batches` starts a pass over the training images.
+        """
         if "gaussian" in self.experts:
             self.gaussian.fit(
                 lambda: ((images.layers, self.seen[labels.pair]) for images, labels in batches()),
@@ -136,9 +150,10 @@ class Fusion(Method):
             self.zero_shot.fit(self.pair_prompts, (images.embedding for images, _ in batches()))
 
     def words(self, images: Images, text: Text) -> tuple[Tensor, Tensor]:
-        """Return the `words` expert's attribute logits [B, A] and object logits [B, O].
+        """Return attribute logits [B, A] and object logits [B, O] by comparing images to text.
 
-        They are CoFAD's factorised logits, without its clusters.
+        Each is the scaled cosine between a learned projection of the image embedding and a name's
+        text embedding. They are CoFAD's factorised logits, without its clusters.
         """
         return (
             self.scale * self.attribute.similarity(images.embedding, text["attributes"]),
@@ -146,7 +161,11 @@ class Fusion(Method):
         )
 
     def logits(self, expert: Expert, images: Images, text: Text, pairs: Tensor) -> list[Tensor]:
-        """Return one expert's logits for `pairs` [P, 2], as one [B, P] for each of its weights."""
+        """Return the logits that one expert (sub-classifier) gives to `pairs` [P, 2].
+
+        The list has one tensor [B, P], except for "zero-shot". That expert has one for the
+        attribute and one for the object, which are weighted separately.
+        """
         match expert:
             case "words":
                 return [pair_sum(*self.words(images, text), pairs)]
@@ -168,10 +187,12 @@ class Fusion(Method):
         return [pair_sum(a, o, pairs)]
 
     def forward(self, images: Images, text: Text, labels: Labels) -> dict[str, Tensor]:
-        """Return each expert's cross-entropy loss, by the expert's name. `support` has none.
+        """Return the cross-entropy loss of each expert (sub-classifier), by its name.
 
-        `words` is trained against all A×O pairs, and the others against the seen pairs alone. The
-        Gaussian and zero-shot learn nothing, but their losses keep adapters from moving away.
+        `words` is trained against all A×O pairs, and the others against the training pairs alone.
+        `support`, a fixed prior, has no loss. `gaussian` and `zero-shot` have no trained weights,
+        but their losses keep adapters from moving the image features away from what those two
+        expect.
         """
         losses: dict[str, Tensor] = {}
         for expert in self.experts:
@@ -188,14 +209,22 @@ class Fusion(Method):
         return losses
 
     def terms(self, images: Images, text: Text, pairs: Tensor) -> Iterator[Tensor]:
-        """Yield the terms [B, P] of the weighted sum, in the order of `weights`."""
+        """Yield the unweighted logits [B, P] that each expert (sub-classifier) gives to `pairs`.
+
+        There is one tensor for each entry of `self.weights`, in the same order.
+        """
         for expert in self.experts:
             yield from self.logits(expert, images, text, pairs)
 
     def fit_on_validation(
         self, batches: Iterable[tuple[Images, Tensor]], text: Text, pairs: Tensor
     ) -> None:
-        """Fit the experts' weights on held-out images, unless they are fixed by `RATIO`."""
+        """Fit on held-out images the weights with which the experts' scores are summed.
+
+        `batches` yields images with the row of each one's true pair in `pairs`. The result is
+        stored in `self.weights`. Nothing changes if all experts (sub-classifiers) have fixed
+        weights in `RATIO`.
+        """
         if not self.fits_weights:
             return
         scored_batches = (
@@ -207,7 +236,10 @@ class Fusion(Method):
         self.weights.copy_(stacking.weights(scored_batches, seen, prior))
 
     def scorer(self, text: Text, pairs: Tensor) -> Scorer:
-        """Return a function that gives the log-softmax [B, P] of the experts' weighted sum."""
+        """Return a function from a batch of images to log-probabilities [B, P] over `pairs`.
+
+        They are the log-softmax of the weighted sum of the logits of all experts (sub-classifiers).
+        """
 
         def score(images: Images) -> Tensor:
             total = images.embedding.new_zeros(len(images.embedding), len(pairs))

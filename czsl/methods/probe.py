@@ -32,7 +32,10 @@ class Probe(Method):
         self.bias = nn.Buffer(torch.full((sum(self.sizes),), NEVER))
 
     def prepare(self, images: Images, labels: Labels) -> None:
-        """Fit both regressions on all training images, and store them in `weight` and `bias`."""
+        """Fit one logistic regression for attributes and one for objects, on all training images.
+
+        Their coefficients are stored in `weight` and `bias`, with the attributes' rows first.
+        """
         from sklearn.linear_model import LogisticRegression  # slow to import
 
         features = images.layers.joined().cpu().numpy()

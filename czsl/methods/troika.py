@@ -65,10 +65,10 @@ class Traction(nn.Module):
         self.dropout = nn.Dropout(dropout)
 
     def forward(self, q: Tensor, keys_and_values: Tensor) -> Tensor:
-        """Return the prototypes `q` [B, K, d] after they have attended to the image.
+        """Return the text embeddings `q` [B, K, d] after cross-attention to the image and an MLP.
 
         `keys_and_values` [B, S, 2d] is this layer's `key_value` applied to the image's tokens. The
-        caller computes it once for all chunks of prototypes.
+        caller computes it once for all chunks of text embeddings.
         """
         keys, values = keys_and_values.chunk(2, 2)
         q = q + self.dropout(self.out(attend(self.query(q), keys, values, self.heads)))
@@ -101,7 +101,10 @@ class Troika(Method):
         keys_and_values = [layer.get_submodule("key_value")(tokens) for layer in self.layers]
 
         def cosines(feature: Tensor, t: Tensor) -> Tensor:
-            """Return the cosines [B, K] of `feature` [B, d] to `t` [K, d] after its traction."""
+            """Return the cosines [B, K] of image `feature` [B, d] to text embeddings `t` [K, d].
+
+            Each text embedding is first shifted by cross-attention to that image's tokens.
+            """
             q = t.expand(len(feature), -1, -1)
             for layer, layer_keys_and_values in zip(self.layers, keys_and_values, strict=True):
                 q = layer(q, layer_keys_and_values)
@@ -117,7 +120,7 @@ class Troika(Method):
         return logits
 
     def forward(self, images: Images, text: Text, labels: Labels) -> dict[str, Tensor]:
-        """Return the weighted cross-entropy losses of the three branches."""
+        """Return Troika's weighted cross-entropy losses for the attribute, object and pair."""
         a, o, c = self.logits(images, text)
         weight = self.params.primitive_weight
         return {
@@ -127,7 +130,10 @@ class Troika(Method):
         }
 
     def scorer(self, text: Text, pairs: Tensor) -> Scorer:
-        """Return a function that combines the three branches into scores [B, P] for `pairs`."""
+        """Return a function from a batch of images to Troika's scores [B, P] for `pairs`.
+
+        It combines the attribute, object and pair logits by the configured scoring rule.
+        """
 
         def score(images: Images) -> Tensor:
             a, o, c = self.logits(images, text)

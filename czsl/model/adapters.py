@@ -27,7 +27,10 @@ class Bottleneck(nn.Module):
         self.share: tuple[slice, int] | None = None
 
     def forward(self, x: Tensor) -> Tensor:
-        """Return what the adapter adds to the tokens [B, S, w]."""
+        """Return the adapter's residual [B, S, w] for the tokens `x` [B, S, w].
+
+        It is a down-projection, ReLU, dropout and an up-projection, times a fixed scale.
+        """
         hidden = torch.relu(self.down(x))
         if not (self.share and self.training):
             return self.scale * self.up(self.dropout(hidden))
@@ -58,7 +61,11 @@ class AdaptedBlock(nn.Module):
 
 
 def adapted_blocks(tower: ImageTower, params: Adapters, name: str) -> range:
-    """Return the indices of the blocks to adapt. Raise if the backbone `name` cannot take that."""
+    """Return the indices of the image tower's last blocks, which are to get adapters.
+
+    `params.blocks` says how many. Raise if the tower has fewer, or is not a plain vision
+    transformer; `name` is the backbone's name for that error.
+    """
     blocks = tower.blocks
     if tower.anatomy.sublayers is None:
         kind = type(blocks[0] if len(blocks) else tower.model).__name__
@@ -75,7 +82,11 @@ def adapted_blocks(tower: ImageTower, params: Adapters, name: str) -> range:
 
 
 def insert(tower: ImageTower, params: Adapters, name: str) -> nn.ModuleList:
-    """Adapt the last blocks and return the new modules. Autograd records nothing below them."""
+    """Add trainable bottleneck adapters to the image tower's last blocks, in place.
+
+    Return the new adapters. The earlier blocks stay frozen, so autograd records nothing for them.
+    `name` is the backbone's name, for errors.
+    """
     indices = adapted_blocks(tower, params, name)
     added = nn.ModuleList()
     assert tower.anatomy.sublayers

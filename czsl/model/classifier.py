@@ -48,9 +48,11 @@ class DecisionRule:
         }
 
     def open_world(self, vocabulary: Vocabulary) -> Candidates:
-        """Return all pairs of the vocabulary as candidates, with this rule's filter.
+        """Return every attribute-object pair as a candidate, with this rule's filter.
 
-        The filter keeps the pairs of any new words at the end of the vocabulary.
+        The filter drops the pairs not seen in training whose feasibility (plausibility score) is
+        under the rule's threshold. Names added to the vocabulary after training have no such score,
+        so their pairs are always kept.
         """
         scores = np.full(vocabulary.shape, np.inf)
         if self.feasibility is not None:
@@ -73,7 +75,11 @@ class CandidateSet:
         self.unseen = (self.columns >= world.seen_count).float()
 
     def answers(self, scored: Scored, k: int, calibration: Calibration | None) -> TopK:
-        """Return each image's best `k` candidates and, given a calibration, their probabilities."""
+        """Return each image's `k` highest-scoring candidate pairs, with their scores.
+
+        Given a `calibration`, the result also has their probabilities, the confidence that the top
+        attribute, object and pair are right, and whether the image is unlike the training images.
+        """
         scores, columns = scored.scores.topk(min(k, len(self.pairs)))
         if calibration is None:
             return TopK(scores, columns)
@@ -86,7 +92,12 @@ class CandidateSet:
         return TopK(scores, columns, best, confidence, calibration.unfamiliar(scored.output))
 
     def runners_up(self, scores: Tensor) -> Tensor:
-        """Return each image's second-best attribute and object [B, 2], or its best if none."""
+        """Return each image's second-best attribute and object index [B, 2].
+
+        `scores` [B, P] are for the candidate pairs. The second-best attribute is that of the best
+        pair with another attribute than the top pair's, and likewise for the object. If the
+        candidates offer no other, the best is returned.
+        """
         best = self.on_device[scores.argmax(1)]
         second = []
         for side, names in enumerate(self.on_device.unbind(1)):
@@ -105,7 +116,11 @@ class Classifier:
         reuse: Prototypes | None = None,
         given: Candidates | None = None,
     ) -> None:
-        """The candidates are the `given` pairs or the open world. `reuse` has their prompts."""
+        """Prepare `model` to score candidate pairs under the scoring rule and bias of `rule`.
+
+        The candidates are the `given` pairs, or else all attribute-object pairs. `reuse` has their
+        text embeddings, if those are already computed.
+        """
         self.model = model
         self.world = given or rule.open_world(model.vocabulary)
         self.choices = CandidateSet(self.world, model.runtime.device)
@@ -121,7 +136,11 @@ class Classifier:
             )
 
     def unfiltered(self, inputs: Parts) -> Scored:
-        """Score all of the world's pairs, from pixels or features that are on the device."""
+        """Score a batch against all candidate pairs, even those filtered out as implausible.
+
+        `inputs` are pixels or features on the device. Return the scores [B, P] with the bias added
+        to pairs not seen in training, log-scale scores for calibration, and the image embeddings.
+        """
         model = self.model
         parts = model.encode(inputs)
         scores = self.world.add_unseen_bias(
@@ -132,7 +151,11 @@ class Classifier:
         return Scored(scores, logs, model.alignment.output(parts))
 
     def __call__(self, inputs: Parts) -> Scored:
-        """Score the candidates that pass the filter, from pixels or features on the device."""
+        """Score a batch against the candidate pairs that pass the plausibility filter.
+
+        `inputs` are pixels or features on the device. Return the scores [B, P] with the bias added
+        to pairs not seen in training, log-scale scores for calibration, and the image embeddings.
+        """
         scores, logs, output = self.unfiltered(inputs)
         columns = self.choices.columns
         return Scored(scores.index_select(1, columns), logs.index_select(1, columns), output)

@@ -46,26 +46,29 @@ class Dataset:
 
     @property
     def images(self) -> list[Path]:
-        """Return the path of each image."""
+        """Return the path of each image, or an empty list if the dataset holds no files."""
         return [file.path for file in self.files or ()]
 
     @cached_property
     def features(self) -> dict[str, np.ndarray]:
-        """Return every part of the cached features, each as [N, w]."""
+        """Return the cached image features as NumPy arrays [N, w], by name.
+
+        There is one for the image tower's final output, and one for each cached inner layer.
+        """
         return {name: part.numpy() for name, part in self.parts.to("cpu").items()}
 
     @cached_property
     def embeddings(self) -> np.ndarray:
-        """Return the image tower's own embeddings [N, d], not scaled to unit length."""
+        """Return the image tower's final embeddings [N, d], not scaled to unit length."""
         return _select(self.parts, [OUTPUT]).to("cpu")[OUTPUT].numpy()
 
     @property
     def nbytes(self) -> int:
-        """Return how much memory all of its features take."""
+        """Return the bytes that the dataset's image features take in memory, as float32."""
         return 4 * len(self) * sum(self.parts.widths.values())
 
     def subset(self, indices: np.ndarray) -> "Dataset":
-        """Return the images at these indices."""
+        """Return a new dataset with only the images at `indices`, their labels and features."""
         parts: Parts | DiskFeatures
         if isinstance(self.parts, DiskFeatures):
             parts = self.parts.subset(indices)
@@ -76,7 +79,12 @@ class Dataset:
         return Dataset(self.labels[indices], parts, files, products, self.backbone)
 
     def for_model(self, model: Model) -> "Dataset":
-        """Return the same images with only the files and the parts that the model reads."""
+        """Return a copy of the dataset without the inputs that `model` does not read.
+
+        Unused feature arrays are dropped, and so are the image files unless the model runs its
+        image tower. Raise if the features come from other backbone weights or preprocessing than
+        the model was trained with.
+        """
         ours, theirs = self.backbone, model.description.backbone
         keys = {"weights", "image_size", "crop", "first_token"}
         if ours and ours.model_dump(include=keys) != theirs.model_dump(include=keys):
@@ -91,7 +99,11 @@ class Dataset:
         return replace(self, parts=parts, files=self.files if model.settings.reads_pixels else None)
 
     def to_device(self, model: Model) -> "Dataset":
-        """Return the dataset with its features on the model's device, if they fit there."""
+        """Return the dataset with its features on the model's device, if they fit there.
+
+        A dataset that has image files is encoded once by the image tower instead, unless the model
+        has adapters, which change the features at every step.
+        """
         if self.files is not None:
             return self if model.adapters else self.encoded(model)
         if self.nbytes > _free_bytes(model):
@@ -102,7 +114,8 @@ class Dataset:
     def encoded(self, model: Model) -> "Dataset":
         """Run the model's image tower on the files, and return the dataset with those features.
 
-        It is returned unchanged if it has no files, or if their tokens would not fit in memory.
+        The dataset is returned unchanged if it has no image files, or if the images' patch tokens
+        would not fit in memory.
         """
         if self.files is None:
             return self
@@ -129,7 +142,10 @@ class Dataset:
         return self.batches(model, batches, None), self.labels[indices]
 
     def batches(self, model: Model, batches: list[Tensor], seed: int | None) -> Iterator[Parts]:
-        """Yield the model's input for each batch of indices. A seed allows augmentation."""
+        """Yield cached features, or decoded pixels, for each tensor of image indices.
+
+        Given a `seed`, pixels are randomly augmented if the model's adapter settings ask for that.
+        """
         if self.files is None:
             return (self.parts.rows(batch).to(model.runtime.device) for batch in batches)
         from czsl.features import pixels
@@ -142,7 +158,7 @@ class Dataset:
         return (Parts({PIXELS: batch}) for batch in loaded)
 
     def stream(self, model: Model) -> Iterable[Parts | DiskFeatures]:
-        """Return the model's input for all images, in their order and in pieces of any size."""
+        """Return the features or pixels of all images, in order, in chunks of any size."""
         if self.files is None:
             return [self.parts]
         indices = torch.arange(len(self)).split(model.runtime.batch_size)
@@ -150,14 +166,17 @@ class Dataset:
 
 
 def _select(parts: Parts | DiskFeatures, names: Collection[str]) -> Parts | DiskFeatures:
-    """Return only the parts with these names."""
+    """Return the image features with only the arrays whose name is in `names`."""
     if isinstance(parts, DiskFeatures):
         return parts.select(names)
     return Parts((name, part) for name, part in parts.items() if name in names)
 
 
 def _free_bytes(model: Model) -> int:
-    """Return how much memory one split's features may take on the model's device."""
+    """Return how many bytes a dataset's features may take on the model's device.
+
+    That is half of a GPU's free memory, or the fixed limit `CPU_BYTES` on a CPU.
+    """
     runtime = model.runtime
     return torch.cuda.mem_get_info(runtime.device)[0] // 2 if runtime.on_gpu else CPU_BYTES
 
@@ -165,7 +184,11 @@ def _free_bytes(model: Model) -> int:
 def in_batches(
     model: Model, inputs: Iterable[Parts | DiskFeatures], candidates: int
 ) -> Iterator[Parts]:
-    """Yield the inputs on the device, in batches whose scores for all candidates fit in memory."""
+    """Split image features or pixels into batches, and yield each on the model's device.
+
+    A batch has at most 1,024 images, and few enough that their scores against `candidates` pairs
+    fit in memory.
+    """
     size = (GPU_SCORES if model.runtime.on_gpu else CPU_SCORES) // max(1, candidates)
     if model.token_blocks:  # their activations are as large as a tower's
         size = min(size, model.runtime.batch_size)
@@ -178,6 +201,9 @@ def in_batches(
 def scores(
     model: Model, inputs: Iterable[Parts | DiskFeatures], prototypes: Prototypes
 ) -> Iterator[Tensor]:
-    """Yield the scores [B, P] of the prototypes' pairs, for one batch of the inputs at a time."""
+    """Yield the model's scores [B, P] for one batch of the input images at a time.
+
+    The P columns are the candidate attribute-object pairs in `prototypes`.
+    """
     for batch in in_batches(model, inputs, len(prototypes.pairs)):
         yield model(batch, prototypes)

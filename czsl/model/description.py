@@ -39,13 +39,17 @@ class Settings(Block):
         return validate(methods.get(name).Params, params, "The model", name)
 
     def fitted(self, vocabulary: Vocabulary) -> "Settings":
-        """Return the settings with the preset's values limited to what the vocabulary allows."""
+        """Return a copy of the settings with automatic values capped to suit the data.
+
+        Only params that the data set's preset filled in can change. For example, the number of
+        clusters is capped at the number of attributes or of objects in `vocabulary`.
+        """
         params = self.params.fitted(vocabulary, self.automatic)
         return self.model_copy(update={"params": params, "automatic": []})
 
     @property
     def tuned(self) -> Tuning:
-        """Return what the tuning mode trains besides the method's head."""
+        """Return flags for what is trained besides the head, such as prompts or adapters."""
         return MODES[self.tuning]
 
     @property
@@ -54,9 +58,9 @@ class Settings(Block):
         return getattr(self.params, "train", None)
 
     def adapters_for(self, blocks: int) -> Adapters:
-        """Return the adapters' settings for a tower that has this many blocks.
+        """Return the adapters' settings for an image tower with `blocks` transformer blocks.
 
-        A number of blocks that the method sets itself is only an upper bound.
+        If the method itself asks to adapt more blocks than the tower has, all are adapted.
         """
         wanted = self.adapters or Adapters()
         if self.params.adapter_overrides().get("blocks", 0) > blocks:
@@ -75,7 +79,7 @@ class Settings(Block):
 
     @property
     def runs_towers(self) -> bool:
-        """Return whether training runs either tower, and so needs the backbone loaded."""
+        """Return whether training runs the image or text encoder, and so needs the backbone."""
         return self.tuned.prompts or self.reads_pixels
 
 

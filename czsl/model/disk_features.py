@@ -25,7 +25,7 @@ class DiskFeatures:
 
     @property
     def widths(self) -> dict[str, int]:
-        """Return the width of each part, by its name."""
+        """Return the width of each feature array on disk, by the array's name."""
         return self.reader.widths
 
     def subset(self, indices: np.ndarray) -> "DiskFeatures":
@@ -35,7 +35,7 @@ class DiskFeatures:
         return DiskFeatures(reader)
 
     def select(self, names: Collection[str]) -> "DiskFeatures":
-        """Return only the parts with these names, without reading them."""
+        """Return a view of only the feature arrays in `names`, without reading the file."""
         reader = copy.copy(self.reader)
         reader.widths = {name: width for name, width in self.widths.items() if name in names}
         return DiskFeatures(reader)

@@ -55,7 +55,11 @@ class Model(nn.Module):
         backbone: ImageBackbone | None = None,
         text: FrozenText | SavedText | None = None,
     ) -> None:
-        """The backbone is on the device. With `text`, only a model whose towers run needs one."""
+        """Build the method's head, its text prototypes and any adapters, all untrained.
+
+        `backbone` must already be on the device. If the encoded `text` features are given, a
+        backbone is needed only by a model that runs its image or text tower.
+        """
         super().__init__()
         self.description = description
         self.fixed = fixed
@@ -112,7 +116,10 @@ class Model(nn.Module):
 
     @property
     def towers(self) -> ImageBackbone:
-        """Return the backbone, for code that runs its image tower."""
+        """Return the pretrained backbone, for code that runs its image encoder.
+
+        It fails an assertion if the model was built from cached features, with no backbone.
+        """
         assert self.backbone, "This model was built from cached features alone."
         return self.backbone
 
@@ -123,7 +130,10 @@ class Model(nn.Module):
         return self.backbone.text
 
     def _word_lengths(self) -> Tensor:
-        """Return the lengths [A+O] that the features of the bare names had before scaling."""
+        """Return the norm [A+O] of each attribute and object name's text feature.
+
+        These are the norms before scaling to unit length. Raise if the cache lacks them.
+        """
         if self.frozen_text.lengths is None:
             raise CzslError(
                 "The cached text features lack their lengths. Compute them again: "
@@ -133,7 +143,10 @@ class Model(nn.Module):
 
     @property
     def token_blocks(self) -> int:
-        """Return the number of last image blocks whose tokens the method reads."""
+        """Return how many of the image tower's last blocks the method reads tokens from.
+
+        It is 0 for a method that reads no patch tokens.
+        """
         if "patches" not in self.method.features:
             return 0
         return min(self.method.token_blocks, len(self.towers.image.blocks))
@@ -145,10 +158,12 @@ class Model(nn.Module):
         reuse: Prototypes | None = None,
         scoring: Scoring | None = None,
     ) -> Prototypes:
-        """Prepare to score some candidate pairs, given as names or as indices [P, 2].
+        """Return the text embeddings and the scoring function for some candidate pairs.
 
-        Their prompts are taken from `reuse`, if that is given. Without `scoring`, the rule is the
-        one that chooses the epoch.
+        `names` has the attribute-object pairs, as names or as indices [P, 2]. `reuse` is an earlier
+        result that covers them, whose text embeddings are taken to save encoding them again.
+        `scoring` says how the method's outputs combine into a score, and defaults to the rule used
+        to pick the best epoch.
         """
         pairs = names if isinstance(names, np.ndarray) else self.vocabulary.find(names)
         on_device = torch.from_numpy(pairs).to(self.runtime.device)
@@ -164,40 +179,62 @@ class Model(nn.Module):
         return Prototypes(pairs, text, method.scorer(text, on_device))
 
     def prompts(self, pairs: Tensor) -> Text:
-        """Return the text prototypes of the method's branches, for the pairs [P, 2]."""
+        """Return the text embeddings that the method compares images with, by kind.
+
+        The usual keys are whichever the method asks for of "attributes" [A, d], "objects" [O, d]
+        and "pairs" [P, d], the last for the attribute-object `pairs` [P, 2].
+        """
         if isinstance(self.text, SoftPrompts) and self.method.reads_states:
             return self.method.read_states(starmap(PromptStates, self.text.states(pairs)), pairs)
         return self.text(pairs)
 
     def forward(self, features: Parts, prototypes: Prototypes) -> Tensor:
-        """Return the scores [B, P] of the prototypes' pairs, from image features or pixels."""
+        """Score a batch of B images against the P candidate pairs in `prototypes`: [B, P].
+
+        `features` holds either the image tower's features or pixels.
+        """
         logits = prototypes.score(self.images(features))
         if logits.shape != (features.count, len(prototypes.pairs)):
             raise CzslError(f"{self.settings.method}'s scorer should give [images, pairs] scores.")
         return logits
 
     def losses(self, features: Parts, labels: Tensor) -> dict[str, Tensor]:
-        """Return the method's named losses. `labels` [B, 3] are attribute, object and seen pair."""
+        """Return the method's training losses, by name, for a batch of features or pixels.
+
+        `labels` [B, 3] has each image's attribute index, object index and index among the training
+        pairs.
+        """
         return self.method(
             self.images(features), self.prompts(self.seen), Labels(*labels.unbind(1))
         )
 
     def images(self, features: Parts) -> Images:
-        """Return what the method is handed for a batch of image features or pixels."""
+        """Turn a batch of image features or pixels into the input of the method's head.
+
+        That is the embedding in the text space, and any standardised layer features and tokens that
+        the method reads.
+        """
         return self.alignment(self.encode(features))
 
     def encode(self, features: Parts) -> Parts:
-        """Return the image tower's features. The tower runs only if it is given pixels."""
+        """Return a batch's image features, running the image tower if given pixels.
+
+        Features that are already computed pass through, split into the named tensors that the model
+        was trained on.
+        """
         if PIXELS in features:
             with self.runtime.autocast():
                 features = self.towers.image(features[PIXELS], self.token_blocks)
         return self.alignment.regroup(features)
 
     def frozen(self, features: Parts) -> Parts:
-        """Return the image tower's features as they are without adapters."""
+        """Return a batch's image features, computed with any trained adapters switched off.
+
+        The image tower runs only if `features` holds pixels.
+        """
         with adapters.switched_off(self.towers.image) if self.adapters else nullcontext():
             return self.encode(features.to(self.runtime.device))
 
     def frozen_output(self, features: Parts) -> Tensor:
-        """Return the image tower's own embedding [B, e] as it is without adapters."""
+        """Return the image tower's final embeddings [B, e], with any adapters switched off."""
         return self.frozen(features)[OUTPUT]

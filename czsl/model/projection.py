@@ -17,7 +17,12 @@ class FeatureProjection:
     """Turns an image tower's features into the `Images` that a method is handed."""
 
     def __init__(self, arrays: dict[str, Tensor], widths: dict[str, int], layers: bool) -> None:
-        """`arrays` are those of `alignment.fit`. `layers` says whether the method reads them."""
+        """Store the fitted arrays that standardise image features and map them to text space.
+
+        `arrays` has the means, standard deviations and any linear map from `alignment.fit`.
+        `widths` has the width of each named feature array. `layers` says whether the method reads
+        those standardised arrays, besides the embedding.
+        """
         self.arrays = arrays
         self.widths = widths
         self.layers = layers
@@ -27,7 +32,11 @@ class FeatureProjection:
         self.reads: Collection[str] = list(widths) if layers else self.mapped or [OUTPUT]
 
     def __call__(self, parts: Parts) -> Images:
-        """Return the embedding in the text space, with any standardised parts and tokens."""
+        """Turn a batch of the image tower's named features into a method's input.
+
+        The result has the embedding in the text space, the standardised layer features if the
+        method reads them, and any patch tokens.
+        """
         layers = self._standardise(parts, self.widths if self.layers else ())
         embedding = parts.get(EMBEDDING if self.mapped else OUTPUT)
         if embedding is None:
@@ -38,7 +47,7 @@ class FeatureProjection:
         return Images(embedding, layers, parts.get(PATCHES), tokens)
 
     def output(self, parts: Parts) -> Tensor:
-        """Return the image tower's own embedding [B, e]."""
+        """Return the image tower's final embedding [B, e] from `parts`, with no map applied."""
         return parts[OUTPUT]
 
     def mean_output(self, width: int) -> Tensor:
@@ -46,9 +55,11 @@ class FeatureProjection:
         return torch.cat([self.arrays[f"mean/{name}"] for name in self.widths])[:width]
 
     def regroup(self, parts: Parts) -> Parts:
-        """Cut the tower's features into the parts that the model was trained on, if those differ.
+        """Re-split a batch's feature vectors into the named pieces the model was trained on.
 
-        Models of format 1 took the features for nine parts of equal width.
+        This serves models saved in format 1, which cut the joined features into nine pieces of
+        equal width. Features that already match, or whose total width differs, are returned
+        unchanged.
         """
         vectors = Parts((name, part) for name, part in parts.items() if part.ndim == 2)
         whole = sum(vectors.widths.values()) == sum(self.widths.values()) and OUTPUT in parts
@@ -58,13 +69,17 @@ class FeatureProjection:
         return Parts(parts | dict(zip(self.widths, pieces, strict=True)))
 
     def _standardise(self, parts: Parts, names: Collection[str]) -> Parts:
-        """Return the named parts, less their training mean and over their standard deviation."""
+        """Return the feature arrays in `names` as (x - training mean) / training std."""
         return Parts(
             (n, (parts[n] - self.arrays[f"mean/{n}"]) / self.arrays[f"std/{n}"]) for n in names
         )
 
     def with_embedding(self, parts: Parts) -> Parts:
-        """Return the features with their mapped embedding, so that no epoch computes it again."""
+        """Precompute the images' embedding in the text space, so that no epoch repeats it.
+
+        Return it with the feature arrays of `parts`, or alone if the method does not read those. If
+        the backbone needs no fitted map into the text space, `parts` is returned as it is.
+        """
         if not self.mapped:
             return parts
         embeddings = [self(chunk).embedding for chunk in parts.split(CHUNK)]

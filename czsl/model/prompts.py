@@ -55,7 +55,11 @@ class SoftPrompts(nn.Module):
         self.frozen_tokens = tokens if one_token_names else None
 
     def forward(self, pairs: Tensor) -> dict[str, Tensor]:
-        """Return each branch's unit-length prototypes: [A, d], [O, d], and [P, d] for `pairs`."""
+        """Encode the learned prompts with the text tower into unit-length embeddings.
+
+        The result has whichever the method uses of "attributes" [A, d], "objects" [O, d] and
+        "pairs" [P, d], the last for the attribute-object `pairs` [P, 2].
+        """
         tokens = self.frozen_tokens if self.tokens is None else self.dropout(self.tokens)
         counts = {"attributes": self.sizes[0], "objects": self.sizes[1], "pairs": len(pairs)}
         return {
@@ -69,7 +73,10 @@ class SoftPrompts(nn.Module):
         }
 
     def states(self, pairs: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
-        """Yield the pair prompts' outputs [n, d] and last states [n, L, w], n pairs at a time."""
+        """Run the text tower on the learned prompts of `pairs` [P, 2], n pairs at a time.
+
+        Yield each chunk's embeddings [n, d] and its token states [n, L, w] after the last block.
+        """
         assert self.tokens is not None
         prompts = self._pair_prompts(self.dropout(self.tokens), pairs)
         run = self.run_states
@@ -81,7 +88,10 @@ class SoftPrompts(nn.Module):
             yield output.to(self.tokens.dtype), states.to(self.tokens.dtype)
 
     def _pair_prompts(self, tokens: Tensor, pairs: Tensor) -> PromptBatch:
-        """Put the prompts of the pairs [P, 2] together from the primitives' tokens [A+O, w]."""
+        """Build the prompt "prefix, attribute token, object token" for each of `pairs` [P, 2].
+
+        `tokens` [A+O, w] has one embedding for each attribute, and then one for each object.
+        """
         attributes, objects = tokens[:, None].split(self.sizes)
         prefix = self.prefixes.get("pairs", self.names.prefix)
         return PromptBatch(prefix, attributes, pairs[:, 0], objects.index_select(0, pairs[:, 1]))
@@ -94,7 +104,12 @@ class SoftPrompts(nn.Module):
             yield PromptBatch(prompts.prefix, prompts.middles, middle_of, endings)
 
     def _branch(self, branch: str, tokens: Tensor | None, pairs: Tensor, chunk: slice) -> Tensor:
-        """Encode a slice of one branch's prompts. Without `tokens`, names keep their pieces."""
+        """Return the text features of the slice `chunk` of one kind of prompt.
+
+        `branch` is the kind: "attributes", "objects" or "pairs", the last for `pairs` [P, 2].
+        `tokens` [A+O, w] has one embedding for each attribute and object name. If it is None, pair
+        prompts are built from the names' original word pieces.
+        """
         prefix = self.prefixes.get(branch, self.names.prefix)
         if tokens is None:
             return self.names.encode(self._encode, prefix, pairs[chunk])
@@ -114,5 +129,8 @@ class SoftPrompts(nn.Module):
 
 
 def _checkpointed(run: Callable[[PromptBatch], Any], prompts: PromptBatch) -> Any:
-    """Run the tower with activation checkpointing. It is frozen, and draws no random numbers."""
+    """Return `run(prompts)`, recomputing its activations in the backward pass.
+
+    The random state is not saved, because the frozen text tower draws no random numbers.
+    """
     return checkpoint(run, prompts, use_reentrant=False, preserve_rng_state=False)

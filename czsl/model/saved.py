@@ -39,7 +39,11 @@ class TrainedModel(NamedTuple):
     tags: Mapping[str, Any] = {}  # each a TrainedModel, whose attributes are the tag's names
 
     def all_figures(self) -> dict[str, Any]:
-        """Return the cross-validated figures of the attribute, object, pair and each tag."""
+        """Return the cross-validated accuracy metrics, by the kind of label.
+
+        The keys are "attribute", "object", "pair" and the name of each tag (an extra label column,
+        such as gender).
+        """
         of_tags = {name: tag.figures["attribute"] for name, tag in self.tags.items()}
         return {**self.figures, **of_tags}
 
@@ -65,8 +69,10 @@ class _HeldOutChoices(Block):
 def save(trained: TrainedModel, folder: Path, prototypes: Prototypes | None = None) -> str:
     """Write the model into the folder, and return a hash of all that was written.
 
-    A finished model also keeps its open-world prototypes, where `load` can use them in place of the
-    text tower. Passing them as `prototypes` spares encoding them again.
+    Each tag (an extra label column, such as gender) has its own model, saved in a sub-folder. A
+    model that is calibrated, or given `prototypes`, also saves the text embeddings of all
+    attribute-object pairs where it can, so that `load` can skip the text tower. Passing them as
+    `prototypes` spares encoding them again.
     """
     model, rule = trained.model, trained.rule
     fixed = {**model.fixed._asdict(), "photos": trained.photos}
@@ -95,12 +101,16 @@ def save(trained: TrainedModel, folder: Path, prototypes: Prototypes | None = No
 
 
 def _tag_folder(folder: Path, index: int) -> Path:
-    """Return the sub-folder that holds the model of the tag with this index."""
+    """Return `folder`/tags/`index`, where the model of one extra label column is saved."""
     return folder / "tags" / str(index)
 
 
 def describe(folder: Path) -> ModelFiles:
-    """Read a model's folder, and check all that can be checked without a backbone."""
+    """Read a saved model's description, decision rule and arrays, without building it.
+
+    No backbone is loaded. Raise if the files are invalid, or if the model was trained with another
+    version of its method.
+    """
     stored = model_folder.read(folder)
     path = folder / model_folder.DESCRIPTION
     content = dict(stored.description)
@@ -131,10 +141,11 @@ def describe(folder: Path) -> ModelFiles:
 
 
 def load(folder: Path, runtime: Runtime, text: FrozenText | None = None) -> TrainedModel:
-    """Load a model and the models of its tags, with as little of the backbone as they need.
+    """Load a saved model, and the model of each of its tags (extra label columns).
 
-    With the cached `text` features, the backbone is loaded only for a model whose towers run.
-    Without them, a model that has saved its prototypes gets the image tower alone.
+    As little of the backbone is loaded as they need. With the cached `text` features, it is loaded
+    only for a model that runs its image or text tower. Without them, only the image tower is loaded
+    if the models have saved their text embeddings, and otherwise both towers are.
     """
     files = describe(folder)
     tag_identities = files.stored.description["tags"]
@@ -159,7 +170,11 @@ def _restore(
     backbone: loading.ImageBackbone | None,
     cached_text: FrozenText | None,
 ) -> TrainedModel:
-    """Rebuild one model from the content of its folder, and load its weights."""
+    """Build one model from its already-read `files`, and load its trained weights.
+
+    Its text features come from `cached_text`, or else from the saved text embeddings, or else from
+    the backbone. Raise if the weights do not fit the method's current layers.
+    """
     description, rule, (content, arrays, groups, identity) = files
     weights = as_tensors(arrays)
     text: FrozenText | SavedText | None = cached_text and cached_text.to(runtime.device)

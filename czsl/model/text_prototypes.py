@@ -31,13 +31,20 @@ class FrozenText:
 
     @classmethod
     def encode(cls, tower: TextTower, vocabulary: Vocabulary, runtime: Runtime) -> Self:
-        """Encode the primitives now, and pairs whenever they are asked for, with no cache."""
+        """Encode the attribute and object names with the text tower, and return the features.
+
+        The prompts of pairs are encoded later, each time that they are asked for, with no cache.
+        """
         encoder = text_features.PromptEncoder(tower, runtime)
         return cls(**encoder.primitives(vocabulary), pairs=partial(encoder.pairs, vocabulary))
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, Tensor], vocabulary: Vocabulary) -> Self:
-        """Wrap features that are already encoded, whose `pairs` has a row for each of all A×O."""
+        """Build a `FrozenText` from text features that are already encoded.
+
+        `arrays` has "prompts" and "words" for the attributes and objects, optionally "lengths", and
+        "pairs" with a row for each of all A×O attribute-object pairs.
+        """
 
         @cache  # not every method reads the pairs, which can be near a gigabyte
         def all_pairs(device: torch.device) -> Tensor:
@@ -49,7 +56,7 @@ class FrozenText:
         return cls(arrays["prompts"], arrays["words"], pairs, arrays.get("lengths"))
 
     def to(self, device: torch.device) -> Self:
-        """Return the same features on the device."""
+        """Return a copy with the attributes' and objects' text features moved to `device`."""
         lengths = None if self.lengths is None else self.lengths.to(device)
         return replace(
             self, prompts=self.prompts.to(device), words=self.words.to(device), lengths=lengths
@@ -73,18 +80,28 @@ class CachedText(nn.Module):
         self.residuals = nn.ParameterDict({b: torch.zeros_like(like[b]) for b in branches if learn})
 
     def forward(self, pairs: Tensor) -> dict[str, Tensor]:
-        """Return each branch's unit-length prototypes: [A, d], [O, d], and [P, d] for `pairs`."""
+        """Return the frozen text embeddings plus any learned residuals, at unit length.
+
+        The result has whichever the method uses of "attributes" [A, d], "objects" [O, d] and
+        "pairs" [P, d], the last for the attribute-object `pairs` [P, 2].
+        """
         return {
             branch: self._pairs(pairs) if branch == "pairs" else self._primitives(branch)
             for branch in self.branches
         }
 
     def _primitives(self, branch: str) -> Tensor:
-        """Return the prototypes of the attributes or of the objects."""
+        """Return the unit-length text embeddings of all "attributes" or all "objects".
+
+        `branch` says which. Each is the frozen prompt feature plus any learned residual.
+        """
         return F.normalize(self.primitives[branch] + self.residuals.get(branch, 0), dim=1)
 
     def _pairs(self, pairs: Tensor) -> Tensor:
-        """Return the prototypes [P, d] of the pairs [P, 2]."""
+        """Return the unit-length text embeddings [P, d] of attribute-object `pairs` [P, 2].
+
+        Each is the frozen prompt feature, plus any learned residuals for its attribute and object.
+        """
         features = self.frozen.pairs(pairs)
         if "pairs" not in self.residuals:
             return features
@@ -111,7 +128,11 @@ class SavedText(nn.Module):
         vocabulary: Vocabulary,
         device: torch.device,
     ) -> None:
-        """`weights` are the prompts or residuals that gave them, held only to be saved again."""
+        """Hold a trained model's saved text embeddings, `arrays`, on the device.
+
+        `weights` are the learned prompts or residuals that produced those embeddings. They are kept
+        only so that the model can be saved again.
+        """
         super().__init__()
         self.prototypes = {name: array.to(device) for name, array in arrays.items()}
         self.words = self.prototypes.pop("words")
@@ -125,7 +146,11 @@ class SavedText(nn.Module):
         raise CzslError("A saved model has no frozen pair prompts. Read them in `prepare`.")
 
     def forward(self, pairs: Tensor) -> dict[str, Tensor]:
-        """Return each branch's saved prototypes: [A, d], [O, d], and [P, d] for `pairs`."""
+        """Look up the text embeddings that were saved with the model, by kind.
+
+        The result has whichever were saved of "attributes" [A, d], "objects" [O, d] and "pairs"
+        [P, d], the last for the attribute-object `pairs` [P, 2].
+        """
         return {
             branch: saved.index_select(0, self.index(pairs)) if branch == "pairs" else saved
             for branch, saved in self.prototypes.items()
@@ -138,9 +163,11 @@ def prototype_arrays(
     frozen: FrozenText | SavedText,
     vocabulary: Vocabulary,
 ) -> dict[str, Tensor]:
-    """Return the arrays to save for `SavedText`, or none if they are too large.
+    """Return the text embeddings to save with a model, so that it needs no text tower.
 
-    `text` has the prototypes of `pairs`, which are all A×O in any order.
+    They are the trained embeddings in `text`, and the frozen features of the attribute and object
+    names. `pairs` lists all A×O pairs in the order of `text["pairs"]`, whose rows are saved in the
+    vocabulary's order. The result is empty if those rows exceed `MAX_SAVED_BYTES`.
     """
     arrays = {**text, "words": frozen.words, "prompts": frozen.prompts}
     if frozen.lengths is not None:

@@ -18,7 +18,12 @@ from czsl.methods import Tokens
 def describe_image_tokens(
     tower: ImageTower, runtime: Runtime, name: str, blocks: int = 1
 ) -> Tokens:
-    """Return the number and width of an image's tokens in the tower's last `blocks` blocks."""
+    """Return the number and width of an image's tokens in the tower's last `blocks` blocks.
+
+    They are found by running a blank image. The result also has the tower's frozen final
+    projection, if any. Raise if the blocks differ in size; `name` is the backbone's name for that
+    error.
+    """
     blocks = min(blocks, len(tower.blocks))
     blank = torch.zeros(1, 3, *tower.geometry.size, dtype=torch.uint8, device=runtime.device)
     with runtime.autocast():
@@ -31,7 +36,12 @@ def describe_image_tokens(
 
 @torch.no_grad()
 def describe_prompt_tokens(tower: TextTower, runtime: Runtime, name: str) -> Tokens:
-    """Return the number and width of the tokens of a pair's prompt, with one for each name."""
+    """Return the number and width of the text tower's token states for a pair's prompt.
+
+    The prompt is "a photo of" plus one token for the attribute and one for the object. The result
+    also has the tower's frozen final projection. Raise if the backbone `name` does not expose its
+    token states.
+    """
     if tower.ending is None:
         raise CzslError(
             f"The method reads the text tower's tokens, and {name} gives none. "
@@ -48,9 +58,10 @@ def describe_prompt_tokens(tower: TextTower, runtime: Runtime, name: str) -> Tok
 def _in_tower_precision(
     layers: Callable[[Tensor], Tensor] | None, runtime: Runtime
 ) -> Callable[[Tensor], Tensor] | None:
-    """Return a function that runs the frozen layers in the tower's precision.
+    """Wrap `layers` to run under bfloat16 autocast, if that is on, and give float32 back.
 
-    It is no module, so that the layers do not become a part of the method that holds it.
+    Return None if `layers` is None. The wrapper is a plain function, so a module that stores it
+    does not register the frozen layers as its own weights.
     """
     if layers is None:
         return None

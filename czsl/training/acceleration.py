@@ -20,7 +20,12 @@ Step = Callable[[list[MicroBatch]], Losses]  # one step of the optimiser
 
 
 def accelerate_towers(model: Model, images: int, train: Training) -> None:
-    """Compile and checkpoint the towers that run at every step, as `compute` asks."""
+    """Compile the encoders that run at each training step, and checkpoint activations.
+
+    Both change the model in place and follow the `compute` settings. The number of training
+    `images` and the schedule `train` give an estimate of whether compiling repays its cost. Only an
+    image tower with adapters is checkpointed here.
+    """
     runtime, settings = model.runtime, model.settings
     # A prompt of whole names has a shape for each combination of their lengths: too many graphs.
     runs_prompts = settings.tuned.tokens and bool(model.method.branches)
@@ -57,7 +62,11 @@ class ShardedLosses(nn.Module):
         self.model = model
 
     def forward(self, inputs: Parts, labels: Tensor) -> Losses:
-        """Return the whole batch's losses, from all labels and this process's share of pixels."""
+        """Return the whole batch's named losses in multi-process training.
+
+        Each process encodes its own share of the pixels in `inputs`, and the features of all
+        processes are gathered before the head runs. `labels` covers the whole batch.
+        """
         model, runtime, count = self.model, self.model.runtime, len(labels)
         if PIXELS in inputs:
             for layer in model.modules():
@@ -86,7 +95,11 @@ class CudaGraphStep:
         self._captured: tuple[torch.cuda.CUDAGraph, MicroBatch, Losses] | None = None
 
     def __call__(self, micro_batches: list[MicroBatch]) -> Losses:
-        """Take one step, from the graph if the batch fits it, and return the losses."""
+        """Take one optimiser step, by replaying a CUDA graph if possible, and return the losses.
+
+        The graph is captured after a few warm-up steps. A batch of another size than the captured
+        one, or with several micro-batches, runs eagerly.
+        """
         if len(micro_batches) > 1:
             return self._step(micro_batches)
         [(inputs, labels)] = micro_batches
@@ -107,7 +120,10 @@ class CudaGraphStep:
         return {name: loss.clone() for name, loss in losses.items()}
 
     def _warm_up(self, micro_batches: list[MicroBatch]) -> Losses:
-        """Take an eager step on a stream of its own, as a later capture requires."""
+        """Take an ordinary training step on a separate CUDA stream, and return its losses.
+
+        PyTorch requires a few such steps before a CUDA graph is captured.
+        """
         self._eager_steps += 1
         torch.cuda.synchronize()
         with torch.cuda.stream(torch.cuda.Stream()):
@@ -118,7 +134,11 @@ class CudaGraphStep:
     def _capture(
         self, inputs: Parts, labels: Tensor
     ) -> tuple[torch.cuda.CUDAGraph, MicroBatch, Losses]:
-        """Record one step, and return its graph with the tensors that it reads and writes."""
+        """Record one training step as a CUDA graph.
+
+        Return the graph, the input and label tensors that each replay reads, and the loss tensors
+        that it writes.
+        """
         graph = torch.cuda.CUDAGraph()
         static_batch = inputs.map(torch.clone), labels.clone()
         self._optimizer.zero_grad()

@@ -54,7 +54,12 @@ class Fold(NamedTuple):
 def train_folds(
     build: Builder, dataset: Dataset, folds: np.ndarray, state_file: Path | None
 ) -> list[Fold]:
-    """Train a model for each fold on the photos of all other folds. `folds` [N] numbers them."""
+    """Train one model for each fold, on the photos outside it, and return them all.
+
+    `folds` [N] has each photo's fold number; a photo marked `NO_FOLD` is always trained on. Each
+    model comes with its held-out photos. Values that a method fits on held-out photos, such as
+    fusion's expert weights, are set to the mean of those fitted on any other folds.
+    """
     trained = []
     for number in np.setdiff1d(folds, NO_FOLD):
         if (folds != number).sum() < 2:
@@ -84,7 +89,12 @@ def refit(
     ood_references: Parts | None,
     state_file: Path,
 ) -> Refitted:
-    """Train a model on all photos, with a bias and calibration from out-of-fold predictions."""
+    """Train a model on all photos, with its decision rule chosen by cross-validation.
+
+    `folds` [N] has each photo's fold number. The out-of-fold predictions choose the bias added to
+    pairs not seen in training, and calibrate the probabilities. Return the model, that rule, and
+    each photo's out-of-fold attribute and object.
+    """
     trained = train_folds(build, dataset, folds, state_file)
 
     def held_out(rule: DecisionRule) -> list[HeldOut]:
@@ -111,22 +121,31 @@ def refit(
 
 
 def _average_buffers(model: Model, fitted: list[dict[str, torch.Tensor]]) -> None:
-    """Set each buffer that the method fits on held-out images to the mean of its fitted values."""
+    """Set the method's validation-fitted tensors to their mean over folds, in place.
+
+    These are the PyTorch buffers named in `method.validated`, such as fusion's expert weights.
+    `fitted` has one dict of their values for each fold.
+    """
     for name in model.method.validated:
         mean = torch.stack([buffers[name] for buffers in fitted]).mean(0)
         model.method.get_buffer(name).copy_(mean)
 
 
 def _summarise(fold: HeldOut) -> Summary:
-    """Return the best seen and the best unseen candidate of each of a fold's photos."""
+    """Score a fold's held-out photos, and return each one's best seen and unseen pair.
+
+    A pair is seen if it occurs in training. The result has the index and the score of both.
+    """
     batches = fold.scored(len(fold.dataset))
     return fold.classifier.world.summarise(scored.scores for scored, _ in batches)[0]
 
 
 def best_bias(summary: Summary, truth: np.ndarray) -> float:
-    """Return the bias on unseen pairs under which most of the predictions are right.
+    """Return the bias to add to unseen pairs' scores that makes the most predictions right.
 
-    The count is smoothed and pulled towards a bias of 0, since few photos decide it.
+    `summary` has each photo's best pair among those seen in training and among the unseen, and
+    `truth` [N] its true pair. Few photos decide the choice, so the count of right predictions is
+    smoothed, and biases far from 0 are penalised.
     """
     finite = np.isfinite(summary.margin)
     margins = summary.margin[finite]
@@ -141,9 +160,11 @@ def best_bias(summary: Summary, truth: np.ndarray) -> float:
 
 
 def figures(dataset: Dataset, predictions: np.ndarray) -> dict[str, dict[str, Any]]:
-    """Return the accuracy in percent and its interval, for the attribute, the object and the pair.
+    """Return the out-of-fold accuracy, in percent, of the attribute, the object and the pair.
 
-    `majority` is the accuracy of always giving the commonest name.
+    `predictions` [N, 2] has each photo's attribute and object; rows of `NO_FOLD` are skipped. Each
+    result has the `accuracy`, its 95% interval from `low` to `high`, the number of `photos`, and
+    `majority`, the accuracy of always predicting the commonest label.
     """
     assert dataset.products is not None
     predicted = predictions[:, 0] != NO_FOLD

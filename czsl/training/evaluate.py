@@ -29,7 +29,7 @@ class FilterScores(NamedTuple):
 
     @classmethod
     def read(cls, path: Path) -> "FilterScores":
-        """Read the scores from the file that the graph stage writes."""
+        """Read each pair's plausibility score [A, O] from the graph stage's output file."""
         return cls(read_arrays(path)["feasibility"], read_metadata(path).get("file"))
 
 
@@ -53,7 +53,10 @@ class Evaluated(NamedTuple):
     test: Dataset
 
     def metrics(self) -> dict[str, Any]:
-        """Return the rounded headline figures, as metrics/<method>.json has them."""
+        """Return the main val and test metrics, rounded, as metrics/<method>.json has them.
+
+        Results after test-time adaptation, if there are any, are under "transductive".
+        """
         metrics = results.headline(self.worlds)
         if self.transductive:
             metrics["transductive"] = results.headline(self.transductive)
@@ -63,7 +66,12 @@ class Evaluated(NamedTuple):
 def choose_rule(
     model: Model, scoring: Scoring, val: Dataset, feasibility: FilterScores, options: Evaluation
 ) -> Validated:
-    """Choose each world's bias, and the open-world filter's threshold, on the images of `val`."""
+    """Choose on `val` the bias added to unseen pairs, and the plausibility threshold.
+
+    One bias is chosen for the closed world (the pairs of train and val compete) and one for the
+    open world (all pairs do). In the open world, unseen pairs whose `feasibility` is under the
+    threshold are dropped. Return the model with these choices and their results on val.
+    """
     open_world = _open_world(model.vocabulary, feasibility, options)
     val = val.for_model(model).encoded(model)
     prototypes = model.prototypes(open_world.pairs)
@@ -75,7 +83,11 @@ def choose_rule(
 
 
 def calibrate_rule(validated: Validated, references: ReferenceEmbeddings) -> DecisionRule:
-    """Return the chosen rule with probabilities and acceptance thresholds fitted on val."""
+    """Return the model's decision rule with a calibration fitted on the validation images.
+
+    The calibration turns scores into probabilities, and sets how confident a prediction must be to
+    be accepted. `references` are the embeddings by which unfamiliar photos are recognised.
+    """
     classifier = Classifier(validated.model, validated.rule, validated.prototypes)
     held_out = HeldOut(classifier, references, validated.val)
     calibration = heldout_predictions.calibrate([held_out], references)
@@ -83,7 +95,12 @@ def calibrate_rule(validated: Validated, references: ReferenceEmbeddings) -> Dec
 
 
 def evaluate_on_test(validated: Validated, test: Dataset, options: Evaluation) -> Evaluated:
-    """Measure the model on the images of `test`, in both worlds, with the choices made on val."""
+    """Return the model's results on `test`, with the bias and pair filter chosen on val.
+
+    It is measured in the closed world (the pairs of train and test compete) and in the open world
+    (all pairs do). With `options.adapt`, it is also measured with a prior over pairs that is
+    estimated from the unlabelled images.
+    """
     model, open_world = validated.model, validated.open_world
     scoring = validated.rule.scoring
     test = test.for_model(model).encoded(model)
@@ -102,7 +119,11 @@ def evaluate_on_test(validated: Validated, test: Dataset, options: Evaluation) -
 def score_splits(
     model: Model, prototypes: Prototypes, splits: dict[str, Dataset], scoring: Scoring
 ) -> protocol.Scores:
-    """Return a function that scores any of the splits against any of the prototypes' pairs."""
+    """Return a function from candidate pairs and a split's name to batches of scores [B, P].
+
+    It runs `model` on that dataset of `splits`, under the rule `scoring`. The candidates must be
+    among the pairs whose text embeddings are in `prototypes`.
+    """
     return lambda world, split: dataset.scores(
         model, splits[split].stream(model), model.prototypes(world.pairs, prototypes, scoring)
     )
@@ -111,7 +132,12 @@ def score_splits(
 def _open_world(
     vocabulary: Vocabulary, feasibility: FilterScores, options: Evaluation
 ) -> Candidates:
-    """Return all pairs as candidates, with the filter's thresholds to choose from, if it acts."""
+    """Return all attribute-object pairs as candidates, with plausibility thresholds to try.
+
+    There are thresholds only if `options.filter` is on and val has pairs not seen in training. Val
+    must also have enough such pairs, unless the scores come from the user's own file or
+    `options.filter_may_drop` is above 0.
+    """
     thresholds = []
     acts = feasibility.file or options.filter_may_drop or candidates.can_filter(vocabulary)
     if options.filter and acts and len(vocabulary.unseen("val")):

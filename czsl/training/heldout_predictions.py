@@ -32,16 +32,22 @@ class HeldOut(NamedTuple):
             indices = indices[batch.count :]
 
     def is_right(self, columns: Tensor, indices: np.ndarray) -> Tensor:
-        """Return whether the attribute, object and pair [B, 3] of the candidates are right.
+        """Return whether each photo's predicted attribute, object and pair are right, [B, 3].
 
-        `columns` [B] has the predicted candidate for each of the photos at `indices`.
+        `columns` [B] has the index of the predicted candidate pair for each of the photos at
+        `indices` in the held-out dataset.
         """
         predicted = self.classifier.choices.pairs[columns.cpu().numpy()]
         sides = predicted == self.dataset.labels[indices]
         return torch.from_numpy(np.column_stack([sides, sides.all(1)]))
 
     def batches(self, limit: int) -> Iterator[HeldOutBatch]:
-        """Yield what calibration needs to know of at most `limit` photos, a batch at a time."""
+        """Score at most `limit` held-out photos, and yield batches for fitting a calibration.
+
+        A batch has the log-scores, the top predictions and whether they are right, each photo's
+        similarity to the training photos, and ids that group dependent photos, such as those of one
+        item.
+        """
         choices = self.classifier.choices
         vocabulary = choices.vocabulary
         for scored, indices in self.scored(limit):
@@ -62,7 +68,10 @@ class HeldOut(NamedTuple):
             )
 
     def measure_acceptance(self, fitted: Calibration) -> dict[str, Any]:
-        """Return how many answers the calibration accepts, and how many of those are right."""
+        """Measure how many held-out predictions are accepted, and how many of those are right.
+
+        A prediction is accepted if it passes the confidence thresholds of the calibration `fitted`.
+        """
         fitted = fitted.to(self.classifier.model.runtime.device)
         batches = []
         for scored, indices in self.scored(calibration.MAX_IMAGES):
@@ -74,7 +83,11 @@ class HeldOut(NamedTuple):
 
 
 def calibrate(folds: list[HeldOut], references: ReferenceEmbeddings) -> Calibration:
-    """Fit a calibration on the held-out predictions of one or more models of the same kind."""
+    """Fit the map from scores to probabilities, and the thresholds for accepting them.
+
+    Each of `folds` is a model, all of one kind, with labelled photos that it was not trained on.
+    `references` are the embeddings by which photos unlike the training photos are recognised.
+    """
     first = folds[0].classifier
 
     def batches(limit: int) -> Iterator[HeldOutBatch]:

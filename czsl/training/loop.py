@@ -44,8 +44,9 @@ def fit(
 ) -> list[dict[str, Any]]:
     """Train the model in place, and return each epoch's losses and validation AUC.
 
-    It keeps the epoch with the best closed-world AUC on `val`, or without that the last. With a
-    `state_file`, it saves its progress there and resumes from it.
+    The model ends with the weights of the epoch with the best AUC on `val`, where the candidates
+    are the pairs of train and val. Without `val`, it keeps the last epoch's. With a `state_file`,
+    progress is saved there and a stopped run resumes from it.
     """
     options = model.settings.train
     if not options and any(parameter.requires_grad for parameter in model.parameters()):
@@ -74,7 +75,10 @@ def train_step(
     optimizer: torch.optim.Optimizer,
     micro_batches: list[MicroBatch],
 ) -> Losses:
-    """Take one step of the optimiser on a batch, and return its losses on the device."""
+    """Accumulate gradients over the micro-batches, and take one optimiser step.
+
+    Return the named losses, averaged over the whole batch and still on the device.
+    """
     batch_size = sum(len(labels) for _, labels in micro_batches)
     shares = []
     optimizer.zero_grad()
@@ -91,7 +95,11 @@ def train_step(
 
 
 def make_step(model: Model, lr: float, weight_decay: float) -> tuple[Step, Adam]:
-    """Return `train_step` bound to the model and a new Adam optimiser, and that optimiser."""
+    """Return a function that trains `model` on one batch, and its new Adam optimiser.
+
+    The function takes a list of micro-batches and returns the named losses. It uses several
+    processes or a CUDA graph where the model's runtime calls for that.
+    """
     graphed = acceleration.uses_cuda_graph(model)
     # A captured step reads its rate from a tensor.
     rate = torch.tensor(lr, device=model.runtime.device) if graphed else lr
@@ -108,7 +116,11 @@ def make_step(model: Model, lr: float, weight_decay: float) -> tuple[Step, Adam]
 def _run_epochs(
     model: Model, train: Dataset, val: Dataset | None, options: Training, state_file: Path | None
 ) -> list[dict[str, Any]]:
-    """Run all epochs, load the best one's weights into the model, and return the curve."""
+    """Train for all epochs, and return each epoch's losses and validation metrics.
+
+    The model ends with the weights of its best epoch on `val`, or of the last if `val` is None.
+    Progress is saved to any `state_file`, and resumed from it.
+    """
     runtime, name = model.runtime, model.settings.method
     step, optimizer = make_step(model, float(options.lr), options.weight_decay)
     state = TrainState()
@@ -173,8 +185,8 @@ def _epoch_batches(
 def plan_epoch(order: Tensor, options: Training) -> list[list[Tensor]]:
     """Divide the image indices into steps, and each step into its micro-batches.
 
-    No image is dropped or repeated. BatchNorm needs two in a micro-batch, so a last batch too
-    small for that joins the one before.
+    No image is dropped or repeated. BatchNorm needs two images in a micro-batch, so a last batch of
+    one image joins the batch before it.
     """
     batches = list(order.split(int(options.batch_size)))
     if len(batches[-1]) < 2:
@@ -189,7 +201,11 @@ def plan_epoch(order: Tensor, options: Training) -> list[list[Tensor]]:
 
 
 def fit_closed_forms(model: Model, train: Dataset) -> None:
-    """Call the method's `prepare` on the frozen training features, whatever is tuned later."""
+    """Let the method fit whatever needs no gradient steps, such as a Gaussian classifier.
+
+    It calls the method's `prepare_in_batches` on the cached features of `train`. Those come from
+    the frozen image tower, even if adapters are trained afterwards.
+    """
     device = model.runtime.device
     labels = training_labels(model.vocabulary, train.labels).split(CLOSED_FORM_BATCH)
 
@@ -201,7 +217,10 @@ def fit_closed_forms(model: Model, train: Dataset) -> None:
 
 
 def training_labels(vocabulary: Vocabulary, labels: np.ndarray) -> Tensor:
-    """Return the labels [N, 2] with a third column: each one's index among the seen pairs."""
+    """Return the attribute and object `labels` [N, 2] with a third column, as [N, 3].
+
+    The new column is the index of each image's pair among the pairs that occur in training.
+    """
     pair = vocabulary.positions_in(labels, vocabulary.seen)
     return torch.from_numpy(np.column_stack([labels, pair]))
 

@@ -41,7 +41,9 @@ def train_model(
 ) -> Checkpoint:
     """Build a model and train it, keeping the epoch that is best on `val`.
 
-    `backbone` and `fixed` are those of `build_model`. With a `state_file`, a stopped run resumes.
+    Return it with each epoch's metrics, and the embeddings by which it recognises unfamiliar
+    photos. Passing a loaded `backbone`, or the `fixed` (untrained) arrays such as feature
+    statistics, saves making them again. With a `state_file`, a stopped run resumes.
     """
     assert data.train is not None
     model = build_model(settings, data, runtime, backbone=backbone, fixed=fixed)
@@ -53,10 +55,11 @@ def train_model(
 def reference_embeddings(
     model: Model, train: Dataset, ood_references: Parts | None
 ) -> ReferenceEmbeddings:
-    """Return the embeddings against which the model tells familiar photos from unfamiliar ones.
+    """Return the unit-length embeddings used to detect out-of-distribution photos.
 
-    They are of training images, taken from all pairs in turn, and of blank pictures and noise.
-    `ood_references` has the frozen features of the latter; without it they are left out.
+    One set is of up to `MAX_REFERENCES` training images, spread evenly over the attribute-object
+    pairs. The other is of blank and noise pictures, whose frozen features are `ood_references`; it
+    is empty if that is None.
     """
 
     def embed(parts: Parts) -> Tensor:

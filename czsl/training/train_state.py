@@ -25,7 +25,10 @@ class TrainState:
     best: dict[str, Tensor] = field(default_factory=dict)  # weights of the best epoch
 
     def add_steps(self, steps: list[dict[str, Tensor]], method: str) -> None:
-        """Count some steps and add up their losses. Raise if a loss is not finite."""
+        """Advance the step counter, and add the steps' named losses to this epoch's totals.
+
+        `steps` has the losses of each optimiser step. Raise, naming `method`, if one is not finite.
+        """
         totals = torch.stack([torch.stack(list(losses.values())) for losses in steps]).sum(0)
         if not totals.isfinite().all():
             raise CzslError(
@@ -37,7 +40,11 @@ class TrainState:
             self.losses[name] = self.losses.get(name, 0) + total
 
     def end_epoch(self, model: nn.Module, on_val: dict[str, Any]) -> None:
-        """Add the epoch to the curve, and keep the model's weights if it is the best so far."""
+        """Record the epoch's mean losses and validation metrics, and reset the step count.
+
+        A copy of the model's weights is kept if the metrics `on_val` are the best so far, or are
+        empty because there is no validation set.
+        """
         means = {name: total / self.step for name, total in self.losses.items()}
         self.epoch += 1
         self.step = 0
@@ -47,7 +54,7 @@ class TrainState:
             self.best = {name: t.detach().cpu().clone() for name, t in model.state_dict().items()}
 
     def save(self, path: Path, model: nn.Module, optimizer: Adam) -> None:
-        """Write this state, the model's weights and the optimiser's moments into one file."""
+        """Write the training progress, current and best weights and Adam's state to `path`."""
         groups = {"model": model.state_dict(), "best": self.best, **optimizer.state_dict()["state"]}
         arrays = {
             f"{group}/{name}": tensor.cpu()
@@ -60,7 +67,10 @@ class TrainState:
 
     @classmethod
     def restore(cls, path: Path, model: nn.Module, optimizer: Adam) -> "TrainState":
-        """Load a saved file into the model and the optimiser, and return its state."""
+        """Load a training checkpoint into `model` and `optimizer`, to resume a run.
+
+        Return the saved progress: the epoch, step, metrics so far and best epoch's weights.
+        """
         groups: dict[str, dict[str, Tensor]] = defaultdict(dict)
         for key, tensor in read_arrays(path, framework="pt").items():
             group, _, name = key.partition("/")

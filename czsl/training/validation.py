@@ -18,9 +18,11 @@ MAX_OTHER_PAIRS = 4096  # beyond the closed world, that those weights are fitted
 
 @torch.no_grad()
 def validate(model: Model, val: Dataset) -> dict[str, Any]:
-    """Let the method fit its buffers on `val`, and return its closed-world AUC there.
+    """Return the model's `val_auc` on `val`, where the pairs of train and val compete.
 
-    Where val has no unseen pair, the AUC is None and the accuracy stands beside it.
+    First the method refits any values that it learns from validation images, such as fusion's
+    expert weights. If every pair in val also occurs in training, `val_auc` is None and
+    `val_accuracy` is returned too.
     """
     world = closed_world(model.vocabulary, "val")
     val = val.encoded(model.eval())
@@ -34,10 +36,12 @@ def validate(model: Model, val: Dataset) -> dict[str, Any]:
 
 @torch.no_grad()
 def fit_buffers(model: Model, held_out: Dataset, closed: np.ndarray) -> None:
-    """Call the method's `fit_on_validation`, if it has one, on the held-out images.
+    """Let the method fit its non-gradient weights on the `held_out` images, in place.
 
-    `closed` [A, O] marks the seen pairs and those of the images. Among those alone a wrong object
-    would hardly ever compete, so a sample of the other pairs joins them.
+    This calls the method's `fit_on_validation`, if it has one; fusion uses it to weight its
+    experts. The candidates for the fit are the pairs marked in the mask `closed` [A, O] (those of
+    the training and held-out images) plus up to `MAX_OTHER_PAIRS` random others. Without the
+    others, the fit would rarely have to tell the true pair from one with a wrong object.
     """
     if type(model.method).fit_on_validation is Method.fit_on_validation:
         return
@@ -55,7 +59,10 @@ def fit_buffers(model: Model, held_out: Dataset, closed: np.ndarray) -> None:
 def _labelled_batches(
     model: Model, held_out: Dataset, pairs: np.ndarray
 ) -> Iterator[tuple[Images, Tensor]]:
-    """Yield batches of a sample of the images, with the position of each label in `pairs`."""
+    """Yield batches of up to `MAX_IMAGES` held-out images in all, with their targets [B].
+
+    An image's target is the row of `pairs` [P, 2] that has its true attribute and object.
+    """
     inputs, labels = held_out.sample(model, MAX_IMAGES)
     positions = model.vocabulary.positions_in(labels, pairs)
     targets = torch.from_numpy(positions).to(model.runtime.device)
