@@ -31,7 +31,11 @@ TRAINING_KEYS = ("seed", "tuning", "photos_per_pair", "prompts", "adapters", "co
 
 
 def load_data(project: str | os.PathLike[str] = ".") -> Data:
-    """Return the split and the cached features of the project in or above a folder."""
+    """Return a czsl project's train, val and test sets, with their cached features.
+
+    `project` is the project's folder or one inside it. Raise if the photos or params have changed
+    since the pipeline made the split and the features.
+    """
     root = paths.project_of(Path(project).expanduser())
     if not root or not Path(project).expanduser().is_dir():
         raise CzslError(f"{Path(project).absolute()} is no folder of a project with a params.yaml.")
@@ -51,10 +55,11 @@ def load_data(project: str | os.PathLike[str] = ".") -> Data:
 def train(
     method: str | type[methods.Method], data: Data, params: Mapping[str, Any] | None = None
 ) -> LoadedModel:
-    """Train a method on `data.train`, and choose its epoch, bias and calibration on `data.val`.
+    """Train a method on `data.train`, and return the model, ready to predict.
 
-    `method` is a name or a subclass of `Method`. `params` changes keys of the method's block, as in
-    `{"train.epochs": 2}`, or general ones such as `seed`. params.yaml gives the rest.
+    The epoch, the bias added to unseen pairs' scores and the confidence calibration are chosen on
+    `data.val`. `method` is a name or a subclass of `Method`. `params` overrides keys of the
+    method's section of params.yaml, as in `{"train.epochs": 2}`, or general ones such as `seed`.
     """
     with contextlib.chdir(data.project):
         name = method if isinstance(method, str) else methods.register(method)
@@ -73,7 +78,10 @@ def train(
 
 
 def evaluate(model: LoadedModel, data: Data) -> dict[str, Any]:
-    """Return the model's figures on val and test, as metrics/<method>.json has them."""
+    """Return the model's metrics on val and test, laid out as in metrics/<method>.json.
+
+    Raise if the model was trained on another split, or on all photos including those of test.
+    """
     description = model.module.description
     if description.refitted:
         raise CzslError(
@@ -93,7 +101,10 @@ def evaluate(model: LoadedModel, data: Data) -> dict[str, Any]:
 
 
 def _read_feasibility(data: Data) -> FilterScores:
-    """Read the filter's scores. Raise if the project has other data now than `data` holds."""
+    """Read the project's scores of how plausible each attribute-object pair is.
+
+    Raise if the project's split or backbone has changed since `data` was loaded.
+    """
     current = project_data.load()
     if (current.fingerprint, current.backbone) != (data.fingerprint, data.backbone):
         raise CzslError(
@@ -104,7 +115,11 @@ def _read_feasibility(data: Data) -> FilterScores:
 
 
 def _configure(method: str, changes: Mapping[str, Any]) -> tuple[Params, dict[str, Any]]:
-    """Return the general params and the method's block, from params.yaml with the changes made."""
+    """Return params.yaml's general params and the method's own section, with `changes` applied.
+
+    `changes` has dotted or nested keys. Raise for a key that training does not read. The file
+    itself is not changed.
+    """
     method_class = methods.get(method)
     method_keys = [*method_class.Params.model_fields, *method_class.ScoringParams.model_fields]
     general = params.load().model_dump(by_alias=True)

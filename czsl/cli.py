@@ -72,7 +72,7 @@ def _options(
         bool, typer.Option("--version", callback=_print_version, help="Print the version.")
     ] = False,
 ) -> None:
-    """Declare the options that come before any command."""
+    """Declare the global `--version` option for Typer. The function itself does nothing."""
 
 
 def _show(content: dict[str, Any], as_json: bool) -> None:
@@ -98,7 +98,7 @@ def score(
 
 
 def _preset(folder: Path) -> "Custom | None":
-    """Return the current project's `datasets.custom`, if its source is this folder."""
+    """Return `datasets.custom` of params.yaml if its `source` is `folder`, and otherwise None."""
     from czsl.config import params
 
     with suppress(errors.CzslError):
@@ -109,7 +109,11 @@ def _preset(folder: Path) -> "Custom | None":
 
 
 def _columns(mapping: list[str] | None, folder: Path) -> "Columns":
-    """Return the table's column names, from --column and from any project for the folder."""
+    """Return which columns of a label table hold the image, the attribute, the object and so on.
+
+    `mapping` has the ROLE=NAME values of --column. They override the column names in params.yaml,
+    which apply only if `folder` is the project's own photo folder.
+    """
     from czsl.config import schema
     from czsl.config.params import Columns
 
@@ -166,7 +170,11 @@ def export(folder: Annotated[Path, typer.Argument(help="A new or empty folder.")
 
 
 def _names(file: Path | None, *added: list[str] | None) -> "ZeroShotNames | None":
-    """Return the names of the --names file with any added ones, or None if there are neither."""
+    """Return the label names in the --names YAML file, extended with those in `added`.
+
+    `added` is the lists from --add-attribute and --add-object. Return None if there is neither a
+    file nor an added name.
+    """
     from czsl.serving.zero_shot import ZeroShotNames
 
     if not (file or any(added)):

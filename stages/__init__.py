@@ -13,14 +13,17 @@ from czsl.errors import CzslError
 
 
 def method_argument() -> str:
-    """Return the name of the method that follows the stage's on the command line."""
+    """Return the stage's one command-line argument, a method's name such as "fusion"."""
     if len(sys.argv) != 2:
         raise CzslError("This stage takes the name of one method, such as fusion.")
     return sys.argv[1]
 
 
 def _prepare_process(module: str) -> None:
-    """Set up error messages, GPUs and garbage collection for the stage that is about to run."""
+    """Set up error messages, GPUs and garbage collection before a DVC stage runs.
+
+    `module` is the stage's module, such as "stages.train". Raise if it does not exist.
+    """
     stage = "@".join([module.removeprefix("stages."), *sys.argv[1:]])
     advice = ""  # DVC has removed a stage's outputs before it starts
     if stage.startswith("evaluate@"):

@@ -13,7 +13,11 @@ from czsl.pipeline import stage_config
 
 
 def main() -> None:
-    """Write the alignment of the images that `photos_per_pair` leaves for training."""
+    """Fit and write the alignment: the statistics that standardise the image features.
+
+    If the backbone needs one, it includes a linear map from image to text features. Only training
+    photos are used, at most `photos_per_pair` of each attribute-object pair.
+    """
     with stage_config.running("align") as stage:
         limit = None if stage.params.photos_per_pair == "all" else stage.params.photos_per_pair
         manifest = Manifest.read(paths.MANIFEST)

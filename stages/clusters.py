@@ -9,7 +9,10 @@ from stages import method_argument
 
 
 def main(method: str) -> None:
-    """Write the method's clusters. The file is empty for a method that has none."""
+    """Group the attributes and objects into fuzzy clusters, and write them to data/clusters.
+
+    The file holds no arrays if the method uses no clusters.
+    """
     with stage_config.running("clusters") as stage:
         keys = artifacts.read_json(paths.config(method, "clusters"))
         seed = stage.params.seed

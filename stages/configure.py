@@ -12,7 +12,11 @@ from stages import method_argument
 
 
 def main(method: str) -> None:
-    """Write the method's resolved keys into data/config/<method>."""
+    """Validate a method's section of params.yaml, and write it out with `auto` values resolved.
+
+    data/config/<method> gets one JSON file of the keys that training reads and one of those that
+    clustering reads, so that DVC reruns those stages only when their own keys change.
+    """
     with stage_config.running("configure", method) as stage:
         check_presets(stage.params)
         settings, _ = resolve(stage.params, method)

@@ -8,7 +8,7 @@ from czsl.pipeline.code_hashes import CodeHasher
 
 
 def main() -> None:
-    """Draw, download or locate the images, and write data/source.json."""
+    """Generate, download or locate the data set's images, and record where in data/source.json."""
     with stage_config.running("download") as stage:
         match stage.params.preset:
             case params.Shapes(source=drawing):

@@ -35,7 +35,11 @@ MEMORY_ADVICE = "Set compute.device to cpu, or use fewer attributes and objects.
 
 
 def main(method: str) -> None:
-    """Write the method's finished model, results and metrics, here or from a SLURM job."""
+    """Run the `evaluate` stage: tune a trained model's decisions on val, and measure it on test.
+
+    It writes the finished model, its results, its metrics and the time taken. The work is submitted
+    as a SLURM job if the `compute` params ask for that.
+    """
     started = time.monotonic()
     with stage_config.running("evaluate", method) as stage:
         if slurm.run_as_job(stage.params.compute, paths.job_logs(), "stages.evaluate", method):
@@ -52,7 +56,12 @@ def main(method: str) -> None:
 
 
 def _evaluate(method: str, config: params.Params, run: runtime.Runtime) -> None:
-    """Choose the checkpoint's decision rule on val, save the model, and measure it on test."""
+    """Finish a method's trained checkpoint on val, then write the model and its test results.
+
+    Val decides the decision rule, which turns scores into predictions: the bias towards unseen
+    pairs, the filter of implausible pairs and the confidence calibration. Raise if the checkpoint
+    was trained with other params or data.
+    """
     settings, scoring = resolve(config, method)
     data = _load_data(settings)
     project_data.check_current(data, config)
@@ -88,7 +97,12 @@ def _evaluate(method: str, config: params.Params, run: runtime.Runtime) -> None:
 
 
 def _load_data(settings: Settings) -> Data:
-    """Return the project's data, with val and test as any trained adapters have encoded them."""
+    """Return the project's splits and cached features, ready to evaluate a trained model.
+
+    If training tuned adapters in the image tower, val and test get the features saved with the
+    checkpoint. A method that reads patch tokens needs the image files, so those are checked
+    instead.
+    """
     data = project_data.load()
     if settings.reads_patches:
         project_data.check_photos(data.val, data.test)
@@ -103,7 +117,10 @@ def _load_data(settings: Settings) -> Data:
 def _write_results(
     record: dict[str, Any], evaluated: Evaluated, data: Data, settings: Settings
 ) -> None:
-    """Write data/results/<method>, the metrics, and all that the report needs of the method."""
+    """Write an evaluated method's results.json, test predictions, metrics and report input.
+
+    results.json holds `record`, plus the data set's counts, the metrics and the accuracy curves.
+    """
     method, vocabulary = settings.method, data.vocabulary
     trained_on = data.manifest.sample_training_indices(settings.photos_per_pair, settings.seed)
     counts = data.manifest.counts()

@@ -19,7 +19,11 @@ LAST_METHODS = paths.FINGERPRINTS / "methods.json"
 
 
 def main() -> None:
-    """Check the general params, and write each later stage's fingerprint."""
+    """Validate params.yaml, and write a file of hashes for each later DVC stage to depend on.
+
+    The hashes cover the stage's code and the inputs that DVC cannot watch, such as the user's
+    photos, so that a change to either reruns the stage. Hash files no longer needed are deleted.
+    """
     _warn_of_dropped_methods()
     config = params.load()
     for method in set(config.methods).difference(schema.read_yaml(paths.PARAMS)):
@@ -50,7 +54,11 @@ def main() -> None:
 
 
 def _photos_hash(folder: Path | None) -> str | None:
-    """Return the hash of the user's photos and labels or, while they are absent, their last one."""
+    """Return a hash of the photos and label files in `folder`, or None without a folder.
+
+    If the folder is absent or empty, warn and return the hash that the previous run recorded, if
+    any, so that DVC reruns nothing.
+    """
     if hashes := external_inputs.hash_photos(folder):
         return hashes.content
     last = _last_value(paths.fingerprint("split"), "files") if folder else None
@@ -60,7 +68,10 @@ def _photos_hash(folder: Path | None) -> str | None:
 
 
 def _backbone_hash(name: str) -> str | None:
-    """Return the hash of a local backbone's files or, while they are absent, their last one."""
+    """Return a hash of a pretrained model's local files, or None if `name` is no local path.
+
+    If `name` has an absolute path that is now absent, return the hash of the previous run.
+    """
     if hashes := external_inputs.hash_backbone(name):
         return hashes.content
     is_local = any(path.is_absolute() for path in external_inputs.backbone_paths(name))
@@ -68,15 +79,16 @@ def _backbone_hash(name: str) -> str | None:
 
 
 def _last_value(path: Path, key: str) -> Any:
-    """Return a value from a file that this stage's last run wrote, or None if there is none."""
+    """Return `key`'s value in the JSON file at `path`, or None if it is absent or unreadable."""
     with suppress(CzslError):
         return artifacts.read_json(path).get(key)
 
 
 def _warn_of_dropped_methods() -> None:
-    """Say how to get back the outputs of methods that have left `methods`.
+    """Warn if methods were removed from `methods` in params.yaml since the previous run.
 
-    This comes before the params are checked, since DVC has removed the files even if they are bad.
+    The warning gives the command that restores their models and results. Call this before
+    validating the params, since DVC has removed those files even if the params are invalid.
     """
     with suppress(OSError, KeyError, TypeError):
         last = _last_value(LAST_METHODS, "methods")

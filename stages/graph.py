@@ -8,7 +8,11 @@ from czsl.pipeline import feasibility_file, stage_config
 
 
 def main() -> None:
-    """Write the scores of the file that the params name, or else those of the text tower."""
+    """Write a score of how plausible each attribute-object pair is, for filtering candidates.
+
+    The scores come from the file that `evaluation.feasibility` names, or else are computed from the
+    text features of the attributes and objects.
+    """
     with stage_config.running("graph") as stage:
         local = feasibility_file.identity(feasibility_file.local_file(stage.params))
         stage_config.require_current(local == stage.files, "feasibility scores", "fingerprint")

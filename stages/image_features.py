@@ -18,7 +18,11 @@ STAGE = "stages.image_features"
 
 
 def main() -> None:
-    """Write the image features, in this process, in several, or as a SLURM job."""
+    """Encode every image with the frozen backbone, and write the project's image feature file.
+
+    Features that are already cached on disk are reused. The `compute` params decide whether the
+    work runs in this process, in several, or as a SLURM job.
+    """
     with stage_config.running("image_features") as stage:
         config = stage.params
         manifest = Manifest.read(paths.MANIFEST)
@@ -40,7 +44,11 @@ def main() -> None:
 def _write_features(
     config: params.Params, manifest: Manifest, files: dict[str, list[ImageFile]]
 ) -> None:
-    """Encode the images. Any workers only fill the store, from which their launcher gathers."""
+    """Encode the images that the on-disk feature cache lacks, and write the feature file.
+
+    `files` has each split's images. A worker process only encodes its share into the cache. The
+    process that launched the workers then writes the file.
+    """
     had_workers = processes.launch_workers(config.compute.processes, STAGE)
     run = runtime.local(config.compute)
     backbone = loading.load(config.backbone_name, config.image_size, config.crops)

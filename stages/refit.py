@@ -13,7 +13,10 @@ from stages import method_argument
 
 
 def main(method: str) -> None:
-    """Replace data/final/<method> with a copy of data/refitted/<method>."""
+    """Publish a model trained on all labelled photos: copy data/refitted/<method> to data/final.
+
+    An earlier model there is replaced only once the copy is complete.
+    """
     with stage_config.running("refit"):
         target = paths.FINAL / method
         target.parent.mkdir(parents=True, exist_ok=True)

@@ -18,7 +18,10 @@ from stages import method_argument
 
 
 def main(method: str) -> None:
-    """Write the refitted model, from this process, from several, or from a SLURM job."""
+    """Train a method on all labelled photos, cross-validate it, and write data/refitted/<method>.
+
+    The `compute` params decide whether this runs in this process, in several, or as a SLURM job.
+    """
     with stage_config.running("refit_train", method) as stage:
         settings, scoring = resolve(stage.params, method)
         settings = settings.model_copy(update={"photos_per_pair": None})
@@ -32,7 +35,11 @@ def main(method: str) -> None:
 
 
 def _refit_all(tasks: RefitTasks, settings: Settings, scoring: Scoring, code: str) -> None:
-    """Refit a model for the pair and one for each tag, resuming any unfinished run."""
+    """Train and cross-validate models on all labelled photos, and save them together.
+
+    One model predicts the attribute-object pair, and one each tag (an extra label column, such as
+    gender). An interrupted run resumes if its params, data and `code` hash are the same.
+    """
     tag_labels = [(column, tag.names, tag.labels.tolist()) for column, tag in tasks.tags.items()]
     params = settings.model_dump(), settings.automatic, scoring.model_dump()
     data = tasks.manifest.fingerprint, tasks.draws.tolist(), tag_labels
@@ -54,7 +61,12 @@ def _refit_all(tasks: RefitTasks, settings: Settings, scoring: Scoring, code: st
 def _refit(
     task: RefitTask, scoring: Scoring, ood_references: Parts | None, state_file: Path
 ) -> saved.TrainedModel:
-    """Return the task's model, with its out-of-fold predictions and their accuracy."""
+    """Train a model on all of the task's photos, and estimate its accuracy by cross-validation.
+
+    Return the model with its decision rule, its out-of-fold predictions and their accuracy.
+    `ood_references` has the features of out-of-distribution images, and `state_file` is where
+    progress is saved so that an interrupted run can resume.
+    """
     model, rule, predictions = cross_validation.refit(
         task.build, task.dataset, task.folds, scoring, ood_references, state_file
     )
@@ -64,7 +76,11 @@ def _refit(
 
 
 def _write(trained: saved.TrainedModel, method: str) -> None:
-    """Save the model, write its figures for the metrics and the report, and print them."""
+    """Save a model trained on all photos, and write and print its cross-validated accuracies.
+
+    Each label column's accuracy goes to the metrics file and to the report's input, beside that of
+    always guessing the commonest label.
+    """
     saved.save(trained, paths.REFITTED / method)
     figures = trained.all_figures()
     artifacts.write_json(paths.REPORTED / f"refit-{method}.json", {"figures": figures})

@@ -14,7 +14,7 @@ from czsl.report import figures, page, seen_unseen
 
 
 def main() -> None:
-    """Write plots/ and data/report/index.html."""
+    """Write the evaluated methods' plots to plots/, and the HTML report to data/report."""
     with stage_config.running("report") as stage:
         config = stage.params
         vocabulary = Vocabulary.read(paths.VOCABULARY)
@@ -40,7 +40,10 @@ def _write_plots(
     vocabulary: Vocabulary,
     dataset: str,
 ) -> None:
-    """Write the seen-unseen curves as tables and as a picture, and a picture of the clusters."""
+    """Write each method's curve of seen against unseen accuracy to plots/, as CSV and PNG.
+
+    clusters.png shows the clusters of attributes and objects, or a notice that there are none.
+    """
     curves = seen_unseen.from_results(results)
     for world in WORLDS:
         artifacts.write_text(paths.PLOTS / f"{world}.csv", seen_unseen.as_csv(curves[world]))

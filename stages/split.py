@@ -20,7 +20,11 @@ from czsl.pipeline.code_hashes import CodeHasher
 
 
 def main() -> None:
-    """Write the manifest, the vocabulary, the tags and the report's thumbnails."""
+    """Check the images and labels, divide them into train, val and test, and write data/split.
+
+    The files list each split's images and labels, the attribute and object names, any extra label
+    columns (tags), and thumbnails of test photos for the report.
+    """
     with stage_config.running("split") as stage:
         location = Location.read(paths.SOURCE)
         folder = location.folder()
@@ -42,7 +46,10 @@ def main() -> None:
 
 
 def _split(config: params.Params, folder: Path) -> Manifest:
-    """Read the data set's labels, check its images, and return its split."""
+    """Read the labels in `folder`, check the images, and return the train, val and test lists.
+
+    A published benchmark keeps its official split.
+    """
     splitting = getattr(config.preset, "split", params.Splitting())
     is_official = isinstance(config.preset, params.Benchmark)
     if is_official:
@@ -57,7 +64,11 @@ def _split(config: params.Params, folder: Path) -> Manifest:
 
 
 def _cached(folder: Path, kind: str) -> AbstractContextManager[dict[str, bytes]]:
-    """Open the store's cache of one kind of result for each image, kept while the code stays."""
+    """Return a context manager for a dict of per-image results that is cached on disk.
+
+    There is one cache for each photo folder and `kind`, such as "thumbnails". It starts empty again
+    when the image-reading code or Pillow's version changes.
+    """
     modules = inspection.__name__, thumbnails.__name__
     code = CodeHasher().of_modules(*modules, within=("czsl.data.photos",))
     name = f"{artifacts.fingerprint(str(folder.resolve()))}-{kind}.safetensors"

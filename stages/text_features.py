@@ -17,7 +17,10 @@ from czsl.pipeline import external_inputs, preflight, stage_config
 
 
 def main() -> None:
-    """Write the text features, in this process or as a SLURM job."""
+    """Encode the prompts of all attributes, objects and pairs, and write the text feature files.
+
+    The work is submitted as a SLURM job if the `compute` params ask for that.
+    """
     with stage_config.running("text_features") as stage:
         config = stage.params
         hash_backbone = partial(external_inputs.hash_backbone, config.backbone_name)
@@ -27,7 +30,11 @@ def main() -> None:
 
 
 def _write_features(config: params.Params) -> None:
-    """Encode and write the prompts of the attributes and objects, and of each tag's names."""
+    """Encode the prompts of all attributes, objects and pairs, and write their features.
+
+    A second file gets the same for each tag (an extra label column, such as gender), whose values
+    take the place of the attributes. Prompts already cached on disk are not encoded again.
+    """
     vocabulary = Vocabulary.read(paths.VOCABULARY)
     run = runtime.local(config.compute)
     backbone = loading.load(config.backbone_name)
@@ -37,6 +44,7 @@ def _write_features(config: params.Params) -> None:
     store = cached_prompt_encoder(backbone, run, paths.store())
 
     def encode(names: Vocabulary) -> dict[str, torch.Tensor]:
+        """Return the text features of every attribute, object and attribute-object pair."""
         pairs = torch.from_numpy(np.argwhere(np.ones(names.shape)))
         return {"pairs": store.pairs(names, pairs), **store.primitives(names)}
 

@@ -18,7 +18,10 @@ from stages import method_argument
 
 
 def main(method: str) -> None:
-    """Write the method's checkpoint, from this process, from several, or from a SLURM job."""
+    """Train a method, and write its best epoch on val to data/checkpoints/<method>.
+
+    The `compute` params decide whether this runs in this process, in several, or as a SLURM job.
+    """
     with stage_config.running("train", method) as stage:
         settings, _ = resolve(stage.params, method)
         compute = stage.params.compute
@@ -74,7 +77,11 @@ def _train(settings: Settings, stage: stage_config.StageConfig, run: runtime.Run
 
 
 def _read_fixed_arrays(settings: Settings) -> FixedArrays:
-    """Read the alignment and the clusters. Raise if they were made for other params."""
+    """Read the arrays that earlier stages fitted for a model, and that training leaves fixed.
+
+    They are the alignment (the standardisation of image features, and any map to text features) and
+    the clusters of attributes and objects. Raise if they were made with other params.
+    """
     method = settings.method
     configured = artifacts.read_json(paths.config(method, "train"))
     stage_config.require_current(configured == training_keys(settings), "params", "configure")

@@ -102,13 +102,19 @@ class Columns(Block, coerce_numbers_to_str=True):
     @field_validator("tags")
     @classmethod
     def distinct(cls, tags: list[str]) -> list[str]:
-        """Return the tags' names. Raise if one is repeated, or is reserved for another column."""
+        """Validate the names of the extra label columns (tags), and return them unchanged.
+
+        Raise if one is repeated, ignoring case, or is a reserved name such as "image".
+        """
         if len({*map(str.lower, tags), *RESERVED}) < len(tags) + len(RESERVED):
             raise ValueError(f"should name columns once each, and none of: {', '.join(RESERVED)}")
         return tags
 
     def named(self) -> dict[str, str]:
-        """Return the columns that the user has named, by role. A tag's role is its own name."""
+        """Return {role: column name} for the label table's columns that the user has named.
+
+        A role is "image", "attribute" and so on. An extra label column (a tag) maps to itself.
+        """
         given = {role: name for role in self.roles if (name := getattr(self, role))}
         return given | {name: name for name in self.tags}
 
@@ -124,7 +130,11 @@ class PartialColumns(Columns):
 
     @staticmethod
     def of(columns: Columns, only_images: bool = False) -> "PartialColumns":
-        """Return the same columns with the tags optional and, with `only_images`, all labels."""
+        """Return a copy of a label table's column names that lets the table lack some columns.
+
+        The extra label columns (tags) become optional. With `only_images`, so do the attribute and
+        the object.
+        """
         return (_ImagesOnly if only_images else PartialColumns)(**columns.model_dump())
 
 
@@ -232,7 +242,7 @@ class Params(Block):
     @field_validator("needs_czsl")
     @classmethod
     def _check_installed(cls, version: str) -> str:
-        """Raise if the project needs a later czsl than this one."""
+        """Return `version`, the least that the project needs. Raise if this czsl is older."""
         if Version(version) > Version(czsl.__version__):
             raise ValueError(f"this is czsl {czsl.__version__}; install a later one")
         return version
@@ -240,7 +250,7 @@ class Params(Block):
     @field_validator("methods")
     @classmethod
     def _check_methods(cls, methods: list[str]) -> list[str]:
-        """Raise if a method is listed twice, or has no file."""
+        """Return the method names. Raise if one is repeated, or no Python file defines it."""
         available = method_files.names()
         if not set(methods) <= set(available) or len(set(methods)) < len(methods):
             raise ValueError(f"should list, once each, some of: {', '.join(available)}")
@@ -249,37 +259,43 @@ class Params(Block):
     @field_validator("refit")
     @classmethod
     def _check_refit(cls, refit: list[str], info: ValidationInfo) -> list[str]:
-        """Raise if a method is listed twice, or is not in `methods`."""
+        """Return the names in `refit`. Raise if one is repeated, or is not also in `methods`."""
         if not set(refit) <= set(info.data.get("methods", refit)) or len(set(refit)) < len(refit):
             raise ValueError("should list, once each, only methods that are in `methods`")
         return refit
 
     @property
     def preset(self) -> Shapes | Benchmark | Custom:
-        """Return the preset of the chosen data set."""
+        """Return the chosen data set's section of params.yaml, with its source and defaults."""
         return getattr(self.datasets, self.dataset.replace("-", "_"))
 
     @property
     def split_params(self) -> dict[str, Any]:
-        """Return the params that decide the split, besides the files."""
+        """Return the params that decide the train/val/test split.
+
+        They are the data set's name and, where it has them, its `split` and `columns` keys.
+        """
         keys = self.preset.model_dump(mode="json", include={"split", "columns"})
         return {"dataset": self.dataset, **keys}
 
     @property
     def backbone_name(self) -> str:
-        """Return the name of the backbone, with `auto` replaced by the preset's."""
+        """Return the pretrained model's name, with `auto` replaced by the data set's default."""
         return self.preset.backbone if self.backbone == "auto" else self.backbone
 
     @property
     def crops(self) -> bool:
-        """Return whether images are cropped, as in the papers. A user's own photos are not."""
+        """Return whether images are cropped for the backbone, as in the papers.
+
+        That holds for every data set except `custom`, the user's own photos.
+        """
         return self.dataset != "custom"
 
     @property
     def image_size(self) -> int | None:
-        """Return the pixels a side, or None for the backbone's own size.
+        """Return the input images' side length in pixels, or None for the backbone's own size.
 
-        A preset's size applies only on the preset's backbone.
+        `auto` means the data set's default size, but only with that data set's default backbone.
         """
         size = self.features.image_size
         if size == "auto" and self.backbone_name == self.preset.backbone:
@@ -288,7 +304,7 @@ class Params(Block):
 
 
 def load(path: Path = paths.PARAMS) -> Params:
-    """Read and check params.yaml, apart from the methods' blocks."""
+    """Read params.yaml and return its validated params, without each method's own section."""
     blocks = method_files.names()
     general = {key: value for key, value in _read(path).items() if key not in blocks}
     return schema.validate(Params, general, path)
@@ -303,7 +319,7 @@ def method_block(method: str, path: Path = paths.PARAMS) -> dict[str, Any]:
 
 
 def _read(path: Path) -> dict[str, Any]:
-    """Return the content of params.yaml. Raise if it is absent, or of another format."""
+    """Return params.yaml as a dict. Raise if it is absent, malformed or of another release."""
     if not path.is_file():
         raise CzslError(f"There is no {path} here. Change to the project's root folder.")
     content = schema.read_yaml(path)

@@ -50,12 +50,15 @@ def fingerprint(stage: str, method: str | None = None) -> Path:
 
 
 def config(method: str, stage: str) -> Path:
-    """Return the file with the keys of a method's block that `train` or `clusters` reads."""
+    """Return the path of the JSON file of a method's params for the stage `train` or `clusters`."""
     return CONFIGS / method / f"{stage}.json"
 
 
 def clusters(method: str) -> Path:
-    """Return the file with a method's clusters, which is empty for a method that has none."""
+    """Return the path of the file with a method's clusters of attributes and objects.
+
+    The file holds no arrays for a method that uses no clusters.
+    """
     return CLUSTERS / f"{method}.safetensors"
 
 
@@ -81,5 +84,8 @@ def job_logs() -> Path:
 
 
 def scratch() -> Path:
-    """Return the folder for unfinished work, which is no stage's output and so outlives a run."""
+    """Return the folder for locks, logs and resumable training state.
+
+    It is no DVC stage's output, so DVC does not delete it before a rerun.
+    """
     return project_root() / SCRATCH

@@ -53,7 +53,7 @@ _Loader.add_constructor("tag:yaml.org,2002:int", _Loader.construct_int_or_text)
 
 @lru_cache(8)  # a stage reads params.yaml several times, and PyYAML takes 50 ms for it
 def _parse_yaml(text: bytes, loader: Any) -> Any:
-    """Return the content of a YAML document, which callers must not change."""
+    """Parse a YAML document. The result is cached and shared, so callers must not change it."""
     return yaml.load(text, loader)
 
 
@@ -121,7 +121,7 @@ def _keys_in_content(content: Any, location: tuple[int | str, ...]) -> list[int 
 
 
 def _allowed_keys(block: Any, keys: list[int | str]) -> list[str]:
-    """Return the keys that are allowed in the nested block to which `keys` lead from `block`."""
+    """Return the field names of the pydantic model nested in `block` at the path `keys`."""
     for key in keys:
         if hasattr(block, "model_fields"):
             fields = {field.alias or name: field for name, field in block.model_fields.items()}

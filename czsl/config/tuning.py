@@ -17,7 +17,7 @@ class Tuning:
 
     @property
     def prompts(self) -> bool:
-        """Return whether the text tower runs at every step."""
+        """Return whether prompt tokens are learned, so that the text encoder runs at every step."""
         return self.prefix or self.tokens
 
 

@@ -42,10 +42,10 @@ def write_json(path: Path, content: Mapping[str, Any], indent: int | None = 2) -
 
 
 def read_json(path: Path) -> dict[str, Any]:
-    """Return the content of a file that `write_json` wrote, without its format version.
+    """Return the content of a czsl JSON file, without its `format_version` key.
 
-    Use it for files that are alike in every format. The others need `read_versioned` and a function
-    of czsl/formats/migrations.py.
+    Nothing is migrated. For a file whose layout differs between format versions, use
+    `read_versioned` and a function of czsl/formats/migrations.py.
     """
     return read_versioned(path)[1]
 
@@ -95,12 +95,12 @@ def write_arrays(path: Path, arrays: Mapping[str, Any], **facts: Any) -> None:
 
 
 def read_metadata(path: Path) -> dict[str, Any]:
-    """Return the `facts` that `write_arrays` stored in a file, without reading its arrays."""
+    """Return the JSON metadata of a czsl safetensors file, without reading its arrays."""
     return read_header(path)[1]
 
 
 def read_header(path: Path) -> tuple[int, dict[str, Any]]:
-    """Return a safetensors file's format version, and the `facts` that `write_arrays` stored."""
+    """Return a czsl safetensors file's format version, and the rest of its JSON metadata."""
     with _reading(path), safe_open(path, "numpy") as file:
         return parse_versioned((file.metadata() or {}).get("czsl", "{}"), path)
 

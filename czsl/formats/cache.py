@@ -44,9 +44,11 @@ def load(path: Path, key: str) -> Arrays | None:
 
 
 def load_versioned(path: Path, key: str) -> tuple[Arrays | None, int]:
-    """Return what `load` does, and the file's format version, which is 0 if it is unreadable.
+    """Return a cache file's arrays and its format version.
 
-    It opens the file only once, since a run may read a million of them.
+    The arrays are None if the file is absent, damaged or saved under another `key`, and the version
+    is 0 if the file is unreadable. The file is opened only once, since a run may read a million
+    cache files.
     """
     try:
         content = path.read_bytes()
@@ -89,7 +91,7 @@ def _pack_entries(entries: dict[str, bytes]) -> Arrays:
 
 
 def _unpack_entries(arrays: Arrays) -> dict[str, bytes]:
-    """Return the dict that `_pack_entries` turned into these arrays."""
+    """Rebuild a dict of bytes from three arrays: joined names, joined values and end offsets."""
     names = os.fsdecode(arrays["names"].tobytes()).split("\0")
     values = arrays["values"].tobytes()
     ends = arrays["ends"].tolist()

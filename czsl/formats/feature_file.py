@@ -28,10 +28,11 @@ Rows = Iterable[tuple[str, Mapping[str, Any]]]  # each image's hash, and its par
 def write_in_chunks(
     path: Path, splits: Mapping[str, Rows], widths: dict[str, int], **about: Any
 ) -> None:
-    """Stream each split's features into chunk files, and write the list of them to `path`.
+    """Stream each split's image features into many small files, and write their index to `path`.
 
-    `widths` gives each part's width, and `about` is stored as metadata. Chunks of an earlier run
-    that are no longer listed are deleted.
+    A split yields each image's hash and its named feature vectors, whose lengths `widths` gives.
+    The small files (chunks) go in a folder named as `path` without its suffix, and those of an
+    earlier run that are no longer listed are deleted. `about` is stored as metadata.
     """
     folder = path.with_suffix("")
     chunks: dict[str, list[tuple[str, int]]] = {split: [] for split in splits}
@@ -52,9 +53,11 @@ def write_in_chunks(
 
 
 def _chunks(rows: Rows, widths: dict[str, int]) -> Iterator[tuple[list[str], np.ndarray]]:
-    """Group images into chunks, and yield each chunk's n hashes and its features [n, width].
+    """Group consecutive images, and yield each group's n hashes and its features [n, width].
 
-    The features are a view of one buffer, which the next chunk overwrites.
+    A row joins an image's named feature vectors in the order of `widths`. A group ends at a size
+    limit, or at an image whose hash is a multiple of `MEAN_CHUNK_ROWS`, so that a new image leaves
+    most groups unchanged. The yielded array is reused, and the next group overwrites it.
     """
     width = sum(widths.values())
     max_rows = max(1, MAX_CHUNK_BYTES // FLOAT.itemsize // width)
@@ -71,7 +74,7 @@ def _chunks(rows: Rows, widths: dict[str, int]) -> Iterator[tuple[list[str], np.
 
 
 def write(path: Path, splits: Mapping[str, Mapping[str, Any]]) -> None:
-    """Write features, given as {split: {part: [N, w]}}, into a single file with no chunks."""
+    """Write image features, as {split: {feature name: [N, width]}}, to one safetensors file."""
     arrays = {
         f"{split}/{name}": part for split, parts in splits.items() for name, part in parts.items()
     }
@@ -93,7 +96,10 @@ def _header(path: Path) -> tuple[dict[str, Any], dict[str, Any], int]:
 
 
 def read_metadata(path: Path) -> dict[str, Any]:
-    """Return a feature file's metadata, such as its parts and backbone, in the current format."""
+    """Return an image feature file's metadata, migrated to the current format.
+
+    It includes the names of the feature vectors ("parts") and, if recorded, the backbone.
+    """
     return _header(path)[0]
 
 
@@ -122,9 +128,11 @@ class _StoredArray(NamedTuple):
 
 
 def _blocks(path: Path, splits: list[str]) -> list[list[_StoredArray]]:
-    """Return, for each block of consecutive images, the stored arrays that hold their parts.
+    """Return where the features of the given splits lie on disk, without reading them.
 
-    A block is a chunk or, in a file without chunks, a whole split.
+    There is one inner list for each run of consecutive images, which locates the arrays that hold
+    their features. A run is one of the small files that `path` lists or, if it lists none, a whole
+    split.
     """
     metadata, header, data_start = _header(path)
     columns = metadata["columns"]
@@ -138,7 +146,10 @@ def _blocks(path: Path, splits: list[str]) -> list[list[_StoredArray]]:
         ]
 
     def locate(key: str, spans: dict[str, Any]) -> _StoredArray:
-        """Find the array `key` in the file itself. A span of None stands for all its columns."""
+        """Return the position and shape of the array `key` in the safetensors file.
+
+        `spans` maps each feature's name to its range of columns, or to None for all columns.
+        """
         count, width = header[key]["shape"]
         spans = {name: span or (0, width) for name, span in spans.items()}
         offset = data_start + header[key]["data_offsets"][0]
@@ -167,10 +178,10 @@ class FeatureReader:
         only: Collection[str] | None = None,
         chosen: np.ndarray | None = None,
     ) -> None:
-        """Open a split of the feature file, or several splits that follow each other as one.
+        """Open a split of an image feature file, or several splits joined end to end.
 
-        `only` names the parts to read, and `chosen` the images, by their indices. By default all
-        are read. The parts keep their stored order.
+        Each image has several named feature vectors. `only` names those to read, which keep their
+        stored order, and `chosen` has the indices of the images to read. By default all are read.
         """
         self._blocks = _blocks(path.absolute(), np.atleast_1d(split).tolist())
         self.widths = {
@@ -183,7 +194,10 @@ class FeatureReader:
         self.chosen = np.arange(self._block_starts[-1]) if chosen is None else chosen
 
     def read(self, rows: np.ndarray | slice = slice(None)) -> dict[str, np.ndarray]:
-        """Return {part: [n, w]} for these rows of the chosen images, or for all of them."""
+        """Read the features of some images from disk, as {feature name: [n, width]}.
+
+        `rows` indexes the images that this reader was opened for. By default all are read.
+        """
         images = self.chosen[rows]
         parts = {name: np.empty((len(images), width), FLOAT) for name, width in self.widths.items()}
         # The images are grouped by their block, so that each array is mapped only once.
@@ -202,11 +216,11 @@ class FeatureReader:
         return parts
 
     def batch_rows(self, size: int | None = None) -> list[np.ndarray]:
-        """Return the row numbers of each batch of `size` chosen images, in order."""
+        """Return the row numbers of this reader's images, in batches of at most `size`."""
         count = len(self.chosen)
         size = size or self.BATCH
         return np.split(np.arange(count), range(size, count, size))
 
     def batches(self, size: int | None = None) -> Iterator[dict[str, np.ndarray]]:
-        """Yield {part: [B, w]} for each batch of `size` chosen images, in order."""
+        """Yield {feature name: [B, width]} for consecutive batches of at most `size` images."""
         return map(self.read, self.batch_rows(size))

@@ -19,7 +19,7 @@ CUTS = 9  # format 1's methods treated an image's features as this many parts of
 
 
 def backbone(version: int, record: Content) -> Content:
-    """Return a stored record of a backbone in the current format."""
+    """Convert a pretrained model's stored description from format `version` to the current one."""
     if version >= 3:
         return record
     # Format 1 took the first token of any separate tower for a class token. In format 2, a record
@@ -31,7 +31,11 @@ def backbone(version: int, record: Content) -> Content:
 
 
 def description(version: int, content: Content) -> Content:
-    """Return the content of model.json or results.json, with the keys that they share updated."""
+    """Convert the keys common to model.json and results.json to the current file format.
+
+    `version` is the format that `content` is in. The keys are the training settings, the backbone,
+    the precision and `refitted`.
+    """
     if version >= 3:
         return content
     settings = {"photos_per_pair": None, **content["settings"], "version": 1}
@@ -44,7 +48,7 @@ def description(version: int, content: Content) -> Content:
 
 
 def model(version: int, content: Content, fixed: Arrays) -> tuple[Content, Arrays]:
-    """Return model.json's content and fixed.safetensors' arrays in the current format."""
+    """Convert a saved model's model.json and untrained arrays from format `version` to today's."""
     if version >= 3:
         return content, fixed
     content = description(version, content) | {"figures": {}, "tags": {}}
@@ -64,10 +68,10 @@ def model(version: int, content: Content, fixed: Arrays) -> tuple[Content, Array
 
 
 def _split_alignment(fixed: Arrays) -> Arrays:
-    """Split format 1's alignment arrays into `CUTS` parts in place, and return `fixed`.
+    """Cut format 1's feature standardisation arrays into `CUTS` column ranges, in place.
 
-    Format 1 aligned one long vector of features. Only its first columns went into the linear map,
-    so the map's weight is padded with zeros for the others.
+    Format 1 stored one mean, std and linear map weight for an image's whole feature vector. The map
+    read only the first columns, so its weight is padded with zeros. Return `fixed`.
     """
     unsplit = {kind: fixed.pop(f"alignment/{kind}", None) for kind in ("mean", "std", "weight")}
     width = np.size(unsplit["mean"])  # type: ignore[arg-type]
@@ -89,10 +93,10 @@ def results(version: int, content: Content) -> Content:
 
 
 def manifest(version: int, content: Content) -> Content:
-    """Return the content of manifest.json in the current format.
+    """Convert manifest.json, the list of each split's images, to the current file format.
 
-    Earlier formats did not look for near-copies, so each distinct file counts as a picture of its
-    own.
+    Formats before 3 did not look for near-duplicate photos, so each distinct file hash gets a
+    duplicate-group id of its own, under "pictures".
     """
     if version >= 3:
         return content
@@ -111,10 +115,10 @@ def text_features_metadata(version: int, facts: Content) -> Content:
 
 
 def image_features(version: int, facts: Content, arrays: Content, path: Path) -> Content:
-    """Return the metadata `facts` of the feature file at `path` in the current format.
+    """Convert an image feature file's metadata, `facts`, from format `version` to the current one.
 
-    `arrays` is the file's safetensors header. Where one array holds all of the parts, the result's
-    `columns` gives each part's span in it.
+    `arrays` is the safetensors header of the file at `path`. If one array holds all of an image's
+    named feature vectors side by side, the result's `columns` gives each one's column range.
     """
     if version >= 3:
         return facts

@@ -29,7 +29,11 @@ def write(
     weights: Mapping[str, Any],
     fixed: Mapping[str, Mapping[str, Any]],
 ) -> str:
-    """Write a model's three files into `folder`, and return the hash that identifies the model."""
+    """Save a model into `folder`, and return a hash that identifies it.
+
+    `description` goes to model.json, the trained `weights` to weights.safetensors, and `fixed`, the
+    untrained arrays by group and name, to fixed.safetensors.
+    """
     artifacts.write_arrays(folder / WEIGHTS, weights)
     flat = {
         f"{group}/{name}": array
@@ -43,7 +47,7 @@ def write(
 
 
 def hashes(folder: Path, description: dict[str, Any]) -> dict[str, str]:
-    """Return the hash of each of a model's three files, by the file's name.
+    """Return {file name: hash} for a saved model's model.json and its two safetensors files.
 
     The hash of model.json is taken from `description`. It leaves out the backbone's name, which
     users edit when a backbone moves.

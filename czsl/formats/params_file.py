@@ -17,7 +17,10 @@ PRESET = {"backbone": "clip-vit-l-14", "image_size": "auto", "eta": 4, "lr": 5e-
 
 
 def is_earlier(content: Mapping[str, Any], path: Path) -> bool:
-    """Return whether the params are of an earlier format. Raise if they are of a later one."""
+    """Return whether params.yaml's `content` has an older `format_version` than this czsl's.
+
+    Raise if the version is newer, or is not an integer. `path` names the file in the error.
+    """
     version = content.get("format_version", 1)
     if type(version) is not int or version > FORMAT_VERSION:
         raise CzslError(
@@ -28,13 +31,19 @@ def is_earlier(content: Mapping[str, Any], path: Path) -> bool:
 
 
 def lacks_keys(text: str, template: str) -> bool:
-    """Return whether a params file lacks a key of today's, other than one backbone's values."""
+    """Return whether the YAML `text` lacks any key, at any depth, that the YAML `template` has.
+
+    Keys inside the `backbones` section do not count.
+    """
     present, expected = ({keys for keys, _ in _keys(yaml.compose(x))} for x in (text, template))
     return any(keys[0] != "backbones" or len(keys) == 1 for keys in expected - present)
 
 
 def draws_at_random(content: Mapping[str, Any]) -> bool:
-    """Return whether the params split the user's photos by the rule `random`, which is gone."""
+    """Return whether an old params.yaml splits the user's own photos with `rule: random`.
+
+    Format 3 removed that rule, so upgrading such a project changes its train/val/test split.
+    """
     if content.get("format_version", 1) >= 3:
         return False
     split = content["datasets"]["custom"].get("split") or {}
@@ -42,10 +51,11 @@ def draws_at_random(content: Mapping[str, Any]) -> bool:
 
 
 def migrate(text: str, template: str, shipped: Collection[str], counts: Mapping[str, Any]) -> str:
-    """Return today's `template` of params.yaml, with the values and comments of the user's `text`.
+    """Return the user's old params.yaml, `text`, rewritten in the layout of the new `template`.
 
-    `shipped` has the hashes of the comments that earlier releases wrote, which are dropped, and
-    `counts` each benchmark's published counts, which were params in formats 1 and 2.
+    The user's values and comments are kept. `shipped` has the hashes of the comments that earlier
+    releases wrote, which are dropped. `counts` has each benchmark's published split sizes, which
+    were params in formats 1 and 2. Raise if the user has changed those.
     """
     from ruamel.yaml import YAML  # which keeps comments, and writes the file as DVC does
 
@@ -93,7 +103,7 @@ def _plain(node: Any) -> Any:
 
 
 def _overlay(new: Any, old: dict[str, Any]) -> None:
-    """Write the values of `old` into `new`, block by block."""
+    """Merge the nested dict `old` into `new` in place. Where both have a value, `old`'s wins."""
     for key, value in old.items():
         if isinstance(new.get(key), dict) and isinstance(value, dict | None):
             _overlay(new[key], value or {})
@@ -129,7 +139,11 @@ def comments(text: str) -> Iterator[tuple[Keys, str, bool]]:
 
 
 def _with_comments(text: str, added: list[tuple[Keys, str, bool]]) -> str:
-    """Put comments into a YAML text. One whose key is gone goes above the nearest block left."""
+    """Return the YAML text with the `added` comments inserted.
+
+    Each is (key path, comment, whether it goes on the key's line and not above it). If the key no
+    longer exists, the comment goes above its nearest remaining parent, or else at the end.
+    """
     lines = text.rstrip("\n").split("\n")
     places = dict(_keys(yaml.compose(text)))
     shipped = {keys: comment for keys, comment, beside in comments(text) if beside}

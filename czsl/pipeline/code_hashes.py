@@ -57,20 +57,28 @@ class CodeHasher:
         self._data_files = cache(self._hash_data_files)
 
     def of_modules(self, *modules: str, within: tuple[str, ...] = ("",)) -> str:
-        """Return a hash of the modules and their imports, or of those `within` some packages."""
+        """Return one hash of the code of the modules and of all that they import, recursively.
+
+        Only modules of czsl or the user's project count, and only if their name starts with a
+        prefix in `within`. Data files beside them, such as templates, are hashed too.
+        """
         contents = self.closure(list(modules), within)
         for folder in {file.parent for file in contents}:
             contents |= self._data_files(folder)
         return fingerprint(sorted((file.name, content) for file, content in contents.items()))
 
     def of_stage(self, stage: str, method: str | None = None) -> str:
-        """Return the hash of a stage's code, with that of its method if it has one."""
+        """Return a hash of the code that a DVC stage imports, including `method`'s if given."""
         return self.of_modules(f"stages.{stage}", *([f"czsl.methods.{method}"] if method else []))
 
     def of_pipeline(
         self, methods: list[str], refit: list[str]
     ) -> dict[tuple[str, str | None], str]:
-        """Return the hash of each stage after `fingerprint`, by its name and any method."""
+        """Return the code hash of every DVC stage but `fingerprint`, keyed by (stage, method).
+
+        The method is None for a stage that all methods share. `refit` lists the methods that are
+        also trained on all labelled photos.
+        """
         per_method = dict.fromkeys(("configure", "train", "evaluate"), methods)
         per_method["refit_train"] = refit
         stages = {file.stem for file in self._root.glob("stages/[!_.]*.py")} - {"fingerprint"}
@@ -81,7 +89,11 @@ class CodeHasher:
         }
 
     def closure(self, modules: list[str], within: tuple[str, ...] = ("",)) -> dict[Path, str]:
-        """Return a hash of each file that importing the modules runs."""
+        """Return {file: hash of its code} for the modules and all that they import, recursively.
+
+        It skips third-party modules, those in `NO_EFFECT`, which cannot change a result, and those
+        whose name starts with no prefix in `within`.
+        """
         contents = {}
         visited = set(NO_EFFECT)
         pending = list(modules)
@@ -95,7 +107,10 @@ class CodeHasher:
         return contents
 
     def _read_module(self, module: str) -> list[tuple[Path, str, list[str]]]:
-        """Return the file, hash and imports of a module of czsl or of the project, if it is one."""
+        """Return (path, code hash, imported names) for each file that defines the module.
+
+        The list is empty unless the module belongs to czsl or to the user's project.
+        """
         *parents, last = module.split(".")
         if module.partition(".")[0] in PACKAGES:
             folders = [self._root.joinpath(*parents)]
@@ -113,7 +128,10 @@ class CodeHasher:
         return [(file, *_parse(file.read_bytes(), file, package)) for file, package in files]
 
     def _hash_data_files(self, folder: Path) -> dict[Path, str]:
-        """Hash the templates and tables in a folder of modules, unless it is a project's top."""
+        """Return {file: hash} for the data files, such as templates and CSVs, in `folder`.
+
+        The root folder of the user's project gives an empty dict.
+        """
         if folder == self._project:
             return {}
         files = (folder / name for name in self._listing(folder) if not name.startswith("."))
@@ -122,7 +140,10 @@ class CodeHasher:
 
 @cache
 def _parse(source: bytes, file: Path, package: str) -> tuple[str, list[str]]:
-    """Return a hash of a module's code, without what has no effect, and the names it imports."""
+    """Return a hash of a module's Python source, and the absolute names that it imports.
+
+    The hash ignores comments, docstrings, layout and the wording of messages to the user.
+    """
     try:
         tree = ast.parse(source)
     except SyntaxError as error:
@@ -157,7 +178,11 @@ def _is_docstring(line: ast.stmt) -> bool:
 
 
 def _message_in(node: ast.AST) -> ast.expr | None:
-    """Return the statement's expression that only words a message for the user, if it has one."""
+    """Return the part of a statement that builds a message for the user, or None.
+
+    That is a raised exception, an assert's message, a value assigned to a name ending in "advice",
+    or a call such as `print` or `warn`.
+    """
     match node:
         case ast.Raise(exc=message) | ast.Assert(msg=message):
             return message
@@ -175,7 +200,11 @@ def _message_in(node: ast.AST) -> ast.expr | None:
 
 
 def _erase_text(message: ast.expr) -> None:
-    """Empty the literal text in the expression. Any code in it stays, as it may have effects."""
+    """Replace every string literal in the expression with "", in place.
+
+    A hash of the code then ignores a message's wording. Any other code in the expression stays,
+    since it may have side effects.
+    """
     for node in ast.walk(message):
         if isinstance(node, ast.Constant) and isinstance(node.value, str):
             node.value = ""

@@ -49,7 +49,10 @@ def hash_backbone(name: str) -> FileHashes | None:
 
 
 def backbone_paths(name: str) -> list[Path]:
-    """Return the parts of a backbone's name that may be paths."""
+    """Return the local paths that a pretrained model's name may refer to, existing or not.
+
+    For example, "local-dir:/m" gives /m, and "towers:a+b" gives a and b.
+    """
     bare = re.sub("^(transformers|towers|local-dir):", "", name)
     parts = bare.split("+") if name.startswith("towers:") else [bare]
     if bare == name:  # a file of weights, alone or after an architecture of open_clip's
@@ -72,19 +75,28 @@ def check_split(config: Params) -> None:
 
 
 def _holds_labels(name: str) -> bool:
-    """Return whether the file is reviewed.csv, or has labels in the field's layout."""
+    """Return whether a file name is that of human corrections or of a benchmark's labels.
+
+    Those are reviewed.csv, and names that end in _pairs.txt or .t7.
+    """
     return name.lower() == reviewed.FILE_NAME or name.endswith(("_pairs.txt", ".t7"))
 
 
 def _hash_checkpoint(path: Path) -> FileHashes:
-    """Hash a file, or a folder without its sub-folders, which loaders do not read."""
+    """Hash a pretrained model's weight file, or the files directly inside its folder.
+
+    Sub-folders, which loaders do not read, are left out, as are .md files and desktop clutter.
+    """
     folder, files = (path, path.iterdir()) if path.is_dir() else (path.parent, [path])
     names = [file.name for file in files if file.is_file() and file.suffix != ".md"]
     return _hash_files(folder, [name for name in names if not finding.is_clutter(name)])
 
 
 def _hash_files(folder: Path, names: list[str]) -> FileHashes:
-    """Hash the named files of a folder, opening only those that have changed since last time."""
+    """Return two hashes of the named files: of their content, and of that plus their file stats.
+
+    Per-file hashes are cached, so only files that have changed since the last call are read.
+    """
     entries = hash_cache.cached_per_file(
         [f"{folder}/{name}" for name in names], hash_cache.file_hash
     )

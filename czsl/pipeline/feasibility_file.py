@@ -16,7 +16,11 @@ GLOVE = "glove"  # as a value of that key, it means the benchmark's published fi
 
 
 def local_file(config: Params) -> Path | None:
-    """Return the user's own file of scores, if the filter is on and the params name one."""
+    """Return the user's file of pair plausibility scores that `evaluation.feasibility` names.
+
+    Return None if `evaluation.filter` is off, or the param is unset or "glove" (a download). Raise
+    if the named file does not exist.
+    """
     name = config.evaluation.feasibility
     if not (name and config.evaluation.filter) or name == GLOVE:
         return None
@@ -28,7 +32,11 @@ def local_file(config: Params) -> Path | None:
 
 
 def fetch(config: Params) -> Path | None:
-    """Return the file that the filter reads, if there is one, and download it if need be."""
+    """Return the path of the file of pair plausibility scores, or None if the params use none.
+
+    If `evaluation.feasibility` is "glove", it is the benchmark's published file, which is
+    downloaded on first use. Otherwise it is the user's own file.
+    """
     if not (config.evaluation.feasibility == GLOVE and config.evaluation.filter):
         return local_file(config)
     if not isinstance(config.preset, Benchmark):
@@ -45,7 +53,10 @@ def fetch(config: Params) -> Path | None:
 
 
 def _download(urls: list[str], path: Path, dataset: str) -> None:
-    """Download a file of scores from the first URL that has a readable one."""
+    """Download a data set's pair plausibility scores to `path`, trying each URL in turn.
+
+    Raise if no URL gives a file that torch can load.
+    """
     from czsl.data.sources import download  # with requests, which is slow to import
 
     partial = path.with_suffix(".part")
@@ -66,7 +77,7 @@ def _download(urls: list[str], path: Path, dataset: str) -> None:
 
 
 def _is_readable(path: Path) -> bool:
-    """Return whether the file is a whole and safe one that `torch.save` wrote."""
+    """Return whether the file loads as a `torch.save` file of only tensors and plain data."""
     try:
         read_pickled(path)
     except CzslError:
@@ -75,12 +86,16 @@ def _is_readable(path: Path) -> bool:
 
 
 def identity(path: Path | None) -> str | None:
-    """Return the file's name with a short hash of its content, as results record it."""
+    """Return "<file name> (<short hash of its content>)", or None if `path` is None."""
     return f"{path.name} ({fingerprint(path)[:6]})" if path else None
 
 
 def read(path: Path, vocabulary: Vocabulary) -> np.ndarray:
-    """Return the file's scores [A, O], in the vocabulary's order."""
+    """Read a .pt file's plausibility score for each pair, as an array [attributes, objects].
+
+    Rows and columns are put in the vocabulary's order. Raise if the file has the wrong number of
+    scores, or any that is not finite.
+    """
     import torch  # slow to import
 
     content = read_pickled(path)
@@ -100,5 +115,8 @@ def read(path: Path, vocabulary: Vocabulary) -> np.ndarray:
 
 
 def _ranks(names: list[str]) -> np.ndarray:
-    """Return each name's position in the field's order, which sorts spaces as underscores."""
+    """Return each name's position when the names are sorted with spaces read as underscores.
+
+    That is the order in which other compositional zero-shot learning code stores its scores.
+    """
     return np.argsort(np.argsort(["_".join(name.split()) for name in names]))

@@ -9,9 +9,11 @@ MEMORY_ADVICE = "The features do not fit. Set compute.device to cpu, or use a sm
 
 
 def delegate_training(settings: Settings, compute: Compute, *command: str) -> bool:
-    """Run the stage as a SLURM job or in several processes, if `compute` asks for that.
+    """Run a training stage as a SLURM job or in worker processes, if `compute` asks for that.
 
-    It returns whether it did. Only a training with adapters is worth more than one process.
+    Return True if it ran there, and False if the caller must train by itself. `command` is the
+    stage's module and arguments. Only a training of adapters in the image tower is slow enough to
+    get several processes.
     """
     wide = settings.tuned.adapters
     if slurm.run_as_job(compute, paths.job_logs(), *command, wide=wide):

@@ -42,7 +42,11 @@ CPU = Runtime(params.Compute(precision="float32"), devices.CPU)
 
 
 def run(name: str) -> None:
-    """Check the method in each tuning mode that it takes, and raise if it has any fault."""
+    """Smoke-test the named method on a tiny random CLIP, in each tuning mode that it supports.
+
+    The checks cover gradients, scores, and saving and loading. Print a verdict for each mode, and
+    raise if any check fails.
+    """
     config = params.load().model_copy(update={"adapters": params.Adapters()})
     all_faults = []
     with tempfile.TemporaryDirectory() as folder:
@@ -63,9 +67,9 @@ def run(name: str) -> None:
 
 
 def training_faults(model: Model, batch: MicroBatch) -> Iterator[str]:
-    """Take two steps, and yield a message if any parameter has had no gradient.
+    """Take two optimiser steps on `batch`, and yield a message if a parameter gets no gradient.
 
-    One step would not do, since an adapter's first layer has no gradient in the first.
+    One step would not do: an adapter's first layer gets a gradient only from the second step on.
     """
     if model.settings.train:
         step, _ = loop.make_step(model.train(), lr=0.01, weight_decay=0)
@@ -78,7 +82,11 @@ def training_faults(model: Model, batch: MicroBatch) -> Iterator[str]:
 
 @torch.no_grad()
 def scoring_faults(model: Model, rule: DecisionRule, images: Parts, folder: Path) -> Iterator[str]:
-    """Yield a message if scores depend on the batch, never vary, or change in a saved copy."""
+    """Score `images`, and yield a message for each fault that the scores reveal.
+
+    The faults are that an image's scores depend on the rest of its batch, that all images score
+    alike, and that the model scores differently once saved to `folder` and loaded again.
+    """
     classifier = Classifier(model, rule)
     alone = torch.cat([classifier(image).scores for image in images.split(1)])
     if not torch.allclose(classifier(images).scores, alone, 1e-4, 1e-4):
@@ -92,7 +100,10 @@ def scoring_faults(model: Model, rule: DecisionRule, images: Parts, folder: Path
 
 
 def _tiny_model(settings: Settings, backbone_name: str) -> tuple[Model, MicroBatch]:
-    """Return the method's untrained model for one drawn shape of each seen pair, and a batch."""
+    """Return an untrained model and a batch of (inputs, labels), for smoke-testing a method.
+
+    The data is synthetic: one generated image for each training pair of 8 attributes and 8 shapes.
+    """
     pairs = np.argwhere(np.ones((8, 8)))
     splits = {"train": pairs[(pairs.sum(1) % 4) > 0], "val": pairs[:9], "test": pairs[-9:]}
     vocabulary = Vocabulary(list(shapes.ATTRIBUTES[:8]), list(shapes.OUTLINES)[:8], splits)

@@ -14,7 +14,10 @@ from czsl.pipeline.settings import resolve_all
 
 @torch.no_grad()
 def check(vocabulary: Vocabulary, backbone: Backbone, runtime: Runtime) -> None:
-    """Raise if any method in `methods` cannot run, so that none fails after others have trained."""
+    """Raise if any method listed in params.yaml cannot run with this backbone and these labels.
+
+    It is called before the slow work, so that no method fails after others have trained.
+    """
     with runtime.autocast():
         width = backbone.text.encode([PREFIX]).shape[1]
     name = backbone.record.name
@@ -38,9 +41,10 @@ def check(vocabulary: Vocabulary, backbone: Backbone, runtime: Runtime) -> None:
 def check_names(
     collisions: list[list[list[str]]], vocabulary: Vocabulary, method_names: list[str]
 ) -> None:
-    """Raise if a method reads text, and most attributes or objects share their tokens.
+    """Raise if a method relies on text, but most attribute or object names tokenise alike.
 
-    A method can learn to tell a few such names apart, but not most.
+    `collisions` has, for attributes and then objects, the groups of names with identical tokens. A
+    method can learn to tell a few such names apart, but not more than half of them.
     """
     readers = [name for name in method_names if methods.get(name).reads_text]
     sides = zip(collisions, vocabulary.shape, strict=False)

@@ -39,6 +39,7 @@ class Data(TrainingData):
     token_collisions: list[list[list[str]]]  # the names that the text tower cannot tell apart
 
     def __repr__(self) -> str:
+        """Return the data set's name, the backbone's name and the size of each split."""
         sizes = ", ".join(f"{name}={len(getattr(self, name)):,}" for name in SPLITS)
         return f"Data({self.name}, on {self.backbone.name}, {sizes})"
 
@@ -107,7 +108,11 @@ def check_current(data: Data, config: Params) -> None:
 
 
 def for_training(data: Data, settings: Settings) -> Data:
-    """Check that the method can train on the data, and keep `photos_per_pair` of each pair."""
+    """Return `data` with at most `settings.photos_per_pair` training photos of each pair.
+
+    Raise if the method cannot train on it: most label names tokenise alike, or image files that the
+    method needs are absent or changed.
+    """
     preflight.check_names(data.token_collisions, data.vocabulary, [settings.method])
     indices = data.manifest.sample_training_indices(settings.photos_per_pair, settings.seed)
     data = replace(data, train=data.train.subset(indices))
@@ -117,13 +122,20 @@ def for_training(data: Data, settings: Settings) -> Data:
 
 
 def check_photos(*datasets: Dataset) -> None:
-    """Raise if any image is absent or has changed, before a long run would meet it."""
+    """Raise if an image file of the datasets is absent, or has changed since the split was made.
+
+    Call it before a long run, which would otherwise fail midway.
+    """
     Location.read(paths.SOURCE).folder()
     hash_cache.check_unchanged([file for dataset in datasets for file in dataset.files or ()])
 
 
 def photo_hashes(manifest: Manifest, settings: Settings) -> dict[str, np.ndarray]:
-    """Return the hashes of the files and products that a model trains on, and of those in val."""
+    """Return int64 hashes that identify the photos a model trains on, and those of val.
+
+    "train" and "val" have a hash for each file. "train_products" and "val_products" have one for
+    each product, which is a named group of photos of one item.
+    """
     rows: dict[str, list[tuple[str, str, str]]] = {"train": [], "val": []}  # file, group, object
     for name in rows.keys() & manifest.splits.keys():
         split = manifest.splits[name]

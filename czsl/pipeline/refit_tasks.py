@@ -42,6 +42,10 @@ class RefitTasks:
     """The current project's photos as one training set, from which it makes each task."""
 
     def __init__(self, runtime: Runtime) -> None:
+        """Load the project's train, val and test photos as one dataset, for cross-validation.
+
+        Each photo gets a hash that decides its fold. Photos of the same item share that hash.
+        """
         self.runtime = runtime
         self.data = project_data.load()
         self.manifest = self.data.manifest.merged()
@@ -66,7 +70,10 @@ class RefitTasks:
         )
 
     def pair(self, settings: Settings) -> RefitTask:
-        """Return the task of predicting each photo's attribute and object."""
+        """Return the photos, folds and model builder to cross-validate attribute-object prediction.
+
+        There are five folds. With adapters in the image tower, only one is held out, to save time.
+        """
         folds = self.draws % FOLDS
         if settings.tuned.adapters:  # each training takes hours, so one fold must do
             folds = np.where(folds == folds.min(), 0, cross_validation.NO_FOLD)
@@ -76,9 +83,11 @@ class RefitTasks:
         return RefitTask(build, self.dataset, folds, self.hashes, np.arange(len(folds)))
 
     def tag(self, settings: Settings, column: str) -> RefitTask:
-        """Return the task of predicting a tag, which takes the place of the attribute.
+        """Return the photos, folds and model builder to cross-validate one extra label column.
 
-        It trains on the frozen features, so that a photo is encoded once for all of its tags.
+        The values of `column`, such as gender, take the place of the attributes, and photos without
+        one are left out. The model trains on frozen image features, without adapters, so that one
+        encoding of a photo serves all such columns.
         """
         method, tag = methods.get(settings.method), self.tags[column]
         changes: dict[str, Any] = {"automatic": list(method.Params.Preset.model_fields)}
@@ -103,13 +112,17 @@ class RefitTasks:
 
     @cached_property
     def _shared_backbone(self) -> loading.Backbone:
-        """Load the backbone once, for all models that leave its towers as they are."""
+        """Load the pretrained encoders once, to be shared by all models that add no adapters."""
         return loading.restore(self.data.backbone, self.runtime, STALE_FEATURES_ADVICE)
 
     def _build(
         self, settings: Settings, names: Vocabulary, text: FrozenText, train: Dataset
     ) -> Model:
-        """Return an untrained model that knows only these photos, even for its list of pairs."""
+        """Return an untrained model for one training set, such as a cross-validation fold's.
+
+        `names` gives the attributes and objects. The model's list of pairs comes from `train`
+        alone, so that no held-out label leaks into it.
+        """
         vocabulary = replace(names, pairs=dict.fromkeys(SPLITS, np.unique(train.labels, axis=0)))
         data = replace(
             self.data,

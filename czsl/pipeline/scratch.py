@@ -16,7 +16,10 @@ from czsl.formats.artifacts import fingerprint
 
 @contextmanager
 def exclusive(job: str, *inputs: Any) -> Iterator[bool]:
-    """Wait for any job with the same inputs. Of several processes, only the first gets True."""
+    """Hold a file lock during the block, first waiting for any run of the same job and inputs.
+
+    In a multi-process run, only rank 0 takes the lock and gets True. Other ranks get False at once.
+    """
     if (place := processes.process_rank()) and place.rank:
         yield False
         return
@@ -33,7 +36,11 @@ def exclusive(job: str, *inputs: Any) -> Iterator[bool]:
 
 @contextmanager
 def resumable(job: str, *inputs: Any) -> Iterator[Path]:
-    """A folder that survives a failure, and that only a job with the same inputs finds again."""
+    """Yield a folder for a job's intermediate files, which is deleted only if the block succeeds.
+
+    After a failure, a run with the same `job` and `inputs` gets the same folder, and so can resume.
+    A lock keeps two such runs from using it at once.
+    """
     key = fingerprint(*inputs)
     folder = paths.scratch() / f"{job}-{key}"
     with exclusive(job, key) as owner:

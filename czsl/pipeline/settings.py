@@ -16,14 +16,17 @@ from czsl.model.description import Settings
 
 
 def resolve_all(path: Path = paths.PARAMS) -> dict[str, tuple[Settings, Scoring]]:
-    """Return the training settings and the scoring rule of each method in `methods`."""
+    """Return (training settings, scoring params) for each method that a params.yaml lists."""
     config = params.load(path)
     check_presets(config)
     return {name: resolve(config, name, params.method_block(name, path)) for name in config.methods}
 
 
 def check_presets(config: Params) -> None:
-    """Raise if a data set's preset has a key that neither czsl nor any method reads."""
+    """Raise if a section `datasets.<name>` of params.yaml has a key that nothing reads.
+
+    Methods may declare keys of their own there, so the check is skipped if one fails to import.
+    """
     try:
         classes = map(methods.get, method_files.names())
         of_methods = [key for method in classes for key in method.Params.Preset.model_fields]
@@ -39,9 +42,10 @@ def check_presets(config: Params) -> None:
 def resolve(
     config: Params, name: str, block: dict[str, Any] | None = None
 ) -> tuple[Settings, Scoring]:
-    """Return a method's training settings and scoring rule, with each `auto` replaced.
+    """Return the named method's validated training settings and scoring params.
 
-    `block` has the method's own keys. By default it is the method's block in params.yaml.
+    Each value `auto` is replaced by the method's own choice, or else by the default for the data
+    set or backbone. `block` has the method's own keys, by default its section of params.yaml.
     """
     method = methods.get(name)
     block = params.method_block(name) if block is None else block
@@ -91,5 +95,9 @@ def resolve(
 
 
 def training_keys(settings: Settings) -> dict[str, Any]:
-    """Return the keys of the method's block that training reads, as `configure` writes them."""
+    """Return, as JSON data, the method's own params that affect training.
+
+    "params" has their values, and "automatic" names those whose `auto` the data set's defaults
+    filled in.
+    """
     return {"params": settings.params.model_dump(mode="json"), "automatic": settings.automatic}

@@ -33,10 +33,11 @@ class FileHashes(NamedTuple):
 
 @contextmanager
 def running(stage: str, method: str | None = None) -> Iterator[StageConfig]:
-    """Yield the stage's params. Raise if its code is newer than its fingerprint.
+    """Wrap a DVC stage's work, and yield its params and the hashes of its code and input files.
 
-    It also raises if one of the stage's params is edited inside the `with` block, because DVC reads
-    them again when the stage has ended.
+    Raise at the start if the code has changed since the `fingerprint` stage hashed it. Raise at the
+    end if one of the stage's params was edited meanwhile, since DVC would record the result under
+    the new value.
     """
     config = params.load()
     before = _declared_params(stage, method)
@@ -50,7 +51,11 @@ def running(stage: str, method: str | None = None) -> Iterator[StageConfig]:
 def watching(
     what: str, recorded: str | None, hash_files: Callable[[], FileHashes | None]
 ) -> Iterator[None]:
-    """Raise unless some files have the `recorded` hash from the start of the block to its end."""
+    """Raise if input files have changed before the `with` block starts, or change during it.
+
+    `hash_files` hashes them, or returns None if they are absent, which is allowed. `recorded` is
+    the content hash expected at the start, and `what` names the files in the error.
+    """
     before = hash_files()
     require_current(before is None or before.content == recorded, what, "fingerprint")
     yield
@@ -58,7 +63,10 @@ def watching(
 
 
 def require_current(is_current: bool, what: str, earlier_stage: str) -> None:
-    """Raise, unless `what` is still as it was when the earlier stage started."""
+    """Raise an error that tells the user to rerun the pipeline, unless `is_current` is true.
+
+    The message says that `what`, such as "params", changed after `earlier_stage` read it.
+    """
     if not is_current:
         raise CzslError(
             f"There was a change to the {what} since the {earlier_stage} stage read them, so a "

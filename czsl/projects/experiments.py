@@ -44,10 +44,11 @@ def _commit_time(repo: Any, rev: str) -> int:
 
 
 def _latest(repo: Any, wanted: Callable[[str], bool]) -> dict[str, str]:
-    """Return the wanted experiments' revisions by name, from the nearest commit that has some.
+    """Return {name: git revision} of the finished DVC experiments whose name `wanted` accepts.
 
-    The search goes back from the current commit. If none in that history has any, as after a
-    rebase, the newest other commit is taken. A note says if the commit is not the current one.
+    Only those based on one commit are returned: the current commit or its nearest ancestor that has
+    any. If none has, as after a rebase, the newest other commit is taken. A warning is printed if
+    the commit is not the current one.
     """
     by_commit = repo.experiments.ls(all_commits=True)
     bases = {

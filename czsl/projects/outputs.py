@@ -35,9 +35,11 @@ def check_location(path: Path) -> None:
 
 
 def check_file(path: Path, suffixes: tuple[str, ...]) -> None:
-    """Raise if the output file has the wrong suffix, lies in a bad place, or holds a user's work.
+    """Raise if `path` is unfit as an output file. Call it before any long computation.
 
-    Call it before the long computation whose result the file is to hold.
+    Call it before the long computation whose result the file is to hold. It is unfit if its suffix
+    is not in `suffixes`, its folder is unwritable or is erased by the pipeline, or it holds content
+    that czsl did not write.
     """
     if path.suffix.lower() not in suffixes or path.is_dir():
         raise CzslError(f"The output {path} should be a file that ends in {' or '.join(suffixes)}.")
@@ -47,9 +49,11 @@ def check_file(path: Path, suffixes: tuple[str, ...]) -> None:
 
 @contextmanager
 def writing(path: Path) -> Iterator[Path]:
-    """Yield a temporary path to write to, which then replaces `path` and gets a receipt.
+    """Yield a temporary path to write to, which replaces `path` when the block ends.
 
-    It checks for edits again at the end, since a person may have saved the file in the meantime.
+    Raise instead if `path` then holds content that czsl did not write, such as a person's edits.
+    The new file's hash is kept in a hidden file beside it, to detect later edits, and git is told
+    to ignore the file.
     """
     with atomic_write(path) as partial:
         yield partial

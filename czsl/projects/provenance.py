@@ -13,9 +13,11 @@ SOURCE = ("czsl", "stages", "methods")
 
 
 def describe() -> dict[str, Any]:
-    """Return the current `commit`, the `changed_files` since it, and whether there are any.
+    """Return the git state to record with a result, as a dict.
 
-    The last is `tree_changed`. Outside a git repository, it and `commit` are None.
+    `commit` is HEAD's hash, `changed_files` lists edited files and untracked source files, apart
+    from the pipeline's outputs, and `tree_changed` says whether there are any. Outside a git
+    repository, `commit` and `tree_changed` are None.
     """
     exclusions = [f":(exclude){path}" for path in OUTPUTS]
     try:

@@ -35,7 +35,10 @@ Changes = dict[Path, str | None]  # a file's new text, or None for what is remov
 
 
 def run(dry: bool) -> None:
-    """Print the changes that the current project needs and, unless `dry`, make them."""
+    """Upgrade the current project's files from an earlier czsl release to the installed one.
+
+    Print each file to write or remove. With `dry`, change nothing.
+    """
     if not (root := paths.project_of(Path())):
         raise CzslError("There is no params.yaml here. Change to the project's root folder.")
     os.chdir(root)
@@ -61,7 +64,11 @@ def run(dry: bool) -> None:
 
 
 def plan() -> Changes:
-    """Return the changes that bring the project up to date. Raise if they would lose an edit."""
+    """Return the file changes that upgrade the current project to the installed czsl release.
+
+    Each path maps to its new text, or to None if it is to be removed. Nothing is written. Raise if
+    the upgrade would lose an edit of the user's.
+    """
     current = scaffold.files()
     changes = _params_changes(current.pop(paths.PARAMS))
     if Path("pyproject.toml").is_file() and _is_czsl(Path("pyproject.toml")):
@@ -99,7 +106,10 @@ def plan() -> Changes:
 
 
 def _has_stages(file: Path, current: str) -> bool:
-    """Return whether a dvc.yaml has all of today's stages, unchanged. It may have others too."""
+    """Return whether the dvc.yaml `file` has every stage of the YAML text `current`, unchanged.
+
+    It may have other stages too.
+    """
     content = schema.read_yaml(file)
     stages = content.get("stages") if isinstance(content, dict) else None
     expected = yaml.safe_load(current)["stages"]
@@ -107,7 +117,11 @@ def _has_stages(file: Path, current: str) -> bool:
 
 
 def _params_changes(template: str) -> Changes:
-    """Return the new params.yaml, if it needs one, with a table of any split that would change."""
+    """Return {path: new text} to bring params.yaml to `template`'s layout, or {} if it is current.
+
+    If the upgrade would change a randomly drawn train/val/test split, the result also has
+    earlier-split.csv, with which the user can keep that split.
+    """
     content = schema.read_yaml(paths.PARAMS)
     if isinstance(content, dict) and not params_file.is_earlier(content, paths.PARAMS):
         config = params.load()  # which refuses a project that needs a later czsl
@@ -130,9 +144,10 @@ def _params_changes(template: str) -> Changes:
 
 
 def _own_methods() -> Changes:
-    """Return the user's files from czsl/methods and czsl/layers as files of methods/.
+    """Return {path in methods/: text} for Python files that the user added to an old project.
 
-    Their imports are brought up to date.
+    Earlier releases kept them in czsl/methods and czsl/layers. Their imports are rewritten to the
+    current module names. Raise if a new path is already taken.
     """
     added = [file for file in _copied_files() if not _was_released(file) and file.suffix == ".py"]
     layers = [file for file in added if file.parent == Path("czsl/layers")]
@@ -162,12 +177,15 @@ def _own_methods() -> Changes:
 
 
 def _copied_folders() -> list[Path]:
-    """Return the project's folders that hold an earlier release's code."""
+    """Return which of czsl/ and stages/ hold code that an old release copied into the project."""
     return [folder for folder in CODE if any(map(_was_released, folder.rglob("*.py")))]
 
 
 def _copied_files() -> list[Path]:
-    """Return the files in those folders, without compiled ones and a desktop's clutter."""
+    """Return the files in the czsl/ and stages/ folders that an old release put in the project.
+
+    .pyc files, .DS_Store and Thumbs.db are left out.
+    """
     files = (
         file for folder in _copied_folders() for file in sorted(folder.rglob("*")) if file.is_file()
     )

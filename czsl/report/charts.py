@@ -103,14 +103,14 @@ def lay_out(
 
 
 def acceptance_chart(acceptance: dict[str, Any], target_precision: str) -> Chart:
-    """Return a chart of precision against the share of photos whose answer is accepted.
+    """Return a chart of precision against the share of photos above a confidence threshold.
 
-    `acceptance` is that block of a results.json. There is a line each for pairs, attributes and
+    `acceptance` is that key of a results.json. There is a line each for pairs, attributes and
     objects, on which the threshold for `target_precision`, such as "0.95", is highlighted.
     """
 
     def to_points(entries: list[dict[str, Any]]) -> list[Point]:
-        """Return a point for each threshold that accepts at least one photo."""
+        """Return (% of photos accepted, precision) for each threshold that accepts any photo."""
         return [(entry["accepted"], entry["precision"]) for entry in entries if entry["images"]]
 
     lines = []

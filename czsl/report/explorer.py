@@ -13,15 +13,19 @@ JSON_BYTES_PER_THUMBNAIL = len('"1234567":"",')  # its key and the punctuation a
 
 
 def script_data(answers: ModelAnswers, training_images: list[int]) -> dict[str, Any]:
-    """Return the names, the test labels and every model's answers, as explorer.js reads them.
+    """Return the JSON data for the HTML report's interactive browser of test predictions.
 
-    A pair is given as its index among all A×O pairs. `training_images` has the number of training
-    photos of each seen pair.
+    It has the attribute, object and image names, the test labels and each model's predictions. A
+    pair is given as its index among all attribute-object pairs. `training_images` has the number of
+    training photos of each pair that occurs in training.
     """
     vocabulary = answers.vocabulary
 
     def indistinguishable_from(model: str, world: str) -> list[int]:
-        """Return the indices of the models whose accuracy does not clearly differ from this one."""
+        """Return the indices of the models whose accuracy is not significantly unlike `model`'s.
+
+        `world` is the set of candidate pairs: "open" for all, or "closed" for the data set's own.
+        """
         leads = (answers.lead(model, other, world) for other in answers.predicted)
         return [index for index, lead in enumerate(leads) if lead.may_be_zero]
 

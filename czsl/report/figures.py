@@ -101,7 +101,10 @@ def _draw_members(
 
 
 def _draw_eigenvalues(axes: Axes, clusters: dict[str, np.ndarray]) -> None:
-    """Plot the graph's first eigenvalues, and shade the gap at η, the number of clusters."""
+    """Plot the smallest eigenvalues of the spectral clustering of attributes and objects.
+
+    The gap after the η-th is shaded, where η is the number of clusters.
+    """
     eta = clusters["memberships"].shape[1]
     eigenvalues = clusters["eigenvalues"][: max(12, eta + 4)]
     axes.plot(range(1, len(eigenvalues) + 1), eigenvalues, "o-", color="#555555", markersize=3)

@@ -14,9 +14,11 @@ MARKERS = "osD^vP*Xph"
 
 
 def draw(rows: list[ResultRow], split: str) -> Figure:
-    """Return a figure of the AUC on `split` against the photos per pair, with a panel per world.
+    """Return a plot of the AUC on `split` against the number of training photos per pair.
 
-    Each method has a line for its mean over seeds, and a band from its worst to its best seed.
+    One panel is for the closed world (the data set's pairs are the candidates) and one for the open
+    world (all pairs are). Each method has a line for its mean over seeds, and a band from its worst
+    to its best seed.
     """
     sizes = [*sorted({row.params[SIZE_PARAM] for row in rows} - {"all"}), "all"]
     lines = _group_into_lines(rows, sizes)

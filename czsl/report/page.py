@@ -128,9 +128,10 @@ def render(
 def _why_not_comparable(
     other: OtherExperiment, methods: list[str], dataset_fingerprint: str
 ) -> str | None:
-    """Return a message if the other experiment shares no method or used other data, else None.
+    """Return why the report cannot compare this run with `other`, or None if it can.
 
-    Neither is an error, because `report.compare` stays set while the data and the methods change.
+    The reason is that `other` ran none of `methods`, or ran on other data. Neither raises, since
+    the param `report.compare` may still name an old experiment after such changes.
     """
     shared = [other.predictions[method] for method in methods if method in other.predictions]
     if not shared:
@@ -186,7 +187,11 @@ def _script_safe_json(content: Any) -> Markup:
 
 
 def _training_advice(epochs: list[dict[str, Any]]) -> str | None:
-    """Return advice if the loss did not fall or the first or last epoch was best, else None."""
+    """Return a hint on the learning rate or number of epochs, from the per-epoch training log.
+
+    There is one if the loss did not fall, or if the first or last epoch was best on validation.
+    Otherwise return None.
+    """
     first_loss = sum(epochs[0]["losses"].values())
     last_loss = sum(epochs[-1]["losses"].values())
     if len(epochs) > 1 and last_loss >= first_loss:
@@ -231,7 +236,10 @@ def _method_settings(result: dict[str, Any]) -> dict[str, str]:
 
 
 def _shared_settings(result: dict[str, Any]) -> dict[str, str]:
-    """Return as text what else decides a result's metrics, such as the backbone and the seed."""
+    """Return, as text by key, a results.json's settings other than the method's own params.
+
+    They include the backbone, the image size, the precision, the seed and the evaluation options.
+    """
     settings = result["settings"]
     nested = {
         "backbone": result["backbone"]["name"],

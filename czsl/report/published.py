@@ -23,7 +23,10 @@ class Published(NamedTuple):
 
 
 def rows() -> list[Published]:
-    """Return every row of every table, each with the worlds that its table has."""
+    """Return the results that papers have published, read from the bundled published.csv.
+
+    Each row has its metrics for the closed-world setting, the open-world one, or both.
+    """
     by_key: dict[tuple[str, ...], Published] = {}
     for line in csv.DictReader(FILE.read_text(encoding="utf-8").splitlines()):
         key = tuple(line[field] for field in Published._fields[:-1])
@@ -33,12 +36,15 @@ def rows() -> list[Published]:
 
 
 def sources() -> list[str]:
-    """Return the names of the tables that a study can print."""
+    """Return the names of the papers' result tables that czsl has, and "main results"."""
     return [*sorted({row.source for row in rows()}), MAIN_RESULTS]
 
 
 def table(source: str, dataset: str) -> list[Published]:
-    """Return the rows of one of the `sources` for a data set."""
+    """Return the published results on `dataset` from the paper's table that `source` names.
+
+    "main results" gives one row for each method that czsl has, from whichever tables list it.
+    """
     if source != MAIN_RESULTS:
         return [row for row in rows() if (row.source, row.dataset) == (source, dataset)]
     main = []
@@ -51,7 +57,11 @@ def table(source: str, dataset: str) -> list[Published]:
 
 
 def by_method(dataset: str) -> dict[str, dict[str, Published]]:
-    """Return each method's main result in each world, from the first table that has it."""
+    """Return the papers' main results on `dataset`, as {method: {"closed" or "open": row}}.
+
+    The inner key says whether the data set's pairs or all pairs were the candidates. Ablations are
+    left out, and of several tables with the same result, the first is taken.
+    """
     methods: dict[str, dict[str, Published]] = {}
     for row in rows():
         if row.dataset == dataset and not row.variant:

@@ -45,9 +45,10 @@ def render(table: Table, style: str) -> str:
 
 
 def _latex_table(table: Table, columns: list[str], caption: str) -> str:
-    """Return a LaTeX table for a paper, with each data set's best measured figures in bold.
+    """Return the rows as a LaTeX table, with each data set's best mean of each metric in bold.
 
-    It needs the package graphicx, with which it shrinks to the page's width if it must.
+    It needs the package graphicx, with which it shrinks to the page's width if it must. Numbers
+    quoted from papers are never bold.
     """
     metric_columns = [key for key in columns if isinstance(table[0][key], Spread)]
     lines = []
@@ -87,7 +88,10 @@ def _latex_table(table: Table, columns: list[str], caption: str) -> str:
 
 
 def _best_mean(cells: list[Spread]) -> float | None:
-    """Return the highest measured mean, rounded as it is printed, or None with fewer than two."""
+    """Return the highest mean among the cells, rounded to one decimal place.
+
+    Cells that are NaN or quoted from a paper do not count. Return None if fewer than two remain.
+    """
     means = [cell.mean for cell in cells if not (isinstance(cell, Quoted) or np.isnan(cell.mean))]
     return round(max(means), 1) if len(means) > 1 else None
 

@@ -42,9 +42,11 @@ CurvesByWorld = dict[str, list[SeenUnseenCurve]]
 
 
 def from_results(results: dict[str, dict[str, Any]]) -> CurvesByWorld:
-    """Return each world's test curves, given each method's results.json by the method's name.
+    """Return each method's test curve of seen-pair against unseen-pair accuracy.
 
-    The order of `results` decides the order of the curves and their colours.
+    `results` has each method's results.json, in the order that decides the curves' order and
+    colours. They are keyed by "closed" (the data set's pairs are the candidates) and "open" (all
+    pairs are).
     """
     curves: CurvesByWorld = {world: [] for world in WORLDS}
     for style, (method, result) in enumerate(results.items()):
@@ -57,7 +59,7 @@ def from_results(results: dict[str, dict[str, Any]]) -> CurvesByWorld:
 
 
 def as_csv(curves: list[SeenUnseenCurve]) -> str:
-    """Return one world's curves as CSV text for `dvc plots`, with a row for each point.
+    """Return curves of seen against unseen accuracy as CSV for `dvc plots`, a row per point.
 
     The column `point` keeps the points' order, since a curve can pass one x several times.
     """
@@ -69,7 +71,11 @@ def as_csv(curves: list[SeenUnseenCurve]) -> str:
 
 
 def as_figure(curves: CurvesByWorld, dataset_name: str, backbone_name: str) -> Figure:
-    """Return a matplotlib figure of the curves, with a panel for each world."""
+    """Return a matplotlib plot of each method's seen-pair against unseen-pair test accuracy.
+
+    One panel is for the closed world (the data set's pairs are the candidates) and one for the open
+    world (all pairs are).
+    """
     # Automatic margins are slow to find. Fixed ones do, since no label of the user's is in them.
     with mpl.rc_context({"figure.constrained_layout.use": False}):
         figure = Figure((10, 4.4))
@@ -94,9 +100,10 @@ def as_figure(curves: CurvesByWorld, dataset_name: str, backbone_name: str) -> F
 def as_charts(
     curves: CurvesByWorld, saved_accuracies: dict[str, dict[str, dict[str, Any]]]
 ) -> dict[str, charts.Chart]:
-    """Return the HTML report's chart of the curves for each world. Both have the same scale.
+    """Return the HTML report's two charts of seen against unseen accuracy, on the same scale.
 
-    `saved_accuracies[world][method]` has the "seen" and "unseen" accuracy of the saved model,
+    They are keyed by world: "closed" (the data set's pairs are the candidates) or "open" (all pairs
+    are). `saved_accuracies[world][method]` has the "seen" and "unseen" accuracy of the saved model,
     which is highlighted as one point.
     """
     lines: dict[str, list[charts.ChartLine]] = {world: [] for world in WORLDS}

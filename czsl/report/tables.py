@@ -27,6 +27,7 @@ class Spread(NamedTuple):
     std: float | None  # None for one seed
 
     def __str__(self) -> str:
+        """Return "mean ± std", the mean alone for one seed, or a dash if the mean is NaN."""
         if np.isnan(self.mean):  # it needs unseen pairs, and there are none
             return "–"
         return f"{self.mean:.1f}" if self.std is None else f"{self.mean:.1f} ± {self.std:.1f}"
@@ -36,6 +37,7 @@ class Quoted(Spread):
     """A published figure, with the paper's digits. NaN stands for a world that its table lacks."""
 
     def __str__(self) -> str:
+        """Return the published number with one or two decimals, or "" if it is NaN."""
         return "" if np.isnan(self.mean) else f"{self.mean:.2f}".removesuffix("0")
 
 
@@ -51,7 +53,10 @@ class ResultRow:
     def values(
         self, split: str, world: str, key: str, seeds: list[int] | None = None
     ) -> np.ndarray:
-        """Return one figure for each of the given seeds, or for all."""
+        """Return the metric `key`, such as "auc", on `split` for each of `seeds`, or for all seeds.
+
+        `world` is the set of candidate pairs: "open" for all, or "closed" for the data set's own.
+        """
         return np.array([self.by_seed[s][split][world][key] for s in seeds or self.by_seed], float)
 
 
@@ -61,7 +66,11 @@ def flatten(nested: dict[str, Any]) -> dict[str, Any]:
 
 
 def group(results: list[dict[str, Any]]) -> list[ResultRow]:
-    """Gather results.json files into rows. Of two with equal settings and seed, the later wins."""
+    """Group the contents of results.json files into sorted table rows, one per configuration.
+
+    A row holds the runs that differ only in their seed. Of two with the same seed, the later wins.
+    Results of adapting to the test photos (transductive) get a row of their own.
+    """
     rows: dict[str, ResultRow] = {}
     for result in results:
         settings = dict(result["settings"])
@@ -95,6 +104,7 @@ def group(results: list[dict[str, Any]]) -> list[ResultRow]:
             rows.setdefault(key, row).by_seed[seed] = metrics
 
     def order(row: ResultRow) -> tuple[list[str], float]:
+        """Return a sort key: data set, backbone, tuning mode, method, then photos per pair."""
         size = row.params["photos_per_pair"]
         return list(row.setting.values()), np.inf if size == "all" else size
 
@@ -108,6 +118,11 @@ def variant(row: ResultRow, rows: list[ResultRow]) -> str:
     """
 
     def compared(key: str, other: ResultRow) -> bool:
+        """Return whether the param `key` is comparable between `other` and the row being labelled.
+
+        "weights" is if both have the same backbone. Another is if both have the same data,
+        backbone, tuning mode and method, or if it is a general param of both.
+        """
         if key == "weights":
             return other.setting["backbone"] == row.setting["backbone"]
         return other.setting == row.setting or key in row.shared & other.shared
@@ -121,9 +136,10 @@ def variant(row: ResultRow, rows: list[ResultRow]) -> str:
 
 
 def summary(rows: list[ResultRow], split: str, choose: str | None) -> list[dict[str, Any]]:
-    """Return a table line for each row, with the mean and spread of every figure on the split.
+    """Return a table line for each row, with each metric's mean and std over seeds on `split`.
 
-    With `choose`, such as "open.hm", each setting's best row on validation is marked.
+    `choose` names a metric, such as "open.hm". Among rows with the same data, backbone, tuning mode
+    and method, the one that is best by it on validation is then marked as chosen.
     """
     table = []
     for number, row in enumerate(rows, 1):
@@ -147,9 +163,10 @@ def summary(rows: list[ResultRow], split: str, choose: str | None) -> list[dict[
 def beside_published(
     table: list[dict[str, Any]], rows: list[ResultRow], source: str
 ) -> list[dict[str, Any]]:
-    """Add a paper's rows to the summary of `rows` on test, after those of each data set.
+    """Return the test results `table` with a paper's results added after each data set's lines.
 
-    Each measured line also gets the difference of its AUC from the published row that it matches.
+    `table` has one line for each of `rows`, and `source` names the paper's table. Each measured
+    line also gets its AUC minus that of the matching published row.
     """
     joined = []
     measured = zip(table, rows, strict=True)
@@ -174,9 +191,14 @@ def beside_published(
 
 
 def _published_match(row: ResultRow, quoted: list[Published]) -> Published | None:
-    """Return the published row of the same method whose variant says most of the row's params."""
+    """Return the paper's result in `quoted` that corresponds to the measured `row`, or None.
+
+    It must be of the same method, and all its key=value conditions must hold in the row's params.
+    Of several, the one with the most conditions wins.
+    """
 
     def has(setting: str) -> bool:
+        """Return whether the measured row's params include `setting`, given as "key=value"."""
         key, _, value = setting.partition("=")
         return key in row.params and row.params[key] == yaml.safe_load(value)
 
@@ -186,7 +208,11 @@ def _published_match(row: ResultRow, quoted: list[Published]) -> Published | Non
 
 
 def difference(rows: list[ResultRow], first: int, second: int, split: str) -> list[dict[str, Any]]:
-    """Return one row minus another over the seeds that both have, with Student's 95% interval."""
+    """Return a table of each metric's mean difference between two rows, with its 95% t-interval.
+
+    It is row `first` minus row `second`, counted from 1, paired over the seeds that both have.
+    Raise if they are of different data sets, or share fewer than two seeds.
+    """
     from scipy import stats  # slow to import
 
     if not (1 <= first <= len(rows) and 1 <= second <= len(rows)):

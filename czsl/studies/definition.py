@@ -32,29 +32,32 @@ class Study(Block):
     @field_validator("published")
     @classmethod
     def _check_source(cls, source: str | None) -> str | None:
-        """Raise if czsl has no published table of that name."""
+        """Return `source`. Raise if it is set, but names no paper's result table that czsl has."""
         if source and source not in published.sources():
             raise ValueError(f"should be one of: {', '.join(published.sources())}")
         return source
 
     def table(self, rows: list[tables.ResultRow], split: str) -> list[dict[str, Any]]:
-        """Return the lines of the study's table, with any published rows if the split is test."""
+        """Return the lines of a results table, with each metric's mean and std over seeds.
+
+        If the study names a paper's table and `split` is "test", the paper's results are added.
+        """
         table = tables.summary(rows, split, self.choose)
         if self.published and split == "test":
             return tables.beside_published(table, rows, self.published)
         return table
 
     def experiment(self, variant: str, seed: int, fingerprint: str) -> str:
-        """Return the name of the DVC experiment for one variant and seed."""
+        """Return a DVC experiment's name: <study>.<variant>.<seed>.<first 6 digits of the hash>."""
         return f"{self.name}.{variant}.{seed}.{fingerprint[:6]}"
 
     def owns(self, experiment: str) -> bool:
-        """Return whether the DVC experiment of this name belongs to the study."""
+        """Return whether a DVC experiment's name starts with this study's name and a dot."""
         return experiment.startswith(f"{self.name}.")
 
 
 def load(name: str) -> Study:
-    """Read a built-in study by its name, or the user's own from a YAML file."""
+    """Read a study, a set of experiments to run, by its built-in name or from a YAML file."""
     path = Path(name) if name.endswith((".yaml", ".yml")) else BUILT_IN / f"{name}.yaml"
     path = path if path.is_file() else Path(f"{name}.yaml")
     if not path.is_file():

@@ -30,9 +30,10 @@ PROJECT_KEYS = re.compile(
 
 
 def plan(study: Study, extra: list[str]) -> dict[str, list[str]]:
-    """Return the `-S` overrides of each experiment, by its name. Raise if any has bad params.
+    """Return {experiment name: `dvc exp run -S` overrides} for each data set, variant and seed.
 
-    `extra` has the user's own overrides, which take the place of the study's shared ones.
+    `extra` has the user's own KEY=VALUE overrides. They win over the params that the study sets for
+    all variants, but not over a variant's own. Raise if any experiment has invalid params.
     """
     hash_inputs = cache(_hash_inputs)  # since the same photos and code serve many experiments
     resets = _resets() if study.defaults else []
@@ -53,13 +54,16 @@ def plan(study: Study, extra: list[str]) -> dict[str, list[str]]:
 
 
 def params_with(overrides: list[str]) -> params.Params:
-    """Return the project's params as an experiment with these overrides has them."""
+    """Return params.yaml's params with KEY=VALUE overrides applied, leaving the file as it is."""
     with _overridden_copy(overrides) as path:
         return params.load(path)
 
 
 def _resets() -> list[str]:
-    """Return the overrides that put the project's params back to czsl's defaults."""
+    """Return the `dvc exp run -S` overrides that put params.yaml back to czsl's defaults.
+
+    The keys for the project's data, compute, report and versions are left as they are.
+    """
     current = flatten(read_yaml(paths.PARAMS))
     defaults = flatten(yaml.safe_load(scaffold.files()[paths.PARAMS]))
     changed = {
@@ -105,7 +109,7 @@ def _fingerprint(overrides: list[str], hash_inputs: Callable[..., str]) -> str:
 
 
 def _hash_inputs(photos: Path | None, backbone: str, methods: tuple[str, ...]) -> str:
-    """Return a hash of the photos, a local backbone, the pipeline and the methods' code."""
+    """Return one hash of the photo folder, any local backbone files, the code and dvc.yaml."""
     files = external_inputs.hash_photos(photos), external_inputs.hash_backbone(backbone)
     code = list(CodeHasher().of_pipeline(list(methods), []).values())
     contents = [hashes and hashes.content for hashes in files]

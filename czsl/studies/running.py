@@ -17,7 +17,11 @@ from czsl.studies import definition, planning
 
 
 def run(name: str, extra: list[str], jobs: int = 1) -> None:
-    """Run the study's experiments that have no result yet, and print its table."""
+    """Run a study, a named set of DVC experiments, and print its test results as a table.
+
+    Experiments that already have results are skipped. `extra` has KEY=VALUE overrides for all of
+    them, and `jobs` is how many run at once. If the study asks for a plot, that is saved too.
+    """
     study = definition.load(name)
     params.load()
     with experiments.repository() as repo:
@@ -78,7 +82,8 @@ def _run_queue(jobs: int, compute: params.Compute) -> None:
 def gpu_slots(jobs: int, compute: params.Compute) -> str:
     """Return the GPUs for each of the experiments that run at once, as in "0,1;2,3".
 
-    Each gets GPUs of its own, as long as there are enough.
+    Each gets GPUs of its own, as long as there are enough. Return "" on a cluster, on the CPU, or
+    if there are too few GPUs for even one experiment.
     """
     count = torch.cuda.device_count()
     size = compute.processes
