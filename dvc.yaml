@@ -1,10 +1,8 @@
 # The pipeline. Each stage is the module of its name in czsl's package `stages`.
 #
-#   download → split ─┬→ image_features → align ─┬→ train → evaluate ─┬→ report
-#                     └→ text_features ─┬→ clusters ┘          ↑      │
-#                                       ├→ graph ──────────────┘      │
-#                                       └→ refit_train ─┬─────────────┘
-#                                                       └→ refit
+#   download → split → text_features, image_features → graph, clusters, align
+#            → train → evaluate → report
+#            → refit_train → refit
 #
 # DVC takes the stages that are ready in the order written, so the quick ones come first.
 stages:
@@ -164,8 +162,8 @@ stages:
       - data/checkpoints/${item}
       - data/timings/${item}.json
 
-  # It also reads the training keys and the sources of their `auto`, and stops if the checkpoint was
-  # trained with others, as after `--downstream`.
+  # It also reads the params of the training, and stops if the checkpoint was trained with others,
+  # as after `--downstream`.
   evaluate:
     foreach: ${methods}
     do:
@@ -180,6 +178,10 @@ stages:
       - datasets.${dataset}.eta
       - backbone
       - backbones
+      - features
+      - seed
+      - tuning
+      - photos_per_pair
       deps:
       - data/fingerprints/evaluate-${item}.json
       - data/checkpoints/${item}
@@ -202,13 +204,6 @@ stages:
       cmd: python -m stages.refit_train ${item}
       params:
       - ${item}
-      - dataset
-      - datasets.${dataset}.lr
-      - datasets.${dataset}.batch_size
-      - datasets.${dataset}.heads
-      - datasets.${dataset}.eta
-      - backbone
-      - backbones
       - seed
       - tuning
       - prompts
@@ -217,6 +212,7 @@ stages:
       - compute.deterministic
       deps:
       - data/fingerprints/refit_train-${item}.json
+      - data/config/${item}/train.json
       - data/source.json
       - data/split/manifest.json
       - data/split/tag_names.json

@@ -3,7 +3,6 @@
 from pathlib import Path
 
 import torch
-from czsl.training.step import WARM_UP
 
 from benchmarks import synthetic, training
 from benchmarks.evaluation import filtered_world
@@ -12,6 +11,7 @@ from benchmarks.timing import Timing, apart, measure, show
 from czsl.compute.runtime import Runtime
 from czsl.evaluation import protocol
 from czsl.model import dataset
+from czsl.training.acceleration import WARM_UP
 
 RIVALS = ("troika", "dfsp", "cams")
 METHODS = ("cofad", "csp", "dpjl", *RIVALS)

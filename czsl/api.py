@@ -10,6 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from czsl import methods
@@ -123,8 +124,10 @@ def _configure(method: str, changes: Mapping[str, Any]) -> tuple[Params, dict[st
     method_class = methods.get(method)
     method_keys = [*method_class.Params.model_fields, *method_class.ScoringParams.model_fields]
     general = params.load().model_dump(by_alias=True)
-    block = params.method_block(methods.nearest_file(method_class) or method)
-    block = {key: value for key, value in block.items() if key in method_keys}
+    file = methods.nearest_file(method_class)
+    block = params.method_block(file or method)
+    if file != method:  # a subclass need not have all of its base's keys
+        block = {key: value for key, value in block.items() if key in method_keys}
     for key, value in _flatten(changes):
         *parents, last = key.removeprefix(f"{method}.").split(".")
         first = [*parents, last][0]
@@ -138,7 +141,7 @@ def _configure(method: str, changes: Mapping[str, Any]) -> tuple[Params, dict[st
             if not isinstance(target.get(parent), dict):
                 target[parent] = {}
             target = target[parent]
-        target[last] = value
+        target[last] = value.item() if isinstance(value, np.generic) else value
     return schema.validate(Params, general, "params"), block
 
 

@@ -22,7 +22,7 @@ def main(method: str) -> None:
         settings, _ = resolve(stage.params, method)
         artifacts.write_json(paths.config(method, "train"), training_keys(settings))
         clustering = {}
-        if isinstance(settings.params, Clustering):
+        if type(settings.params).make_inputs is Clustering.make_inputs:
             keys = settings.params.model_dump(include=set(Clustering.model_fields))
             clustering = {"params": keys, "automatic": settings.automatic}
         artifacts.write_json(paths.config(method, "clusters"), clustering)

@@ -75,6 +75,8 @@ def _evaluate(method: str, config: params.Params, run: runtime.Runtime) -> None:
     arrays = artifacts.read_arrays(checkpoint / "references.safetensors", framework="pt")
     references = ReferenceEmbeddings(**arrays)
     feasibility = FilterScores.read(paths.FEASIBILITY)
+    wants_file = bool(config.evaluation.feasibility and config.evaluation.filter)
+    stage_config.require_current(bool(feasibility.file) == wants_file, "params", "graph")
 
     validated = choose_rule(model, scoring, data.val, feasibility, config.evaluation)
     rule = calibrate_rule(validated, references)

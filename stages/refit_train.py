@@ -12,7 +12,7 @@ from czsl.model import saved
 from czsl.model.description import Settings
 from czsl.pipeline import launcher, project_data, scratch, stage_config
 from czsl.pipeline.refit_tasks import RefitTask, RefitTasks
-from czsl.pipeline.settings import resolve
+from czsl.pipeline.settings import check_configured, resolve
 from czsl.training import cross_validation
 from stages import method_argument
 
@@ -24,6 +24,7 @@ def main(method: str) -> None:
     """
     with stage_config.running("refit_train", method) as stage:
         settings, scoring = resolve(stage.params, method)
+        check_configured(settings)
         settings = settings.model_copy(update={"photos_per_pair": None})
         compute = stage.params.compute
         if launcher.delegate_training(settings, compute, "stages.refit_train", method):

@@ -10,9 +10,10 @@ from czsl.formats import artifacts, feature_file
 from czsl.model import saved
 from czsl.model.classifier import DecisionRule
 from czsl.model.description import Settings
+from czsl.model.disk_features import as_tensors
 from czsl.model.model import FixedArrays
 from czsl.pipeline import launcher, preflight, project_data, scratch, stage_config
-from czsl.pipeline.settings import resolve, training_keys
+from czsl.pipeline.settings import check_configured, resolve
 from czsl.training.train import train_model
 from stages import method_argument
 
@@ -37,7 +38,7 @@ def _train(settings: Settings, stage: stage_config.StageConfig, run: runtime.Run
     method = settings.method
     data = project_data.for_training(project_data.load(), settings)
     project_data.check_current(data, stage.params)
-    fixed = _read_fixed_arrays(settings)
+    fixed = _read_fixed_arrays(settings, data)
     backbone = None
     if settings.runs_towers:
         backbone = loading.restore(data.backbone, run, STALE_FEATURES_ADVICE)
@@ -76,15 +77,14 @@ def _train(settings: Settings, stage: stage_config.StageConfig, run: runtime.Run
         artifacts.write_json(paths.TIMINGS / f"{method}.json", cost)
 
 
-def _read_fixed_arrays(settings: Settings) -> FixedArrays:
+def _read_fixed_arrays(settings: Settings, data: project_data.Data) -> FixedArrays:
     """Read the arrays that earlier stages fitted for a model, and that training leaves fixed.
 
     They are the alignment (the standardisation of image features, and any map to text features) and
     the clusters of attributes and objects. Raise if they were made with other params.
     """
     method = settings.method
-    configured = artifacts.read_json(paths.config(method, "train"))
-    stage_config.require_current(configured == training_keys(settings), "params", "configure")
+    check_configured(settings)
     made_for = {
         "keys": artifacts.read_json(paths.config(method, "clusters")),
         "seed": settings.seed,
@@ -96,8 +96,11 @@ def _read_fixed_arrays(settings: Settings) -> FixedArrays:
         settings.photos_per_pair is None or aligned["seed"] == settings.seed
     )
     stage_config.require_current(same_images, "params", "align")
-    files = paths.ALIGNMENT, paths.clusters(method)
-    return FixedArrays(*(artifacts.read_arrays(file, framework="pt") for file in files))
+    inputs = artifacts.read_arrays(paths.clusters(method))
+    if not made_for["keys"]:  # the method has no inputs, or makes them in a way of its own
+        params = settings.fitted(data.vocabulary).params
+        inputs = params.make_inputs(data.vocabulary, data.text.prompts.numpy(), settings.seed)
+    return FixedArrays(as_tensors(artifacts.read_arrays(paths.ALIGNMENT)), as_tensors(inputs))
 
 
 if __name__ == "__main__":

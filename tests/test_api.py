@@ -52,7 +52,7 @@ def test_training_gives_the_pipelines_model_and_figures(data, trained, method, t
 
 
 def test_the_scores_are_those_of_the_open_worlds_figures(data):
-    model = czsl.train("cofad", data, {"train": {"epochs": 1}, "cofad.eta": 2, "seed": 3})
+    model = czsl.train("cofad", data, {"train": {"epochs": 1}, "cofad.eta": 2, "seed": np.int64(3)})
     assert (model.module.settings.train.epochs, model.module.method.members.shape[0]) == (1, 2)
     scores = model.scores(data.test)
     assert scores.shape == (80, 4, 4)
@@ -67,6 +67,7 @@ def test_a_subclass_in_a_script_takes_the_block_of_its_base(data, trained):
     class Mine(CoFAD):
         pass
 
+    data.train.embeddings[:] = data.train.features["output"][:] = 0  # which are the caller's own
     assert czsl.evaluate(czsl.train(Mine, data), data) == trained("cofad").metrics("cofad")
 
 
@@ -112,6 +113,6 @@ def test_data_and_features_that_do_not_belong_together_are_refused(project, data
 
 
 def test_saving_overwrites_nothing_but_a_model(data, tmp_path):
-    (tmp_path / "notes.txt").write_text("mine")
+    (tmp_path / "model.json").write_text("{}")
     with pytest.raises(CzslError, match="something other than a model"):
         czsl.train("baseline", data).save(tmp_path)

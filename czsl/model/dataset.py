@@ -51,16 +51,16 @@ class Dataset:
 
     @cached_property
     def features(self) -> dict[str, np.ndarray]:
-        """Return the cached image features as NumPy arrays [N, w], by name.
+        """Return copies of the cached image features as NumPy arrays [N, w], by name.
 
         There is one for the image tower's final output, and one for each cached inner layer.
         """
-        return {name: part.numpy() for name, part in self.parts.to("cpu").items()}
+        return {name: part.numpy().copy() for name, part in self.parts.to("cpu").items()}
 
     @cached_property
     def embeddings(self) -> np.ndarray:
-        """Return the image tower's final embeddings [N, d], not scaled to unit length."""
-        return _select(self.parts, [OUTPUT]).to("cpu")[OUTPUT].numpy()
+        """Return a copy of the image tower's final embeddings [N, d], not scaled to unit length."""
+        return _select(self.parts, [OUTPUT]).to("cpu")[OUTPUT].numpy().copy()
 
     @property
     def nbytes(self) -> int:

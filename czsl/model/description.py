@@ -23,7 +23,7 @@ class Settings(Block):
     seed: int = 0
     photos_per_pair: int | None = None  # None: all
     params: SerializeAsAny[MethodParams]
-    # These are None where the mode does not use them, so that changing them reruns nothing.
+    # These are None where the mode does not use them, so that changing them changes no model.
     prompts: Prompts | None = None
     adapters: Adapters | None = None
     precision: Precision | None = None

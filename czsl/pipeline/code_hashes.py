@@ -40,6 +40,7 @@ NO_EFFECT = {
     "czsl.pipeline.preflight",
     "czsl.pipeline.scratch",
     "czsl.pipeline.stage_config",
+    "czsl.projects",
     "czsl.projects.provenance",
     "stages",
 }

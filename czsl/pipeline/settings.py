@@ -11,8 +11,10 @@ from czsl.config.params import OptimizerPreset, Params
 from czsl.config.schema import validate
 from czsl.config.tuning import MODES
 from czsl.errors import CzslError
+from czsl.formats.artifacts import read_json
 from czsl.methods import Scoring
 from czsl.model.description import Settings
+from czsl.pipeline.stage_config import require_current
 
 
 def resolve_all(path: Path = paths.PARAMS) -> dict[str, tuple[Settings, Scoring]]:
@@ -101,3 +103,9 @@ def training_keys(settings: Settings) -> dict[str, Any]:
     filled in.
     """
     return {"params": settings.params.model_dump(mode="json"), "automatic": settings.automatic}
+
+
+def check_configured(settings: Settings) -> None:
+    """Raise if the `configure` stage wrote other training keys than the settings have."""
+    configured = read_json(paths.config(settings.method, "train"))
+    require_current(configured == training_keys(settings), "params", "configure")

@@ -12,8 +12,10 @@ from czsl.formats.artifacts import write_text
 from czsl.projects import git
 
 # pyproject.toml puts the same files into the wheel.
-COPIED = ("dvc.yaml", "params.yaml", ".gitignore", ".dvcignore", "data/README.md")
+COPIED = ("dvc.yaml", ".gitignore", ".dvcignore", "data/README.md")
 COPIED_FOR_DVC = (".dvc/config", ".dvc/.gitignore", ".dvc/plots/curves.json")
+# A copy of a clone's params.yaml as it is shipped, since its users edit that one.
+DEFAULT_PARAMS = Path(__file__).with_name("default_params.yaml")
 ABOUT_METHODS = """\
 Put your own methods here, one Python file each. A file's name is its name in `methods` in
 params.yaml, and `czsl check-method NAME` tests it. The page "Adding a method" of czsl's manual has
@@ -28,6 +30,7 @@ def files() -> dict[Path, str]:
     if not root.is_dir():
         root = package.parent  # a clone of czsl is itself a project
     copies = {Path(name): (root / name).read_text("utf-8") for name in (*COPIED, *COPIED_FOR_DVC)}
+    copies[paths.PARAMS] = DEFAULT_PARAMS.read_text("utf-8")
     return copies | {paths.METHODS / "README.md": ABOUT_METHODS}
 
 

@@ -26,6 +26,8 @@ RELEASES = json.loads(Path(__file__).with_name("releases.json").read_bytes())
 CODE = Path("czsl"), Path("stages")  # which formats 1 and 2 copied into each project
 NOTE = Path("data/custom/README.md")
 DESKTOP = (".ds_store", "thumbs.db")
+LOCK = Path("dvc.lock")
+FINAL_BACKUP = Path("data/final-before-upgrade")
 EARLIER_SPLIT = Path("earlier-split.csv")
 # The modules that czsl's own methods imported, and so those that a user's copy of one does.
 MOVED = {"schema": "config", "params": "config", "tuning": "config", "vocabulary": "data"}
@@ -42,7 +44,10 @@ def run(dry: bool) -> None:
     if not (root := paths.project_of(Path())):
         raise CzslError("There is no params.yaml here. Change to the project's root folder.")
     os.chdir(root)
-    if not (changes := plan()):
+    changes = plan()
+    if not dry:
+        _back_up_refitted_models()
+    if not changes:
         return print("The project is up to date.")
     lines = (f"{'remove' if text is None else 'write'} {file}" for file, text in changes.items())
     print(f"{'It would' if dry else 'The upgrade will'}:{bullets(lines, None)}")
@@ -61,6 +66,21 @@ def run(dry: bool) -> None:
     print(
         "Done. Look at `git diff`, commit with `git add --all && git commit`, and run `dvc repro`."
     )
+
+
+def _back_up_refitted_models() -> None:
+    """Copy the models in data/final aside, if dvc.lock is of a release with one stage for them all.
+
+    That lock has no hash for a single model, so `dvc exp run` would delete each one before its
+    replacement is trained.
+    """
+    lock = schema.read_yaml(LOCK) if LOCK.is_file() else {}
+    is_one_stage = isinstance(lock, dict) and "refit" in lock.get("stages", {})
+    if is_one_stage and any(paths.FINAL.glob("*/model.json")) and not FINAL_BACKUP.exists():
+        shutil.copytree(paths.FINAL, FINAL_BACKUP)
+        print(
+            f"{FINAL_BACKUP} has a copy of your refitted models. Delete it once they are refitted."
+        )
 
 
 def plan() -> Changes:

@@ -14,7 +14,7 @@ import torch.nn.functional as F
 from czsl.backbones import loading
 from czsl.backbones.part_names import OUTPUT
 from czsl.errors import CzslError
-from czsl.formats.model_folder import DESCRIPTION
+from czsl.formats import model_folder
 from czsl.model import dataset, saved
 from czsl.model.dataset import Dataset
 from czsl.model.model import Model
@@ -89,13 +89,17 @@ class LoadedModel:
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write the model for `czsl.load`, into a new or empty folder or over another model."""
-        folder = Path(folder)
+        folder = Path(folder).expanduser()
         if self.module.description.dataset == "":
             raise CzslError("A zero-shot model has nothing to save. `czsl bundle` can export it.")
         outputs.check_location(folder)
-        is_free = not folder.exists() or (folder.is_dir() and not any(folder.iterdir()))
-        if not (is_free or (folder / DESCRIPTION).is_file()):
-            raise CzslError(f"{folder} holds something other than a model. Choose a new folder.")
+        if folder.is_file() or any(folder.glob("*")):
+            try:
+                model_folder.read(folder)
+            except CzslError:
+                raise CzslError(
+                    f"{folder} holds something other than a model of czsl's. Choose a new folder."
+                ) from None
         saved.save(self.trained, folder)
 
     def predict(

@@ -11,8 +11,6 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from czsl.config import params, paths
 from czsl.config.schema import read_yaml
 from czsl.errors import CzslError
@@ -27,6 +25,8 @@ from czsl.studies.definition import Study
 PROJECT_KEYS = re.compile(
     r"(format_version|needs_czsl|dataset|compute|report|datasets\.(custom|[\w-]+\.source))(\.|$)"
 )
+# The values of one backbone, which are the user's own where the defaults lack them.
+BACKBONE_KEYS = re.compile(r"backbones\.[\w-]+\.\w+")
 
 
 def plan(study: Study, extra: list[str]) -> dict[str, list[str]]:
@@ -65,7 +65,8 @@ def _resets() -> list[str]:
     The keys for the project's data, compute, report and versions are left as they are.
     """
     current = flatten(read_yaml(paths.PARAMS))
-    defaults = flatten(yaml.safe_load(scaffold.files()[paths.PARAMS]))
+    defaults = {key: "auto" for key in current if BACKBONE_KEYS.fullmatch(key)}
+    defaults |= flatten(read_yaml(scaffold.DEFAULT_PARAMS))
     changed = {
         key: value
         for key, value in defaults.items()

@@ -8,7 +8,6 @@ params:
   tuning: heads
   methods: [baseline, cofad, dpjl, fusion, csp, coop]
   prompts.dropout: 0.2  # as CSP's authors have it on this data set
-  evaluation.feasibility: glove
-  evaluation.filter_may_drop: 1
-variants:
-  full: {}
+variants:  # which share their trainings
+  no-filter: {}
+  glove: {evaluation.feasibility: glove, evaluation.filter_may_drop: 1}  # as the published rows

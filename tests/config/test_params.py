@@ -9,6 +9,7 @@ from czsl import methods
 from czsl.config import method_files, params
 from czsl.errors import CzslError
 from czsl.pipeline.settings import resolve_all
+from czsl.projects import scaffold
 
 
 @pytest.mark.parametrize(
@@ -83,6 +84,10 @@ def test_only_heads_departs_from_the_papers_rules_and_schedule(changes, expected
     )
     resolved = resolve_all(project / "params.yaml").values()
     assert [(s.scoring, t.train.epochs, t.train.batch_size) for t, s in resolved] == expected
+
+
+def test_new_projects_start_from_the_shipped_params():
+    assert scaffold.DEFAULT_PARAMS.read_text() == (ROOT / "params.yaml").read_text()
 
 
 def test_the_first_screen_has_what_a_newcomer_sets():

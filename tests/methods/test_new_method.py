@@ -9,6 +9,7 @@ from project import ROOT, Project, run, stages_run
 
 from czsl import methods
 from czsl.errors import CzslError
+from czsl.formats.artifacts import read_arrays
 
 MANUAL = (ROOT / "docs/adding-a-method.md").read_text()
 CODE, BLOCK = (re.search(f"```{kind}\n(.*?)```", MANUAL, re.S)[1] for kind in ("python", "yaml"))
@@ -38,6 +39,15 @@ def test_the_example_learns_with_an_empty_block(project, add):
     add(CODE)
     curve = project.fit("added").json("data/results/added/results.json")["training"]
     assert sum(curve[-1]["losses"].values()) < sum(curve[0]["losses"].values()) / 2
+
+
+def test_a_method_gets_the_inputs_that_its_params_make(project, add):
+    hook = (
+        "    def make_inputs(self, vocabulary, prompts, seed):\n        return {'k': prompts[:3]}\n"
+    )
+    add(CODE.replace("\n\nclass Mine(", f"\n{hook}\n\nclass Mine("))
+    project.set({"added.train.epochs": 1}).fit("added")
+    assert len(read_arrays(project / "data/models/added/fixed.safetensors")["inputs/k"]) == 3
 
 
 def test_parameters_that_nothing_trains_are_refused(project, add):

@@ -104,7 +104,9 @@ def test_downstream_records_no_old_model_under_a_new_value(project, setting):
 def test_dvc_names_the_stages_that_read_a_param(project):
     project.set({"seed": 1, "compute.workers": 0})
     status = json.loads(project.run("dvc", "status", "--json"))
-    readers = {f"{stage}@{method}" for stage in ("clusters", "train") for method in METHODS}
+    readers = {
+        f"{stage}@{method}" for stage in ("clusters", "train", "evaluate") for method in METHODS
+    }
     assert status.keys() == {"fingerprint", "align", *readers}
     assert readers <= stages_run(project.run("dvc", "repro", "--dry"))
     diff = json.loads(project.run("dvc", "params", "diff", "--deps", "--json"))

@@ -39,6 +39,7 @@ def test_a_table_that_is_saved_while_the_split_runs_stops_it(
         ({"photos_per_pair": 2}, [], "train cofad", "align"),
         ({"features.image_size": 40}, [], "train cofad", "image_features"),
         ({"backbone": "clip-vit-b-32"}, [], "evaluate cofad", "image_features"),
+        ({"evaluation.feasibility": "other.pt"}, [], "evaluate cofad", "graph"),
         ({"cofad.dropout": 0.1}, ["configure"], "evaluate cofad", "train@cofad"),
     ],
 )

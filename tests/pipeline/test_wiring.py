@@ -95,6 +95,7 @@ def of(*methods):
         ("czsl/data/labels/workbook.py", {"split"}),
         ("czsl/__init__.py", set()),
         ("czsl/errors.py", set()),
+        ("czsl/projects/releases.json", {"report"}),
         ("czsl/report/page.html.j2", {"report"}),
         ("czsl/report/explorer.js", {"report"}),
         ("czsl/serving/predictor.py", set()),

@@ -158,6 +158,14 @@ def test_an_outdated_pipeline_beside_current_params_is_updated(thin):
     assert (thin.upgraded() / "dvc.yaml").read_text() == (ROOT / "dvc.yaml").read_text()
 
 
+def test_refitted_models_are_copied_out_of_dvcs_reach(thin):
+    model = ROOT / "tests/fixtures/format-3/models/refitted"
+    shutil.copytree(model, thin / "data/final/fusion")
+    (thin / "dvc.lock").write_text("stages: {refit: {cmd: python -m stages.refit}}")
+    copy = thin.upgraded() / "data/final-before-upgrade/fusion/model.json"
+    assert copy.read_bytes() == (model / "model.json").read_bytes()
+
+
 def test_a_stage_of_the_users_own_is_never_lost(thin):
     own = "  mine: {cmd: echo}\n"
     (thin / "dvc.yaml").write_text((thin / "dvc.yaml").read_text() + own)

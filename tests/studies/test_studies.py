@@ -135,6 +135,7 @@ def test_a_papers_table_has_the_papers_setting(params, tmp_path, monkeypatch):
     schedules = {}
     shutil.copy(ROOT / params, "params.yaml")
     leftovers = {"dpjl.train.epochs": 6, "adapters.blocks": 2, "datasets.cgqa.lr": 1}
+    leftovers["backbones.clip-vit-l-14.batch_size"] = 999
     Project(tmp_path).upgraded().set(leftovers | {"compute.workers": 3, "dpjl.scoring": "log"})
     for overrides in planning.plan(study, []).values():
         apply_overrides(path := Path(shutil.copy("params.yaml", "run.yaml")), overrides)
