@@ -102,8 +102,9 @@ def as_text(results: list[dict[str, Any]]) -> str:
 def _verdict_table(first_title: str, result: dict[str, Any]) -> str:
     """Return a text table of one model's accuracy gains over the baseline model `first_title`.
 
-    It has a line for each label value and each kind of label, with both accuracies, the gain, its
-    95% interval and a verdict. Return one sentence instead if no photo is new to both models.
+    It has a line for each class, such as "attribute: red", and then one for each whole column, such
+    as "attribute". A line has both accuracies, the gain, its 95% interval and a verdict. If one
+    of the two models was trained on every photo, it returns a sentence that says so instead.
     """
     by_column = result["against_first"]
     if not by_column:

@@ -68,10 +68,11 @@ def model(version: int, content: Content, fixed: Arrays) -> tuple[Content, Array
 
 
 def _split_alignment(fixed: Arrays) -> Arrays:
-    """Cut format 1's feature standardisation arrays into `CUTS` column ranges, in place.
+    """Cut format 1's feature standardisation arrays into nine equal slices, in place.
 
-    Format 1 stored one mean, std and linear map weight for an image's whole feature vector. The map
-    read only the first columns, so its weight is padded with zeros. Return `fixed`.
+    Format 1 stored one mean and std for an image's whole feature vector, and the weight of a linear
+    map from that vector into the text space. Today's models store them for each slice. The weight
+    covered only the first columns, so it is padded with zeros. Return `fixed`.
     """
     unsplit = {kind: fixed.pop(f"alignment/{kind}", None) for kind in ("mean", "std", "weight")}
     width = np.size(unsplit["mean"])  # type: ignore[arg-type]

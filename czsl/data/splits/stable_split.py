@@ -224,9 +224,9 @@ class _SplitPlan:
     def _move_priority(self, index: int) -> tuple[int, tuple[str, ...], float]:
         """Return the sort key of the photo group at `index`. Lower keys are moved to train first.
 
-        Groups that no held-out (attribute, object) pair sends to val or test come first, since
-        training on them uses up no held-out pair. The rest are ordered by split and pair, so that
-        one pair is used up before the next. Ties go to the higher random draw.
+        Training on a photo of an unseen (attribute, object) pair makes that pair seen. So groups
+        with no photo of an unseen pair come first. The rest are ordered by split and pair, so that
+        as few unseen pairs as possible are lost. Ties go to the higher random draw.
         """
         split = self.unseen_splits[index]
         unseen_pair = () if split == TRAIN else self.groups[index].first_pair
