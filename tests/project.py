@@ -125,8 +125,9 @@ class Project:
 
     def including(self, *methods):
         """With the methods in `methods`, and their inputs made."""
-        listed = self.params()["methods"]
-        self.set({"methods": list(dict.fromkeys([*listed, *methods]))})
+        content = self.params()
+        self.set({method: {} for method in methods if method not in content})
+        self.set({"methods": list(dict.fromkeys([*content["methods"], *methods]))})
         inputs = (f"{stage} {method}" for method in methods for stage in ("configure", "clusters"))
         return self.alone("fingerprint", *inputs)
 

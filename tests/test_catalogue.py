@@ -37,11 +37,11 @@ def review(project, command, browser, truth, screens):
                 ):
                     if name != labels[image]:
                         tab.keyboard.type(f"{key}/{labels[image]}\n")
-                        tab.evaluate("actions")
+                        tab.evaluate("actionQueue")
                 tab.evaluate("Promise.all([...document.images].map(image => image.decode()))")
                 tab.evaluate("drawnAt -= GLANCE")
                 tab.keyboard.press("Enter")
-                tab.evaluate("actions")
+                tab.evaluate("actionQueue")
         finally:
             server.kill()
     return ""

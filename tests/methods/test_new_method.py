@@ -21,18 +21,14 @@ def add(project, monkeypatch):
     monkeypatch.setattr(methods, "__path__", list(methods.__path__))
     monkeypatch.setattr(sys, "path", list(sys.path))
     (project / "methods").mkdir()
-    project.set({"added": {}})
     yield (project / "methods/added.py").write_text
     sys.modules.pop("czsl.methods.added", None)
 
 
 def test_a_missing_block_is_explained(project, add):
     add(CODE)
-    (project / "params.yaml").write_text(
-        (project / "params.yaml").read_text().replace("added: {}", "")
-    )
     with pytest.raises(CzslError, match=r"add the line `added: \{\}`"):
-        project.fit("added")
+        project.set({"methods": ["added"]}).stages()
 
 
 def test_the_example_learns_with_an_empty_block(project, add):
@@ -97,7 +93,6 @@ def test_the_shared_checks_find_a_fault(project, add, old, new, message):
 
 
 def test_a_name_that_czsl_has_is_refused(project, add):
-    add(CODE)
     (project / "methods/cofad.py").write_text(CODE)
     with pytest.raises(CzslError, match="are methods of one name"):
         project.stages()
