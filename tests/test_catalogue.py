@@ -39,7 +39,7 @@ def review(project, command, browser, truth, screens):
                         tab.keyboard.type(f"{key}/{labels[image]}\n")
                         tab.evaluate("actionQueue")
                 tab.evaluate("Promise.all([...document.images].map(image => image.decode()))")
-                tab.evaluate("drawnAt -= GLANCE")
+                tab.evaluate("drawnAt -= MIN_VIEWING_MS")
                 tab.keyboard.press("Enter")
                 tab.evaluate("actionQueue")
         finally:
