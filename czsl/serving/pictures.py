@@ -20,7 +20,7 @@ from czsl.compute.runtime import Runtime
 from czsl.config import params, paths
 from czsl.data.photos.image_file import ImageFile
 from czsl.data.photos.opening import read_bytes
-from czsl.errors import CzslError
+from czsl.errors import CzslError, first_line
 from czsl.features import pixels
 from czsl.features.encoder import Encoder
 from czsl.features.pixels import BYTES
@@ -91,7 +91,10 @@ def _detach_from_file(image: Any) -> Picture:
     A PIL image is loaded into memory. An open file is read whole, from its start.
     """
     if isinstance(image, Image.Image):
-        image.load()
+        try:
+            image.load()
+        except (OSError, SyntaxError, ValueError) as error:  # as Pillow's decoders fail
+            raise CzslError(f"The PIL image: {first_line(error)}") from None
         return image
     if not hasattr(image, "read"):
         return image

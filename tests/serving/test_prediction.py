@@ -47,6 +47,15 @@ def test_paths_pictures_and_given_pairs(model_dir, tmp_path):
     assert torch.equal(state, torch.get_rng_state())
 
 
+@pytest.mark.parametrize("suffix", ["png", "jpg"])
+def test_a_pil_image_of_a_truncated_file_is_a_clear_error(model_dir, tmp_path, suffix):
+    path = tmp_path / f"cut.{suffix}"
+    Image.effect_noise((64, 64), 64).save(path)
+    path.write_bytes(path.read_bytes()[:-500])
+    with Image.open(path) as picture, pytest.raises(CzslError, match=r"PIL image: .*truncated"):
+        czsl.load(model_dir).predict(picture)
+
+
 def test_predict_reports_a_bad_file_and_keeps_the_rest(model_dir, own_photos):
     (own_photos / "images/007.png").write_text("broken")
     # This is a real process, since its exit status is tested too.
