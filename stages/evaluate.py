@@ -47,9 +47,8 @@ def main(method: str) -> None:
         run = runtime.local(stage.params.compute)
         with runtime.memory_advice(MEMORY_ADVICE):
             _evaluate(method, stage.params, run)
-        timings = (
-            paths.TIMINGS / f"{method}.json"
-        )  # no dep, or each training would rerun this stage
+        # dvc.yaml does not list this file as a dependency, or each training would rerun this stage.
+        timings = paths.TIMINGS / f"{method}.json"
         cost = artifacts.read_json(timings) if timings.exists() else run.describe()
         cost["evaluate_seconds"] = round(time.monotonic() - started, 1)
         artifacts.write_json(paths.RESULTS / method / "cost.json", cost)

@@ -61,7 +61,11 @@ class NearCopy(NamedTuple):
 
 
 class LabelScores(NamedTuple):
-    """Each photo's labels and their best alternatives. C counts attribute, object and tags."""
+    """This holds each photo's labels, and the likeliest other name for each of them.
+
+    N is the number of photos. C is the number of label columns: the attribute, the object and any
+    extra columns such as gender.
+    """
 
     names: dict[str, list[str]]  # the names that each of the C columns can hold
     labels: np.ndarray  # [N, C]: an index into the column's names, or -1 if there is no label

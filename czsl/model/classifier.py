@@ -1,4 +1,7 @@
-"""From images to a saved model's answers. Prediction, calibration and the bundle all run this."""
+"""This module scores attribute-object pairs for images with a trained model, and ranks them.
+
+Prediction, confidence calibration and the export to ONNX all use it, so they give the same answers.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field

@@ -1,4 +1,4 @@
-"""From a study to the name and the params of each of its experiments."""
+"""This module expands a study into DVC experiments, each with a name and its changed params."""
 
 import itertools
 import json

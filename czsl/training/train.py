@@ -1,4 +1,4 @@
-"""From settings and data to a trained model."""
+"""This module builds a method's model from its settings, and trains it on a data set."""
 
 from pathlib import Path
 from typing import Any, NamedTuple

@@ -1,4 +1,6 @@
-"""Each module here loads one family of backbones, and alone knows what is where inside them.
+"""Each module here loads the pretrained models of one family, such as CLIP or SigLIP.
+
+Only these modules know how a family names and arranges its layers.
 
 A family has `load(name, image_size, first_token)`, which returns `Towers`, and `load_image`, which
 takes the same and returns the image tower alone. Its `repository` gives the hub's name for a model.
