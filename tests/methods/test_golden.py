@@ -2,8 +2,8 @@
 
 Those ran on a tiny random CLIP, in float32, with every dropout off, and with their settings for
 UT-Zappos but for adapters of width 8: codefish12-09/VP_CMJL@74d7b22, bighuang624/Troika@1f3c546 and
-Forest-art/DFSP@4f935ea. Each file holds the backbone, the inputs, the initial and the trained
-weights, and for each case the losses, gradients and scores.
+Forest-art/DFSP@4f935ea. The three share one backbone. Each method's file holds the inputs, the
+initial and the trained weights, and for each case the losses, gradients and scores.
 """
 
 import json
@@ -13,6 +13,7 @@ import pytest
 import torch
 from project import ROOT
 from safetensors import safe_open
+from safetensors.torch import load_file
 from samples import CPU
 
 from czsl.backbones import loading
@@ -24,6 +25,7 @@ from czsl.model.builder import TrainingData, build_model
 from czsl.model.text_prototypes import FrozenText
 from czsl.pipeline.settings import resolve
 
+FIXTURES = ROOT / "tests/fixtures/golden"
 BLOCKS = {
     "dpjl": {"follow": "authors", "dropout": 0},
     "troika": {"scoring": "released", "dropout": 0},
@@ -34,9 +36,10 @@ CGQA_TOKEN = 343  # which DPJL's code puts between the prefix and a primitive on
 
 class Golden:
     def __init__(self, method, dataset="ut-zappos"):
-        with safe_open(ROOT / f"tests/fixtures/golden/{method}.safetensors", "pt") as file:
+        with safe_open(FIXTURES / f"{method}.safetensors", "pt") as file:
             about = {key: json.loads(value) for key, value in file.metadata().items()}
             self.arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        self.arrays |= load_file(FIXTURES / "backbone.safetensors")
         clip = open_clip.CLIP(**about["open_clip_config"])
         self.token_table = torch.zeros_like(clip.token_embedding.weight)
         rows = self.group("token_rows")
