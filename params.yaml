@@ -175,7 +175,7 @@ fusion:  # a weighted sum of unlike experts: for the best result rather than a r
   noise: 0.4  # how much of another image's features the `layers` expert is shown in training
   shrinkage: 0.5  # added to the diagonal of the `gaussian` expert's covariance
   train:  # Adam
-    epochs: 12  # the one with the best validation AUC is kept
+    epochs: 8  # the last is kept
     lr: 0.0005  # learning rate; auto: the backbone's, else the data set's
     halve_every: 3  # epochs between halvings of the learning rate
     weight_decay: 0.00001  # L2 penalty

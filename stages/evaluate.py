@@ -28,6 +28,7 @@ from czsl.training.evaluate import (
     evaluate_on_test,
 )
 from czsl.training.heldout_predictions import HeldOut
+from czsl.trust import acceptance
 from czsl.trust.uncertainty import ReferenceEmbeddings
 from stages import method_argument
 
@@ -91,7 +92,7 @@ def _evaluate(method: str, config: params.Params, run: runtime.Runtime) -> None:
         "evaluation": config.evaluation.model_dump() | {"feasibility": feasibility.file},
         "czsl": czsl.__version__,
         **provenance.describe(),
-        "acceptance": test.measure_acceptance(rule.calibration),
+        "acceptance": acceptance.measure(rule.calibration, *test.judged(rule.calibration)),
         "training": artifacts.read_json(checkpoint / "training.json")["curve"],
     }
     _write_results(record, evaluated, data, settings)

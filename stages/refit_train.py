@@ -68,33 +68,34 @@ def _refit(
     `ood_references` has the features of out-of-distribution images, and `state_file` is where
     progress is saved so that an interrupted run can resume.
     """
-    model, rule, predictions = cross_validation.refit(
+    refitted = cross_validation.refit(
         task.build, task.dataset, task.folds, scoring, ood_references, state_file
     )
-    photos = {"answers": predictions, "answered": task.hashes}
-    figures = cross_validation.figures(task.dataset, predictions)
-    return saved.TrainedModel(model, rule, photos, figures=figures)
+    photos = {"answers": refitted.predictions, "answered": task.hashes}
+    figures = cross_validation.figures(task.dataset, refitted)
+    return saved.TrainedModel(refitted.model, refitted.rule, photos, figures=figures)
 
 
 def _write(trained: saved.TrainedModel, method: str) -> None:
     """Save a model trained on all photos, and write and print its cross-validated accuracies.
 
     Each label column's accuracy goes to the metrics file and to the report's input, beside that of
-    always guessing the commonest label.
+    always guessing the commonest label and that on pairs which training lacked.
     """
     saved.save(trained, paths.REFITTED / method)
     figures = trained.all_figures()
     artifacts.write_json(paths.REPORTED / f"refit-{method}.json", {"figures": figures})
     metrics = {
-        key: {column: values[key] for column, values in figures.items()}
-        for key in ("accuracy", "majority")
+        key: {column: values.get(key) for column, values in figures.items()}
+        for key in ("accuracy", "majority", "unseen")
     }
     results.write_metrics(paths.FINAL_METRICS / f"{method}.json", metrics)
     print(f"By cross-validation, {paths.FINAL / method} should be right this often:")
     for column, x in figures.items():
+        unseen = f", and {x['unseen']:.1f}% on never-labelled pairs" if "unseen" in x else ""
         print(
             f"  {column}: {x['accuracy']:.1f}% ({x['low']:.1f} to {x['high']:.1f}), "
-            f"against {x['majority']:.1f}% by guessing"
+            f"against {x['majority']:.1f}% by guessing{unseen}"
         )
 
 

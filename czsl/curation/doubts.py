@@ -8,11 +8,10 @@ import torch
 
 from czsl.methods import Scoring
 from czsl.methods.fusion import FusionParams
-from czsl.model.classifier import Classifier, DecisionRule
+from czsl.model.classifier import DecisionRule
 from czsl.model.description import Settings
 from czsl.pipeline.refit_tasks import RefitTask, RefitTasks
 from czsl.training import cross_validation
-from czsl.training.heldout_predictions import HeldOut
 
 # A longer training finds no more wrong labels.
 STEPS = 200
@@ -55,11 +54,13 @@ def _doubts(task: RefitTask, count: int) -> Doubts:
     log-odds of −∞.
     """
     doubts = Doubts(np.full((count, 2), -np.inf), np.zeros((count, 2), int))
-    for fold in cross_validation.train_folds(task.build, task.dataset, task.folds, None):
-        classifier = Classifier(fold.model, DecisionRule(Scoring()))
+    folds = cross_validation.train_folds(task.build, task.dataset, task.folds.products)
+    cross_validation.fit_buffers(folds)
+    for fold in folds:
+        held_out = fold.under(DecisionRule(Scoring()))
         vocabulary = fold.model.vocabulary
-        order = vocabulary.index(classifier.choices.on_device).argsort()
-        for scored, indices in HeldOut(classifier, fold.references, fold.dataset).scored(count):
+        order = vocabulary.index(held_out.classifier.choices.on_device).argsort()
+        for scored, indices in held_out.scored(count):
             grid = scored.logs[:, order].unflatten(1, vocabulary.shape).cpu()
             rows = task.indices[fold.indices[indices]]
             labels = torch.from_numpy(fold.dataset.labels[indices])

@@ -122,9 +122,10 @@ def _in_percent(fractions: dict[str, Any]) -> dict[str, float]:
 def best_epoch(curve: list[dict[str, Any]]) -> dict[str, Any]:
     """Return the record in `curve` of the epoch with the best validation AUC.
 
-    Accuracy stands in where the AUC is None. Of epochs that tie, the first wins.
+    Accuracy stands in where the AUC is None. Of epochs that tie, the first wins. If the method
+    keeps its last epoch, that one is marked "kept", and is returned whatever its AUC.
     """
-    return max(curve, key=validation_score)
+    return curve[-1] if curve[-1].get("kept") else max(curve, key=validation_score)
 
 
 def validation_score(entry: dict[str, Any]) -> float:

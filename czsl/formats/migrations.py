@@ -16,6 +16,7 @@ from czsl.formats.artifacts import read_arrays
 Content = dict[str, Any]
 Arrays = dict[str, np.ndarray]
 CUTS = 9  # format 1's methods treated an image's features as this many parts of equal width
+FIXED_RATIO = {"words": 1, "layers": 1, "gaussian": 2}  # of the weights of fusion's experts
 
 
 def backbone(version: int, record: Content) -> Content:
@@ -65,6 +66,20 @@ def model(version: int, content: Content, fixed: Arrays) -> tuple[Content, Array
     if "photos/train" in fixed:
         fixed |= {f"photos/{split}_products": np.empty(0, np.int64) for split in ("train", "val")}
     return content, fixed
+
+
+def weights(content: Content, arrays: Arrays) -> Arrays:
+    """Return a saved model's trained arrays, with any that its release did not store.
+
+    `content` is its model.json. Until 0.4.0, fusion did not fit or store the weights of its experts
+    if they were all among those of `FIXED_RATIO`.
+    """
+    settings = content["settings"]
+    if settings["method"] != "fusion" or "method.weights" in arrays:
+        return arrays
+    experts = settings["params"].get("experts", list(FIXED_RATIO))
+    ratio = np.array([FIXED_RATIO[name] for name in experts if name in FIXED_RATIO], np.float32)
+    return arrays | {"method.weights": ratio / ratio.sum()}
 
 
 def _split_alignment(fixed: Arrays) -> Arrays:

@@ -76,11 +76,11 @@ def read(folder: Path) -> StoredModel:
                 f"{RESTORE_ADVICE}"
             )
         content, flat = migrations.model(version, content, artifacts.read_arrays(folder / FIXED))
+        weights = migrations.weights(content, artifacts.read_arrays(folder / WEIGHTS))
     except (KeyError, TypeError, AttributeError) as error:
         raise CzslError(f"{path} is damaged ({first_line(error)}). {RESTORE_ADVICE}") from None
     fixed: dict[str, Arrays] = {}
     for key, array in flat.items():
         group, _, name = key.partition("/")
         fixed.setdefault(group, {})[name] = array
-    weights = artifacts.read_arrays(folder / WEIGHTS)
     return StoredModel(content, weights, fixed, artifacts.fingerprint(actual))

@@ -11,6 +11,9 @@ from torch import Tensor
 RIVALS = 64
 # The standard deviation of a weight around its prior. With few images, the prior decides.
 PRIOR_STD = 0.2
+# The images of one pair favour the same weights, so they count as at most this many on average.
+# Otherwise a few large pairs would outweigh the prior, and the weights would suit those alone.
+IMAGES_PER_PAIR = 10
 
 
 def weights(batches: Iterable[tuple[Tensor, Tensor]], seen: Tensor, prior: Tensor) -> Tensor:
@@ -24,7 +27,9 @@ def weights(batches: Iterable[tuple[Tensor, Tensor]], seen: Tensor, prior: Tenso
     from scipy import optimize, special  # slow to import, and prediction needs neither
 
     batch_margins = []
+    true_pairs: set[int] = set()
     for scores, true_columns in batches:
+        true_pairs.update(true_columns.tolist())
         ranking = (scores @ prior).scatter(1, true_columns[:, None], -torch.inf)
         rivals = ranking.topk(min(RIVALS, len(seen) - 1)).indices
         columns = torch.cat([true_columns[:, None], rivals], 1)
@@ -37,7 +42,8 @@ def weights(batches: Iterable[tuple[Tensor, Tensor]], seen: Tensor, prior: Tenso
     if not np.isfinite(margins).all():
         return prior  # the evaluation will report such scores, and say what to do
     prior_mean = np.append(prior.cpu().numpy(), 0)
-    precision = np.append(np.full(len(prior), PRIOR_STD**-2), 0.1)
+    design_effect = max(1, len(margins) / (IMAGES_PER_PAIR * len(true_pairs)))
+    precision = design_effect * np.append(np.full(len(prior), PRIOR_STD**-2), 0.1)
 
     def loss_and_gradient(w: np.ndarray) -> tuple[float, np.ndarray]:
         """Return the negative log posterior of the weights and bias [E+1], and its gradient."""

@@ -181,6 +181,8 @@ class Method(nn.Module):
     mode: ClassVar[Mode | None] = None  # for a method that is defined by what it tunes
     branches: tuple[str, ...] = ()  # the text prototypes that it is handed
     validated: tuple[str, ...] = ()  # the buffers that `fit_on_validation` sets, for a refit
+    # False: it keeps the epoch that is best on val, where a few unseen pairs decide.
+    keeps_last_epoch: ClassVar[bool] = False
     features: ClassVar[tuple[Feature, ...]] = ("embedding",)  # what it reads of `Images`
     token_blocks: int = 1  # with "patches": how many of the last blocks it reads, at most
     reads_text: ClassVar[bool] = True  # False: it works whatever the text tower makes of the names

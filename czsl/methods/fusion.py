@@ -39,17 +39,16 @@ from czsl.methods import (
 # support:   a prior on which unseen pairs exist
 Expert = Literal["words", "layers", "gaussian", "zero-shot", "corrected", "support"]
 FROM_ZERO_SHOT = {"zero-shot", "corrected"}  # these need towers that share a space
-# With these experts alone, the weights are fixed in this ratio.
-RATIO = {"words": 1, "layers": 1, "gaussian": 2}
-# With any other expert, the weights are fitted, starting from these. Zero-shot has one weight for
-# attributes and one for objects, since a backbone may know one kind far better than the other.
+# The weights are fitted on held-out images, starting from these, which were chosen on the pair
+# folds of three collections. Zero-shot has one weight for attributes and one for objects, since a
+# backbone may know one kind far better than the other.
 PRIOR = {
-    "words": [0.25],  # or 0 beside `corrected`, which does the same work better
-    "layers": [0.4],
-    "gaussian": [0.15],
-    "zero-shot": [0.15, 0.05],
-    "corrected": [0.45],
-    "support": [1.5],
+    "words": [0.1],
+    "layers": [0.55],
+    "gaussian": [0.2],
+    "zero-shot": [0.25, 0.1],
+    "corrected": [0.25],
+    "support": [1.0],
 }
 SMOOTHING = {"layers": 0.1, "corrected": 0.1}  # the label smoothing in these experts' losses
 
@@ -62,7 +61,7 @@ class FusionParams(MethodParams):
     dropout: Dropout = 0.5
     noise: Weight = 0.4  # how much of another image is added to the `layers` expert's input
     shrinkage: Positive = 0.5  # added to the diagonal of the Gaussian's covariance
-    train: Training = Training(epochs=12, lr=5e-4, batch_size=64)
+    train: Training = Training(epochs=8, lr=5e-4, batch_size=64)
 
     @field_validator("experts")
     @classmethod
@@ -83,6 +82,7 @@ class Fusion(Method):
     Params = FusionParams
     features = ("embedding", "layers")
     validated = ("weights",)
+    keeps_last_epoch = True
 
     def __init__(self, params: FusionParams, task: Task) -> None:
         """Build the experts (sub-classifiers) that `params` names, and their initial weights.
@@ -120,14 +120,8 @@ class Fusion(Method):
         self.starts_from_zero_shot = bool(FROM_ZERO_SHOT.intersection(self.experts))
         if self.starts_from_zero_shot:
             self.zero_shot = ZeroShot(shape, task.dim)
-        self.fits_weights = any(expert not in RATIO for expert in self.experts)
-        if self.fits_weights:
-            prior = PRIOR | ({"words": [0.0]} if "corrected" in self.experts else {})
-            self.initial_weights = [weight for expert in self.experts for weight in prior[expert]]
-        else:
-            total = sum(RATIO[expert] for expert in self.experts)
-            self.initial_weights = [RATIO[expert] / total for expert in self.experts]
-        self.weights = nn.Buffer(torch.tensor(self.initial_weights), persistent=self.fits_weights)
+        self.prior = [weight for expert in self.experts for weight in PRIOR[expert]]
+        self.weights = nn.Buffer(torch.tensor(self.prior))
 
     def in_effect(self) -> dict[str, list[Expert]]:
         """Return the names of the experts (sub-classifiers) that this backbone allows.
@@ -222,17 +216,14 @@ class Fusion(Method):
         """Fit on held-out images the weights with which the experts' scores are summed.
 
         `batches` yields images with the row of each one's true pair in `pairs`. The result is
-        stored in `self.weights`. Nothing changes if all experts (sub-classifiers) have fixed
-        weights in `RATIO`.
+        stored in `self.weights`.
         """
-        if not self.fits_weights:
-            return
         scored_batches = (
             (torch.stack(list(self.terms(images, text, pairs)), 2), true_columns)
             for images, true_columns in batches
         )
         seen = torch.arange(len(pairs), device=pairs.device) < len(self.seen)
-        prior = self.weights.new_tensor(self.initial_weights)
+        prior = self.weights.new_tensor(self.prior)
         self.weights.copy_(stacking.weights(scored_batches, seen, prior))
 
     def scorer(self, text: Text, pairs: Tensor) -> Scorer:

@@ -23,6 +23,7 @@ from czsl.model.model import Model
 from czsl.model.text_prototypes import FrozenText
 from czsl.pipeline import project_data
 from czsl.training import cross_validation
+from czsl.training.folds import Folds, make_folds
 
 FOLDS = 5
 FOLDS_OF_A_TAG = 3
@@ -33,7 +34,7 @@ class RefitTask(NamedTuple):
 
     build: cross_validation.Builder
     dataset: Dataset
-    folds: np.ndarray  # [N]
+    folds: Folds
     hashes: np.ndarray  # [N], of their files
     indices: np.ndarray  # [N], among the manifest's rows
 
@@ -72,15 +73,15 @@ class RefitTasks:
     def pair(self, settings: Settings) -> RefitTask:
         """Return the photos, folds and model builder to cross-validate attribute-object prediction.
 
-        There are five folds. With adapters in the image tower, only one is held out, to save time.
+        There are five folds of each kind. With adapters there is one of each, to save time.
         """
-        folds = self.draws % FOLDS
+        folds = make_folds(self.dataset.labels, self.draws, FOLDS)
         if settings.tuned.adapters:  # each training takes hours, so one fold must do
-            folds = np.where(folds == folds.min(), 0, cross_validation.NO_FOLD)
+            folds = Folds(folds.products[:1], folds.pairs[:1])
         if settings.reads_pixels:
             project_data.check_photos(self.dataset)
         build = partial(self._build, settings, self.manifest.vocabulary, self.data.text)
-        return RefitTask(build, self.dataset, folds, self.hashes, np.arange(len(folds)))
+        return RefitTask(build, self.dataset, folds, self.hashes, np.arange(len(self.hashes)))
 
     def tag(self, settings: Settings, column: str) -> RefitTask:
         """Return the photos, folds and model builder to cross-validate one extra label column.
@@ -105,7 +106,7 @@ class RefitTasks:
         return RefitTask(
             partial(self._build, settings.model_copy(update=changes), vocabulary, text),
             replace(self.dataset, labels=labels).subset(labelled),
-            self.draws[labelled] % FOLDS_OF_A_TAG,
+            make_folds(labels[labelled], self.draws[labelled], FOLDS_OF_A_TAG),
             self.hashes[labelled],
             labelled,
         )

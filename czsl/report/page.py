@@ -189,7 +189,7 @@ def _script_safe_json(content: Any) -> Markup:
 def _training_advice(epochs: list[dict[str, Any]]) -> str | None:
     """Return a hint on the learning rate or number of epochs, from the per-epoch training log.
 
-    There is one if the loss did not fall, or if the first or last epoch was best on validation.
+    There is one if the loss did not fall, or if validation chose the first or the last epoch.
     Otherwise return None.
     """
     first_loss = sum(epochs[0]["losses"].values())
@@ -197,6 +197,8 @@ def _training_advice(epochs: list[dict[str, Any]]) -> str | None:
     if len(epochs) > 1 and last_loss >= first_loss:
         return "Its loss did not fall. Try another learning rate."
     best = best_epoch(epochs)
+    if best.get("kept"):
+        return None
     if best is epochs[-1]:
         return "It was best at the end, so more epochs may help."
     if best is epochs[0]:

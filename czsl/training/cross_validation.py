@@ -1,9 +1,11 @@
 """Cross-validation: models that each lack a fold of the photos predict that fold.
 
-Their predictions hold unseen pairs at the rate at which new photos would. So they choose the
-decision rule of a model that is trained on all photos, and they give its figures.
+Their predictions choose the decision rule of a model that is trained on all photos, and they give
+its figures. Product folds stand for new photos like the labelled ones, and pair folds for new
+photos of pairs that nobody has labelled.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -11,7 +13,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from scipy import special
 
 from czsl.backbones.parts import Parts
 from czsl.data.vocabulary import KINDS, WORLDS
@@ -23,12 +24,14 @@ from czsl.model.classifier import Classifier, DecisionRule
 from czsl.model.dataset import Dataset
 from czsl.model.model import Model
 from czsl.training import heldout_predictions, validation
-from czsl.training.heldout_predictions import HeldOut
+from czsl.training.folds import Fold, Folds
+from czsl.training.heldout_predictions import HeldOut, Judged
 from czsl.training.loop import fit
 from czsl.training.train import reference_embeddings
-from czsl.trust.uncertainty import ReferenceEmbeddings
+from czsl.training.unseen_bias import UNSEEN_SHARE, Outcomes, choose_bias
+from czsl.trust.uncertainty import Calibration, ReferenceEmbeddings
 
-NO_FOLD = -1  # marks a photo that every model is trained on, and that so gets no prediction
+NO_FOLD = -1  # marks a photo that no fold holds out, and that so gets no prediction
 
 Builder = Callable[[Dataset], Model]  # from training images to an untrained model
 
@@ -38,143 +41,184 @@ class Refitted(NamedTuple):
 
     model: Model
     rule: DecisionRule
-    predictions: np.ndarray  # [N, 2]: each photo's, from a model that lacked it, or else NO_FOLD
+    # These are [N, 2], with NO_FOLD for a photo that has no such prediction.
+    predictions: np.ndarray  # each photo's, from a model that lacked its product
+    unseen_predictions: np.ndarray  # from a model that also lacked every photo of its pair
 
 
-class Fold(NamedTuple):
-    """The photos of one fold, and a model that was trained on the other folds."""
+class FoldModel(NamedTuple):
+    """The held-out photos of one fold, and a model that was trained without them."""
 
     model: Model
     references: ReferenceEmbeddings
     dataset: Dataset
     indices: np.ndarray  # of its photos among all
-    buffers: dict[str, torch.Tensor]  # what the method's `fit_on_validation` fitted on them
+
+    def subset(self, rows: np.ndarray) -> "FoldModel":
+        """Return the same model with only the held-out photos at `rows`."""
+        return self._replace(dataset=self.dataset.subset(rows), indices=self.indices[rows])
+
+    def of_unseen_pairs(self) -> "FoldModel":
+        """Return the same model with only the held-out photos whose pair it was not trained on."""
+        is_seen = self.model.vocabulary.grid("train")[tuple(self.dataset.labels.T)]
+        return self.subset(np.flatnonzero(~is_seen))
+
+    def sample(self, count: float) -> "FoldModel":
+        """Return the same model with `count` held-out photos, which repeat if there are too few.
+
+        They are spread evenly over the pairs, since a pair that nobody has labelled is more like a
+        rare pair than a common one.
+        """
+        ranks = self.model.vocabulary.rank_within_pair(self.dataset.labels)
+        return self.subset(np.resize(np.argsort(ranks, kind="stable"), math.ceil(count)))
+
+    def under(self, rule: DecisionRule) -> HeldOut:
+        """Return the held-out photos with the model as a classifier that applies `rule`."""
+        return HeldOut(Classifier(self.model, rule), self.references, self.dataset)
 
 
 def train_folds(
-    build: Builder, dataset: Dataset, folds: np.ndarray, state_file: Path | None
-) -> list[Fold]:
-    """Train one model for each fold, on the photos outside it, and return them all.
-
-    `folds` [N] has each photo's fold number; a photo marked `NO_FOLD` is always trained on. Each
-    model comes with its held-out photos. Values that a method fits on held-out photos, such as
-    fusion's expert weights, are set to the mean of those fitted on any other folds.
-    """
+    build: Builder, dataset: Dataset, folds: list[Fold], state_file: Path | None = None
+) -> list[FoldModel]:
+    """Train one model for each fold, and return each with its held-out photos."""
     trained = []
-    for number in np.setdiff1d(folds, NO_FOLD):
-        if (folds != number).sum() < 2:
+    for number, fold in enumerate(folds):
+        if len(fold.train) < 2:
             raise CzslError("There are too few products to cross-validate. Label more of them.")
-        train = dataset.subset(np.flatnonzero(folds != number))
+        train = dataset.subset(fold.train)
         model = build(train)
         fit(model, train, None, state_file and state_file.with_name(f"{state_file.name}-{number}"))
-        indices = np.flatnonzero(folds == number)
-        held_out = dataset.subset(indices).for_model(model).encoded(model)
-        closed = model.vocabulary.grid("train")
-        closed[tuple(held_out.labels.T)] = True
-        validation.fit_buffers(model, held_out, closed)
+        held_out = dataset.subset(fold.held_out).for_model(model).encoded(model)
         references = reference_embeddings(model, train, None)
-        buffers = {name: model.method.get_buffer(name).clone() for name in model.method.validated}
-        trained.append(Fold(model, references, held_out, indices, buffers))
-    for fold in trained:  # so that no fold is judged by what was fitted on it
-        others = [other.buffers for other in trained if other is not fold]
-        _average_buffers(fold.model, others or [fold.buffers])
+        trained.append(FoldModel(model, references, held_out, fold.held_out))
     return trained
+
+
+def fit_buffers(folds: list[FoldModel]) -> dict[str, torch.Tensor]:
+    """Fit on each fold what the method fits on held-out photos, and return the means by name.
+
+    These are the PyTorch buffers named in `method.validated`, such as fusion's expert weights. Each
+    fold's model is left with the mean of the other folds' values, so that no fold is judged by what
+    was fitted on it.
+    """
+    for fold in folds:
+        closed = fold.model.vocabulary.grid("train")
+        closed[tuple(fold.dataset.labels.T)] = True
+        validation.fit_buffers(fold.model, fold.dataset, closed)
+    means = {}
+    for name in folds[0].model.method.validated:
+        buffers = [fold.model.method.get_buffer(name) for fold in folds]
+        total = torch.stack(buffers).sum(0)
+        means[name] = total / len(folds)
+        if len(folds) > 1:
+            for buffer in buffers:
+                buffer.copy_((total - buffer) / (len(folds) - 1))
+    return means
 
 
 def refit(
     build: Builder,
     dataset: Dataset,
-    folds: np.ndarray,
+    folds: Folds,
     scoring: Scoring,
     ood_references: Parts | None,
     state_file: Path,
 ) -> Refitted:
     """Train a model on all photos, with its decision rule chosen by cross-validation.
 
-    `folds` [N] has each photo's fold number. The out-of-fold predictions choose the bias added to
-    pairs not seen in training, and calibrate the probabilities. Return the model, that rule, and
-    each photo's out-of-fold attribute and object.
+    The out-of-fold predictions choose the bias added to pairs not seen in training, and calibrate
+    the probabilities and the thresholds. Return the model, that rule, and those predictions.
     """
-    trained = train_folds(build, dataset, folds, state_file)
+    trained = train_folds(build, dataset, [*folds.products, *folds.pairs], state_file)
+    by_product, by_pair = trained[: len(folds.products)], trained[len(folds.products) :]
+    buffers = fit_buffers(by_pair or by_product)
+    if by_pair:
+        for fold in by_product:
+            fold.model.method.load_state_dict(buffers, strict=False)
+    withheld = [fold.of_unseen_pairs() for fold in by_pair]
 
-    def held_out(rule: DecisionRule) -> list[HeldOut]:
-        return [HeldOut(Classifier(f.model, rule), f.references, f.dataset) for f in trained]
-
-    summaries = map(_summarise, held_out(DecisionRule(scoring)))
-    summary = Summary(*map(np.concatenate, zip(*summaries, strict=True)))
-    indices = np.concatenate([fold.indices for fold in trained])
-    vocabulary = trained[0].model.vocabulary
-    bias = best_bias(summary, vocabulary.index(dataset.labels[indices]))
-    predictions = np.full_like(dataset.labels, NO_FOLD)
-    predictions[indices] = vocabulary.pairs_at(summary.predictions(bias))
+    on_labelled = _outcomes(by_product, scoring)
+    on_withheld = _outcomes(withheld, scoring) if withheld else None
+    bias = choose_bias(on_labelled, on_withheld)
     rule = DecisionRule(scoring, dict.fromkeys(WORLDS, bias))
-    calibration = heldout_predictions.calibrate(held_out(rule), trained[0].references)
-    buffers = [fold.buffers for fold in trained]
-    trained.clear()  # which frees their towers
+
+    def predictions(folds: list[FoldModel], outcomes: Outcomes | None) -> np.ndarray:
+        """Return each photo's predicted pair [N, 2] under the bias, or NO_FOLD if it has none."""
+        pairs = np.full_like(dataset.labels, NO_FOLD)
+        if outcomes:
+            indices = np.concatenate([fold.indices for fold in folds])
+            pairs[indices] = folds[0].model.vocabulary.pairs_at(outcomes.summary.predictions(bias))
+        return pairs
+
+    answers = predictions(by_product, on_labelled), predictions(withheld, on_withheld)
+    calibration = _calibrate(by_product, withheld, rule)
+    del trained, by_product, by_pair, withheld  # which frees their towers
 
     model = build(dataset)
     fit(model, dataset, None, state_file)
-    _average_buffers(model, buffers)
+    model.method.load_state_dict(buffers, strict=False)
     references = reference_embeddings(model, dataset, ood_references)
     calibration = replace(calibration, **references._asdict())
-    return Refitted(model, replace(rule, calibration=calibration), predictions)
+    return Refitted(model, replace(rule, calibration=calibration), *answers)
 
 
-def _average_buffers(model: Model, fitted: list[dict[str, torch.Tensor]]) -> None:
-    """Set the method's validation-fitted tensors to their mean over folds, in place.
+def _outcomes(folds: list[FoldModel], scoring: Scoring) -> Outcomes:
+    """Score the folds' held-out photos, and return each one's best pairs and its true pair."""
+    summaries = []
+    for fold in folds:
+        held_out = fold.under(DecisionRule(scoring))
+        batches = (scored.scores for scored, _ in held_out.scored(len(fold.dataset)))
+        summaries.append(held_out.classifier.world.summarise(batches)[0])
+    labels = np.concatenate([fold.dataset.labels for fold in folds])
+    summary = Summary(*map(np.concatenate, zip(*summaries, strict=True)))
+    return Outcomes(summary, folds[0].model.vocabulary.index(labels))
 
-    These are the PyTorch buffers named in `method.validated`, such as fusion's expert weights.
-    `fitted` has one dict of their values for each fold.
+
+def _calibrate(
+    by_product: list[FoldModel], withheld: list[FoldModel], rule: DecisionRule
+) -> Calibration:
+    """Fit the probabilities and thresholds for a mix with `UNSEEN_SHARE` of withheld pairs' photos.
+
+    New photos will show only a few unlabelled pairs, which may be harder than the average. So a
+    threshold's precision must also hold when all of that share comes from any one fold.
     """
-    for name in model.method.validated:
-        mean = torch.stack([buffers[name] for buffers in fitted]).mean(0)
-        model.method.get_buffer(name).copy_(mean)
+    labelled = [fold.under(rule) for fold in by_product]
+    odds = UNSEEN_SHARE / (1 - UNSEEN_SHARE)
+    count = odds * sum(len(fold.dataset) for fold in labelled)
+    unseen = [fold.sample(count / len(withheld)).under(rule) for fold in withheld]
+    calibration = heldout_predictions.calibrate([*labelled, *unseen], by_product[0].references)
+    on_labelled = Judged.joined(fold.judged(calibration) for fold in labelled)
+    for fold in withheld:
+        on_unseen = fold.sample(odds * len(on_labelled.right)).under(rule).judged(calibration)
+        mix = Judged.joined([on_labelled, on_unseen])
+        calibration = heldout_predictions.limit_promises(calibration, mix)
+    return calibration
 
 
-def _summarise(fold: HeldOut) -> Summary:
-    """Score a fold's held-out photos, and return each one's best seen and unseen pair.
-
-    A pair is seen if it occurs in training. The result has the index and the score of both.
-    """
-    batches = fold.scored(len(fold.dataset))
-    return fold.classifier.world.summarise(scored.scores for scored, _ in batches)[0]
-
-
-def best_bias(summary: Summary, truth: np.ndarray) -> float:
-    """Return the bias to add to unseen pairs' scores that makes the most predictions right.
-
-    `summary` has each photo's best pair among those seen in training and among the unseen, and
-    `truth` [N] its true pair. Few photos decide the choice, so the count of right predictions is
-    smoothed, and biases far from 0 are penalised.
-    """
-    finite = np.isfinite(summary.margin)
-    margins = summary.margin[finite]
-    if not margins.any():
-        return 0.0
-    gains = ((summary.unseen_pair == truth).astype(float) - (summary.seen_pair == truth))[finite]
-    scale = np.abs(margins).mean()
-    biases = scale * np.linspace(-2, 2, 129)
-    width = scale / 2 / len(margins) ** 0.25
-    right = np.array([gains @ special.expit((bias - margins) / width) for bias in biases])
-    return float(biases[np.argmax(right - np.abs(biases / scale))])
-
-
-def figures(dataset: Dataset, predictions: np.ndarray) -> dict[str, dict[str, Any]]:
+def figures(dataset: Dataset, refitted: Refitted) -> dict[str, dict[str, Any]]:
     """Return the out-of-fold accuracy, in percent, of the attribute, the object and the pair.
 
-    `predictions` [N, 2] has each photo's attribute and object; rows of `NO_FOLD` are skipped. Each
-    result has the `accuracy`, its 95% interval from `low` to `high`, the number of `photos`, and
-    `majority`, the accuracy of always predicting the commonest label.
+    Each result has the `accuracy`, its 95% interval from `low` to `high`, the number of `photos`,
+    and `majority`, the accuracy of always predicting the commonest label. If pairs were withheld,
+    `unseen`, `unseen_low` and `unseen_high` give the accuracy on those, and its interval.
     """
     assert dataset.products is not None
-    predicted = predictions[:, 0] != NO_FOLD
+    labels = dataset.labels
+    predicted = refitted.predictions[:, 0] != NO_FOLD
+    withheld = refitted.unseen_predictions[:, 0] != NO_FOLD
     by_kind = {}
     for kind, sides in zip(KINDS, ([0], [1], [0, 1]), strict=True):
-        truth = dataset.labels[predicted][:, sides]
-        right = (predictions[predicted][:, sides] == truth).all(1)
+        right = (refitted.predictions == labels)[predicted][:, sides].all(1)
         accuracy, low, high = intervals.accuracy(right, dataset.products[predicted])
-        names, counts = np.unique(dataset.labels[:, sides], axis=0, return_counts=True)
-        majority = 100 * float((truth == names[counts.argmax()]).all(1).mean())
+        names, counts = np.unique(labels[:, sides], axis=0, return_counts=True)
+        majority = 100 * float(
+            (labels[predicted][:, sides] == names[counts.argmax()]).all(1).mean()
+        )
         values = {"accuracy": accuracy, "low": low, "high": high, "majority": majority}
-        by_kind[kind] = {key: round(x, 2) for key, x in values.items()} | {"photos": len(truth)}
+        if withheld.any():  # A pair's photos are right or wrong together, so it is one trial.
+            right = (refitted.unseen_predictions == labels)[withheld][:, sides].all(1)
+            estimate = intervals.accuracy(right, refitted.model.vocabulary.index(labels[withheld]))
+            values |= zip(("unseen", "unseen_low", "unseen_high"), estimate, strict=True)
+        rounded = {key: round(x, 2) for key, x in values.items()}
+        by_kind[kind] = rounded | {"photos": int(predicted.sum())}
     return by_kind

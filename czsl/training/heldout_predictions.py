@@ -1,17 +1,32 @@
 """A model's predictions for labelled photos that it has not seen, to calibrate and measure it."""
 
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from czsl.data.vocabulary import KINDS
 from czsl.model.classifier import Classifier
 from czsl.model.dataset import Dataset, in_batches
-from czsl.trust import acceptance, calibration
+from czsl.trust import calibration, thresholds
 from czsl.trust.calibration import HeldOutBatch
 from czsl.trust.uncertainty import Calibration, ReferenceEmbeddings, Scored
+
+
+class Judged(NamedTuple):
+    """A calibrated model's answers for N photos, in the order of `acceptance.measure`."""
+
+    probabilities: np.ndarray  # [N, 3]: of the attribute, the object and the pair
+    right: np.ndarray  # [N, 3]
+    unfamiliar: np.ndarray  # [N]
+
+    @classmethod
+    def joined(cls, parts: Iterable["Judged"]) -> "Judged":
+        """Concatenate the answers for several sets of photos."""
+        return cls(*map(np.concatenate, zip(*parts, strict=True)))
 
 
 class HeldOut(NamedTuple):
@@ -67,19 +82,15 @@ class HeldOut(NamedTuple):
                 torch.from_numpy(clusters),
             )
 
-    def measure_acceptance(self, fitted: Calibration) -> dict[str, Any]:
-        """Measure how many held-out predictions are accepted, and how many of those are right.
-
-        A prediction is accepted if it passes the confidence thresholds of the calibration `fitted`.
-        """
+    def judged(self, fitted: Calibration) -> Judged:
+        """Return each held-out answer's probability under `fitted`, and whether it is right."""
         fitted = fitted.to(self.classifier.model.runtime.device)
         batches = []
         for scored, indices in self.scored(calibration.MAX_IMAGES):
             top = self.classifier.choices.answers(scored, 1, fitted)
             right = self.is_right(top.columns[:, 0], indices)
             batches.append((top.confidence, right, top.unfamiliar))
-        arrays = (torch.cat(part).cpu().numpy() for part in zip(*batches, strict=True))
-        return acceptance.measure(fitted, *arrays)
+        return Judged(*(torch.cat(part).cpu().numpy() for part in zip(*batches, strict=True)))
 
 
 def calibrate(folds: list[HeldOut], references: ReferenceEmbeddings) -> Calibration:
@@ -91,6 +102,23 @@ def calibrate(folds: list[HeldOut], references: ReferenceEmbeddings) -> Calibrat
     first = folds[0].classifier
 
     def batches(limit: int) -> Iterator[HeldOutBatch]:
-        return (batch for fold in folds for batch in fold.batches(max(1, limit // len(folds))))
+        """Yield the predictions for about `limit` photos, with the same share of each fold."""
+        share = limit / sum(len(fold.dataset) for fold in folds)
+        for fold in folds:
+            yield from fold.batches(max(1, int(share * len(fold.dataset))))
 
     return calibration.fit(batches, len(first.choices.pairs), not first.scores_are_logs, references)
+
+
+def limit_promises(fitted: Calibration, answers: Judged) -> Calibration:
+    """Return the calibration with no threshold vouching for more than `answers` show."""
+    familiar = ~answers.unfamiliar
+    tables = {}
+    for i, kind in enumerate(KINDS):
+        table = thresholds.limit_to_precision(
+            getattr(fitted, kind).numpy(),
+            answers.probabilities[familiar, i],
+            answers.right[familiar, i],
+        )
+        tables[kind] = torch.from_numpy(table)
+    return replace(fitted, **tables)

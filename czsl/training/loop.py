@@ -45,8 +45,8 @@ def fit(
     """Train the model in place, and return each epoch's losses and validation AUC.
 
     The model ends with the weights of the epoch with the best AUC on `val`, where the candidates
-    are the pairs of train and val. Without `val`, it keeps the last epoch's. With a `state_file`,
-    progress is saved there and a stopped run resumes from it.
+    are the pairs of train and val. Without `val`, or if the method asks for that, it keeps the last
+    epoch's. With a `state_file`, progress is saved there and a stopped run resumes from it.
     """
     options = model.settings.train
     if not options and any(parameter.requires_grad for parameter in model.parameters()):
@@ -118,8 +118,8 @@ def _run_epochs(
 ) -> list[dict[str, Any]]:
     """Train for all epochs, and return each epoch's losses and validation metrics.
 
-    The model ends with the weights of its best epoch on `val`, or of the last if `val` is None.
-    Progress is saved to any `state_file`, and resumed from it.
+    The model ends with the weights of the epoch that `fit` describes. Progress is saved to any
+    `state_file`, and resumed from it.
     """
     runtime, name = model.runtime, model.settings.method
     step, optimizer = make_step(model, float(options.lr), options.weight_decay)
@@ -155,7 +155,7 @@ def _run_epochs(
                 state.add_steps(losses, name)
                 if state.step == steps_per_epoch:
                     on_val = {} if val is None else runtime.gather(validate(model, val))[0]
-                    state.end_epoch(model, on_val)
+                    state.end_epoch(model, on_val, model.method.keeps_last_epoch)
                     if on_val:
                         bar.set_postfix(val=validation_score(on_val), refresh=False)
                 now = time.monotonic()

@@ -39,17 +39,19 @@ class TrainState:
         for name, total in zip(steps[-1], totals.tolist(), strict=True):
             self.losses[name] = self.losses.get(name, 0) + total
 
-    def end_epoch(self, model: nn.Module, on_val: dict[str, Any]) -> None:
+    def end_epoch(self, model: nn.Module, on_val: dict[str, Any], keep: bool) -> None:
         """Record the epoch's mean losses and validation metrics, and reset the step count.
 
         A copy of the model's weights is kept if the metrics `on_val` are the best so far, or are
-        empty because there is no validation set.
+        empty because there is no validation set. With `keep`, it is kept whatever they are.
         """
         means = {name: total / self.step for name, total in self.losses.items()}
         self.epoch += 1
         self.step = 0
         self.losses = {}
         self.curve.append({"epoch": self.epoch, "losses": means, **on_val})
+        if keep:
+            self.curve[-1]["kept"] = True
         if not on_val or best_epoch(self.curve) is self.curve[-1]:
             self.best = {name: t.detach().cpu().clone() for name, t in model.state_dict().items()}
 

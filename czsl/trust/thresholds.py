@@ -37,10 +37,27 @@ def fit_thresholds(
     precision = precision[ends_run][::-1]
     effective_size = effective_size[ends_run][::-1]
 
-    bounds = special.betaincinv(
-        precision * effective_size, (1 - precision) * effective_size + 1, RISK
-    )
-    bounds = np.floor(1000 * np.nan_to_num(bounds)) / 1000
+    return _table(thresholds, _lower_bound(precision, effective_size))
+
+
+def limit_to_precision(
+    table: np.ndarray, probabilities: np.ndarray, right: np.ndarray
+) -> np.ndarray:
+    """Return a `table` [2, T] with no bound above the one that N other answers give."""
+    order = np.argsort(-probabilities)
+    counts = np.searchsorted(-probabilities[order], -table[0], side="right")
+    precision = np.append(0, np.cumsum(right[order]))[counts] / np.maximum(counts, 1)
+    return _table(table[0], np.minimum(table[1], _lower_bound(precision, counts)))
+
+
+def _lower_bound(precision: np.ndarray, size: np.ndarray) -> np.ndarray:
+    """Return Clopper and Pearson's lower bound for each precision, from `size` answers."""
+    return np.nan_to_num(special.betaincinv(precision * size, (1 - precision) * size + 1, RISK))
+
+
+def _table(thresholds: np.ndarray, bounds: np.ndarray) -> np.ndarray:
+    """Return [2, T]: the rising thresholds whose bound, rounded down, is above all earlier ones."""
+    bounds = np.floor(np.round(1000 * bounds, 6)) / 1000
     improves = bounds > np.maximum.accumulate(np.append(0, bounds[:-1]))
     return np.stack([thresholds[improves], bounds[improves]])
 

@@ -71,6 +71,7 @@ def test_fusions_losses_and_scores():
     case = Case("fusion", hidden=6, experts=["words", "layers", "gaussian"])
     method, expected = case.method, dict.fromkeys(["words", "layers", "gaussian"], 0)
     solve(method.gaussian, *sample(60, SEEN), 0.5)
+    method.weights.copy_(torch.tensor([1, 1, 2]) / 4)
     for f, x, label, scores in zip(
         case.images.embedding, case.images.layers.joined(), LABELS, case.scores(), strict=True
     ):
@@ -124,14 +125,22 @@ def test_the_experts_that_start_from_zero_shot(monkeypatch):
         torch.testing.assert_close(scores, expected.log())
 
 
-def test_weights_follow_the_evidence_and_stay_at_their_prior_without_it():
+def test_weights_follow_the_evidence_and_stay_at_their_prior_without_it(monkeypatch):
     scores, seen = 2 * torch.randn(4000, 90, 3), torch.arange(90) < 30
     logits = scores @ torch.tensor([1.0, 0.3, -0.2]) + 2 * seen
     truth, prior = torch.multinomial(logits.softmax(1), 1)[:, 0], torch.tensor([0.9, 0.5, 0.3])
+    monkeypatch.setattr(stacking, "IMAGES_PER_PAIR", 4000)
     many = stacking.weights(zip(scores.split(999), truth.split(999), strict=True), seen, prior)
     assert many.tolist() == pytest.approx([1, 0.3, 0], abs=0.06) and many[2] == 0
     few = stacking.weights([(scores[:1] / 10, truth[:1])], seen, prior)
     assert few.tolist() == pytest.approx(prior.tolist(), abs=0.03)
+
+
+def test_more_photos_of_the_same_few_pairs_move_the_weights_no_further():
+    scores, truth = torch.randn(40, 9, 2), torch.arange(40) % 4
+    seen, prior = torch.arange(9) < 3, torch.tensor([0.5, 0.5])
+    once, often = (stacking.weights([(scores, truth)] * n, seen, prior) for n in (1, 50))
+    assert often.tolist() == pytest.approx(once.tolist(), abs=1e-3) and once.max() < 0.45
 
 
 def test_support_is_the_share_of_like_primitives_that_have_the_pair():

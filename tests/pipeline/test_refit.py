@@ -1,21 +1,27 @@
 """Models that are trained on all photos, and judged by cross-validation."""
 
 import re
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 import toy
 from project import EVERY, FEATURES, Project
+from samples import CPU
 
 import czsl
+from czsl.config import params
 from czsl.data.vocabulary import SPLITS
-from czsl.evaluation.metrics import Summary
 from czsl.formats.artifacts import read_arrays, read_json
 from czsl.formats.feature_file import FeatureReader
+from czsl.model.classifier import Classifier
 from czsl.pipeline import refit_tasks
+from czsl.pipeline.settings import resolve
 from czsl.report import rendering, tables
 from czsl.training import cross_validation
+from czsl.training.folds import make_folds
 
 
 def test_its_figures_hold_on_later_photos(shop, new_photos):
@@ -36,7 +42,7 @@ def test_its_figures_hold_on_later_photos(shop, new_photos):
 def test_no_photo_is_answered_by_a_model_that_learned_from_its_product(
     tagged, tmp_path, monkeypatch
 ):
-    learned, fit, summary, judged = {}, cross_validation.fit, cross_validation._summarise, []
+    learned, fit, summary, judged = {}, cross_validation.fit, cross_validation._outcomes, []
 
     def noted(model, rows, *rest):
         learned[model] = set(rows.products)
@@ -45,31 +51,69 @@ def test_no_photo_is_answered_by_a_model_that_learned_from_its_product(
         assert model.alignment.mean_output(32) == pytest.approx(outputs.mean(0), abs=1e-4)
         return fit(model, rows, *rest)
 
-    def checked(part):
-        judged.append(len(part.dataset.labels))
-        assert learned[part.classifier.model].isdisjoint(part.dataset.products)
-        return summary(part)
+    def checked(folds, scoring):
+        judged.append(sum(len(fold.dataset) for fold in folds))
+        assert all(learned[fold.model].isdisjoint(fold.dataset.products) for fold in folds)
+        return summary(folds, scoring)
 
     monkeypatch.setattr(cross_validation, "fit", noted)
-    monkeypatch.setattr(cross_validation, "_summarise", checked)
+    monkeypatch.setattr(cross_validation, "_outcomes", checked)
     tagged.copy(tmp_path / "copy").stages("refit fusion")
-    assert [sum(judged[:5]), sum(judged[5:8]), sum(judged[8:])] == [256, 204, 256]
+    assert judged == [256, 204, 256]
 
 
-@pytest.mark.parametrize(("rate", "wins"), [(0.02, False), (0.8, True)])
-def test_the_bias_follows_the_rate_of_unseen_pairs(rate, wins):
-    """An unseen pair is 1 behind on average where it is the true one, and 2 where it is not."""
-    rng = np.random.default_rng(0)
-    truth = (rng.random(4000) < rate).astype(int)
-    summary = Summary(rng.normal(2 - truth, 0.5), np.zeros(4000), np.zeros(4000), np.ones(4000))
-    best = 1.5 + 0.25 * np.log(rate / (1 - rate))
-    bias = cross_validation.best_bias(summary, truth)
-    assert bias == pytest.approx(best, abs=0.3)
-    assert (bias > 1.5) == wins  # whether a photo halfway between gets the unseen pair
+def test_its_promises_hold_with_pairs_that_nobody_labelled(
+    toy_params, own_photos, new_photos, tmp_path
+):
+    def is_hidden(table):
+        return (table.attribute + " " + table.object).isin(["red bar", "blue pole", "green ball"])
+
+    table, new = (pd.read_csv(folder / "labels.csv") for folder in (own_photos, new_photos))
+    table[~is_hidden(table)].drop(columns="split").to_csv(own_photos / "labels.csv", index=False)
+    changes = {"datasets.custom.source": str(own_photos), "datasets.custom.split.unseen": 0}
+    changes |= {"methods": ["fusion"], "refit": ["fusion"], "fusion.train.epochs": 8}
+    project = Project(tmp_path / "project").set(toy_params | changes).stages(*FEATURES)
+    project.fit("fusion").stages("refit fusion", "report")
+
+    model = czsl.load(project / "data/final/fusion")
+    answers = pd.DataFrame(
+        entry["pair"] for entry in model.tag((new_photos / i for i in new.image), accept=0.8)
+    )
+    right = answers.name == new.attribute + " " + new.object
+    assert right[answers.accepted].mean() >= 0.8
+    figures = project.json("data/final/fusion/model.json")["figures"]["pair"]
+    assert 0 < figures["unseen_low"] < figures["unseen"] < figures["unseen_high"] < figures["low"]
+    assert project.json("metrics/final/fusion.json")["unseen"]["pair"] == figures["unseen"]
+    assert (
+        f"<td>{figures['unseen']:.1f} <small>" in (project / "data/report/index.html").read_text()
+    )
+
+
+def test_it_names_pairs_that_nobody_labelled(project, monkeypatch):
+    """The features are the sum of an attribute's effect, an object's effect and noise."""
+    monkeypatch.chdir(project.set({"fusion.experts": ["layers", "gaussian"]}).folder)
+    settings, scoring = resolve(params.load(), "fusion")
+    task = refit_tasks.RefitTasks(CPU).pair(settings)
+    labels = task.dataset.labels
+    torch.manual_seed(0)
+
+    def additive(part):
+        attribute, obj = 0.35 * torch.randn(2, 4, part.shape[1])
+        return attribute[labels[:, 0]] + obj[labels[:, 1]] + torch.randn_like(part)
+
+    photos = replace(task.dataset, parts=task.dataset.parts.to("cpu").map(additive))
+    is_hidden = labels[:, 0] == labels[:, 1]
+    train, hidden = (photos.subset(np.flatnonzero(mask)) for mask in (~is_hidden, is_hidden))
+    folds = make_folds(train.labels, np.arange(len(train)), 5)
+    model, rule, *_ = cross_validation.refit(task.build, train, folds, scoring, None, project / "s")
+    classifier = Classifier(model, rule)
+    answers = classifier.choices.pairs[classifier(hidden.parts).scores.argmax(1)]
+    assert rule.bias["open"] >= 0 and (answers == hidden.labels).all(1).mean() > 0.7
 
 
 def test_tags_are_learned_and_one_that_the_photos_do_not_show_is_plain_to_see(tagged):
-    accuracy, majority = tagged.json("metrics/final/fusion.json").values()
+    accuracy, majority, unseen = tagged.json("metrics/final/fusion.json").values()
+    assert unseen == dict.fromkeys(accuracy)  # since every pair has photos
     assert list(accuracy) == list(majority) == ["attribute", "object", "pair", "Tone", "batch"]
     assert accuracy["Tone"] > majority["Tone"] + 30 and accuracy["batch"] < majority["batch"] + 5
     first_screen = (tagged / "data/report/index.html").read_text().partition("</section>")[0]

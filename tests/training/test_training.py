@@ -13,6 +13,7 @@ from samples import CPU, same
 from czsl.data.manifest import Manifest
 from czsl.errors import CzslError
 from czsl.evaluation import candidates
+from czsl.evaluation.metrics import best_epoch
 from czsl.methods import Training, fusion
 from czsl.training import loop
 
@@ -72,6 +73,15 @@ def test_the_best_epoch_is_kept(project):
     ]
     assert max(aucs) > aucs[-1]
     assert project.metrics("cofad")["val"]["closed"]["auc"] == round(max(aucs), 2)
+
+
+def test_fusion_keeps_its_last_epoch_whatever_val_says(project, monkeypatch):
+    aucs, validate = iter([90, 80, 70]), loop.validate
+    monkeypatch.setattr(loop, "validate", lambda *a: validate(*a) | {"val_auc": next(aucs)})
+    misled = project.fit("fusion").weights("fusion")
+    assert best_epoch(project.json("data/results/fusion/results.json")["training"])["epoch"] == 3
+    aucs = iter([70, 80, 90])
+    assert same(misled, project.fit("fusion").weights("fusion"))
 
 
 def test_the_filter_acts_only_where_val_has_enough_unseen_pairs(project, monkeypatch):
@@ -166,8 +176,6 @@ def test_fusion_on_separate_towers_leaves_out_what_needs_zero_shot(toy_params, t
     every = project.fit("fusion").weights("fusion")
     project.set({"fusion.experts": ["words", "layers", "gaussian", "support"]}).fit("fusion")
     assert same(every, project.weights("fusion")) and len(every["method.weights"]) == 4
-    project.set({"fusion.experts": ["words", "layers", "gaussian"]}).fit("fusion")
-    assert "method.weights" not in project.weights("fusion")
 
 
 def test_fusion_leans_on_zero_shot_where_photos_are_few(project):

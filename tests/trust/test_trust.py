@@ -26,7 +26,7 @@ from czsl.formats.artifacts import read_arrays
 from czsl.serving.answers import Answer, LabelPrediction, Prediction, answer_to_json
 from czsl.trust import acceptance, calibration
 from czsl.trust.acceptance_rule import accepted_columns, lowest_thresholds
-from czsl.trust.thresholds import fit_thresholds
+from czsl.trust.thresholds import fit_thresholds, limit_to_precision
 from czsl.trust.uncertainty import Calibration, pair_probabilities
 
 MODELS = ["models/fusion", "models/cofad", "final/fusion"]
@@ -91,6 +91,14 @@ def test_the_precision_holds_with_five_shots_a_product(photos, least):
         table = fit_thresholds(chances[products], right[products], products, products)
         broken += (table[0, table[1] >= 0.95] < 0.9).any()
     assert broken <= 0.05 * 200
+
+
+def test_a_bound_is_lowered_to_the_precision_on_other_answers():
+    table = np.array([[0.2, 0.5, 0.7, 0.95], [0.6, 0.8, 0.9, 0.99]])
+    probabilities, right = np.repeat([0.3, 0.5, 0.6, 0.7, 0.9], 100), np.arange(500) // 100 != 3
+    thresholds, bounds = limit_to_precision(table, probabilities, right)
+    assert thresholds.tolist() == [0.2, 0.5]
+    assert bounds == pytest.approx([0.6, stats.binomtest(300, 400).proportion_ci().low], abs=0.001)
 
 
 def test_groups_reach_the_thresholds(project, own_photos):
