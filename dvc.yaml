@@ -61,6 +61,7 @@ stages:
     - data/split/tag_names.json
     - data/split/tag_labels.json
     - data/split/thumbnails.json
+    - drawn-split.csv: {cache: false, persist: true}  # so that your photos keep their split
 
   text_features:
     cmd: python -m stages.text_features

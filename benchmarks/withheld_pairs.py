@@ -61,13 +61,14 @@ def measure_draw(tasks: refit_tasks.RefitTasks, draw: int) -> dict[str, float | 
         state_file = Path(folder, "state")
         refitted = cross_validation.refit(task.build, train, inner_folds, scoring, None, state_file)
     model, rule = refitted.model, refitted.rule
-    line = {"bias": rule.bias["open"]}
+    line: dict[str, float | None] = {"bias": rule.bias["open"]}
     for title, bias in (("", rule.bias["open"]), (" at 0", 0.0), (" seen only", NEVER_UNSEEN)):
         with_bias = replace(rule, bias=dict.fromkeys(WORLDS, bias))
         line[f"labelled{title}"] = 100 * predict(model, with_bias, labelled).right[:, 2].mean()
         line[f"withheld{title}"] = 100 * predict(model, with_bias, withheld).right[:, 2].mean()
     del line["withheld seen only"]
-    line["withheld, as reported"] = cross_validation.figures(train, refitted)["pair"].get("unseen")
+    figures = cross_validation.figures(train, refitted, tasks.is_typical[is_trained])
+    line["withheld, as reported"] = figures["pair"].get("unseen")
 
     count = round(len(labelled) * UNSEEN_SHARE / (1 - UNSEEN_SHARE))
     sample = withheld.subset(np.resize(rng.permutation(len(withheld)), count))

@@ -138,16 +138,19 @@ def check(
     as_json: Json = False,
 ) -> None:
     """Validate a data set and print its counts, without loading a model."""
+    from czsl.config import paths
     from czsl.config.params import Splitting
     from czsl.data import checks
     from czsl.data.labels import custom
+    from czsl.data.splits import drawn_splits
 
     listing = custom.read(folder, _columns(column, folder), skip_unreadable)
     preset = _preset(folder)
     splitting = (preset.split if preset else Splitting()).model_copy(
         update={"skip_unreadable": skip_unreadable}
     )
-    manifest = checks.build_manifest("custom", folder, listing, splitting)
+    earlier = drawn_splits.read(paths.DRAWN_SPLIT, splitting) if preset else None
+    manifest = checks.build_manifest("custom", folder, listing, splitting, earlier=earlier)
     tags = {column: len(tag.names) for column, tag in manifest.tags.items()}
     _show(manifest.counts() | ({"tags": tags} if tags else {}), as_json)
 

@@ -47,7 +47,7 @@ def main(method: str) -> None:
             return
         run = runtime.local(stage.params.compute)
         with runtime.memory_advice(MEMORY_ADVICE):
-            _evaluate(method, stage.params, run)
+            _evaluate(method, stage.params, stage.code, run)
         # dvc.yaml does not list this file as a dependency, or each training would rerun this stage.
         timings = paths.TIMINGS / f"{method}.json"
         cost = artifacts.read_json(timings) if timings.exists() else run.describe()
@@ -55,12 +55,12 @@ def main(method: str) -> None:
         artifacts.write_json(paths.RESULTS / method / "cost.json", cost)
 
 
-def _evaluate(method: str, config: params.Params, run: runtime.Runtime) -> None:
+def _evaluate(method: str, config: params.Params, code: str, run: runtime.Runtime) -> None:
     """Finish a method's trained checkpoint on val, then write the model and its test results.
 
     Val decides the decision rule, which turns scores into predictions: the bias towards unseen
     pairs, the filter of implausible pairs and the confidence calibration. Raise if the checkpoint
-    was trained with other params or data.
+    was trained with other params or data. `code` is the hash of this stage's code.
     """
     settings, scoring = resolve(config, method)
     data = _load_data(settings)
@@ -85,15 +85,17 @@ def _evaluate(method: str, config: params.Params, run: runtime.Runtime) -> None:
     assert rule.calibration
 
     saved.save(trained._replace(rule=rule), paths.MODELS / method, validated.prototypes)
+    training = artifacts.read_json(checkpoint / "training.json")
     record = {
         **model.description.model_dump(exclude={"vocabulary"}),
         **rule.to_json(),
         "in_effect": model.method.in_effect(),
         "evaluation": config.evaluation.model_dump() | {"feasibility": feasibility.file},
         "czsl": czsl.__version__,
+        "code": artifacts.fingerprint(training.get("code"), code),
         **provenance.describe(),
         "acceptance": acceptance.measure(rule.calibration, *test.judged(rule.calibration)),
-        "training": artifacts.read_json(checkpoint / "training.json")["curve"],
+        "training": training["curve"],
     }
     _write_results(record, evaluated, data, settings)
 

@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-from czsl.backbones.parts import Parts
 from czsl.compute import runtime, startup
 from czsl.config import paths
 from czsl.evaluation import results
@@ -45,12 +44,11 @@ def _refit_all(tasks: RefitTasks, settings: Settings, scoring: Scoring, code: st
     params = settings.model_dump(), settings.automatic, scoring.model_dump()
     data = tasks.manifest.fingerprint, tasks.draws.tolist(), tag_labels
     inputs = code, params, data, tasks.data.backbone.model_dump()
-    blanks = tasks.data.ood_references
     with scratch.resumable(f"refit-{settings.method}", *inputs) as folder:
         startup.resume_garbage_collection()
-        pair = _refit(tasks.pair(settings), scoring, blanks, folder / "pair")
+        pair = _refit(tasks, tasks.pair(settings), scoring, folder / "pair")
         tags = {
-            column: _refit(tasks.tag(settings, column), scoring, blanks, folder / f"tag-{index}")
+            column: _refit(tasks, tasks.tag(settings, column), scoring, folder / f"tag-{index}")
             for index, column in enumerate(tasks.tags)
         }
         tasks.runtime.barrier()
@@ -60,19 +58,18 @@ def _refit_all(tasks: RefitTasks, settings: Settings, scoring: Scoring, code: st
 
 
 def _refit(
-    task: RefitTask, scoring: Scoring, ood_references: Parts | None, state_file: Path
+    tasks: RefitTasks, task: RefitTask, scoring: Scoring, state_file: Path
 ) -> saved.TrainedModel:
     """Train a model on all of the task's photos, and estimate its accuracy by cross-validation.
 
     Return the model with its decision rule, its out-of-fold predictions and their accuracy.
-    `ood_references` has the features of out-of-distribution images, and `state_file` is where
-    progress is saved so that an interrupted run can resume.
+    `state_file` is where progress is saved so that an interrupted run can resume.
     """
     refitted = cross_validation.refit(
-        task.build, task.dataset, task.folds, scoring, ood_references, state_file
+        task.build, task.dataset, task.folds, scoring, tasks.data.ood_references, state_file
     )
     photos = {"answers": refitted.predictions, "answered": task.hashes}
-    figures = cross_validation.figures(task.dataset, refitted)
+    figures = cross_validation.figures(task.dataset, refitted, tasks.is_typical[task.indices])
     return saved.TrainedModel(refitted.model, refitted.rule, photos, figures=figures)
 
 

@@ -14,6 +14,7 @@ from czsl.data.manifest import Manifest
 from czsl.data.photos import inspection, thumbnails
 from czsl.data.sources import benchmarks
 from czsl.data.sources.location import Location
+from czsl.data.splits import drawn_splits
 from czsl.formats import artifacts, cache, spreadsheets
 from czsl.pipeline import external_inputs, stage_config
 from czsl.pipeline.code_hashes import CodeHasher
@@ -48,7 +49,8 @@ def main() -> None:
 def _split(config: params.Params, folder: Path) -> Manifest:
     """Read the labels in `folder`, check the images, and return the train, val and test lists.
 
-    A published benchmark keeps its official split.
+    A published benchmark keeps its official split. A split that is drawn for the user's own photos
+    is recorded, and kept from then on.
     """
     splitting = getattr(config.preset, "split", params.Splitting())
     is_official = isinstance(config.preset, params.Benchmark)
@@ -57,10 +59,18 @@ def _split(config: params.Params, folder: Path) -> Manifest:
     else:
         columns = getattr(config.preset, "columns", params.Columns())
         listing = custom.read(folder, columns, splitting.skip_unreadable)
+    is_own = isinstance(config.preset, params.Custom)
+    earlier = drawn_splits.read(paths.DRAWN_SPLIT, splitting) if is_own else None
     with _cached(folder, "contents") as cached:
-        return checks.build_manifest(
-            config.dataset, folder, listing, splitting, is_official, cached
+        manifest = checks.build_manifest(
+            config.dataset, folder, listing, splitting, is_official, cached, earlier
         )
+    is_drawn = is_own and not all(row.split for row in listing.rows)
+    drawn = manifest.rows_by_hash() if is_drawn else {}
+    artifacts.write_text(
+        paths.DRAWN_SPLIT, drawn_splits.updated(paths.DRAWN_SPLIT, splitting, drawn)
+    )
+    return manifest
 
 
 def _cached(folder: Path, kind: str) -> AbstractContextManager[dict[str, bytes]]:

@@ -70,7 +70,7 @@ def _train(settings: Settings, stage: stage_config.StageConfig, run: runtime.Run
         photos = project_data.photo_hashes(data.manifest, settings)
         saved.save(saved.TrainedModel(model, DecisionRule(model.method.scoring), photos), out)
         artifacts.write_arrays(out / "references.safetensors", references._asdict())
-        artifacts.write_json(out / "training.json", {"curve": curve})
+        artifacts.write_json(out / "training.json", {"curve": curve, "code": stage.code})
         if adapted:
             feature_file.write(out / "features.safetensors", adapted)
         cost = {"train_seconds": round(time.monotonic() - started, 1), **run.describe()}

@@ -6,6 +6,7 @@ It holds every check of the data that needs no model.
 import itertools
 from collections import Counter, defaultdict
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +17,7 @@ from czsl.data.manifest import Manifest, ManifestSplit
 from czsl.data.photos import inspection
 from czsl.data.splits import assignment, duplicate_groups
 from czsl.data.splits.components import connected_components
+from czsl.data.splits.drawn_splits import EarlierDraw
 from czsl.data.tags import UNKNOWN, Tag
 from czsl.data.vocabulary import SPLITS, Vocabulary, identity, words
 from czsl.errors import CzslError, bullets, pluralize, warn
@@ -36,12 +38,13 @@ def build_manifest(
     params: Splitting,
     official: bool = False,
     memo: dict[str, bytes] | None = None,
+    earlier: EarlierDraw | None = None,
 ) -> Manifest:
     """Check a data set's labelled images, and return them encoded and divided into splits.
 
     The result, the manifest, has the class names and each split's image paths, hashes and label
-    indices. Rows of `listing` with no split are given one. Raise if the data cannot be used, as
-    when one picture is in several splits.
+    indices. Rows of `listing` with no split are given one, which is that of the `earlier` draw
+    where possible. Raise if the data cannot be used, as when one picture is in several splits.
 
     With `official`, a benchmark's split is kept as published, with its spellings and the images
     that it repeats. `memo` caches the images' hashes between runs, and is updated in place.
@@ -56,7 +59,7 @@ def build_manifest(
     rows = sorted(row for row in listing.rows if row.image in image_hashes)
     skipped = listing.skipped + len(listing.rows) - len(rows)
     picture_ids = duplicate_groups.assign_picture_ids(
-        rows, [image_hashes[row.image] for row in rows]
+        rows, [image_hashes[row.image] for row in rows], retouched=dataset == "custom"
     )
     if not official:
         is_placeholder = duplicate_groups.find_placeholders(rows, picture_ids)
@@ -81,10 +84,7 @@ def build_manifest(
         return np.array(indices, dtype=np.int64).reshape(-1, 2)
 
     labels = encode_pairs(row_pairs)
-    if all(row.split for row in rows):
-        split_ids = np.array([ALL_SPLITS.index(row.split) for row in rows])
-    else:
-        split_ids = assignment.assign_splits(rows, listing.rows, picture_ids, image_hashes, params)
+    split_ids = assignment.assign_splits(rows, picture_ids, image_hashes, params, earlier)
 
     pixel_hashes = [image_hashes[row.image].pixel_hash for row in rows]
     leaked_pictures = _describe_leaks(rows, split_ids, pixel_hashes)
@@ -94,7 +94,12 @@ def build_manifest(
             f"Keep each in one:{bullets(leaked_pictures)}"
         )
     leaked_groups = _describe_leaks(rows, split_ids, [row.group for row in rows])
-    if leaked_groups:
+    if leaked_groups and listing.has_inferred_groups:
+        warn(
+            "The data's own split has photos of what seems to be one product on both sides, which "
+            f"flatters the results:{bullets(leaked_groups)}"
+        )
+    elif leaked_groups:
         raise CzslError(
             f"These groups are in more than one split. Keep each in one:{bullets(leaked_groups)}"
         )
@@ -117,11 +122,16 @@ def build_manifest(
             split_pairs[name] = np.unique(np.concatenate([labels[members], listed]), axis=0)
     vocabulary = Vocabulary(attributes, objects, split_pairs)
     rows_by_split = [rows[i] for i in np.argsort(split_ids, kind="stable")]
-    tags = {
-        column: _build_tag(column, [row.tags[i] for row in rows_by_split], len(objects))
-        for i, column in enumerate(listing.tags)
-    }
+    tags = {}
+    for i, column in enumerate(listing.tags):
+        try:
+            tags[column] = _build_tag(column, [row.tags[i] for row in rows_by_split], len(objects))
+        except CzslError as error:
+            if column not in listing.optional_tags:
+                raise
+            warn(f"The column {column!r} of reviewed.csv is not learned. {error}")
     manifest = Manifest(dataset, vocabulary, splits, skipped, len(leaked_pictures), tags=tags)
+    manifest = replace(manifest, random_sample=listing.random_sample)
     _check_splits(manifest, needs_unseen=params.unseen > 0)
     _warn_about_leaks(manifest)
     _warn_about_untrained_labels(manifest)
@@ -273,8 +283,13 @@ def _check_splits(manifest: Manifest, needs_unseen: bool) -> None:
     """Raise unless train has at least two images, and val and test can both be evaluated.
 
     Each needs an image whose (attribute, object) pair is in training. With `needs_unseen`, each
-    also needs an image whose pair is not.
+    also needs an image whose pair is not, unless neither has one.
     """
+    if needs_unseen and all(manifest.is_seen(name).all() for name in SPLITS[1:]):
+        warn(
+            "The data's own split holds out no whole pair, so there are no figures on unseen pairs."
+        )
+        needs_unseen = False
     problems = []
     if len(manifest.splits["train"].images) < 2:
         problems.append(SMALL_TRAIN_ADVICE)

@@ -12,8 +12,8 @@ UNUSED = "unused"  # the split of photos that only a refitted model learns from
 ALL_SPLITS = (*SPLITS, UNUSED)
 SPLIT_NAMES = {
     **dict.fromkeys(["train", "training"], "train"),
-    **dict.fromkeys(["val", "valid", "validation", "dev"], "val"),
-    **dict.fromkeys(["test", "testing"], "test"),
+    **dict.fromkeys(["val", "valid", "validation", "dev", "eval", "evaluation"], "val"),
+    **dict.fromkeys(["test", "testing", "holdout", "hold out", "heldout", "held out"], "test"),
 }
 
 
@@ -71,6 +71,11 @@ class Listing:
     origins: dict[str, Origin] = field(default_factory=dict)
     # By image: its row in reviewed.csv. `columns` has only the roles that were decided there.
     reviewed: dict[str, Origin] = field(default_factory=dict)
+    optional_tags: tuple[str, ...] = ()  # those of `tags` that are dropped if they are unfit
+    # The cells of the table's columns that have no role, by title and image.
+    other_columns: dict[str, dict[str, str]] = field(default_factory=dict)
+    random_sample: list[str] | None = None  # see czsl/data/labels/random_sample.py
+    has_inferred_groups: bool = False  # whether czsl has joined photos into products by itself
 
 
 def product_hash(group: str, obj: str) -> str:

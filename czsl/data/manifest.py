@@ -39,6 +39,8 @@ class Manifest:
     skipped: int = 0  # placeholders, and unreadable images that were left out on request
     repeated: int = 0  # images in more than one split, which only a benchmark may have
     near_copies_searched: bool = True
+    # The images that stand for the user's whole folder, if a review has chosen the labelled ones.
+    random_sample: list[str] | None = None
     tags: dict[str, Tag] = field(default_factory=dict)  # by column; stored in files of their own
 
     @cached_property
@@ -72,6 +74,11 @@ class Manifest:
             for name, split in self.splits.items()
             for i, (image, label) in enumerate(zip(split.images, split.labels, strict=True))
         ]
+
+    def rows_by_hash(self) -> dict[str, LabelRow]:
+        """Return the `rows` by the hashes of their files, with one row for each distinct file."""
+        hashes = (file for split in self.splits.values() for file in split.hashes)
+        return dict(zip(hashes, self.rows(), strict=True))
 
     def table(self) -> list[dict[str, str]]:
         """Return a dict for each image, sorted by path, to be written as a table of labels.

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from czsl.formats.artifacts import read_arrays
+from czsl.formats.artifacts import fingerprint, read_arrays
 
 Content = dict[str, Any]
 Arrays = dict[str, np.ndarray]
@@ -102,6 +102,9 @@ def _split_alignment(fixed: Arrays) -> Arrays:
 
 def results(version: int, content: Content) -> Content:
     """Return the content of results.json in the current format."""
+    # Until 0.4.0 it had no hash of all code. What it says of the code stands in for one.
+    known = content["settings"].get("code"), *map(content.get, ("czsl", "commit"))
+    content.setdefault("code", fingerprint(known))
     if version < 3:
         content["evaluation"] = {"feasibility": None} | content["evaluation"]
         content["in_effect"] = {}

@@ -39,17 +39,6 @@ def lacks_keys(text: str, template: str) -> bool:
     return any(keys[0] != "backbones" or len(keys) == 1 for keys in expected - present)
 
 
-def draws_at_random(content: Mapping[str, Any]) -> bool:
-    """Return whether an old params.yaml splits the user's own photos with `rule: random`.
-
-    Format 3 removed that rule, so upgrading such a project changes its train/val/test split.
-    """
-    if content.get("format_version", 1) >= 3:
-        return False
-    split = content["datasets"]["custom"].get("split") or {}
-    return content["dataset"] == "custom" and split.get("rule", "random") == "random"
-
-
 def migrate(text: str, template: str, shipped: Collection[str], counts: Mapping[str, Any]) -> str:
     """Return the user's old params.yaml, `text`, rewritten in the layout of the new `template`.
 

@@ -4,12 +4,14 @@ DVC's own hash of a folder outside the project counts a desktop's clutter, misse
 link, and fails where the folder is absent.
 """
 
+import os
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 from czsl.config import paths
 from czsl.config.params import Benchmark, Custom, Params
-from czsl.data.labels import custom, reviewed
+from czsl.data.labels import custom, review_log, reviewed_file
 from czsl.data.photos import finding, hash_cache, opening
 from czsl.errors import CzslError
 from czsl.formats.artifacts import fingerprint, read_json
@@ -35,11 +37,30 @@ def hash_photos(folder: Path | None) -> FileHashes | None:
         return None
     names = list(finding.list_files(folder))
     read = {name for name in names if finding.has_image_suffix(name) or _holds_labels(name)}
-    read |= set(map(str, custom.candidate_tables(names)))
+    tables = custom.candidate_tables(names)
+    read |= set(map(str, tables))
     others = [name for name in names if name not in read]
     verdicts = hash_cache.cached_per_file([f"{folder}/{name}" for name in others], _is_picture)
     read |= {name for name, (_, verdict) in zip(others, verdicts, strict=True) if verdict}
-    return _hash_files(folder, [name for name in names if name in read])
+    hidden = list(_hidden_images(folder)) if tables else []
+    return _hash_files(folder, [name for name in names if name in read] + hidden)
+
+
+def _hidden_images(folder: Path) -> Iterator[str]:
+    """Yield the relative paths of the hidden images in a folder, which only a table can list.
+
+    Those that a desktop leaves are skipped, and so are repositories, environments and projects.
+    """
+    for parent, folders, files in os.walk(folder):
+        parts = Path(parent).relative_to(folder).parts
+        is_hidden = any(map(finding.is_clutter, parts))
+        if is_hidden and not {"HEAD", "pyvenv.cfg", paths.PARAMS.name}.isdisjoint(files):
+            folders.clear()
+            continue
+        folders[:] = sorted(name for name in folders if not finding.is_left_by_desktop(name))
+        for name in sorted(filter(finding.has_image_suffix, files)):
+            if (is_hidden or finding.is_clutter(name)) and not finding.is_left_by_desktop(name):
+                yield "/".join((*parts, name))
 
 
 def hash_backbone(name: str) -> FileHashes | None:
@@ -77,9 +98,11 @@ def check_split(config: Params) -> None:
 def _holds_labels(name: str) -> bool:
     """Return whether a file name is that of human corrections or of a benchmark's labels.
 
-    Those are reviewed.csv, and names that end in _pairs.txt or .t7.
+    Those are reviewed.csv and its log, and names that end in _pairs.txt or .t7.
     """
-    return name.lower() == reviewed.FILE_NAME or name.endswith(("_pairs.txt", ".t7"))
+    return name.lower() in (reviewed_file.FILE_NAME, review_log.FILE_NAME) or name.endswith(
+        ("_pairs.txt", ".t7")
+    )
 
 
 def _hash_checkpoint(path: Path) -> FileHashes:

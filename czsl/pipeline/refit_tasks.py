@@ -54,6 +54,8 @@ class RefitTasks:
         photos = self.manifest.splits["train"]
         products = self.manifest.products["train"]
         self.hashes = hashes_to_int64(photos.hashes)
+        # [N]: whether each photo is one of those that stand for the user's folder
+        self.is_typical = np.isin(photos.images, self.manifest.random_sample or photos.images)
         self.dataset = Dataset(
             photos.labels,
             DiskFeatures(FeatureReader(paths.IMAGE_FEATURES, tuple(self.data.manifest.splits))),

@@ -9,7 +9,7 @@ from typing import Any
 import yaml
 
 from czsl.config import paths
-from czsl.errors import CzslError, first_line, warn
+from czsl.errors import CzslError, bullets, first_line, warn
 from czsl.formats import migrations
 from czsl.formats.artifacts import parse_versioned
 from czsl.projects import provenance
@@ -105,12 +105,19 @@ def has_cached_results(repo: Any, rev: str) -> bool:
 def results(wanted: Callable[[str], bool]) -> list[dict[str, Any]]:
     """Return every method's results.json from each experiment whose name `wanted` accepts.
 
-    Only the nearest commit with such experiments counts. One that cannot be read is skipped
-    with a note.
+    Only the nearest commit with such experiments counts. A note names those that failed, and
+    any that cannot be read.
     """
     records: list[dict[str, Any]] = []
     with repository() as repo:
-        for name, rev in _latest(repo, wanted).items():
+        revisions = _latest(repo, wanted)
+        failed = {run.entry.name for run in repo.experiments.celery_queue.iter_failed()}
+        if failed := {name for name in failed.difference(revisions) if name and wanted(name)}:
+            warn(
+                "These experiments failed, and are in no row. `dvc queue logs NAME` says why:"
+                + bullets(sorted(failed), None)
+            )
+        for name, rev in revisions.items():
             try:
                 records += read(repo, rev, "results.json").values()
             except CzslError as error:

@@ -6,7 +6,6 @@ links into text files.
 
 import os
 import re
-import shlex
 import subprocess
 from contextlib import suppress
 from pathlib import Path
@@ -19,7 +18,8 @@ def ignore(place: Path, root: Path) -> None:
     """Make git ignore the file or folder `place`, if it lies inside the project at `root`.
 
     The pattern goes into this clone's .git/info/exclude, which no experiment reverts. A file that
-    git already tracks stays tracked, and a note tells the user how to untrack it.
+    git already tracks stays tracked, and a note tells the user to move it. Merely untracking it
+    would not do, since going to an older commit and back would then delete it.
     """
 
     def run_git(*arguments: str) -> str:
@@ -32,10 +32,10 @@ def ignore(place: Path, root: Path) -> None:
     with suppress(OSError, subprocess.CalledProcessError):  # there may be no git or no repository
         if run_git("ls-files", "--", name):
             warn(
-                f"git tracks {name}, so `dvc exp apply` would undo your edits there. To stop that, "
-                f"and keep the files, run `git rm -r --cached {shlex.quote(name)}` and commit."
+                f"git tracks {name}, so `dvc exp apply` can undo your edits there. To stop that, "
+                "move it out of the project, commit, and use it from its new place."
             )
-        elif run_git("ls-files", "--others", "--exclude-standard", "--", name):
+        elif not git.run("check-ignore", "--", f"./{name}", folder=root, check=False):
             path_in_repository = run_git("rev-parse", "--show-prefix").rstrip("\n") + name
             pattern = re.sub(r"[][*?\\ ]", r"\\\g<0>", path_in_repository)
             exclude_file = root / run_git("rev-parse", "--git-path", "info/exclude").rstrip("\n")

@@ -7,7 +7,7 @@ from czsl.config import paths
 from czsl.projects import git
 
 # The pipeline itself rewrites these, so they do not count as changes.
-OUTPUTS = ("dvc.lock", paths.METRICS, paths.PLOTS)
+OUTPUTS = ("dvc.lock", paths.DRAWN_SPLIT, paths.METRICS, paths.PLOTS)
 # In these folders, even a file that git does not track can change a result.
 SOURCE = ("czsl", "stages", "methods")
 

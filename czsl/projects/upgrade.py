@@ -8,17 +8,18 @@ import json
 import os
 import re
 import shutil
+import tempfile
 import tomllib
 from pathlib import Path
 
-import pandas as pd
 import yaml
 
 from czsl.config import method_files, params, paths, schema
 from czsl.data.manifest import Manifest
 from czsl.data.sources.benchmarks import COUNTS
+from czsl.data.splits import drawn_splits
 from czsl.errors import CzslError, bullets, first_line
-from czsl.formats import params_file, spreadsheets
+from czsl.formats import params_file
 from czsl.formats.artifacts import fingerprint, write_text
 from czsl.projects import scaffold
 
@@ -28,7 +29,7 @@ NOTE = Path("data/custom/README.md")
 DESKTOP = (".ds_store", "thumbs.db")
 LOCK = Path("dvc.lock")
 FINAL_BACKUP = Path("data/final-before-upgrade")
-EARLIER_SPLIT = Path("earlier-split.csv")
+TRASH = Path("data/removed-by-upgrade")
 # The modules that czsl's own methods imported, and so those that a user's copy of one does.
 MOVED = {"schema": "config", "params": "config", "tuning": "config", "vocabulary": "data"}
 MOVED |= {"parts": "backbones"}
@@ -46,6 +47,7 @@ def run(dry: bool) -> None:
     os.chdir(root)
     changes = plan()
     if not dry:
+        shutil.rmtree(TRASH, ignore_errors=True)  # of a run that was killed
         _back_up_refitted_models()
     if not changes:
         return print("The project is up to date.")
@@ -56,13 +58,10 @@ def run(dry: bool) -> None:
     for file, text in changes.items():  # with removals last, so that a second run can finish it
         if text is not None:
             write_text(file, text)
-        else:
-            shutil.rmtree(file) if file.is_dir() else file.unlink()
-    if EARLIER_SPLIT in changes:
-        print(
-            "`rule: random` is gone, so a split that czsl drew for your photos will change. To "
-            f"keep it, copy {EARLIER_SPLIT} into their folder as labels.csv, before `dvc repro`."
-        )
+        else:  # in one step, since a half-deleted folder would look like the user's edits
+            TRASH.mkdir(parents=True, exist_ok=True)
+            file.rename(Path(tempfile.mkdtemp(dir=TRASH), file.name))
+    shutil.rmtree(TRASH, ignore_errors=True)
     print(
         "Done. Look at `git diff`, commit with `git add --all && git commit`, and run `dvc repro`."
     )
@@ -96,7 +95,7 @@ def plan() -> Changes:
             raise CzslError("This is a clone of czsl. Run `git pull`, and then `czsl upgrade`.")
         return changes
     moved = _own_methods()
-    changes |= moved
+    changes = moved | changes  # first, since the new params.yaml may name them
     moved_from = {Path("czsl/methods", file.relative_to(paths.METHODS)) for file in moved}
     moved_from |= {Path("czsl/layers", file.name.removeprefix("_")) for file in moved}
     edited = [
@@ -139,8 +138,8 @@ def _has_stages(file: Path, current: str) -> bool:
 def _params_changes(template: str) -> Changes:
     """Return {path: new text} to bring params.yaml to `template`'s layout, or {} if it is current.
 
-    If the upgrade would change a randomly drawn train/val/test split, the result also has
-    earlier-split.csv, with which the user can keep that split.
+    The result also has drawn-split.csv if the project has a split of the user's own photos, so
+    that they keep it.
     """
     content = schema.read_yaml(paths.PARAMS)
     if isinstance(content, dict) and not params_file.is_earlier(content, paths.PARAMS):
@@ -151,15 +150,17 @@ def _params_changes(template: str) -> Changes:
     counts = {name: published._asdict() for name, published in COUNTS.items()}
     try:
         text = params_file.migrate(_text(paths.PARAMS), template, RELEASES["comments"], counts)
-        is_drawn = params_file.draws_at_random(content) and paths.MANIFEST.exists()
     except CzslError:
         raise
     except Exception as error:  # from ruamel, or for a block that is missing or of another type
         raise CzslError(f"params.yaml is not as czsl reads it ({first_line(error)}).") from None
     changes: Changes = {}
-    if is_drawn and not EARLIER_SPLIT.exists():
-        rows = pd.DataFrame(Manifest.read(paths.MANIFEST).table())
-        changes[EARLIER_SPLIT] = spreadsheets.BOM + spreadsheets.to_csv(rows)
+    manifest = Manifest.read(paths.MANIFEST) if paths.MANIFEST.exists() else None
+    if manifest and manifest.dataset == "custom" and not paths.DRAWN_SPLIT.exists():
+        block = yaml.safe_load(text)["datasets"]["custom"]["split"]
+        splitting = schema.validate(params.Splitting, block, paths.PARAMS)
+        rows = manifest.rows_by_hash()
+        changes[paths.DRAWN_SPLIT] = drawn_splits.updated(paths.DRAWN_SPLIT, splitting, rows)
     return changes | {paths.PARAMS: text}
 
 

@@ -68,8 +68,9 @@ def flatten(nested: dict[str, Any]) -> dict[str, Any]:
 def group(results: list[dict[str, Any]]) -> list[ResultRow]:
     """Group the contents of results.json files into sorted table rows, one per configuration.
 
-    A row holds the runs that differ only in their seed. Of two with the same seed, the later wins.
-    Results of adapting to the test photos (transductive) get a row of their own.
+    A row holds the runs that differ only in their seed, and not in their code either. Of two with
+    the same seed, the later wins. Results of adapting to the test photos (transductive) get a row
+    of their own.
     """
     rows: dict[str, ResultRow] = {}
     for result in results:
@@ -89,6 +90,7 @@ def group(results: list[dict[str, Any]]) -> list[ResultRow]:
         method_params = (
             settings.pop("params") | result["scoring"] | {"version": settings.pop("version")}
         )
+        method_params["code"] = result.get("code", "")[:6]
         shared = flatten({**settings, **evaluation})
         shared = {key: value for key, value in shared.items() if value is not None}  # if it is used
         params = {**flatten(method_params), **shared, "weights": backbone["weights"]}

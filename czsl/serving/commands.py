@@ -156,18 +156,19 @@ def _product_entries(
     """Yield (index in `items`, joint prediction, JSON dict) for each group of photos of one item.
 
     In place of a single photo's `image`, the dict has `group`, `images`, `agreed` and `disputed`,
-    which lists the kinds of label on which the photos disagree. A group with no readable photo is
-    skipped.
+    which lists the kinds of label on which the photos disagree. Those are never accepted. A group
+    with no readable photo is skipped.
     """
     files_by_product = [item.files for item in items]
     for index, product in predict_products(predictor, files_by_product, options, on_error):
         [group] = items[index].cells.values()
+        undisputed = {c: x for c, x in thresholds.items() if c not in product.disputed}
         entry = {
             "group": group,
             "images": [str(image) for image in product.images],
             "agreed": not product.disputed,
             "disputed": product.disputed,
-            **answer_to_json(product.answer, thresholds),
+            **answer_to_json(product.answer, undisputed),
         }
         del entry["image"]
         yield index, product.answer, entry

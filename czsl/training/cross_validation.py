@@ -195,16 +195,19 @@ def _calibrate(
     return calibration
 
 
-def figures(dataset: Dataset, refitted: Refitted) -> dict[str, dict[str, Any]]:
+def figures(dataset: Dataset, refitted: Refitted, counted: np.ndarray) -> dict[str, dict[str, Any]]:
     """Return the out-of-fold accuracy, in percent, of the attribute, the object and the pair.
 
     Each result has the `accuracy`, its 95% interval from `low` to `high`, the number of `photos`,
     and `majority`, the accuracy of always predicting the commonest label. If pairs were withheld,
     `unseen`, `unseen_low` and `unseen_high` give the accuracy on those, and its interval.
+    Only the photos that the mask `counted` [N] marks give the first accuracy, if it marks any.
     """
     assert dataset.products is not None
     labels = dataset.labels
     predicted = refitted.predictions[:, 0] != NO_FOLD
+    if (predicted & counted).any():
+        predicted &= counted
     withheld = refitted.unseen_predictions[:, 0] != NO_FOLD
     by_kind = {}
     for kind, sides in zip(KINDS, ([0], [1], [0, 1]), strict=True):

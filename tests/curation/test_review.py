@@ -135,7 +135,8 @@ def column(tab):
 
 def saved(folder):
     """Return the folder's reviewed.csv, by image."""
-    return pd.read_csv(folder / "reviewed.csv", index_col="image", keep_default_na=False)
+    table = pd.read_csv(folder / "reviewed.csv", index_col="image", keep_default_na=False)
+    return table.drop(columns=table.filter(like="picture (version"))
 
 
 @pytest.mark.parametrize("hand", ["keyboard", "mouse"])
@@ -221,7 +222,7 @@ def test_two_tabs_and_a_spreadsheet_lose_nothing(serve, visit, folder):
     shown = press(first, "a", "1")
     title = column(first)
     corrected = saved(folder)[title].iloc[0]
-    table = saved(folder).assign(note="mine")
+    table = pd.read_csv(folder / "reviewed.csv", index_col="image").assign(note="mine")
     table.to_csv(folder / "reviewed.csv", sep=";", encoding="utf-16")
     assert confirm(second) == shown and "another window" in second.inner_text("#problem")
     assert saved(folder).loc[shown[0]["image"], [title, "note"]].tolist() == [corrected, "mine"]
@@ -275,9 +276,14 @@ def test_doubtful_answers_come_first_and_every_name_gets_its_turn():
     margins = np.random.default_rng(0).random((1000, 1)) + suggested
     none = np.full((1000, 1), -1)
     states = sampling.cell_states(suggested, none, none)
-    chosen = sampling.choose_round(states, suggested, margins, [np.array([0, 50, 0, 0])])[0]
-    assert np.bincount(suggested[chosen, 0]).tolist() == [14, 0, 8, 2]
-    assert chosen[:8].tolist() == np.argsort(margins[:, 0])[:8].tolist()
+    keys = np.abs(np.arange(1000) - 949.7)
+
+    def chosen(*counts):
+        return sampling.choose_round(states, suggested, margins, [np.array(counts)], keys)[0]
+
+    assert sorted(chosen(0, 50, 0, 0)[8:]) == list(range(942, 958))  # by their random keys
+    assert chosen(0, 50, 0, 0)[:8].tolist() == np.argsort(margins[:, 0])[:8].tolist()
+    assert np.bincount(suggested[chosen(8, 50, 1, 0)[:8], 0]).tolist() == [0, 0, 6, 2]
 
 
 def test_it_answers_only_its_own_page_and_only_with_the_folders_photos(serve, folder, photos):

@@ -189,10 +189,11 @@ def test_an_address_elsewhere_stands_for_the_file_of_its_name(styles, cell):
     assert custom.read(styles).rows[0].image == "images/1.jpg"
 
 
-def test_a_shops_state_and_set_are_not_taken_in_silence(styles, capsys):
+def test_a_shops_state_and_set_are_not_taken_in_silence(styles):
     (styles / "labels.csv").write_text("image,colour,object,state\n1,red,hat,draft")
-    custom.read(styles)
-    assert commands(capsys.readouterr().err)[0][-1] == "attribute=colour"
+    with pytest.raises(CzslError) as error:
+        custom.read(styles)
+    assert commands(str(error.value))[0][-1] == "attribute=colour"
     (styles / "labels.csv").write_text("image,attribute,object,Set\n1,red,hat,2-piece")
     with pytest.raises(CzslError, match="rename the column 'Set'"):
         custom.read(styles)

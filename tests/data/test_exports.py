@@ -15,7 +15,7 @@ from PIL import Image
 
 from czsl.config.params import Columns, Splitting
 from czsl.data import checks
-from czsl.data.labels import custom, reviewed
+from czsl.data.labels import custom, reviewed_file
 from czsl.errors import CzslError
 from czsl.formats import spreadsheets
 from czsl.pipeline import external_inputs
@@ -177,7 +177,8 @@ def test_a_splits_table_is_never_passed_over(shop):
 def test_each_level_of_folders_is_a_label_only_if_the_decisions_bear_it_out(shop, tmp_path):
     files = ["acme/hat/1.jpg", "zeta/hat/2.jpg", "zeta/cap/3.jpg", "zeta/cap/'=4.jpg"]
     cells = [{"attribute": "red", "object": "hat"}, {}, {}, {"attribute": "tan"}]
-    reviewed.write(tmp_path, reviewed.Decisions(cells=dict(zip(files, cells, strict=True))))
+    rows = list(map(reviewed_file.ReviewedRow, files, cells))
+    reviewed_file.write(tmp_path, reviewed_file.ReviewedFile(rows))
     assert [row.label for row in shop(files, None)] == [("red", "hat"), ("tan", "cap")]
 
 

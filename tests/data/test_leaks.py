@@ -13,7 +13,7 @@ from PIL import Image, ImageEnhance, ImageOps
 from czsl.config.params import Splitting
 from czsl.data import checks
 from czsl.data.labels import custom
-from czsl.data.photos import inspection, near_copies
+from czsl.data.photos import inspection, near_copies, retouched_copies
 
 
 def scene(colour, shape, rng):
@@ -69,6 +69,9 @@ def with_copies(folder, table, name, change):
         ("web{}.jpg", lambda picture: picture.resize((80, 80))),
         ("left{}.png", ImageOps.mirror),
         ("dark{}.png", lambda picture: ImageEnhance.Brightness(picture).enhance(0.85)),
+        ("web{}.jpg", lambda picture: picture.crop((2, 2, 126, 126))),
+        ("web{}.jpg", lambda picture: picture.crop((12, 0, 128, 120))),
+        ("web{}.jpg", lambda picture: ImageEnhance.Contrast(picture).enhance(1.15)),
         ("{}-64x64.jpg", lambda picture: picture.crop((9, 9, 73, 73))),
         ("{}_rot90_crop.jpg", lambda picture: picture.rotate(90).crop((9, 9, 99, 99))),
         ("{}_jpg.rf." + "0f" * 16 + ".jpg", lambda picture: picture.rotate(15)),
@@ -77,6 +80,9 @@ def with_copies(folder, table, name, change):
         "smaller",
         "mirrored",
         "darker",
+        "trimmed",
+        "cropped",
+        "retouched",
         "a site's crop",
         "a script's turn",
         "a labelling tool's turn",
@@ -131,6 +137,15 @@ def test_a_placeholder_is_left_out_and_links_no_products(table, tmp_path, capsys
     scene("red", "bar", np.random.default_rng(1)).save(tmp_path / "soon.png")
     assert splits(build(tmp_path, pd.concat([table, blanks]))).equals(expected)
     assert "soon.png, in 20 rows with 16 labels" in capsys.readouterr().err
+
+
+def test_small_products_on_white_are_no_copies_of_each_other(scenes):
+    pictures = [Image.new("RGB", (400, 400), "white") for _ in scenes]
+    for picture, (_, content) in zip(pictures, scenes, strict=True):
+        picture.paste(Image.open(io.BytesIO(content)).resize((24, 24)), (188, 188))
+    sketches = [near_copies.sketch(picture) for picture in (*pictures, pictures[0].reduce(2))]
+    links = np.concatenate([near_copies.find(sketches), retouched_copies.find(sketches)])
+    assert set(map(frozenset, links.tolist())) == {frozenset([0, len(scenes)])}
 
 
 def test_an_outfit_is_no_placeholder_but_one_picture_for_many_products_is(table, tmp_path):

@@ -104,8 +104,10 @@ def test_a_training_image_in_test_is_refused(own_photos, by):
 
 def test_a_split_says_what_it_lacks(own_photos):
     with editing(own_photos) as table:
-        table.loc[table.split == "val", "split"] = "train"
-    with pytest.raises(CzslError, match=r"(?s)val has no seen images.*val has no unseen images"):
+        is_unseen = table.groupby(["attribute", "object"]).split.transform("nunique") == 1
+        table.loc[(table.split == "val") & is_unseen, "split"] = "train"
+        table.loc[(table.split == "test") & ~is_unseen, "split"] = "train"
+    with pytest.raises(CzslError, match=r"(?s)val has no unseen images.*test has no seen images"):
         build(own_photos)
 
 
@@ -155,10 +157,10 @@ def test_an_exported_split_reads_back_as_the_fields_layout(tmp_path):
 
 
 def test_split_folders_beside_others_are_refused(tmp_path):
-    for top in ("train", "val", "eval"):
+    for top in ("train", "val", "extra"):
         (tmp_path / top / "red shoe").mkdir(parents=True)
         (tmp_path / top / "red shoe/a.jpg").touch()
-    with pytest.raises(CzslError, match="splits beside eval"):
+    with pytest.raises(CzslError, match="splits beside extra"):
         custom.read(tmp_path)
 
 

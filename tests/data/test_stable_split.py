@@ -156,6 +156,31 @@ def test_a_test_set_alone_can_be_given_and_takes_its_groups_along(own_photos):
     assert set(found[table.index % 16 < 2]) == {"test"} and (found == "train").mean() > 0.3
 
 
+def test_the_order_of_a_products_rows_does_not_matter(own_photos):
+    table = pd.read_csv(own_photos / "labels.csv").drop(columns="split")
+    table["group"] = np.where(table.index % 4, table.index, table.index % 64)
+    assert splits(own_photos, table[::-1]).sort_index().equals(splits(own_photos, table))
+
+
+def test_photos_keep_their_split_when_every_product_gains_colours(own_photos, toy_params, tmp_path):
+    table = pd.read_csv(own_photos / "labels.csv").drop(columns="split")
+    table["group"] = table.index % 64
+    project = Project(tmp_path / "project").set(toy_params)
+    project.set({"datasets.custom.source": str(own_photos)})
+
+    def drawn(rows):
+        rows.to_csv(own_photos / "labels.csv", index=False)
+        project.stages("download", "split")
+        return pd.read_csv(project / "data/split/split.csv", index_col="image")
+
+    before = drawn(table[table.index // 64 == table.index // 4 % 4])
+    after = drawn(table)
+    assert after.split[before.index].equals(before.split)
+    assert after.query("split != 'unused'").groupby("group").split.nunique().max() == 1
+    (project / "drawn-split.csv").unlink()
+    assert (drawn(table).split[before.index] != before.split).mean() > 0.1
+
+
 def test_split_csv_is_a_table_that_gives_the_same_split(own_photos, toy_params, tmp_path):
     table = pd.read_csv(own_photos / "labels.csv").drop(columns="split")
     table = table.replace({"red": "=1+1", "bar": "-é, x"}).assign(group=table.index // 2)

@@ -85,4 +85,4 @@ def test_git_leaves_an_output_alone_or_a_note_says_how_to_make_it(tmp_path, caps
     project.run("git", "add", "--force", "tracked.csv")
     assert project.commit().run("git", "ls-files", "*.csv") == "tracked.csv\n"
     outputs.keep_from_experiments(project / "tracked.csv")
-    assert "`git rm -r --cached tracked.csv`" in capsys.readouterr().err
+    assert "git tracks tracked.csv" in capsys.readouterr().err

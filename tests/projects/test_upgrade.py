@@ -2,16 +2,18 @@
 
 import shutil
 import tarfile
+from contextlib import suppress
+from pathlib import Path
 
-import pandas as pd
 import pytest
 import yaml
 from project import ROOT, Project, stages_run
 
 from czsl.config import params, paths
 from czsl.data.manifest import Manifest
+from czsl.data.splits import drawn_splits
 from czsl.errors import CzslError
-from czsl.projects import scaffold
+from czsl.projects import scaffold, upgrade
 from czsl.report.tables import flatten
 
 EDITS = {
@@ -70,7 +72,7 @@ def test_an_untouched_project_becomes_a_thin_one(old, end):
     assert "remove czsl" in old.run("czsl", "upgrade", "--dry-run") and snapshot(old) == before
     old.run("czsl", "upgrade")
     found = {file.relative_to(old.folder) for file in snapshot(old) if "split" not in file.parts}
-    assert found == scaffold.files().keys()
+    assert found == {*scaffold.files(), Path("drawn-split.csv")}
     assert (old / "dvc.yaml").read_text() == (ROOT / "dvc.yaml").read_text()
     assert "docs/" not in (old / "params.yaml").read_text()
     assert old.run("czsl", "upgrade") == "The project is up to date.\n"
@@ -99,7 +101,7 @@ def test_what_a_missing_key_meant_is_written_down(old):
     del content["fusion"], content["backbones"], content["datasets"]["cgqa"]["lr"]
     content["datasets"]["custom"]["split"].pop("rule", None)
     (old / "params.yaml").write_text(yaml.safe_dump(content | {"dataset": "custom"}))
-    assert "copy earlier-split.csv" in old.run("czsl", "upgrade")
+    old.run("czsl", "upgrade")
     p = params.load(old / "params.yaml")
     assert (p.datasets.cgqa.lr, "dinov2-minilm" in p.backbones) == (5e-4, False)
     assert params.method_block("fusion", old / "params.yaml")["experts"] == [
@@ -107,10 +109,9 @@ def test_what_a_missing_key_meant_is_written_down(old):
         "layers",
         "gaussian",
     ]
-    kept = pd.read_csv(old / "earlier-split.csv").set_index("image").split.to_dict()
-    assert kept == {
-        r.image: r.split for r in Manifest.read(old / "data/split/manifest.json").rows()
-    }
+    kept = drawn_splits.read(old / "drawn-split.csv", p.datasets.custom.split).splits
+    splits = Manifest.read(old / "data/split/manifest.json").splits.values()
+    assert kept == {file: index for index, split in enumerate(splits) for file in split.hashes}
 
 
 @pytest.mark.parametrize(
@@ -196,3 +197,31 @@ def test_an_added_method_runs_afterwards(old, toy_params):
     assert "evaluate@mine" in stages_run(old.run("dvc", "repro"))
     assert old.json("data/models/mine/model.json")["settings"]["params"] == {"dropout": 0.1}
     assert "/notes\n" in (old / ".gitignore").read_text()
+
+
+def test_an_upgrade_that_is_killed_at_any_step_can_be_run_again(old, monkeypatch, tmp_path):
+    (old / "czsl/methods/mine.py").write_text(METHOD)
+    (old / "czsl/layers/extra.py").write_text("DROPOUT = 0.2\n")
+    content = yaml.safe_load((old / "params.yaml").read_text())
+    (old / "params.yaml").write_text(yaml.safe_dump(content | {"methods": ["mine"]}))
+    whole = Project(shutil.copytree(old.folder, tmp_path / "whole")).upgraded()
+
+    def killed_at_once(step):
+        """Return a version of `step` after which the process dies."""
+
+        def run(*arguments, **options):
+            step(*arguments, **options)
+            raise KeyboardInterrupt
+
+        return run
+
+    with monkeypatch.context() as patch:
+        patch.setattr(upgrade, "write_text", killed_at_once(upgrade.write_text))
+        patch.setattr(Path, "rename", killed_at_once(Path.rename))
+        for _ in range(20):
+            with suppress(KeyboardInterrupt):
+                old.upgraded()
+    files = [
+        {f.relative_to(x.folder): text for f, text in snapshot(x).items()} for x in (old, whole)
+    ]
+    assert files[0] == files[1] and Path("methods/_extra.py") in files[0]

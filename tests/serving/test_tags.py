@@ -86,7 +86,8 @@ def test_a_product_gets_one_answer_from_the_mean_of_its_shots_scores(model, new,
     more = pd.DataFrame({"id": ["chart", "gone", "005"], "sku": ["P1", "P1", ""]})
     pd.concat([new[["id", "sku"]][:4], more]).to_csv(tmp_path / "new/products.csv", index=False)
     command = "predict", model, tmp_path / "new", "--group", "sku", "--column", "image=id"
-    output = run_czsl(*command, "--json", "--output", tmp_path / "t.xlsx", ok=False)
+    options = "--accept", "0.1", "--json", "--output", tmp_path / "t.xlsx"
+    output = run_czsl(*command, *options, ok=False)
     mixed, plain, alone = json.JSONDecoder().raw_decode(output)[0]
     assert (mixed["group"], mixed["agreed"], plain["agreed"], alone["group"]) == (
         "P0",
@@ -95,6 +96,8 @@ def test_a_product_gets_one_answer_from_the_mean_of_its_shots_scores(model, new,
         "",
     )
     assert {"attribute", "Tone"} <= set(mixed["disputed"]) and "image" not in mixed
+    assert not (mixed["attribute"]["accepted"] or mixed["pair"]["accepted"])
+    assert plain["attribute"]["accepted"]
     scores = [
         {p[:2]: p.score for p in ranked} for ranked in czsl.load(model).predict(new.file[2:4], 16)
     ]

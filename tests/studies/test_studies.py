@@ -40,6 +40,15 @@ def as_csv(table):
     return list(csv.DictReader(rendering.render(table, "csv").splitlines()))
 
 
+def test_runs_of_different_code_never_share_a_row():
+    old = [result(seed, 10) | {"code": "a" * 16} for seed in range(3)]
+    rows = as_csv(tables.summary(tables.group([*old, old[0] | {"code": "b" * 16}]), "test", None))
+    assert [(x["variant"], x["seeds"]) for x in rows] == [
+        ("code=aaaaaa", "3"),
+        ("code=bbbbbb", "1"),
+    ]
+
+
 def test_only_seeds_are_averaged():
     others = [
         result(3, 50, dataset="x"),

@@ -6,6 +6,7 @@ from czsl.curation.review.suggestions import NO_NAME
 
 PHOTOS_PER_SCREEN = 24
 PHOTOS_PER_TURN = 8  # with one suggested name, before the other names get their turn
+RANDOM_PHOTOS = 16  # of a screen of unlabelled photos
 
 # The states of a cell, the most urgent first.
 DISPUTED = 0  # the suggestion differs from its label
@@ -36,7 +37,11 @@ def cell_states(suggested: np.ndarray, labels: np.ndarray, decided: np.ndarray) 
 
 
 def choose_round(
-    states: np.ndarray, suggested: np.ndarray, margins: np.ndarray, name_counts: list[np.ndarray]
+    states: np.ndarray,
+    suggested: np.ndarray,
+    margins: np.ndarray,
+    name_counts: list[np.ndarray],
+    random_keys: np.ndarray,
 ) -> dict[int, np.ndarray]:
     """Choose the photos that a person reviews next, and return {label column: photo indices}.
 
@@ -46,7 +51,8 @@ def choose_round(
 
     Photos are chosen among the labels in the most urgent state. Labels that the model disputes are
     ordered by how sure it is of its suggestion. Otherwise the names with the fewest photos so far
-    go first, each with its least certain photos. The dict is empty if every state is CLOSED.
+    go first, each with its least certain photos. But most unlabelled photos are taken by rising
+    `random_keys` [N], so that they can measure a model. The dict is empty if all are CLOSED.
     """
     urgent_state = states.min(initial=CLOSED)
     if urgent_state == CLOSED:
@@ -68,7 +74,9 @@ def choose_round(
     column = min(np.flatnonzero(is_due.any(0)).tolist(), key=count_of_rarest_name)
     due = np.flatnonzero(is_due[:, column])
     ordered = _order_by_turns(due, suggested[:, column], margins[:, column], name_counts[column])
-    chosen = ordered[:PHOTOS_PER_SCREEN]
+    at_random = due[np.argsort(random_keys[due])[: 0 if urgent_state == AGREED else RANDOM_PHOTOS]]
+    targeted = ordered[~np.isin(ordered, at_random)][: PHOTOS_PER_SCREEN - len(at_random)]
+    chosen = np.concatenate([targeted, at_random])
 
     # The other columns follow at once, since a photo is of no use until it has both its labels.
     other_columns = [other for other in range(states.shape[1]) if other != column]

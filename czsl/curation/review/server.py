@@ -17,9 +17,8 @@ from czsl.compute import startup
 from czsl.config.params import Columns
 from czsl.curation.review.annotation_store import CellChange
 from czsl.curation.review.session import ReviewSession
-from czsl.data.labels import custom, reviewed
+from czsl.data.labels import custom, review_log, reviewed_file
 from czsl.data.photos import thumbnails
-from czsl.data.photos.opening import decode, read_bytes
 from czsl.errors import CzslError
 from czsl.formats.artifacts import fingerprint
 from czsl.projects import outputs
@@ -55,14 +54,15 @@ def run(load_predictor: Callable[[], Predictor], folder: Path, columns: Columns,
     """
     # The folder and the port are checked first, because the model is slow to load.
     custom.make_locator(folder)
-    decisions_path = reviewed.find_path(folder)
+    decisions_path = reviewed_file.find_path(folder)
     outputs.check_location(decisions_path)
     listener = _listen(port, folder)
     predictor = load_predictor()
     if predictor.source:
         predictor.source.names.check_complete()
     session = ReviewSession(predictor, folder, columns)
-    outputs.keep_from_experiments(folder)
+    for place in (folder, decisions_path, folder / review_log.FILE_NAME):
+        outputs.keep_from_experiments(place)
 
     address = f"http://{HOST}:{listener.getsockname()[1]}/"
     print(
@@ -135,9 +135,9 @@ def create_app(session: ReviewSession) -> Flask:
         name = request.args.get("name")
         if name not in session.index_by_image:
             abort(404)
-        file = session.folder / str(name)
-        jpeg = thumbnails.encode_thumbnail(decode(read_bytes(file), file), PHOTO_SIZE, quality=88)
-        headers = {"Cache-Control": "private, max-age=600"}
+        jpeg = thumbnails.encode_thumbnail(session.picture(str(name)), PHOTO_SIZE, quality=88)
+        # A browser that kept it could show an old photo under a name that another has taken.
+        headers = {"Cache-Control": "no-store"}
         return Response(jpeg, mimetype="image/jpeg", headers=headers)
 
     @app.post("/round")

@@ -2,10 +2,12 @@
 
 import threading
 import time
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
 from czsl.config.params import Columns
 from czsl.curation.review import sampling
@@ -13,9 +15,15 @@ from czsl.curation.review.annotation_store import AnnotationStore, CellChange
 from czsl.curation.review.suggestions import NO_NAME, Suggestions, label_indexes
 from czsl.data.labels import custom, table
 from czsl.data.labels.locator import Locator
+from czsl.data.labels.picture_ids import picture_id
+from czsl.data.labels.random_sample import random_keys
 from czsl.data.labels.reviewed import Decisions
+from czsl.data.listing import Listing
+from czsl.data.photos.inspection import hash_pixels
+from czsl.data.photos.opening import decode, read_bytes
 from czsl.data.vocabulary import identity
 from czsl.errors import CzslError
+from czsl.formats.artifacts import fingerprint
 from czsl.formats.spreadsheets import escape_invalid_utf8
 from czsl.serving.predictor import Predictor
 
@@ -34,23 +42,25 @@ class ReviewSession:
 
         `columns` says what the label columns are called in the user's table.
         """
-        locator = custom.make_locator(folder)
         self.folder = folder
-        self._store = AnnotationStore(locator)
         self._lock = threading.Lock()  # the server answers requests in several threads
         self._label_indexes = label_indexes(predictor)  # by column
         self._columns = list(self._label_indexes)
         self._model_name_counts = np.array(self._count_names())
 
-        self.images = [image for image in locator.images if escape_invalid_utf8(image) == image]
+        self._store = AnnotationStore(folder, partial(self._read_own_labels, columns))
+        self._picture_ids: dict[str, str] = {}  # of the photos as they were last shown
+
+        self.images = [x for x in self._store.locator.images if escape_invalid_utf8(x) == x]
         self.index_by_image = {image: index for index, image in enumerate(self.images)}
-        self.labels = self._read_labels(locator, columns)  # [N, C]
+        self._keys = random_keys(self.images)
+        self.labels = self._index_labels(self._store.listing)  # [N, C]
         if not self.images:
             raise CzslError(f"There are no images in {folder}.")
         self._initial_name_counts = self._count_names()  # the model's names and the labels'
 
         self.decided = np.full_like(self.labels, NO_NAME)  # [N, C]
-        self._loaded_decisions: Decisions | None = None
+        self._loaded_decisions: dict[str, dict[str, str]] | None = None
         self._reload_decisions()
 
         self.suggestions = Suggestions([folder / image for image in self.images], self.labels)
@@ -86,7 +96,7 @@ class ReviewSession:
             states[held_photos + self._photo_indices(skipped)] = sampling.CLOSED
             states[:, [only not in ("", column) for column in self._columns]] = sampling.CLOSED
             name_counts = self._count_photos_per_name(suggested, held_photos)
-            chosen = sampling.choose_round(states, suggested, margins, name_counts)
+            chosen = sampling.choose_round(states, suggested, margins, name_counts, self._keys)
 
             # While more suggestions are coming, a nearly empty screen waits unless it is urgent.
             more_are_coming = not finished and (suggested == NO_NAME).any()
@@ -109,7 +119,7 @@ class ReviewSession:
             self._reload_decisions()
             changes = [change._replace(after=self._validated_name(change)) for change in changes]
             try:
-                outcomes = self._store.apply(changes)
+                outcomes = self._store.apply(changes, self._picture_id)
             except OSError as error:
                 raise CzslError(f"reviewed.csv cannot be written ({error}).") from None
             cells = []
@@ -120,6 +130,19 @@ class ReviewSession:
                 cells.append({"name": name, "written": is_written, "differs": name != change.after})
             self._reload_decisions()
             return {"cells": cells, **self._progress()}
+
+    def picture(self, image: str) -> Image.Image:
+        """Decode a photo for the page, and note which picture a decision about it then means."""
+        content = read_bytes(self.folder / image)
+        picture = decode(content, self.folder / image)
+        self._picture_ids[image] = picture_id(fingerprint(content), hash_pixels(picture))
+        return picture
+
+    def _picture_id(self, image: str) -> str:
+        """Return the id of the picture that the page has shown under this path."""
+        if image not in self._picture_ids:
+            self.picture(image)
+        return self._picture_ids[image]
 
     def _names(self, column: int) -> list[str]:
         """Return the possible values, such as "red", of the label column with this index."""
@@ -133,20 +156,23 @@ class ReviewSession:
         """Return the indices of these images, leaving out any that the folder does not have."""
         return [self.index_by_image[image] for image in images if image in self.index_by_image]
 
-    def _read_labels(self, locator: Locator, columns: Columns) -> np.ndarray:
-        """Return the existing labels in the user's table or subfolder names, as indices [N, C].
-
-        There is a row for each photo and a column for each kind of label, with NO_NAME for a
-        missing one. A name that is new to its column is appended to that column's names.
-        """
-        decided_attributes, decided_objects = self._store.read().names()
+    def _read_own_labels(self, columns: Columns, locator: Locator, decisions: Decisions) -> Listing:
+        """Return the existing labels in the user's table or subfolder names."""
+        decided_attributes, decided_objects = decisions.names()
         # Subfolders count as labels only if they have some of these names.
         expected_names = (
             decided_attributes + self._label_indexes["attribute"].names,
             decided_objects + self._label_indexes["object"].names,
         )
         columns_with_tags = columns.model_copy(update={"tags": self._columns[2:]})
-        listing = custom.read_partial_labels(locator, columns_with_tags, expected_names)
+        return custom.read_partial_labels(locator, columns_with_tags, expected_names)
+
+    def _index_labels(self, listing: Listing) -> np.ndarray:
+        """Return the user's own labels as indices [N, C].
+
+        There is a row for each photo and a column for each kind of label, with NO_NAME for a
+        missing one. A name that is new to its column is appended to that column's names.
+        """
         labels = np.full((len(self.images), len(self._columns)), NO_NAME)
         for row in listing.rows:
             if row.image in self.index_by_image:
@@ -163,14 +189,15 @@ class ReviewSession:
 
         This picks up edits by another process or a spreadsheet.
         """
-        decisions = self._store.read()
+        self._store.refresh()
+        decisions = self._store.standing
         if decisions is self._loaded_decisions:
             return
         self._loaded_decisions = decisions
         self.decided[:] = NO_NAME
         for column, (column_name, label_index) in enumerate(self._label_indexes.items()):
-            title = decisions.title(column_name)
-            for image, row in decisions.cells.items():
+            title = self._store.title(column_name)
+            for image, row in decisions.items():
                 if title in row and image in self.index_by_image:
                     photo = self.index_by_image[image]
                     self.decided[photo, column] = label_index.get_or_add(row[title])
@@ -184,8 +211,7 @@ class ReviewSession:
         """
         is_decided = self.decided != NO_NAME
         is_begun = (is_decided | (self.labels != NO_NAME)).any(1)
-        random_keys = np.random.default_rng(0).random(len(self.images))
-        return np.lexsort((random_keys, ~is_begun, is_decided.all(1)))
+        return np.lexsort((self._keys, ~is_begun, is_decided.all(1)))
 
     def _rank_unknown_labels_first(self, ranked: np.ndarray) -> None:
         """Make each existing label that the model does not know its photo's top suggestion.
@@ -227,7 +253,7 @@ class ReviewSession:
         """
         held_images = set(held)
         latest = []
-        for image in reversed(self._store.read().cells):
+        for image in reversed(self._store.standing):
             photo = self.index_by_image.get(image)
             if photo is None or image in held_images or self.decided[photo].max() == NO_NAME:
                 continue

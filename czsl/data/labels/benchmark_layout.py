@@ -73,12 +73,18 @@ def read(folder: Path) -> Listing:
 
 
 def _read_pair_list(path: Path) -> list[tuple[str, str]]:
-    """Read a text file that has an attribute and an object on each line."""
+    """Read a text file that has an attribute and an object on each line.
+
+    They are separated by a space, unless every line has one plus sign, tab or comma between them.
+    """
     if not path.is_file():
         raise CzslError(f"{path} is missing. The field's layout has a pair list for each split.")
     pairs = []
-    for number, line in enumerate(path.read_text("utf-8-sig", "replace").splitlines(), 1):
-        match line.split():
+    lines = [line.strip() for line in path.read_text("utf-8-sig", "replace").splitlines()]
+    separators = (x for x in "+\t," if all(line.count(x) == 1 for line in lines if line))
+    separator = next(separators, None)
+    for number, line in enumerate(lines, 1):
+        match [name.strip() for name in line.split(separator) if name]:
             case [attribute, obj]:
                 pairs.append((attribute, obj))
             case [_, *_]:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import ftfy
 
 from czsl.data.labels import workbook
-from czsl.data.listing import MAX_ROWS
+from czsl.data.listing import MAX_ROWS, check_length
 from czsl.errors import CzslError, first_line, warn
 
 SUFFIXES = (".csv", ".tsv", ".xlsx", ".jsonl")
@@ -69,6 +69,7 @@ def explain_parse_errors(table: Path) -> Iterator[None]:
 
 def _delimited_readers(text: str) -> Iterator[RowReader]:
     """Return an iterator of CSV row readers over `text`: for comma, semicolon, tab and `|`."""
+    csv.field_size_limit(max(csv.field_size_limit(), min(len(text), 2**31 - 1)))
     file = io.StringIO(text, newline="")
     may_be_too_long = max(text.count("\r"), text.count("\n")) > MAX_ROWS
 
@@ -114,6 +115,7 @@ def _json_rows(text: str) -> Lines:
     The first row is a header of all the objects' keys, and then each object gives a row. The
     objects may follow one another, be in a list, or be in the one list of a wrapping object.
     """
+    check_length(text.count("\n{") + text.startswith("{"))  # of JSON lines, before they are parsed
     decoder = json.JSONDecoder(parse_float=str, parse_constant=lambda _: None)
     records: list[tuple[int, dict[str, Any]]] = []
     line = 1
@@ -134,6 +136,7 @@ def _json_rows(text: str) -> Lines:
                 records.extend(enumerate(object_lists[0], 1))
             else:
                 records.append((line, record))
+        check_length(len(records))
         position = _skip_separators(text, position)
     keys = list(dict.fromkeys(key for _, record in records for key in record))
     yield 0, keys

@@ -7,11 +7,20 @@ from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
 from czsl.config.params import Columns, PartialColumns
-from czsl.data.labels import benchmark_layout, cells, folders, reviewed, table
+from czsl.data.labels import (
+    benchmark_layout,
+    cells,
+    folders,
+    grouping,
+    review_log,
+    reviewed,
+    reviewed_file,
+    table,
+)
 from czsl.data.labels.locator import Locator
 from czsl.data.labels.table import NoHeader, Table
 from czsl.data.listing import SPLIT_NAMES, LabelRow, Listing, Origin
-from czsl.data.photos.finding import is_clutter
+from czsl.data.photos.finding import is_left_by_desktop
 from czsl.errors import CzslError, bullets, join_words, pluralize, warn
 
 DEFAULT_COLUMNS = Columns()
@@ -26,17 +35,59 @@ def read(
 ) -> Listing:
     """Return a folder's labelled images, from its tables, its sub-folders' names or a .t7 file.
 
-    If it has a reviewed.csv, the decisions there override those labels.
+    If it has a reviewed.csv, the decisions there correct and extend those labels. Unless the user
+    has said which photos show one product, that is inferred.
     """
     image_locator = make_locator(folder)
-    if "object" in columns.roles and reviewed.find_path(folder).exists():
+    needs_labels = "object" in columns.roles
+    if needs_labels and reviewed_file.find_path(folder).exists():
         decisions = reviewed.read(image_locator)
         listing = read_partial_labels(image_locator, columns, decisions.names())
-        return reviewed.apply_decisions(listing, decisions, image_locator)
-    listing = _LayoutReader(image_locator, columns, skip_unlabelled).read()
-    if listing.origins:
-        _warn_about_unlisted_images(image_locator, listing)
-    return listing
+        listing = reviewed.apply_decisions(listing, decisions, image_locator)
+    else:
+        if needs_labels and (folder / review_log.FILE_NAME).exists():
+            warn(
+                f"The decisions in {review_log.FILE_NAME} are not used, since reviewed.csv is "
+                "gone. "
+                "To use them, create an empty reviewed.csv. To be rid of them, delete the log."
+            )
+        listing = _LayoutReader(image_locator, columns, skip_unlabelled).read()
+        if listing.origins:
+            _warn_about_unlisted_images(image_locator, listing)
+    if not needs_labels:
+        return listing
+    unlisted = {row.image for row in listing.rows} - image_locator.images.keys()
+    if clutter := sorted(x for x in unlisted if any(map(is_left_by_desktop, x.split("/")))):
+        raise CzslError(
+            "These are named like a desktop's own files, whose changes czsl ignores. Rename them, "
+            f"or remove their rows:{bullets(clutter)}"
+        )
+    listing = _with_splits_of_folders(listing)
+    return listing if _has_named_groups(listing, columns) else grouping.join_products(listing)
+
+
+def _with_splits_of_folders(listing: Listing) -> Listing:
+    """Give each row that has no split the one that its photo's folder is named after, if any.
+
+    Nothing changes unless such folders name at least two splits.
+    """
+    splits = {}
+    for folder in {row.image.rpartition("/")[0] for row in listing.rows}:
+        splits[folder] = next(filter(None, map(_split_in_name, folder.split("/")[:2])), "")
+    if len(set(splits.values()) - {""}) < 2:
+        return listing
+    rows = [
+        row if row.split else row._replace(split=splits[row.image.rpartition("/")[0]])
+        for row in listing.rows
+    ]
+    return replace(listing, rows=rows)
+
+
+def _has_named_groups(listing: Listing, columns: Columns) -> bool:
+    """Return whether the user's table has a column that they have called the group, and filled."""
+    origin = next(iter(listing.origins.values()), None)
+    is_named = columns.group or (origin and "group" in origin.columns.get("group", "").lower())
+    return bool(is_named) and any(row.group for row in listing.rows)
 
 
 def make_locator(folder: Path) -> Locator:
@@ -86,7 +137,7 @@ def candidate_tables(names: Iterable[str]) -> list[PurePosixPath]:
         path = PurePosixPath(name)
         has_telling_name = path.stem.lower() in LABEL_TABLE_STEMS or _split_in_name(path.stem)
         max_depth = MAX_TABLE_DEPTH if has_telling_name or _has_table_suffix(path) else 0
-        if name.count("/") <= max_depth and path.name.lower() != reviewed.FILE_NAME:
+        if name.count("/") <= max_depth and path.name.lower() != reviewed_file.FILE_NAME:
             candidates.append(path)
     return list(filter(_is_main_table, candidates)) or candidates
 
@@ -262,6 +313,7 @@ class _LayoutReader:
         """
         rows: list[LabelRow] = []
         origins: dict[str, Origin] = {}
+        other_columns: dict[str, dict[str, str]] = {}
         skipped = 0
         for path, opened in opened_tables.items():
             split = _split_of_table(path) if len(opened_tables) > 1 else ""
@@ -282,9 +334,14 @@ class _LayoutReader:
             rows += [row._replace(split=row.split or split) for row in part.rows]
             origins = part.origins | origins
             skipped += part.skipped
+            for title, values in part.other_columns.items():
+                other_columns.setdefault(title, {}).update(values)
         if len(opened_tables) > 1:
             warn(f"These tables are read as one:{bullets(map(str, opened_tables))}")
-        return Listing(rows, skipped=skipped, tags=tuple(self.columns.tags), origins=origins)
+        tags = tuple(self.columns.tags)
+        return Listing(
+            rows, skipped=skipped, tags=tags, origins=origins, other_columns=other_columns
+        )
 
     def _check_single_table(self, paths: list[PurePosixPath]) -> None:
         """Raise a CzslError that asks the user to keep one label table, if `paths` has several."""
@@ -296,18 +353,8 @@ class _LayoutReader:
 
 
 def _warn_about_unlisted_images(image_locator: Locator, listing: Listing) -> None:
-    """Warn about the images in a data set's folder that its label tables do not mention.
-
-    Also warn about labelled images that are hidden files or lie in hidden folders, because a change
-    to those does not make the pipeline rerun.
-    """
+    """Warn about the images in a data set's folder that its label tables do not mention."""
     listed = {row.image for row in listing.rows}
-    hidden = sorted(image for image in listed if any(map(is_clutter, image.split("/"))))
-    if hidden:
-        warn(
-            "These images are hidden, so a change to them reruns nothing. Rename them or their "
-            f"folder:{bullets(hidden)}"
-        )
     unlisted = [image for image in image_locator.images if image not in listed]
     if unlisted:
         table_names = sorted({origin.table for origin in listing.origins.values()})

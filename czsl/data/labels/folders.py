@@ -8,12 +8,13 @@ from czsl.data.listing import SPLIT_NAMES, LabelRow, Listing, check_length
 from czsl.data.photos import finding
 from czsl.data.vocabulary import identity, words
 from czsl.errors import CzslError, bullets, pluralize, warn
+from czsl.formats.artifacts import stat_signature
 
 LAYOUTS_ADVICE = (
     "a table (such as labels.csv or labels.xlsx), one sub-folder a pair (`red shoe/` or "
     "`red/shoe/`), or the field's layout"
 )
-UNSUPPORTED_TABLES = (".xls", ".ods")
+UNREAD_SUFFIXES = (".xls", ".ods", ".numbers", ".parquet", ".arrow", ".feather", ".xml", ".json")
 # What labelling tools and people call the folder of the photos that still need a label.
 UNLABELLED_FOLDER = re.compile(
     r"\b(no|not|not yet|non|un|without|missing|to|to be|for|needs?) ?"
@@ -46,19 +47,20 @@ def read(folder: Path, reviewed_names: ReviewedNames | None = None) -> Listing:
     if not images_by_folder:
         raise NoFolderLabels(f"{folder} has no images. It should hold {LAYOUTS_ADVICE}.")
     unlabelled = []
-    for parts in list(images_by_folder):
-        if _is_unlabelled_folder(parts):
-            unlabelled += images_by_folder.pop(parts)
+    for parts in _unlabelled_folders(list(images_by_folder)):
+        unlabelled += images_by_folder.pop(parts)
 
     rows, unclear = _parse_folder_names(folder, images_by_folder)
     if reviewed_names:
         rows = _keep_plausible_labels(rows, reviewed_names, has_unclear_folders=bool(unclear))
     elif unclear:
-        tables = [f.name for f in folder.iterdir() if f.suffix.lower() in UNSUPPORTED_TABLES]
-        if tables:
+        files = [x for x in finding.list_files(folder) if x.lower().endswith(UNREAD_SUFFIXES)]
+        if files:
+            largest = max(files, key=lambda name: stat_signature(f"{folder}/{name}")[0])
             raise NoFolderLabels(
-                f"{folder} should hold {LAYOUTS_ADVICE}. "
-                f"If {min(tables)} has the labels, save it under one of those names."
+                f"czsl cannot read labels from {folder / largest}. If it has them, make "
+                "labels.csv from it, with a row for each photo and the columns image, attribute "
+                f"and object. The folder should hold {LAYOUTS_ADVICE}."
             )
         raise NoFolderLabels(
             f"{folder} should hold {LAYOUTS_ADVICE}. A name of several words needs two levels, as "
@@ -173,6 +175,28 @@ def _warn_about_isolated_pairs(rows: list[LabelRow]) -> None:
             "These folders are read as pairs, but share no name with any other. If they hold "
             f"unlabelled photos, name them `unlabelled`:{bullets(isolated)}"
         )
+
+
+def _unlabelled_folders(folders: list[tuple[str, ...]]) -> list[tuple[str, ...]]:
+    """Return the folders whose paths say that their photos have no label.
+
+    "new without tags" and "unchecked" can describe a product too. Such a name is a label if it
+    stands beside a name that a labelled folder has, as in `unchecked/shirt/` and `red/shirt/`.
+    """
+
+    def names(parts: tuple[str, ...]) -> set[str]:
+        """Return the names in a folder's path that may be an attribute or an object."""
+        labels = [words(part) for part in parts if part.lower() not in (*SPLIT_NAMES, "images")]
+        return set(labels[-2:]) | set(labels[-1].split() if len(labels) == 1 else ())
+
+    suspects = list(filter(_is_unlabelled_folder, folders))
+    known = set().union(*map(names, set(folders).difference(suspects)))
+    known -= set.intersection(*map(names, folders))  # such as one folder around everything
+    return [
+        parts
+        for parts in suspects
+        if not (re.search("tag|check", "/".join(parts[-2:]), re.I) and names(parts) & known)
+    ]
 
 
 def _is_unlabelled_folder(parts: tuple[str, ...]) -> bool:

@@ -8,6 +8,7 @@ import shlex
 from pathlib import Path
 
 from czsl.config.params import Columns, PartialColumns
+from czsl.data.labels import unfit_labels
 from czsl.data.labels.locator import Locator
 from czsl.errors import CzslError, join_words, warn
 
@@ -133,24 +134,25 @@ def assign_roles(
         return chosen
     unread = [i for i in range(len(header)) if i not in chosen.values()]
 
-    # In a shop's export, `state` often means a status, and another column holds the attribute.
+    values = {i: _column_values(sample_rows, i) for i in range(len(header))}
+    ids = [i for i, key in enumerate(map(_normalize, header)) if PRODUCT_ID_NAME.fullmatch(key)]
+    unfit_labels.check(table, header, values, chosen, ids)
+
+    # In a shop's export, `state` often means a status or a place.
     attribute_name = header[chosen.get("attribute", chosen["image"])]
     if _normalize(attribute_name) == "state" and not columns.attribute:
-        likelier = [
-            header[i] for i in unread if _normalize(header[i]) in HINTS["attribute"].split()
-        ]
-        if likelier:
-            warn(
-                f"The column {attribute_name!r} is read as the attribute. If {likelier[0]!r} is "
-                "meant, say so:" + example_commands(folder, columns, {"attribute": likelier[0]})
+        hints = HINTS["attribute"].split()
+        hinted = [header[i] for i in unread if any(x in header[i].lower() for x in hints)]
+        rivals = hinted or [header[i] for i in unread if unfit_labels.could_be_labels(values[i])]
+        if rivals:
+            raise CzslError(
+                f"{table}: {join_words(map(repr, [attribute_name, *rivals]))} could each be the "
+                "attribute column. Say which is meant, for example:"
+                + example_commands(folder, columns, {"attribute": rivals[0]})
             )
     if "group" not in chosen:
         objects = _column_values(sample_rows, chosen.get("object", len(header)))
-        ids = [
-            i
-            for i in unread
-            if _holds_product_ids(header[i], _column_values(sample_rows, i), objects)
-        ]
+        ids = [i for i in unread if _holds_product_ids(header[i], values[i], objects)]
         if len(ids) > 1:
             raise CzslError(
                 f"{table}: {join_words(repr(header[i]) for i in ids)} could each name the product, "

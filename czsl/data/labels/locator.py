@@ -11,7 +11,7 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 from urllib.parse import unquote, unquote_plus
 
-from czsl.data.labels import addresses
+from czsl.data.labels import addresses, cells
 from czsl.data.photos import finding
 from czsl.errors import CzslError
 
@@ -41,8 +41,9 @@ class FileMatch(NamedTuple):
 
 
 def _fold(path: str) -> str:
-    """Return the path in lower case and in one Unicode form, for comparing."""
-    return unicodedata.normalize("NFC", path).lower()
+    """Return the path in lower case, in one Unicode form and without invisible characters."""
+    visible = path if path.isascii() else path.translate(cells.INVISIBLE)
+    return unicodedata.normalize("NFC", visible).lower()
 
 
 def _stem(name: str) -> str:

@@ -14,6 +14,7 @@ class TableEntry(NamedTuple):
 
     row: LabelRow
     origin: Origin
+    cells: list[str]  # the whole row
     match: FileMatch = FileMatch("")
 
     def with_fields(self, **fields: Any) -> "TableEntry":
@@ -141,7 +142,7 @@ def _undo_doubtful_matches(entries: list[TableEntry]) -> list[TableEntry]:
     claims: dict[str, set[tuple[FileMatch, tuple[str, str]]]] = {
         match.image: set() for match in loose_matches
     }
-    for row, _, match in entries:
+    for row, _, _, match in entries:
         if match.image in claims:
             claims[match.image].add((match, row.label))
 

@@ -1,193 +1,205 @@
-"""This module reads, writes and applies reviewed.csv: the labels that a person has decided.
+"""This module finds the photos that a person's decisions are about, and applies those decisions."""
 
-An empty cell decides nothing.
-"""
+from dataclasses import dataclass, replace
 
-import csv
-import os
-from dataclasses import dataclass, field, replace
-from pathlib import Path
-
-from czsl.config.params import Columns
-from czsl.data.labels import cells, header, table
+from czsl.config.params import RESERVED
+from czsl.data.labels import random_sample, review_log, reviewed_file
+from czsl.data.labels.later_changes import OwnLabels
 from czsl.data.labels.locator import Locator
+from czsl.data.labels.picture_ids import PictureFinder
+from czsl.data.labels.review_log import LogEntry
+from czsl.data.labels.reviewed_file import FILE_NAME, PAIR_COLUMNS, ReviewedFile, ReviewedRow
+from czsl.data.labels.table import validate_row
 from czsl.data.listing import LabelRow, Listing, Origin
 from czsl.data.vocabulary import identity
-from czsl.errors import CzslError, bullets, join_words, pluralize, warn
-from czsl.formats.artifacts import atomic_write
-from czsl.formats.spreadsheets import BOM, escape_formula, unescape_formula
+from czsl.errors import CzslError, bullets, pluralize, warn
 
-FILE_NAME = "reviewed.csv"
-PAIR_COLUMNS = ("attribute", "object")
+EXCLUDED = "excluded"  # the column that sets a photo aside
+NOT_EXCLUDED = ("", "no", "false", "0")
 
 
 @dataclass
 class Decisions:
-    """This holds the labels in reviewed.csv, which a person has confirmed or corrected."""
+    """This holds what a person has decided, in reviewed.csv and on the review page."""
 
-    columns: list[str] = field(default_factory=lambda: list(PAIR_COLUMNS))  # and any added ones
-    cells: dict[str, dict[str, str]] = field(default_factory=dict)  # by image and column
-    lines: dict[str, int] = field(default_factory=dict)  # by image: its last line in the file
-
-    def title(self, column: str) -> str:
-        """Return a column's name as reviewed.csv spells it, or unchanged if that file lacks it."""
-        same = (title for title in self.columns if identity(title) == identity(column))
-        return next(same, column)
+    file: ReviewedFile  # as it was read, but with any columns that only the log has
+    rows: dict[str, ReviewedRow]  # by the photo's present path
+    missing: list[ReviewedRow]  # of pictures that the folder no longer has
+    # The last log entry for each cell, by the picture's id and the column's identity.
+    entries: dict[tuple[str, str], LogEntry]
+    finder: PictureFinder
+    last_number: int  # of the log's entries
+    restored: int = 0  # cells that the log had, and reviewed.csv lacked
 
     def names(self) -> tuple[list[str], list[str]]:
-        """Return the attributes and the objects that a person has entered in reviewed.csv.
+        """Return the attributes and the objects that a person has entered.
 
         Each of the two lists has one name for every photo with that label, so names repeat.
         """
-        attributes = [row["attribute"] for row in self.cells.values() if "attribute" in row]
-        objects = [row["object"] for row in self.cells.values() if "object" in row]
+        cells = [row.cells for row in self.rows.values()]
+        attributes = [row["attribute"] for row in cells if "attribute" in row]
+        objects = [row["object"] for row in cells if "object" in row]
         return attributes, objects
 
+    def set(self, row: ReviewedRow, entry: LogEntry) -> None:
+        """Make the change that a log entry describes in one of the rows."""
+        title = self.file.title(entry.column)
+        if title not in self.file.columns:
+            self.file.columns.append(title)
+        row.picture = entry.picture
+        row.cells.pop(title, None)
+        if entry.after:
+            row.cells[title] = entry.after
+        self.entries[entry.picture, identity(title)] = entry
 
-def find_path(folder: Path) -> Path:
-    """Return the path of the folder's reviewed.csv, the file of labels entered by hand.
+    def entry(self, row: ReviewedRow, title: str) -> LogEntry | None:
+        """Return the log entry that made a cell, or None if the cell was typed."""
+        entry = self.entries.get((row.picture, identity(title)))
+        return entry if entry and entry.after == row.cells[title] else None
 
-    The name may be in any letter case. If no such file exists, return `folder / "reviewed.csv"`.
-    """
-    default = folder / FILE_NAME
-    if default.exists():
-        return default
-    variants = (path for path in folder.glob("[rR]*") if path.name.lower() == FILE_NAME)
-    return min(variants, default=default)
+    def standing(self, image: str, own_labels: OwnLabels) -> dict[str, str]:
+        """Return a photo's decisions by column, as later changes to `own_labels` leave them."""
+        row = self.rows.get(image, ReviewedRow(image))
+        names = {}
+        for title, name in row.cells.items():
+            entry = self.entry(row, title)
+            names[title] = own_labels.standing_name(image, entry) if entry else name
+        return {title: name for title, name in names.items() if name}
 
 
 def read(locator: Locator) -> Decisions:
-    """Return the labels that a person has entered in the reviewed.csv of `locator.folder`.
+    """Return the decisions in a folder's reviewed.csv, and those in its log that the file lacks.
 
-    The result is empty if the file is absent or empty. Of two rows for one photo, the later one
-    counts. Faulty rows raise an error that lists them.
+    Of two rows for one photo, the later one counts. Without reviewed.csv there are no decisions.
     """
-    path = find_path(locator.folder)
-    if not path.is_file() or not path.stat().st_size:
-        return Decisions()
-    opened = table.open_table(path, Columns(), locator)
-    candidates = header.candidate_columns(opened.header, Columns())
-    image_column = candidates["image"][0]
-    pair_columns = {candidates[role][0]: role for role in PAIR_COLUMNS}
-    titles = {i: name for i, name in enumerate(opened.header) if name and i != image_column}
-    titles |= pair_columns
-    if len(set(map(identity, titles.values()))) < len(titles):
-        raise CzslError(f"{path} has two columns of one name. Rename or delete one.")
-    decisions = Decisions(list(titles.values()))
-    problems = []
-    with cells.explain_parse_errors(path):
-        for number, line in opened.lines:
-            if not any(line) or line == opened.header:
-                continue
-            values = {i: unescape_formula(cell) for i, cell in enumerate(line) if cell}
-            try:
-                if image_column not in values:
-                    raise CzslError("no image")
-                image_cell = values.pop(image_column)
-                if values.keys() - titles.keys():
-                    raise CzslError(table.EXTRA_CELLS_ADVICE)
-                if "\0" in "".join(line):
-                    raise CzslError(f"zero bytes. {table.ZERO_BYTES_ADVICE}")
-                table.check_quotes(line, opened.delimiter, image_column, locator)
-                for index in pair_columns:
-                    table.check_name(values.get(index, ""))
-                if image_cell in locator.images:
-                    images = [image_cell]
-                else:
-                    images = [match.image for match in locator.resolve_cell(image_cell)]
-                labels = {titles[index]: value for index, value in values.items()}
-                for image in images:
-                    decisions.cells.setdefault(image, {}).update(labels)
-                    decisions.lines[image] = number
-            except CzslError as error:
-                problems.append(f"line {number}: {error}")
-    if problems:
-        raise CzslError(f"{path} has {pluralize(len(problems), 'row')} to mend:{bullets(problems)}")
+    file = reviewed_file.read(locator)
+    log = review_log.read(locator.folder)
+    finder = PictureFinder(locator)
+    entries = {(entry.picture, identity(entry.column)): entry for entry in log}
+    last_number = max([file.version, *(entry.number for entry in log)])
+    decisions = Decisions(file, {}, [], entries, finder, last_number)
+    places = finder.locate([(row.image, row.picture) for row in file.rows])
+    for row, image in zip(file.rows, places, strict=True):
+        if image is None:
+            decisions.missing.append(row)
+        else:
+            earlier = decisions.rows.get(image, row)
+            cells, picture = earlier.cells | row.cells, row.picture or earlier.picture
+            decisions.rows[image] = ReviewedRow(image, cells, picture, row.line)
+    if reviewed_file.find_path(locator.folder).exists():
+        _restore(decisions, [entry for entry in log if entry.number > file.version])
     return decisions
 
 
-def write(folder: Path, decisions: Decisions) -> None:
-    """Save the labels that a person has entered, `decisions`, as the folder's reviewed.csv.
+def _restore(decisions: Decisions, entries: list[LogEntry]) -> None:
+    """Make the changes that were logged after this version of reviewed.csv was written.
 
-    The file is replaced atomically, and its content is flushed to the disk before this returns.
+    A cell that a person has edited in the file keeps that edit.
     """
-    path = find_path(folder).resolve()
-    rows = [["image", *decisions.columns]]
-    for image, labels in decisions.cells.items():
-        if labels:
-            rows.append([_protect_path(image), *(labels.get(c, "") for c in decisions.columns)])
-    lines = [list(map(escape_formula, row)) for row in rows]
-    with atomic_write(path) as partial, partial.open("w", encoding="utf-8", newline="") as file:
-        if not all("".join(line).isascii() for line in lines):
-            file.write(BOM)
-        csv.writer(file, lineterminator="\n").writerows(lines)
-        file.flush()
-        os.fsync(file.fileno())
+    decisions.finder.ids(entry.image for entry in entries)  # which is faster than one at a time
+    missing = {row.picture: row for row in decisions.missing}
+    for entry in entries:
+        [image] = decisions.finder.locate([(entry.image, entry.picture)])
+        if image is not None:
+            row = decisions.rows.setdefault(image, ReviewedRow(image))
+        elif entry.picture in missing:
+            row = missing[entry.picture]
+        else:
+            row = missing[entry.picture] = ReviewedRow(entry.image)
+            decisions.missing.append(row)
+        if row.cells.get(decisions.file.title(entry.column), "") == entry.before:
+            decisions.set(row, entry)
+            decisions.restored += entry.before != entry.after
 
 
-def _protect_path(image: str) -> str:
-    """Return an image path with `./` in front if it starts with a space or an apostrophe.
-
-    Without it, that first character would be lost when the path is read back from a CSV cell.
-    """
-    return f"./{image}" if image[:1].isspace() or image.startswith("'") else image
+def is_excluded(cells: dict[str, str]) -> bool:
+    """Return whether a photo's decisions, by column, set it aside."""
+    marks = (name for title, name in cells.items() if identity(title) == EXCLUDED)
+    return any(mark.lower() not in NOT_EXCLUDED for mark in marks)
 
 
 def apply_decisions(listing: Listing, decisions: Decisions, locator: Locator) -> Listing:
-    """Return the labelled images in `listing`, corrected by a person's entries in reviewed.csv.
+    """Return the labelled images in `listing`, corrected and extended by a person's decisions.
 
-    The labels in `decisions` override those read from tables or folder names, and photos that only
-    `decisions` names are added if they exist. Photos that still lack an attribute or an object are
-    left out, with a warning.
+    A further column of reviewed.csv becomes an optional tag. Photos that are excluded, or that
+    still lack an attribute or an object, are left out.
     """
-    roles = [*PAIR_COLUMNS, *listing.tags]
-    titles = list(map(decisions.title, roles))
-    _warn_about_unused_columns(decisions, titles)
-    listed_images = {row.image for row in listing.rows}
-    unlisted = [image for image in decisions.cells if image not in listed_images]
-    missing = [image for image in unlisted if image not in locator.images]
-    if missing:
-        warn(
-            f"{FILE_NAME} names {pluralize(len(missing), 'photo')} that the folder lacks, left out:"
-            + bullets(missing)
-        )
-    no_tags = ("",) * len(listing.tags)
-    new_rows = [LabelRow(image, tags=no_tags) for image in unlisted if image in locator.images]
+    own_labels = OwnLabels(listing, decisions.finder)
+    standing = {image: decisions.standing(image, own_labels) for image in decisions.rows}
+    _warn_about_changes(decisions, standing)
+    taken = {*RESERVED, EXCLUDED, *map(identity, listing.tags)}
+    optional_tags = tuple(title for title in decisions.file.columns if identity(title) not in taken)
+    tags = listing.tags + optional_tags
+    titles = {role: decisions.file.title(role) for role in (*PAIR_COLUMNS, *tags, "split", "group")}
+
+    listed = {row.image for row in listing.rows}
     rows = []
     origins = {}
-    for row in (*listing.rows, *new_rows):
-        labels = decisions.cells.get(row.image)
-        if labels:
-            row = row.with_names(
-                [labels.get(title, name) for title, name in zip(titles, row.names, strict=True)]
-            )
-            decided = {
-                role: title for role, title in zip(roles, titles, strict=True) if title in labels
-            }
-            origins[row.image] = Origin(
-                FILE_NAME, decisions.lines[row.image], row.image, row.image, decided
-            )
-        rows.append(row)
+    for row in (*listing.rows, *(LabelRow(image) for image in standing if image not in listed)):
+        cells = standing.get(row.image, {})
+        row = row._replace(tags=row.tags + ("",) * (len(tags) - len(row.tags)))
+        decided = {role: title for role, title in titles.items() if title in cells}
+        if decided:
+            line = decisions.rows[row.image].line
+            origins[row.image] = Origin(FILE_NAME, line, row.image, row.image, decided)
+            row = _with_decisions(row, cells, titles, line)
+        if not is_excluded(cells):
+            rows.append(row)
+
     labelled = [row for row in rows if row.attribute and row.object]
-    left_out = len(locator.images.keys() - {row.image for row in labelled})
+    excluded = {image for image, cells in standing.items() if is_excluded(cells)}
+    left_out = len(locator.images.keys() - {row.image for row in labelled} - excluded)
     if left_out:
         half_labelled = sum(bool(row.attribute) != bool(row.object) for row in rows)
         warn(
             f"Left out until `czsl review` has labelled them: {pluralize(left_out, 'photo')}"
             + (f", of which {half_labelled:,} lack only one label." if half_labelled else ".")
         )
-    return replace(listing, rows=labelled, reviewed=origins)
+    other_columns = {
+        title: {image: cells[title] for image, cells in standing.items() if title in cells}
+        for title in optional_tags
+    }
+    photos = [image for image in locator.images if image not in excluded]
+    return replace(
+        listing,
+        random_sample=random_sample.labelled_sample(photos, {row.image for row in labelled}),
+        rows=labelled,
+        reviewed=origins,
+        tags=tags,
+        optional_tags=optional_tags,
+        other_columns=other_columns | listing.other_columns,
+    )
 
 
-def _warn_about_unused_columns(decisions: Decisions, used_titles: list[str]) -> None:
-    """Warn about columns of reviewed.csv (labels entered by hand) that no model will learn.
+def _with_decisions(
+    row: LabelRow, cells: dict[str, str], titles: dict[str, str], line: int
+) -> LabelRow:
+    """Return the row with the decided `cells` in it. `titles` has the column of each field."""
+    old = (*row.names, row.split, row.group)
+    *names, split, group = map(cells.get, titles.values(), old)
+    try:
+        checked = validate_row(LabelRow(row.image, split=split, group=group), titles)
+    except CzslError as error:
+        raise CzslError(f"{FILE_NAME}, line {line}: {error}") from None
+    return checked.with_names(names)
 
-    `used_titles` names the columns that the configuration does use.
-    """
-    unused = [title for title in decisions.columns if title not in used_titles]
-    if unused:
+
+def _warn_about_changes(decisions: Decisions, standing: dict[str, dict[str, str]]) -> None:
+    """Say which decisions do not apply as reviewed.csv shows them."""
+    if decisions.restored:
         warn(
-            f"{FILE_NAME} also has {join_words(map(repr, unused))}. A model learns such a column "
-            "once "
-            "it is in datasets.custom.columns.tags."
+            f"{FILE_NAME} lacks {pluralize(decisions.restored, 'later decision')} of the review "
+            f"page, taken from {review_log.FILE_NAME}."
+        )
+    missing = [row.image for row in decisions.missing if row.cells]
+    if missing:
+        warn(
+            f"{FILE_NAME} names {pluralize(len(missing), 'photo')} that the folder lacks or has "
+            f"replaced, left out:{bullets(missing)}"
+        )
+    changed = [image for image, row in decisions.rows.items() if row.cells != standing[image]]
+    if changed:
+        warn(
+            f"You changed the labels of {pluralize(len(changed), 'photo')} after their review, so "
+            f"those changes count, and not {FILE_NAME}:{bullets(changed)}"
         )

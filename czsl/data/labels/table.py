@@ -11,6 +11,7 @@ from czsl.data.labels.addresses import SUFFIX
 from czsl.data.labels.cells import Lines
 from czsl.data.labels.locator import ROUNDED_ID, Locator
 from czsl.data.labels.products import TableEntry
+from czsl.data.labels.workbook import UNCOMPUTED
 from czsl.data.listing import SPLIT_NAMES, UNUSED, LabelRow, Listing, Origin, check_length
 from czsl.data.vocabulary import identity
 from czsl.errors import CzslError, bullets, join_words, pluralize, warn
@@ -171,7 +172,18 @@ def read(
     _warn_about_odd_labels({row.attribute for row in rows} - {""})
     _warn_about_odd_labels({row.object for row in rows} - {""})
     first_origins = {entry.row.image: entry.origin for entry in reversed(accepted)}
-    return Listing(rows, skipped=len(incomplete), tags=tuple(columns.tags), origins=first_origins)
+    other_columns = {
+        title: {entry.row.image: entry.cells[index] for entry in accepted}
+        for index, title in enumerate(table.header)
+        if index not in role_columns.values()
+    }
+    return Listing(
+        rows,
+        skipped=len(incomplete),
+        tags=tuple(columns.tags),
+        origins=first_origins,
+        other_columns=other_columns,
+    )
 
 
 def _parse_lines(
@@ -210,19 +222,19 @@ def _parse_lines(
             if has_extra_cells and first_unread == width:
                 raise CzslError(EXTRA_CELLS_ADVICE)
             check_quotes(line, table.delimiter, role_columns["image"], locator)
-            row = _validate_row(row, titles)
+            row = validate_row(row, titles)
             row_id = next((unescape_formula(padded[i]) for i in id_columns if padded[i]), row.image)
             origin = Origin(table_name, number, row.image, row_id, titles)
             image_cells = (row.image, *(unescape_formula(padded[i]) for i in extra_image_columns))
             photos = [
-                TableEntry(row._replace(image=match.image), origin, match)
+                TableEntry(row._replace(image=match.image), origin, padded, match)
                 for cell in filter(None, image_cells)
                 for match in locator.resolve_cell(cell, table_folder)
             ]
             if has_extra_cells and row.attribute and row.object:
                 overlong[number] = row, line[first_unread], photos
             else:
-                entries += photos or [TableEntry(row, origin)]
+                entries += photos or [TableEntry(row, origin, padded)]
         except CzslError as error:
             problems[number] = str(error)
         check_length(len(entries) + len(problems) + len(overlong))
@@ -270,15 +282,22 @@ def _warn_about_odd_labels(names: set[str]) -> None:
 
 def check_name(cell: str) -> None:
     """Raise if a label is a spreadsheet's error value, has a line break, or holds a list."""
-    if cell in SHEET_ERRORS:
-        raise CzslError(f"{cell} is a spreadsheet's error, not a value")
+    _check_computed(cell)
     if "\n" in cell or "\r" in cell:
         raise CzslError(OPEN_QUOTE_ADVICE)
     if COLLECTION.fullmatch(cell):
         raise CzslError(f"{cell} holds several values, or a list; give one plain name a row")
 
 
-def _validate_row(row: LabelRow, titles: dict[str, str]) -> LabelRow:
+def _check_computed(cell: str) -> None:
+    """Raise if a cell holds a spreadsheet's error, or a formula that was saved with no result."""
+    if cell in SHEET_ERRORS:
+        raise CzslError(f"{cell} is a spreadsheet's error, not a value")
+    if cell == UNCOMPUTED:
+        raise CzslError("a formula with no saved result; put its result in the cell, as text")
+
+
+def validate_row(row: LabelRow, titles: dict[str, str]) -> LabelRow:
     """Check a label table's row, and return it with its split and its group (item id) normalised.
 
     For example, the split `Validation` becomes "val" and the group `n/a` becomes empty. Raise for a
@@ -293,8 +312,7 @@ def _validate_row(row: LabelRow, titles: dict[str, str]) -> LabelRow:
     for label in row.names:
         check_name(label)
     for cell in (row.image, row.split, row.group):
-        if cell in SHEET_ERRORS:
-            raise CzslError(f"{cell} is a spreadsheet's error, not a value")
+        _check_computed(cell)
     if "\n" in row.group or "\r" in row.group:
         raise CzslError(OPEN_QUOTE_ADVICE)
     if row.split.lower() not in SPLIT_BY_CELL:
@@ -305,6 +323,7 @@ def _validate_row(row: LabelRow, titles: dict[str, str]) -> LabelRow:
         )
     has_no_parent = row.group == "0" and "parent" in titles["group"].lower()
     group = "" if row.group.lower() in NO_GROUP_VALUES or has_no_parent else row.group
+    group = re.sub(r"^(\d+)\.0+$", r"\1", group)  # as pandas saves a column with an empty cell
     return row._replace(split=SPLIT_BY_CELL[row.split.lower()], group=group)
 
 

@@ -1,6 +1,7 @@
 """This module reads the cells of an Excel file as the text that Excel shows."""
 
 import datetime
+import html
 import io
 import re
 from collections import defaultdict
@@ -10,6 +11,9 @@ from pathlib import Path
 from typing import Any
 
 MERGED_RANGE = re.compile(rb"""mergeCell\s+ref=["']([A-Z]+\d+:[A-Z]+\d+)""")
+FORMULA_CELL = re.compile(rb'<c r="(\w+)"([^>]*)><f[^>]*>([^<]*)</f>(?:<v>([^<]*))?')
+IMAGE_FORMULA = re.compile(r'(?:_xlfn\.)?IMAGE\(\s*"([^"]*)"\s*[,;)]', re.I)
+UNCOMPUTED = "#FORMULA!"
 ESCAPED_CONTROL = re.compile("_x(00[01][0-9A-F])_", re.I)
 # A number format of one section: text, digits with any decimals, and more text.
 LITERAL = r'(?:"[^"]*"|\\.|[ %])*'
@@ -37,12 +41,17 @@ def _sheet_rows(sheet: Any) -> Iterator[tuple[int, list[str]]]:
 
     merges_by_first_row = defaultdict(list)
     with sheet._get_source() as xml:  # openpyxl reads merged cells only if it holds all in memory
-        for area in MERGED_RANGE.findall(xml.read()):
-            left, top, _, bottom = range_boundaries(area.decode())
-            merges_by_first_row[top].append((left - 1, bottom))
+        source = xml.read()
+    for area in MERGED_RANGE.findall(source):
+        left, top, _, bottom = range_boundaries(area.decode())
+        merges_by_first_row[top].append((left - 1, bottom))
+    formulas = _formulas_without_text(source)
     merges: dict[int, tuple[str, int]] = {}  # by column: a merged cell's text, and its last row
     for number, cells in enumerate(sheet.iter_rows(), 1):
         row = list(map(_displayed_text, cells))
+        for column, text in formulas.get(number, ()):
+            row += [""] * (column + 1 - len(row))
+            row[column] = text
         merges = {column: (text, last) for column, (text, last) in merges.items() if last >= number}
         if any(row):
             for column, (text, _) in merges.items():
@@ -51,6 +60,23 @@ def _sheet_rows(sheet: Any) -> Iterator[tuple[int, list[str]]]:
         for column, last in merges_by_first_row.get(number, ()):
             merges[column] = (row[column] if column < len(row) else "", last)
         yield number, row
+
+
+def _formulas_without_text(source: bytes) -> dict[int, list[tuple[int, str]]]:
+    """Return, by row number, the column and a text for each formula whose result is no text.
+
+    An IMAGE formula gives its address. Any other that was saved with no result gives UNCOMPUTED.
+    `source` is the sheet's XML.
+    """
+    from openpyxl.utils import coordinate_to_tuple
+
+    by_row = defaultdict(list)
+    for place, attributes, formula, result in FORMULA_CELL.findall(source):
+        address = IMAGE_FORMULA.match(html.unescape(formula.decode()))
+        if address or not (result or b't="str"' in attributes):
+            row, column = coordinate_to_tuple(place.decode())
+            by_row[row].append((column - 1, address[1] if address else UNCOMPUTED))
+    return by_row
 
 
 def _displayed_text(cell: Any) -> str:

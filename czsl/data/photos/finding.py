@@ -23,7 +23,12 @@ CLUTTER = frozenset(
 
 def is_clutter(name: str) -> bool:
     """Return whether a file or folder is hidden, or was left by a desktop or by Excel."""
-    return name.startswith((".", "~$")) or name.lower() in CLUTTER
+    return name.startswith(".") or is_left_by_desktop(name)
+
+
+def is_left_by_desktop(name: str) -> bool:
+    """Return whether a file or folder is one that a desktop or Excel makes for its own use."""
+    return name.startswith(("._", "~$", ".Trash", ".thumbnails")) or name.lower() in CLUTTER
 
 
 def has_image_suffix(name: str) -> bool:
@@ -73,14 +78,14 @@ def list_images(folder: Path) -> Iterator[str]:
 def warn_about_ignored_files(folder: Path) -> None:
     """Warn about the files and links in a folder that are skipped when its images are listed.
 
-    These are files with no image suffix, apart from reviewed.csv, and links to folders that are
-    listed already. The warning keeps any input from being left out unnoticed.
+    These are files with no image suffix, apart from those of a review, and links to folders that
+    are listed already. The warning keeps any input from being left out unnoticed.
     """
     repeats: list[str] = []
     ignored = [
         name
         for name in list_files(folder, repeats)
-        if not has_image_suffix(name) and name != "reviewed.csv"
+        if not has_image_suffix(name) and name not in ("reviewed.csv", "reviewed.log")
     ]
     if ignored:
         warn(

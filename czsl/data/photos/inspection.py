@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
+from PIL import Image
 from tqdm import tqdm
 
 from czsl.data.listing import LabelRow
@@ -52,8 +53,12 @@ def inspect(file: Path) -> ImageHashes:
     """
     content = read_bytes(file)
     picture = decode(content, file)
-    pixel_hash = hashlib.sha256(repr(picture.size).encode() + picture.tobytes()).digest()
-    return ImageHashes(fingerprint(content), pixel_hash, near_copies.sketch(picture))
+    return ImageHashes(fingerprint(content), hash_pixels(picture), near_copies.sketch(picture))
+
+
+def hash_pixels(picture: Image.Image) -> bytes:
+    """Return a hash of a decoded picture, which a copy with other metadata shares."""
+    return hashlib.sha256(repr(picture.size).encode() + picture.tobytes()).digest()
 
 
 def inspect_images(

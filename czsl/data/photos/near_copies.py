@@ -10,10 +10,11 @@ from typing import NamedTuple
 
 import imagehash
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageChops, ImageOps
 
 GREY_SIDE = 32  # pixels of a sketch's brightness channel
 CHROMA_SIDE = 8  # pixels of its two colour channels
+FRAMING_SIDE = 128  # pixels of the copy in which a picture's content is located
 
 # Candidates come from locality-sensitive hashing. Each round sorts the photos by a random subset
 # of their hash's bits and then by colour, and pairs each photo with its next few neighbours.
@@ -26,6 +27,7 @@ MIN_CORRELATION = 0.97  # of a few pixels, which spares most candidates the full
 MAX_GAIN = 1.3  # in brightness, as a factor
 
 # These are in pixel levels, out of 255.
+GROUND_NOISE = 12  # by which a plain background may vary
 MIN_CONTRAST = 2  # a flatter picture has nothing to be recognised by
 GREY_NOISE = 1.0  # what saving again adds to any picture's brightness
 CHROMA_NOISE = 2.8  # and to its colour
@@ -51,11 +53,29 @@ class Sketch(NamedTuple):
 
 def sketch(picture: Image.Image) -> Sketch:
     """Return the perceptual hashes and the tiny thumbnail by which near-copies are found."""
-    small = picture.resize((GREY_SIDE, GREY_SIDE), Image.Resampling.BILINEAR, reducing_gap=4)
+    size = GREY_SIDE, GREY_SIDE
+    small = picture.resize(size, Image.Resampling.BILINEAR, _frame(picture), reducing_gap=4)
     grey, *chroma = small.convert("YCbCr").split()
     bits = [imagehash.phash(view).hash for view in (grey, ImageOps.mirror(grey))]
     reduced = (channel.reduce(GREY_SIDE // CHROMA_SIDE).tobytes() for channel in chroma)
     return Sketch(np.packbits(bits).tobytes(), grey.tobytes(), b"".join(reduced))
+
+
+def _frame(picture: Image.Image) -> tuple[float, float, float, float]:
+    """Return the box to make a thumbnail of: the whole picture, unless its content is small.
+
+    Small products on a plain ground would all look alike in a thumbnail. So each side of the box is
+    at most twice as long as the content, which is what differs from the corner's colour.
+    """
+    small = picture.reduce(max(1, min(picture.size) // FRAMING_SIDE))
+    ground = Image.new(small.mode, small.size, small.getpixel((0, 0)))
+    differences = ImageChops.difference(small, ground).convert("L")
+    content = differences.point(lambda level: level > GROUND_NOISE).getbbox() or (0, 0, *small.size)
+    start, stop = np.reshape(content, (2, 2)) / small.size
+    length = np.minimum(1, 2 * (stop - start))
+    start = np.clip((start + stop - length) / 2, 0, 1 - length)
+    left, top, right, bottom = (np.stack([start, start + length]).clip(0, 1) * picture.size).ravel()
+    return left, top, right, bottom
 
 
 def find(sketches: list[Sketch]) -> np.ndarray:

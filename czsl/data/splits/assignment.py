@@ -1,6 +1,7 @@
 """This module gives a split to the rows that have none, keeping products and copies together."""
 
 from collections import Counter
+from contextlib import suppress
 
 import numpy as np
 
@@ -8,44 +9,123 @@ from czsl.config.params import Splitting
 from czsl.data.listing import ALL_SPLITS, UNUSED, LabelRow
 from czsl.data.photos.inspection import ImageHashes
 from czsl.data.splits import components, duplicate_groups, labelling_advice, stable_split
-from czsl.data.splits.stable_split import TRAIN, UNASSIGNED, Group
+from czsl.data.splits.drawn_splits import EarlierDraw
+from czsl.data.splits.stable_split import TEST, TRAIN, UNASSIGNED, VAL, Group
+from czsl.data.vocabulary import SPLITS
 from czsl.errors import CzslError, bullets, pluralize, warn
+from czsl.formats.artifacts import fingerprint
 
 UNUSED_ID = ALL_SPLITS.index(UNUSED)
 
 
 def assign_splits(
     rows: list[LabelRow],
-    rows_in_table_order: list[LabelRow],
     picture_ids: np.ndarray,
     image_hashes: dict[str, ImageHashes],
     params: Splitting,
+    earlier: EarlierDraw | None,
 ) -> np.ndarray:
     """Assign rows without a split to train, val or test, keeping the photos of one item together.
 
-    Return [N]: each row's index into ALL_SPLITS. A row that has a split keeps it, and a photo gets
-    "unused" if its item is trained on but its (attribute, object) pair is held out. `picture_ids`
-    [N] is shared by near-copies. Where an item has several pairs, the split goes by the one that
-    comes first in `rows_in_table_order`.
+    Return [N]: each row's index into ALL_SPLITS. A row that has a split keeps it, and so does a
+    photo of the `earlier` draw where it can. A photo gets "unused" if its item is trained on but
+    its (attribute, object) pair is held out. `picture_ids` [N] is shared by near-copies.
     """
     product_ids = components.assign_product_ids(rows, picture_ids)
     given = np.array([ALL_SPLITS.index(row.split) if row.split else UNASSIGNED for row in rows])
-    is_unassigned = given == UNASSIGNED
+    if UNASSIGNED not in given:
+        return _divide_held_out(rows, given, product_ids, image_hashes)
     is_ambiguous = duplicate_groups.has_several_labels(rows, picture_ids)
-    _warn_before_drawing(rows, is_unassigned, is_ambiguous, params.seed)
+    _warn_before_drawing(rows, given == UNASSIGNED, is_ambiguous, params.seed)
+    if earlier and earlier.splits:
+        kept = _with_earlier_splits(rows, given, picture_ids, image_hashes, earlier)
+        with suppress(CzslError):
+            return _draw(rows, kept, product_ids, is_ambiguous, image_hashes, params)
+        warn("Too little is left of the earlier split to evaluate on, so it is drawn anew.")
+    return _draw(rows, given, product_ids, is_ambiguous, image_hashes, params)
 
+
+def _divide_held_out(
+    rows: list[LabelRow],
+    given: np.ndarray,
+    product_ids: np.ndarray,
+    image_hashes: dict[str, ImageHashes],
+) -> np.ndarray:
+    """Return the `given` splits [N], with val or test divided in two if the other is missing.
+
+    A hash of each product decides which of the two it goes to.
+    """
+    is_held_out = np.isin(given, (VAL, TEST))
+    if len(set(given[is_held_out])) != 1:
+        return given
+    warn("The data has only one of val and test, so those photos are divided between the two.")
+    keys: dict[int, str] = {}
+    for row, product in zip(rows, product_ids, strict=True):
+        keys[product] = max(keys.get(product, ""), _key(row, image_hashes))
+    halves = [VAL + int(fingerprint(keys[product]), 16) % 2 for product in product_ids]
+    return np.where(is_held_out, halves, given)
+
+
+def _with_earlier_splits(
+    rows: list[LabelRow],
+    given: np.ndarray,
+    picture_ids: np.ndarray,
+    image_hashes: dict[str, ImageHashes],
+    earlier: EarlierDraw,
+) -> np.ndarray:
+    """Return the `given` splits [N], with the earlier split of each photo that can keep it.
+
+    A photo cannot if it was in train and has been relabelled as an unseen pair, if the user has
+    given its product a split, or if most of its product was in another split. A new photo moves no
+    others: if it is a copy that would join products of two splits, it is unused.
+    """
+    product_ids = components.assign_product_ids(rows, picture_ids)
+    splits = np.array([earlier.splits.get(image_hashes[r.image].file, UNASSIGNED) for r in rows])
+    splits[(splits == TRAIN) & np.array([row.label in earlier.unseen for row in rows])] = UNASSIGNED
+    splits[np.isin(product_ids, product_ids[given != UNASSIGNED])] = UNASSIGNED
+    is_new = splits == UNASSIGNED
+
+    def counts(ids: np.ndarray) -> np.ndarray:
+        """Return [N, 3]: how many of the rows with each row's id had each split."""
+        by_id = np.zeros((ids.max() + 1, len(SPLITS)), int)
+        np.add.at(by_id, (ids[~is_new], splits[~is_new]), 1)
+        return by_id[ids]
+
+    old_pictures = np.where(is_new, -1 - np.arange(len(rows)), picture_ids)
+    majority = counts(components.assign_product_ids(rows, old_pictures)).argmax(1)
+    splits = np.where(is_new, given, majority)  # from here on, `counts` uses these
+    is_copy = np.bincount(picture_ids)[picture_ids] > 1
+    joins_splits = np.count_nonzero(counts(product_ids), axis=1) > 1
+    return np.where(is_new & is_copy & joins_splits, UNUSED_ID, splits)
+
+
+def _key(row: LabelRow, image_hashes: dict[str, ImageHashes]) -> str:
+    """Return the text that is hashed for a row's random draw. A product takes its rows' largest.
+
+    "name …" sorts after any file hash, so a new shot does not move a group that has a name.
+    """
+    return f"name {row.group}" if row.group else image_hashes[row.image].file
+
+
+def _draw(
+    rows: list[LabelRow],
+    given: np.ndarray,
+    product_ids: np.ndarray,
+    is_ambiguous: np.ndarray,
+    image_hashes: dict[str, ImageHashes],
+    params: Splitting,
+) -> np.ndarray:
+    """Return the `given` splits [N], with one drawn for each row that is UNASSIGNED."""
+    is_unassigned = given == UNASSIGNED
     groups = [Group() for _ in range(product_ids.max() + 1)]
-    first_line: dict[tuple[str, stable_split.Pair], int] = {}
-    for line, row in enumerate(rows_in_table_order):
-        first_line.setdefault((row.image, row.label), line)
-    for i in sorted(range(len(rows)), key=lambda i: first_line[rows[i].image, rows[i].label]):
+    # A product with several pairs goes by the first in this order, whatever the table's is.
+    order = [fingerprint(row.group, row.label) if row.group else "" for row in rows]
+    for i in sorted(range(len(rows)), key=lambda i: (order[i], rows[i].label)):
         row = rows[i]
-        if row.split == UNUSED:
+        if given[i] == UNUSED_ID:
             continue
         group = groups[product_ids[i]]
-        # "name …" sorts after any file hash, so a new shot does not move a group that has a name.
-        key = f"name {row.group}" if row.group else image_hashes[row.image].file
-        group.key = max(group.key, key)
+        group.key = max(group.key, _key(row, image_hashes))
         group.given_split = max(group.given_split, int(given[i]))
         group.pairs[row.label] += 1
         if not is_unassigned[i]:

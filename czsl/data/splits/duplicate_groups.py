@@ -7,7 +7,7 @@ from collections.abc import Hashable
 import numpy as np
 
 from czsl.data.listing import LabelRow
-from czsl.data.photos import near_copies
+from czsl.data.photos import near_copies, retouched_copies
 from czsl.data.photos.inspection import ImageHashes
 from czsl.data.splits.components import connected_components
 from czsl.errors import bullets, pluralize, warn
@@ -28,13 +28,26 @@ PLACEHOLDER_PRODUCTS = 8
 PLACEHOLDER_ADVICE = "{image}, in {rows:,} rows with {labels:,} labels"
 
 
-def assign_picture_ids(rows: list[LabelRow], image_hashes: list[ImageHashes]) -> np.ndarray:
-    """Return [N]: an id shared by the rows that show copies or near-copies of one picture."""
+def assign_picture_ids(
+    rows: list[LabelRow], image_hashes: list[ImageHashes], retouched: bool = True
+) -> np.ndarray:
+    """Return [N]: an id shared by the rows that show copies or near-copies of one picture.
+
+    With `retouched`, cropped and retouched copies are sought too, among the rows of each label.
+    """
     pixel_hashes = [hashes.pixel_hash for hashes in image_hashes]
     distinct_rows = list({pixel_hash: i for i, pixel_hash in enumerate(pixel_hashes)}.values())
     near_pairs = near_copies.find([image_hashes[i].sketch for i in distinct_rows])
-    links = np.array(distinct_rows)[near_pairs]
-    return connected_components(len(rows), pixel_hashes, _original_photo_keys(rows), links=links)
+    links = [np.array(distinct_rows)[near_pairs]]
+    rows_by_label = defaultdict(list)
+    # In the order of the hashes, so that neither the names nor the table's order decide a tie.
+    for index in sorted(distinct_rows, key=pixel_hashes.__getitem__) if retouched else ():
+        rows_by_label[rows[index].label].append(index)
+    for indices in rows_by_label.values():
+        copies = retouched_copies.find([image_hashes[i].sketch for i in indices])
+        links.append(np.array(indices)[copies])
+    keys = pixel_hashes, _original_photo_keys(rows)
+    return connected_components(len(rows), *keys, links=np.concatenate(links))
 
 
 def _original_photo_keys(rows: list[LabelRow]) -> list[Hashable]:

@@ -1,9 +1,9 @@
 """This module generates a compositional split that changes little as the data set grows.
 
-It needs no memory of earlier runs. A hash of a pair's names decides whether the pair is unseen, and
-a hash of a photo's group or file decides where a photo of a seen pair goes. Neither depends on the
-other photos. Only the repairs do, which make sure that training has every seen pair, attribute and
-object. They therefore move single groups wherever they can, and not whole pairs.
+A hash of a pair's names decides whether the pair is unseen, and a hash of a photo's group or file
+decides where a photo of a seen pair goes. Neither depends on the other photos. Only the repairs do,
+which make sure that training has every seen pair, attribute and object. They therefore move single
+groups wherever they can, and not whole pairs.
 
 The repairs count only each group's first pair, so a group that gains a colour moves neither itself
 nor another. If the group is in train and the new pair is unseen, the photos of that pair are set
@@ -45,13 +45,13 @@ class Group:
 
     key: str = ""  # the text that is hashed for the group's random draw
     given_split: int = UNASSIGNED  # the split that the user's table gives it
-    pairs: Counter[Pair] = field(default_factory=Counter)  # photo counts, in the table's order
+    pairs: Counter[Pair] = field(default_factory=Counter)  # photo counts
     assigned_pairs: Counter[Pair] = field(default_factory=Counter)  # of the rows that have a split
     ambiguous_pairs: set[Pair] = field(default_factory=set)  # of pictures that have several labels
 
     @property
     def first_pair(self) -> Pair:
-        """Return the (attribute, object) label of this photo group's first row in the table."""
+        """Return the first of this photo group's (attribute, object) labels."""
         return next(iter(self.pairs))
 
 
@@ -143,10 +143,7 @@ def _force_unseen_pair(plan: "_SplitPlan", split: int, params: Splitting) -> "_S
             plan.groups, plan.pair_splits | {pair: split}, params, plan.forced_unseen | {pair}
         )
         if all(map(new_plan.has_unseen_pair, required_splits)):
-            warn(
-                f"The draw left {SPLITS[split]} no unseen pair, so {' '.join(pair)!r} stands in. "
-                "A new pair may replace it. To prevent that, use data/split/split.csv as the table."
-            )
+            warn(f"The draw left {SPLITS[split]} no unseen pair, so {' '.join(pair)!r} stands in.")
             return new_plan
     raise CzslError(
         f"This data cannot give a compositional split. Of its {len(plan.pair_splits)} pairs, none "
@@ -187,7 +184,7 @@ class _SplitPlan:
         first_pair_counts = self._count_first_pair_photos(indices)
 
         # A group normally goes where its first pair is unseen. But where most products have several
-        # pairs, following any one of them would make the split depend on the order of the rows.
+        # pairs, an unseen pair has photos enough among the groups that are held out anyway.
         multi_pair_photos = sum(group.pairs.total() for group in groups if len(group.pairs) > 1)
         self.follows_first_pair = 2 * multi_pair_photos <= photo_counts.total()
         self.large_pair_shares = _large_pair_shares(
@@ -262,12 +259,13 @@ class _SplitPlan:
     def _unseen_split(self, group: Group) -> int:
         """Return VAL or TEST if a held-out (attribute, object) pair sends this photo group there.
 
-        Any pair of the group in `forced_unseen` does so. Otherwise only its first listed pair can,
-        if the plan follows first pairs and the group is not exempt as part of a very common pair.
-        TRAIN means that no pair decides the group's split.
+        A pair in `forced_unseen` does so. If most groups have several pairs, it takes only a third
+        of its groups, since it could otherwise take all of an object's. Apart from that, only the
+        first pair can, if the plan follows first pairs and the group is not exempt as part of a
+        very common pair. TRAIN means that no pair decides the group's split.
         """
         forced = self.forced_unseen.intersection(group.pairs)
-        if forced:
+        if forced and (self.follows_first_pair or _uniform_hash(self.seed, group.key) < 1 / 3):
             return self.pair_splits[min(forced)]
         if self.follows_first_pair and not self._is_exempt(group, group.first_pair):
             return self.pair_splits[group.first_pair]
