@@ -162,6 +162,8 @@ stages:
       outs:
       - data/checkpoints/${item}
       - data/timings/${item}.json
+      plots:
+      - plots/training/${item}: {x: step, x_label: Epoch}
 
   # It also reads the params of the training, and stops if the checkpoint was trained with others,
   # as after `--downstream`.

@@ -59,7 +59,7 @@ def draw(timings: dict[str, Timing], machine: str, path: Path) -> None:
         axes.bar_label(bars, [f"{x:.3g} ({x / values[0]:.1f}×)" for x in values], padding=3)
         axes.set(xlabel=title, xlim=(0, 1.35 * max(values)), ylim=(len(values) - 0.4, -0.6))
     figure.suptitle(f"C-GQA's size on {TOWERS}, with a batch of {BATCH} ({machine})")
-    figures.save_png(figure, path)
+    figures.save(figure, path)
 
 
 def _open_world(method: str, size: Size, run: Runtime) -> Timing:

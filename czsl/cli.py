@@ -348,11 +348,14 @@ def study(
         typer.Option("--set-param", "-S", help="KEY=VALUE for every experiment, as in DVC."),
     ] = None,
     jobs: Annotated[int, typer.Option(min=1, help="Experiments to run at once.")] = 1,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Only estimate the time and the memory.")
+    ] = False,
 ) -> None:
     """Run a set of experiments, over several seeds, in DVC's queue."""
     from czsl.studies import running
 
-    running.run(name, settings or [], jobs)
+    running.run(name, settings or [], jobs, dry_run)
 
 
 @app.command()
@@ -362,6 +365,10 @@ def table(
     ] = None,
     style: Annotated[Literal["markdown", "latex", "csv"], typer.Option("--format")] = "markdown",
     split: Literal["val", "test"] = "test",
+    sort: Annotated[
+        Literal["closed.hm", "closed.auc", "open.hm", "open.auc"] | None,
+        typer.Option(help="Put the best rows by this metric first."),
+    ] = None,
     diff: Annotated[
         tuple[int, int] | None,
         typer.Option(
@@ -375,7 +382,10 @@ def table(
     from czsl.studies import definition
 
     chosen = definition.load(name) if name else None
-    rows = tables.group(experiments.results(chosen.owns if chosen else lambda _: True))
+    results = experiments.results(chosen.owns if chosen else lambda _: True)
+    rows = chosen.rows(results) if chosen else tables.group(results)
+    if sort:
+        rows = tables.sort_by(rows, sort, split)
     if diff:
         shown = tables.difference(rows, *diff, split)
     else:

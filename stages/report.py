@@ -48,12 +48,12 @@ def _write_plots(
     for world in WORLDS:
         artifacts.write_text(paths.PLOTS / f"{world}.csv", seen_unseen.as_csv(curves[world]))
     backbone = next(iter(results.values()))["backbone"]["name"]
-    figures.save_png(seen_unseen.as_figure(curves, dataset, backbone), paths.PLOTS / "curves.png")
+    figures.save(seen_unseen.as_figure(curves, dataset, backbone), paths.PLOTS / "curves.png")
     if clusters:
         figure = figures.draw_clusters(clusters, vocabulary)
     else:
         figure = figures.draw_no_clusters_notice()
-    figures.save_png(figure, paths.PLOTS / "clusters.png")
+    figures.save(figure, paths.PLOTS / "clusters.png")
 
 
 def _read_experiment(name: str) -> page.OtherExperiment:

@@ -14,6 +14,7 @@ from czsl.model.disk_features import as_tensors
 from czsl.model.model import FixedArrays
 from czsl.pipeline import launcher, preflight, project_data, scratch, stage_config
 from czsl.pipeline.settings import check_configured, resolve
+from czsl.pipeline.training_log import TrainingLog
 from czsl.training.train import train_model
 from stages import method_argument
 
@@ -49,6 +50,9 @@ def _train(settings: Settings, stage: stage_config.StageConfig, run: runtime.Run
 
     with scratch.resumable(f"train-{method}", stage.code, *inputs, *files) as folder:
         startup.resume_garbage_collection()
+        plots = paths.TRAINING_PLOTS / method
+        plots.mkdir(parents=True, exist_ok=True)
+        log = TrainingLog(plots) if settings.train and run.rank == 0 else None
         model, references, curve = train_model(
             settings,
             data,
@@ -57,7 +61,10 @@ def _train(settings: Settings, stage: stage_config.StageConfig, run: runtime.Run
             backbone=backbone,
             fixed=fixed,
             state_file=folder / "state",
+            log=log,
         )
+        if log:
+            log(curve)  # which a run that resumes after its last epoch has not logged yet
         adapted = {}
         if model.adapters and not settings.reads_patches:
             # Encoded here, so that a new scoring rule costs no pass through the image tower.

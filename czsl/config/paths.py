@@ -36,6 +36,7 @@ STUDIES = Path("data/studies")
 METRICS = Path("metrics")
 FINAL_METRICS = METRICS / "final"
 PLOTS = Path("plots")
+TRAINING_PLOTS = PLOTS / "training"
 SCRATCH = Path("data/scratch")
 # The folders in which a stage's outputs lie, or that the user is told to delete for space.
 REWRITTEN = (

@@ -19,6 +19,10 @@ from czsl.errors import CzslError
 from czsl.graph.feasibility import from_prompts
 
 
+class TooManyClusters(CzslError):
+    """The data has too few attributes or objects for the number of clusters."""
+
+
 class ClusteringPreset(Block):
     """Holds the number of clusters that a data set's preset gives to `eta: auto`."""
 
@@ -46,7 +50,7 @@ class Clustering(Block):
     def make_inputs(self, vocabulary: Vocabulary, prompts: np.ndarray, seed: int) -> dict[str, Any]:
         """Cluster the attributes and objects spectrally, and return the result as named arrays.
 
-        They are `assignment`, `memberships` and `eigenvalues`. An edge's weight is the pair's
+        They are the fields of `Clusters`. An edge's weight is the pair's
         plausibility, estimated from the text features `prompts` [A+O, d]. With `feasibility` off,
         only the training pairs are edges.
         """
@@ -63,12 +67,13 @@ class Clusters:
     assignment: np.ndarray  # [A+O]: each primitive's cluster
     memberships: np.ndarray  # [A+O, η]: how much it belongs to each cluster, summing to 1
     eigenvalues: np.ndarray  # [A+O]: those of the graph's Laplacian, ascending
+    weights: np.ndarray  # [A, O]: those of the graph's edges
 
 
 def check_eta(eta: int, shape: tuple[int, ...]) -> None:
     """Raise if the cluster count `eta` exceeds either of `shape`, (attributes, objects)."""
     if eta > min(shape):
-        raise CzslError(
+        raise TooManyClusters(
             f"cofad.eta is {eta}, but {shape[0]} attributes and {shape[1]} objects "
             f"allow at most {min(shape)} clusters. Set it to {min(shape)} or less."
         )
@@ -90,7 +95,10 @@ def cluster(weights: np.ndarray, eta: int, fuzziness: float, seed: int) -> Clust
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         kmeans = KMeans(eta, n_init=10, random_state=seed).fit(points)
     distances = cdist(points, kmeans.cluster_centers_)  # Eq. 7
-    return Clusters(kmeans.labels_.astype(np.int64), memberships(distances, fuzziness), eigenvalues)
+    assignment = kmeans.labels_.astype(np.int64)
+    return Clusters(
+        assignment, memberships(distances, fuzziness), eigenvalues, weights.astype("f4")
+    )
 
 
 def spectrum(weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -105,8 +105,8 @@ def has_cached_results(repo: Any, rev: str) -> bool:
 def results(wanted: Callable[[str], bool]) -> list[dict[str, Any]]:
     """Return every method's results.json from each experiment whose name `wanted` accepts.
 
-    Only the nearest commit with such experiments counts. A note names those that failed, and
-    any that cannot be read.
+    Each gains the key `experiment`, with that name. Only the nearest commit with such experiments
+    counts. A note names those that failed, and any that cannot be read.
     """
     records: list[dict[str, Any]] = []
     with repository() as repo:
@@ -119,7 +119,8 @@ def results(wanted: Callable[[str], bool]) -> list[dict[str, Any]]:
             )
         for name, rev in revisions.items():
             try:
-                records += read(repo, rev, "results.json").values()
+                by_method = read(repo, rev, "results.json")
+                records += [result | {"experiment": name} for result in by_method.values()]
             except CzslError as error:
                 warn(str(error).replace(rev, name))
     if not records:

@@ -1,6 +1,8 @@
-"""Set the style of all matplotlib figures, draw CoFAD's clusters, and save figures as PNG."""
+"""Set the style of all matplotlib figures, draw CoFAD's clusters, and save figures."""
 
+import io
 import math
+import textwrap
 import warnings
 from pathlib import Path
 
@@ -12,13 +14,14 @@ from matplotlib.ticker import MaxNLocator
 
 from czsl.data.vocabulary import Vocabulary
 from czsl.formats.artifacts import atomic_write
-from czsl.graph.clustering import eigen_gap
+from czsl.graph.clustering import eigen_gap, spectrum
 from czsl.report.text import escape_invisible
 
 mpl.rcParams.update(
     {
         "text.parse_math": False,  # a user's label with dollar signs is drawn as it is
         "font.size": 9,
+        "pdf.fonttype": 42,  # since many venues refuse Type 3 fonts
         "axes.spines.top": False,
         "axes.spines.right": False,
         "legend.frameon": False,
@@ -38,29 +41,89 @@ def colour(index: int) -> str:
     return COLOURS[index % len(COLOURS)]
 
 
-def save_png(figure: Figure, path: Path) -> None:
-    """Write the figure to a PNG file atomically, with no warning of letters that the font lacks."""
-    with atomic_write(path) as partial, warnings.catch_warnings():
+def add_legend_below(figure: Figure) -> None:
+    """Add one legend for the lines of all panels, below them, where it covers no curve."""
+    lines = {str(line.get_label()): line for axes in figure.axes for line in axes.lines}
+    columns = max(1, min(4, 110 // (max(map(len, lines), default=0) + 8)))
+    figure.legend(lines.values(), lines, loc="outside lower center", ncols=columns)
+
+
+def to_bytes(figure: Figure, kind: str) -> bytes:
+    """Return the figure as a "png" or "pdf" file, with no warning of missing letters."""
+    file = io.BytesIO()
+    undated = {"Software": None} if kind == "png" else {"CreationDate": None}
+    with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure.savefig(partial, format="png", dpi=110, metadata={"Software": None})
+        figure.savefig(file, format=kind, dpi=110, metadata=undated)
+    return file.getvalue()
+
+
+def save(figure: Figure, path: Path) -> None:
+    """Write the figure atomically, in the format that the path's suffix names."""
+    with atomic_write(path) as partial:
+        partial.write_bytes(to_bytes(figure, path.suffix[1:]))
 
 
 def draw_clusters(clusters: dict[str, np.ndarray], vocabulary: Vocabulary) -> Figure:
-    """Return a figure of CoFAD's clusters: a panel for each, and one for the graph's eigenvalues.
+    """Return a figure of CoFAD's clusters: a panel for each, and the graph with its eigenvalues.
 
     `clusters` has the arrays of the `clusters` stage. At most as many clusters are drawn as the
     palette has colours.
     """
     cluster_count = clusters["memberships"].shape[1]
     shown_count = min(cluster_count, len(COLOURS))
-    row_count = math.ceil((shown_count + 1) / 3)
+    row_count = math.ceil((shown_count + 2) / 3)
     figure = Figure((10, 0.4 + 2.7 * row_count))
     for cluster in range(shown_count):
         _draw_members(figure.add_subplot(row_count, 3, cluster + 1), clusters, cluster, vocabulary)
-    _draw_eigenvalues(figure.add_subplot(row_count, 3, shown_count + 1), clusters)
+    _draw_graph(figure.add_subplot(row_count, 3, shown_count + 1), clusters, vocabulary)
+    _draw_eigenvalues(figure.add_subplot(row_count, 3, shown_count + 2), clusters)
+    figure.supxlabel(textwrap.fill(describe_gap(clusters, vocabulary), 150), fontsize=9)
     remark = f" (the first {shown_count} of {cluster_count})" if shown_count < cluster_count else ""
     figure.suptitle(f"CoFAD's clusters{remark}: one colour a cluster, attributes in italics")
     return figure
+
+
+def draw_graph(clusters: dict[str, np.ndarray], vocabulary: Vocabulary) -> Figure:
+    """Return a figure of the weights of CoFAD's graph alone."""
+    figure = Figure((5.5, 4.5))
+    _draw_graph(figure.add_subplot(), clusters, vocabulary)
+    return figure
+
+
+def describe_gap(clusters: dict[str, np.ndarray], vocabulary: Vocabulary) -> str:
+    """Return sentences on the graph's eigen-gap, beside that of the seen pairs' graph."""
+    seen = vocabulary.grid("train")
+    gap, unseen_weights = eigen_gap(clusters), clusters["weights"][~seen]
+    if not unseen_weights.any():
+        return f"The graph has only the seen pairs, and its eigen-gap is {gap:.4f}."
+    plain_gap = eigen_gap(clusters | {"eigenvalues": spectrum(seen)[0]})
+    text = (
+        f"Every unseen pair weighs between {unseen_weights.min():.2f} and "
+        f"{unseen_weights.max():.2f}, and a seen one 1. The eigen-gap is {gap:.4f}, against "
+        f"{plain_gap:.4f} for the plain graph of the seen pairs."
+    )
+    if gap < plain_gap:
+        text += (
+            " The paper argues that these weights make the clusters stable by widening the gap, "
+            "but here they narrow it."
+        )
+    return text
+
+
+def _draw_graph(axes: Axes, clusters: dict[str, np.ndarray], vocabulary: Vocabulary) -> None:
+    """Draw the weight of every pair, with the attributes and objects in their clusters' order."""
+    sides = np.split(clusters["assignment"], [len(vocabulary.attributes)])
+    rows, columns = (np.argsort(side, kind="stable") for side in sides)
+    image = axes.imshow(clusters["weights"][rows][:, columns], vmin=0, vmax=1, aspect="auto")
+    axes.figure.colorbar(image, label="Weight")
+    axes.set(title="The graph", xlabel="Objects, by cluster", ylabel="Attributes, by cluster")
+    for axis, side in zip((axes.yaxis, axes.xaxis), sides, strict=True):
+        numbers, sizes = np.unique(side, return_counts=True)
+        axis.set_ticks(sizes.cumsum() - sizes / 2 - 0.5, [str(number + 1) for number in numbers])
+        axis.set_ticks(sizes.cumsum() - 0.5, minor=True)
+    axes.tick_params(length=0)
+    axes.grid(which="minor", color="white")
 
 
 def draw_no_clusters_notice() -> Figure:

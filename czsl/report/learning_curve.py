@@ -39,7 +39,7 @@ def draw(rows: list[ResultRow], split: str) -> Figure:
         axes.set(title=f"{world.capitalize()} world", xlabel="Training photos a pair, at most")
         axes.grid(alpha=0.25)
     figure.axes[0].set(ylabel=f"AUC on {split}", ylim=0)
-    figure.axes[0].legend(loc="lower right")
+    figures.add_legend_below(figure)
     figure.suptitle("The mean over seeds, and their range")
     return figure
 

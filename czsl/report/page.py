@@ -1,5 +1,6 @@
 """Render the report as one HTML file that needs no network."""
 
+import base64
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -7,12 +8,12 @@ import jinja2
 import numpy as np
 from jinja2.utils import htmlsafe_json_dumps
 from markupsafe import Markup
+from matplotlib.figure import Figure
 
 from czsl.data.vocabulary import KINDS, WORLDS, Vocabulary
 from czsl.errors import join_words, warn
 from czsl.evaluation.metrics import best_epoch, validation_score
-from czsl.graph.clustering import eigen_gap
-from czsl.report import charts, explorer, published, seen_unseen
+from czsl.report import charts, explorer, figures, published, seen_unseen
 from czsl.report.model_answers import ModelAnswers, rank_on_validation
 from czsl.report.tables import flatten
 from czsl.report.text import escape_invisible, one_decimal
@@ -112,7 +113,9 @@ def render(
         "best_epochs": {method: best_epoch(epochs[method]) for method in epochs},
         "training_advice": {method: text for method, text in advice.items() if text},
         "clusters": _cluster_members(clusters, vocabulary) if clusters else None,
-        "eigen_gap": eigen_gap(clusters) if clusters else None,
+        "eigen_gap": figures.describe_gap(clusters, vocabulary) if clusters else None,
+        "graph": _as_base64(figures.draw_graph(clusters, vocabulary)) if clusters else None,
+        "held_back": _held_back_by_their_rule(results),
         "settings": {method: _method_settings(result) for method, result in results.items()},
         "data": _script_safe_json(script_data),
     }
@@ -184,6 +187,26 @@ def _jinja_environment() -> jinja2.Environment:
 def _script_safe_json(content: Any) -> Markup:
     """Return compact JSON in which everything that could end a <script> element is escaped."""
     return htmlsafe_json_dumps(content, separators=(",", ":"), ensure_ascii=False)
+
+
+def _as_base64(figure: Figure) -> str:
+    """Return a figure as a PNG file in base64."""
+    return base64.b64encode(figures.to_bytes(figure, "png")).decode()
+
+
+def _held_back_by_their_rule(results: dict[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
+    """Return the methods that the scoring rule `log` would put ahead of others on validation.
+
+    Each has its closed-world `auc` under that rule, and the methods that it then `passes`.
+    """
+    aucs = {method: x["metrics"]["val"]["closed"]["auc"] or 0 for method, x in results.items()}
+    held_back = {}
+    for method, result in results.items():
+        if result["training"] and result["scoring"].get("scoring", "log") != "log":
+            auc = best_epoch(result["training"])["val_auc"] or 0
+            if passes := [other for other in aucs if aucs[method] < aucs[other] < auc]:
+                held_back[method] = {"auc": auc, "passes": passes}
+    return held_back
 
 
 def _training_advice(epochs: list[dict[str, Any]]) -> str | None:

@@ -8,6 +8,7 @@ from czsl.config import method_files
 from czsl.evaluation.metrics import HEADLINE
 
 FILE = Path(__file__).with_name("published.csv")
+WITHOUT_CLIP = {"CGE", "Co-CGE", "CompCos", "KG-SP", "SymNet", "VisProd++"}
 MAIN_RESULTS = "main results"  # as a source: each of czsl's methods, from whichever table has it
 
 
@@ -20,6 +21,11 @@ class Published(NamedTuple):
     variant: str
     tuning: str
     worlds: dict[str, dict[str, float]]
+
+    @property
+    def backbone(self) -> str:
+        """Return czsl's name for the row's backbone, or say that it is no CLIP."""
+        return "not on CLIP" if self.method in WITHOUT_CLIP else "clip-vit-l-14"
 
 
 def rows() -> list[Published]:

@@ -14,7 +14,17 @@ from czsl.report.text import escape_invisible
 
 Table = list[dict[str, Any]]
 # If one of these columns has the same value in every row, it moves into the caption.
-CONSTANT = ("data", "backbone", "tuning", "method", "variant", "difference", "split", "seeds")
+CONSTANT = (
+    "data",
+    "backbone",
+    "tuning",
+    "method",
+    "name",
+    "variant",
+    "difference",
+    "split",
+    "seeds",
+)
 # How to write the characters that are special in LaTeX, or that its default font lacks.
 LATEX = {
     **{sign: f"\\{sign}" for sign in "&%$#_{}"},
@@ -38,7 +48,11 @@ def render(table: Table, style: str) -> str:
     caption = "; ".join(f"{key}: {value}" for key, value in shared.items() if value != "")
     columns = [key for key in table[0] if key not in shared]
     if style == "latex":
-        return _latex_table(table, [key for key in columns if key != "row"], caption)
+        # The rows' names say in short what their variants do, if no two rows share one.
+        keys = [(row["data"], row["method"], row["name"]) for row in table if row.get("name")]
+        is_named = "name" in columns and len(set(keys)) == len(keys) == len(table)
+        left_out = ("row", "variant") if is_named else ("row",)
+        return _latex_table(table, [key for key in columns if key not in left_out], caption)
     cells = [[_escape_markdown(str(row[key])) for key in columns] for row in table]
     body = tabulate(cells, list(map(_escape_markdown, columns)), "github", disable_numparse=True)
     return f"{_escape_markdown(caption)}\n\n{body}\n"
@@ -47,7 +61,7 @@ def render(table: Table, style: str) -> str:
 def _latex_table(table: Table, columns: list[str], caption: str) -> str:
     """Return the rows as a LaTeX table, with each data set's best mean of each metric in bold.
 
-    It needs the package graphicx, with which it shrinks to the page's width if it must. Numbers
+    It needs the packages booktabs and graphicx, and shrinks to the page's width if it must. Numbers
     quoted from papers are never bold.
     """
     metric_columns = [key for key in columns if isinstance(table[0][key], Spread)]
@@ -62,7 +76,7 @@ def _latex_table(table: Table, columns: list[str], caption: str) -> str:
                 if is_measured and round(row[key].mean, 1) == best[key]:
                     cells[key] = rf"\textbf{{{cells[key]}}}"
             lines.append(" & ".join(cells.values()) + r" \\")
-        lines.append(r"\hline")
+        lines.append(r"\midrule")
     if metric_columns:
         caption += (
             ". S and U are the best accuracies on seen and unseen pairs, and HM is their best "
@@ -71,20 +85,35 @@ def _latex_table(table: Table, columns: list[str], caption: str) -> str:
         if any(r"\textbf" in line for line in lines):
             caption += ", and the best measured figures are bold"
     layout = "".join("l" if isinstance(table[0][key], str) else "r" for key in columns)
-    titles = (_escape_latex(key[0].upper() + key[1:]) for key in columns)
     return "\n".join([
         r"\begin{table*}",
         r"\centering",
         rf"\caption{{{_escape_latex(caption[:1].upper() + caption[1:])}.}}",
         r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
         rf"\begin{{tabular}}{{{layout}}}",
-        r"\hline",
-        " & ".join(titles) + r" \\",
-        r"\hline",
-        *lines,
+        r"\toprule",
+        *_latex_header(columns, metric_columns),
+        r"\midrule",
+        *lines[:-1],
+        r"\bottomrule",
         r"\end{tabular}}",
         "\\end{table*}\n",
     ])  # fmt: skip
+
+
+def _latex_header(columns: list[str], metric_columns: list[str]) -> list[str]:
+    """Return the lines of a table's header, in which each world's metrics stand under its name."""
+    groups, rules = [], []
+    titles: list[str] = []
+    for world, keys in itertools.groupby(columns, lambda x: x.split()[0] * (x in metric_columns)):
+        names = [key.removeprefix(world).strip() for key in keys]
+        title = f"{world.capitalize()} world" if world else ""
+        groups.append(rf"\multicolumn{{{len(names)}}}{{c}}{{{title}}}")
+        if world:
+            rules.append(rf"\cmidrule(lr){{{len(titles) + 1}-{len(titles) + len(names)}}}")
+        titles += [_escape_latex(name[0].upper() + name[1:]) for name in names]
+    above = [" & ".join(groups) + r" \\", " ".join(rules)] if rules else []
+    return [*above, " & ".join(titles) + r" \\"]
 
 
 def _best_mean(cells: list[Spread]) -> float | None:

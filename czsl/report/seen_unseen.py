@@ -8,7 +8,6 @@ import textwrap
 from dataclasses import dataclass
 from typing import Any
 
-import matplotlib as mpl
 import pandas as pd
 from matplotlib.figure import Figure
 
@@ -76,10 +75,7 @@ def as_figure(curves: CurvesByWorld, dataset_name: str, backbone_name: str) -> F
     One panel is for the closed world (the data set's pairs are the candidates) and one for the open
     world (all pairs are).
     """
-    # Automatic margins are slow to find. Fixed ones do, since no label of the user's is in them.
-    with mpl.rc_context({"figure.constrained_layout.use": False}):
-        figure = Figure((10, 4.4))
-    figure.subplots_adjust(0.06, 0.1, 0.99, 0.85, wspace=0.12)
+    figure = Figure((10, 4.6 + 0.1 * len(curves["open"])))
     panels = figure.subplots(1, 2, sharex=True, sharey=True)
     for axes, world in zip(panels, WORLDS, strict=True):
         for curve in curves[world]:
@@ -90,7 +86,7 @@ def as_figure(curves: CurvesByWorld, dataset_name: str, backbone_name: str) -> F
         axes.set_title(f"{world.capitalize()} world")
         axes.set(xlabel=PNG_AXIS_TITLES[0], ylabel=PNG_AXIS_TITLES[1])
         axes.grid(alpha=0.25)
-        axes.legend(loc="lower left")
+        axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.14), ncols=2)
     panels[-1].set(xlim=0, ylim=0)
     title = f"Test split of {escape_invisible(dataset_name)}, on {backbone_name}"
     figure.suptitle(textwrap.fill(title, 110))

@@ -2,7 +2,7 @@
 
 import itertools
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +17,7 @@ from czsl.report.published import Published
 
 FIGURES = [(world, key) for world in WORLDS for key in HEADLINE]
 TITLES = {"seen": "S", "unseen": "U", "hm": "HM", "auc": "AUC"}
+MAX_NAMES = 3  # of experiments, in one row
 GAP_TITLES = {world: f"{world} AUC − published" for world in WORLDS}
 
 
@@ -49,6 +50,8 @@ class ResultRow:
     params: dict[str, Any]
     by_seed: dict[int, dict[str, Any]]
     shared: frozenset[str]  # the params that are not the method's own
+    curves: dict[int, dict[str, Any]] = field(default_factory=dict)  # on test, by seed and world
+    experiments: list[str] = field(default_factory=list)  # the names of those that gave it
 
     def values(
         self, split: str, world: str, key: str, seeds: list[int] | None = None
@@ -94,16 +97,21 @@ def group(results: list[dict[str, Any]]) -> list[ResultRow]:
         shared = flatten({**settings, **evaluation})
         shared = {key: value for key, value in shared.items() if value is not None}  # if it is used
         params = {**flatten(method_params), **shared, "weights": backbone["weights"]}
-        kinds = [(method, params, result["metrics"])]
+        kinds = [(method, params, result["metrics"], result.get("curves"))]
         if "transductive" in result:
             adapted = {key: "log" if key == "scoring" else value for key, value in params.items()}
-            kinds.append((f"{method} (transductive)", adapted, result["transductive"]))
-        for name, row_params, metrics in kinds:
+            kinds.append((f"{method} (transductive)", adapted, result["transductive"], None))
+        for name, row_params, metrics, curves in kinds:
             row = ResultRow({**setting, "method": name}, row_params, {}, frozenset(shared))
             key = json.dumps(
                 [row.setting, row_params, result["dataset_fingerprint"]], sort_keys=True
             )
-            rows.setdefault(key, row).by_seed[seed] = metrics
+            row = rows.setdefault(key, row)
+            row.by_seed[seed] = metrics
+            if curves:
+                row.curves[seed] = curves["test"]
+            if "experiment" in result and result["experiment"] not in row.experiments:
+                row.experiments.append(result["experiment"])
 
     def order(row: ResultRow) -> tuple[list[str], float]:
         """Return a sort key: data set, backbone, tuning mode, method, then photos per pair."""
@@ -137,15 +145,39 @@ def variant(row: ResultRow, rows: list[ResultRow]) -> str:
     return " ".join(f"{key}={json.dumps(row.params[key])}" for key in differing).replace('"', "")
 
 
+def label(row: ResultRow, rows: list[ResultRow]) -> str:
+    """Return a row's name for a legend: its method, and what sets it apart on its data set."""
+    peers = [other for other in rows if other.setting["data"] == row.setting["data"]]
+    differing = (key for key in row.setting if len({other.setting[key] for other in peers}) > 1)
+    details = [row.setting[key] for key in differing if key != "method"]
+    return ", ".join([row.setting["method"], *details, *filter(None, [variant(row, peers)])])
+
+
+def sort_by(rows: list[ResultRow], metric: str, split: str) -> list[ResultRow]:
+    """Return each data set's rows by their falling mean of a metric, such as "closed.auc"."""
+    world, key = metric.split(".")
+
+    def order(row: ResultRow) -> tuple[str, float]:
+        """Return the row's data set and its negated mean."""
+        return row.setting["data"], -np.nan_to_num(row.values(split, world, key).mean())
+
+    return sorted(rows, key=order)
+
+
 def summary(rows: list[ResultRow], split: str, choose: str | None) -> list[dict[str, Any]]:
     """Return a table line for each row, with each metric's mean and std over seeds on `split`.
 
     `choose` names a metric, such as "open.hm". Among rows with the same data, backbone, tuning mode
-    and method, the one that is best by it on validation is then marked as chosen.
+    and method, the one that is best by it on validation is then marked as chosen. If its lead over
+    some others is within the noise of the seeds, they are all marked as tied.
     """
     table = []
     for number, row in enumerate(rows, 1):
-        line: dict[str, Any] = {"row": number, **row.setting, "variant": variant(row, rows)}
+        line: dict[str, Any] = {"row": number, **row.setting}
+        if any(other.experiments for other in rows):
+            more = len(row.experiments) - MAX_NAMES
+            line["name"] = ", ".join(row.experiments[:MAX_NAMES]) + f" and {more} more" * (more > 0)
+        line["variant"] = variant(row, rows)
         line |= {"split": split, "seeds": len(row.by_seed)}
         for world, key in FIGURES:
             values = row.values(split, world, key)
@@ -157,9 +189,27 @@ def summary(rows: list[ResultRow], split: str, choose: str | None) -> list[dict[
             peers = [other for other in rows if other.setting == row.setting]
             best = max(peers, key=lambda other: other.values("val", world, key).mean())
             line[f"val {world} {TITLES[key]}"] = round(row.values("val", world, key).mean(), 2)
-            line["chosen"] = "yes" if best is row else ""
+            leaders = [x for x in peers if x is best or not _leads_clearly(best, x, world, key)]
+            mark = "yes" if len(leaders) == 1 else "tied"
+            line["chosen"] = mark if any(leader is row for leader in leaders) else ""
         table.append(line)
     return table
+
+
+def _leads_clearly(row: ResultRow, other: ResultRow, world: str, key: str) -> bool:
+    """Return whether the 95% interval of a row's lead on validation, paired by seed, is above 0."""
+    seeds = sorted(row.by_seed.keys() & other.by_seed.keys())
+    if len(seeds) < 2:
+        return False
+    gaps = row.values("val", world, key, seeds) - other.values("val", world, key, seeds)
+    return bool(gaps.mean() > _half_width(gaps))
+
+
+def _half_width(gaps: np.ndarray) -> float:
+    """Return how far the 95% t-interval of the mean of two or more values reaches on each side."""
+    from scipy import stats  # slow to import
+
+    return stats.t.ppf(0.975, len(gaps) - 1) * stats.sem(gaps)
 
 
 def beside_published(
@@ -215,8 +265,6 @@ def difference(rows: list[ResultRow], first: int, second: int, split: str) -> li
     It is row `first` minus row `second`, counted from 1, paired over the seeds that both have.
     Raise if they are of different data sets, or share fewer than two seeds.
     """
-    from scipy import stats  # slow to import
-
     if not (1 <= first <= len(rows) and 1 <= second <= len(rows)):
         raise CzslError(
             f"The table has the rows 1 to {len(rows)}. Print it without --diff to see them."
@@ -240,7 +288,7 @@ def difference(rows: list[ResultRow], first: int, second: int, split: str) -> li
     table = []
     for world, key in FIGURES:
         gaps = a.values(split, world, key, seeds) - b.values(split, world, key, seeds)
-        reach = stats.t.ppf(0.975, len(seeds) - 1) * stats.sem(gaps)
+        reach = _half_width(gaps)
         shifts = {"mean": 0, "95% low": -reach, "95% high": reach}
         figures = {name: round(float(gaps.mean() + shift), 2) for name, shift in shifts.items()}
         table.append({**heading, "metric": f"{world} {TITLES[key]}", **figures})

@@ -1,16 +1,18 @@
 """A study's YAML file."""
 
+import itertools
 import re
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, StrictBool, field_validator
+from pydantic import BeforeValidator, Field, StrictBool, field_validator, model_validator
 
 from czsl.config.schema import Block, Seed, read_yaml, validate
 from czsl.errors import CzslError
 from czsl.report import published, tables
 
 BUILT_IN = Path(__file__).parent
+Metric = Literal["closed.hm", "closed.auc", "open.hm", "open.auc"]
 Name = Annotated[str, BeforeValidator(str), Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]*$")]
 
 
@@ -24,8 +26,9 @@ class Study(Block):
     defaults: StrictBool = False  # start from czsl's own params, and not from the project's
     params: dict[str, Any] = Field(default_factory=dict)  # for every variant
     dataset_params: dict[Name, dict[str, Any]] = Field(default_factory=dict)  # on one data set
-    variants: dict[Name, dict[str, Any]] = Field(min_length=1)
-    choose: Literal["closed.hm", "closed.auc", "open.hm", "open.auc"] | None = None  # on val
+    variants: dict[Name, dict[str, Any]] = Field(default_factory=dict)
+    grid: dict[str, Annotated[list[Any], Field(min_length=1)]] = Field(default_factory=dict)
+    choose: Metric | None = None  # on val
     plot: Literal["photos_per_pair"] | None = None  # the param to draw the AUC against
     published: str | None = None  # the paper's table to print beside the results
 
@@ -36,6 +39,32 @@ class Study(Block):
         if source and source not in published.sources():
             raise ValueError(f"should be one of: {', '.join(published.sources())}")
         return source
+
+    @model_validator(mode="after")
+    def _check_variants(self) -> Self:
+        """Return the study. Raise if it has neither variants nor a grid."""
+        if not (self.variants or self.grid):
+            raise ValueError("should have `variants`, a `grid`, or both")
+        return self
+
+    def all_variants(self) -> dict[str, dict[str, Any]]:
+        """Return the changed params of each variant at each point of the grid, by a name.
+
+        The name has each key's last word and its value, as in eta-2_fuzziness-1p5.
+        """
+        expanded: dict[str, dict[str, Any]] = {}
+        variants = (self.variants or {"": {}}).items()
+        for (name, changes), *values in itertools.product(variants, *self.grid.values()):
+            point = dict(zip(self.grid, values, strict=True))
+            words = [f"{key.rpartition('.')[2]}-{value}" for key, value in point.items()]
+            title = "_".join(filter(None, [name, *words])).replace(".", "p")
+            title = re.sub(r"[^A-Za-z0-9_-]+", "-", title).strip("-")
+            expanded[f"{title}-{len(expanded)}" if title in expanded else title] = changes | point
+        return expanded
+
+    def rows(self, results: list[dict[str, Any]]) -> list[tables.ResultRow]:
+        """Group the results of the study's experiments into rows, named after their variants."""
+        return tables.group([x | {"experiment": x["experiment"].split(".")[1]} for x in results])
 
     def table(self, rows: list[tables.ResultRow], split: str) -> list[dict[str, Any]]:
         """Return the lines of a results table, with each metric's mean and std over seeds.

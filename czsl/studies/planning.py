@@ -1,20 +1,25 @@
 """This module expands a study into DVC experiments, each with a name and its changed params."""
 
+import io
 import itertools
 import json
 import re
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stderr
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from czsl.config import params, paths
 from czsl.config.schema import read_yaml
-from czsl.errors import CzslError
+from czsl.data.labels import custom
+from czsl.data.sources import shapes
+from czsl.data.sources.benchmarks import COUNTS
+from czsl.errors import CzslError, bullets, warn
 from czsl.formats import artifacts
+from czsl.graph.clustering import Clustering, TooManyClusters, check_eta
 from czsl.pipeline import external_inputs, feasibility_file, settings
 from czsl.pipeline.code_hashes import CodeHasher
 from czsl.projects import scaffold
@@ -39,12 +44,13 @@ def plan(study: Study, extra: list[str]) -> dict[str, list[str]]:
     resets = _resets() if study.defaults else []
     chosen = [setting for setting in extra if setting.lstrip("+").startswith("dataset=")]
     datasets = [setting.partition("=")[2] for setting in chosen[-1:]] or study.datasets
+    variants = study.all_variants()
     planned = {}
     for dataset in datasets or [params.load().dataset]:
         shared = study.params | study.dataset_params.get(dataset, {})
         if study.datasets and not chosen:
             shared["dataset"] = dataset
-        for seed, (variant, changes) in itertools.product(study.seeds, study.variants.items()):
+        for seed, (variant, changes) in itertools.product(study.seeds, variants.items()):
             # A study's table is of the papers' protocol, in which a refitted model has no part.
             last = _overrides({**changes, "seed": seed, "refit": []})
             overrides = [*resets, *_overrides(shared), *extra, *last]
@@ -53,9 +59,48 @@ def plan(study: Study, extra: list[str]) -> dict[str, list[str]]:
     return planned
 
 
+def without_misfits(planned: dict[str, list[str]]) -> dict[str, list[str]]:
+    """Return the experiments without those that ask for more clusters than their data allows.
+
+    A note names each variant that is left out. Raise if none is left.
+    """
+    sizes: dict[str, tuple[int, int]] = {}
+    fitting = {}
+    reasons: dict[str, None] = {}
+    for name, overrides in planned.items():
+        with overridden_copy(overrides) as path:
+            config, resolved = params.load(path), settings.resolve_all(path)
+        try:
+            for training, _ in resolved.values():
+                if isinstance(training.params, Clustering) and "eta" not in training.automatic:
+                    key = artifacts.fingerprint(config.dataset, config.split_params)
+                    sizes[key] = sizes.get(key) or _vocabulary_shape(config)
+                    check_eta(int(training.params.eta), sizes[key])
+            fitting[name] = overrides
+        except TooManyClusters as error:
+            reasons[f"{name.split('.')[1]} on {config.dataset}: {error}"] = None
+    if not fitting:
+        raise CzslError(f"No variant fits the data:{bullets(reasons)}")
+    if reasons:
+        warn(f"These variants do not fit the data, and are skipped:{bullets(reasons, None)}")
+    return fitting
+
+
+def _vocabulary_shape(config: params.Params) -> tuple[int, int]:
+    """Return the numbers of attributes and objects in the data set, without opening an image."""
+    if config.dataset in COUNTS:
+        return COUNTS[config.dataset].attributes, COUNTS[config.dataset].objects
+    if not isinstance(config.preset, params.Custom):
+        return len(shapes.ATTRIBUTES), len(shapes.OUTLINES)
+    folder = paths.project_root() / config.preset.source
+    with redirect_stderr(io.StringIO()):  # The split stage gives these notes.
+        rows = custom.read(folder, config.preset.columns, skip_unlabelled=True).rows
+    return len({row.label[0] for row in rows}), len({row.label[1] for row in rows})
+
+
 def params_with(overrides: list[str]) -> params.Params:
     """Return params.yaml's params with KEY=VALUE overrides applied, leaving the file as it is."""
-    with _overridden_copy(overrides) as path:
+    with overridden_copy(overrides) as path:
         return params.load(path)
 
 
@@ -82,7 +127,7 @@ def _overrides(values: dict[str, Any]) -> list[str]:
 
 
 @contextmanager
-def _overridden_copy(overrides: list[str]) -> Iterator[Path]:
+def overridden_copy(overrides: list[str]) -> Iterator[Path]:
     """Yield the path of a checked copy of params.yaml, with the overrides applied."""
     from dvc.utils.hydra import apply_overrides
 
@@ -99,7 +144,7 @@ def _overridden_copy(overrides: list[str]) -> Iterator[Path]:
 
 def _fingerprint(overrides: list[str], hash_inputs: Callable[..., str]) -> str:
     """Return a hash of what decides an experiment: its params, the code and the user's files."""
-    with _overridden_copy(overrides) as path:
+    with overridden_copy(overrides) as path:
         config = params.load(path)
         content = read_yaml(path)
     content["compute"] = config.compute.model_dump(include={"device", "precision", "deterministic"})

@@ -16,11 +16,12 @@ from czsl.report import rendering, tables
 from czsl.studies import definition, planning
 
 
-def run(name: str, extra: list[str], jobs: int = 1) -> None:
+def run(name: str, extra: list[str], jobs: int = 1, dry: bool = False) -> None:
     """Run a study, a named set of DVC experiments, and print its test results as a table.
 
     Experiments that already have results are skipped. `extra` has KEY=VALUE overrides for all of
-    them, and `jobs` is how many run at once. If the study asks for a plot, that is saved too.
+    them, and `jobs` is how many run at once. The study's plots are saved too. With `dry`, only
+    print how much time and memory the experiments would take.
     """
     study = definition.load(name)
     params.load()
@@ -30,8 +31,10 @@ def run(name: str, extra: list[str], jobs: int = 1) -> None:
             raise CzslError(
                 f"Queued experiments see only files that git tracks. `git add`:{bullets(code)}"
             )
-        planned = planning.plan(study, extra)
+        planned = planning.without_misfits(planning.plan(study, extra))
         done = experiments.finished(repo)
+        if dry:
+            return _estimate({name: planned[name] for name in planned if name not in done})
         if lost := [
             name
             for name in planned
@@ -53,14 +56,31 @@ def run(name: str, extra: list[str], jobs: int = 1) -> None:
         raise CzslError(
             f"These experiments failed; `dvc queue logs NAME` says why:{bullets(failed)}"
         )
-    rows = tables.group(experiments.results(planned.__contains__))
+    rows = study.rows(experiments.results(planned.__contains__))
     print(rendering.render(study.table(rows, "test"), "markdown"), end="")
-    if study.plot:
-        from czsl.report import figures, learning_curve  # matplotlib is slow to import
+    _save_plots(study, rows)
 
-        path = paths.STUDIES / f"{study.name}.png"
-        figures.save_png(learning_curve.draw(rows, "test"), path)
-        print(f"The plot is {path}.", file=sys.stderr)
+
+def _estimate(todo: dict[str, list[str]]) -> None:
+    """Print how much time and memory the experiments that are still to run would take."""
+    if not todo:
+        return print("Every experiment of this study has been run.")
+    from czsl.studies import estimating  # which imports the backbones' libraries
+
+    estimating.print_estimate(todo)
+
+
+def _save_plots(study: definition.Study, rows: list[tables.ResultRow]) -> None:
+    """Save the rows' mean curves, and any learning curve, as PDF and PNG in data/studies."""
+    from czsl.report import figures, learning_curve, mean_curves  # matplotlib is slow to import
+
+    plots = {f"{study.name}-curves": mean_curves.draw(rows)}
+    if study.plot:
+        plots[study.name] = learning_curve.draw(rows, "test")
+    for name, figure in plots.items():
+        for suffix in ("pdf", "png"):
+            figures.save(figure, paths.STUDIES / f"{name}.{suffix}")
+        print(f"A plot is in {paths.STUDIES / name}.pdf and .png.", file=sys.stderr)
 
 
 def _run_queue(jobs: int, compute: params.Compute) -> None:

@@ -38,15 +38,22 @@ FEW_IMAGES = 8  # under which BatchNorm's statistics are noise
 SAVE_EVERY = 2.0  # seconds between saves, at the least
 SAVE_PAUSES = 20  # and this many times what the last save took
 
+Log = Callable[[list[dict[str, Any]]], None]  # is given each epoch's losses and validation AUC
+
 
 def fit(
-    model: Model, train: Dataset, val: Dataset | None = None, state_file: Path | None = None
+    model: Model,
+    train: Dataset,
+    val: Dataset | None = None,
+    state_file: Path | None = None,
+    log: Log | None = None,
 ) -> list[dict[str, Any]]:
     """Train the model in place, and return each epoch's losses and validation AUC.
 
     The model ends with the weights of the epoch with the best AUC on `val`, where the candidates
     are the pairs of train and val. Without `val`, or if the method asks for that, it keeps the last
-    epoch's. With a `state_file`, progress is saved there and a stopped run resumes from it.
+    epoch's. With a `state_file`, progress is saved there and a stopped run resumes from it. After
+    each epoch, `log` is called with the result so far.
     """
     options = model.settings.train
     if not options and any(parameter.requires_grad for parameter in model.parameters()):
@@ -65,7 +72,7 @@ def fit(
             val = val.for_model(model).to_device(model)
         acceleration.accelerate_towers(model, len(train), options)
         _warn_of_small_micro_batches(model, options)
-        curve = _run_epochs(model, train, val, options, state_file)
+        curve = _run_epochs(model, train, val, options, state_file, log)
     model.eval()
     return curve
 
@@ -114,7 +121,12 @@ def make_step(model: Model, lr: float, weight_decay: float) -> tuple[Step, Adam]
 
 
 def _run_epochs(
-    model: Model, train: Dataset, val: Dataset | None, options: Training, state_file: Path | None
+    model: Model,
+    train: Dataset,
+    val: Dataset | None,
+    options: Training,
+    state_file: Path | None,
+    log: Log | None,
 ) -> list[dict[str, Any]]:
     """Train for all epochs, and return each epoch's losses and validation metrics.
 
@@ -139,10 +151,11 @@ def _run_epochs(
         disable=runtime.rank > 0,
     )
 
+    postfix: dict[str, float] = {}
     with bar:
         for epoch in range(state.epoch, int(options.epochs)):
             seed = _derive_seed(model.settings.seed, epoch)
-            batches = _epoch_batches(model, train, options, seed, skip=state.step)
+            batches = epoch_batches(model, train, options, seed, skip=state.step)
             _set_lr(optimizer, float(options.lr) * 0.5 ** (epoch // options.halve_every))
             model.train()
             while state.epoch == epoch:
@@ -153,11 +166,15 @@ def _run_epochs(
                         losses.append(step(micro_batches))
                         bar.update()
                 state.add_steps(losses, name)
+                postfix["loss"] = sum(state.losses.values()) / state.step
                 if state.step == steps_per_epoch:
                     on_val = {} if val is None else runtime.gather(validate(model, val))[0]
                     state.end_epoch(model, on_val, model.method.keeps_last_epoch)
                     if on_val:
-                        bar.set_postfix(val=validation_score(on_val), refresh=False)
+                        postfix[_score_title(model, on_val)] = validation_score(on_val)
+                    if log:
+                        log(state.curve)
+                bar.set_postfix(postfix, refresh=False)
                 now = time.monotonic()
                 if state_file and runtime.rank == 0 and now >= next_save:
                     state.save(state_file, model, optimizer)
@@ -166,7 +183,14 @@ def _run_epochs(
     return state.curve
 
 
-def _epoch_batches(
+def _score_title(model: Model, on_val: dict[str, Any]) -> str:
+    """Return the progress bar's name for the validation score, with the rule that gave it."""
+    rule = getattr(model.method.scoring, "scoring", None)
+    measure = "accuracy" if on_val["val_auc"] is None else "AUC"
+    return f"val closed {measure}" + (f" by rule {rule}" if rule else "")
+
+
+def epoch_batches(
     model: Model, train: Dataset, options: Training, seed: int, skip: int
 ) -> Iterator[list[MicroBatch]]:
     """Shuffle the images, and yield the micro-batches of each step after the first `skip`."""

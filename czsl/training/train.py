@@ -15,7 +15,7 @@ from czsl.model.builder import TrainingData, build_model
 from czsl.model.dataset import Dataset
 from czsl.model.description import Settings
 from czsl.model.model import FixedArrays, Model
-from czsl.training.loop import fit
+from czsl.training.loop import Log, fit
 from czsl.trust.uncertainty import ReferenceEmbeddings
 
 MAX_REFERENCES = 4096  # training images
@@ -38,16 +38,18 @@ def train_model(
     backbone: ImageBackbone | None = None,
     fixed: FixedArrays | None = None,
     state_file: Path | None = None,
+    log: Log | None = None,
 ) -> Checkpoint:
     """Build a model and train it, keeping the epoch that is best on `val`.
 
     Return it with each epoch's metrics, and the embeddings by which it recognises unfamiliar
     photos. Passing a loaded `backbone`, or the `fixed` (untrained) arrays such as feature
-    statistics, saves making them again. With a `state_file`, a stopped run resumes.
+    statistics, saves making them again. With a `state_file`, a stopped run resumes. `log` is
+    called with the metrics so far after each epoch.
     """
     assert data.train is not None
     model = build_model(settings, data, runtime, backbone=backbone, fixed=fixed)
-    curve = fit(model, data.train, val, state_file)
+    curve = fit(model, data.train, val, state_file, log)
     return Checkpoint(model, reference_embeddings(model, data.train, data.ood_references), curve)
 
 

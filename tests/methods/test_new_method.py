@@ -46,6 +46,17 @@ def test_a_method_gets_the_inputs_that_its_params_make(project, add):
     assert len(read_arrays(project / "data/models/added/fixed.safetensors")["inputs/k"]) == 3
 
 
+def test_a_method_gets_cofads_clusters_as_the_manual_says(project, add):
+    declaration = re.search(r"`(class MineParams\(Clustering.*?)`", MANUAL)[1]
+    code = CODE.replace("class MineParams(MethodParams)", declaration)
+    check = "        assert task.inputs['memberships'].shape == (8, 3)\n        self.head ="
+    add(
+        "from czsl.graph.clustering import Clustering\n"
+        + code.replace("        self.head =", check)
+    )
+    project.set({"added.train.epochs": 1, "added.eta": 3}).fit("added")
+
+
 def test_parameters_that_nothing_trains_are_refused(project, add):
     add(CODE.replace("train: Training = Training()", "pass"))
     with pytest.raises(CzslError, match="added has parameters, but nothing would train them"):

@@ -57,7 +57,10 @@ def test_eta_reruns_cofad_alone_and_shows_in_the_diffs(project):
     assert list(json.loads(project.run("dvc", "metrics", "diff", "--json"))) == [
         "metrics/cofad.json"
     ]
-    [plot] = json.loads(project.run("dvc", "plots", "diff", "--json"))["data"]["plots/closed.csv"]
+    plots = json.loads(project.run("dvc", "plots", "diff", "--json"))
+    [curve] = plots["data"]["plots/training/cofad/plots/metrics/val_auc.tsv"]
+    assert sorted(curve["revisions"]) == ["HEAD", "workspace"] and not plots.get("errors")
+    [plot] = plots["data"]["plots/closed.csv"]
     drawn = {(row["rev"], row["method"]) for row in plot["content"]["data"]["values"]}
     assert drawn == {(rev, method) for rev in ("HEAD", "workspace") for method in METHODS}
     project.run("dvc", "plots", "show")
@@ -319,7 +322,8 @@ def test_a_study_its_table_and_a_comparison_in_the_report(project):
     printed = project.run("czsl", "study", "mine.yaml", "-S", "cofad.train.epochs=2")
     assert "clusters=false" in printed and "seeds: 2" in printed and "±" in printed
     assert (project / "params.yaml").read_text() == before
-    assert project.run("czsl", "table", "mine.yaml") == printed
+    assert project.run("czsl", "table", "mine.yaml") == printed and "| plain " in printed
+    assert (project / "data/studies/mine-curves.pdf").is_file()
     assert "95% low" in project.run("czsl", "table", "--diff", "1", "2", "--format", "csv")
     names = project.run("dvc", "exp", "list", "--name-only").split()
     assert not any(

@@ -20,7 +20,7 @@ from czsl.data.vocabulary import WORLDS, Vocabulary
 from czsl.formats import migrations
 from czsl.formats.artifacts import read_json
 from czsl.graph.clustering import cluster
-from czsl.report import page, seen_unseen
+from czsl.report import figures, page, seen_unseen
 
 AWKWARD = {
     "red": "</script><b>x",
@@ -245,7 +245,6 @@ def test_pairs_are_sorted_searched_and_opened_by_the_keyboard(opened):
 
 def test_names_stay_text(opened):
     tab = opened()
-    tab.click("#clusters summary")
     for part in ("#pairs", "#clusters"):
         assert all(
             name.replace("\x07", r"\x07") in tab.inner_text(part) for name in AWKWARD.values()
@@ -309,7 +308,15 @@ def test_at_cgqas_size_ten_methods_are_shown_and_whole_words_are_searched(opened
     shapes = tab.locator(".legend").first.locator(".mark")
     assert len(set(shapes.evaluate_all("all => all.map(e => e.getAttribute('d'))"))) == 10
     row = tab.locator("[data-world=closed] tr.published", has_text="dpjl, ").inner_text()
-    assert "dpjl, published" in row and "16.3" in row
+    assert "dpjl, published" in row and "16.3" in row and "clip-vit-l-14, adapters" in row
+    rows = tab.locator(".protocol[data-world=closed][data-split=test] tr").all_inner_texts()
+    split = next(i for i, row in enumerate(rows) if row.startswith("Published, and not"))
+    assert all("published" in row for row in rows[split + 1 :]) and "PLID" in "".join(rows)
+    assert not any("published" in row for row in rows[:split])
+    assert "No row here does" in tab.inner_text("#comparable")
+    assert re.search(
+        r"is above \d+ of the 12 published", tab.locator(".standing").last.inner_text()
+    )
     assert tab.inner_text("#pairs .more span") == "16 of 278,362"
     assert len(cells(tab, "#elsewhere")) == 10 and len(cells(tab, "#disputes")) == 19
     tab.locator("#pairs tbody button").first.click()
@@ -416,3 +423,20 @@ def test_it_says_what_really_ran_and_on_which_photos(toy_params, tmp_path):
     html = (project / "data/report/index.html").read_text()
     assert "<td>words, layers, gaussian, support</td>" in html and "frozen" not in html
     assert "<title>czsl: photos on" in html
+
+
+def test_a_scoring_rule_that_changes_the_order_is_named(awkward):
+    results = {m: awkward.json(f"data/results/{m}/results.json") for m in METHODS}
+    for result, auc in zip(results.values(), (30, 20, 50), strict=True):
+        result["metrics"]["val"]["closed"]["auc"] = auc
+    results["cofad"]["training"] = [{"val_auc": 40}]
+    assert page._held_back_by_their_rule(results) == {}
+    results["cofad"]["scoring"]["scoring"] = "paper"
+    assert page._held_back_by_their_rule(results) == {"cofad": {"auc": 40, "passes": ["baseline"]}}
+
+
+def test_the_gap_is_set_against_that_of_the_plain_graph():
+    seen = np.kron(np.eye(2), np.ones((3, 3))) > 0
+    vocabulary = Vocabulary(list("abcdef"), list("uvwxyz"), {"train": np.argwhere(seen)})
+    text = figures.describe_gap(vars(cluster(np.where(seen, 1, 0.9), 2, 2.0, 0)), vocabulary)
+    assert "between 0.90 and 0.90" in text and "0.0526, against 1.0000" in text and "narrow" in text

@@ -11,7 +11,7 @@ from project import ROOT, Project, run
 from czsl.config.params import load
 from czsl.errors import CzslError
 from czsl.pipeline.settings import resolve_all
-from czsl.report import learning_curve, rendering, tables
+from czsl.report import figures, learning_curve, mean_curves, rendering, tables
 from czsl.studies import definition, planning
 
 
@@ -82,10 +82,72 @@ def test_the_difference_is_paired_by_seed():
 
 
 def test_the_choice_is_made_on_validation():
-    better_on_test = result(0, 20, eta=8)
-    better_on_test["metrics"]["test"] = result(0, 0)["metrics"]["test"]
-    table = tables.summary(tables.group([better_on_test, result(0, 10)]), "test", "open.hm")
-    assert [row["chosen"] for row in table] == ["", "yes"]
+    def chosen(*others):
+        better_on_test = [result(seed, 20 + seed, eta=8) for seed in range(3)]
+        for each in better_on_test:
+            each["metrics"]["test"] = result(0, 0)["metrics"]["test"]
+        rows = tables.group([*better_on_test, *map(result, range(3), others)])
+        return [row["chosen"] for row in tables.summary(rows, "test", "open.hm")]
+
+    assert chosen(10, 10, 11) == ["", "yes"]
+    assert chosen(10, 25, 20) == chosen(10) == ["tied", "tied"]
+
+
+def test_a_grid_gives_every_combination_and_skips_what_cannot_fit(
+    photos, tmp_path, monkeypatch, capsys
+):
+    project = Project(tmp_path).set({"dataset": "custom", "datasets.custom.source": str(photos)})
+    monkeypatch.chdir(project.folder)
+    (tmp_path / "dvc.yaml").touch()
+    grid = "grid: {cofad.eta: [4, 10], cofad.fuzziness: [1.5, 3]}"
+    Path("g.yaml").write_text(f"seeds: [0]\nparams: {{methods: [cofad]}}\n{grid}")
+    planned = planning.plan(definition.load("g.yaml"), [])
+    kept = {name.split(".")[1]: x for name, x in planning.without_misfits(planned).items()}
+    assert len(planned) == 4 and list(kept) == ["eta-4_fuzziness-1p5", "eta-4_fuzziness-3"]
+    assert {"cofad.eta=4", "cofad.fuzziness=3"} <= set(kept["eta-4_fuzziness-3"])
+    assert "eta-10_fuzziness-3 on custom: cofad.eta is 10" in capsys.readouterr().err
+
+
+def test_rows_have_their_variants_names_and_can_be_sorted():
+    results = [
+        result(seed, eta, eta=eta) | {"experiment": f"eta.{name}.{seed}.abc"}
+        for seed in (0, 1)
+        for name, eta in (("two", 2), ("eight", 8))
+    ]
+    table = tables.summary(
+        tables.sort_by(definition.load("eta").rows(results), "open.auc", "test"), "test", None
+    )
+    assert [line["name"] for line in table] == ["eight", "two"]
+    latex = rendering.render(table, "latex")
+    assert "\neight & " in latex and "eta=" not in latex and r"\hline" not in latex
+    assert r"\multicolumn{4}{c}{Closed world} & \multicolumn{4}{c}{Open world}" in latex
+    assert r"\cmidrule(lr){2-5} \cmidrule(lr){6-9}" in latex
+
+
+def test_the_mean_curve_lies_between_the_seeds_and_under_no_legend():
+    results = [result(seed, 10) for seed in (0, 1)]
+    for each, end in zip(results, (40, 60), strict=True):
+        curve = {"seen": [end, 0], "unseen": [0, end]}
+        each["curves"] = {"test": {"closed": curve, "open": curve}}
+    figure = mean_curves.draw(tables.group(results))
+    unseen, seen = figure.axes[0].lines[0].get_data()
+    assert (unseen[-1], seen[0]) == (50, 50) and unseen + seen == pytest.approx(50)
+    assert figures.to_bytes(figure, "pdf").startswith(b"%PDF")
+    figure.draw_without_rendering()
+    legend = figure.legends[0].get_window_extent()
+    assert not any(legend.overlaps(axes.get_window_extent()) for axes in figure.axes)
+
+
+@pytest.mark.slow
+def test_a_dry_run_estimates_and_runs_nothing(toy_params, tmp_path):
+    project = Project(tmp_path / "project").set(toy_params).with_dvc()
+    study = "seeds: [0]\nparams: {methods: [cofad]}\ngrid: {cofad.scoring: [log, paper]}"
+    (tmp_path / "s.yaml").write_text(study)
+    output = project.run("czsl", "study", tmp_path / "s.yaml", "--dry-run")
+    assert "256 images of custom are still to be encoded" in output and "Every run fits" in output
+    assert re.search(r"s.scoring-log.0.\w+ +\| cofad +\| \d\.\d +\| \d\.\d", output)
+    assert re.search(r"s.scoring-paper.0.\w+ +\| cofad +\| shared", output)
+    assert not project.run("dvc", "exp", "list").strip() and not (project / "data/split").exists()
 
 
 def test_names_stay_text():
@@ -238,7 +300,7 @@ def test_the_latex_compiles_with_awkward_names(tmp_path):
     rows = tables.group([result(0, 1, backbone=name) for name in names])
     parts = [tables.summary(own, "test", None) for own in (rows, *([row] for row in rows))]
     body = "".join(rendering.render(table, "latex") for table in parts)  # alone, each is a caption
-    document = r"\documentclass{article}\usepackage{graphicx}"
+    document = r"\documentclass{article}\usepackage{booktabs,graphicx}"
     document += rf"\begin{{document}}{body}\listoftables\end{{document}}"
     (tmp_path / "t.tex").write_text(document, "utf-8")
     for _ in range(2):
@@ -253,7 +315,7 @@ def test_latex_has_no_row_numbers_and_the_best_of_each_data_set_in_bold():
     results = [result(0, auc, data, eta=auc) for data, auc in [("a", 10), ("a", 20), ("b", 30)]]
     results[2]["dataset"] = "cgqa"
     latex = rendering.render(tables.summary(tables.group(results), "test", None), "latex")
-    assert "Data & Variant & Closed S" in latex and "Row" not in latex
+    assert "Data & Variant & S & U" in latex and "Row" not in latex
     bold = [
         re.findall(r"textbf\{(\d\d.0)", line) for line in latex.splitlines() if line.startswith("c")
     ]

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 
+import pandas as pd
 import pytest
 import torch
 from filelock import FileLock
@@ -80,6 +81,10 @@ def test_training_resumes_inside_an_epoch_and_other_params_start_afresh(
     assert project.json("data/results/cofad/results.json") == whole.json(
         "data/results/cofad/results.json"
     )
+    logged = pd.read_csv(project / "plots/training/cofad/plots/metrics/val_auc.tsv", sep="\t")
+    curve = whole.json("data/results/cofad/results.json")["training"]
+    assert list(logged.step) == [1, 2, 3]
+    assert list(logged.val_auc) == pytest.approx([entry["val_auc"] for entry in curve])
 
 
 def test_killed_text_features_resume(project, monkeypatch):

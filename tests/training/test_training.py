@@ -1,4 +1,5 @@
 import dataclasses
+import re
 
 import numpy as np
 import pandas as pd
@@ -62,6 +63,11 @@ def test_test_images_change_neither_weights_nor_choices(toy_params, own_photos, 
         assert (old["threshold"], old["bias"]) == (new["threshold"], new["bias"])
         assert before.metrics(method)["val"] == after.metrics(method)["val"]
         assert before.metrics(method)["test"] != after.metrics(method)["test"]
+
+
+def test_the_progress_bar_has_the_loss_and_names_its_rule(project, capsys):
+    project.set({"cofad.scoring": "paper"}).stages("clusters cofad", "train cofad")
+    assert re.search(r"loss=\d.*val closed AUC by rule log=\d", capsys.readouterr().err)
 
 
 def test_the_best_epoch_is_kept(project):
