@@ -144,7 +144,10 @@ def _write_results(
     )
     pairs = vocabulary.positions_in(data.train.labels[trained_on], vocabulary.seen)
     per_pair = np.bincount(pairs, minlength=len(vocabulary.seen)).tolist()
+    labels = np.concatenate([split.labels for split in data.manifest.splits.values()])
+    photographed = np.column_stack(np.unique(vocabulary.index(labels), return_counts=True))
     reported = {"results": record, "predictions": predictions, "training_images": per_pair}
+    reported["all_images"] = photographed.tolist()
     artifacts.write_json(paths.REPORTED / f"{method}.json", reported, indent=None)
     results.write_metrics(paths.METRICS / f"{method}.json", evaluated.metrics())
 

@@ -1,6 +1,7 @@
 """Train one method on all labelled photos, and judge it by cross-validation."""
 
 from pathlib import Path
+from typing import Any
 
 from czsl.compute import runtime, startup
 from czsl.config import paths
@@ -46,34 +47,38 @@ def _refit_all(tasks: RefitTasks, settings: Settings, scoring: Scoring, code: st
     inputs = code, params, data, tasks.data.backbone.model_dump()
     with scratch.resumable(f"refit-{settings.method}", *inputs) as folder:
         startup.resume_garbage_collection()
-        pair = _refit(tasks, tasks.pair(settings), scoring, folder / "pair")
-        tags = {
-            column: _refit(tasks, tasks.tag(settings, column), scoring, folder / f"tag-{index}")
-            for index, column in enumerate(tasks.tags)
-        }
+        pair, acceptance = _refit(tasks, tasks.pair(settings), scoring, folder / "pair")
+        tags = {}
+        for index, column in enumerate(tasks.tags):
+            task = tasks.tag(settings, column)
+            tags[column], of_tag = _refit(tasks, task, scoring, folder / f"tag-{index}")
+            acceptance[column] = of_tag["attribute"]
         tasks.runtime.barrier()
         if tasks.runtime.rank == 0:
             photos = {**project_data.photo_hashes(tasks.manifest, settings), **pair.photos}
-            _write(pair._replace(photos=photos, tags=tags), settings.method)
+            _write(pair._replace(photos=photos, tags=tags), acceptance, settings.method)
 
 
 def _refit(
     tasks: RefitTasks, task: RefitTask, scoring: Scoring, state_file: Path
-) -> saved.TrainedModel:
+) -> tuple[saved.TrainedModel, dict[str, Any]]:
     """Train a model on all of the task's photos, and estimate its accuracy by cross-validation.
 
-    Return the model with its decision rule, its out-of-fold predictions and their accuracy.
-    `state_file` is where progress is saved so that an interrupted run can resume.
+    Return the model with its decision rule, its out-of-fold predictions and their accuracy, and how
+    many of those it accepts in each column. `state_file` is where progress is saved so that an
+    interrupted run can resume.
     """
     refitted = cross_validation.refit(
         task.build, task.dataset, task.folds, scoring, tasks.data.ood_references, state_file
     )
     photos = {"answers": refitted.predictions, "answered": task.hashes}
     figures = cross_validation.figures(task.dataset, refitted, tasks.is_typical[task.indices])
-    return saved.TrainedModel(refitted.model, refitted.rule, photos, figures=figures)
+    return saved.TrainedModel(
+        refitted.model, refitted.rule, photos, figures=figures
+    ), refitted.acceptance
 
 
-def _write(trained: saved.TrainedModel, method: str) -> None:
+def _write(trained: saved.TrainedModel, acceptance: dict[str, Any], method: str) -> None:
     """Save a model trained on all photos, and write and print its cross-validated accuracies.
 
     Each label column's accuracy goes to the metrics file and to the report's input, beside that of
@@ -81,7 +86,9 @@ def _write(trained: saved.TrainedModel, method: str) -> None:
     """
     saved.save(trained, paths.REFITTED / method)
     figures = trained.all_figures()
-    artifacts.write_json(paths.REPORTED / f"refit-{method}.json", {"figures": figures})
+    accepted = {column: acceptance[column]["asked"] for column in figures}
+    reported = {"figures": figures, "accepted": accepted}
+    artifacts.write_json(paths.REPORTED / f"refit-{method}.json", reported)
     metrics = {
         key: {column: values.get(key) for column, values in figures.items()}
         for key in ("accuracy", "majority", "unseen")
@@ -89,7 +96,10 @@ def _write(trained: saved.TrainedModel, method: str) -> None:
     results.write_metrics(paths.FINAL_METRICS / f"{method}.json", metrics)
     print(f"By cross-validation, {paths.FINAL / method} should be right this often:")
     for column, x in figures.items():
-        unseen = f", and {x['unseen']:.1f}% on never-labelled pairs" if "unseen" in x else ""
+        unseen = ""
+        if "unseen" in x:
+            interval = f"{x['unseen_low']:.1f} to {x['unseen_high']:.1f}"
+            unseen = f", and {x['unseen']:.1f}% ({interval}) on never-labelled pairs"
         print(
             f"  {column}: {x['accuracy']:.1f}% ({x['low']:.1f} to {x['high']:.1f}), "
             f"against {x['majority']:.1f}% by guessing{unseen}"

@@ -20,7 +20,7 @@ def main() -> None:
         vocabulary = Vocabulary.read(paths.VOCABULARY)
         reported = {m: artifacts.read_json(paths.REPORTED / f"{m}.json") for m in config.methods}
         refitted = {
-            method: artifacts.read_json(paths.REPORTED / f"refit-{method}.json")["figures"]
+            method: artifacts.read_json(paths.REPORTED / f"refit-{method}.json")
             for method in config.refit
         }
         clusters = artifacts.read_arrays(paths.clusters("cofad")) if "cofad" in reported else None

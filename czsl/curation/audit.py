@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import jinja2
 import numpy as np
 import pandas as pd
+from scipy import special
 from tabulate import tabulate
 
 from czsl.compute import runtime
@@ -34,9 +35,6 @@ FIRST_COLUMNS = ["image", "attribute", "object", "suggested_attribute", "suggest
 SOURCE_COLUMNS = ["source_column", "source_table", "source_line", "source_id"]
 MAX_PRINTED = 20  # doubtful labels or near-copies in the terminal
 MAX_IN_HTML = 1000
-# Changing a second label of one photo is suggested only if the other name leads by these log-odds,
-# which makes it about seven times as likely. Below that, nearly all such changes were needless.
-MIN_LEAD_OF_SECOND_CHANGE = 2
 
 
 class NearCopy(NamedTuple):
@@ -70,7 +68,7 @@ class LabelScores(NamedTuple):
     names: dict[str, list[str]]  # the names that each of the C columns can hold
     labels: np.ndarray  # [N, C]: an index into the column's names, or -1 if there is no label
     alternatives: np.ndarray  # [N, C]: the likeliest name other than the label
-    leads: np.ndarray  # [N, C]: the log-odds of that name over the label, or −∞ if there is none
+    odds: np.ndarray  # [N, C]: the log-odds that the label is wrong, or −∞ if there is none
 
 
 def run(output: Path | None, as_json: bool) -> None:
@@ -98,7 +96,9 @@ def run(output: Path | None, as_json: bool) -> None:
             listing = custom.read(source.folder(), columns, skip_unlabelled=True)
 
     _check_features_match(manifest)
-    table = _rank_photos(manifest.rows(), _score_labels(manifest, project_params), listing)
+    scores = _score_labels(manifest, project_params)
+    _warn_of_rare_names(scores)
+    table = _rank_photos(manifest.rows(), scores, listing)
     copies = _find_harmful_copies(manifest)
     doubtful = table[table.score > 0]
     summary = f"{len(doubtful):,} of the {len(table):,} photos have a label in doubt."
@@ -138,17 +138,31 @@ def _read_current_manifest(project_params: params.Params) -> Manifest:
 
 
 def _score_labels(manifest: Manifest, project_params: params.Params) -> LabelScores:
-    """Return each photo's labels, their likeliest alternatives and the log-odds in favour of those.
+    """Return each photo's labels, their likeliest alternatives and the odds that they are wrong.
 
     The scores come from cross-validation, so a photo is judged by models that were trained on no
     photo of the same item.
     """
     tasks = RefitTasks(runtime.local(project_params.compute))
-    leads, alternatives = doubts.judge(tasks)
+    odds, alternatives = doubts.judge(tasks)
     names = {"attribute": manifest.vocabulary.attributes, "object": manifest.vocabulary.objects}
     names |= {column: tag.names for column, tag in tasks.tags.items()}
     labels = np.column_stack([tasks.dataset.labels, *(tag.labels for tag in tasks.tags.values())])
-    return LabelScores(names, labels, alternatives, leads)
+    return LabelScores(names, labels, alternatives, odds)
+
+
+def _warn_of_rare_names(scores: LabelScores) -> None:
+    """List the names that have too few photos for a model to judge them."""
+    rare = []
+    for (column, names), labels in zip(scores.names.items(), scores.labels.T, strict=True):
+        counts = np.bincount(labels[labels >= 0], minlength=len(names))
+        rare += [
+            f"{column} {name!r}: {pluralize(count, 'photo')}"
+            for name, count in zip(names, counts.tolist(), strict=True)
+            if count <= doubts.MIN_EXAMPLES
+        ]
+    if rare:
+        warn(f"These names are too rare to judge, and may be misspelt:{bullets(rare, MAX_PRINTED)}")
 
 
 def _check_output_path(output: Path, source: Location) -> None:
@@ -169,13 +183,12 @@ def _check_features_match(manifest: Manifest) -> None:
 def _rank_photos(rows: list[LabelRow], scores: LabelScores, listing: Listing) -> pd.DataFrame:
     """Return a table of photos with labels and suggested corrections, the likeliest mislabel first.
 
-    A photo's score is the largest log-odds of an alternative name over one of its labels. That
-    label always gets a suggestion, even if the score is negative and so the label looks right.
-    Other labels get one only above `MIN_LEAD_OF_SECOND_CHANGE`. `listing` supplies the file and
-    line at which each label can be edited.
+    A photo's score is the log-odds that its most doubtful label is wrong. That label always gets a
+    suggestion, even if the score is negative and so the label looks right. Other labels get one
+    only if they are in doubt too. `listing` supplies the file and line at which each can be edited.
     """
-    has_largest_lead = np.arange(len(scores.names)) == scores.leads.argmax(1)[:, None]
-    is_changed = has_largest_lead | (scores.leads > MIN_LEAD_OF_SECOND_CHANGE)
+    is_most_doubtful = np.arange(len(scores.names)) == scores.odds.argmax(1)[:, None]
+    is_changed = is_most_doubtful | (scores.odds > 0)
     suggested = np.where(is_changed, scores.alternatives, scores.labels)
 
     table = pd.DataFrame(rows)[["image", "split"]]
@@ -183,10 +196,11 @@ def _rank_photos(rows: list[LabelRow], scores: LabelScores, listing: Listing) ->
         names_or_blank = np.array([*names, ""], object)  # a missing label is -1, and so gives ""
         table[column] = names_or_blank[scores.labels[:, index]]
         table[f"suggested_{column}"] = names_or_blank[suggested[:, index]]
-    table["score"] = np.nan_to_num(scores.leads.max(1), neginf=-99).round(3)
+    table["score"] = np.nan_to_num(scores.odds.max(1), neginf=-99).round(3)
+    table["probability"] = special.expit(table["score"]).round(3)
 
     sources = []
-    for row, is_doubtful in zip(rows, is_changed & (scores.leads > 0), strict=True):
+    for row, is_doubtful in zip(rows, scores.odds > 0, strict=True):
         doubtful_columns = list(compress(scores.names, is_doubtful))
         sources.append(_locate_labels(listing, row.image, doubtful_columns))
     table[SOURCE_COLUMNS] = pd.DataFrame(sources, dtype=object)
@@ -200,8 +214,8 @@ def _locate_labels(
 ) -> tuple[str, str | None, int | None, str | None]:
     """Return where the user can edit a photo's labels `columns`: (column titles, file, line, id).
 
-    `listing` records where each label was read from. A label that reviewed.csv overrides has to be
-    changed there. The last three values are None if the labels come from no table.
+    `listing` records where each label was read from. For a label that a review has decided, that is
+    reviewed.csv. The last three values are None if the labels come from no table.
     """
     table_origin = listing.origins.get(image)
     review_origin = listing.reviewed.get(image)
@@ -243,7 +257,7 @@ def _describe_source(row: dict[str, Any]) -> str:
 def _tabulate_most_doubtful(doubtful: pd.DataFrame) -> str:
     """Return a text table of the first `MAX_PRINTED` photos whose labels are probably wrong.
 
-    Each line has the image, where its label is written, the suggested change and the score. The
+    Each line has the image, where its label is written, the suggested change and the doubt. The
     text is meant to be appended to a sentence: it starts with a note if rows were cut, and then a
     blank line. Return "" if `doubtful` is empty.
     """
@@ -253,11 +267,11 @@ def _tabulate_most_doubtful(doubtful: pd.DataFrame) -> str:
             f"{column}: {label} → {suggestion}"
             for column, label, suggestion in _suggested_changes(row)
         )
-        lines.append([row["image"], _describe_source(row), changes, f"{row['score']:.1f}"])
+        lines.append([row["image"], _describe_source(row), changes, f"{row['probability']:.0%}"])
     if not lines:
         return ""
     remark = f" These are the first {MAX_PRINTED}." if len(doubtful) > MAX_PRINTED else ""
-    table = tabulate(lines, ["image", "where", "suggestion", "score"], disable_numparse=True)
+    table = tabulate(lines, ["image", "where", "suggestion", "wrong"], disable_numparse=True)
     return f"{remark}\n\n{table}"
 
 

@@ -35,14 +35,15 @@ class Estimate(NamedTuple):
         return "better" if self.value > 0 else "worse"
 
 
-def accuracy(right: np.ndarray, trials: np.ndarray) -> Estimate:
+def accuracy(right: np.ndarray, trials: np.ndarray, at_most: float = math.inf) -> Estimate:
     """Return the accuracy in percent, with its 95% Wilson confidence interval.
 
     `right` [N] marks the correct predictions. `trials` [N] gives the same id to those that are not
-    independent, such as photos of one item, which widens the interval.
+    independent, such as photos of one item, which widens the interval. The predictions count as
+    `at_most` so many independent ones.
     """
     p = float(right.mean())
-    n = len(right) / design_effect(right / 1, trials)  # the effective sample size
+    n = min(at_most, len(right) / design_effect(right / 1, trials))  # the effective sample size
     centre = p + Z**2 / (2 * n)
     half_width = Z * math.sqrt(p * (1 - p) / n + Z**2 / (4 * n**2))
     low = 100 * (centre - half_width) / (1 + Z**2 / n)

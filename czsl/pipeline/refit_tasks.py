@@ -23,7 +23,7 @@ from czsl.model.model import Model
 from czsl.model.text_prototypes import FrozenText
 from czsl.pipeline import project_data
 from czsl.training import cross_validation
-from czsl.training.folds import Folds, make_folds
+from czsl.training.folds import Folds, make_folds, product_folds
 
 FOLDS = 5
 FOLDS_OF_A_TAG = 3
@@ -79,7 +79,7 @@ class RefitTasks:
         """
         folds = make_folds(self.dataset.labels, self.draws, FOLDS)
         if settings.tuned.adapters:  # each training takes hours, so one fold must do
-            folds = Folds(folds.products[:1], folds.pairs[:1])
+            folds = Folds(folds.products[:1], folds.pairs[-1:])
         if settings.reads_pixels:
             project_data.check_photos(self.dataset)
         build = partial(self._build, settings, self.manifest.vocabulary, self.data.text)
@@ -90,7 +90,8 @@ class RefitTasks:
 
         The values of `column`, such as gender, take the place of the attributes, and photos without
         one are left out. The model trains on frozen image features, without adapters, so that one
-        encoding of a photo serves all such columns.
+        encoding of a photo serves all such columns. There are no pair folds, since a tag has few
+        values, and an object that lacks one, as dresses lack "men", seldom gets it later.
         """
         method, tag = methods.get(settings.method), self.tags[column]
         changes: dict[str, Any] = {"automatic": list(method.Params.Preset.model_fields)}
@@ -108,7 +109,7 @@ class RefitTasks:
         return RefitTask(
             partial(self._build, settings.model_copy(update=changes), vocabulary, text),
             replace(self.dataset, labels=labels).subset(labelled),
-            make_folds(labels[labelled], self.draws[labelled], FOLDS_OF_A_TAG),
+            Folds(product_folds(self.draws[labelled], FOLDS_OF_A_TAG), []),
             self.hashes[labelled],
             labelled,
         )

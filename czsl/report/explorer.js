@@ -11,6 +11,7 @@ const photos = JSON.parse($("photos").textContent);  // base64 thumbnails, of so
 const allImages = data.labels.map((_, image) => image);
 const allPairs = Array.from({ length: data.attributes.length * data.objects.length }, (_, pair) => pair);
 const trainingImages = new Map(data.seen.map((pair, i) => [pair, data.trainingImages[i]]));  // a count for each seen pair
+const photoCounts = new Map(data.allImages);  // over all splits, for each pair that has a photo
 const collator = new Intl.Collator(undefined, { numeric: true });
 const UNSPACED_SCRIPT = /[\p{sc=Han}\p{sc=Hiragana}\p{sc=Katakana}\p{sc=Thai}]/u;  // these put no spaces between words
 
@@ -37,7 +38,7 @@ function percentage(part, whole) {
 const normalise = (text) => text.normalize("NFKD").replace(/\p{M}/gu, "").toLowerCase();
 
 /** Return the normalised words of the text. */
-const splitWords = (text) => normalise(text).split(/[\s._/,;&()]+/).filter(Boolean);
+const splitWords = (text) => normalise(text).split(/[\s\p{Pd}._/,;&()]+/u).filter(Boolean);
 
 /** Return whether the name has this whole word. In a script without spaces, any part of it counts. */
 function containsWord(name, word) {
@@ -176,6 +177,7 @@ function openDialog(title, ...content) {
   $("dialog-title").replaceChildren(title);
   $("dialog-body").replaceChildren(...content);
   document.querySelector("dialog").showModal();
+  document.querySelector("dialog").scrollTop = 0;
 }
 
 const describeModelAndWorld = () => `${$("model").value}, in the ${$("world").value} world`;
@@ -231,7 +233,7 @@ function showPairs(isSelected) {
   const rightCount = (row) => row.images.length - row.wrongImages.length;
   const nameCell = (row) => [
     row.images.length ? button(pairName(row.pair), () => openPairDialog(row), "link") : pairName(row.pair),
-    element("small", {}, trainingImages.has(row.pair) ? "seen" : "unseen"),
+    element("small", {}, trainingImages.has(row.pair) ? "seen" : "unseen", `, ${withCommas(photoCounts.get(row.pair) ?? 0)} photos in all`),
   ];
   const columns = [
     { title: "Pair", value: (row) => pairName(row.pair), cell: nameCell },
@@ -316,7 +318,7 @@ function refresh() {
   /** Return whether the pair is of the chosen kind and has every word of the search. */
   function isSelected(pair) {
     const pairKind = trainingImages.has(pair) ? "seen" : "unseen";
-    if (kind !== "all" && kind !== pairKind) return false;
+    if (kind === "with no photo" ? photoCounts.has(pair) : kind !== "all" && kind !== pairKind) return false;
     return matchesByWord.every(({ attributes, objects }) => attributes[attributeIndex(pair)] || objects[objectIndex(pair)]);
   }
 

@@ -12,12 +12,12 @@ FEW_PHOTOS = 10  # a percentage of fewer photos than this is marked with †
 JSON_BYTES_PER_THUMBNAIL = len('"1234567":"",')  # its key and the punctuation around it
 
 
-def script_data(answers: ModelAnswers, training_images: list[int]) -> dict[str, Any]:
+def script_data(answers: ModelAnswers, reported: dict[str, Any]) -> dict[str, Any]:
     """Return the JSON data for the HTML report's interactive browser of test predictions.
 
     It has the attribute, object and image names, the test labels and each model's predictions. A
-    pair is given as its index among all attribute-object pairs. `training_images` has the number of
-    training photos of each pair that occurs in training.
+    pair is given as its index among all attribute-object pairs. `reported` is a method's report
+    input, which counts each pair's training photos and all of its photos.
     """
     vocabulary = answers.vocabulary
 
@@ -39,7 +39,8 @@ def script_data(answers: ModelAnswers, training_images: list[int]) -> dict[str, 
         "attributes": list(map(escape_invisible, vocabulary.attributes)),
         "objects": list(map(escape_invisible, vocabulary.objects)),
         "seen": vocabulary.index(vocabulary.seen).tolist(),
-        "trainingImages": training_images,
+        "trainingImages": reported["training_images"],
+        "allImages": reported["all_images"],
         "images": list(map(escape_invisible, answers.images)),
         "labels": answers.labels.tolist(),
         "models": models,

@@ -43,7 +43,7 @@ def render(
     thumbnails: dict[str, str],
     clusters: dict[str, Any] | None = None,
     other: OtherExperiment | None = None,
-    refit_accuracies: dict[str, dict[str, Any]] | None = None,
+    refitted: dict[str, dict[str, Any]] | None = None,
     folder_name: str = "",
 ) -> str:
     """Return the HTML of the report.
@@ -55,11 +55,12 @@ def render(
         clusters: The arrays of CoFAD's clusters, if CoFAD was run.
         other: An experiment to compare with. If it is not comparable, it is left out with a
             warning.
-        refit_accuracies: The cross-validated accuracies of each refitted model.
+        refitted: Each refitted model's cross-validated `figures`, and what it has `accepted`.
         folder_name: The name of the user's folder of photos, shown in place of the data set's.
     """
     methods = rank_on_validation({method: file["results"] for method, file in reported.items()})
     best_method = methods[0]
+    refitted = refitted or {}
     results = {method: reported[method]["results"] for method in methods}
     best_result = results[best_method]
     predictions = {method: reported[method]["predictions"] for method in methods}
@@ -91,11 +92,14 @@ def render(
         method: result["training"] for method, result in results.items() if result["training"]
     }
     advice = {method: _training_advice(epochs[method]) for method in epochs}
-    script_data = explorer.script_data(answers, reported[best_method]["training_images"])
+    script_data = explorer.script_data(answers, reported[best_method])
     context = {
         "run": best_result,  # for the facts that all methods share
         "data_name": folder_name or best_result["dataset"],
-        "refit_accuracies": refit_accuracies or {},
+        "refitted": refitted,
+        "shipped": max(
+            refitted, key=lambda x: refitted[x]["figures"]["pair"]["accuracy"], default=None
+        ),
         "results": results,
         "best": best_method,
         "answers": answers,

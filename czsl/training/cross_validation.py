@@ -29,9 +29,11 @@ from czsl.training.heldout_predictions import HeldOut, Judged
 from czsl.training.loop import fit
 from czsl.training.train import reference_embeddings
 from czsl.training.unseen_bias import UNSEEN_SHARE, Outcomes, choose_bias
+from czsl.trust import acceptance
 from czsl.trust.uncertainty import Calibration, ReferenceEmbeddings
 
 NO_FOLD = -1  # marks a photo that no fold holds out, and that so gets no prediction
+MAX_REPEATS = 3  # of a photo in a sample, so that no one wrong label decides the thresholds
 
 Builder = Callable[[Dataset], Model]  # from training images to an untrained model
 
@@ -44,6 +46,7 @@ class Refitted(NamedTuple):
     # These are [N, 2], with NO_FOLD for a photo that has no such prediction.
     predictions: np.ndarray  # each photo's, from a model that lacked its product
     unseen_predictions: np.ndarray  # from a model that also lacked every photo of its pair
+    acceptance: dict[str, Any]  # what its thresholds accept of the product folds' photos
 
 
 class FoldModel(NamedTuple):
@@ -59,18 +62,23 @@ class FoldModel(NamedTuple):
         return self._replace(dataset=self.dataset.subset(rows), indices=self.indices[rows])
 
     def of_unseen_pairs(self) -> "FoldModel":
-        """Return the same model with only the held-out photos whose pair it was not trained on."""
-        is_seen = self.model.vocabulary.grid("train")[tuple(self.dataset.labels.T)]
-        return self.subset(np.flatnonzero(~is_seen))
+        """Return the same model with only the held-out photos of pairs that it never saw.
+
+        A photo is left out if the model never saw its attribute or its object either.
+        """
+        seen = self.model.vocabulary.grid("train")
+        is_composable = np.outer(seen.any(1), seen.any(0)) & ~seen
+        return self.subset(np.flatnonzero(is_composable[tuple(self.dataset.labels.T)]))
 
     def sample(self, count: float) -> "FoldModel":
-        """Return the same model with `count` held-out photos, which repeat if there are too few.
+        """Return the same model with up to `count` of its photos, each at most `MAX_REPEATS` times.
 
-        They are spread evenly over the pairs, since a pair that nobody has labelled is more like a
-        rare pair than a common one.
+        They are spread over the pairs as evenly as that allows, since a pair that nobody has
+        labelled is more like a rare pair than a common one.
         """
-        ranks = self.model.vocabulary.rank_within_pair(self.dataset.labels)
-        return self.subset(np.resize(np.argsort(ranks, kind="stable"), math.ceil(count)))
+        rows = np.tile(np.arange(len(self.dataset)), MAX_REPEATS)
+        ranks = self.model.vocabulary.rank_within_pair(self.dataset.labels[rows])
+        return self.subset(rows[np.argsort(ranks, kind="stable")[: math.ceil(count)]])
 
     def under(self, rule: DecisionRule) -> HeldOut:
         """Return the held-out photos with the model as a classifier that applies `rule`."""
@@ -135,7 +143,7 @@ def refit(
     if by_pair:
         for fold in by_product:
             fold.model.method.load_state_dict(buffers, strict=False)
-    withheld = [fold.of_unseen_pairs() for fold in by_pair]
+    withheld = [x for x in map(FoldModel.of_unseen_pairs, by_pair) if len(x.dataset)]
 
     on_labelled = _outcomes(by_product, scoring)
     on_withheld = _outcomes(withheld, scoring) if withheld else None
@@ -151,7 +159,7 @@ def refit(
         return pairs
 
     answers = predictions(by_product, on_labelled), predictions(withheld, on_withheld)
-    calibration = _calibrate(by_product, withheld, rule)
+    calibration, judged = _calibrate(by_product, withheld, rule)
     del trained, by_product, by_pair, withheld  # which frees their towers
 
     model = build(dataset)
@@ -159,7 +167,12 @@ def refit(
     model.method.load_state_dict(buffers, strict=False)
     references = reference_embeddings(model, dataset, ood_references)
     calibration = replace(calibration, **references._asdict())
-    return Refitted(model, replace(rule, calibration=calibration), *answers)
+    return Refitted(
+        model,
+        replace(rule, calibration=calibration),
+        *answers,
+        acceptance.measure(calibration, *judged),
+    )
 
 
 def _outcomes(folds: list[FoldModel], scoring: Scoring) -> Outcomes:
@@ -176,11 +189,12 @@ def _outcomes(folds: list[FoldModel], scoring: Scoring) -> Outcomes:
 
 def _calibrate(
     by_product: list[FoldModel], withheld: list[FoldModel], rule: DecisionRule
-) -> Calibration:
+) -> tuple[Calibration, Judged]:
     """Fit the probabilities and thresholds for a mix with `UNSEEN_SHARE` of withheld pairs' photos.
 
     New photos will show only a few unlabelled pairs, which may be harder than the average. So a
-    threshold's precision must also hold when all of that share comes from any one fold.
+    threshold's precision must also hold when all of that share comes from any one fold. Return the
+    calibration, and the answers for the photos of the product folds under it.
     """
     labelled = [fold.under(rule) for fold in by_product]
     odds = UNSEEN_SHARE / (1 - UNSEEN_SHARE)
@@ -192,7 +206,7 @@ def _calibrate(
         on_unseen = fold.sample(odds * len(on_labelled.right)).under(rule).judged(calibration)
         mix = Judged.joined([on_labelled, on_unseen])
         calibration = heldout_predictions.limit_promises(calibration, mix)
-    return calibration
+    return calibration, on_labelled
 
 
 def figures(dataset: Dataset, refitted: Refitted, counted: np.ndarray) -> dict[str, dict[str, Any]]:
@@ -220,7 +234,8 @@ def figures(dataset: Dataset, refitted: Refitted, counted: np.ndarray) -> dict[s
         values = {"accuracy": accuracy, "low": low, "high": high, "majority": majority}
         if withheld.any():  # A pair's photos are right or wrong together, so it is one trial.
             right = (refitted.unseen_predictions == labels)[withheld][:, sides].all(1)
-            estimate = intervals.accuracy(right, refitted.model.vocabulary.index(labels[withheld]))
+            pairs = refitted.model.vocabulary.index(labels[withheld])
+            estimate = intervals.accuracy(right, pairs, at_most=len(np.unique(pairs)))
             values |= zip(("unseen", "unseen_low", "unseen_high"), estimate, strict=True)
         rounded = {key: round(x, 2) for key, x in values.items()}
         by_kind[kind] = rounded | {"photos": int(predicted.sum())}

@@ -53,7 +53,9 @@ def pair_folds(labels: np.ndarray, draws: np.ndarray, count: int) -> list[Fold]:
     folds = []
     for number, withheld in enumerate(_withhold_in_turn(pairs, sizes, count)):
         is_withheld = withheld[pair_of_photo]
-        is_trained = ~is_withheld & (draws % count != number)
+        # At least one product of each withheld pair is held out whole.
+        largest_draws = [draws[pair_of_photo == pair].max() for pair in np.flatnonzero(withheld)]
+        is_trained = ~is_withheld & (draws % count != number) & ~np.isin(draws, largest_draws)
         is_held_out = ~np.isin(draws, draws[is_trained])
         if (is_held_out & is_withheld).any() and is_trained.sum() >= 2:
             folds.append(Fold(np.flatnonzero(is_trained), np.flatnonzero(is_held_out)))

@@ -102,6 +102,8 @@ def test_a_file_of_an_earlier_release_opens_whole_and_then_follows_its_photos(fo
     decide(open_store(folder), name(2), attribute="blue", object="hat")
     (folder / name(0)).rename(folder / "moved.png")
     assert attributes(folder) == {"moved.png": "red", name(1): "tan", name(2): "blue"}
+    draw(folder / "gone.png", 99)
+    assert "gone.png" not in attributes(folder)
     assert set(pd.read_csv(folder / "reviewed.csv").note.dropna()) == {"mine", "c"}
 
 
@@ -129,6 +131,13 @@ def test_a_later_change_of_the_table_wins_and_so_does_a_later_decision(folder, t
     assert reviewed_colours(folder, table.drop(3)) == ["teal", "teal", "navy", None, "navy"]
     decide(store, name(0), attribute="navy")
     assert reviewed_colours(folder, table.drop(3)) == ["navy", "teal", "navy", None, "navy"]
+
+
+def test_a_new_title_or_a_new_file_name_is_no_change_of_the_labels(folder, table):
+    table.loc[1, "attribute"] = "teal"
+    (folder / name(2)).rename(folder / "z.png")
+    colours = reviewed_colours(folder, table.rename(columns={"attribute": "attr"}))
+    assert colours[1] == "teal" and attributes(folder)["z.png"] == "navy"
 
 
 def test_decisions_follow_a_class_that_the_table_renames(folder, table):

@@ -5,15 +5,17 @@ import json
 import shutil
 from unittest import mock
 
+import numpy as np
 import pandas as pd
 import pytest
 import toy
 from PIL import Image, ImageOps
 from project import FEATURES, ROOT, Project
+from scipy import special
 from typer.testing import CliRunner
 
 from czsl import cli
-from czsl.curation import audit
+from czsl.curation import audit, doubts
 from czsl.errors import CzslError
 
 PLANTED = {20: ("blue", "bar"), 70: ("green", "pole"), 140: ("red", "ball"), 230: ("yellow", "bar")}
@@ -95,7 +97,7 @@ def test_wrong_labels_come_first_with_the_right_suggestion(outputs, photos):
     rows = json.loads((outputs / "audit.json").read_text())
     assert len(rows) == 259 and list(rows[0]) == [
         "image", "attribute", "object", "suggested_attribute", "suggested_object", "score",
-        "source_column", "source_table", "source_line", "source_id",
+        "probability", "source_column", "source_table", "source_line", "source_id",
     ]  # fmt: skip
     assert [row["score"] for row in rows] == sorted((row["score"] for row in rows), reverse=True)
     first = {row["image"]: tuple(row.values())[3:5] for row in rows[:12]}
@@ -177,3 +179,17 @@ def test_a_card_says_where_to_change_a_label_or_a_tag(project, photos, tmp_path)
     ]
     assert rows["images/022.png"]["suggested_Tone"] == "warm"
     assert "products.csv, line 72, id 071, column colour" in text
+
+
+def test_a_doubt_is_a_probability_and_allows_for_a_rare_name():
+    rng = np.random.default_rng(0)
+    shares = np.array([0.6, 0.3, 0.09, 0.01])
+    true = rng.choice(4, 20_000, p=shares)
+    evidence = rng.normal(size=(20_000, 4)) + 2.5 * np.eye(4)[true]
+    labels = np.where(rng.random(20_000) < 0.05, rng.choice(4, 20_000, p=shares), true)
+    odds = doubts.odds_of_mistakes(3 * (2.5 * evidence + np.log(shares)), labels)
+    is_listed, is_wrong = odds > 0, labels != true
+    assert is_wrong[is_listed].mean() == pytest.approx(
+        special.expit(odds[is_listed]).mean(), abs=0.05
+    )
+    assert is_listed[is_wrong].mean() > 0.5 and is_listed[~is_wrong & (labels == 3)].mean() < 0.02

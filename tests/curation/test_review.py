@@ -394,3 +394,103 @@ def test_a_users_labels_are_kept_with_one_key(serve, visit, own_photos, truth):
     assert column(tab) == "object" and "change 24 of my labels" in tab.inner_text("#confirm")
     confirm(tab, lambda: tab.keyboard.press("y"))
     assert saved(own_photos).object.equals(table.object[saved(own_photos).index])
+
+
+@pytest.mark.parametrize("width", [390, 1280])
+def test_a_double_click_on_a_name_is_one_decision(serve, visit, folder, width):
+    tab = visit(serve(folder), viewport={"width": width, "height": 800})
+    tab.evaluate(LOOKED)
+    shown = press(tab, "a")
+    box = tab.locator("#names button").first.bounding_box()
+    for _ in range(2):
+        tab.mouse.click(box["x"] + 9, box["y"] + 9)
+        assert cards(tab) == shown
+    assert len(saved(folder)) == 1 and not tab.is_visible("#picker")
+
+
+@pytest.mark.parametrize("height", [500, 1400])
+def test_a_slow_double_click_confirms_one_screen_and_only_what_was_seen(
+    serve, visit, folder, height
+):
+    tab = visit(serve(folder), viewport={"width": 1280, "height": height})
+    tab.evaluate(LOOKED)
+    tab.click("#confirm")
+    cards(tab)
+    position = tab.evaluate("drawnAt = Math.min(drawnAt, performance.now() - 500); scrollY")
+    tab.evaluate("drawnAt = Math.max(drawnAt, performance.now() - 500); $('confirm').click()")
+    cards(tab)
+    assert tab.evaluate("scrollY") == position
+    decided = (saved(folder) != "").sum().sum() if (folder / "reviewed.csv").exists() else 0
+    assert decided == (24 if height == 1400 else 0)
+
+
+def test_undo_leaves_what_another_tab_has_confirmed_too(serve, visit, folder):
+    address = serve(folder)
+    first, second = visit(address), visit(address)
+    confirm(first)
+    confirm(second)
+    press(first, "z")
+    assert len(saved(folder)) == 24 and first.locator(".conflict").count() == 24
+
+
+def test_undo_deselects_and_0_skips_after_a_click(serve, visit, folder):
+    tab = visit(serve(folder))
+    image = confirm(tab)[0]["image"]
+    tab.get_by_alt_text(image).click()
+    tab.click("#undo")
+    assert cards(tab) and not tab.is_visible("#picker") and len(saved(folder)) == 24
+    tab.get_by_alt_text(image).click()
+    cards(tab)
+    press(tab, "0")
+    assert tab.locator(".skipped").count() == 1
+
+
+def test_a_photo_is_set_aside_for_good_and_brought_back(serve, visit, folder):
+    tab = visit(serve(folder))
+    confirm(tab)
+    image = press(tab, "a", "-")[0]["image"]
+    confirm(tab)
+    assert saved(folder).excluded[image] == "yes" and len(custom.read(folder).rows) == 23
+    tab = visit(serve(folder))
+    assert image not in [card["image"] for card in cards(tab)]
+    tab.select_option("#only", "checked photos")
+    tab.select_option("#column", "excluded")
+    assert [card["image"] for card in cards(tab)] == [image]
+    tab.get_by_text("Bring it back").click()
+    assert cards(tab) and saved(folder).excluded[image] == ""
+    press(tab, "z")
+    assert saved(folder).excluded[image] == "yes"
+
+
+def test_a_decision_is_found_by_its_file_or_its_name_and_enlarged(serve, visit, folder):
+    tab = visit(serve(folder))
+    tab.select_option("#only", "checked photos")
+    assert not cards(tab) and tab.inner_text("h1") == "This list is finished."
+    tab.get_by_text("Go on with the 200 photos").click()
+    cards(tab)
+    confirm(tab)
+    confirm(tab)
+    table = saved(folder)
+    tab.select_option("#only", "checked photos")
+    tab.select_option("#column", "object")
+    tab.select_option("#name", table.object.iloc[0])
+    assert {x["image"] for x in cards(tab)} == set(
+        table.index[table.object == table.object.iloc[0]]
+    )
+    name = table.index[0].removeprefix("images/")
+    tab.fill("#file", name.upper())
+    assert len(cards(tab)) == 1 and tab.inner_text(".file") == name
+    tab.click(".enlarge")
+    assert tab.locator("dialog img").bounding_box()["width"] > 500
+
+
+def test_it_uses_the_users_titles_and_counts_the_work_that_is_left(serve, visit, own_photos, truth):
+    truth.rename(columns={"attribute": "attr", "object": "obj"}).to_csv(own_photos / "labels.csv")
+    (own_photos / "broken.png").touch()
+    tab = visit(serve(own_photos), viewport={"width": 390, "height": 600})
+    assert column(tab) in ("attr", "obj") and "broken.png" in tab.text_content("#unreadable")
+    confirm(tab)
+    assert ": 0 of 256" in tab.inner_text("#progress")
+    section = max(tab.locator("main section").all(), key=lambda x: x.bounding_box()["height"])
+    section.evaluate("element => scrollBy(0, element.getBoundingClientRect().top + 100)")
+    assert section.locator("h2").bounding_box()["y"] == pytest.approx(0, abs=1)

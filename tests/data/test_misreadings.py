@@ -67,6 +67,32 @@ def test_broad_styles_and_other_columns_are_no_products(read, table, within_obje
     assert set(read(table).group) == {""}
 
 
+@pytest.mark.parametrize(
+    "form", ["coat{p} ({n}).jpg", "x{p}/c{n}/0.jpg", "side{n}/10{p}.jpg", "10{p}_shot{n}_large.jpg"]
+)
+def test_a_product_is_found_in_any_part_of_the_path(read, table, form):
+    names = [form.format(p=n // 3, n=n % 3).replace(" (0)", "") for n in NUMBERS]
+    assert same_partition(read(table.assign(image=names)).group, NUMBERS // 3)
+
+
+def test_a_column_that_says_product_needs_less_evidence_and_a_few_groups_hide_nothing(read, table):
+    table["Product Name"] = table.object + (NUMBERS % 3).astype(str)
+    table.loc[:1, "group"] = "a"
+    table.loc[1, "Product Name"] = table["Product Name"][0]
+    assert same_partition(read(table).group, table["Product Name"])
+
+
+def test_a_price_is_no_product_where_most_photos_show_one_object(read, table):
+    table["price"] = np.random.default_rng(0).integers(40, size=96)
+    assert set(read(table.assign(object=np.where(NUMBERS % 9, "boot", "hat"))).group) == {""}
+
+
+def test_corrections_do_not_make_the_folders_of_pairs_into_products(read, table):
+    table["image"] = table.attribute + " " + table.object + "/" + table.image
+    table.loc[::7, "attribute"] = "pink"
+    assert set(read(table).group) == {""}
+
+
 def test_a_named_group_is_taken_as_it_is(read, table):
     assert read(table.assign(group=NUMBERS, Title=NUMBERS // 2)).group.nunique() == 96
 
@@ -89,12 +115,12 @@ def test_the_rows_of_an_evaluation_table_are_held_out(own_photos):
 def test_it_asks_whether_state_is_the_attribute(read, table):
     assert read(table.rename(columns={"attribute": "state"}).assign(price=NUMBERS % 3)).size
     table = table.rename(columns={"attribute": "Farbe"}).assign(state=["CA", "NY", "TX"] * 32)
-    with pytest.raises(CzslError, match="--column attribute=Farbe"):
+    with pytest.raises(CzslError, match="'state' and 'Farbe' could each be"):
         read(table)
     assert set(read(table, attribute="state").attribute) == {"CA", "NY", "TX"}
 
 
-@pytest.mark.parametrize("form", ["color={},size={}", "Colour: {}; Size: {}", "{} / {}"])
+@pytest.mark.parametrize("form", ["color={},size={}", "Colour: {}; Size: {}", "{} / {}", "{} - {}"])
 def test_cells_with_values_of_several_kinds_are_refused(read, table, form):
     with pytest.raises(CzslError, match="hold several values"):
         read(table.assign(attribute=list(map(form.format, table.attribute, "SM" * 48))))
@@ -126,7 +152,9 @@ def test_parent_and_variation_rows_are_refused(read, table, group):
 def test_a_condition_in_a_folders_name_is_a_label(read, table):
     conditions = table.attribute.replace({"red": "new without tags", "blue": "unchecked"})
     table["image"] = conditions + "/" + table.object + "/" + table.image
-    others = pd.DataFrame({"image": ["to check/1.jpg", "unlabelled/ball/1.jpg"]})
+    others = pd.DataFrame(
+        {"image": ["to check/1.jpg", "unlabelled/ball/1.jpg", "untagged/ball/1.jpg"]}
+    )
     rows = read(pd.concat([table, others]), name=None)
     assert len(rows) == 96 and set(rows.attribute) == set(conditions)
 
@@ -181,10 +209,12 @@ def test_a_change_to_a_hidden_image_is_noticed(read, table, image, tmp_path, mon
     assert external_inputs.hash_photos(tmp_path).content != before
 
 
-def test_the_random_sample_is_the_labelled_start_of_the_random_order():
+def test_the_random_sample_is_the_labelled_start_of_the_random_order(tmp_path):
     images = [f"images/{number}.jpg" for number in range(1000)]
-    ordered = [images[i] for i in np.argsort(random_sample.random_keys(images))]
+    ordered = [images[i] for i in np.argsort(random_sample.random_keys(tmp_path, images))]
     start = [image for number, image in enumerate(ordered[:100]) if number % 30 != 20]
-    assert random_sample.labelled_sample(images, {*start, *ordered[110::9]}) == sorted(start)
-    assert random_sample.labelled_sample(images, ordered[::2]) is None
-    assert random_sample.labelled_sample(images, images) is None
+    assert random_sample.labelled_sample(tmp_path, images, {*start, *ordered[110::9]}) == sorted(
+        start
+    )
+    assert random_sample.labelled_sample(tmp_path, images, ordered[::2]) is None
+    assert random_sample.labelled_sample(tmp_path, images, images) is None

@@ -82,7 +82,9 @@ def test_its_promises_hold_with_pairs_that_nobody_labelled(
     right = answers.name == new.attribute + " " + new.object
     assert right[answers.accepted].mean() >= 0.8
     figures = project.json("data/final/fusion/model.json")["figures"]["pair"]
-    assert 0 < figures["unseen_low"] < figures["unseen"] < figures["unseen_high"] < figures["low"]
+    assert (
+        0 < figures["unseen_low"] < figures["unseen"] < figures["unseen_high"] < figures["accuracy"]
+    )
     assert project.json("metrics/final/fusion.json")["unseen"]["pair"] == figures["unseen"]
     assert (
         f"<td>{figures['unseen']:.1f} <small>" in (project / "data/report/index.html").read_text()

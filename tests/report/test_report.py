@@ -86,6 +86,7 @@ def build_large(folder, awkward):
         file = reported[method] = copy.deepcopy(source)
         file["results"]["dataset"] = "cgqa"
         file["training_images"] = [4] * 5592
+        file["all_images"] = [[pair, 4] for pair in vocabulary.index(vocabulary.seen).tolist()]
         answers = np.where(rng.random(5098) < 0.3 + index / 50, labels, rng.permutation(labels))
         file["predictions"] |= dict.fromkeys(("open", "closed"), answers[:, None].tolist())
         file["predictions"] |= {"images": images, "labels": labels.tolist()}
@@ -315,7 +316,7 @@ def test_at_cgqas_size_ten_methods_are_shown_and_whole_words_are_searched(opened
     assert not any("published" in row for row in rows[:split])
     assert "No row here does" in tab.inner_text("#comparable")
     assert re.search(
-        r"is above \d+ of the 12 published", tab.locator(".standing").last.inner_text()
+        r"is above \d+ of the 15 published", tab.locator(".standing").last.inner_text()
     )
     assert tab.inner_text("#pairs .more span") == "16 of 278,362"
     assert len(cells(tab, "#elsewhere")) == 10 and len(cells(tab, "#disputes")) == 19
@@ -440,3 +441,36 @@ def test_the_gap_is_set_against_that_of_the_plain_graph():
     vocabulary = Vocabulary(list("abcdef"), list("uvwxyz"), {"train": np.argwhere(seen)})
     text = figures.describe_gap(vars(cluster(np.where(seen, 1, 0.9), 2, 2.0, 0)), vocabulary)
     assert "between 0.90 and 0.90" in text and "0.0526, against 1.0000" in text and "narrow" in text
+
+
+def test_with_a_refitted_model_the_answer_and_the_acceptance_are_its_own(tagged, browser):
+    tab = browser.new_page()
+    tab.goto((tagged / "data/report/index.html").as_uri())
+    accuracy = tagged.json("metrics/final/fusion.json")["accuracy"]["pair"]
+    [verdict] = tab.locator(".verdict").all_inner_texts()
+    assert "czsl predict data/final/fusion" in verdict and f"{accuracy:.1f}%" in verdict
+    assert "predict data/models" not in tab.inner_text("main")
+    columns = tab.locator("#accept tbody th").all_inner_texts()
+    assert columns == ["attribute", "object", "pair", "Tone", "batch"]
+    assert "%" in tab.locator("#accept tr", has_text="Tone").inner_text()
+    tab.close()
+
+
+def test_pairs_with_no_photo_are_listed_alone_and_a_hyphen_parts_words(awkward, browser, tmp_path):
+    reported = {m: awkward.json(f"data/reported/{m}.json") for m in METHODS}
+    for content in reported.values():
+        del content["all_images"][0]
+    vocabulary = Vocabulary.read(awkward / "data/split/vocabulary.json")
+    vocabulary.objects[0] = "Boots.Mid-Calf"
+    (tmp_path / "r.html").write_text(page.render(reported, vocabulary, {}))
+    tab = browser.new_page(viewport={"width": 600, "height": 400})
+    tab.goto((tmp_path / "r.html").as_uri())
+    tab.fill("#search", "mid calf")
+    assert tab.locator("#pairs tbody tr").count() == 4
+    for _ in range(2):
+        tab.locator("#pairs tbody button").first.click()
+        assert tab.eval_on_selector("dialog", "d => [d.scrollTop, d.scrollTop = 99]") == [0, 99]
+        tab.keyboard.press("Escape")
+    tab.select_option("#kind", "with no photo")
+    assert tab.locator("#pairs tbody tr").count() == 1
+    tab.close()

@@ -2,6 +2,7 @@ import csv
 import itertools
 import re
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -296,6 +297,8 @@ def test_cofads_feasibility_is_not_the_filters():
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex on PATH")
 def test_the_latex_compiles_with_awkward_names(tmp_path):
+    if subprocess.run(["kpsewhich", "booktabs.sty"], capture_output=True).returncode:
+        pytest.skip("needs the LaTeX package booktabs")
     names = "50%_off|$5 <b>", r"[a]\input{x}^~#&", "*é«η»深😀", 'a\n\n"b"--!`\x07'
     rows = tables.group([result(0, 1, backbone=name) for name in names])
     parts = [tables.summary(own, "test", None) for own in (rows, *([row] for row in rows))]

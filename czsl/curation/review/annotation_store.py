@@ -11,10 +11,12 @@ from filelock import FileLock
 from czsl.data.labels import custom, review_log, reviewed, reviewed_file
 from czsl.data.labels.later_changes import OwnLabels
 from czsl.data.labels.locator import Locator
+from czsl.data.labels.picture_ids import GONE
 from czsl.data.labels.review_log import LogEntry
 from czsl.data.labels.reviewed import Decisions
 from czsl.data.labels.reviewed_file import ReviewedRow
 from czsl.data.listing import Listing
+from czsl.data.vocabulary import identity
 from czsl.formats.artifacts import stat_signature
 
 LOCK_TIMEOUT_SECONDS = 10
@@ -126,12 +128,18 @@ class AnnotationStore:
         From then on they too follow their photos, and give way to later changes of the own labels.
         """
         decisions = self._decisions
-        ids = decisions.finder.ids(x for x, row in decisions.rows.items() if not row.picture)
+        ids = decisions.finder.full_ids([x for x, row in decisions.rows.items() if not row.picture])
+        if len(decisions.missing) < len(decisions.rows):  # or else their folder may only be away
+            for row in decisions.missing:
+                row.picture = row.picture or GONE
         entries = []
         for image, row in decisions.rows.items():
             row.picture = row.picture or ids[image]
             typed = [title for title in row.cells if not decisions.entry(row, title)]
-            entries += [self._decide(row, title, row.cells[title]) for title in typed]
+            for title in typed:
+                logged = decisions.entries.get((row.picture, identity(title)))
+                entry = self._decide(row, title, row.cells[title])
+                entries.append(entry.model_copy(update={"before": logged.after if logged else ""}))
         return entries
 
     def _decide(self, row: ReviewedRow, title: str, name: str) -> LogEntry:

@@ -16,7 +16,7 @@ from pydantic import BaseModel, ValidationError
 from czsl.compute import startup
 from czsl.config.params import Columns
 from czsl.curation.review.annotation_store import CellChange
-from czsl.curation.review.session import ReviewSession
+from czsl.curation.review.session import EVERYTHING, ReviewSession, Search
 from czsl.data.labels import custom, review_log, reviewed_file
 from czsl.data.photos import thumbnails
 from czsl.errors import CzslError
@@ -26,6 +26,7 @@ from czsl.serving.predictor import Predictor
 
 HOST = "127.0.0.1"
 PHOTO_SIZE = 512  # pixels
+LARGE_PHOTO_SIZE = 2048  # of an enlarged photo
 SECURITY_HEADERS = {
     "Content-Security-Policy": "default-src 'self'; frame-ancestors 'none'; form-action 'none'",
     "Cross-Origin-Resource-Policy": "same-origin",
@@ -39,12 +40,14 @@ class _RoundRequest(BaseModel):
     held: list[str]
     skipped: list[str]
     only: str
+    search: Search = EVERYTHING
 
 
 class _SaveRequest(BaseModel):
     """The body of POST /save."""
 
     changes: list[CellChange]
+    undo: bool = False
 
 
 def run(load_predictor: Callable[[], Predictor], folder: Path, columns: Columns, port: int) -> None:
@@ -135,7 +138,8 @@ def create_app(session: ReviewSession) -> Flask:
         name = request.args.get("name")
         if name not in session.index_by_image:
             abort(404)
-        jpeg = thumbnails.encode_thumbnail(session.picture(str(name)), PHOTO_SIZE, quality=88)
+        size = LARGE_PHOTO_SIZE if "large" in request.args else PHOTO_SIZE
+        jpeg = thumbnails.encode_thumbnail(session.picture(str(name)), size, quality=88)
         # A browser that kept it could show an old photo under a name that another has taken.
         headers = {"Cache-Control": "no-store"}
         return Response(jpeg, mimetype="image/jpeg", headers=headers)
@@ -144,7 +148,7 @@ def create_app(session: ReviewSession) -> Flask:
     def next_round() -> dict[str, Any]:
         """Handle POST /round: return the next photos to review, with suggested labels, as JSON."""
         body = _RoundRequest.model_validate(request.json)
-        return session.next_round(body.held, body.skipped, body.only)
+        return session.next_round(body.held, body.skipped, body.only, body.search)
 
     @app.post("/save")
     def save() -> dict[str, Any]:
@@ -152,6 +156,7 @@ def create_app(session: ReviewSession) -> Flask:
 
         Return each label's resulting value, whether it was written, and the review's progress.
         """
-        return session.save(_SaveRequest.model_validate(request.json).changes)
+        body = _SaveRequest.model_validate(request.json)
+        return session.save(body.changes, body.undo)
 
     return app

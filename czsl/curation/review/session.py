@@ -4,7 +4,7 @@ import threading
 import time
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -17,7 +17,7 @@ from czsl.data.labels import custom, table
 from czsl.data.labels.locator import Locator
 from czsl.data.labels.picture_ids import picture_id
 from czsl.data.labels.random_sample import random_keys
-from czsl.data.labels.reviewed import Decisions
+from czsl.data.labels.reviewed import EXCLUDED, Decisions, is_excluded
 from czsl.data.listing import Listing
 from czsl.data.photos.inspection import hash_pixels
 from czsl.data.photos.opening import decode, read_bytes
@@ -32,6 +32,18 @@ MAX_NAME_LENGTH = 100
 FIRST_ROUND_WAIT_SECONDS = 2.0
 # The page asks for this in place of a column, to go through the decisions that are already saved.
 CHECKED_PHOTOS = "checked photos"
+MAX_UNREADABLE_NAMES = 100
+
+
+class Search(NamedTuple):
+    """This says which saved decisions to show. An empty field allows any."""
+
+    file: str = ""  # a part of the photo's path
+    column: str = ""  # EXCLUDED gives the photos that are set aside
+    name: str = ""
+
+
+EVERYTHING = Search()
 
 
 class ReviewSession:
@@ -53,13 +65,15 @@ class ReviewSession:
 
         self.images = [x for x in self._store.locator.images if escape_invalid_utf8(x) == x]
         self.index_by_image = {image: index for index, image in enumerate(self.images)}
-        self._keys = random_keys(self.images)
+        self._keys = random_keys(folder, self.images)
         self.labels = self._index_labels(self._store.listing)  # [N, C]
         if not self.images:
             raise CzslError(f"There are no images in {folder}.")
         self._initial_name_counts = self._count_names()  # the model's names and the labels'
 
         self.decided = np.full_like(self.labels, NO_NAME)  # [N, C]
+        self.excluded = np.zeros(len(self.images), bool)  # the photos that are set aside
+        self._seconded: set[tuple[str, str]] = set()  # the cells that two windows decided alike
         self._loaded_decisions: dict[str, dict[str, str]] | None = None
         self._reload_decisions()
 
@@ -68,13 +82,15 @@ class ReviewSession:
         threading.Thread(target=self.suggestions.compute, args=arguments, daemon=True).start()
         self._first_round_deadline = time.monotonic() + FIRST_ROUND_WAIT_SECONDS
 
-    def next_round(self, held: list[str], skipped: list[str], only: str) -> dict[str, Any]:
+    def next_round(
+        self, held: list[str], skipped: list[str], only: str, search: Search = EVERYTHING
+    ) -> dict[str, Any]:
         """Return the next photos for a person to label on the review web page.
 
         The dict has "screens", each of which asks for one label column of several photos, whether
         the model has "finished" scoring, and progress counts. Images that the page already has
         (`held`) or that the person `skipped` are left out. `only` is the one column to review, ""
-        for all columns, or CHECKED_PHOTOS to revisit saved decisions, skipped or not.
+        for all columns, or CHECKED_PHOTOS to revisit the saved decisions that `search` finds.
         """
         suggestions = self.suggestions
         with suggestions.changed:
@@ -86,7 +102,7 @@ class ReviewSession:
         with self._lock:
             self._reload_decisions()
             if only == CHECKED_PHOTOS:
-                screens = self._screens_of_decided_photos(held)
+                screens = self._screens_of_decided_photos(held, search)
                 return {"screens": screens, "finished": True, **self._progress()}
 
             self._rank_unknown_labels_first(ranked)
@@ -94,6 +110,7 @@ class ReviewSession:
             held_photos = self._photo_indices(held)
             states = sampling.cell_states(suggested, self.labels, self.decided)
             states[held_photos + self._photo_indices(skipped)] = sampling.CLOSED
+            states[self.excluded] = sampling.CLOSED
             states[:, [only not in ("", column) for column in self._columns]] = sampling.CLOSED
             name_counts = self._count_photos_per_name(suggested, held_photos)
             chosen = sampling.choose_round(states, suggested, margins, name_counts, self._keys)
@@ -108,28 +125,46 @@ class ReviewSession:
             screens = [self._screen(column, photos, ranked) for column, photos in chosen.items()]
             return {"screens": screens, "finished": finished, **self._progress()}
 
-    def save(self, changes: list[CellChange]) -> dict[str, Any]:
+    def save(self, changes: list[CellChange], is_undo: bool = False) -> dict[str, Any]:
         """Write a reviewer's label changes to reviewed.csv, and return outcomes and progress.
 
         The changes are on the disk when this returns. "cells" has an outcome for each change: the
         label's resulting `name`, whether it was `written`, and whether it `differs` from the
-        request because someone else decided first.
+        request because someone else decided first. With `is_undo`, a decision that another window
+        has made too is not taken back.
         """
         with self._lock:
             self._reload_decisions()
             changes = [change._replace(after=self._validated_name(change)) for change in changes]
+            requested = [change.after for change in changes]
+            if is_undo:  # Such a change gets the name that it has, and so changes nothing.
+                changes = [
+                    x._replace(after=x.before) if x[:2] in self._seconded else x for x in changes
+                ]
             try:
                 outcomes = self._store.apply(changes, self._picture_id)
             except OSError as error:
                 raise CzslError(f"reviewed.csv cannot be written ({error}).") from None
             cells = []
-            for change, (name, is_written) in zip(changes, outcomes, strict=True):
-                photo = self.index_by_image[change.image]
-                column = self._columns.index(change.column)
-                self.decided[photo, column] = self._label_indexes[change.column].get_or_add(name)
-                cells.append({"name": name, "written": is_written, "differs": name != change.after})
+            for change, wanted, (name, is_written) in zip(
+                changes, requested, outcomes, strict=True
+            ):
+                self._note_decision(self.index_by_image[change.image], change.column, name)
+                if not is_written and name == wanted:
+                    self._seconded.add(change[:2])
+                elif is_written and name != change.before:
+                    self._seconded.discard(change[:2])
+                cells.append({"name": name, "written": is_written, "differs": name != wanted})
             self._reload_decisions()
             return {"cells": cells, **self._progress()}
+
+    def _note_decision(self, photo: int, column: str, name: str) -> None:
+        """Record in `decided` or `excluded` the name that a photo now has in a column."""
+        if column == EXCLUDED:
+            self.excluded[photo] = is_excluded({column: name})
+        else:
+            index = self._label_indexes[column].get_or_add(name)
+            self.decided[photo, self._columns.index(column)] = index
 
     def picture(self, image: str) -> Image.Image:
         """Decode a photo for the page, and note which picture a decision about it then means."""
@@ -195,12 +230,12 @@ class ReviewSession:
             return
         self._loaded_decisions = decisions
         self.decided[:] = NO_NAME
-        for column, (column_name, label_index) in enumerate(self._label_indexes.items()):
-            title = self._store.title(column_name)
+        self.excluded[:] = False
+        for column in (*self._columns, EXCLUDED):
+            title = self._store.title(column)
             for image, row in decisions.items():
                 if title in row and image in self.index_by_image:
-                    photo = self.index_by_image[image]
-                    self.decided[photo, column] = label_index.get_or_add(row[title])
+                    self._note_decision(self.index_by_image[image], column, row[title])
 
     def _scoring_order(self) -> np.ndarray:
         """Return the photo indices in the order in which the model is to score them.
@@ -244,43 +279,50 @@ class ReviewSession:
             counts.append(np.maximum(assigned_counts, offered_counts))
         return counts
 
-    def _screens_of_decided_photos(self, held: list[str]) -> list[dict[str, Any]]:
-        """Return the most recently reviewed photos, so that a person can correct saved labels.
+    def _screens_of_decided_photos(self, held: list[str], search: Search) -> list[dict[str, Any]]:
+        """Return the latest decisions that `search` finds, so that a person can correct them.
 
         There is one screen, a dict of a label column and a card for each photo, for each column
-        with saved labels. At most PHOTOS_PER_SCREEN photos are taken, and none that the page
+        with such decisions. At most PHOTOS_PER_SCREEN photos are taken, and none that the page
         already has (`held`).
         """
-        held_images = set(held)
-        latest = []
-        for image in reversed(self._store.standing):
-            photo = self.index_by_image.get(image)
-            if photo is None or image in held_images or self.decided[photo].max() == NO_NAME:
-                continue
-            latest.append(photo)
-            if len(latest) == sampling.PHOTOS_PER_SCREEN:
-                break
+        is_found = (self.decided != NO_NAME) & ~self.excluded[:, None]  # [N, C]
+        for column, (column_name, label_index) in enumerate(self._label_indexes.items()):
+            if search.column == EXCLUDED:
+                is_found[:, column] = self.excluded & (column == 0)
+            elif search.column not in ("", column_name):
+                is_found[:, column] = False
+            elif search.name:
+                has_name = np.array([*label_index.names, ""]) == search.name
+                is_found[:, column] &= has_name[self.decided[:, column]]
+        is_found[self._photo_indices(held)] = False
+        text = search.file.strip().casefold()
+        latest = self._photo_indices(
+            [x for x in reversed(self._store.standing) if text in x.casefold()]
+        )
         photos = np.array(latest, int)
-        decisions_as_ranking = self.decided[..., None]
-        screens = []
-        for column in range(len(self._columns)):
-            decided_photos = photos[self.decided[photos, column] != NO_NAME]
-            if len(decided_photos):
-                screens.append(self._screen(column, decided_photos, decisions_as_ranking))
-        return screens
+        photos = photos[is_found[photos].any(1)][: sampling.PHOTOS_PER_SCREEN]
+        return [
+            self._screen(column, photos[is_found[photos, column]], self.decided[..., None])
+            for column in np.flatnonzero(is_found[photos].any(0)).tolist()
+        ]
 
     def _screen(self, column: int, photos: np.ndarray, ranked: np.ndarray) -> dict[str, Any]:
         """Return the JSON with which the review page asks for one label column of some `photos`.
 
         It has the column's name and a card for each photo: its image, existing label, the label
-        that the reviewer saved, and the suggested names from `ranked` [N, C, K].
+        that the reviewer saved, any mark that sets it aside, and the names from `ranked` [N, C, K].
         """
         names = [*self._names(column), ""]  # NO_NAME is -1, and so gives ""
+        excluded_title = self._store.title(EXCLUDED)
         cards = [
             {
                 "image": self.images[photo],
                 "label": names[self.labels[photo, column]],
                 "saved": names[self.decided[photo, column]],
+                "excluded": self._store.standing.get(self.images[photo], {}).get(
+                    excluded_title, ""
+                ),
                 "ranked": [names[index] for index in ranked[photo, column] if index != NO_NAME],
             }
             for photo in photos
@@ -293,8 +335,13 @@ class ReviewSession:
         If its label column already has that name in another spelling, return the existing spelling.
         Raise if the photo or the column is unknown, or if a new name is not allowed.
         """
-        if change.image not in self.index_by_image or change.column not in self._columns:
+        if change.image not in self.index_by_image or change.column not in (
+            *self._columns,
+            EXCLUDED,
+        ):
             raise CzslError("This page is of another folder or model. Load it again.")
+        if change.column == EXCLUDED:
+            return "yes" if change.after else ""
         name = " ".join(change.after.split())
         for existing_name in self._label_indexes[change.column].names:
             if identity(existing_name) == identity(name):
@@ -323,19 +370,24 @@ class ReviewSession:
     def _progress(self) -> dict[str, Any]:
         """Return the review's status, which every response sends to the web page.
 
-        It has the folder's name, each label column's values, any error that stopped the model, and
-        the numbers of photos in all, checked by a person, scored ("seen") and unreadable.
+        It has the folder's name, each label column's values and the user's title for it, any error
+        that stopped the model, and the numbers of photos that are readable, checked in every
+        column, scored ("seen") and unreadable.
         """
-        is_decided = self.decided != NO_NAME
-        is_complete = (is_decided | (self.labels != NO_NAME)).all(1)
+        is_done = (self.decided != NO_NAME).all(1) | self.excluded
+        unreadable = sorted(str(x.relative_to(self.folder)) for x in [*self.suggestions.unreadable])
+        origin = next(iter(self._store.listing.origins.values()), None)
+        titles = origin.columns if origin else {}
         is_scored = self.suggestions.ranked[:, 0, 0] != NO_NAME
         return {
             "folder": escape_invalid_utf8(self.folder.resolve().name),
             "names": {name: self._names_in_use(index) for index, name in enumerate(self._columns)},
-            "photos": len(self.images),
-            "checked": int((is_decided.any(1) & is_complete).sum()),
+            "titles": {column: titles.get(column, column) for column in self._columns},
+            "photos": len(self.images) - len(unreadable),
+            "checked": int(is_done.sum()),
             "seen": int(is_scored.sum()),
-            "unreadable": len(self.suggestions.unreadable),
+            "unreadable": len(unreadable),
+            "unreadable_files": unreadable[:MAX_UNREADABLE_NAMES],
             "failure": self.suggestions.failure,
         }
 

@@ -73,7 +73,7 @@ def _with_splits_of_folders(listing: Listing) -> Listing:
     """
     splits = {}
     for folder in {row.image.rpartition("/")[0] for row in listing.rows}:
-        splits[folder] = next(filter(None, map(_split_in_name, folder.split("/")[:2])), "")
+        splits[folder] = next(filter(None, map(_split_in_name, folder.split("/"))), "")
     if len(set(splits.values()) - {""}) < 2:
         return listing
     rows = [
@@ -84,10 +84,10 @@ def _with_splits_of_folders(listing: Listing) -> Listing:
 
 
 def _has_named_groups(listing: Listing, columns: Columns) -> bool:
-    """Return whether the user's table has a column that they have called the group, and filled."""
+    """Return whether the user's table has a column that they have called the group, with no gap."""
     origin = next(iter(listing.origins.values()), None)
     is_named = columns.group or (origin and "group" in origin.columns.get("group", "").lower())
-    return bool(is_named) and any(row.group for row in listing.rows)
+    return bool(is_named) and all(row.group for row in listing.rows)
 
 
 def make_locator(folder: Path) -> Locator:
@@ -317,6 +317,9 @@ class _LayoutReader:
         skipped = 0
         for path, opened in opened_tables.items():
             split = _split_of_table(path) if len(opened_tables) > 1 else ""
+            if not split and "train" in map(_split_of_table, opened_tables):  # such as testA.csv
+                starts = (x for x in SPLIT_NAMES if path.stem.lower().startswith(x))
+                split = SPLIT_NAMES.get(next(starts, ""), "") if len(opened_tables) > 1 else ""
             namesake = path.with_suffix("")  # the images of train.csv may be in train/
             table_folder = namesake if split and (self.folder / namesake).is_dir() else path.parent
             part = table.read(

@@ -21,6 +21,7 @@ UNLABELLED_FOLDER = re.compile(
     r"(label|class|categor|sort|tag|annotat|assign|review|check)"
     r"(l?ed|l?ing|i[sz]ed?|ified|ify|y|e|ged|ion)?s?\b|^to ?do$|^(new|untitled) folder"
 )
+CONDITION = re.compile(r"\bunchecked\b|\b(without|no|missing) (tag|label)s\b")
 # A path made only of these words has no label, but in `red/other/`, "other" is the object.
 VAGUE_WORDS = frozenset({"unknown", "null", "none", "misc", "other", "others"})
 MANY_DECISIONS = 8  # enough to count against the folders' names, even if all give one name
@@ -184,19 +185,21 @@ def _unlabelled_folders(folders: list[tuple[str, ...]]) -> list[tuple[str, ...]]
     stands beside a name that a labelled folder has, as in `unchecked/shirt/` and `red/shirt/`.
     """
 
-    def names(parts: tuple[str, ...]) -> set[str]:
-        """Return the names in a folder's path that may be an attribute or an object."""
+    def names(parts: tuple[str, ...]) -> set[tuple[int, str]]:
+        """Return the names in the last two levels of a folder's path, each with its depth."""
         labels = [words(part) for part in parts if part.lower() not in (*SPLIT_NAMES, "images")]
-        return set(labels[-2:]) | set(labels[-1].split() if len(labels) == 1 else ())
+        return {(len(parts), x) for x in (labels[0].split() if len(labels) == 1 else labels[-2:])}
 
     suspects = list(filter(_is_unlabelled_folder, folders))
     known = set().union(*map(names, set(folders).difference(suspects)))
     known -= set.intersection(*map(names, folders))  # such as one folder around everything
-    return [
-        parts
-        for parts in suspects
-        if not (re.search("tag|check", "/".join(parts[-2:]), re.I) and names(parts) & known)
-    ]
+    labelled = [x for x in suspects if CONDITION.search(words("/".join(x))) and names(x) & known]
+    if labelled:
+        warn(
+            "These folders' names are read as labels. If their photos have none, name them "
+            f"`unlabelled`:{bullets(map('/'.join, labelled), 3)}"
+        )
+    return [parts for parts in suspects if parts not in labelled]
 
 
 def _is_unlabelled_folder(parts: tuple[str, ...]) -> bool:

@@ -4,10 +4,12 @@ That may be any column, a sub-folder or the start of a file's name. It is recogn
 each is shared by a few photos, and those show the same object.
 """
 
+import itertools
 import re
 from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
-from statistics import mean
+from statistics import mean, mode
 
 from czsl.data.labels.table import NO_GROUP_VALUES
 from czsl.data.listing import LabelRow, Listing
@@ -16,41 +18,65 @@ from czsl.errors import join_words, warn
 from czsl.formats.artifacts import fingerprint
 
 MIN_SHARED_VALUES = 5  # Fewer may be shared by chance.
-MIN_AGREEMENT = 0.8  # the share of a value's further photos that have its commonest label
+MIN_AGREEMENT = 0.8  # of the labels of a value's photos, from 0 for chance to 1
 MIN_PRODUCTS = 20  # Fewer values that each cover several pairs are kinds, such as styles.
 MAX_NAME_LENGTH = 60  # A longer value, such as a description, is replaced by its hash.
-LAST_WORD = re.compile(r"[-_. ]+[^-_. /]+\.\w+$")  # of a file's name, as in coat_2.jpg
+# Where the values fit a product as well as a style, such a word in the column's title decides.
+PRODUCT_WORD = re.compile(r"product|item|article|title|handle|sku|model|^name$", re.I)
+KIND_WORD = re.compile(r"type|categor|class|kind|line|family", re.I)
+NAME_WORD = re.compile(r"[^\W_]*\d|[^\W\d_]+", re.I)  # so 1000a has two
+COUNTER = re.compile(r"[-_. ]+\(?\d{1,2}\)?$")  # as in coat_2 and coat (2)
 
 
 def join_products(listing: Listing) -> Listing:
     """Return the listing with one group for all photos that something marks as one product."""
     rows = listing.rows
     images = [row.image for row in rows]
-    clues = {
-        f"the column {title!r}": [values.get(image, "") for image in images]
+    clues = [
+        (f"the column {title!r}", [values.get(image, "") for image in images], _is_product(title))
         for title, values in listing.other_columns.items()
-    }
-    clues["the folder"] = [image.rpartition("/")[0] for image in images]
-    clues["the start of the file's name"] = [
-        image[: word.start()] if (word := LAST_WORD.search(image)) else "" for image in images
     ]
     groups = [row.group for row in rows]
-    used = []
-    for clue, values in clues.items():
+    used: dict[str, None] = {}
+    for clue, values, is_named in itertools.chain(clues, _path_clues(images)):
         values = _plausible_values(values)
-        joined = _joined(groups, values) if _names_products(values, rows) else groups
+        if not _names_products(values, rows, is_named):
+            continue
+        joined = _joined(groups, values)
         is_coarser = _count_products(joined, images) < _count_products(groups, images)
-        if is_coarser and _names_products(joined, rows):  # Several clues may chain too much.
+        if is_coarser and _names_products(joined, rows, is_named):  # Clues may chain too much.
             groups = joined
-            used.append(clue)
+            used[clue] = None
     if not used:
         return listing
     warn(
         f"Photos that share {join_words(used, 'or')} seem to show one product, and so stay in one "
-        "split. If they do not, give your table a column `group`."
+        "split. If they do not, give every row a `group`."
     )
     grouped = [row._replace(group=group) for row, group in zip(rows, groups, strict=True)]
     return replace(listing, rows=grouped, has_inferred_groups=True)
+
+
+def _is_product(title: str) -> bool:
+    """Return whether a column's title says that it names products."""
+    return bool(PRODUCT_WORD.search(title) and not KIND_WORD.search(title))
+
+
+def _path_clues(images: list[str]) -> Iterator[tuple[str, list[str], bool]]:
+    """Yield each part of the photos' paths that may name their products, with words for it."""
+    folders = [image.split("/")[:-1] for image in images]
+    for depth in range(1, max(map(len, folders), default=0) + 1):
+        yield "a folder", ["/".join(parts[:depth]) for parts in folders], False
+    stems = [image.rpartition("/")[2].rpartition(".")[0] for image in images]
+    words = [NAME_WORD.findall(stem) for stem in stems]
+    starts = [[COUNTER.sub("", stem) for stem in stems]]
+    starts += [["_".join(each[:count]) for each in words] for count in (1, 2, 3)]
+    for names in starts:
+        in_folder = ["/".join([*parts, name]) for parts, name in zip(folders, names, strict=True)]
+        yield "the start of the file's name", in_folder, False
+    # Two batches may both be numbered from 1, so a name counts across folders only if most recur.
+    if len(set(stems)) <= len(set(images)) / 2:
+        yield "a file name", stems, False
 
 
 def _plausible_values(values: list[str]) -> list[str]:
@@ -65,33 +91,42 @@ def _plausible_values(values: list[str]) -> list[str]:
     return [names[value] for value in values]
 
 
-def _names_products(values: list[str], rows: list[LabelRow]) -> bool:
-    """Return whether `values`, one for each row, behave like the names of products."""
-    labels_by_value: dict[str, dict[str, tuple[str, str]]] = defaultdict(dict)
+def _names_products(values: list[str], rows: list[LabelRow], is_named: bool) -> bool:
+    """Return whether `values`, one for each row, behave like the names of products.
+
+    With `is_named`, their title says that they are, and less evidence is needed.
+    """
+    rows_by_value: dict[str, dict[str, LabelRow]] = defaultdict(dict)
     for value, row in zip(values, rows, strict=True):
         if value:
-            labels_by_value[value][row.image] = row.label
-    shared = [list(labels.values()) for labels in labels_by_value.values() if len(labels) > 1]
-    if len(shared) < MIN_SHARED_VALUES:
+            rows_by_value[value][row.image] = row
+    photos = [list(its_rows.values()) for its_rows in rows_by_value.values()]
+    if sum(len(each) > 1 for each in photos) < MIN_SHARED_VALUES:
         return False
-    # Values that only repeat the labels or the split, as a folder for each pair does, add nothing.
-    cells = {
-        (row.label, row.split, value) for value, row in zip(values, rows, strict=True) if value
-    }
-    if len(cells) < 1.5 * len({cell[:2] for cell in cells}):
-        return False
-    if mean(map(_agreement, shared)) >= MIN_AGREEMENT:
-        return True
+    if _agree([[row.label for row in each] for each in photos]):
+        # Values that only repeat the labels, as a folder for each pair does, add nothing.
+        cells = {mode((row.label, row.split) for row in each) for each in photos}
+        return len(photos) > (1 if is_named else 1.5) * len(cells)
     # A product may come in several colours, but so does a style, which has many more photos.
-    photo_count = sum(map(len, labels_by_value.values()))
-    is_fine = len(labels_by_value) >= max(MIN_PRODUCTS, min(photo_count / 12, 2 * photo_count**0.5))
-    objects = ([obj for _, obj in labels] for labels in shared)
-    return is_fine and mean(map(_agreement, objects)) >= MIN_AGREEMENT
+    objects = [[row.label[1] for row in each] for each in photos]
+    object_count = len({obj for each in objects for obj in each})
+    if is_named:
+        return len(photos) > 2 * object_count and (object_count == 1 or _agree(objects))
+    photo_count = sum(map(len, photos))
+    least = max(MIN_PRODUCTS, 2 * object_count, min(photo_count / 12, 2 * photo_count**0.5))
+    return len(photos) >= least and _agree(objects)
 
 
-def _agreement(labels: list[str] | list[tuple[str, str]]) -> float:
-    """Return 1 if two or more labels are all the same, and 0 if they all differ."""
-    return (max(Counter(labels).values()) - 1) / (len(labels) - 1)
+def _agree(labels_by_value: Sequence[Sequence[Hashable]]) -> bool:
+    """Return whether the photos of a value mostly have one label, and not just by chance."""
+    counts = Counter(label for labels in labels_by_value for label in labels)
+    chance = max(counts.values()) / counts.total()
+    agreement = mean(
+        (max(Counter(labels).values()) - 1) / (len(labels) - 1)
+        for labels in labels_by_value
+        if len(labels) > 1
+    )
+    return chance < 1 and agreement - chance >= MIN_AGREEMENT * (1 - chance)
 
 
 def _joined(groups: list[str], values: list[str]) -> list[str]:

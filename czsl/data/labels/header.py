@@ -148,7 +148,9 @@ def assign_roles(
             raise CzslError(
                 f"{table}: {join_words(map(repr, [attribute_name, *rivals]))} could each be the "
                 "attribute column. Say which is meant, for example:"
-                + example_commands(folder, columns, {"attribute": rivals[0]})
+                + example_commands(
+                    folder, columns, {"attribute": hinted[0] if hinted else "COLUMN"}
+                )
             )
     if "group" not in chosen:
         objects = _column_values(sample_rows, chosen.get("object", len(header)))
@@ -161,6 +163,8 @@ def assign_roles(
             )
         if ids:
             chosen["group"] = ids[0]
+        filled = list(filter(None, values[ids[0]])) if ids else []
+        if len(set(filled)) < len(filled):
             warn(
                 f"The column {header[ids[0]]!r} is the group, so rows that share its value stay in "
                 "one split. If it names no product, rename it."

@@ -58,9 +58,13 @@ class OwnLabels:
         """
         source = self.source(entry.column)
         is_first_table = entry.source == ANY_TABLE and source != FOLDERS
-        if not source or not (source == entry.source or is_first_table):
+        # A column that still has the logged label among its names has only been given a new title.
+        has_label = (identity(entry.column), identity(entry.label or "")) in self._images_by_name
+        if not source or not (source == entry.source or is_first_table or has_label):
             return entry.after
         label = self.label(image, entry.column)
+        if entry.label is not None and self.label(entry.image, entry.column) == entry.label:
+            label = entry.label  # The photo may have moved, but its row is as it was.
         if label is None and entry.label is not None:
             return ""
         if label and identity(label) != identity(self._renamed(entry.label or "", entry)):

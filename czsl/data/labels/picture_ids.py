@@ -16,6 +16,8 @@ from czsl.data.photos import hash_cache, inspection
 from czsl.errors import CzslError
 
 PIXEL_DIGITS = 16
+MAX_DECODED = 500  # photos that a person waits for
+GONE = "gone"  # the id of a photo that was removed before it could be given one
 
 
 def picture_id(file_hash: str, pixel_hash: bytes = b"") -> str:
@@ -41,6 +43,17 @@ class PictureFinder:
         new = [image for image in present if image not in self._file_hashes]
         self._file_hashes.update(zip(new, self._each(hash_cache.file_hash, new), strict=True))
         return {image: picture_id(self._file_hashes[image]) for image in present}
+
+    def full_ids(self, images: list[str]) -> dict[str, str]:
+        """Return the id of each image, with the pixels' hash unless there are too many."""
+        ids = self.ids(images)
+        if len(images) > MAX_DECODED:
+            return ids
+        pixels = self._each(pixel_digits, images)
+        return {
+            image: f"{ids[image]}-{digits}".removesuffix(f"-{hash_cache.UNREADABLE}")
+            for image, digits in zip(images, pixels, strict=True)
+        }
 
     def locate(self, photos: list[tuple[str, str]]) -> list[str | None]:
         """Return the present path of each photo, or None if the folder no longer has it.

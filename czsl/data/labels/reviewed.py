@@ -107,7 +107,9 @@ def _restore(decisions: Decisions, entries: list[LogEntry]) -> None:
         else:
             row = missing[entry.picture] = ReviewedRow(entry.image)
             decisions.missing.append(row)
-        if row.cells.get(decisions.file.title(entry.column), "") == entry.before:
+        if identity(row.cells.get(decisions.file.title(entry.column), "")) == identity(
+            entry.before
+        ):
             decisions.set(row, entry)
             decisions.restored += entry.before != entry.after
 
@@ -127,6 +129,7 @@ def apply_decisions(listing: Listing, decisions: Decisions, locator: Locator) ->
     own_labels = OwnLabels(listing, decisions.finder)
     standing = {image: decisions.standing(image, own_labels) for image in decisions.rows}
     _warn_about_changes(decisions, standing)
+    _warn_about_typed_overrides(decisions, own_labels)
     taken = {*RESERVED, EXCLUDED, *map(identity, listing.tags)}
     optional_tags = tuple(title for title in decisions.file.columns if identity(title) not in taken)
     tags = listing.tags + optional_tags
@@ -162,7 +165,9 @@ def apply_decisions(listing: Listing, decisions: Decisions, locator: Locator) ->
     photos = [image for image in locator.images if image not in excluded]
     return replace(
         listing,
-        random_sample=random_sample.labelled_sample(photos, {row.image for row in labelled}),
+        random_sample=random_sample.labelled_sample(
+            locator.folder, photos, {row.image for row in labelled}
+        ),
         rows=labelled,
         reviewed=origins,
         tags=tags,
@@ -202,4 +207,22 @@ def _warn_about_changes(decisions: Decisions, standing: dict[str, dict[str, str]
         warn(
             f"You changed the labels of {pluralize(len(changed), 'photo')} after their review, so "
             f"those changes count, and not {FILE_NAME}:{bullets(changed)}"
+        )
+
+
+def _warn_about_typed_overrides(decisions: Decisions, own_labels: OwnLabels) -> None:
+    """List the typed cells that contradict the user's own labels, of which neither has a date."""
+    images = [
+        image
+        for image, row in decisions.rows.items()
+        for title in PAIR_COLUMNS
+        if title in row.cells
+        and not decisions.entry(row, title)
+        and identity(own_labels.label(image, title) or row.cells[title])
+        != identity(row.cells[title])
+    ]
+    if images:
+        warn(
+            f"{FILE_NAME} overrides your own labels of these photos, and czsl cannot tell which is "
+            f"later. If yours are, empty those cells there:{bullets(dict.fromkeys(images))}"
         )

@@ -175,7 +175,7 @@ def read(
     other_columns = {
         title: {entry.row.image: entry.cells[index] for entry in accepted}
         for index, title in enumerate(table.header)
-        if index not in role_columns.values()
+        if title and index not in role_columns.values()  # An untitled one only numbers the rows.
     }
     return Listing(
         rows,

@@ -8,8 +8,9 @@ from pathlib import Path
 from czsl.data.vocabulary import identity
 from czsl.errors import CzslError, join_words
 
-SEPARATOR = re.compile(r"\s*[,;|/]\s*")
-NAMED_VALUE = re.compile(r"[^=:]+[=:][^=:]+")  # as in size=S
+SEPARATOR = re.compile(r"\s*[,;|/]\s*| - ")
+NAMED_VALUE = re.compile(r"[^\W\d]\s*[=:]\s*\w")  # as in size=S
+SIZE = re.compile(r"\d?x*[sl]|m|small|medium|large|one size|(eu|uk|us)? ?\d+([.]5)?", re.I)
 ONE_ROW_ADVICE = (
     "Make a table with a row for each photo, which has that photo's own attribute and object"
 )
@@ -30,7 +31,7 @@ def check(
     labels = {role: role_columns[role] for role in ("attribute", "object") if role in role_columns}
     for role, index in labels.items():
         cells = set(filter(None, values[index]))
-        if packed := _packed_cell(cells, may_be_path=role == "object"):
+        if packed := _packed_cell(cells):
             raise CzslError(
                 f"{table}: the cells of {header[index]!r} hold several values, as in {packed!r}. "
                 f"Put the {role} in a column of its own."
@@ -59,28 +60,26 @@ def could_be_labels(cells: list[str]) -> bool:
     return 2 * len(filled) > len(cells) and 1 < len(set(filled)) <= len(filled) / 3
 
 
-def _packed_cell(cells: set[str], may_be_path: bool) -> str | None:
+def _packed_cell(cells: set[str]) -> str | None:
     """Return one of a column's distinct `cells` if they hold values of several kinds, or None.
 
-    They do if they name their kinds, as `color=Black,size=S` does. They also do if all of them
-    combine values that each keep to their place, as `Black / S`, `Black / M` and `Red / S` do.
-    That is allowed where the cells may be paths, such as `Men/Shoes`.
+    They do if they name their kinds, as `color=Black,size=S` does, or if most of them join a size
+    to another word, as `Black / S` does.
     """
-    parts = {cell: SEPARATOR.split(cell) for cell in sorted(cells)}
-    for cell, values in parts.items():
-        if len(values) > 1 and all(map(NAMED_VALUE.fullmatch, values)):
-            return cell
-    if may_be_path or not cells or min(map(len, parts.values())) < 2:
-        return None
-    first, last = ({identity(values[end]) for values in parts.values()} for end in (0, -1))
-    recombines = min(len(first), len(last)) > 1 and max(len(first), len(last)) < len(cells)
-    return min(cells) if recombines and first.isdisjoint(last) else None
+    named = [cell for cell in cells if len(NAMED_VALUE.findall(cell)) > 1]
+    parts = {cell: [bool(SIZE.fullmatch(x)) for x in SEPARATOR.split(cell)] for cell in cells}
+    sized = [cell for cell, are_sizes in parts.items() if any(are_sizes) and not all(are_sizes)]
+    return min(named or (sized if 2 * len(sized) > len(cells) else []), default=None)
 
 
 def _names_the_kind(title: str, values_title: str) -> bool:
     """Return whether a column says what another holds, as `Option Name` does of `Option Value`."""
     stem, has_value, _ = identity(values_title).partition("value")
-    return bool(has_value) and identity(title) in (f"{stem}{x}" for x in ("name", "type", "key"))
+    return (
+        bool(has_value)
+        and identity(title) in (f"{stem}{word}".strip() for word in ("", "name", "type", "key"))
+        and bool(title)
+    )
 
 
 def _unlike_kinds(kinds: list[str], values: list[str]) -> list[str]:

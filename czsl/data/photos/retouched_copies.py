@@ -13,11 +13,15 @@ from PIL import Image
 
 from czsl.data.photos.near_copies import CHROMA_NOISE, GREY_SIDE, Sketch
 
-# The crops that are tried first: the share of each side that is kept, and where its middle lies.
-CROPS = [(1.0, 0.0, 0.0)] + [
-    (zoom, y * (1 - zoom) / 2, x * (1 - zoom) / 2)
-    for zoom in (0.96, 0.9, 0.83)
-    for y, x in itertools.product((-1, 0, 1), repeat=2)
+# The crops that are tried first. Each has, for y and for x, the share of the side that is kept and
+# where its middle lies.
+WHOLE = 1.0, 0.0
+SPANS = {zoom: [(zoom, x * (1 - zoom) / 2) for x in (-1, 0, 1)] for zoom in (0.96, 0.9, 0.83)}
+CROPS = [(WHOLE, WHOLE)] + [
+    crop
+    for spans in SPANS.values()
+    for crop in itertools.product([WHOLE, *spans], repeat=2)
+    if crop != (WHOLE, WHOLE)
 ]
 SEARCH_SIDE = 12  # pixels of the thumbnails among which the likeliest originals are sought
 CANDIDATES = 2  # originals with which a picture is aligned
@@ -50,9 +54,11 @@ def find(sketches: list[Sketch]) -> np.ndarray:
             batch = np.arange(start, min(start + BATCH_SIZE, len(grey)))
             copies, originals, view = _candidates(views, batch - first, slice(CANDIDATES))
             copies, originals = copies + first, originals + first
-            is_close = _have_one_hue(colours[copies], colours[originals])
-            copies, originals, view = copies[is_close], originals[is_close], view[is_close]
-            residuals = _residuals(grey[copies], grey[originals], _maps()[view])
+            maps = _maps()[view]
+            residuals = _residuals(grey[copies], grey[originals], maps)
+            residuals[~_lie_inside(maps)] = np.inf
+            # Another hue may come from the white balance, but then the rest must fit better.
+            residuals[~_have_one_hue(colours[copies], colours[originals])] *= 2
             matches += zip(residuals.tolist(), copies.tolist(), originals.tolist(), strict=True)
     return order[_closest_first([match for match in matches if match[0] <= limit], len(grey))]
 
@@ -94,7 +100,7 @@ def _closest_first(matches: list[tuple[float, int, int]], count: int) -> np.ndar
 
 def _views(grey: np.ndarray) -> np.ndarray:
     """Return [V, N, d]: the edges of each picture's crops and their mirror images, at length 1."""
-    crops = np.stack([_resizing(zoom, y) @ grey @ _resizing(zoom, x).T for zoom, y, x in CROPS])
+    crops = np.stack([_resizing(*y) @ grey @ _resizing(*x).T for y, x in CROPS])
     views = np.concatenate([crops, crops[..., ::-1]])
     edges = np.concatenate([np.diff(views, axis=2), np.diff(views, axis=3).swapaxes(2, 3)], 2)
     edges = edges.reshape(*edges.shape[:2], -1)
@@ -115,9 +121,9 @@ def _resizing(zoom: float, shift: float) -> np.ndarray:
 def _maps() -> np.ndarray:
     """Return [V, 2, 3]: for each view, the affine map from its pixels to the whole picture's."""
     maps = [
-        [[zoom, 0, y * GREY_SIDE], [0, mirror * zoom, x * GREY_SIDE]]
+        [[height, 0, y * GREY_SIDE], [0, mirror * width, x * GREY_SIDE]]
         for mirror in (1, -1)
-        for zoom, y, x in CROPS
+        for (height, y), (width, x) in CROPS
     ]
     return np.array(maps, "f4")
 
@@ -141,8 +147,8 @@ def _candidates(
 def _residuals(copies: np.ndarray, originals: np.ndarray, maps: np.ndarray) -> np.ndarray:
     """Return [B]: how much each copy differs from its original, once that is aligned with it.
 
-    Both are [B, S, S]. The alignment is Lucas and Kanade's, from the affine `maps` [B, 2, 3]. The
-    sharpness is fitted with it, and so is a curve for the tones, which bends towards white.
+    Both are [B, S, S]. The alignment is Lucas and Kanade's, and refines the affine `maps` [B, 2, 3]
+    in place. The sharpness is fitted with it, and so is a curve for the tones.
     """
     from scipy import ndimage  # slow to import
 
@@ -170,7 +176,14 @@ def _residuals(copies: np.ndarray, originals: np.ndarray, maps: np.ndarray) -> n
     residuals = np.sqrt((errors**2).mean(1) / ((edges**2).sum((1, 2)).mean(1) + 1))
     # Brightening erases details where it reaches white, and no curve can say which.
     whitened = ((targets[..., 0] > 245) & (targets[..., 0] > tones + 8)).mean(1)
-    # A crop lies inside its original. The same shape in another place is another picture.
+    return residuals / (1 + WHITENING_ALLOWANCE * whitened)
+
+
+def _lie_inside(maps: np.ndarray) -> np.ndarray:
+    """Return [B]: whether each affine map is a crop, to within less than a pixel.
+
+    The same shape in another place on a plain ground is another picture.
+    """
+    centre = (GREY_SIDE - 1) / 2
     reach = centre * np.abs(maps[:, [0, 1], [0, 1]]) + np.abs(maps[..., 2])
-    is_inside = reach.max(1) <= centre + 0.85
-    return np.where(is_inside, residuals / (1 + WHITENING_ALLOWANCE * whitened), np.inf)
+    return reach.max(1) <= centre + 0.85

@@ -9,14 +9,17 @@
 const $ = (id) => document.getElementById(id);
 const CARD_KEYS = "abcdefghijklmnopqrstuvwx";  // the key that selects each card of a screen
 const CHECKED_PHOTOS = "checked photos";  // chosen in place of a column, to go through saved decisions
-const MIN_VIEWING_MS = 300;  // a screen cannot have been looked at in less time than this
+const EXCLUDED = "excluded";  // the column that sets a photo aside
+const MIN_VIEWING_MS = 600;  // longer than a double click, and too short to look at photos
 
 let progress = null;  // the server's latest names, counts and status
 let screens = [];  // the first is shown, and the others wait
 let pendingFetch = null;  // the promise of a round that is being fetched
 let actionQueue = Promise.resolve();
 let drawnScreen = null;
-let drawnAt = 0;  // when `drawnScreen` first appeared
+let drawnAt = 0;  // when `drawnScreen` first appeared, or was last scrolled to further photos
+let lastChoice = null;  // the latest click that decided something, and so moved what is on the page
+let isNaming = false;  // whether the person has asked to type a name, which may then start with 0
 let revisitedImages = [];  // those that were confirmed again under CHECKED_PHOTOS
 const undoStack = [];
 const selectedCards = new Set();
@@ -24,6 +27,9 @@ const skippedImages = new Set(JSON.parse(sessionStorage.skipped ?? "[]"));
 
 const withCommas = (count) => count.toLocaleString("en");
 const photoUrl = (image) => `photo?${new URLSearchParams({ name: image })}`;
+const isRevisiting = () => $("only").value === CHECKED_PHOTOS;
+const chosenList = () => [$("only").value, $("file").value, $("column").value, $("name").value];
+const isOpen = (card) => !skippedImages.has(card.image) && !card.excluded;
 
 /** Return a name in lower case and with plain spaces, so that its spellings compare as equal. */
 const normalise = (text) => text.normalize("NFKC").replace(/[\s._]+/g, " ").trim().toLowerCase();
@@ -47,8 +53,8 @@ const focusPhotos = () => $("groups").focus({ preventScroll: true });
 /** Return whether the card has a label of the user's that differs from the model's suggestion. */
 const isDisputed = (card) => Boolean(card.label) && card.label !== card.ranked[0];
 
-/** Return the screen's cards that are neither saved nor skipped. */
-const undecidedCards = (screen) => screen.cards.filter((card) => !card.saved && !skippedImages.has(card.image));
+/** Return the screen's cards that are not saved, skipped or set aside. */
+const undecidedCards = (screen) => screen.cards.filter((card) => !card.saved && isOpen(card));
 
 /**
  * Run an action after all earlier ones, show any error that it throws, and redraw the page.
@@ -75,10 +81,11 @@ async function post(path, body) {
 
 /** Append the server's next round to `screens` and start loading its photos, unless that is under way. */
 function fetchRound() {
-  const only = $("only").value;
+  const list = chosenList();
+  const [only, ...search] = list;
   const held = [...revisitedImages, ...screens.flatMap((screen) => screen.cards.map((card) => card.image))];
-  pendingFetch ??= post("round", { held, skipped: [...skippedImages], only }).then((round) => {
-    if (only !== $("only").value) return;  // another column was chosen meanwhile
+  pendingFetch ??= post("round", { held, skipped: [...skippedImages], only, search }).then((round) => {
+    if (String(list) !== String(chosenList())) return;  // another list was chosen meanwhile
     for (const screen of round.screens) {
       // Cards with the same suggestion stand together.
       const groupPosition = (card) => screen.cards.findIndex((other) => other.ranked[0] === card.ranked[0]);
@@ -93,7 +100,7 @@ function fetchRound() {
 
 /** Fetch a screen to show if there is none, and fetch the next round while the last one is shown. */
 async function refillScreens() {
-  const isSkippedBeforehand = (screen) => !screen.hasOwnSkips && screen.cards.every((card) => skippedImages.has(card.image));
+  const isSkippedBeforehand = (screen) => !screen.hasOwnSkips && !isRevisiting() && !screen.cards.some(isOpen);
   while (screens.length && isSkippedBeforehand(screens[0])) screens.shift();
   if (!screens.length) {
     await pendingFetch?.catch(() => {});
@@ -104,23 +111,28 @@ async function refillScreens() {
 }
 
 /**
- * Save a Map from cards to their new names, where "" removes a decision.
+ * Save a Map from cards to their new names, where "" removes a decision. The column may be EXCLUDED.
  * Return a Map of the names that they had before, without cards that were decided elsewhere meanwhile.
  */
-async function save(screen, nameByCard) {
+async function save(column, nameByCard, undo = false) {
   if (!nameByCard.size) return nameByCard;
   $("status").textContent = "Saving…";
-  const changes = [...nameByCard].map(([card, name]) => [card.image, screen.column, card.saved, name]);
-  const { cells } = await post("save", { changes }).catch((error) => {
+  const field = column === EXCLUDED ? "excluded" : "saved";
+  const changes = [...nameByCard].map(([card, name]) => [card.image, column, card[field], name]);
+  const { cells } = await post("save", { changes, undo }).catch((error) => {
     throw new Error(`Not saved. ${error.message} Then try again.`);
   });
   const previousNames = new Map();
   [...nameByCard.keys()].forEach((card, i) => {
-    if (cells[i].written) previousNames.set(card, card.saved);
-    card.saved = cells[i].name;
+    if (cells[i].written) previousNames.set(card, card[field]);
+    card[field] = cells[i].name;
+    card.hasConflict = cells[i].differs;
+    for (const other of screens.flatMap((screen) => screen.cards)) {
+      if (other.image === card.image) other.excluded = card.excluded;
+    }
   });
   const conflicts = cells.filter((cell) => cell.differs).length;
-  $("problem").textContent = conflicts ? `${conflicts} of these had been given another name in another window. That name is kept, and is shown here.` : "";
+  $("problem").textContent = conflicts ? `${conflicts} of these have been decided in another window. Those decisions stand, and are marked here.` : "";
   $("status").textContent = "Saved.";
   return previousNames;
 }
@@ -138,6 +150,7 @@ function setSkipped(images, isSkipped) {
 function clearSelection() {
   selectedCards.clear();
   $("typed").value = "";
+  isNaming = false;
   focusPhotos();
 }
 
@@ -152,7 +165,7 @@ function toggleSelected(card) {
 async function assignName(cards, name) {
   if (!cards.length) return;
   const [screen] = screens;
-  const previousNames = await save(screen, new Map(cards.map((card) => [card, name])));
+  const previousNames = await save(screen.column, new Map(cards.map((card) => [card, name])));
   undoStack.push({ screen, previousNames });
   setSkipped(cards.map((card) => card.image), false);
   clearSelection();
@@ -163,10 +176,20 @@ async function skipSelected() {
   const [screen] = screens;
   const newlySkipped = [...selectedCards].map((card) => card.image).filter((image) => !skippedImages.has(image));
   const savedCards = [...selectedCards].filter((card) => card.saved);
-  const previousNames = await save(screen, new Map(savedCards.map((card) => [card, ""])));
+  const previousNames = await save(screen.column, new Map(savedCards.map((card) => [card, ""])));
   undoStack.push({ screen, previousNames, newlySkipped });
   screen.hasOwnSkips = true;  // so that it stays even if all of its photos are skipped
   setSkipped(newlySkipped, true);
+  clearSelection();
+}
+
+/** Set these cards' photos aside for good, so that nothing learns from them, or with "" bring them back. */
+async function setAside(cards, mark) {
+  if (!cards.length) return;
+  const [screen] = screens;
+  const previousNames = await save(EXCLUDED, new Map(cards.map((card) => [card, mark])));
+  undoStack.push({ screen, previousNames, column: EXCLUDED });
+  screen.hasOwnSkips = true;
   clearSelection();
 }
 
@@ -188,16 +211,17 @@ async function confirmScreen(screen, keepLabels) {
   const unviewedTops = cards.filter((card) => !card.wasInView).map((card) => card.picture.getBoundingClientRect().top);
   if (unviewedTops.length) {
     scrollBy(0, Math.min(...unviewedTops) - 44);
+    drawnAt = performance.now();
     $("status").textContent = "Look at these too.";
     return;
   }
 
   const nameByCard = new Map(cards.map((card) => [card, (keepLabels && card.label) || card.ranked[0]]));
-  const previousNames = await save(screen, nameByCard);
+  const previousNames = await save(screen.column, nameByCard);
   undoStack.push({ screen, previousNames });
   const hasConflict = cards.some((card) => card.saved !== nameByCard.get(card)) && $("problem").textContent;
   if (hasConflict) return;  // the screen stays, to show what another window has decided
-  if ($("only").value === CHECKED_PHOTOS) revisitedImages.push(...screen.cards.map((card) => card.image));
+  if (isRevisiting()) revisitedImages.push(...screen.cards.map((card) => card.image));
   screens.shift();
   clearSelection();
   await refillScreens();
@@ -209,11 +233,12 @@ function requestConfirm(keepLabels) {
   if (performance.now() - drawnAt > MIN_VIEWING_MS) enqueue(() => confirmScreen(screen, keepLabels));
 }
 
-/** Take back this tab's latest decision or skip, and return to its screen. */
+/** Deselect the selected cards. If there are none, take back this tab's latest step, and return to its screen. */
 async function undo() {
+  if (selectedCards.size) return clearSelection();
   if (!undoStack.length) return;
-  const { screen, previousNames, newlySkipped = [] } = undoStack.at(-1);
-  await save(screen, previousNames);
+  const { screen, previousNames, newlySkipped = [], column = screen.column } = undoStack.at(-1);
+  await save(column, previousNames, true);
   undoStack.pop();
   setSkipped(newlySkipped, false);
   screens = [screen, ...screens.filter((other) => other !== screen)];
@@ -252,6 +277,13 @@ function offeredNames() {
   return [...new Set([...first, ...containing])];
 }
 
+/** Show a card's photo as large as the window allows. */
+function enlarge({ image }) {
+  $("enlarged-name").textContent = image;
+  $("enlarged").replaceChildren(element("img", { src: `${photoUrl(image)}&large`, alt: "" }));
+  document.querySelector("dialog").showModal();
+}
+
 /** Return a card's figure: its photo, with its decision or a button for the likeliest other name. */
 function drawCard(card, index) {
   const properties = { className: "photo", ariaPressed: selectedCards.has(card), onclick: (event) => onCardClick(card, event) };
@@ -261,7 +293,10 @@ function drawCard(card, index) {
   const alternative = isDisputed(card) ? card.label : card.ranked[1];
   const caption = element("figcaption");
   let className = "";
-  if (card.saved) {
+  if (card.excluded) {
+    className = "skipped";
+    caption.append(element("button", { onclick: () => enqueue(() => setAside([card], "")) }, "Set aside. Bring it back"));
+  } else if (card.saved) {
     className = "saved";
     caption.append("✓ ", isolated(card.saved));
   } else if (skippedImages.has(card.image)) {
@@ -272,7 +307,10 @@ function drawCard(card, index) {
     caption.append(element("button", { onclick }, alternative === card.label ? "Keep " : "No, ", isolated(alternative)));
   }
   if (card.label && !card.saved) caption.append(element("small", {}, "Labelled ", isolated(card.label)));
-  return element("figure", { className }, photo, caption);
+  if (card.hasConflict) className += " conflict";
+  const file = element("small", { className: "file", title: card.image }, isolated(card.image.split("/").at(-1)));
+  const zoom = element("button", { className: "enlarge", ariaLabel: "Enlarge", title: "Enlarge", onclick: () => enlarge(card) }, "+");
+  return element("figure", { className }, photo, zoom, file, caption);
 }
 
 /** Draw the buttons of the offered names, or hide them if no card is selected. */
@@ -295,28 +333,36 @@ function drawPicker() {
   $("names").replaceChildren(...buttons);
 }
 
-/** Say that no photo is left or that more are coming, and offer the skipped ones again. */
+/** Say that no photo is left in this list or that more are coming, and offer the rest and the skipped ones. */
 function drawWithoutScreen() {
   const onclick = () => enqueue(() => {
     setSkipped([...skippedImages], false);
     return refillScreens();
   });
   const showSkipped = element("button", { onclick }, `Show the ${withCommas(skippedImages.size)} skipped again`);
-  const text = progress.finished ? "Every decision is saved. You can close this page." : "More photos are on their way.";
-  $("question").textContent = progress.finished ? "Nothing is left to check." : "Looking at the photos…";
-  $("groups").replaceChildren(element("p", {}, text, " ", skippedImages.size ? showSkipped : ""));
+  const left = progress.photos - progress.checked;
+  const hasRest = progress.finished && left > 0 && $("only").value !== "";
+  const goOn = element("button", { onclick: () => chooseList("") }, `Go on with the ${withCommas(left)} photos that are left`);
+  const heading = hasRest ? "This list is finished." : "Nothing is left to check.";
+  const text = progress.finished ? "Every decision is saved." : "More photos are on their way.";
+  $("question").textContent = progress.finished ? heading : "Looking at the photos…";
+  $("groups").replaceChildren(element("p", {}, text, " ", hasRest ? goOn : "", " ", skippedImages.size ? showSkipped : ""));
 }
 
 /** Draw the header's choice of columns and its counts of photos, and show any failure of the model. */
 function drawProgress() {
   if ($("only").length === 1) {
-    const choices = [...Object.keys(progress.names), CHECKED_PHOTOS];
-    $("only").append(...choices.map((choice) => new Option(choice, choice)));
+    const columns = () => Object.entries(progress.titles).map(([column, title]) => new Option(title, column));
+    $("only").append(...columns(), new Option(CHECKED_PHOTOS, CHECKED_PHOTOS));
+    $("column").append(new Option("any column", ""), ...columns(), new Option("set aside", EXCLUDED));
   }
+  $("search").hidden = !isRevisiting();
+  $("unreadable").hidden = !progress.unreadable;
+  $("unreadable").firstChild.textContent = `${withCommas(progress.unreadable)} of the files cannot be read`;
+  $("unreadable").lastChild.replaceChildren(...progress.unreadable_files.map((file) => element("li", {}, isolated(file))));
   const checked = `: ${withCommas(progress.checked)} of ${withCommas(progress.photos)} photos checked.`;
   const scored = progress.finished ? "" : ` The model has looked at ${withCommas(progress.seen)} so far.`;
-  const unreadable = progress.unreadable ? ` ${withCommas(progress.unreadable)} cannot be read.` : "";
-  $("progress").replaceChildren(isolated(progress.folder), checked + scored + unreadable);
+  $("progress").replaceChildren(isolated(progress.folder), checked + scored);
   if (progress.failure) $("problem").textContent = `The model has stopped: ${progress.failure}`;
 }
 
@@ -327,7 +373,7 @@ function draw() {
   const focusedIndex = document.activeElement.dataset?.index;
   drawProgress();
   $("confirm").disabled = !screen || selectedCards.size > 0;
-  $("undo").disabled = !undoStack.length;
+  $("undo").disabled = !undoStack.length && !selectedCards.size;
   drawPicker();
   const disputedCount = screen ? undecidedCards(screen).filter(isDisputed).length : 0;
   $("meaning").textContent = disputedCount ? `These are right: change ${disputedCount} of my labels` : "These are right";
@@ -339,10 +385,10 @@ function draw() {
   }
   if (!screen) return drawWithoutScreen();
 
-  $("question").replaceChildren("Is the ", isolated(screen.column), " right?");
+  $("question").replaceChildren("Is the ", isolated(progress.titles[screen.column]), " right?");
   const figuresBySuggestion = new Map();
   screen.cards.forEach((card, index) => {
-    const [suggestion] = card.ranked;
+    const [suggestion = ""] = card.ranked;
     if (!figuresBySuggestion.has(suggestion)) figuresBySuggestion.set(suggestion, []);
     figuresBySuggestion.get(suggestion).push(drawCard(card, index));
   });
@@ -368,14 +414,23 @@ function onKeyDown(event) {
   const { target } = event;
   const key = event.key.toLowerCase();
   const isTyping = target === $("typed");
-  if (key === "z" && !isTyping && !event.altKey) {
-    enqueue(async () => {
-      if (!selectedCards.size) await undo();
-    });
+  const isShortcut = !isTyping || (!target.value && !isNaming);  // A click on a photo focuses the empty field.
+  if (target.closest("dialog, #search")) {
+    return;
+  } else if (key === "z" && !isTyping && !event.altKey) {
+    enqueue(undo);
   } else if (event.ctrlKey || event.metaKey || event.altKey || event.isComposing) {
     return;
   } else if (key === "escape") {
     enqueue(clearSelection);
+  } else if (key === "0" && isShortcut) {
+    enqueue(async () => {
+      if (selectedCards.size) await skipSelected();
+    });
+  } else if (key === "-" && isShortcut) {
+    enqueue(() => setAside([...selectedCards], "yes"));
+  } else if (key === "+" && isShortcut) {
+    enqueue(() => selectedCards.size && enlarge([...selectedCards].at(-1)));
   } else if (key === "enter" && isTyping) {
     if (!target.value.trim()) return;
     focusPhotos();  // at once, since the next key may come before the name is saved
@@ -383,18 +438,15 @@ function onKeyDown(event) {
   } else if (isTyping || target === $("only")) {
     return;
   } else if (key === "enter") {
-    if (target.matches("button:not(#confirm)")) return;
+    if (target.matches("button:not(#confirm), summary")) return;
     if (!event.repeat) requestConfirm(false);
   } else if (key === "y") {
     if (!$("keep").hidden) requestConfirm(true);
   } else if (key === "/") {
+    isNaming = true;
     $("picker").hidden = false;
     $("typed").focus({ preventScroll: true });
     enqueue(() => {});  // only to redraw
-  } else if (key === "0") {
-    enqueue(async () => {
-      if (selectedCards.size) await skipSelected();
-    });
   } else if (/^[1-9]$/.test(key)) {
     enqueue(async () => {
       const name = offeredNames()[key - 1];
@@ -408,11 +460,43 @@ function onKeyDown(event) {
   event.preventDefault();
 }
 
+/** Swallow the second half of a double click on a choice, since something else is by then in its place. */
+function onClick(event) {
+  const distance = lastChoice ? Math.hypot(event.x - lastChoice.x, event.y - lastChoice.y) : Infinity;
+  if (event.detail && distance < 20 && event.timeStamp - lastChoice.timeStamp < MIN_VIEWING_MS) {
+    event.stopPropagation();
+  } else if (event.target.closest("figcaption button, #picker button, #undo")) {
+    lastChoice = event;
+    focusPhotos();
+  } else {
+    lastChoice = null;
+  }
+}
+
+/** Start on another list of photos: those of one column, of every column, or the checked ones. */
+function chooseList(only = $("only").value) {
+  $("only").value = only;
+  enqueue(async () => {
+    await pendingFetch?.catch(() => {});
+    screens = [];
+    revisitedImages = [];
+    selectedCards.clear();
+    if (!document.activeElement.closest("#search")) clearSelection();
+    await refillScreens();
+  });
+}
+
+/** Offer the names of the chosen column as a filter, or those of all columns. */
+function offerFilterNames() {
+  const column = $("column").value;
+  const names = column ? progress.names[column] ?? [] : Object.values(progress.names).flat();
+  $("name").replaceChildren(new Option("any name", ""), ...[...new Set(names)].sort().map((name) => new Option(name, name)));
+}
+
 addEventListener("keydown", onKeyDown);
-addEventListener("click", ({ target }) => {
-  if (target.closest("figcaption, #picker button")) focusPhotos();
-});
+addEventListener("click", onClick, true);
 addEventListener("scroll", markCardsInView);
+$("typed").onclick = () => (isNaming = true);
 $("typed").oninput = drawPicker;
 $("typed").onfocus = drawPicker;
 $("confirm").onclick = () => requestConfirm(false);
@@ -420,11 +504,11 @@ $("keep").onclick = () => requestConfirm(true);
 $("undo").onclick = () => enqueue(undo);
 $("skip").onclick = () => enqueue(skipSelected);
 $("cancel").onclick = () => enqueue(clearSelection);
-$("only").onchange = () => enqueue(async () => {
-  await pendingFetch?.catch(() => {});
-  screens = [];
-  revisitedImages = [];
-  clearSelection();
-  await refillScreens();
-});
+$("aside").onclick = () => enqueue(() => setAside([...selectedCards], "yes"));
+$("close").onclick = () => document.querySelector("dialog").close();
+$("file").oninput = $("name").onchange = () => chooseList();
+$("only").onchange = $("column").onchange = () => {
+  offerFilterNames();
+  chooseList();
+};
 enqueue(refillScreens);
