@@ -119,7 +119,7 @@ def _time_against_engines(precision: Precision) -> list[Timing]:
             """Run the exported image tower in ONNX Runtime, and return each image's outputs."""
             return [session.run(None, {"pixels": image.numpy()}) for image in batch.split(1)]
 
-        openvino = engines.OpenVINO(plain_tower, list(expected), run.bfloat16)
+        openvino = engines.OpenVINO(plain_tower, list(expected), run.is_16_bit)
         for output in (torch.from_numpy(onnx(example)[0][0]), openvino(example)["output"]):
             assert torch.cosine_similarity(output, expected["output"]) > 0.99
 
@@ -145,7 +145,7 @@ def cpu_engines(_size: Size, _run: Runtime) -> None:
     There are table rows for float32, and for bfloat16 if the CPU has it in hardware.
     """
     precisions = ["float32"]
-    if Runtime(Compute(), torch.device("cpu")).has_bfloat16:
+    if "bfloat16" in Runtime(Compute(), torch.device("cpu")).native_precisions:
         precisions.append("bfloat16")
     for precision in precisions:
         ours, *peers = apart(_time_against_engines, precision)

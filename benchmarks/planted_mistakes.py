@@ -28,8 +28,8 @@ def main() -> None:
             labels[row, side] = rng.choice(true[true[:, side] != true[row, side], side])
         is_rare |= np.bincount(true[:, side])[true[:, side]] < RARE_SHARE * len(true)
     tasks.dataset = replace(tasks.dataset, labels=labels)
-    is_listed = (doubts.judge(tasks).odds[:, :2] > 0).any(1)
-    is_planted = (labels != true).any(1)
+    is_listed = doubts.judge(tasks).odds[:, :2].max(1) > 0
+    is_planted = np.not_equal(labels, true).any(axis=1)
     groups = {
         "planted mistakes": is_planted,
         "other photos": ~is_planted,

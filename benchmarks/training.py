@@ -42,7 +42,7 @@ def stepper(
     step, _ = loop.make_step(model.train(), 5e-4, 1e-5)
     if plain:
         optimizer = torch.optim.Adam(model.parameters(), 5e-4, weight_decay=1e-5)
-        step = partial(loop.train_step, model.losses, optimizer)
+        step = partial(loop.train_step, model.losses, optimizer, torch.GradScaler(enabled=False))
     return partial(step, [synthetic.batch(model, batch)])
 
 

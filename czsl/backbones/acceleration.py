@@ -6,12 +6,12 @@ from typing import Any
 
 import torch
 from torch import nn
-from torch.utils.checkpoint import checkpoint
 
 from czsl.backbones import rewrites
 from czsl.backbones.causal import SharedPrefixTower
 from czsl.backbones.image import ImageTower
 from czsl.backbones.text import TextTower
+from czsl.compute.cpu_kernels import checkpointed
 from czsl.compute.runtime import Runtime
 
 # An estimate: compiling takes about a minute and saves about a fifth, so it needs five minutes
@@ -22,26 +22,26 @@ OPERATIONS_TO_REPAY_COMPILING = 300 * 2e14
 def move_to_device(tower: ImageTower | TextTower, runtime: Runtime) -> None:
     """Move a frozen tower from the CPU to the runtime's device, and optimise it in place.
 
-    Depending on the device and precision, weights are cast to bfloat16, and layers are swapped for
+    Depending on the device and precision, weights are cast to 16 bits, and layers are swapped for
     faster ones that give the same result up to rounding.
     """
-    rewrites.fold_quick_gelu(tower)  # before any rounding to bfloat16
+    rewrites.fold_quick_gelu(tower)  # before any rounding to 16 bits
     # Other text towers would take their weights' type for their residual stream too.
-    if runtime.bfloat16 and isinstance(tower, ImageTower | SharedPrefixTower):
-        cast_weights(tower)
-        rewrites.bfloat16_norms(tower)
-    if not (runtime.bfloat16 or runtime.on_gpu):
+    if runtime.is_16_bit and isinstance(tower, ImageTower | SharedPrefixTower):
+        cast_weights(tower, runtime.dtype)
+        rewrites.half_precision_norms(tower, runtime.dtype)
+    if not (runtime.is_16_bit or runtime.on_gpu):
         rewrites.sigmoid_gelu(tower)
         rewrites.pool_before_projecting(tower)
     tower.to(runtime.device)
 
 
-def cast_weights(tower: ImageTower | TextTower) -> None:
-    """Convert the linear layers' weights to bfloat16 once, as autocast would at every call."""
+def cast_weights(tower: ImageTower | TextTower, dtype: torch.dtype) -> None:
+    """Convert the linear layers' weights to `dtype` once, as autocast would at every call."""
     for module in tower.modules():
         for name, weight in module.named_parameters(recurse=False):
             if isinstance(module, nn.Linear) or name.startswith("in_proj"):
-                weight.data = weight.data.bfloat16()
+                weight.data = weight.data.to(dtype)
 
 
 def should_compile(runtime: Runtime, work: Callable[[], float]) -> bool:
@@ -121,8 +121,8 @@ def _compiled_for_the_first_shape(eager: Callable[..., Any]) -> Callable[..., An
     return forward
 
 
-def checkpoint_blocks(tower: ImageTower) -> None:
+def checkpoint_blocks(tower: ImageTower, runtime: Runtime) -> None:
     """Turn on activation checkpointing for each block that has trainable parameters."""
     for block in tower.blocks:
         if any(parameter.requires_grad for parameter in block.parameters()):
-            block.forward = partial(checkpoint, block.forward, use_reentrant=False)
+            block.forward = partial(checkpointed, runtime, block.forward)

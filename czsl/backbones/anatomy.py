@@ -44,6 +44,7 @@ class Anatomy(NamedTuple):
     special_tokens: int = 0  # how many precede the patches: the class token and any others
     sublayers: Sublayers | None = None  # None if the blocks take no adapters
     pooling: str | None = None  # the path of an nn.MultiheadAttention that has one query
+    reads_first_token: bool = False  # whether the embedding needs no other token of the last block
 
     def blocks_of(self, model: nn.Module) -> Any:
         """Return the list of blocks in `model` at the path `self.blocks`, or [] if that is None."""

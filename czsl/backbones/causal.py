@@ -3,7 +3,8 @@
 The result is exact, because in a causal tower a token sees only earlier tokens.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import torch
@@ -34,6 +35,17 @@ class CausalParts(NamedTuple):
     project: Layer  # from the end token's last state to the prompt's features
 
 
+@contextmanager
+def _without_cudnn_attention() -> Iterator[None]:
+    """Keep attention away from cuDNN, which would build a plan for each of the prompts' shapes."""
+    was_enabled = torch.backends.cuda.cudnn_sdp_enabled()
+    torch.backends.cuda.enable_cudnn_sdp(False)
+    try:
+        yield
+    finally:
+        torch.backends.cuda.enable_cudnn_sdp(was_enabled)
+
+
 class SharedPrefixTower(TextTower):
     """This text tower runs the prefix once and each attribute once, however many pairs there are.
 
@@ -62,6 +74,7 @@ class SharedPrefixTower(TextTower):
         self.parts = parts
         self.run_block: Callable[..., Tensor] = _run_block  # `compile_blocks` may replace it
 
+    @_without_cudnn_attention()
     def encode_prompts(self, prompts: PromptBatch) -> Tensor:
         """Return the features [P, d] of prompts that are given as token embeddings."""
         *earlier, last = self.parts.blocks
@@ -72,6 +85,7 @@ class SharedPrefixTower(TextTower):
         ends = slice(len(x) - count * length + length - 1, None, length)
         return self.parts.project(_add_branches(last, x[ends], attended[ends]))
 
+    @_without_cudnn_attention()
     def encode_states(self, prompts: PromptBatch) -> tuple[Tensor, Tensor]:
         """Return the prompts' features [P, d], and the last block's token states [P, L, w]."""
         x, shapes, _ = self._run_blocks(self.parts.blocks, prompts)

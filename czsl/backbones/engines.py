@@ -67,7 +67,8 @@ def beats_torch(runtime: Runtime) -> bool:
     It does on a CPU in bfloat16, and in float32 with AVX-512. With AVX2, torch is ahead.
     """
     has_avx512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
-    return not runtime.on_gpu and (runtime.bfloat16 or has_avx512)
+    is_faster = runtime.precision == "bfloat16" or (runtime.precision == "float32" and has_avx512)
+    return is_faster and not runtime.on_gpu
 
 
 class OpenVINO:

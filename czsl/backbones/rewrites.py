@@ -76,8 +76,8 @@ class SigmoidGELU(nn.Module):
         return x
 
 
-def bfloat16_norms(tower: Tower) -> None:
-    """Make the LayerNorms before each block's attention and MLP output bfloat16, in place.
+def half_precision_norms(tower: Tower, dtype: torch.dtype) -> None:
+    """Make the LayerNorms before each block's attention and MLP output `dtype`, in place.
 
     LayerNorms on the residual stream itself stay as they are, as does a tower whose layer names are
     unknown.
@@ -88,28 +88,29 @@ def bfloat16_norms(tower: Tower) -> None:
         for block in tower.blocks:
             norm = block.get_submodule(first_layer)
             if isinstance(norm, nn.LayerNorm):
-                block.set_submodule(first_layer, Bfloat16Norm(norm))
+                block.set_submodule(first_layer, HalfPrecisionNorm(norm, dtype))
 
 
-class Bfloat16Norm(nn.Module):
-    """This is a LayerNorm that writes bfloat16, though it still sums in float32.
+class HalfPrecisionNorm(nn.Module):
+    """This is a LayerNorm that writes 16-bit numbers, though it still sums in float32.
 
     Under autocast, a plain one would write float32, only for the next layer to cast it back.
     """
 
-    def __init__(self, norm: nn.LayerNorm) -> None:
-        """Take over the weights of `norm`, converting them to bfloat16."""
+    def __init__(self, norm: nn.LayerNorm, dtype: torch.dtype) -> None:
+        """Take over the weights of `norm`, converting them to `dtype`."""
         super().__init__()
-        norm.bfloat16()
+        norm.to(dtype)
         self.shape = norm.normalized_shape
         self.eps = norm.eps
         self.weight = norm.weight
         self.bias = norm.bias
 
     def forward(self, x: Tensor) -> Tensor:
-        """Return `x` normalised over its last axis, in bfloat16."""
+        """Return `x` normalised over its last axis, in the weights' number format."""
+        x = x.to(self.weight.dtype)
         with torch.autocast(x.device.type, enabled=False):
-            return F.layer_norm(x.bfloat16(), self.shape, self.weight, self.bias, self.eps)
+            return F.layer_norm(x, self.shape, self.weight, self.bias, self.eps)
 
 
 def pool_before_projecting(tower: Tower) -> None:

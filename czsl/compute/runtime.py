@@ -1,5 +1,6 @@
 """This module resolves the `compute` params into a device, a precision and a set of processes."""
 
+import math
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,6 +19,8 @@ from czsl.errors import CzslError
 # ten minutes is shorter than the first process may wait for another run's lock.
 COLLECTIVE_TIMEOUT = timedelta(days=30)
 RENDEZVOUS_TIMEOUT = timedelta(minutes=15)  # for the processes to find each other
+CPU_BATCH = 16  # images, at the least
+GPU_BATCH = 128
 
 
 @dataclass(frozen=True)
@@ -35,48 +38,64 @@ class Runtime:
         return self.device.type == "cuda"
 
     @property
-    def bfloat16(self) -> bool:
-        """Return whether the image and text encoders run in bfloat16, by `compute.precision`.
+    def precision(self) -> str:
+        """Return the name of the towers' number format, by `compute.precision`.
 
-        With `auto`, they do if the device has it in hardware. Older GPUs get float32 and not
-        float16, which overflows at CLIP's logit scale.
+        `auto` means the first of bfloat16, float16 and float32 that the device is fast in.
         """
         if self.compute.precision != "auto":
-            return self.compute.precision == "bfloat16"
-        return self.has_bfloat16
+            return self.compute.precision
+        return self.native_precisions[0]
 
     @property
-    def has_bfloat16(self) -> bool:
-        """Return whether the device has bfloat16 in hardware.
+    def dtype(self) -> torch.dtype:
+        """Return the towers' number format."""
+        return getattr(torch, self.precision)
 
-        Emulated, it is several times slower than float32.
+    @property
+    def is_16_bit(self) -> bool:
+        """Return whether the towers run in bfloat16 or float16."""
+        return self.precision != "float32"
+
+    @property
+    def native_precisions(self) -> list[str]:
+        """Return the number formats that the device has in hardware, with the preferred one first.
+
+        An emulated format is several times slower than float32.
         """
         if self.on_gpu:
-            return torch.cuda.get_device_capability(self.device)[0] >= 8
-        return torch.cpu._is_avx512_bf16_supported()
+            generation, _ = torch.cuda.get_device_capability(self.device)
+            has = {"bfloat16": generation >= 8, "float16": generation >= 7}  # Ampere, Volta
+        else:
+            has = {"bfloat16": torch.cpu._is_avx512_bf16_supported()}
+        return [name for name in has if has[name]] + ["float32"]
 
     def as_trained(self, precision: str | None) -> Self:
         """Return a runtime that uses `precision`, the one in which a saved model was trained.
 
         This applies only if `compute.precision` is `auto`; any other setting is kept. A device that
-        lacks bfloat16 gets float32.
+        lacks that precision gets float32.
         """
         if self.compute.precision != "auto":
             return self
-        was_bfloat16 = precision == "bfloat16" or (precision == "bfloat16 on a GPU" and self.on_gpu)
-        resolved = "bfloat16" if was_bfloat16 and self.has_bfloat16 else "float32"
+        if precision == "bfloat16 on a GPU" and self.on_gpu:
+            precision = "bfloat16"
+        resolved = precision if precision in self.native_precisions else "float32"
         return replace(self, compute=self.compute.model_copy(update={"precision": resolved}))
 
     @property
-    def precision(self) -> str:
-        """Return the name of the towers' precision: "bfloat16" or "float32"."""
-        return "bfloat16" if self.bfloat16 else "float32"
-
-    @property
     def batch_size(self) -> int:
-        """Return how many images a frozen tower encodes at once."""
-        size = self.compute.batch_size
-        return (128 if self.on_gpu else 16) if size == "auto" else size
+        """Return how many images a frozen tower encodes at once.
+
+        On a CPU, each thread encodes whole images, so `auto` gives all of them equally many.
+        """
+        if self.compute.batch_size != "auto":
+            return self.compute.batch_size
+        if self.on_gpu:
+            return GPU_BATCH
+        # Distributed processes must agree on the batches, whatever cores their nodes have.
+        threads = torch.get_num_threads() if self.world == 1 else 1
+        return threads * math.ceil(CPU_BATCH / threads)
 
     @property
     def workers(self) -> int:
@@ -95,8 +114,9 @@ class Runtime:
         return min(16, joblib.cpu_count() // local_processes)
 
     def autocast(self) -> torch.autocast:
-        """Return the autocast context for the towers. Heads, losses and scores stay in float32."""
-        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.bfloat16)
+        """Return the autocast context for the towers. It never covers heads, losses or scores."""
+        dtype = self.dtype if self.is_16_bit else None
+        return torch.autocast(self.device.type, dtype, enabled=self.is_16_bit)
 
     def seed(self, seed: int) -> None:
         """Seed the random generators of the CPU and of this device, and of no other GPU."""
@@ -163,6 +183,10 @@ def local(compute: Compute) -> Runtime:
     if gpu_index >= torch.cuda.device_count():
         raise CzslError(f"There are {torch.cuda.device_count()} GPUs. Lower compute.processes.")
     torch.cuda.set_device(gpu_index)
+    if hasattr(torch.backends, "python_native"):
+        # From 2.14 on, torch gives some batched products to Triton, which fails without a C
+        # compiler and Python's headers (PyTorch's issue 196977).
+        torch.backends.python_native.disable_operations("bmm")
     if compute.deterministic:
         os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
         torch.use_deterministic_algorithms(True)
@@ -182,6 +206,7 @@ def process_group(compute: Compute) -> Iterator[Runtime]:
             timeout=RENDEZVOUS_TIMEOUT,
         )
         store, *_ = next(rendezvous)
+        store.set_timeout(COLLECTIVE_TIMEOUT)  # NCCL waits here for the first process's id
         distributed.init_process_group(
             backend, None, COLLECTIVE_TIMEOUT, runtime.world, runtime.rank, store
         )

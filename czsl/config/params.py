@@ -12,7 +12,7 @@ from czsl.config.schema import Auto, Block, Count, Dropout, Number, Positive, Se
 from czsl.errors import CzslError
 from czsl.formats import params_file
 
-Precision = Literal["auto", "float32", "bfloat16"]
+Precision = Literal["auto", "float32", "bfloat16", "float16"]
 # Names that czsl's own tables have for other things than a tag.
 RESERVED: tuple[str, ...] = (
     "image",

@@ -1,7 +1,7 @@
 """This module runs a frozen image tower, and keeps its features in the feature store."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cached_property
@@ -32,8 +32,6 @@ ENGINE_FROM_OPERATIONS = 1.5e13
 # The engine reads all weights once for every image. With as little work an image as ViT-B/32 has,
 # that is slower than torch, which reads them once for every batch.
 ENGINE_FROM_OPERATIONS_PER_IMAGE = 1e10
-# How far each part of the engine's features may lie from torch's in float32, relative to its norm.
-MAX_ENGINE_ERROR = {"float32": 1e-4, "bfloat16": 0.06}
 
 
 def run_tower(tower: ImageTower, batch: Tensor, runtime: Runtime, patches: int = 0) -> Parts:
@@ -42,26 +40,36 @@ def run_tower(tower: ImageTower, batch: Tensor, runtime: Runtime, patches: int =
     These include all tokens of the tower's last `patches` blocks. Features that are not finite
     raise a CzslError.
     """
+    return _to_host(start_tower(tower, batch, runtime, patches), runtime)
+
+
+def start_tower(tower: ImageTower, batch: Tensor, runtime: Runtime, patches: int = 0) -> Parts:
+    """Return what `run_tower` does, but on the device, and without waiting for a GPU to finish."""
 
     def run(images: Tensor) -> Parts:
-        """Run the image tower without gradients, and return its named features on the CPU."""
+        """Run the image tower without gradients, and return its named features."""
         with torch.no_grad(), runtime.autocast(), memory_advice("Lower compute.batch_size."):
-            return tower(images.to(runtime.device), patches).to("cpu")
+            return tower(images.to(runtime.device), patches)
 
     threads = torch.get_num_threads()
     splits_evenly = threads > 1 and len(batch) % threads == 0
     if runtime.on_gpu or not splits_evenly or runtime.compute.compile == "always":
-        parts = run(batch)
-    else:  # cores with images of their own need not wait for each other after every operation
-        try:
-            with ThreadPoolExecutor(
-                threads, initializer=torch.set_num_threads, initargs=(1,)
-            ) as pool:
-                parts = Parts.cat(list(pool.map(run, batch.chunk(threads))))
-        finally:
-            torch.set_num_threads(threads)
+        return run(batch)
+    try:  # cores with images of their own need not wait for each other after every operation
+        with ThreadPoolExecutor(threads, initializer=torch.set_num_threads, initargs=(1,)) as pool:
+            return Parts.cat(list(pool.map(run, batch.chunk(threads))))
+    finally:
+        torch.set_num_threads(threads)
+
+
+def _to_host(parts: Parts, runtime: Runtime) -> Parts:
+    """Wait for the device, and return the features on the CPU. Raise if any is not finite."""
+    parts = parts.to("cpu")
     if not all(part.isfinite().all() for part in parts.values()):
-        raise CzslError("The backbone gave features that are not finite. Check its weights.")
+        overflow = ", or set compute.precision to float32" if runtime.precision == "float16" else ""
+        raise CzslError(
+            f"The backbone gave features that are not finite. Check its weights{overflow}."
+        )
     return parts
 
 
@@ -118,14 +126,14 @@ class Encoder:
         if acceleration.should_compile(self.runtime, lambda: images * self._flops_per_image):
             acceleration.compile_blocks(self.tower)
 
-    def _compute_features(self, batch: Tensor) -> Parts:
-        """Return a batch's features, from OpenVINO where that pays off and else from torch."""
+    def _start(self, batch: Tensor) -> Parts:
+        """Return a batch's features on the device, from OpenVINO if that pays off, or torch."""
         self._image_count += len(batch)
         if self._engine_pays_off() and self._engine:
             parts = self._engine(batch)
             if all(part.isfinite().all() for part in parts.values()):
                 return parts
-        return run_tower(self.tower, batch, self.runtime)
+        return start_tower(self.tower, batch, self.runtime)
 
     def _engine_pays_off(self) -> bool:
         """Return whether encoding images with OpenVINO in place of torch would save time.
@@ -145,20 +153,17 @@ class Encoder:
         """Return the image tower compiled by OpenVINO, or None if OpenVINO is not installed.
 
         It also returns None, with a warning, if compiling fails or a test picture's features are
-        too far from torch's in float32.
+        further from torch's than the store allows.
         """
         if not find_spec("openvino"):
             return None
         in_float32 = replace(self.runtime, compute=Compute(precision="float32"))
         try:
             tower = loading.restore_image(self.record, in_float32, "").image
-            engine = engines.OpenVINO(tower, list(self.record.parts or ()), self.runtime.bfloat16)
-            engine_parts = engine(self._probe)
-            exact_parts = run_tower(tower, self._probe, in_float32)
-            tolerance = MAX_ENGINE_ERROR[self.runtime.precision]
-            for name, exact in exact_parts.items():
-                if not (engine_parts[name] - exact).norm() <= tolerance * exact.norm():  # or NaN
-                    raise CzslError("its features are too far from the exact ones")
+            bfloat16 = self.runtime.precision == "bfloat16"
+            engine = engines.OpenVINO(tower, list(self.record.parts or ()), bfloat16)
+            if not self.store.accepts(_split_by_image(engine(self._probe))[0]):
+                raise CzslError("its features are too far from torch's")
         except Exception as error:  # the exporter and the engine have error types of their own
             warn(
                 f"OpenVINO cannot encode for {self.record.name} ({first_line(error)}), "
@@ -177,7 +182,28 @@ class Encoder:
         `hashes` are those of the images' files, and are the cache's keys. An image whose hash is
         None is not cached.
         """
-        rows = _split_by_image(self._compute_features(batch))
+        return list(self.encode_batches([(batch, hashes)]))
+
+    def encode_batches(
+        self, batches: Iterable[tuple[Tensor, Sequence[str | None]]]
+    ) -> Iterator[ImageFeatures]:
+        """Yield and cache each image's features, for batches of what `encode` takes.
+
+        While a GPU encodes one batch, the host stores the one before it and loads the next.
+        """
+        running, running_hashes = None, []
+        for batch, hashes in batches:
+            finished = running and _to_host(running, self.runtime)
+            running = self._start(batch)
+            if finished:
+                yield from self._keep(finished, running_hashes)
+            running_hashes = list(hashes)
+        if running:
+            yield from self._keep(_to_host(running, self.runtime), running_hashes)
+
+    def _keep(self, parts: Parts, hashes: Sequence[str | None]) -> list[ImageFeatures]:
+        """Return each image's features, and cache those of the images that have a hash."""
+        rows = _split_by_image(parts)
         for image_hash, row in zip(hashes, rows, strict=True):
             if image_hash:
                 self.store.put(image_hash, row)

@@ -134,8 +134,8 @@ def _encode_batches(encoder: Encoder, batches: list[Batch]) -> Iterator[ImageFea
     if batches:
         encoder.expect(sum(map(len, batches)))
     pixel_batches = _load_with_progress(encoder.tower, batches, encoder.runtime)
-    for files, pixel_batch in zip(batches, pixel_batches, strict=True):
-        yield from encoder.encode(pixel_batch, [file.hash for file in files])
+    hashes = ([file.hash for file in files] for files in batches)
+    yield from encoder.encode_batches(zip(pixel_batches, hashes, strict=True))
 
 
 def _split_into_batches(files: Sequence[ImageFile], runtime: Runtime) -> list[Batch]:

@@ -23,7 +23,7 @@ from czsl.formats.cache import Arrays, checksum, load, load_versioned, save
 PROBE = "probe"
 # How far a probe may move, relative to its norm, before the encoder counts as drifted. This is more
 # than another processor or batch size changes, and less than another way of resizing does.
-TOLERANCE = {"float32": 1e-3, "bfloat16": 2e-2}
+TOLERANCE = {"float32": 1e-3, "float16": 5e-3, "bfloat16": 2e-2}
 
 ImageFeatures = dict[str, np.ndarray]  # one image's features, by the name of the part
 
@@ -40,6 +40,7 @@ class Store:
         `drifted` is set if there were earlier ones.
         """
         self._probe = probe
+        self._tolerance = tolerance
         self._warned = False
         probe_files = sorted(folder.glob(f"*/{PROBE}.safetensors"))
         stored_probes = {path.parent: load(path, PROBE) for path in probe_files}
@@ -58,6 +59,10 @@ class Store:
     def generation(self) -> str:
         """Return the name of the feature cache's subfolder to which new features are written."""
         return self._generations[0].name
+
+    def accepts(self, probe: ImageFeatures) -> bool:
+        """Return whether an encoder that gives `probe` for the test input may write here."""
+        return _probes_agree(probe, self._probe, self._tolerance)
 
     def get(
         self, image_hash: str, is_plain: Callable[[], bool] = lambda: True

@@ -1,5 +1,6 @@
 """Defines modules that extract an attribute's or an object's feature from an image feature."""
 
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from czsl.layers.similarity import cosine
@@ -40,7 +41,7 @@ class AuthorsCrossAttention(nn.Module):
         prototype, plus the attention weight on that prototype.
         """
         keys = self.key_norm(prototypes)
-        output, weights = self.attention(self.query_norm(images), keys, keys)
+        output, weights = _attend(self.attention, self.query_norm(images), keys)
         x = images + output
         return cosine(x + self.mlp(x), prototypes) + weights
 
@@ -60,6 +61,21 @@ class CrossAttention(nn.Module):
         Each image attends to the prototypes. A score is the updated image feature's cosine to a
         prototype, plus the heads' mean attention weight on that prototype (DPJL's Eqs. 7-8).
         """
-        # The batch is passed as one sequence of queries, so keys and values are projected once.
-        output, weights = self.attention(images, prototypes, prototypes)
+        output, weights = _attend(self.attention, images, prototypes)
         return cosine(images + self.ffn(self.norm(images + output)), prototypes) + weights
+
+
+def _attend(layer: nn.MultiheadAttention, queries: Tensor, keys: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the layer's output [B, d] and the heads' mean weights [B, K], for `keys` [K, d].
+
+    The keys are also the values. The result equals `layer(queries, keys, keys)`, whose inner
+    products are out of the reach of `cpu_kernels`.
+    """
+    biases = [None] * 3 if layer.in_proj_bias is None else layer.in_proj_bias.chunk(3)
+    projections = zip((queries, keys, keys), layer.in_proj_weight.chunk(3), biases, strict=True)
+    q, k, v = (  # [H, B or K, d/H]
+        F.linear(*projection).unflatten(1, (layer.num_heads, -1)).transpose(0, 1)
+        for projection in projections
+    )
+    weights = (q @ k.mT * layer.head_dim**-0.5).softmax(2)
+    return layer.out_proj((weights @ v).transpose(0, 1).flatten(1)), weights.mean(0)

@@ -46,10 +46,11 @@ class AdaptedBlock(nn.Module):
         super().__init__()
         self.sublayers: Any = nn.ModuleList(map(nn.ModuleList, sublayers))
         self.bottlenecks = bottlenecks
+        self.first_token_only = False  # whether training reads no other token of the output
 
     def forward(self, x: Tensor, *_mask: Any, **_options: Any) -> Tensor:
         """Return x + sub-layer(x) + bottleneck(x), for the attention and then the MLP."""
-        # A stream in bfloat16 has 8 bits, and would round a bottleneck's small output away.
+        # A 16-bit stream would round a bottleneck's small output away.
         x = x.to(torch.promote_types(x.dtype, torch.float32))
         for layers, bottleneck in zip(self.sublayers, self.bottlenecks, strict=True):
             y = read = x.to(layers[0].weight.dtype)  # one cast serves both branches
@@ -57,6 +58,8 @@ class AdaptedBlock(nn.Module):
                 y = layer(y)
                 y = y[0] if isinstance(y, tuple) else y  # some attention returns its weights too
             x = x + y + bottleneck(read)
+            if self.first_token_only and bottleneck.training:
+                x = x[:, :1]  # after the attention, the tokens no longer affect each other
         return x
 
 

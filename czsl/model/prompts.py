@@ -2,13 +2,12 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils.checkpoint import checkpoint
 
 from czsl.backbones.text import PromptBatch, TextTower
+from czsl.compute.cpu_kernels import checkpointed
 from czsl.compute.runtime import Runtime
 from czsl.config.tuning import MODES, Tuning
 from czsl.data.vocabulary import Vocabulary
@@ -79,12 +78,12 @@ class SoftPrompts(nn.Module):
         """
         assert self.tokens is not None
         prompts = self._pair_prompts(self.dropout(self.tokens), pairs)
-        run = self.run_states
-        checkpointed = self.runtime.compute.checkpointing and torch.is_grad_enabled()
-        max_tokens = CHECKPOINTED_TOKENS if checkpointed else STATES_AT_ONCE
+        run, max_tokens = self.run_states, STATES_AT_ONCE
+        if self.runtime.compute.checkpointing and torch.is_grad_enabled():
+            run, max_tokens = partial(checkpointed, self.runtime, run), CHECKPOINTED_TOKENS
         for chunk in self._chunks(prompts, max_tokens):
             with self.runtime.autocast():
-                output, states = _checkpointed(run, chunk) if checkpointed else run(chunk)
+                output, states = run(chunk)
             yield output.to(self.tokens.dtype), states.to(self.tokens.dtype)
 
     def _pair_prompts(self, tokens: Tensor, pairs: Tensor) -> PromptBatch:
@@ -125,12 +124,4 @@ class SoftPrompts(nn.Module):
         if not (self.runtime.compute.checkpointing and torch.is_grad_enabled()):
             return self.run_tower(prompts)
         chunks = self._chunks(prompts, CHECKPOINTED_TOKENS)
-        return torch.cat([_checkpointed(self.run_tower, chunk) for chunk in chunks])
-
-
-def _checkpointed(run: Callable[[PromptBatch], Any], prompts: PromptBatch) -> Any:
-    """Return `run(prompts)`, recomputing its activations in the backward pass.
-
-    The random state is not saved, because the frozen text tower draws no random numbers.
-    """
-    return checkpoint(run, prompts, use_reentrant=False, preserve_rng_state=False)
+        return torch.cat([checkpointed(self.runtime, self.run_tower, chunk) for chunk in chunks])

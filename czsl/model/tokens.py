@@ -58,7 +58,7 @@ def describe_prompt_tokens(tower: TextTower, runtime: Runtime, name: str) -> Tok
 def _in_tower_precision(
     layers: Callable[[Tensor], Tensor] | None, runtime: Runtime
 ) -> Callable[[Tensor], Tensor] | None:
-    """Wrap `layers` to run under bfloat16 autocast, if that is on, and give float32 back.
+    """Wrap `layers` to run in the towers' precision, and give float32 back.
 
     Return None if `layers` is None. The wrapper is a plain function, so a module that stores it
     does not register the frozen layers as its own weights.
@@ -67,7 +67,7 @@ def _in_tower_precision(
         return None
 
     def run(tokens: Tensor) -> Tensor:
-        if not runtime.bfloat16:
+        if not runtime.is_16_bit:
             return layers(tokens)
         with runtime.autocast():
             return layers(tokens).float()

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from czsl.backbones import acceleration
-from czsl.backbones.part_names import PIXELS
+from czsl.backbones.part_names import OUTPUT, PIXELS
 from czsl.backbones.parts import Parts
 from czsl.methods import Training
 from czsl.model.adapters import Bottleneck
@@ -20,13 +20,16 @@ Step = Callable[[list[MicroBatch]], Losses]  # one step of the optimiser
 
 
 def accelerate_towers(model: Model, images: int, train: Training) -> None:
-    """Compile the encoders that run at each training step, and checkpoint activations.
+    """Spare the towers unread work, compile them, and checkpoint activations, all in place.
 
-    Both change the model in place and follow the `compute` settings. The number of training
-    `images` and the schedule `train` give an estimate of whether compiling repays its cost. Only an
-    image tower with adapters is checkpointed here.
+    The last two follow the `compute` settings. The number of training `images` and the schedule
+    `train` give an estimate of whether compiling repays its cost. Only an image tower with adapters
+    is checkpointed here.
     """
     runtime, settings = model.runtime, model.settings
+    if model.adapters and model.towers.image.anatomy.reads_first_token:
+        reads_only_output = list(model.alignment.reads) == [OUTPUT] and not model.token_blocks
+        model.towers.image.blocks[-1].first_token_only = reads_only_output
     # A prompt of whole names has a shape for each combination of their lengths: too many graphs.
     runs_prompts = settings.tuned.tokens and bool(model.method.branches)
 
@@ -47,7 +50,7 @@ def accelerate_towers(model: Model, images: int, train: Training) -> None:
         if runs_prompts:
             acceleration.compile_blocks(model.text_tower)
     if model.adapters and runtime.compute.checkpointing:
-        acceleration.checkpoint_blocks(model.towers.image)
+        acceleration.checkpoint_blocks(model.towers.image, runtime)
 
 
 class ShardedLosses(nn.Module):

@@ -5,18 +5,19 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.amp import GradScaler
 from torch.nn.parallel import DistributedDataParallel
 from torch.optim import Adam
 from tqdm import tqdm
 
 from czsl.backbones.parts import Parts
+from czsl.compute import cpu_kernels
 from czsl.compute.runtime import memory_advice
 from czsl.config.params import Preset
 from czsl.data.vocabulary import Vocabulary
@@ -27,7 +28,7 @@ from czsl.model.dataset import Dataset
 from czsl.model.model import Model
 from czsl.training import acceleration
 from czsl.training.acceleration import Losses, MicroBatch, Step
-from czsl.training.train_state import TrainState
+from czsl.training.train_state import Optimization, TrainState
 from czsl.training.validation import validate
 
 # The host waits for the device only once in this many steps. The generators are then seeded
@@ -80,6 +81,7 @@ def fit(
 def train_step(
     compute_losses: Callable[[Parts, Tensor], Losses],
     optimizer: torch.optim.Optimizer,
+    scaler: GradScaler,
     micro_batches: list[MicroBatch],
 ) -> Losses:
     """Accumulate gradients over the micro-batches, and take one optimiser step.
@@ -95,14 +97,15 @@ def train_step(
         with no_sync() if index < len(micro_batches) else nullcontext():
             losses = compute_losses(inputs, labels)
             share = torch.stack(list(losses.values())) * (len(labels) / batch_size)
-            share.sum().backward()
+            scaler.scale(share.sum()).backward()
         shares.append(share.detach())
-    optimizer.step()
+    scaler.step(optimizer)
+    scaler.update()
     return dict(zip(losses, sum(shares[1:], shares[0]), strict=True))
 
 
-def make_step(model: Model, lr: float, weight_decay: float) -> tuple[Step, Adam]:
-    """Return a function that trains `model` on one batch, and its new Adam optimiser.
+def make_step(model: Model, lr: float, weight_decay: float) -> tuple[Step, Optimization]:
+    """Return a function that trains `model` on one batch, and its new optimiser and loss scaler.
 
     The function takes a list of micro-batches and returns the named losses. It uses several
     processes or a CUDA graph where the model's runtime calls for that.
@@ -116,8 +119,17 @@ def make_step(model: Model, lr: float, weight_decay: float) -> tuple[Step, Adam]
     compute_losses: Callable[[Parts, Tensor], Losses] = model.losses
     if model.runtime.world > 1:
         compute_losses = DistributedDataParallel(acceleration.ShardedLosses(model))
-    step = partial(train_step, compute_losses, optimizer)
-    return acceleration.CudaGraphStep(step, optimizer) if graphed else step, optimizer
+    # Small gradients would become zero on their way back through a tower in float16.
+    underflows = model.runtime.precision == "float16" and model.settings.runs_towers
+    scaler = GradScaler(model.runtime.device.type, enabled=underflows)
+
+    def eager_step(micro_batches: list[MicroBatch]) -> Losses:
+        """Take one optimiser step, and return the losses."""
+        with cpu_kernels.for_training(model.runtime):
+            return train_step(compute_losses, optimizer, scaler, micro_batches)
+
+    step = acceleration.CudaGraphStep(eager_step, optimizer) if graphed else eager_step
+    return step, Optimization(optimizer, scaler)
 
 
 def _run_epochs(
@@ -134,10 +146,10 @@ def _run_epochs(
     `state_file`, and resumed from it.
     """
     runtime, name = model.runtime, model.settings.method
-    step, optimizer = make_step(model, float(options.lr), options.weight_decay)
+    step, optimization = make_step(model, float(options.lr), options.weight_decay)
     state = TrainState()
     if state_file and state_file.exists():
-        state = TrainState.restore(state_file, model, optimizer)
+        state = TrainState.restore(state_file, model, optimization)
         if runtime.rank == 0:
             warn(f"{name} resumes in epoch {state.epoch + 1}, after {state.step} of its steps.")
     next_save = time.monotonic() + SAVE_EVERY
@@ -156,7 +168,8 @@ def _run_epochs(
         for epoch in range(state.epoch, int(options.epochs)):
             seed = _derive_seed(model.settings.seed, epoch)
             batches = epoch_batches(model, train, options, seed, skip=state.step)
-            _set_lr(optimizer, float(options.lr) * 0.5 ** (epoch // options.halve_every))
+            lr = float(options.lr) * 0.5 ** (epoch // options.halve_every)
+            _set_lr(optimization.optimizer, lr)
             model.train()
             while state.epoch == epoch:
                 runtime.seed(_derive_seed(seed, state.step, 0))
@@ -177,7 +190,7 @@ def _run_epochs(
                 bar.set_postfix(postfix, refresh=False)
                 now = time.monotonic()
                 if state_file and runtime.rank == 0 and now >= next_save:
-                    state.save(state_file, model, optimizer)
+                    state.save(state_file, model, optimization)
                     next_save = now + max(SAVE_EVERY, SAVE_PAUSES * (time.monotonic() - now))
     model.load_state_dict(state.best)
     return state.curve

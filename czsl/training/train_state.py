@@ -3,15 +3,23 @@
 from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.amp import GradScaler
 from torch.optim import Adam
 
 from czsl.errors import CzslError
 from czsl.evaluation.metrics import best_epoch
 from czsl.formats.artifacts import read_arrays, read_metadata, write_arrays
+
+
+class Optimization(NamedTuple):
+    """The objects that turn a loss into a step, and have a state of their own."""
+
+    optimizer: Adam
+    scaler: GradScaler  # which does nothing unless the towers run in float16
 
 
 @dataclass
@@ -55,24 +63,27 @@ class TrainState:
         if not on_val or best_epoch(self.curve) is self.curve[-1]:
             self.best = {name: t.detach().cpu().clone() for name, t in model.state_dict().items()}
 
-    def save(self, path: Path, model: nn.Module, optimizer: Adam) -> None:
+    def save(self, path: Path, model: nn.Module, optimization: Optimization) -> None:
         """Write the training progress, current and best weights and Adam's state to `path`."""
+        optimizer, scaler = optimization
         groups = {"model": model.state_dict(), "best": self.best, **optimizer.state_dict()["state"]}
         arrays = {
             f"{group}/{name}": tensor.cpu()
             for group, tensors in groups.items()
             for name, tensor in tensors.items()
         }
-        write_arrays(
-            path, arrays, epoch=self.epoch, step=self.step, losses=self.losses, curve=self.curve
-        )
+        progress = {name: getattr(self, name) for name in ("epoch", "step", "losses", "curve")}
+        write_arrays(path, arrays, scaler=scaler.state_dict(), **progress)
 
     @classmethod
-    def restore(cls, path: Path, model: nn.Module, optimizer: Adam) -> "TrainState":
-        """Load a training checkpoint into `model` and `optimizer`, to resume a run.
+    def restore(cls, path: Path, model: nn.Module, optimization: Optimization) -> "TrainState":
+        """Load a training checkpoint into `model` and `optimization`, to resume a run.
 
         Return the saved progress: the epoch, step, metrics so far and best epoch's weights.
         """
+        optimizer, scaler = optimization
+        progress = read_metadata(path)
+        scaler.load_state_dict(progress.pop("scaler"))
         groups: dict[str, dict[str, Tensor]] = defaultdict(dict)
         for key, tensor in read_arrays(path, framework="pt").items():
             group, _, name = key.partition("/")
@@ -81,4 +92,4 @@ class TrainState:
         best = groups.pop("best", {})
         moments = {int(index): tensors for index, tensors in groups.items()}
         optimizer.load_state_dict(optimizer.state_dict() | {"state": moments})
-        return cls(**read_metadata(path), best=best)
+        return cls(**progress, best=best)

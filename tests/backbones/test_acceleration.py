@@ -4,6 +4,7 @@ import dataclasses
 
 import pytest
 import torch
+import torch.nn.functional as F
 import toy
 from samples import CPU, SOME_PAIRS, WORDS, close, some_pixels
 from torch import nn
@@ -14,6 +15,7 @@ from czsl.config.params import Adapters, Compute
 from czsl.features.encoder import run_tower
 from czsl.features.text_features import PromptEncoder
 from czsl.model import adapters
+from czsl.model.model import Model
 from czsl.model.prompts import SoftPrompts
 from czsl.training import loop
 from czsl.training.acceleration import accelerate_towers
@@ -34,6 +36,8 @@ def gradients(project, method, micro_batches=1, **compute):
     ]
     step, _ = loop.make_step(model, 0.01, 0)
     step(parts)
+    while not all(parameter.grad.isfinite().all() for parameter in model.parameters()):
+        step(parts)  # float16 skips its first steps, until the scale of the loss fits
     return torch.cat([parameter.grad.flatten() for parameter in model.parameters()])
 
 
@@ -72,10 +76,49 @@ def test_micro_batches_add_up_to_the_batch(project, plain_gradients):
     close(gradients(project.set(NO_RANDOMNESS), "dpjl", micro_batches=5), plain_gradients)
 
 
-def test_bfloat16_is_close_to_float32(project, plain_gradients):
-    half = gradients(project.set(NO_RANDOMNESS), "dpjl", precision="bfloat16")
+@pytest.mark.parametrize("precision", ["bfloat16", "float16"])
+def test_16_bits_are_close_to_float32(project, plain_gradients, precision):
+    half = gradients(project.set(NO_RANDOMNESS), "dpjl", precision=precision)
     assert torch.cosine_similarity(half, plain_gradients, dim=0) > 0.99
     assert not torch.equal(half, plain_gradients)
+
+
+def test_float16_keeps_gradients_that_it_cannot_hold(project, plain_gradients, monkeypatch):
+    losses = Model.losses
+    monkeypatch.setattr(Model, "losses", lambda *a: {k: 1e-7 * v for k, v in losses(*a).items()})
+    half = gradients(project.set(NO_RANDOMNESS), "dpjl", precision="float16")
+    assert (1e7 * half - plain_gradients).norm() < 0.05 * plain_gradients.norm()
+
+
+@pytest.mark.parametrize(("method", "tokens"), [("dpjl", 1), ("fusion", 17), ("troika", 17)])
+def test_the_last_block_trains_on_the_tokens_that_are_read(project, method, tokens):
+    model, batch = project.set(NO_RANDOMNESS).including(method).model(method)
+    lengths = []
+    model.towers.image.blocks[-1].register_forward_hook(lambda *a: lengths.append(a[2].shape[1]))
+
+    def outcome():
+        torch.manual_seed(0)
+        loss = sum(model.train().losses(*batch).values())
+        return loss, *torch.autograd.grad(loss, list(model.adapters.parameters()))
+
+    expected = outcome()
+    accelerate_towers(model, 12, model.settings.train)
+    close(outcome(), expected)
+    model.eval().encode(batch[0])
+    assert lengths == [17, tokens, 17]
+
+
+def test_prompts_keep_away_from_cudnn(tiny_clip, monkeypatch):
+    attend, enabled = F.scaled_dot_product_attention, []
+
+    def spy(*args, **options):
+        enabled.append(torch.backends.cuda.cudnn_sdp_enabled())
+        return attend(*args, **options)
+
+    soft = SoftPrompts(loading.load(tiny_clip).text, WORDS, CPU, ("pairs",), 0)
+    monkeypatch.setattr(F, "scaled_dot_product_attention", spy)
+    soft(SOME_PAIRS)
+    assert enabled and not any(enabled) and torch.backends.cuda.cudnn_sdp_enabled()
 
 
 def test_casting_weights_once_equals_autocast(backbone):
@@ -88,9 +131,9 @@ def test_casting_weights_once_equals_autocast(backbone):
             backbone.image(pixels),
             PromptEncoder(backbone.text, run).pairs(WORDS, SOME_PAIRS),
         )
-        acceleration.cast_weights(backbone.image)
+        acceleration.cast_weights(backbone.image, run.dtype)
         if backbone.text.shares_prefixes:
-            acceleration.cast_weights(backbone.text)
+            acceleration.cast_weights(backbone.text, run.dtype)
         found = backbone.image(pixels), PromptEncoder(backbone.text, run).pairs(WORDS, SOME_PAIRS)
     torch.testing.assert_close(found, expected)
 
@@ -185,15 +228,15 @@ def test_rewritten_towers_give_the_same_features_and_gradients(backbone):
     ("kind", "run", "image", "text"),
     [
         ("QuickGELU", CPU, [nn.SiLU], [nn.SiLU]),
-        ("transformers' CLIP", HALF, *[[nn.SiLU, rewrites.Bfloat16Norm]] * 2),
+        ("transformers' CLIP", HALF, *[[nn.SiLU, rewrites.HalfPrecisionNorm]] * 2),
         ("SigLIP", CPU, [rewrites.SigmoidGELU, rewrites.OneQuery], [rewrites.SigmoidGELU]),
-        ("SigLIP", HALF, [rewrites.Bfloat16Norm], []),
+        ("SigLIP", HALF, [rewrites.HalfPrecisionNorm], []),
         ("clip", CPU, [], []),
     ],
 )
 def test_each_rewrite_applies_where_it_should(kind, run, image, text, tmp_path):
     backbone = placed(loading.load(toy.BACKBONES[kind](tmp_path)), run)
-    known = {nn.SiLU, rewrites.Bfloat16Norm, rewrites.SigmoidGELU, rewrites.OneQuery}
+    known = {nn.SiLU, rewrites.HalfPrecisionNorm, rewrites.SigmoidGELU, rewrites.OneQuery}
     assert known.intersection(map(type, backbone.image.modules())) == set(image)
     assert known.intersection(map(type, backbone.text.blocks.modules())) == set(text)
 

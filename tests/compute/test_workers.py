@@ -2,7 +2,6 @@
 
 import os
 import pickle
-import re
 import subprocess
 import sys
 
@@ -11,7 +10,7 @@ import torch
 from project import ROOT, environment
 from samples import CPU, PHOTO, same
 
-from czsl.compute import error_handling, workers
+from czsl.compute import workers
 from czsl.compute.runtime import Runtime
 from czsl.config.params import Compute
 from czsl.data.photos.image_file import ImageFile
@@ -33,6 +32,15 @@ def test_workers_are_no_forks_of_the_run_and_send_nothing_through_shared_memory(
     assert batch.shape == (len(files), 3, 40, 40) and not batch.is_shared()
 
 
+def test_workers_outlive_an_epoch_and_serve_two_loaders_at_once():
+    run = Runtime(Compute(workers=1), CPU.device)
+    unfinished = workers.starmap(abs, [(-n,) for n in range(9)], run)
+    assert next(unfinished) == 0
+    epochs = [set(workers.starmap(os.getpid, [()] * 4, run)) for _ in range(2)]
+    assert epochs[0] == epochs[1] and len(epochs[0]) == 1
+    assert list(unfinished) == list(range(1, 9))
+
+
 def test_every_familys_resizing_can_be_sent_to_a_worker(backbone):
     assert pickle.loads(pickle.dumps(backbone.image.resize))(PHOTO) == backbone.image.resize(PHOTO)
 
@@ -41,9 +49,8 @@ def test_a_bad_file_and_a_killed_worker_each_give_one_message(tmp_path):
     run, gone = Runtime(Compute(workers=2), CPU.device), ImageFile(tmp_path / "gone.png", "")
     with pytest.raises(CzslError, match=r"gone\.png: no such file$"):
         list(pixels.load([[gone]], str, run))
-    with pytest.raises(RuntimeError) as failure:
+    with pytest.raises(CzslError, match=r"was killed.*compute\.workers"):
         list(workers.starmap(os._exit, [(9,)], run))
-    assert re.search("was killed.*compute.workers", error_handling._user_message(failure.value))
     assert list(workers.starmap(abs, [(-n,) for n in range(9)], run)) == list(range(9))
 
 

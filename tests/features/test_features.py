@@ -71,7 +71,7 @@ def test_auto_is_bfloat16_on_a_cpu_that_has_it(native, expected, monkeypatch):
 
 def test_a_chosen_precision_holds_whatever_the_device_has(monkeypatch):
     for precision, native in (("bfloat16", False), ("float32", True)):
-        monkeypatch.setattr(runtime.Runtime, "has_bfloat16", native)
+        monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda n=native: n)
         assert runtime.local(Compute(device="cpu", precision=precision)).precision == precision
 
 
@@ -80,7 +80,7 @@ def test_a_model_predicts_in_the_precision_of_its_training(
     project, trained, tuning, tmp_path, monkeypatch
 ):
     in_float32 = trained("cofad", tuning).copy(tmp_path / "float32")
-    monkeypatch.setattr(runtime.Runtime, "has_bfloat16", True)
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: True)
     project.set({"tuning": tuning, "compute.precision": "auto", "cofad.train.epochs": 1})
     in_bfloat16 = project.stages("image_features", "align").fit("cofad")
     autocast = set()
@@ -97,7 +97,7 @@ def test_a_model_predicts_in_the_precision_of_its_training(
         (in_bfloat16, "bfloat16", False, False),
     ]:
         assert source.json("data/models/cofad/model.json")["precision"] == recorded
-        monkeypatch.setattr(runtime.Runtime, "has_bfloat16", native)
+        monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda n=native: n)
         autocast.clear()
         czsl.load(source / "data/models/cofad").predict(toy.Image.new("RGB", (9, 9)))
         assert autocast == {expected}, (recorded, native)

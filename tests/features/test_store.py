@@ -193,18 +193,32 @@ def test_damaged_entries_are_encoded_again(extraction, undisturbed):
 
 
 def test_the_store_may_be_deleted_during_a_run(extraction, undisturbed, monkeypatch):
-    calls, run_tower = [], encoder.run_tower
+    calls, start_tower = [], encoder.start_tower
 
     def deleting(*arguments):
         calls.append(None)
         if len(calls) in (1, 5):
             shutil.rmtree(extraction.store)
-        return run_tower(*arguments)
+        return start_tower(*arguments)
 
-    monkeypatch.setattr(encoder, "run_tower", deleting)
+    monkeypatch.setattr(encoder, "start_tower", deleting)
     assert extraction.run() == (64, 0)
     assert same(extraction.features(), undisturbed.features())
     assert extraction.run() == (2 * 16, 64 - 2 * 16)  # after the probe and the OOD references
+
+
+def test_a_batch_is_stored_while_the_device_has_the_next(extraction, monkeypatch):
+    events = []
+
+    def record(owner, name):
+        call = getattr(owner, name)
+        monkeypatch.setattr(owner, name, lambda *a: events.append(name) or call(*a))
+
+    record(encoder.Encoder, "_start")
+    record(encoder, "_to_host")
+    record(encoder.Encoder, "_keep")
+    assert extraction.run() == (64, 0)
+    assert "_to_host _start _keep _to_host _start _keep" in " ".join(events)
 
 
 def test_a_store_that_cannot_be_written_costs_only_time(extraction, undisturbed, capsys):
@@ -315,11 +329,11 @@ def test_prediction_reads_and_fills_the_projects_store(trained, photos, tmp_path
     model = czsl.load(project / "data/models/cofad")
     new = tmp_path / "new.png"
     toy.draw("red", "bar", np.random.default_rng(3)).save(new)
-    encoded, run_tower = [], encoder.run_tower
+    encoded, start_tower = [], encoder.start_tower
     monkeypatch.setattr(
         encoder,
-        "run_tower",
-        lambda t, batch, r: encoded.append(len(batch)) or run_tower(t, batch, r),
+        "start_tower",
+        lambda t, batch, r: encoded.append(len(batch)) or start_tower(t, batch, r),
     )
     files = [photos / "images/001.png", new, photos / "images/200.png"]
     found = model.predict(files)
@@ -420,7 +434,7 @@ def test_much_work_goes_to_openvino_if_that_agrees(
     monkeypatch.setattr(encoder, "ENGINE_FROM_OPERATIONS", 0)
     monkeypatch.setattr(encoder, "ENGINE_FROM_OPERATIONS_PER_IMAGE", 0)
     if not agrees:
-        monkeypatch.setitem(encoder.MAX_ENGINE_ERROR, precision, 0)
+        monkeypatch.setitem(encoder.TOLERANCE, precision, 0)
     counts, call = [], engines.OpenVINO.__call__
     monkeypatch.setattr(
         engines.OpenVINO, "__call__", lambda *a: counts.append(len(a[1])) or call(*a)

@@ -39,8 +39,8 @@ def test_models_keep_their_crop_and_their_answers(old, name):
 
 
 def test_stored_features_are_used_unless_their_colours_were_wrong(old, monkeypatch):
-    model, encoded, run_tower = czsl.load(FORMAT_2 / "models/fusion"), [], encoder.run_tower
-    monkeypatch.setattr(encoder, "run_tower", lambda *a: encoded.append(a) or run_tower(*a))
+    model, encoded, start_tower = czsl.load(FORMAT_2 / "models/fusion"), [], encoder.start_tower
+    monkeypatch.setattr(encoder, "start_tower", lambda *a: encoded.append(a) or start_tower(*a))
     [tall] = model.embed(FORMAT_2 / "tall.png")
     assert not encoded
     for _ in ("encoded", "stored"):

@@ -79,14 +79,14 @@ def test_search_works_with_names_and_without(tiny_clip, names, photos):
 
 def test_in_a_project_no_prompt_is_encoded_twice(tiny_clip, project, photos, monkeypatch):
     monkeypatch.chdir(project.folder)
-    monkeypatch.setattr(Runtime, "has_bfloat16", True)  # but the project asks for float32
+    monkeypatch.setattr(Runtime, "native_precisions", ["bfloat16"])  # the project asks for float32
     monkeypatch.setattr(SharedPrefixTower, "encode_prompts", None)
     assert czsl.load(tiny_clip, names=NAMES).tag(photos / "images/001.png")[0]["pair"]["name"]
 
 
 @pytest.mark.slow
 def test_a_bundle(tiny_clip, names, photos, tmp_path, monkeypatch):
-    monkeypatch.setattr(Runtime, "has_bfloat16", False)  # a bundle is in float32
+    monkeypatch.setattr(Runtime, "native_precisions", ["float32"])  # a bundle is in float32
     bundle.create(tiny_clip, tmp_path / "bundle", ZeroShotNames.read(names))
     files = sorted(photos.glob("images/*"))[::32]
     script = standalone.Bundle(tmp_path / "bundle")

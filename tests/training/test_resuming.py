@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 import torch
 from filelock import FileLock
-from project import Project, assert_trained_alike, environment
+from project import FEATURES, Project, assert_trained_alike, environment
 from samples import same
 
 from czsl.data.vocabulary import Vocabulary
@@ -54,14 +54,17 @@ def test_dvc_repro_resumes_killed_training(toy_params, tmp_path):
     assert not list(project.folder.glob("data/scratch/*/*"))
 
 
-@pytest.mark.parametrize("tuning", ["heads", "adapters"])
+@pytest.mark.parametrize(
+    ("tuning", "precision"), [("heads", "float32"), ("adapters", "float32"), ("prompts", "float16")]
+)
 def test_training_resumes_inside_an_epoch_and_other_params_start_afresh(
-    project, tuning, tmp_path, monkeypatch, capsys
+    project, tuning, precision, tmp_path, monkeypatch, capsys
 ):
     monkeypatch.setattr(loop, "SYNC_INTERVAL", 2)
     monkeypatch.setattr(loop, "SAVE_EVERY", 0)
     monkeypatch.setattr(loop, "SAVE_PAUSES", 0)
-    whole = project.set({"tuning": tuning}).copy(tmp_path / "whole").fit("cofad")
+    project.set({"tuning": tuning, "compute.precision": precision}).stages(*FEATURES)
+    whole = project.copy(tmp_path / "whole").fit("cofad")
     aucs = []
 
     def stop_at_second_validation(*arguments, validate=loop.validate):

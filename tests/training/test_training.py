@@ -26,7 +26,7 @@ def test_a_step_never_reads_a_value_back_from_the_device(project, method):
     """Tensors on the meta device hold no values, so any synchronisation raises."""
     model, batch = project.model(method, dataclasses.replace(CPU, device=torch.device("meta")))
     optimizer = torch.optim.Adam(model.parameters())  # the fused one has no meta kernel
-    losses = loop.train_step(model.losses, optimizer, [batch])
+    losses = loop.train_step(model.losses, optimizer, torch.GradScaler(enabled=False), [batch])
     assert losses and all(loss.is_meta for loss in losses.values())
 
 

@@ -99,10 +99,10 @@ def wrap_image(
 
     `projection` is None for SigLIP, which has no class token either: it pools by attention.
     """
-    anatomy = Anatomy("vision.encoder.layers", 1, CLIP_SUBLAYERS)
+    anatomy = Anatomy("vision.encoder.layers", 1, CLIP_SUBLAYERS, reads_first_token=True)
     project = projection or nn.Identity()
     if projection is None:
-        anatomy = anatomy._replace(special_tokens=0, pooling="vision.head.attention")
+        anatomy = Anatomy(anatomy.blocks, 0, CLIP_SUBLAYERS, pooling="vision.head.attention")
 
     def last_layers(tokens: Tensor) -> Tensor:
         """Map the last block's tokens into the text space, with the image's embedding first."""

@@ -168,7 +168,9 @@ def _anatomy(visual: Any) -> Anatomy:
     """Return where the blocks of an open_clip image model are, or raise if it is unknown."""
     match visual:
         case VisionTransformer(transformer=transformer):
-            return Anatomy("transformer.resblocks", 1, _sublayers(transformer.resblocks))
+            sublayers = _sublayers(transformer.resblocks)
+            is_first = visual.pool_type == "tok" and visual.attn_pool is None
+            return Anatomy("transformer.resblocks", 1, sublayers, reads_first_token=is_first)
         case TimmModel(
             trunk=timm.VisionTransformer() | timm.Eva() | timm.NaFlexVit() | timm.Beit() as trunk
         ):
