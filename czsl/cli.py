@@ -425,6 +425,7 @@ def check_method(
 def main() -> None:
     """Run the command that the command line names."""
     error_handling.install_handlers("Run the same command again to go on.")
+    startup.write_utf8()
     startup.defer_garbage_collection()
     try:
         typer.main.get_command(app)()  # `app()` would put in an exception hook of its own

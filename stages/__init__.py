@@ -41,6 +41,7 @@ def _prepare_process(module: str) -> None:
     if processes.JOB not in os.environ:  # SLURM itself says when it kills a job
         error_handling.track_kills(paths.scratch(), f"The stage {stage}")
     processes.take_gpus(paths.scratch())
+    startup.write_utf8()
     startup.defer_garbage_collection()
 
 

@@ -40,6 +40,8 @@ def started():
             "CommunicationParameters": "NoInAddrAny,NoCtldInAddrAny",
             "ProctrackType": "proctrack/linuxproc",
             "KillWait": 2,
+            "PreemptType": "preempt/partition_prio",
+            "PreemptMode": "CANCEL",
             "MpiDefault": "none",
             "SlurmdParameters": "config_overrides",
             "SchedulerParameters": "batch_sched_delay=0,sched_interval=1",
@@ -49,9 +51,11 @@ def started():
             f"NodeName=node{i} NodeHostname={host} NodeAddr=127.0.0.1 Port={port} CPUs=1"
             for i, port in enumerate(ports)
         ]
-        (conf := home / "slurm.conf").write_text(
-            "\n".join([*lines, "PartitionName=all Nodes=ALL Default=YES\n"])
-        )
+        lines += [
+            "PartitionName=all Nodes=ALL Default=YES GraceTime=60",
+            "PartitionName=urgent Nodes=ALL PriorityTier=2\n",
+        ]
+        (conf := home / "slurm.conf").write_text("\n".join(lines))
         (home / "key").touch(0o600)
         (home / "key").write_bytes(os.urandom(128))
         env, log = (

@@ -11,7 +11,7 @@ import sys
 
 LIBRARIES = (
     "torch._dynamo torchvision open_clip transformers.modeling_utils onnxscript pandas scipy.stats "
-    "scipy.optimize sklearn.cluster sklearn.linear_model matplotlib.figure dvc.repo dvc.cli "
+    "scipy.optimize sklearn.cluster matplotlib.figure dvc.repo dvc.cli "
     "dvc.repo.experiments.run dvc.utils.hydra pydantic.main imagehash ftfy typer"
 )
 SHIM = """#!/bin/sh

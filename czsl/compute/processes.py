@@ -16,7 +16,7 @@ from czsl.compute import error_handling
 from czsl.errors import CzslError
 
 # The names of environment variables.
-JOB = "CZSL_JOB"  # set in a SLURM job that czsl has submitted
+JOB = "CZSL_JOB"  # set in a SLURM job that czsl has submitted, to its number of tasks
 TASK = "CZSL_TASK"  # set in each of that job's tasks
 SLOTS = "CZSL_GPU_SLOTS"  # the GPUs of each experiment that runs at once, as in 0,1;2,3
 
@@ -63,9 +63,10 @@ def launch_workers(count: int, *command: str) -> bool:
     """
     if process_rank():
         return False
-    if JOB in os.environ and int(os.environ.get("SLURM_NTASKS", "1")) > 1:
+    if int(os.environ.get(JOB, "1")) > 1:
         srun = [
             "srun",
+            f"--ntasks={os.environ[JOB]}",
             "--kill-on-bad-exit",
             "--wait=0",
             "--unbuffered",

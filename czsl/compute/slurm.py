@@ -1,4 +1,8 @@
-"""This module runs a stage as a SLURM job, while the stage's own process shows the job's log."""
+"""This module runs a stage as a SLURM job, while the stage's own process shows the job's log.
+
+The library submitit cannot replace it. That reads a job's state from `sacct` alone, so on a cluster
+without accounting it waits for ever for a job that has been killed.
+"""
 
 import os
 import re
@@ -11,7 +15,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from czsl.compute import error_handling, processes
 from czsl.config.params import Compute
@@ -37,6 +41,23 @@ MAX_JOBS = 30  # for one stage, in case it never gets far enough to save anythin
 MAX_POLL_SECONDS = 30  # between two queries of a job's state
 
 
+class Job(NamedTuple):
+    """A Job is a submitted SLURM job."""
+
+    id: str
+    cluster: str  # empty unless the job was submitted with the option `clusters`
+
+    def run(self, *command: str) -> subprocess.CompletedProcess[str]:
+        """Run a command of SLURM's on this job's cluster, ignoring the user's default filters."""
+        filters = ("SQUEUE_", "SACCT_", "SCANCEL_", "SLURM_TIME_FORMAT")
+        env = {key: value for key, value in os.environ.items() if not key.startswith(filters)}
+        arguments = [*command, f"--clusters={self.cluster}"] if self.cluster else command
+        # In a session of its own, so that a second Ctrl-C does not stop `scancel`.
+        return subprocess.run(
+            arguments, env=env, capture_output=True, text=True, start_new_session=True
+        )
+
+
 def run_as_job(compute: Compute, logs: Path, *command: str, wide: bool = False) -> bool:
     """Run `python -m <command>` as a SLURM job if a cluster is set, and return whether it did.
 
@@ -55,21 +76,21 @@ def run_as_job(compute: Compute, logs: Path, *command: str, wide: bool = False) 
     name = "-".join(command).removeprefix("stages.")
     for _ in range(MAX_JOBS):
         with _submitted_job(_arguments(compute, logs.absolute(), name, command, wide)) as job:
-            log = logs.absolute() / f"{name}-{job}.log"
-            warn(f"This stage is SLURM's job {job}. Its log is {log}.")
+            log = logs.absolute() / f"{name}-{job.id}.log"
+            warn(f"This stage is SLURM's job {job.id}. Its log is {log}.")
             state = _wait(job, log)
         if state == "COMPLETED":
             return True
         if state not in RESUBMIT_STATES:
             break
-        warn(f"Job {job} has ended with {state}. Another goes on where it stopped.")
+        warn(f"Job {job.id} has ended with {state}. Another goes on where it stopped.")
     advice = {
         "OUT_OF_MEMORY": f"Raise `mem` in compute.cluster. {error_handling.MEMORY_ADVICE}",
         "CANCELLED": "Run `dvc repro` to go on where it stopped.",
         "TIMEOUT": "Raise `time` in compute.cluster.",
     }
     raise CzslError(
-        f"Job {job} has ended with {state}. Its log is {log}. {advice.get(state, '')}".strip()
+        f"Job {job.id} has ended with {state}. Its log is {log}. {advice.get(state, '')}".strip()
     )
 
 
@@ -106,7 +127,8 @@ def _arguments(
     tasks_per_node = int(options["ntasks-per-node"])
     cores = f"${{SLURM_CPUS_PER_TASK:-$((SLURM_CPUS_ON_NODE / {tasks_per_node}))}}"
     python = shlex.join([sys.executable, "-u", "-m", *command])
-    script = f"{processes.JOB}=1 OMP_NUM_THREADS=${{OMP_NUM_THREADS:-{cores}}} exec {python}"
+    task_count = f"$((SLURM_JOB_NUM_NODES * {tasks_per_node}))"  # some releases omit SLURM_NTASKS
+    script = f"{processes.JOB}={task_count} OMP_NUM_THREADS={cores} exec {python}"
     output = f"{str(logs / name).replace('%', '%%')}-%j.log"
     options |= {
         "output": output,
@@ -125,8 +147,8 @@ def _arguments(
 
 
 @contextmanager
-def _submitted_job(arguments: list[str]) -> Iterator[str]:
-    """Submit a SLURM job with these sbatch arguments, and yield its id.
+def _submitted_job(arguments: list[str]) -> Iterator[Job]:
+    """Submit a SLURM job with these sbatch arguments, and yield it.
 
     The job is cancelled if the `with` block raises, or this process gets Ctrl-C, SIGTERM or SIGHUP.
     """
@@ -143,7 +165,8 @@ def _submitted_job(arguments: list[str]) -> Iterator[str]:
         raise CzslError(
             f"SLURM refuses the job. Check compute.cluster.\n{submission.stderr.strip()}"
         )
-    job = submission.stdout.split()[-1].partition(";")[0]
+    job_id, _, cluster = submission.stdout.split()[-1].partition(";")
+    job = Job(job_id, cluster)
     signals = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP")]
     old_handlers = {
         signal_number: signal.getsignal(signal_number)
@@ -155,14 +178,14 @@ def _submitted_job(arguments: list[str]) -> Iterator[str]:
             signal.signal(signal_number, lambda number, _: sys.exit(128 + number))
         yield job
     except BaseException:
-        subprocess.run(["scancel", job], start_new_session=True)
+        job.run("scancel", job.id)
         raise
     finally:
         for signal_number, handler in old_handlers.items():
             signal.signal(signal_number, handler)
 
 
-def _wait(job: str, log: Path) -> str:
+def _wait(job: Job, log: Path) -> str:
     """Copy the job's log to standard error until the job ends, and return its final state.
 
     A job that SLURM requeues keeps its id, and is waited for.
@@ -179,9 +202,9 @@ def _wait(job: str, log: Path) -> str:
         # The longer a job has run, the less often SLURM is asked.
         if now - last_query > min(MAX_POLL_SECONDS, 0.5 + (now - started) / 50):
             last_query = now
-            state, _, reason = _query_state(job).partition(" ")
+            state, reason = _query_state(job)
             if state == "PENDING" and reason not in reported_reasons:
-                warn(f"Job {job} waits, for the reason {reason}.")
+                warn(f"Job {job.id} waits, for the reason {reason}.")
                 reported_reasons.add(reason)
         if os.getppid() != parent:  # DVC has been killed
             sys.exit(1)
@@ -195,19 +218,25 @@ def _wait(job: str, log: Path) -> str:
     return state
 
 
-def _query_state(job: str) -> str:
-    """Return the SLURM job's state and the reason for it, with a space between them.
+def _query_state(job: Job) -> tuple[str, str]:
+    """Return the SLURM job's state and the reason for it.
 
-    The result is empty while the controller does not answer.
+    Both are empty while the controller does not answer.
     """
-    squeue = ["squeue", "--noheader", "--states=all", "--format=%T %r", f"--jobs={job}"]
-    queue = subprocess.run(squeue, capture_output=True, text=True)
+    fields = "--Format=State:30,PreemptTime:30,Reason:200"
+    queue = job.run("squeue", "--noheader", "--states=all", fields, f"--jobs={job.id}")
     if "Invalid job id" not in queue.stderr:
-        return queue.stdout.strip()
+        lines = [line for line in queue.stdout.splitlines() if not line.startswith("CLUSTER:")]
+        match " ".join(lines).split():
+            # With a GraceTime, SLURM up to 23.11 records a pre-empted job as failed.
+            case ["FAILED", preempted_at, *_] if preempted_at[0].isdigit():
+                return "PREEMPTED", ""
+            case [state, _, *reason]:
+                return state, " ".join(reason)
+        return "", ""
     # The controller soon forgets a job that has ended, as while this process was suspended.
     if not shutil.which("sacct"):
-        return UNKNOWN_STATE
-    sacct = ["sacct", "--noheader", "--allocations", "--parsable2", "--format=state"]
-    history = subprocess.run([*sacct, f"--jobs={job}"], capture_output=True, text=True)
-    words = history.stdout.split()
-    return words[0] if words and words[0] in FINAL_STATES else UNKNOWN_STATE
+        return UNKNOWN_STATE, ""
+    options = "--noheader", "--allocations", "--parsable2", "--format=state"
+    words = job.run("sacct", *options, f"--jobs={job.id}").stdout.split()
+    return (words[0] if words and words[0] in FINAL_STATES else UNKNOWN_STATE), ""

@@ -1,8 +1,16 @@
-"""These settings speed up czsl's own processes. A program that imports czsl keeps its own."""
+"""These settings are for czsl's own processes. A program that imports czsl keeps its own."""
 
 import atexit
 import gc
+import io
 import os
+import sys
+
+
+def write_utf8() -> None:
+    """Make redirected output UTF-8. On Windows it would be a code page, which lacks many signs."""
+    if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():
+        sys.stdout.reconfigure(encoding="utf-8", errors=sys.stdout.errors)
 
 
 def defer_garbage_collection() -> None:

@@ -5,6 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from czsl.config.schema import Positive
+from czsl.layers import logistic
 from czsl.layers.similarity import pair_sum
 from czsl.methods import Images, Labels, Method, MethodParams, Scorer, Task, Text
 
@@ -36,18 +37,15 @@ class Probe(Method):
 
         Their coefficients are stored in `weight` and `bias`, with the attributes' rows first.
         """
-        from sklearn.linear_model import LogisticRegression  # slow to import
-
-        features = images.layers.joined().cpu().numpy()
-        for first_row, targets in ((0, labels.attribute), (self.sizes[0], labels.object)):
-            rows = first_row + targets.unique()
-            self.bias[rows] = 0
-            if len(rows) > 1:
-                fit = LogisticRegression(C=self.params.c, max_iter=500).fit(features, targets.cpu())
-                # With two classes, only the second gets weights. The first keeps the logit 0.
-                rows = rows[-len(fit.coef_) :]
-                self.weight[rows] = torch.tensor(fit.coef_).to(self.weight)
-                self.bias[rows] = torch.tensor(fit.intercept_).to(self.bias)
+        attributes, attribute_targets = labels.attribute.unique(return_inverse=True)
+        objects, object_targets = labels.object.unique(return_inverse=True)
+        rows = torch.cat([attributes, self.sizes[0] + objects])
+        self.weight[rows], self.bias[rows] = logistic.fit(
+            images.layers.joined(),
+            torch.stack([attribute_targets, object_targets], 1),
+            [len(attributes), len(objects)],
+            self.params.c,
+        )
 
     def scorer(self, text: Text, pairs: Tensor) -> Scorer:
         """Return a function that gives log p(attribute) + log p(object) for `pairs`, [B, P]."""

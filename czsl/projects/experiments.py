@@ -1,6 +1,5 @@
 """Reads the results of DVC experiments from DVC's cache, without touching the workspace."""
 
-import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -67,21 +66,25 @@ def _latest(repo: Any, wanted: Callable[[str], bool]) -> dict[str, str]:
     return {name: rev for name, rev in finished(repo, commit).items() if wanted(name)}
 
 
+@contextmanager
+def _files_at(repo: Any, rev: str) -> Iterator[Any]:
+    """Yield a file system of the project's files and outputs at a revision, with it as the root."""
+    with repo.switch(rev):  # dvc.api would miss a project that lies in a repository's sub-folder
+        yield repo.dvcfs.fs
+
+
 def read(repo: Any, rev: str, file: str) -> dict[str, dict[str, Any]]:
     """Return the JSON in data/results/<method>/<file> at the revision `rev`, for each method."""
-    from dvc.api import DVCFileSystem
-    from dvc.scm import RevError, resolve_rev
+    from dvc.scm import RevError
 
+    contents = {}
     try:
-        files = DVCFileSystem(repo.root_dir, rev=resolve_rev(repo.scm, rev))
-        methods = yaml.safe_load(files.read_bytes(f"/{paths.PARAMS}"))["methods"]
-        contents = {}
-        for method in methods:
-            path = f"/{(paths.RESULTS / method / file).as_posix()}"
-            version, content = parse_versioned(files.read_bytes(path), path)
-            if file == "results.json":
-                content = migrations.results(version, content)
-            contents[method] = content
+        with _files_at(repo, rev) as files:
+            for method in yaml.safe_load(files.read_bytes(f"/{paths.PARAMS}"))["methods"]:
+                path = f"/{(paths.RESULTS / method / file).as_posix()}"
+                version, content = parse_versioned(files.read_bytes(path), path)
+                is_results = file == "results.json"
+                contents[method] = migrations.results(version, content) if is_results else content
         return contents
     except RevError:
         raise CzslError(
@@ -130,15 +133,14 @@ def results(wanted: Callable[[str], bool]) -> list[dict[str, Any]]:
 
 def fetch(rev: str, path: Path, target: Path) -> None:
     """Copy the output `path`, as it was at a commit or experiment, from DVC's cache to `target`."""
-    from dvc.api import DVCFileSystem
-    from dvc.scm import RevError, resolve_rev
+    from dvc.scm import RevError
 
     with repository() as repo:
-        relative = Path(os.path.relpath(path.resolve(), repo.root_dir)).as_posix()
         try:
-            files = DVCFileSystem(repo.root_dir, rev=resolve_rev(repo.scm, rev))
-            files.get(f"/{relative}", str(target), recursive=True)
-        except (RevError, FileNotFoundError):
+            relative = path.resolve().relative_to(Path(repo.root_dir).resolve()).as_posix()
+            with _files_at(repo, rev) as files:
+                files.get(f"/{relative}", str(target), recursive=True)
+        except (RevError, FileNotFoundError, ValueError):  # the last for a path outside the project
             raise CzslError(
                 f"DVC's cache has no {path} for {rev}. Name a commit or an experiment that made it."
             ) from None

@@ -26,7 +26,10 @@ def ignore(place: Path, root: Path) -> None:
         """Run git in the project, taking `*` and the like in a path literally."""
         return git.run("--literal-pathspecs", *arguments, folder=root)
 
-    name = Path(os.path.relpath(place, root)).as_posix()
+    try:
+        name = Path(os.path.relpath(place, root)).as_posix()
+    except ValueError:  # on Windows, it lies on another drive
+        return
     if name.partition("/")[0] in (".", ".."):
         return
     with suppress(OSError, subprocess.CalledProcessError):  # there may be no git or no repository

@@ -20,14 +20,14 @@ def check_location(path: Path) -> None:
     """Raise if an output file or folder at `path` is unwritable, or the pipeline would erase it."""
     for full_path in (path.absolute(), path.resolve()):
         for root in _enclosing_projects(full_path):
-            relative = Path(os.path.relpath(full_path, root))
+            relative = Path(os.path.normpath(full_path.relative_to(root)))
             for folder in paths.REWRITTEN:
                 if relative.is_relative_to(folder):
                     names = (relative.name, f"my-{relative.name}")
                     free_name = next(name for name in names if not (root / name).is_dir())
                     raise CzslError(
                         f"{path} would be lost, since the pipeline rewrites {folder}. "
-                        f"Choose another place, such as {os.path.relpath(root / free_name)}."
+                        f"Choose another place, such as {root / free_name}."
                     )
     folder = next(parent for parent in path.absolute().parents if parent.exists())
     if not (folder.is_dir() and os.access(folder, os.W_OK)):

@@ -23,11 +23,17 @@ def describe() -> dict[str, Any]:
     try:
         commit = git.run("rev-parse", "HEAD").strip()
         edited = git.run("diff", "HEAD", "--name-only", "--relative", "-z", "--", ".", *exclusions)
-        untracked = git.run("ls-files", "--others", "--exclude-standard", "-z", "--", *SOURCE)
+        untracked = untracked_source()
     except (OSError, subprocess.CalledProcessError):
         return {"commit": None, "tree_changed": None, "changed_files": []}
-    files = sorted(name for name in (edited + untracked).split("\0") if name)
+    files = sorted(edited.split("\0")[:-1] + untracked)
     return {"commit": commit, "tree_changed": bool(files), "changed_files": files}
+
+
+def untracked_source() -> list[str]:
+    """Return the project's source files that git neither tracks nor ignores."""
+    names = git.run("ls-files", "--others", "--exclude-standard", "-z", "--", *SOURCE)
+    return names.split("\0")[:-1]
 
 
 def history() -> list[str]:

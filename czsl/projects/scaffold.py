@@ -12,7 +12,7 @@ from czsl.formats.artifacts import write_text
 from czsl.projects import git
 
 # pyproject.toml puts the same files into the wheel.
-COPIED = ("dvc.yaml", ".gitignore", ".dvcignore", "data/README.md")
+COPIED = ("dvc.yaml", ".gitignore", ".gitattributes", ".dvcignore", "data/README.md")
 COPIED_FOR_DVC = (".dvc/config", ".dvc/.gitignore", ".dvc/plots/curves.json")
 # A copy of a clone's params.yaml as it is shipped, since its users edit that one.
 DEFAULT_PARAMS = Path(__file__).with_name("default_params.yaml")

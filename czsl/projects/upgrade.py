@@ -109,7 +109,7 @@ def plan() -> Changes:
             changes[file] = text
         elif file == paths.PIPELINE and not _has_stages(file, text):
             edited.append(file)
-        elif file.name.endswith("ignore") and is_outdated:
+        elif file.name.endswith(("ignore", "attributes")) and is_outdated:
             lines = _text(file).splitlines()
             changes[file] = "\n".join(
                 [*lines, *(x for x in text.splitlines() if x not in lines), ""]

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -44,6 +45,8 @@ def create(model: Path | str, folder: Path, names: ZeroShotNames | None = None) 
     `model` is a trained model's folder, or a backbone that chooses zero-shot among `names`. The
     bundle is built beside `folder`, and moved there only once its predictions match the model's.
     """
+    if not find_spec("onnxruntime"):
+        raise CzslError("A bundle runs on onnxruntime. Install it with `pip install onnxruntime`.")
     outputs.check_location(folder)
     _check_replaceable(folder)
     predictor = open_for_export(model, names)

@@ -4,7 +4,7 @@ import itertools
 import os
 import subprocess
 import sys
-from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -26,8 +26,7 @@ def run(name: str, extra: list[str], jobs: int = 1, dry: bool = False) -> None:
     study = definition.load(name)
     params.load()
     with experiments.repository() as repo:
-        untracked = repo.scm.untracked_files()
-        if code := [file for file in untracked if Path(file).parts[0] in provenance.SOURCE]:
+        if code := provenance.untracked_source():
             raise CzslError(
                 f"Queued experiments see only files that git tracks. `git add`:{bullets(code)}"
             )
@@ -43,13 +42,12 @@ def run(name: str, extra: list[str], jobs: int = 1, dry: bool = False) -> None:
             repo.experiments.remove(lost)  # DVC would not run a name again
             done = experiments.finished(repo)
         todo = {name: planned[name] for name in planned if name not in done}
-        waiting = {entry.name for entry in repo.experiments.celery_queue.iter_queued()}
-        for experiment, overrides in todo.items():
-            if experiment not in waiting:
-                repo.experiments.run(queue=True, name=experiment, params=overrides)
+        if todo:
+            _enqueue(repo, todo)
     print(f"{len(todo)} of {len(planned)} experiments to run.", file=sys.stderr)
     if todo:
-        _run_queue(min(jobs, len(todo)), planning.params_with(next(iter(todo.values()))).compute)
+        compute = planning.params_with(next(iter(todo.values()))).compute
+        _run_queue(set(todo), min(jobs, len(todo)), compute)
     with experiments.repository() as repo:
         done = experiments.finished(repo)
     if failed := [experiment for experiment in planned if experiment not in done]:
@@ -83,8 +81,23 @@ def _save_plots(study: definition.Study, rows: list[tables.ResultRow]) -> None:
         print(f"A plot is in {paths.STUDIES / name}.pdf and .png.", file=sys.stderr)
 
 
-def _run_queue(jobs: int, compute: params.Compute) -> None:
-    """Run all queued experiments, `jobs` at a time, and stop them on Ctrl-C."""
+def _enqueue(repo: Any, todo: dict[str, list[str]]) -> None:
+    """Queue the experiments on the current commit. Raise if others wait, since they would run."""
+    queue = repo.experiments.celery_queue
+    waiting = [entry.name or entry.stash_rev[:7] for entry in queue.iter_queued()]
+    if others := [name for name in waiting if name not in todo]:
+        raise CzslError(
+            "DVC has one queue, so the study would also run these experiments. First run them with "
+            f"`dvc exp run --run-all`, or drop them with `dvc queue remove NAME`:{bullets(others)}"
+        )
+    if waiting:  # each keeps the commit that it was queued on
+        queue.clear(queued=True)
+    for name, overrides in todo.items():
+        repo.experiments.run(queue=True, name=name, params=overrides)
+
+
+def _run_queue(names: set[str], jobs: int, compute: params.Compute) -> None:
+    """Run the queued experiments, `jobs` at a time. On Ctrl-C, stop those in `names`."""
     dvc = [sys.executable, "-m", "dvc"]
     env = os.environ | {processes.SLOTS: "" if jobs == 1 else gpu_slots(jobs, compute)}
     try:
@@ -95,7 +108,8 @@ def _run_queue(jobs: int, compute: params.Compute) -> None:
         with experiments.repository() as repo:
             queue = repo.experiments.celery_queue
             queue.shutdown()
-            queue.kill([entry.stash_rev for entry in queue.iter_active()])  # as Ctrl-C does
+            queue.remove([entry.name for entry in queue.iter_queued() if entry.name in names])
+            queue.kill([entry.stash_rev for entry in queue.iter_active() if entry.name in names])
         raise
 
 

@@ -17,6 +17,20 @@ from czsl.errors import CzslError
 
 ADAPTERS = {"tuning": "adapters", "methods": ["cofad"], "cofad.train.lr": 1e-5}
 TWO = {"compute.cluster": {"nodes": 2, "time": 10}}
+# A job that has itself pre-empted, and the second time runs a task on each node.
+WORK = """
+import os, pathlib, time
+from czsl.compute import processes
+
+if not pathlib.Path("began").exists():
+    pathlib.Path("began").touch()
+    os.system("sbatch --partition=urgent --nodes=2 --wrap=true")
+    time.sleep(100)
+if not processes.process_rank():
+    del os.environ["SLURM_NTASKS"], os.environ["SLURM_NPROCS"]  # as some releases do
+if not processes.launch_workers(1, "work"):
+    os.write(1, f"threads: {os.environ['OMP_NUM_THREADS']}\\n".encode())
+"""
 
 
 @pytest.fixture(scope="module")
@@ -121,6 +135,32 @@ def test_a_study_runs_experiments_at_once(ask, project):
     assert "seeds: 2" in (table := project.run("czsl", "study", "two", "--jobs", 2))
     assert ask("squeue", "--noheader", "--states=all", "--format=%j").count("czsl-train-probe") == 2
     assert project.commit().run("czsl", "table", "two") == table
+
+
+@pytest.mark.slow
+def test_a_preempted_job_is_followed_by_another_whatever_the_shell_has_set(
+    ask, tmp_path, monkeypatch, capsys
+):
+    (tmp_path / "work.py").write_text(WORK)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("OMP_NUM_THREADS", "7")
+    monkeypatch.setenv("SQUEUE_PARTITION", "urgent")
+    assert slurm.run_as_job(params.Compute(cluster={"nodes": 2}), tmp_path, "work", wide=True)
+    printed = capsys.readouterr().err
+    assert "has ended with PREEMPTED" in printed and printed.count("threads: 1\n") == 2
+
+
+def test_a_job_on_another_cluster_is_followed_and_cancelled_there(tmp_path, monkeypatch):
+    """With stand-ins for SLURM's commands, since --clusters needs an accounting database."""
+    answers = {"sbatch": "12;far", "squeue": "CLUSTER: far\nPENDING N/A Priority", "scancel": ""}
+    for name, answer in answers.items():
+        (tmp_path / name).write_text(f'#!/bin/sh\necho "$@" > "$0.args"\necho "{answer}"')
+        (tmp_path / name).chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with pytest.raises(KeyboardInterrupt), slurm._submitted_job(["--clusters=far"]) as job:
+        assert slurm._query_state(job) == ("PENDING", "Priority")
+        raise KeyboardInterrupt
+    assert all("--clusters=far" in (tmp_path / f"{name}.args").read_text() for name in answers)
 
 
 def test_without_sbatch_one_message_says_so(project, monkeypatch):

@@ -379,6 +379,9 @@ def test_mit_states_real_rows(shared_data, mirror, tmp_path):
     rows += [entry(*(seen + unseen)[i % 600].split(), "val", f"val{i}.jpg") for i in range(10_420)]
     found = manifest(project_for("mit-states", mirror, tmp_path, rows, counts=None)).counts()
     assert found["images"] == {"train": 30_338, "val": 10_420, "test": 12_995}
+    names = [file.name for file in tmp_path.glob("**/mit-states/images/*/*")]
+    assert len(names) == 53_753 and max(map(len, names)) <= 100
+    assert set("".join(names)).isdisjoint('<>:"|?*')
 
 
 @pytest.mark.slow

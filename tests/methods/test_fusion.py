@@ -187,7 +187,8 @@ def test_an_expert_list_with_nothing_to_train_is_refused(project):
 def test_the_probe_is_two_logistic_regressions(pairs):
     case, (x, labels) = Case("probe"), sample(60, pairs)
     case.method.prepare(Images(None, x), Labels(*labels.T, None))
-    a, o = (LogisticRegression(C=0.003).fit(x.joined(), side) for side in labels.T)
+    converged = {"solver": "newton-cholesky", "tol": 1e-14}
+    a, o = (LogisticRegression(C=0.003, **converged).fit(x.joined(), side) for side in labels.T)
     p_a, p_o = (
         dict(zip(fit.classes_, fit.predict_proba(case.images.layers.joined()).T, strict=True))
         for fit in (a, o)

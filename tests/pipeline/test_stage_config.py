@@ -30,6 +30,19 @@ def test_a_table_that_is_saved_while_the_split_runs_stops_it(
         project.set({"datasets.custom.source": str(own_photos)}).stages("download", "split")
 
 
+def test_a_backup_during_the_split_is_no_change(project, own_photos, tmp_path, monkeypatch):
+    photo, build = own_photos / "images/001.png", checks.build_manifest
+    changed_at = photo.stat().st_ctime_ns
+
+    def backing_up(*arguments, **options):
+        (tmp_path / "backup.png").hardlink_to(photo)
+        return build(*arguments, **options)
+
+    monkeypatch.setattr(checks, "build_manifest", backing_up)
+    project.set({"datasets.custom.source": str(own_photos)}).stages("download", "split")
+    assert photo.stat().st_ctime_ns > changed_at
+
+
 @pytest.mark.parametrize(
     ("change", "before", "stage", "culprit"),
     [

@@ -1,8 +1,10 @@
 """Serve the review page. The server listens on loopback, and answers only the page itself."""
 
 import logging
+import os
 import socket
 import sys
+import threading
 import webbrowser
 from collections.abc import Callable
 from contextlib import suppress
@@ -72,11 +74,20 @@ def run(load_predictor: Callable[[], Predictor], folder: Path, columns: Columns,
         f"Open {address} in a browser. Decisions go to {decisions_path}. Ctrl-C ends this.",
         flush=True,
     )
-    if sys.stdout.isatty():
-        webbrowser.open(address)
+    _open_browser(address)
     startup.resume_garbage_collection()
     logging.getLogger("waitress.queue").setLevel(logging.ERROR)
     waitress.serve(create_app(session), sockets=[listener], threads=8)
+
+
+def _open_browser(address: str) -> None:
+    """Open the page if a person is at a desktop, without waiting for the browser to end.
+
+    Without a desktop, as over SSH, Python would start a text browser, which cannot show the page.
+    """
+    desktop = {"DISPLAY", "WAYLAND_DISPLAY", "BROWSER"} & os.environ.keys()
+    if sys.stdout.isatty() and (desktop or sys.platform != "linux"):
+        threading.Thread(target=webbrowser.open, args=[address], daemon=True).start()
 
 
 def _listen(port: int, folder: Path) -> socket.socket:

@@ -4,6 +4,7 @@ It has a list of pairs for each split, a .t7 file of metadata, and images/. Mess
 field's layout".
 """
 
+import re
 import shutil
 import tempfile
 from collections import defaultdict
@@ -17,10 +18,23 @@ from czsl.data.manifest import Manifest
 from czsl.data.photos import finding
 from czsl.data.vocabulary import SPLITS
 from czsl.errors import CzslError, pluralize, warn
-from czsl.formats.artifacts import read_pickled
+from czsl.formats.artifacts import fingerprint, read_pickled
 
 METADATA_FILE = "metadata_compositional-split-natural.t7"
 PAIR_LISTS_FOLDER = "compositional-split-natural"
+MAX_NAME_LENGTH = 100  # of a file; Windows allows 260 characters for its whole path
+FORBIDDEN_IN_NAMES = re.compile(r'[<>:"|?*\x00-\x1f]')  # on Windows and exFAT
+
+
+def portable_name(name: str) -> str:
+    """Return the name under which a benchmark's file is unpacked, which every system allows.
+
+    That is the file's own name, except for a few of MIT-States' images, which get its hash.
+    """
+    if len(name) <= MAX_NAME_LENGTH and not FORBIDDEN_IN_NAMES.search(name):
+        return name
+    suffix = PurePosixPath(name).suffix if finding.has_image_suffix(name) else ""
+    return fingerprint(name.replace(" ", "_")) + suffix
 
 
 def read(folder: Path) -> Listing:
@@ -38,12 +52,12 @@ def read(folder: Path) -> Listing:
     if not (folder / "images").is_dir():
         raise CzslError(f"{folder} has no images/ folder, which the field's layout needs.")
     on_disk = set()
-    by_underscored_path = defaultdict(list)
+    by_key = defaultdict(list)
     by_file_name = defaultdict(list)
     for path in finding.walk(folder / "images"):
         relative = path.relative_to(folder).as_posix()
         on_disk.add(relative)
-        by_underscored_path[relative.replace(" ", "_")].append(relative)
+        by_key[_lookup_key(relative)].append(relative)
         by_file_name[path.name].append(relative)
 
     entries = [entry for entry in _read_metadata(folder / METADATA_FILE) if entry["set"] in SPLITS]
@@ -54,8 +68,7 @@ def read(folder: Path) -> Listing:
         stated_paths = [f"images/{entry[key]}" for key in ("_image", "image") if key in entry]
         lookups = (
             *([path] for path in stated_paths if path in on_disk),
-            # MIT-States' folders have a space for the metadata's underscore.
-            *(by_underscored_path.get(path.replace(" ", "_")) for path in stated_paths),
+            *(by_key.get(_lookup_key(path)) for path in stated_paths),
             # Some of UT-Zappos' brand folders are spelt otherwise than in its metadata.
             by_file_name.get(PurePosixPath(entry.get("_image", "")).name),
         )
@@ -70,6 +83,15 @@ def read(folder: Path) -> Listing:
     if dropped:
         warn(f"Left out, as marked NA or of a pair in no list: {pluralize(dropped, 'row')}.")
     return Listing(rows, pairs)
+
+
+def _lookup_key(path: str) -> str:
+    """Return what an image's path in the metadata has in common with its path on disk.
+
+    MIT-States' folders have a space for the metadata's underscore.
+    """
+    folder, _, name = path.replace(" ", "_").rpartition("/")
+    return f"{folder}/{portable_name(name)}"
 
 
 def _read_pair_list(path: Path) -> list[tuple[str, str]]:

@@ -20,10 +20,11 @@ CHUNK_SIZE = 256  # files in one task of the thread pool
 
 
 def cached_per_file(files: Sequence[str], work: Callable[[Path], str]) -> list[tuple[str, str]]:
-    """Return each file's stamp and the result of `work` on it, cached until the stamp changes.
+    """Return each file's stamp and the result of `work` on it, cached until the file changes.
 
-    The stamp is the file's size, modification time, inode and change time. The cache lies in the
-    project and is named after `work`. A file on which `work` fails has the result UNREADABLE.
+    The stamp is the file's size, modification time and inode. The cache also heeds the change time,
+    which a backup or a sync program alters without writing. It lies in the project, and is named
+    after `work`. A file on which `work` fails has the result UNREADABLE.
     """
     now = time.time_ns()
     cwd = Path.cwd()
@@ -59,7 +60,7 @@ def cached_per_file(files: Sequence[str], work: Callable[[Path], str]) -> list[t
         chunks = (stale[i : i + CHUNK_SIZE] for i in range(0, len(stale), CHUNK_SIZE))
         with ThreadPoolExecutor(8) as pool:
             list(pool.map(recompute, chunks))
-    return results
+    return [(str(stamp[:-1]), result) for stamp, (_, result) in zip(stamps, results, strict=True)]
 
 
 def file_hash(path: Path) -> str:

@@ -5,8 +5,9 @@ Its source is copied into the script of an exported bundle.
 
 import io
 import re
+import threading
 import warnings
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import lru_cache
 from pathlib import Path
 
@@ -42,9 +43,39 @@ TOO_MANY_BYTES_ADVICE = f"more than the limit of {MAX_BYTES // 2**30} GiB"
 TOO_MANY_PIXELS_ADVICE = f"more than the limit of {MAX_PIXELS:,} pixels"
 TOO_MUCH_METADATA_ADVICE = f"more than the limit of {MAX_METADATA // 2**20} MiB of metadata"
 
-warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # MAX_PIXELS decides
-warnings.filterwarnings("ignore", ".*EXIF data", module="PIL")  # broken metadata means no rotation
-PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_MEMORY = MAX_METADATA
+
+class _PillowSettings:
+    """A context that gives Pillow czsl's limits, for as long as any thread is inside it.
+
+    Pillow's limits and Python's warning filters are global, and belong to the host program.
+    """
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._users = 0
+        self._undo = ExitStack()
+
+    def __enter__(self) -> None:
+        with self._lock:
+            self._users += 1
+            if self._users == 1:
+                self._undo.enter_context(warnings.catch_warnings())
+                # MAX_PIXELS decides what is too large, and broken metadata means no rotation.
+                warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+                warnings.filterwarnings("ignore", ".*EXIF data", module="PIL")
+                for name in ("MAX_TEXT_CHUNK", "MAX_TEXT_MEMORY"):
+                    limit = getattr(PngImagePlugin, name)
+                    self._undo.callback(setattr, PngImagePlugin, name, limit)
+                    setattr(PngImagePlugin, name, MAX_METADATA)
+
+    def __exit__(self, *_error: object) -> None:
+        with self._lock:
+            self._users -= 1
+            if not self._users:
+                self._undo.close()
+
+
+_PILLOW_SETTINGS = _PillowSettings()
 
 
 def read_bytes(path: Path) -> bytes:
@@ -63,7 +94,7 @@ def read_bytes(path: Path) -> bytes:
 def decode(content: bytes, origin: Path | str) -> Image.Image:
     """Decode an image file's bytes to upright RGB, or raise an error that names `origin`."""
     try:
-        with Image.open(io.BytesIO(content)) as image:
+        with _PILLOW_SETTINGS, Image.open(io.BytesIO(content)) as image:
             return to_rgb(image)
     except UnidentifiedImageError:
         reason = UNKNOWN_FORMAT_ADVICE
@@ -81,7 +112,8 @@ def decode(content: bytes, origin: Path | str) -> Image.Image:
 def is_picture(path: Path) -> bool:
     """Return whether a file's content is an image that Pillow recognises, whatever its suffix."""
     try:
-        Image.open(path).close()
+        with _PILLOW_SETTINGS:
+            Image.open(path).close()
     except Exception:  # each of Pillow's readers has its own way to fail
         return False
     return True
@@ -94,7 +126,7 @@ def is_plain_srgb(path: Path) -> bool:
     for which it is unclear what number stands for white.
     """
     try:
-        with Image.open(path) as image:
+        with _PILLOW_SETTINGS, Image.open(path) as image:
             if has_high_bit_depth(image):
                 to_rgb(image)
             return srgb_transform(image) is None

@@ -16,6 +16,7 @@ from filelock import FileLock
 from tqdm import tqdm
 
 from czsl.config import paths
+from czsl.data.labels.benchmark_layout import portable_name
 from czsl.data.photos.finding import is_clutter
 from czsl.data.sources import download
 from czsl.errors import CzslError, bullets, first_line, warn
@@ -215,7 +216,7 @@ def unpack(path: Path, archive: Archive, folder: Path) -> None:
             if member.is_relative_to(root) and not any(map(is_clutter, member.parts)):
                 target = folder / archive.target / member.relative_to(root)
                 target.parent.mkdir(parents=True, exist_ok=True)
-                with target.open("wb") as copy:
+                with target.with_name(portable_name(target.name)).open("wb") as copy:
                     shutil.copyfileobj(file, copy)
     except DAMAGE_ERRORS as error:
         raise CzslError(
