@@ -260,12 +260,12 @@ report:  # data/report/index.html
 
 compute:  # how the work is run
   device: auto  # auto (a GPU when there is one) | cpu | cuda
-  precision: auto  # of the backbone: auto (bfloat16 on a GPU or CPU that has it) | float32 | bfloat16
+  precision: auto  # of the backbone: auto (the first of these that the device is fast in) | bfloat16 | float16 | float32
   deterministic: false  # repeatable but slower kernels on a GPU; the CPU is always repeatable
   processes: 1  # above 1: feature extraction and adapter training run under torchrun, one a GPU
   cluster:  # empty, or SLURM's options, such as {partition: gpu, nodes: 2, gpus_per_node: 4, time: 240}
   workers: auto  # processes that decode images; auto: none on the CPU, up to 16 beside a GPU
-  batch_size: auto  # images, or as much work in prompts, encoded at once outside training; auto: 16 on the CPU, 128 on a GPU
+  batch_size: auto  # images, or as much work in prompts, encoded at once outside training; auto: about 16 on the CPU, 128 on a GPU
   checkpointing: false  # recompute the towers' activations in the backward pass, to save memory
   compile: never  # torch.compile the towers' blocks: never | auto (where a GPU has enough work) | always
   cuda_graphs: false  # replay steps on cached features as one CUDA graph; not yet run on a GPU

@@ -36,11 +36,14 @@ ON_EACH_ARCHITECTURE = {
     "Compiled against eager": (COMPILING, "test_compiled_against_eager"),
     "CUDA graphs against eager": (GPU_TESTS, "test_cuda_graphs_against_eager"),
     "Resuming": (GPU_TESTS, "test_resuming"),
-    "bfloat16 against float32": (GPU_TESTS, "test_bfloat16_against_float32"),
+    "bfloat16 and float16 against float32": (GPU_TESTS, "test_16_bits_against_float32"),
+    "Encoding while the host works": (GPU_TESTS, "test_overlapped_encoding"),
     "Prediction": (GPU_TESTS, "test_prediction_on_either_device"),
 }
 STEP_MS = {"cgqa": 105, "ut-zappos": 85, "mit-states": 90}
+IMAGES_PER_SECOND = 1800  # more than a host that waits for the GPU can reach
 PEAK_GIB = 16
+SMALL_GPU_GIB = 14  # what a T4 of 16 GB leaves for tensors
 
 
 class Row(NamedTuple):
@@ -120,8 +123,17 @@ def cases(device: torch.device) -> Iterator[Case]:
         work = partial(step, "dpjl", "adapters", dataset, size.towers, size, fast, False)
         gib = PEAK_GIB if dataset == "cgqa" else None
         yield Case(f"DPJL's step with adapters, CLIP, {dataset}, compiled", work, ms, gib)
+    half = runtime.Runtime(Compute(precision="float16"), device) if eager.on_gpu else eager
+    batch = synthetic.PARAMS.datasets.cgqa.batch_size
+    work = partial(step, "dpjl", "adapters", "cgqa", size.towers, size, half, False, batch)
+    name = f"DPJL's step with adapters, CLIP, cgqa, {half.precision}, a batch of {batch}"
+    yield Case(name, work, gib=SMALL_GPU_GIB)
+    work = partial(step, "cofad", "adapters", "cgqa", size.towers, size, eager, False)
+    yield Case("CoFAD's step with adapters, CLIP, cgqa, eager", work)
+    yield Case("The wait for a later epoch's first batch", partial(images.first_batch, eager), 200)
     name = f"{size.extraction_towers} features of {size.jpegs // 8:,} JPEGs, from the files"
-    yield Case(name, partial(images.from_files, size.extraction_towers, size.jpegs // 8, eager))
+    work = partial(images.from_files, size.extraction_towers, size.jpegs // 8, eager)
+    yield Case(name, work, round(1e3 * (size.jpegs // 8) / IMAGES_PER_SECOND))
     for towers, kind, dataset, run, how in (
         (size.towers, "CLIP", "cgqa", eager, "eager"),
         (size.siglip, "SigLIP", "ut-zappos", eager, "eager"),

@@ -11,6 +11,7 @@ from unittest import mock
 import numpy as np
 import torch
 from PIL import Image
+from torchvision.transforms import Resize
 
 from benchmarks import synthetic
 from benchmarks.synthetic import Size
@@ -67,6 +68,14 @@ def from_files(towers: str, count: int, run: Runtime) -> Timing:
     with tempfile.TemporaryDirectory() as folder:
         extract = _extractor(synthetic.backbone(towers, run), _write_jpegs(folder, count), run)
         return measure(run, extract, repeats=1)[0]
+
+
+def first_batch(run: Runtime) -> Timing:
+    """Time the wait for an epoch's first batch. Only the first call should start any workers."""
+    with tempfile.TemporaryDirectory() as folder:
+        batches = [_write_jpegs(folder, 16)]
+        resize = Resize((224, 224))
+        return measure(run, lambda: list(pixels.load(batches, resize, run)), repeats=REPEATS)[0]
 
 
 def _time_extraction(size: Size, run: Runtime) -> list[Timing]:

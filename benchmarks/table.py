@@ -5,12 +5,12 @@ import argparse
 import torch
 
 from benchmarks import (
+    commands,
     evaluation,
     growth,
     images,
     review,
     rivals,
-    start_up,
     streaming,
     synthetic,
     timing,
@@ -35,7 +35,8 @@ GROUPS = {
         growth.growth,
         review.review,
         images.check,
-        start_up.start_up,
+        commands.commands,
+        commands.commands_on_ut_zappos,
     )
 }
 

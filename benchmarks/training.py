@@ -47,7 +47,14 @@ def stepper(
 
 
 def step(
-    method: str, tuning: str, dataset: str, towers: str, size: Size, run: Runtime, plain: bool
+    method: str,
+    tuning: str,
+    dataset: str,
+    towers: str,
+    size: Size,
+    run: Runtime,
+    plain: bool,
+    batch: int = BATCH,
 ) -> Timing:
     """Time one training step of `method` on a random batch, at the size of the named data set.
 
@@ -55,7 +62,7 @@ def step(
     is not finite after the timed steps.
     """
     run = synthetic.plain(run) if plain else run
-    work = stepper(method, tuning, synthetic.vocabulary(dataset), towers, run, plain)
+    work = stepper(method, tuning, synthetic.vocabulary(dataset), towers, run, plain, batch)
     repeats = size.repeats * (5 if tuning == "heads" else 1)
     [timing] = measure(run, work, repeats=repeats, warm_up=WARM_UP + 2 if run.on_gpu else 1)
     if not all(loss.isfinite() for loss in work().values()):

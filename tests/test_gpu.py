@@ -4,6 +4,7 @@
 """
 
 import contextlib
+import shutil
 
 import pandas as pd
 import pretend_cuda
@@ -65,9 +66,10 @@ def test_prediction_on_either_device(either, photos, tuning):
         czsl.load(either / "data/models/dpjl", device="cuda:99")
 
 
-def test_bfloat16_against_float32(either, tmp_path):
+@pytest.mark.parametrize("precision", ["bfloat16", "float16"])
+def test_16_bits_against_float32(either, precision, tmp_path):
     either.set({"tuning": "adapters", "dpjl.train.epochs": 2})
-    half = either.copy(tmp_path / "half").set({"compute.precision": "bfloat16"}).stages(*FEATURES)
+    half = either.copy(tmp_path / "half").set({"compute.precision": precision}).stages(*FEATURES)
     texts = [
         read_arrays(p / "data/features/text.safetensors", framework="pt") for p in (half, either)
     ]
@@ -77,6 +79,13 @@ def test_bfloat16_against_float32(either, tmp_path):
             assert (found.pop("lengths") / expected.pop("lengths") - 1).abs().max() < 0.05
         assert all(torch.cosine_similarity(found[n], expected[n]).min() > 0.99 for n in expected)
     assert half.losses("dpjl") == pytest.approx(either.losses("dpjl"), rel=0.05, abs=0.02)
+
+
+def test_overlapped_encoding(either):
+    expected = either.features()
+    shutil.rmtree(either / "data/store/features")
+    found = either.set({"compute.batch_size": 7}).stages("image_features").features()
+    torch.testing.assert_close(found, expected, atol=1e-2, rtol=1e-2)
 
 
 @pytest.mark.parametrize(

@@ -183,10 +183,11 @@ def local(compute: Compute) -> Runtime:
     if gpu_index >= torch.cuda.device_count():
         raise CzslError(f"There are {torch.cuda.device_count()} GPUs. Lower compute.processes.")
     torch.cuda.set_device(gpu_index)
-    if hasattr(torch.backends, "python_native"):
+    overrides = getattr(torch.backends, "python_native", None)
+    if overrides:
         # From 2.14 on, torch gives some batched products to Triton, which fails without a C
         # compiler and Python's headers (PyTorch's issue 196977).
-        torch.backends.python_native.disable_operations("bmm")
+        overrides.disable_operations("bmm")
     if compute.deterministic:
         os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
         torch.use_deterministic_algorithms(True)

@@ -191,13 +191,14 @@ class Encoder:
 
         While a GPU encodes one batch, the host stores the one before it and loads the next.
         """
-        running, running_hashes = None, []
+        running: Parts | None = None
+        running_hashes: Sequence[str | None] = []
         for batch, hashes in batches:
-            finished = running and _to_host(running, self.runtime)
+            finished = _to_host(running, self.runtime) if running else None
             running = self._start(batch)
             if finished:
                 yield from self._keep(finished, running_hashes)
-            running_hashes = list(hashes)
+            running_hashes = hashes
         if running:
             yield from self._keep(_to_host(running, self.runtime), running_hashes)
 
