@@ -233,7 +233,7 @@ function showPairs(isSelected) {
   const rightCount = (row) => row.images.length - row.wrongImages.length;
   const nameCell = (row) => [
     row.images.length ? button(pairName(row.pair), () => openPairDialog(row), "link") : pairName(row.pair),
-    element("small", {}, trainingImages.has(row.pair) ? "seen" : "unseen", `, ${withCommas(photoCounts.get(row.pair) ?? 0)} photos in all`),
+    element("small", {}, trainingImages.has(row.pair) ? "seen" : "unseen", `, photos in all: ${withCommas(photoCounts.get(row.pair) ?? 0)}`),
   ];
   const columns = [
     { title: "Pair", value: (row) => pairName(row.pair), cell: nameCell },

@@ -26,7 +26,7 @@ from czsl.serving.zero_shot import ZeroShotNames
 NAMES = {"attribute": list(toy.COLOURS), "object": list(toy.SHAPES)}
 # Waits for the page and its photos, and makes it believe that they have been shown long enough.
 LOOKED = """actionQueue.then(() => Promise.allSettled([...document.images].map(i => i.decode())))
-    .then(() => drawnAt -= MIN_VIEWING_MS)"""
+    .then(() => { drawnAt -= MIN_VIEWING_MS; lastClick = null; })"""
 OFFERED_NAMES = """actionQueue.then(() =>
     [...document.querySelectorAll('#names bdi')].map(name => name.innerText))"""
 CARDS = """actionQueue.then(() => [...document.querySelectorAll('figure')].map(card => ({
@@ -171,8 +171,9 @@ def test_200_photos_take_at_most_300_presses_and_then_train(
                 tab.keyboard.press(str(1 + offered.index(labels[card["image"]])))
             else:
                 tab.get_by_alt_text(card["image"]).click()
+                tab.evaluate(LOOKED)
                 tab.locator("#names button", has_text=labels[card["image"]]).click()
-                cards(tab)
+                tab.evaluate(LOOKED)
         confirm(tab, None if hand == "keyboard" else lambda: tab.click("#confirm"))
     print(hand, "presses and clicks:", tab.evaluate("count"))
     assert wrong == 100 and 200 < tab.evaluate("count") <= 300
@@ -424,13 +425,87 @@ def test_a_slow_double_click_confirms_one_screen_and_only_what_was_seen(
     assert decided == (24 if height == 1400 else 0)
 
 
-def test_undo_leaves_what_another_tab_has_confirmed_too(serve, visit, folder):
-    address = serve(folder)
-    first, second = visit(address), visit(address)
+@pytest.mark.parametrize("width", [390, 1280])
+def test_a_double_click_on_a_photo_saves_nothing(serve, visit, folder, width):
+    tab = visit(serve(folder), viewport={"width": width, "height": 500})
+    press(tab, "a")
+    box = tab.locator("#aside").bounding_box()
+    press(tab, "Escape")
+    x = box["x"] + 9
+    under = "([x, y]) => Boolean(document.elementFromPoint(x, y).closest('.photo'))"
+    while not tab.evaluate(under, [x, box["y"] + 9]):
+        x += 5
+        tab.evaluate("scrollBy(0, 5)")
+    for _ in range(2):
+        tab.mouse.click(x, box["y"] + 9)
+        cards(tab)
+    assert tab.is_visible("#picker") and not (folder / "reviewed.csv").exists()
+
+
+def test_a_second_confirmation_during_a_slow_save_confirms_nothing_unseen(serve, visit, folder):
+    tab = visit(serve(folder), viewport={"width": 1280, "height": 700})
+    tab.evaluate(LOOKED)
+    tab.evaluate("enqueue(() => new Promise(done => window.finishSaving = done))")
+    for _ in range(5):
+        tab.keyboard.press("Enter")
+    tab.evaluate("finishSaving()")
+    assert cards(tab) and not (folder / "reviewed.csv").exists()
+
+
+def test_a_name_that_starts_like_a_shortcut_or_a_held_key_saves_nothing_else(serve, visit, folder):
+    tab = visit(serve(folder), viewport={"width": 1600, "height": 1200})
+    for card, name in zip(cards(tab), ("007", "-20%"), strict=False):
+        tab.get_by_alt_text(card["image"]).click()
+        tab.evaluate(LOOKED)
+        tab.keyboard.type(f"{name}\n")
+        cards(tab)
+    assert saved(folder).drop(columns=column(tab)).isin([""]).all(axis=None)
+    assert len(saved(folder)) == 1 and saved(folder)[column(tab)].iloc[0].endswith("-20%")
+    press(tab, "c")
+    for _ in range(4):
+        tab.keyboard.down("z")
+    assert cards(tab) and len(saved(folder)) == 1
+
+
+def test_the_footer_stays_above_the_headings(serve, visit, folder):
+    tab = visit(serve(folder), viewport={"width": 390, "height": 600})
+    is_covered = """() => {
+        const heading = [...document.querySelectorAll('h2')].at(-1);
+        scrollBy(0, heading.getBoundingClientRect().top - innerHeight + 30);
+        const { x, y } = heading.getBoundingClientRect();
+        return !document.elementFromPoint(x + 5, y + 5).closest('footer');
+    }"""
+    assert not tab.evaluate(is_covered)
+
+
+@pytest.mark.parametrize("where", ["the same server", "another server", "the checked photos"])
+def test_undo_leaves_what_another_tab_has_confirmed_too(serve, visit, folder, where):
+    address, window = serve(folder), {"viewport": {"width": 1600, "height": 1200}}
+    first = visit(address, **window)
+    second = visit(serve(folder) if where == "another server" else address, **window)
     confirm(first)
+    if where == "the checked photos":
+        second.select_option("#only", "checked photos")
     confirm(second)
     press(first, "z")
     assert len(saved(folder)) == 24 and first.locator(".conflict").count() == 24
+    confirm(first)
+    assert not first.is_visible("#problem")
+
+
+def test_an_undecided_photo_is_found_by_its_file_and_brought_back(serve, visit, folder):
+    tab = visit(serve(folder))
+    aside, other = (card["image"] for card in press(tab, "a", "-")[:2])
+    tab.select_option("#only", "checked photos")
+    tab.fill("#file", "no such file")
+    assert not cards(tab) and tab.inner_text("h1") == "No photo matches this search."
+    tab.fill("#file", other)
+    assert [card["image"] for card in cards(tab)] == [other]
+    tab.fill("#file", "")
+    tab.select_option("#column", "excluded")
+    tab.get_by_text("Bring it back").click()
+    confirm(tab, lambda: tab.click("#confirm"))
+    assert not tab.is_visible("#problem") and saved(folder).attribute[aside] in toy.COLOURS
 
 
 def test_undo_deselects_and_0_skips_after_a_click(serve, visit, folder):
@@ -490,7 +565,8 @@ def test_it_uses_the_users_titles_and_counts_the_work_that_is_left(serve, visit,
     tab = visit(serve(own_photos), viewport={"width": 390, "height": 600})
     assert column(tab) in ("attr", "obj") and "broken.png" in tab.text_content("#unreadable")
     confirm(tab)
-    assert ": 0 of 256" in tab.inner_text("#progress")
+    left = 2 * 256 - len(saved(own_photos))
+    assert f": 0 of 256 photos checked. Labels left: {left}." in tab.inner_text("#progress")
     section = max(tab.locator("main section").all(), key=lambda x: x.bounding_box()["height"])
     section.evaluate("element => scrollBy(0, element.getBoundingClientRect().top + 100)")
     assert section.locator("h2").bounding_box()["y"] == pytest.approx(0, abs=1)

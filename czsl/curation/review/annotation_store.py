@@ -84,13 +84,14 @@ class AnnotationStore:
         return [stat_signature(f"{self._folder}/{name}") for name in names]
 
     def apply(
-        self, changes: list[CellChange], picture_of: Callable[[str], str]
+        self, changes: list[CellChange], picture_of: Callable[[str], str], is_undo: bool = False
     ) -> list[tuple[str, bool]]:
         """Save label changes under a file lock, and return each one's outcome.
 
         An outcome is (the label now saved, whether the change was written). A label that no longer
         equals `change.before` has been edited by someone else, and is left alone. `picture_of`
-        gives the id of the picture that the person saw under a path.
+        gives the id of the picture that the person saw under a path. With `is_undo`, a label that
+        someone else has decided alike is left alone too.
         """
         with FileLock(self._path.with_name(f".{self._path.name}.lock"), LOCK_TIMEOUT_SECONDS):
             self.refresh()
@@ -98,12 +99,13 @@ class AnnotationStore:
             entries = self._adopt_typed_cells()
             outcomes = []
             for image, column, before, after in changes:
-                cells = self.standing.setdefault(image, {})
                 title = self.title(column)
-                is_written = cells.get(title, "") == before
-                if is_written:
+                current = self.standing.setdefault(image, {}).get(title, "")
+                is_written = current == before and not (is_undo and self._is_repeated(image, title))
+                is_repeat = bool(current != before and current and current == after)
+                if is_written or is_repeat:
                     row = self._row_of(image, picture_of(image))
-                    entries.append(self._decide(row, title, after))
+                    entries.append(self._decide(row, title, after, is_repeat))
                     self.standing[image] = self._decisions.standing(image, self._own_labels)
                 outcomes.append((self.standing[image].get(title, ""), is_written))
             is_rewritten = self._may_rewrite(stamps)
@@ -112,6 +114,12 @@ class AnnotationStore:
             review_log.append(self._folder, entries)
             self._stamps = self._read_stamps() if is_rewritten else []
         return outcomes
+
+    def _is_repeated(self, image: str, title: str) -> bool:
+        """Return whether a second window has made this cell's decision too."""
+        row = self._decisions.rows.get(image)
+        entry = self._decisions.entry(row, title) if row and title in row.cells else None
+        return bool(entry and entry.is_repeat)
 
     def _row_of(self, image: str, picture: str) -> ReviewedRow:
         """Return the row for the picture that is now at this path, which may be a new one."""
@@ -142,7 +150,7 @@ class AnnotationStore:
                 entries.append(entry.model_copy(update={"before": logged.after if logged else ""}))
         return entries
 
-    def _decide(self, row: ReviewedRow, title: str, name: str) -> LogEntry:
+    def _decide(self, row: ReviewedRow, title: str, name: str, is_repeat: bool = False) -> LogEntry:
         """Set one cell of a row in memory, and return the entry that records it in the log."""
         own = self._own_labels
         label = own.label(row.image, title)
@@ -154,6 +162,7 @@ class AnnotationStore:
             column=title,
             before=row.cells.get(title, ""),
             after=name,
+            is_repeat=is_repeat,
             source=own.source(title) or ("" if self._tables else review_log.ANY_TABLE),
             label=label,
             examples={x: own.examples(title, x, but=row.image) for x in (label, name) if x},

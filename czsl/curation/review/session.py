@@ -73,7 +73,6 @@ class ReviewSession:
 
         self.decided = np.full_like(self.labels, NO_NAME)  # [N, C]
         self.excluded = np.zeros(len(self.images), bool)  # the photos that are set aside
-        self._seconded: set[tuple[str, str]] = set()  # the cells that two windows decided alike
         self._loaded_decisions: dict[str, dict[str, str]] | None = None
         self._reload_decisions()
 
@@ -101,11 +100,11 @@ class ReviewSession:
             finished = suggestions.finished
         with self._lock:
             self._reload_decisions()
+            self._rank_unknown_labels_first(ranked)
             if only == CHECKED_PHOTOS:
-                screens = self._screens_of_decided_photos(held, search)
+                screens = self._screens_of_search(held, search, ranked)
                 return {"screens": screens, "finished": True, **self._progress()}
 
-            self._rank_unknown_labels_first(ranked)
             suggested = ranked[..., 0]
             held_photos = self._photo_indices(held)
             states = sampling.cell_states(suggested, self.labels, self.decided)
@@ -136,25 +135,14 @@ class ReviewSession:
         with self._lock:
             self._reload_decisions()
             changes = [change._replace(after=self._validated_name(change)) for change in changes]
-            requested = [change.after for change in changes]
-            if is_undo:  # Such a change gets the name that it has, and so changes nothing.
-                changes = [
-                    x._replace(after=x.before) if x[:2] in self._seconded else x for x in changes
-                ]
             try:
-                outcomes = self._store.apply(changes, self._picture_id)
+                outcomes = self._store.apply(changes, self._picture_id, is_undo)
             except OSError as error:
                 raise CzslError(f"reviewed.csv cannot be written ({error}).") from None
             cells = []
-            for change, wanted, (name, is_written) in zip(
-                changes, requested, outcomes, strict=True
-            ):
+            for change, (name, is_written) in zip(changes, outcomes, strict=True):
                 self._note_decision(self.index_by_image[change.image], change.column, name)
-                if not is_written and name == wanted:
-                    self._seconded.add(change[:2])
-                elif is_written and name != change.before:
-                    self._seconded.discard(change[:2])
-                cells.append({"name": name, "written": is_written, "differs": name != wanted})
+                cells.append({"name": name, "written": is_written, "differs": name != change.after})
             self._reload_decisions()
             return {"cells": cells, **self._progress()}
 
@@ -279,14 +267,20 @@ class ReviewSession:
             counts.append(np.maximum(assigned_counts, offered_counts))
         return counts
 
-    def _screens_of_decided_photos(self, held: list[str], search: Search) -> list[dict[str, Any]]:
+    def _screens_of_search(
+        self, held: list[str], search: Search, ranked: np.ndarray
+    ) -> list[dict[str, Any]]:
         """Return the latest decisions that `search` finds, so that a person can correct them.
 
-        There is one screen, a dict of a label column and a card for each photo, for each column
-        with such decisions. At most PHOTOS_PER_SCREEN photos are taken, and none that the page
-        already has (`held`).
+        A file's name also finds undecided photos, which get their suggestions from `ranked`
+        [N, C, K]. There is one screen for each label column. At most PHOTOS_PER_SCREEN photos are
+        taken, and none that the page already has (`held`).
         """
-        is_found = (self.decided != NO_NAME) & ~self.excluded[:, None]  # [N, C]
+        text = search.file.strip().casefold()
+        is_decided = self.decided != NO_NAME
+        ranked[is_decided] = NO_NAME
+        ranked[is_decided, 0] = self.decided[is_decided]
+        is_found = (ranked[..., 0] != NO_NAME if text else is_decided) & ~self.excluded[:, None]
         for column, (column_name, label_index) in enumerate(self._label_indexes.items()):
             if search.column == EXCLUDED:
                 is_found[:, column] = self.excluded & (column == 0)
@@ -296,14 +290,13 @@ class ReviewSession:
                 has_name = np.array([*label_index.names, ""]) == search.name
                 is_found[:, column] &= has_name[self.decided[:, column]]
         is_found[self._photo_indices(held)] = False
-        text = search.file.strip().casefold()
-        latest = self._photo_indices(
-            [x for x in reversed(self._store.standing) if text in x.casefold()]
+        latest_first = dict.fromkeys([*reversed(self._store.standing), *self.images])
+        photos = np.array(
+            self._photo_indices([x for x in latest_first if text in x.casefold()]), int
         )
-        photos = np.array(latest, int)
         photos = photos[is_found[photos].any(1)][: sampling.PHOTOS_PER_SCREEN]
         return [
-            self._screen(column, photos[is_found[photos, column]], self.decided[..., None])
+            self._screen(column, photos[is_found[photos, column]], ranked)
             for column in np.flatnonzero(is_found[photos].any(0)).tolist()
         ]
 
@@ -372,9 +365,9 @@ class ReviewSession:
 
         It has the folder's name, each label column's values and the user's title for it, any error
         that stopped the model, and the numbers of photos that are readable, checked in every
-        column, scored ("seen") and unreadable.
+        column, scored ("seen") and unreadable. "labels_left" counts each photo's undecided columns.
         """
-        is_done = (self.decided != NO_NAME).all(1) | self.excluded
+        is_done = (self.decided != NO_NAME) | self.excluded[:, None]
         unreadable = sorted(str(x.relative_to(self.folder)) for x in [*self.suggestions.unreadable])
         origin = next(iter(self._store.listing.origins.values()), None)
         titles = origin.columns if origin else {}
@@ -384,7 +377,8 @@ class ReviewSession:
             "names": {name: self._names_in_use(index) for index, name in enumerate(self._columns)},
             "titles": {column: titles.get(column, column) for column in self._columns},
             "photos": len(self.images) - len(unreadable),
-            "checked": int(is_done.sum()),
+            "checked": int(is_done.all(1).sum()),
+            "labels_left": int((~is_done).sum()) - len(unreadable) * len(self._columns),
             "seen": int(is_scored.sum()),
             "unreadable": len(unreadable),
             "unreadable_files": unreadable[:MAX_UNREADABLE_NAMES],

@@ -25,6 +25,7 @@ class LogEntry(BaseModel):
     column: str
     before: str
     after: str
+    is_repeat: bool = False  # whether another window had already made the same decision
     # The rest describes the user's own labels at that time.
     source: str  # where this column's labels came from, such as a table's column; "" if nowhere
     label: str | None  # the photo's label there, or None if it had no row

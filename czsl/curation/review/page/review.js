@@ -18,7 +18,8 @@ let pendingFetch = null;  // the promise of a round that is being fetched
 let actionQueue = Promise.resolve();
 let drawnScreen = null;
 let drawnAt = 0;  // when `drawnScreen` first appeared, or was last scrolled to further photos
-let lastChoice = null;  // the latest click that decided something, and so moved what is on the page
+let lastClick = null;
+let ignoreKeysUntil = 0;  // the keys that follow a 0 in the text field may be the rest of a name, such as 007
 let isNaming = false;  // whether the person has asked to type a name, which may then start with 0
 let revisitedImages = [];  // those that were confirmed again under CHECKED_PHOTOS
 const undoStack = [];
@@ -53,8 +54,8 @@ const focusPhotos = () => $("groups").focus({ preventScroll: true });
 /** Return whether the card has a label of the user's that differs from the model's suggestion. */
 const isDisputed = (card) => Boolean(card.label) && card.label !== card.ranked[0];
 
-/** Return the screen's cards that are not saved, skipped or set aside. */
-const undecidedCards = (screen) => screen.cards.filter((card) => !card.saved && isOpen(card));
+/** Return the screen's cards that have a suggestion, and are not saved, skipped or set aside. */
+const undecidedCards = (screen) => screen.cards.filter((card) => card.ranked.length && !card.saved && isOpen(card));
 
 /**
  * Run an action after all earlier ones, show any error that it throws, and redraw the page.
@@ -125,6 +126,7 @@ async function save(column, nameByCard, undo = false) {
   const previousNames = new Map();
   [...nameByCard.keys()].forEach((card, i) => {
     if (cells[i].written) previousNames.set(card, card[field]);
+    card.isChanged = true;
     card[field] = cells[i].name;
     card.hasConflict = cells[i].differs;
     for (const other of screens.flatMap((screen) => screen.cards)) {
@@ -132,7 +134,7 @@ async function save(column, nameByCard, undo = false) {
     }
   });
   const conflicts = cells.filter((cell) => cell.differs).length;
-  $("problem").textContent = conflicts ? `${conflicts} of these have been decided in another window. Those decisions stand, and are marked here.` : "";
+  $("problem").textContent = conflicts ? `${conflicts} of these have been decided in another window or list. Those decisions stand, and are marked here.` : "";
   $("status").textContent = "Saved.";
   return previousNames;
 }
@@ -198,8 +200,8 @@ async function setAside(cards, mark) {
  * Only photos that a person has had before their eyes are confirmed. If some have not loaded, this
  * throws. If some have not been in view, it only scrolls to them.
  */
-async function confirmScreen(screen, keepLabels) {
-  if (!screen || screen !== screens[0] || selectedCards.size) return;
+async function confirmScreen(screen, keepLabels, requestedAt) {
+  if (!screen || screen !== screens[0] || selectedCards.size || requestedAt < drawnAt) return;
   const cards = undecidedCards(screen);
   const notLoaded = cards.filter(({ picture }) => !picture.naturalWidth);
   for (const { picture, image } of notLoaded) {
@@ -221,7 +223,13 @@ async function confirmScreen(screen, keepLabels) {
   undoStack.push({ screen, previousNames });
   const hasConflict = cards.some((card) => card.saved !== nameByCard.get(card)) && $("problem").textContent;
   if (hasConflict) return;  // the screen stays, to show what another window has decided
-  if (isRevisiting()) revisitedImages.push(...screen.cards.map((card) => card.image));
+  if (isRevisiting()) {
+    // Deciding an untouched card once more keeps another window's Undo from erasing it.
+    const repeated = screen.cards.filter((card) => card.wasInView && card.saved && !card.isChanged);
+    await post("save", { changes: repeated.map((card) => [card.image, screen.column, "", card.saved]) });
+    revisitedImages.push(...screen.cards.map((card) => card.image));
+  }
+  $("problem").textContent = "";
   screens.shift();
   clearSelection();
   await refillScreens();
@@ -230,7 +238,8 @@ async function confirmScreen(screen, keepLabels) {
 /** Confirm the drawn screen, unless it appeared too recently to have been looked at. */
 function requestConfirm(keepLabels) {
   const screen = drawnScreen;
-  if (performance.now() - drawnAt > MIN_VIEWING_MS) enqueue(() => confirmScreen(screen, keepLabels));
+  const now = performance.now();
+  if (now - drawnAt > MIN_VIEWING_MS) enqueue(() => confirmScreen(screen, keepLabels, now));
 }
 
 /** Deselect the selected cards. If there are none, take back this tab's latest step, and return to its screen. */
@@ -238,12 +247,12 @@ async function undo() {
   if (selectedCards.size) return clearSelection();
   if (!undoStack.length) return;
   const { screen, previousNames, newlySkipped = [], column = screen.column } = undoStack.at(-1);
-  await save(column, previousNames, true);
+  const undone = await save(column, previousNames, true);
   undoStack.pop();
   setSkipped(newlySkipped, false);
   screens = [screen, ...screens.filter((other) => other !== screen)];
   clearSelection();
-  $("status").textContent = "Undone.";
+  $("status").textContent = undone.size || newlySkipped.length ? "Undone." : "No decision has changed.";
 }
 
 /** Select or deselect a clicked card. After a mouse click, what is typed is a name and not a shortcut. */
@@ -268,7 +277,7 @@ function offeredNames() {
   const query = normalise($("typed").value);
   if (!query) {
     const currentName = card.saved || card.ranked[0];
-    return [...names.filter((name) => name !== currentName), currentName];
+    return [...names.filter((name) => name !== currentName), currentName].filter(Boolean);
   }
   const containing = names.filter((name) => normalise(name).includes(query));
   const starting = containing.filter((name) => normalise(name).startsWith(query));
@@ -316,6 +325,7 @@ function drawCard(card, index) {
 /** Draw the buttons of the offered names, or hide them if no card is selected. */
 function drawPicker() {
   $("picker").hidden = !selectedCards.size;
+  $("skip").firstChild.textContent = [...selectedCards].some((card) => card.saved) ? "Remove the decision and skip " : "Skip ";
   const existingNames = new Set(selectedCards.size ? progress.names[screens[0].column] : []);
   const isTyping = document.activeElement === $("typed");
 
@@ -343,7 +353,9 @@ function drawWithoutScreen() {
   const left = progress.photos - progress.checked;
   const hasRest = progress.finished && left > 0 && $("only").value !== "";
   const goOn = element("button", { onclick: () => chooseList("") }, `Go on with the ${withCommas(left)} photos that are left`);
-  const heading = hasRest ? "This list is finished." : "Nothing is left to check.";
+  const hasNoMatch = isRevisiting() && !revisitedImages.length && chosenList().slice(1).some(Boolean);
+  const ending = hasRest ? "This list is finished." : "Nothing is left to check.";
+  const heading = hasNoMatch ? "No photo matches this search." : ending;
   const text = progress.finished ? "Every decision is saved." : "More photos are on their way.";
   $("question").textContent = progress.finished ? heading : "Looking at the photos…";
   $("groups").replaceChildren(element("p", {}, text, " ", hasRest ? goOn : "", " ", skippedImages.size ? showSkipped : ""));
@@ -360,7 +372,7 @@ function drawProgress() {
   $("unreadable").hidden = !progress.unreadable;
   $("unreadable").firstChild.textContent = `${withCommas(progress.unreadable)} of the files cannot be read`;
   $("unreadable").lastChild.replaceChildren(...progress.unreadable_files.map((file) => element("li", {}, isolated(file))));
-  const checked = `: ${withCommas(progress.checked)} of ${withCommas(progress.photos)} photos checked.`;
+  const checked = `: ${withCommas(progress.checked)} of ${withCommas(progress.photos)} photos checked. Labels left: ${withCommas(progress.labels_left)}.`;
   const scored = progress.finished ? "" : ` The model has looked at ${withCommas(progress.seen)} so far.`;
   $("progress").replaceChildren(isolated(progress.folder), checked + scored);
   if (progress.failure) $("problem").textContent = `The model has stopped: ${progress.failure}`;
@@ -414,32 +426,36 @@ function onKeyDown(event) {
   const { target } = event;
   const key = event.key.toLowerCase();
   const isTyping = target === $("typed");
-  const isShortcut = !isTyping || (!target.value && !isNaming);  // A click on a photo focuses the empty field.
   if (target.closest("dialog, #search")) {
     return;
+  } else if (event.timeStamp < ignoreKeysUntil) {
+    ignoreKeysUntil = event.timeStamp + MIN_VIEWING_MS;
+  } else if (event.repeat && !isTyping && /^(enter|\S)$/.test(key)) {
+    // A key that is held down acts once.
   } else if (key === "z" && !isTyping && !event.altKey) {
     enqueue(undo);
   } else if (event.ctrlKey || event.metaKey || event.altKey || event.isComposing) {
     return;
   } else if (key === "escape") {
     enqueue(clearSelection);
-  } else if (key === "0" && isShortcut) {
+  } else if (key === "0" && (!isTyping || (!target.value && !isNaming))) {  // A click on a photo focuses the empty field.
+    if (isTyping) ignoreKeysUntil = event.timeStamp + MIN_VIEWING_MS;
     enqueue(async () => {
       if (selectedCards.size) await skipSelected();
     });
-  } else if (key === "-" && isShortcut) {
-    enqueue(() => setAside([...selectedCards], "yes"));
-  } else if (key === "+" && isShortcut) {
-    enqueue(() => selectedCards.size && enlarge([...selectedCards].at(-1)));
   } else if (key === "enter" && isTyping) {
     if (!target.value.trim()) return;
     focusPhotos();  // at once, since the next key may come before the name is saved
     enqueue(() => assignName([...selectedCards], event.shiftKey ? target.value.trim() : offeredNames()[0]));
   } else if (isTyping || target === $("only")) {
     return;
+  } else if (key === "-") {
+    enqueue(() => setAside([...selectedCards], "yes"));
+  } else if (key === "+") {
+    enqueue(() => selectedCards.size && enlarge([...selectedCards].at(-1)));
   } else if (key === "enter") {
     if (target.matches("button:not(#confirm), summary")) return;
-    if (!event.repeat) requestConfirm(false);
+    requestConfirm(false);
   } else if (key === "y") {
     if (!$("keep").hidden) requestConfirm(true);
   } else if (key === "/") {
@@ -460,17 +476,14 @@ function onKeyDown(event) {
   event.preventDefault();
 }
 
-/** Swallow the second half of a double click on a choice, since something else is by then in its place. */
+/** Swallow the second half of a double click, since another button may by then be in its place. */
 function onClick(event) {
-  const distance = lastChoice ? Math.hypot(event.x - lastChoice.x, event.y - lastChoice.y) : Infinity;
-  if (event.detail && distance < 20 && event.timeStamp - lastChoice.timeStamp < MIN_VIEWING_MS) {
-    event.stopPropagation();
-  } else if (event.target.closest("figcaption button, #picker button, #undo")) {
-    lastChoice = event;
-    focusPhotos();
-  } else {
-    lastChoice = null;
-  }
+  const distance = lastClick ? Math.hypot(event.x - lastClick.x, event.y - lastClick.y) : Infinity;
+  const isSecondHalf = event.detail && distance < 20 && event.timeStamp - lastClick.timeStamp < MIN_VIEWING_MS;
+  if (isSecondHalf) event.stopPropagation();
+  else lastClick = event;
+  ignoreKeysUntil = 0;
+  if (event.target.closest("figcaption button, #picker button, #undo")) focusPhotos();
 }
 
 /** Start on another list of photos: those of one column, of every column, or the checked ones. */
@@ -480,6 +493,7 @@ function chooseList(only = $("only").value) {
     await pendingFetch?.catch(() => {});
     screens = [];
     revisitedImages = [];
+    $("problem").textContent = "";
     selectedCards.clear();
     if (!document.activeElement.closest("#search")) clearSelection();
     await refillScreens();
