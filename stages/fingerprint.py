@@ -90,6 +90,8 @@ def _warn_of_dropped_methods() -> None:
     The warning gives the command that restores their models and results. Call this before
     validating the params, since DVC has removed those files even if the params are invalid.
     """
+    if not paths.project_root().samefile("."):  # a queued experiment removes nothing of the user's
+        return
     with suppress(OSError, KeyError, TypeError):
         last = _last_value(LAST_METHODS, "methods")
         current = schema.read_yaml(paths.PARAMS)["methods"]

@@ -1,7 +1,7 @@
 """Reads the results of DVC experiments from DVC's cache, without touching the workspace."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -42,19 +42,18 @@ def _commit_time(repo: Any, rev: str) -> int:
     return repo.scm.resolve_commit(rev).commit_time
 
 
-def _latest(repo: Any, wanted: Callable[[str], bool]) -> dict[str, str]:
-    """Return {name: git revision} of the finished DVC experiments whose name `wanted` accepts.
+def _latest(repo: Any, wanted: Callable[[str], bool]) -> tuple[str, dict[str, str]]:
+    """Return a commit, and {name: git revision} of its finished experiments that `wanted` accepts.
 
-    Only those based on one commit are returned: the current commit or its nearest ancestor that has
-    any. If none has, as after a rebase, the newest other commit is taken. A warning is printed if
-    the commit is not the current one.
+    That is the current commit or its nearest ancestor that has any. If none has, as after a rebase,
+    the newest other commit is taken. A warning is printed if the commit is not the current one.
     """
     by_commit = repo.experiments.ls(all_commits=True)
     bases = {
         commit for commit, listed in by_commit.items() if any(wanted(name) for name, _ in listed)
     }
     if not bases:
-        return {}
+        return "HEAD", {}
     history = provenance.history()
     bases_in_history = [commit for commit in history if commit in bases]
     if bases_in_history:
@@ -63,7 +62,7 @@ def _latest(repo: Any, wanted: Callable[[str], bool]) -> dict[str, str]:
         commit = max(bases, key=lambda base: _commit_time(repo, base))
     if commit not in history[:1]:
         warn(f"These experiments are of the commit {commit[:7]}, and not of the current one.")
-    return {name: rev for name, rev in finished(repo, commit).items() if wanted(name)}
+    return commit, {name: rev for name, rev in finished(repo, commit).items() if wanted(name)}
 
 
 @contextmanager
@@ -96,6 +95,15 @@ def read(repo: Any, rev: str, file: str) -> dict[str, dict[str, Any]]:
         ) from None
 
 
+def _params_at(repo: Any, rev: str) -> dict[str, Any]:
+    """Return the values of params.yaml at a revision under dotted keys, or {} if it has none."""
+    from dvc.utils.flatten import flatten
+
+    with _files_at(repo, rev) as files, suppress(FileNotFoundError):
+        return flatten(yaml.safe_load(files.read_bytes(f"/{paths.PARAMS}")))
+    return {}
+
+
 def has_cached_results(repo: Any, rev: str) -> bool:
     """Return whether a revision's results are still in DVC's cache, which `dvc gc` may empty."""
     try:
@@ -108,12 +116,14 @@ def has_cached_results(repo: Any, rev: str) -> bool:
 def results(wanted: Callable[[str], bool]) -> list[dict[str, Any]]:
     """Return every method's results.json from each experiment whose name `wanted` accepts.
 
-    Each gains the key `experiment`, with that name. Only the nearest commit with such experiments
-    counts. A note names those that failed, and any that cannot be read.
+    Each gains the keys `experiment`, with that name, and `changed`, with the params in which it
+    differs from its commit. Only the nearest commit with such experiments counts. A note names
+    those that failed, and any that cannot be read.
     """
     records: list[dict[str, Any]] = []
     with repository() as repo:
-        revisions = _latest(repo, wanted)
+        commit, revisions = _latest(repo, wanted)
+        committed = _params_at(repo, commit)
         failed = {run.entry.name for run in repo.experiments.celery_queue.iter_failed()}
         if failed := {name for name in failed.difference(revisions) if name and wanted(name)}:
             warn(
@@ -123,7 +133,10 @@ def results(wanted: Callable[[str], bool]) -> list[dict[str, Any]]:
         for name, rev in revisions.items():
             try:
                 by_method = read(repo, rev, "results.json")
-                records += [result | {"experiment": name} for result in by_method.values()]
+                values = _params_at(repo, rev)
+                changed = {key: x for key, x in values.items() if committed.get(key) != x}
+                facts = {"experiment": name, "changed": changed}
+                records += [result | facts for result in by_method.values()]
             except CzslError as error:
                 warn(str(error).replace(rev, name))
     if not records:

@@ -13,6 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from czsl.data.vocabulary import Vocabulary
+from czsl.errors import pluralize
 from czsl.formats.artifacts import atomic_write
 from czsl.graph.clustering import eigen_gap, spectrum
 from czsl.report.text import escape_invisible
@@ -45,7 +46,8 @@ def add_legend_below(figure: Figure) -> None:
     """Add one legend for the lines of all panels, below them, where it covers no curve."""
     lines = {str(line.get_label()): line for axes in figure.axes for line in axes.lines}
     columns = max(1, min(4, 110 // (max(map(len, lines), default=0) + 8)))
-    figure.legend(lines.values(), lines, loc="outside lower center", ncols=columns)
+    labels = [textwrap.fill(label, 90) for label in lines]
+    figure.legend(lines.values(), labels, loc="outside lower center", ncols=columns)
 
 
 def to_bytes(figure: Figure, kind: str) -> bytes:
@@ -153,13 +155,13 @@ def _draw_members(
     axes.set_yticks(range(len(shown)), [_truncate(escape_invisible(names[i])) for i in shown])
     for label, index in zip(axes.get_yticklabels(), shown, strict=True):
         label.set_fontstyle("italic" if index < len(vocabulary.attributes) else "normal")
-    count = f"{len(shown)} of {len(members)}" if len(shown) < len(members) else len(members)
+    count = f"{len(shown)} of " * (len(shown) < len(members)) + pluralize(len(members), "member")
     bars_in_fullest_panel = min(MAX_MEMBERS_SHOWN, np.bincount(clusters["assignment"]).max())
     axes.set(
         xlim=(0, 1),
         ylim=(bars_in_fullest_panel - 0.4, -0.6),
         xlabel="Membership",
-        title=f"Cluster {cluster + 1}: {count} members",
+        title=f"Cluster {cluster + 1}: {count}",
     )
 
 

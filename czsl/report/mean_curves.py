@@ -4,7 +4,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from czsl.data.vocabulary import WORLDS
-from czsl.report import figures, tables
+from czsl.report import figures
 from czsl.report.seen_unseen import PNG_AXIS_TITLES
 from czsl.report.tables import ResultRow
 
@@ -29,9 +29,13 @@ def mean_curve(curves: list[dict[str, list[float]]]) -> tuple[np.ndarray, np.nda
 
 
 def draw(rows: list[ResultRow]) -> Figure:
-    """Return a plot with a panel for each data set and world, and a line for each row."""
+    """Return a plot with a panel for each data set and world, and a line for each row.
+
+    A band shows the standard deviation of the seen accuracy, and a bar on the axis that of the best
+    unseen accuracy.
+    """
     datasets = list(dict.fromkeys(row.setting["data"] for row in rows))
-    labels = [tables.label(row, rows) for row in rows]
+    labels = [", ".join([row.setting["method"], *row.experiments]) for row in rows]
     styles = list(dict.fromkeys(labels))
     figure = Figure((8, 3.4 * len(datasets) + 0.1 * len(styles)))
     panels = figure.subplots(len(datasets), 2, sharex="row", sharey="row", squeeze=False)
@@ -46,6 +50,9 @@ def draw(rows: list[ResultRow]) -> Figure:
                 axes.fill_between(
                     unseen, seen - spread, seen + spread, color=colour, alpha=0.2, lw=0
                 )
+                reach = np.std([curve["unseen"][-1] for curve in curves], ddof=len(curves) > 1)
+                ends = unseen[-1] - reach, unseen[-1] + reach
+                axes.hlines(0, *ends, color=colour, alpha=0.5, lw=5, clip_on=False)
             axes.set_title(f"{row.setting['data'].partition(' (')[0]}, {world} world")
     for axes in panels.flat:
         axes.set(xlabel=PNG_AXIS_TITLES[0], ylabel=PNG_AXIS_TITLES[1], xlim=0, ylim=0)

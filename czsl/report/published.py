@@ -8,7 +8,7 @@ from czsl.config import method_files
 from czsl.evaluation.metrics import HEADLINE
 
 FILE = Path(__file__).with_name("published.csv")
-WITHOUT_CLIP = {"CGE", "Co-CGE", "CompCos", "KG-SP", "SymNet", "VisProd++"}
+WITHOUT_CLIP = "without CLIP"  # as a variant, which is no ablation
 MAIN_RESULTS = "main results"  # as a source: each of czsl's methods, from whichever table has it
 
 
@@ -25,7 +25,7 @@ class Published(NamedTuple):
     @property
     def backbone(self) -> str:
         """Return czsl's name for the row's backbone, or say that it is no CLIP."""
-        return "not on CLIP" if self.method in WITHOUT_CLIP else "clip-vit-l-14"
+        return "not on CLIP" if self.variant == WITHOUT_CLIP else "clip-vit-l-14"
 
 
 def rows() -> list[Published]:
@@ -70,6 +70,6 @@ def by_method(dataset: str) -> dict[str, dict[str, Published]]:
     """
     methods: dict[str, dict[str, Published]] = {}
     for row in rows():
-        if row.dataset == dataset and not row.variant:
+        if row.dataset == dataset and row.variant in ("", WITHOUT_CLIP):
             methods[row.method] = dict.fromkeys(row.worlds, row) | methods.get(row.method, {})
     return methods

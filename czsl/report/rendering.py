@@ -20,6 +20,7 @@ CONSTANT = (
     "tuning",
     "method",
     "name",
+    "changed",
     "variant",
     "difference",
     "split",
@@ -48,10 +49,11 @@ def render(table: Table, style: str) -> str:
     caption = "; ".join(f"{key}: {value}" for key, value in shared.items() if value != "")
     columns = [key for key in table[0] if key not in shared]
     if style == "latex":
-        # The rows' names say in short what their variants do, if no two rows share one.
+        # A study's names say in short what its variants do, if no two rows share one.
         keys = [(row["data"], row["method"], row["name"]) for row in table if row.get("name")]
         is_named = "name" in columns and len(set(keys)) == len(keys) == len(table)
-        left_out = ("row", "variant") if is_named else ("row",)
+        is_study = "changed" not in table[0]
+        left_out = ("row", "variant") if is_named and is_study else ("row", "changed")
         return _latex_table(table, [key for key in columns if key not in left_out], caption)
     cells = [[_escape_markdown(str(row[key])) for key in columns] for row in table]
     body = tabulate(cells, list(map(_escape_markdown, columns)), "github", disable_numparse=True)

@@ -52,6 +52,7 @@ class ResultRow:
     shared: frozenset[str]  # the params that are not the method's own
     curves: dict[int, dict[str, Any]] = field(default_factory=dict)  # on test, by seed and world
     experiments: list[str] = field(default_factory=list)  # the names of those that gave it
+    changes: list[dict[str, Any]] = field(default_factory=list)  # theirs, against their commit
 
     def values(
         self, split: str, world: str, key: str, seeds: list[int] | None = None
@@ -112,6 +113,8 @@ def group(results: list[dict[str, Any]]) -> list[ResultRow]:
                 row.curves[seed] = curves["test"]
             if "experiment" in result and result["experiment"] not in row.experiments:
                 row.experiments.append(result["experiment"])
+            if result.get("changed") is not None:
+                row.changes.append(result["changed"])
 
     def order(row: ResultRow) -> tuple[list[str], float]:
         """Return a sort key: data set, backbone, tuning mode, method, then photos per pair."""
@@ -137,12 +140,24 @@ def variant(row: ResultRow, rows: list[ResultRow]) -> str:
             return other.setting["backbone"] == row.setting["backbone"]
         return other.setting == row.setting or key in row.shared & other.shared
 
-    differing = (
-        key
+    differing = {
+        key: value
         for key, value in row.params.items()
         if any(compared(key, other) and other.params.get(key) != value for other in rows)
-    )
-    return " ".join(f"{key}={json.dumps(row.params[key])}" for key in differing).replace('"', "")
+    }
+    return _as_settings(differing)
+
+
+def _as_settings(values: dict[str, Any]) -> str:
+    """Return params as key=value, with spaces between them."""
+    return " ".join(f"{key}={json.dumps(x)}" for key, x in values.items()).replace('"', "")
+
+
+def _shared_changes(row: ResultRow) -> str:
+    """Return, as key=value, the changes of params that all of a row's experiments made."""
+    first, *others = row.changes
+    shared = {key: x for key, x in first.items() if all(o.get(key) == x for o in others)}
+    return _as_settings(shared)
 
 
 def label(row: ResultRow, rows: list[ResultRow]) -> str:
@@ -167,9 +182,9 @@ def sort_by(rows: list[ResultRow], metric: str, split: str) -> list[ResultRow]:
 def summary(rows: list[ResultRow], split: str, choose: str | None) -> list[dict[str, Any]]:
     """Return a table line for each row, with each metric's mean and std over seeds on `split`.
 
-    `choose` names a metric, such as "open.hm". Among rows with the same data, backbone, tuning mode
-    and method, the one that is best by it on validation is then marked as chosen. If its lead over
-    some others is within the noise of the seeds, they are all marked as tied.
+    `choose` names a metric, such as "open.hm". Among several rows with the same data and method,
+    the one that is best by it on validation is then marked as chosen. If its lead over some others
+    is within the noise of the seeds, they are all marked as tied.
     """
     table = []
     for number, row in enumerate(rows, 1):
@@ -177,6 +192,8 @@ def summary(rows: list[ResultRow], split: str, choose: str | None) -> list[dict[
         if any(other.experiments for other in rows):
             more = len(row.experiments) - MAX_NAMES
             line["name"] = ", ".join(row.experiments[:MAX_NAMES]) + f" and {more} more" * (more > 0)
+        if all(other.changes for other in rows):
+            line["changed"] = _shared_changes(row)
         line["variant"] = variant(row, rows)
         line |= {"split": split, "seeds": len(row.by_seed)}
         for world, key in FIGURES:
@@ -186,12 +203,13 @@ def summary(rows: list[ResultRow], split: str, choose: str | None) -> list[dict[
             )
         if choose:
             world, key = choose.split(".")
-            peers = [other for other in rows if other.setting == row.setting]
+            peers = [x for x in rows if all(x.setting[k] == line[k] for k in ("data", "method"))]
             best = max(peers, key=lambda other: other.values("val", world, key).mean())
             line[f"val {world} {TITLES[key]}"] = round(row.values("val", world, key).mean(), 2)
             leaders = [x for x in peers if x is best or not _leads_clearly(best, x, world, key)]
             mark = "yes" if len(leaders) == 1 else "tied"
-            line["chosen"] = mark if any(leader is row for leader in leaders) else ""
+            is_marked = len(peers) > 1 and any(leader is row for leader in leaders)
+            line["chosen"] = mark if is_marked else ""
         table.append(line)
     return table
 
@@ -234,7 +252,7 @@ def beside_published(
             line = dict.fromkeys(joined[-1], "")
             line["figures"] = f"published, {paper.source}"
             line |= {"data": dataset, "method": paper.method, "variant": paper.variant}
-            line |= {"tuning": paper.tuning, "split": "test"}
+            line |= {"backbone": paper.backbone, "tuning": paper.tuning, "split": "test"}
             for world, key in FIGURES:
                 value = paper.worlds[world][key] if world in paper.worlds else np.nan
                 line[f"{world} {TITLES[key]}"] = Quoted(value, None)

@@ -81,6 +81,8 @@ class LoadedModel:
         model = self.module
         if model.description.dataset == "":
             raise CzslError("A zero-shot model has no cached features. Call `predict` instead.")
+        if not isinstance(split, Dataset):
+            raise CzslError("`scores` takes one split of `czsl.load_data()`, such as `data.test`.")
         pairs = np.argwhere(np.ones(model.vocabulary.shape))
         prototypes = model.prototypes(pairs, None, self.trained.rule.scoring)
         batches = dataset.scores(model, split.for_model(model).stream(model), prototypes)

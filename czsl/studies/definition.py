@@ -42,9 +42,16 @@ class Study(Block):
 
     @model_validator(mode="after")
     def _check_variants(self) -> Self:
-        """Return the study. Raise if it has neither variants nor a grid."""
+        """Return the study. Raise if it varies nothing, or sets a key that it would override."""
         if not (self.variants or self.grid):
             raise ValueError("should have `variants`, a `grid`, or both")
+        variant_keys = {
+            key for changes in self.variants.values() for key in tables.flatten(changes)
+        }
+        if "seed" in {*self.grid, *variant_keys, *self.params}:
+            raise ValueError("should give its seeds in `seeds`, and not as a param")
+        if twice := sorted(variant_keys & self.grid.keys()):
+            raise ValueError(f"should set {twice[0]} in `variants` or in `grid`, and not in both")
         return self
 
     def all_variants(self) -> dict[str, dict[str, Any]]:
@@ -64,7 +71,10 @@ class Study(Block):
 
     def rows(self, results: list[dict[str, Any]]) -> list[tables.ResultRow]:
         """Group the results of the study's experiments into rows, named after their variants."""
-        return tables.group([x | {"experiment": x["experiment"].split(".")[1]} for x in results])
+        named = [
+            x | {"experiment": x["experiment"].split(".")[1], "changed": None} for x in results
+        ]
+        return tables.group(named)
 
     def table(self, rows: list[tables.ResultRow], split: str) -> list[dict[str, Any]]:
         """Return the lines of a results table, with each metric's mean and std over seeds.

@@ -43,7 +43,7 @@ def print_estimate(planned: dict[str, list[str]]) -> None:
                     _prepare()
                     samples[data_key] = _in_child(timing.encode_sample)
                     seconds += samples[data_key].seconds
-                    print(_describe_encoding(config, samples[data_key]), file=sys.stderr)
+                    print(_describe_encoding(config, samples[data_key]), end="\n\n")
                 for method, (training, _) in settings.resolve_all().items():
                     key = fingerprint(data_key, training.model_dump(exclude={"seed"}))
                     if key not in costs:

@@ -50,13 +50,14 @@ def run(name: str, extra: list[str], jobs: int = 1, dry: bool = False) -> None:
         _run_queue(set(todo), min(jobs, len(todo)), compute)
     with experiments.repository() as repo:
         done = experiments.finished(repo)
+    if done.keys() & planned.keys():
+        rows = study.rows(experiments.results(planned.__contains__))
+        print(rendering.render(study.table(rows, "test"), "markdown"), end="")
+        _save_plots(study, rows)
     if failed := [experiment for experiment in planned if experiment not in done]:
         raise CzslError(
             f"These experiments failed; `dvc queue logs NAME` says why:{bullets(failed)}"
         )
-    rows = study.rows(experiments.results(planned.__contains__))
-    print(rendering.render(study.table(rows, "test"), "markdown"), end="")
-    _save_plots(study, rows)
 
 
 def _estimate(todo: dict[str, list[str]]) -> None:

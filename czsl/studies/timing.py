@@ -5,6 +5,7 @@ import resource
 import sys
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -98,8 +99,8 @@ def _time_training(method: str, sample: Sample) -> Cost:
     count = len(manifest.sample_training_indices(settings.photos_per_pair, settings.seed))
     options = settings.train
     size = min(count, int(options.batch_size)) if options else SAMPLE_IMAGES
-    batch = Dataset(sample.labels, Parts(as_tensors(sample.features)), sample.files)
-    batch = batch.subset(np.arange(size) % SAMPLE_IMAGES)
+    images = Dataset(sample.labels, Parts(as_tensors(sample.features)), sample.files)
+    batch = images.subset(np.arange(size) % SAMPLE_IMAGES)
     text = FrozenText.from_arrays(read_arrays(paths.TEXT_FEATURES, framework="pt"), vocabulary)
     data = TrainingData(vocabulary=vocabulary, backbone=sample.backbone, text=text, train=batch)
     model = build_model(settings, data, run)
@@ -107,6 +108,9 @@ def _time_training(method: str, sample: Sample) -> Cost:
 
     seconds = 0.0
     if options:
+        # The steps may need what a method fits beforehand, for which every name must occur.
+        copies = images.subset(np.arange(len(vocabulary.seen)) % SAMPLE_IMAGES)
+        loop.fit_closed_forms(model, replace(copies, labels=vocabulary.seen).for_model(model))
         step, _ = loop.make_step(model.train(), float(options.lr), options.weight_decay)
         a_step = _seconds(lambda: step(next(loop.epoch_batches(model, batch, options, 0, 0))), run)
         prototypes = model.prototypes(vocabulary.seen)

@@ -204,7 +204,7 @@ def test_the_store_may_be_deleted_during_a_run(extraction, undisturbed, monkeypa
     monkeypatch.setattr(encoder, "start_tower", deleting)
     assert extraction.run() == (64, 0)
     assert same(extraction.features(), undisturbed.features())
-    assert extraction.run() == (2 * 16, 64 - 2 * 16)  # after the probe and the OOD references
+    assert extraction.run() == (16, 48)  # only the first batch had been stored
 
 
 def test_a_batch_is_stored_while_the_device_has_the_next(extraction, monkeypatch):
@@ -214,6 +214,7 @@ def test_a_batch_is_stored_while_the_device_has_the_next(extraction, monkeypatch
         call = getattr(owner, name)
         monkeypatch.setattr(owner, name, lambda *a: events.append(name) or call(*a))
 
+    shutil.rmtree(extraction.store)
     record(encoder.Encoder, "_start")
     record(encoder, "_to_host")
     record(encoder.Encoder, "_keep")

@@ -149,12 +149,15 @@ def test_a_new_reader_message_or_version_encodes_and_trains_nothing(project):
     assert stages_run(project.run("dvc", "repro")) == {"fingerprint", "split"}
 
 
-def test_training_to_the_same_weights_reruns_no_evaluation(project):
+def test_training_again_reruns_the_evaluation_only_with_other_code(project):
+    project.run("dvc", "repro", "--force", "--single-item", "train@cofad")
+    assert stages_run(project.run("dvc", "repro")) == {"fingerprint"}
+    before = project.json("data/results/cofad/results.json")
     edit(project, "czsl/training/loop.py", "EDITED = True")
-    assert stages_run(project.run("dvc", "repro")) == {
-        "fingerprint",
-        *(f"train@{m}" for m in METHODS),
-    }
+    project.run("dvc", "repro")
+    after = project.json("data/results/cofad/results.json")
+    assert after["metrics"] == before["metrics"] and after["code"] != before["code"]
+    edit(project, "czsl/cli.py", "EDITED = True")
     for rerun in ({"fingerprint", "report"}, {"fingerprint"}):  # the first records the changed tree
         project.run("dvc", "repro", "--force", "--single-item", "evaluate@cofad")
         assert stages_run(project.run("dvc", "repro")) == rerun
@@ -187,6 +190,7 @@ def test_a_queued_experiment_reuses_the_features(project):
         "report",
     }
     assert "metrics/cofad.json" in project.run("dvc", "metrics", "diff", "HEAD", "two")
+    assert "changed: cofad.eta=2;" in project.run("czsl", "table")
     assert (project / "params.yaml").read_text() == before
 
 

@@ -314,6 +314,7 @@ def test_at_cgqas_size_ten_methods_are_shown_and_whole_words_are_searched(opened
     split = next(i for i, row in enumerate(rows) if row.startswith("Published, and not"))
     assert all("published" in row for row in rows[split + 1 :]) and "PLID" in "".join(rows)
     assert not any("published" in row for row in rows[:split])
+    assert "not on CLIP" in tab.locator("[data-world=open] tr", has_text="SymNet").inner_text()
     assert "No row here does" in tab.inner_text("#comparable")
     assert re.search(
         r"is above \d+ of the 15 published", tab.locator(".standing").last.inner_text()

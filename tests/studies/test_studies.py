@@ -15,6 +15,18 @@ from czsl.pipeline.settings import resolve_all
 from czsl.report import figures, learning_curve, mean_curves, rendering, tables
 from czsl.studies import definition, planning
 
+FITTED_FIRST = """
+from czsl.methods.cofad import METHOD as Base
+
+class METHOD(Base):
+    def prepare(self, images, labels):
+        self.counts = labels.pair.bincount()
+
+    def forward(self, images, text, labels):
+        assert len(self.counts) == 12 and self.counts.all()
+        return super().forward(images, text, labels)
+"""
+
 
 def result(seed, auc, dataset="shapes", backbone="b", tuning="heads", **params):
     figures = {"seen": 1, "unseen": 2, "hm": 100 - auc, "auc": auc}
@@ -94,6 +106,35 @@ def test_the_choice_is_made_on_validation():
     assert chosen(10, 25, 20) == chosen(10) == ["tied", "tied"]
 
 
+def test_a_row_wins_only_against_another():
+    rows = tables.group([result(0, 7), result(0, 1, tuning="prompts"), result(0, 1, "other")])
+    marks = [row["chosen"] for row in tables.summary(rows, "test", "open.hm")]
+    assert marks == ["", "tied", "tied"]
+
+
+def test_experiments_keep_their_params_in_latex():
+    results = [
+        result(0, eta, eta=eta) | {"experiment": name, "changed": {"cofad.eta": eta, "x": "y"}}
+        for name, eta in (("agile-cats", 2), ("brave-dogs", 8))
+    ]
+    table = tables.summary(tables.group(results), "test", None)
+    assert [line["changed"] for line in table] == ["cofad.eta=2 x=y", "cofad.eta=8 x=y"]
+    assert "agile-cats & eta=2 & " in rendering.render(table, "latex")
+
+
+@pytest.mark.parametrize(
+    ("study", "message"),
+    [
+        ("grid: {seed: [5, 6]}", "in `seeds`"),
+        ("{variants: {a: {cofad: {eta: 2}}}, grid: {cofad.eta: [4]}}", "cofad.eta in `variants`"),
+    ],
+)
+def test_a_study_sets_no_key_that_it_would_override(study, message, tmp_path):
+    (tmp_path / "s.yaml").write_text(study)
+    with pytest.raises(CzslError, match=message):
+        definition.load(str(tmp_path / "s.yaml"))
+
+
 def test_a_grid_gives_every_combination_and_skips_what_cannot_fit(
     photos, tmp_path, monkeypatch, capsys
 ):
@@ -133,6 +174,8 @@ def test_the_mean_curve_lies_between_the_seeds_and_under_no_legend():
     figure = mean_curves.draw(tables.group(results))
     unseen, seen = figure.axes[0].lines[0].get_data()
     assert (unseen[-1], seen[0]) == (50, 50) and unseen + seen == pytest.approx(50)
+    [bar] = figure.axes[0].collections[-1].get_segments()
+    assert bar[:, 0] == pytest.approx([50 - 200**0.5, 50 + 200**0.5])
     assert figures.to_bytes(figure, "pdf").startswith(b"%PDF")
     figure.draw_without_rendering()
     legend = figure.legends[0].get_window_extent()
@@ -142,7 +185,9 @@ def test_the_mean_curve_lies_between_the_seeds_and_under_no_legend():
 @pytest.mark.slow
 def test_a_dry_run_estimates_and_runs_nothing(toy_params, tmp_path):
     project = Project(tmp_path / "project").set(toy_params).with_dvc()
-    study = "seeds: [0]\nparams: {methods: [cofad]}\ngrid: {cofad.scoring: [log, paper]}"
+    (project / "methods/fitted.py").write_text(FITTED_FIRST)
+    project.set({"fitted": project.params()["cofad"]}).commit()
+    study = "seeds: [0]\nparams: {methods: [cofad, fitted]}\ngrid: {cofad.scoring: [log, paper]}"
     (tmp_path / "s.yaml").write_text(study)
     output = project.run("czsl", "study", tmp_path / "s.yaml", "--dry-run")
     assert "256 images of custom are still to be encoded" in output and "Every run fits" in output
