@@ -81,15 +81,15 @@ def _half_precision_attention(
     return output.to(torch.get_autocast_dtype("cpu"))
 
 
-def for_training(runtime: Runtime) -> AbstractContextManager[Any]:
-    """Return the context for a training step.
+def for_training(runtime: Runtime, in_float32: bool = False) -> AbstractContextManager[Any]:
+    """Return the context for a training step or, with `in_float32`, for a fit in closed form.
 
     It does nothing on a GPU, on a CPU without AVX-512, or where torch.compile chooses the kernels.
     """
     has_avx512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
     if runtime.on_gpu or not has_avx512 or runtime.compute.compile == "always":
         return nullcontext()
-    return FastKernels(runtime.precision == "bfloat16")
+    return FastKernels(runtime.precision == "bfloat16" and not in_float32)
 
 
 def checkpointed(runtime: Runtime, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:

@@ -15,6 +15,7 @@ from czsl.layers.similarity import pair_sum
 
 HELD_OUT = 5  # every fifth training image is held out, to choose the temperature
 MAX_TEMPERATURE_IMAGES = 20_000  # if more than these are held out, only a sample is scored
+BLOCK = 1024  # columns of XᵀX that are computed at once
 
 Batch = tuple[Parts, Tensor]  # standardised features, and their pairs [B, 2]
 
@@ -35,12 +36,16 @@ class Moments:
     def add(self, x: Tensor, labels: Tensor) -> None:
         """Add features `x` [B, D] to the running pair counts, per-label sums and XᵀX.
 
-        `labels` [B, 2] has each image's attribute and object index.
+        `labels` [B, 2] has each image's attribute and object index. XᵀX is symmetric, and only its
+        lower triangle is complete.
         """
         a, o = labels.T
         self.counts.index_put_((a, o), x.new_ones(len(x)), accumulate=True)
         self.sums.index_add_(0, a, x).index_add_(0, o + len(self.counts), x)
-        self.products.addmm_(x.T, x)
+        columns = x.T.contiguous()
+        for start in range(0, len(columns), BLOCK):
+            block = slice(start, start + BLOCK)
+            self.products[start:, block] += F.linear(columns[start:], columns[block])
 
 
 class AdditiveGaussian(nn.Module):
@@ -148,7 +153,7 @@ class AdditiveGaussian(nn.Module):
 
 
 def _solve_ridge(gram: Tensor, ridge: float, right: Tensor) -> Tensor:
-    """Return (gram + ridge I)⁻¹ right. The ridge is added to `gram` in place."""
+    """Return (gram + ridge I)⁻¹ right. Only `gram`'s lower triangle counts, and it is altered."""
     gram.diagonal().add_(ridge)
     factor, failed = torch.linalg.cholesky_ex(gram)
     if failed:

@@ -160,14 +160,6 @@ def _shared_changes(row: ResultRow) -> str:
     return _as_settings(shared)
 
 
-def label(row: ResultRow, rows: list[ResultRow]) -> str:
-    """Return a row's name for a legend: its method, and what sets it apart on its data set."""
-    peers = [other for other in rows if other.setting["data"] == row.setting["data"]]
-    differing = (key for key in row.setting if len({other.setting[key] for other in peers}) > 1)
-    details = [row.setting[key] for key in differing if key != "method"]
-    return ", ".join([row.setting["method"], *details, *filter(None, [variant(row, peers)])])
-
-
 def sort_by(rows: list[ResultRow], metric: str, split: str) -> list[ResultRow]:
     """Return each data set's rows by their falling mean of a metric, such as "closed.auc"."""
     world, key = metric.split(".")

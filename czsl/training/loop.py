@@ -250,7 +250,8 @@ def fit_closed_forms(model: Model, train: Dataset) -> None:
         for parts, targets in zip(train.parts.split(CLOSED_FORM_BATCH), labels, strict=True):
             yield model.images(parts.to(device)), Labels(*targets.to(device).unbind(1))
 
-    model.method.prepare_in_batches(batches)
+    with cpu_kernels.for_training(model.runtime, in_float32=True):
+        model.method.prepare_in_batches(batches)
 
 
 def training_labels(vocabulary: Vocabulary, labels: np.ndarray) -> Tensor:

@@ -32,7 +32,8 @@ def solve(gaussian, x, labels, shrinkage):
     gaussian.solve(moments, shrinkage)
 
 
-def test_the_gaussian_is_a_gaussian_with_additive_means():
+def test_the_gaussian_is_a_gaussian_with_additive_means(monkeypatch):
+    monkeypatch.setattr("czsl.layers.gaussian.BLOCK", 2)
     (x, labels), gaussian = sample(60, SEEN), AdditiveGaussian((3, 4), 5)
     solve(gaussian, x, labels, 0.3)
     logits = gaussian(x, torch.tensor(CANDIDATES))
