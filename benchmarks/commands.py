@@ -31,6 +31,7 @@ SCORES = (
     "np.savez('../scores.npz', scores=scores.reshape(n, -1), labels=data.test.labels @ [o, 1], "
     "pairs=np.argwhere(np.ones((a, o))), seen=np.isin(range(a * o), data.seen_pairs @ [o, 1]))"
 )
+PREDICTION = f"import czsl; czsl.load('{MODEL}').predict('../new.jpg')"
 TRAINING = "import czsl; data = czsl.load_data(); czsl.evaluate(czsl.train('cofad', data), data)"
 
 
@@ -57,6 +58,7 @@ def _commands(settings: str, eta: int) -> dict[str, str]:
         "`czsl bundle`": f"-m czsl bundle {MODEL} ../bundle",
         "`czsl.load_data`, `train` and `evaluate`, CoFAD": shlex.join(["-c", TRAINING]),
         "`czsl.load_data`, `load` and `scores`": shlex.join(["-c", SCORES]),
+        "`czsl.load` and `predict`, one photo": shlex.join(["-c", PREDICTION]),
         "`czsl score`": "-m czsl score ../scores.npz",
     }
 

@@ -143,6 +143,12 @@ def cases(device: torch.device) -> Iterator[Case]:
         yield Case(f"DPJL's step with adapters, {kind}, {dataset}, {how}", work)
 
 
+def _measure(case: Case) -> Timing:
+    """Set this process's device up as a stage does, and measure the case."""
+    runtime.local(Compute())
+    return case.measure()
+
+
 def run_case(case: Case, seconds: float | None, judge: bool) -> Row:
     """Run one speed measurement in a new process, and return its time and memory as a table row.
 
@@ -154,7 +160,7 @@ def run_case(case: Case, seconds: float | None, judge: bool) -> Row:
     if seconds == 0:
         return Row(case.name, "out of time before it started", target, "NOT RUN")
     try:
-        timing = apart(case.measure, seconds=seconds)
+        timing = apart(_measure, case, seconds=seconds)
     except TimeoutError:
         return Row(case.name, "out of time", target)
     except Exception as error:  # the other rows go on

@@ -44,7 +44,7 @@ def _refit_all(tasks: RefitTasks, settings: Settings, scoring: Scoring, code: st
     tag_labels = [(column, tag.names, tag.labels.tolist()) for column, tag in tasks.tags.items()]
     params = settings.model_dump(), settings.automatic, scoring.model_dump()
     data = tasks.manifest.fingerprint, tasks.draws.tolist(), tag_labels
-    inputs = code, params, data, tasks.data.backbone.model_dump()
+    inputs = code, params, data, tasks.data.backbone.model_dump(), tasks.runtime.precision
     with scratch.resumable(f"refit-{settings.method}", *inputs) as folder:
         startup.resume_garbage_collection()
         pair, acceptance = _refit(tasks, tasks.pair(settings), scoring, folder / "pair")

@@ -17,6 +17,7 @@ aten, CUDA = torch.ops.aten, torch.device("cuda", 0)
 INDEXING = {aten.index, aten.index_put, aten.index_put_, aten._index_put_impl_}
 WAITS = {aten._local_scalar_dense, aten.nonzero, aten.masked_select, aten.equal}
 WAITS |= {aten._unique2, aten.unique_dim}
+SOFTMAX_GRADIENTS = {aten._softmax_backward_data, aten._log_softmax_backward_data}
 reported = [CUDA]
 capturing = []  # the graph that is being captured
 missing_types = set()  # which the device lacks
@@ -71,6 +72,10 @@ def check(func, args, kwargs, to_gpu):
         raise RuntimeError(f"{func} is not permitted while a stream is capturing")
 
 
+def cast(t, dtype):
+    return run(aten._to_copy.default, (t,), {"dtype": dtype})
+
+
 def run(func, args, kwargs):
     if func is torch.ops.prim.device.default:
         return reported[-1]
@@ -82,6 +87,11 @@ def run(func, args, kwargs):
     check(func, args, kwargs, to_gpu)
     if target is not None:
         kwargs = {**kwargs, "device": torch.device("cpu")}
+    # Only CUDA has a softmax from float16 to float32.
+    if func.overloadpacket in (aten._softmax, aten._log_softmax) and args[2]:
+        return run(func, (cast(args[0], torch.float32), args[1], False), {})
+    if func.overloadpacket in SOFTMAX_GRADIENTS and args[3] != args[0].dtype:
+        return cast(run(func, (*args[:3], args[0].dtype), {}), args[3])
     plain = tree_map(down, (args, kwargs))
     pairs = zip(tree_leaves(plain), leaves, strict=True)
     given = {id(p): x for p, x in pairs if isinstance(x, torch.Tensor)}

@@ -95,6 +95,7 @@ def test_overlapped_encoding(either):
         ("fusion", {}),
         ("dpjl", {}),
         ("dpjl", {"tuning": "prompts", "compute.checkpointing": True}),
+        ("cofad", {"tuning": "prompts", "compute.precision": "float16"}),
     ],
 )
 def test_cuda_graphs_against_eager(either, method, changes, tmp_path, monkeypatch):

@@ -74,6 +74,9 @@ def test_pillows_limits_and_warnings_stay_the_host_programs(photos):
     filters = list(warnings.filters)
     opening.decode((photos / "images/001.png").read_bytes(), "photo")
     assert warnings.filters == filters and PngImagePlugin.MAX_TEXT_CHUNK == 2**20
+    with opening._PILLOW_SETTINGS:  # as if another thread were decoding
+        warnings.filterwarnings("ignore", "the host's own")
+    assert warnings.filters[1:] == filters
 
 
 @pytest.mark.parametrize("has_desktop", [False, True])

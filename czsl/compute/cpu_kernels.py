@@ -1,6 +1,7 @@
 """This module gives training on a CPU faster kernels than torch's defaults.
 
-It works from outside, so it serves the towers, the built-in methods and a user's own alike.
+They serve plain uses of linear layers and attention, as in the towers and the built-in methods.
+They do not support second derivatives, `vmap`, sparse tensors or torch's own checkpointing.
 """
 
 from collections.abc import Callable
@@ -70,15 +71,17 @@ def _half_precision_attention(
     The fused kernel's backward pass is several times slower there in 16 bits than in float32. Plain
     attention is fastest as two products, and any other kind runs fused in float32.
     """
-    if attn_mask is None and not (dropout_p or is_causal or enable_gqa):
-        logits = query * (scale or query.shape[-1] ** -0.5) @ key.mT
+    dtype = torch.get_autocast_dtype("cpu")
+    is_plain = attn_mask is None and not (dropout_p or is_causal or enable_gqa)
+    if is_plain and dtype == torch.bfloat16:  # In float16, the logits could overflow.
+        logits = query * (query.shape[-1] ** -0.5 if scale is None else scale) @ key.mT
         return logits.softmax(-1) @ value
     if attn_mask is not None and attn_mask.is_floating_point():
         attn_mask = attn_mask.float()
     with torch.autocast("cpu", enabled=False):
         arguments = query.float(), key.float(), value.float(), attn_mask, dropout_p, is_causal
         output = F.scaled_dot_product_attention(*arguments, scale=scale, enable_gqa=enable_gqa)
-    return output.to(torch.get_autocast_dtype("cpu"))
+    return output.to(dtype)
 
 
 def for_training(runtime: Runtime, in_float32: bool = False) -> AbstractContextManager[Any]:

@@ -149,6 +149,10 @@ def _user_message(error: BaseException) -> str | None:
         if isinstance(cause, CzslError):  # it may quote a user's text, which must not match
             continue
         text = str(cause)
+        if re.match(r"DataLoader worker .* (exited unexpectedly|is killed)", text):
+            return (
+                f"A process that decodes images was {KILLED_ADVICE} Fewer compute.workers help too."
+            )
         if NO_SPACE_PATTERN.search(text) and SHARED_MEMORY_PATTERN.search(text):
             return SHARED_MEMORY_ADVICE
         if NO_SPACE_PATTERN.search(text):

@@ -49,7 +49,7 @@ class Job(NamedTuple):
 
     def run(self, *command: str) -> subprocess.CompletedProcess[str]:
         """Run a command of SLURM's on this job's cluster, ignoring the user's default filters."""
-        filters = ("SQUEUE_", "SACCT_", "SCANCEL_", "SLURM_TIME_FORMAT")
+        filters = ("SQUEUE_", "SACCT_", "SCANCEL_", "SLURM_CLUSTERS", "SLURM_TIME_FORMAT")
         env = {key: value for key, value in os.environ.items() if not key.startswith(filters)}
         arguments = [*command, f"--clusters={self.cluster}"] if self.cluster else command
         # In a session of its own, so that a second Ctrl-C does not stop `scancel`.
@@ -128,7 +128,8 @@ def _arguments(
     cores = f"${{SLURM_CPUS_PER_TASK:-$((SLURM_CPUS_ON_NODE / {tasks_per_node}))}}"
     python = shlex.join([sys.executable, "-u", "-m", *command])
     task_count = f"$((SLURM_JOB_NUM_NODES * {tasks_per_node}))"  # some releases omit SLURM_NTASKS
-    script = f"{processes.JOB}={task_count} OMP_NUM_THREADS={cores} exec {python}"
+    threads = f"OMP_NUM_THREADS={cores} MKL_NUM_THREADS={cores}"  # whatever the login shell has
+    script = f"{processes.JOB}={task_count} {threads} exec {python}"
     output = f"{str(logs / name).replace('%', '%%')}-%j.log"
     options |= {
         "output": output,

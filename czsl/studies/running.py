@@ -93,8 +93,10 @@ def _enqueue(repo: Any, todo: dict[str, list[str]]) -> None:
         )
     if waiting:  # each keeps the commit that it was queued on
         queue.clear(queued=True)
+    active = {entry.name for entry in queue.iter_active()}  # DVC's workers outlive a terminal
     for name, overrides in todo.items():
-        repo.experiments.run(queue=True, name=name, params=overrides)
+        if name not in active:
+            repo.experiments.run(queue=True, name=name, params=overrides)
 
 
 def _run_queue(names: set[str], jobs: int, compute: params.Compute) -> None:

@@ -1,6 +1,8 @@
-"""Ways to speed up a training step from outside: several processes, compiling and CUDA graphs."""
+"""Ways to speed up a training step from outside: kernels, processes, compiling and CUDA graphs."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -8,6 +10,8 @@ from torch import Tensor, nn
 from czsl.backbones import acceleration
 from czsl.backbones.part_names import OUTPUT, PIXELS
 from czsl.backbones.parts import Parts
+from czsl.compute import cpu_kernels
+from czsl.config import method_files
 from czsl.methods import Training
 from czsl.model.adapters import Bottleneck
 from czsl.model.model import Model
@@ -17,6 +21,17 @@ WARM_UP = 3  # eager steps before a CUDA graph is captured
 MicroBatch = tuple[Parts, Tensor]  # inputs and labels
 Losses = dict[str, Tensor]
 Step = Callable[[list[MicroBatch]], Losses]  # one step of the optimiser
+
+
+def fast_kernels(model: Model, in_float32: bool = False) -> AbstractContextManager[Any]:
+    """Return `cpu_kernels.for_training` for a built-in method, and an empty context for another.
+
+    A user's method may do anything that torch allows, and those kernels support only some of it.
+    """
+    package, _, name = type(model.method).__module__.rpartition(".")
+    if package == "czsl.methods" and (method_files.BUILT_IN / f"{name}.py").is_file():
+        return cpu_kernels.for_training(model.runtime, in_float32)
+    return nullcontext()
 
 
 def accelerate_towers(model: Model, images: int, train: Training) -> None:

@@ -17,7 +17,6 @@ from torch.optim import Adam
 from tqdm import tqdm
 
 from czsl.backbones.parts import Parts
-from czsl.compute import cpu_kernels
 from czsl.compute.runtime import memory_advice
 from czsl.config.params import Preset
 from czsl.data.vocabulary import Vocabulary
@@ -36,6 +35,7 @@ from czsl.training.validation import validate
 SYNC_INTERVAL = 50
 CLOSED_FORM_BATCH = 4096  # images at once, for a fit in closed form
 FEW_IMAGES = 8  # under which BatchNorm's statistics are noise
+FIRST_LOSS_SCALE = 2.0**9  # torch's own is so high that a short run would skip most of its steps
 SAVE_EVERY = 2.0  # seconds between saves, at the least
 SAVE_PAUSES = 20  # and this many times what the last save took
 
@@ -121,11 +121,11 @@ def make_step(model: Model, lr: float, weight_decay: float) -> tuple[Step, Optim
         compute_losses = DistributedDataParallel(acceleration.ShardedLosses(model))
     # Small gradients would become zero on their way back through a tower in float16.
     underflows = model.runtime.precision == "float16" and model.settings.runs_towers
-    scaler = GradScaler(model.runtime.device.type, enabled=underflows)
+    scaler = GradScaler(model.runtime.device.type, FIRST_LOSS_SCALE, enabled=underflows)
 
     def eager_step(micro_batches: list[MicroBatch]) -> Losses:
         """Take one optimiser step, and return the losses."""
-        with cpu_kernels.for_training(model.runtime):
+        with acceleration.fast_kernels(model):
             return train_step(compute_losses, optimizer, scaler, micro_batches)
 
     step = acceleration.CudaGraphStep(eager_step, optimizer) if graphed else eager_step
@@ -250,7 +250,7 @@ def fit_closed_forms(model: Model, train: Dataset) -> None:
         for parts, targets in zip(train.parts.split(CLOSED_FORM_BATCH), labels, strict=True):
             yield model.images(parts.to(device)), Labels(*targets.to(device).unbind(1))
 
-    with cpu_kernels.for_training(model.runtime, in_float32=True):
+    with acceleration.fast_kernels(model, in_float32=True):
         model.method.prepare_in_batches(batches)
 
 

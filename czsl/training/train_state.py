@@ -41,7 +41,8 @@ class TrainState:
         if not totals.isfinite().all():
             raise CzslError(
                 f"The loss of {method} is not finite in epoch {self.epoch + 1}. "
-                f"Lower {method}.train.lr, or the weights of its losses."
+                f"Lower {method}.train.lr, or the weights of its losses. On a GPU that uses "
+                "float16, also try compute.precision=float32."
             )
         self.step += len(steps)
         for name, total in zip(steps[-1], totals.tolist(), strict=True):

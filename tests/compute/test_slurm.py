@@ -145,6 +145,7 @@ def test_a_preempted_job_is_followed_by_another_whatever_the_shell_has_set(
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("OMP_NUM_THREADS", "7")
     monkeypatch.setenv("SQUEUE_PARTITION", "urgent")
+    monkeypatch.setenv("SLURM_CLUSTERS", "elsewhere")
     assert slurm.run_as_job(params.Compute(cluster={"nodes": 2}), tmp_path, "work", wide=True)
     printed = capsys.readouterr().err
     assert "has ended with PREEMPTED" in printed and printed.count("threads: 1\n") == 2

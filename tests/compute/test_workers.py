@@ -1,7 +1,9 @@
 """The processes that decode images."""
 
+import multiprocessing
 import os
 import pickle
+import re
 import subprocess
 import sys
 
@@ -10,7 +12,8 @@ import torch
 from project import ROOT, environment
 from samples import CPU, PHOTO, same
 
-from czsl.compute import workers
+from benchmarks import images
+from czsl.compute import error_handling, workers
 from czsl.compute.runtime import Runtime
 from czsl.config.params import Compute
 from czsl.data.photos.image_file import ImageFile
@@ -36,9 +39,20 @@ def test_workers_outlive_an_epoch_and_serve_two_loaders_at_once():
     run = Runtime(Compute(workers=1), CPU.device)
     unfinished = workers.starmap(abs, [(-n,) for n in range(9)], run)
     assert next(unfinished) == 0
-    epochs = [set(workers.starmap(os.getpid, [()] * 4, run)) for _ in range(2)]
+    loads = [workers.starmap(os.getpid, [()] * 4, run) for _ in range(2)]
+    epochs = [{next(load) for _ in range(4)} for load in loads]
     assert epochs[0] == epochs[1] and len(epochs[0]) == 1
     assert list(unfinished) == list(range(1, 9))
+
+
+@pytest.mark.slow
+def test_a_child_process_that_has_workers_can_end():
+    run = Runtime(Compute(workers=1), CPU.device)
+    child = multiprocessing.get_context("spawn").Process(target=images.first_batch, args=[run])
+    child.start()
+    child.join(120)
+    child.kill()
+    assert child.exitcode == 0
 
 
 def test_every_familys_resizing_can_be_sent_to_a_worker(backbone):
@@ -49,8 +63,9 @@ def test_a_bad_file_and_a_killed_worker_each_give_one_message(tmp_path):
     run, gone = Runtime(Compute(workers=2), CPU.device), ImageFile(tmp_path / "gone.png", "")
     with pytest.raises(CzslError, match=r"gone\.png: no such file$"):
         list(pixels.load([[gone]], str, run))
-    with pytest.raises(CzslError, match=r"was killed.*compute\.workers"):
+    with pytest.raises(RuntimeError) as failure:
         list(workers.starmap(os._exit, [(9,)], run))
+    assert re.search("was killed.*compute.workers", error_handling._user_message(failure.value))
     assert list(workers.starmap(abs, [(-n,) for n in range(9)], run)) == list(range(9))
 
 

@@ -10,6 +10,7 @@ import warnings
 from contextlib import ExitStack, suppress
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import ExifTags, Image, ImageCms, PngImagePlugin, UnidentifiedImageError
@@ -36,6 +37,10 @@ EXIF_TRANSPOSES = {  # by EXIF orientation
     8: Image.Transpose.ROTATE_90,
 }
 PROFILE_MODES = {"RGB ": "RGB", "GRAY": "L", "CMYK": "CMYK"}  # by an ICC profile's colour space
+IGNORED_WARNINGS = (  # as entries of `warnings.filters`
+    ("ignore", None, Image.DecompressionBombWarning, None, 0),  # MAX_PIXELS decides
+    ("ignore", re.compile(".*EXIF data", re.I), Warning, re.compile("PIL"), 0),  # so no rotation
+)
 
 NO_FILE_ADVICE = "no such file"
 UNKNOWN_FORMAT_ADVICE = "not an image that can be read (use JPEG, PNG, WebP or HEIC)"
@@ -59,10 +64,12 @@ class _PillowSettings:
         with self._lock:
             self._users += 1
             if self._users == 1:
-                self._undo.enter_context(warnings.catch_warnings())
-                # MAX_PIXELS decides what is too large, and broken metadata means no rotation.
-                warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
-                warnings.filterwarnings("ignore", ".*EXIF data", module="PIL")
+                filters: Any = (
+                    warnings.filters
+                )  # `catch_warnings` would undo other threads' changes
+                for ignored in IGNORED_WARNINGS:
+                    filters.insert(0, ignored)
+                    self._undo.callback(_discard, filters, ignored)
                 for name in ("MAX_TEXT_CHUNK", "MAX_TEXT_MEMORY"):
                     limit = getattr(PngImagePlugin, name)
                     self._undo.callback(setattr, PngImagePlugin, name, limit)
@@ -73,6 +80,12 @@ class _PillowSettings:
             self._users -= 1
             if not self._users:
                 self._undo.close()
+
+
+def _discard(items: list[Any], item: Any) -> None:
+    """Remove an item from a list, if it is still there."""
+    with suppress(ValueError):
+        items.remove(item)
 
 
 _PILLOW_SETTINGS = _PillowSettings()
