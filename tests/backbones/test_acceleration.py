@@ -83,9 +83,9 @@ def test_16_bits_are_close_to_float32(project, plain_gradients, precision):
 
 def test_float16_keeps_gradients_that_it_cannot_hold(project, plain_gradients, monkeypatch):
     losses = Model.losses
-    monkeypatch.setattr(Model, "losses", lambda *a: {k: 1e-5 * v for k, v in losses(*a).items()})
+    monkeypatch.setattr(Model, "losses", lambda *a: {k: 1e-7 * v for k, v in losses(*a).items()})
     half = gradients(project.set(NO_RANDOMNESS), "dpjl", precision="float16")
-    assert (1e5 * half - plain_gradients).norm() < 0.05 * plain_gradients.norm()
+    assert (1e7 * half - plain_gradients).norm() < 0.05 * plain_gradients.norm()
 
 
 @pytest.mark.parametrize(("method", "tokens"), [("dpjl", 1), ("fusion", 17), ("troika", 17)])
