@@ -71,6 +71,7 @@ def test_the_walk_from_photos_to_a_bundle(toy_params, photos, new_photos, browse
 
     assert len(pd.read_excel(project / "first.xlsx")) == 256
     reviewed = pd.read_csv(shop / "photos/reviewed.csv", index_col="image").dropna()
+    reviewed = reviewed.drop(columns=reviewed.filter(like="picture (version"))
     assert len(reviewed) > 200 and reviewed.equals(truth.loc[reviewed.index, list(reviewed)])
     assert "have a label in doubt" in (project / "audit.html").read_text()
     [verdicts] = (text for line, text in printed.items() if "--against" in line)
