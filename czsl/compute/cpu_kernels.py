@@ -72,9 +72,12 @@ def _half_precision_attention(
     attention is fastest as two products, and any other kind runs fused in float32.
     """
     dtype = torch.get_autocast_dtype("cpu")
-    is_plain = attn_mask is None and not (dropout_p or is_causal or enable_gqa)
+    has_bias = attn_mask is not None and attn_mask.is_floating_point()
+    is_plain = not (has_bias or dropout_p or is_causal or enable_gqa)
     if is_plain and dtype == torch.bfloat16:  # In float16, the logits could overflow.
         logits = query * (query.shape[-1] ** -0.5 if scale is None else scale) @ key.mT
+        if attn_mask is not None:
+            logits = logits.masked_fill(~attn_mask, torch.finfo(dtype).min)
         return logits.softmax(-1) @ value
     if attn_mask is not None and attn_mask.is_floating_point():
         attn_mask = attn_mask.float()
