@@ -93,7 +93,9 @@ def _prepare() -> None:
 
 def _in_child(work: Callable[..., Any], *arguments: Any) -> Any:
     """Return the result of `work` from a new process, whose memory is then its own."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+    context = multiprocessing.get_context("forkserver")  # which imports the libraries only once
+    context.set_forkserver_preload([timing.__name__, "torch._dynamo"])
+    with ProcessPoolExecutor(1, context) as pool:
         return pool.submit(work, *arguments).result()
 
 
