@@ -186,7 +186,7 @@ def local(compute: Compute) -> Runtime:
     overrides = getattr(torch.backends, "python_native", None)
     if overrides:
         # From 2.14 on, torch gives some batched products to Triton, which fails without a C
-        # compiler and Python's headers (PyTorch's issue 196977).
+        # compiler and Python's headers.
         overrides.disable_operations("bmm")
     if compute.deterministic:
         os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")

@@ -64,9 +64,8 @@ class _PillowSettings:
         with self._lock:
             self._users += 1
             if self._users == 1:
-                filters: Any = (
-                    warnings.filters
-                )  # `catch_warnings` would undo other threads' changes
+                # `catch_warnings` would undo other threads' changes.
+                filters: Any = warnings.filters
                 for ignored in IGNORED_WARNINGS:
                     filters.insert(0, ignored)
                     self._undo.callback(_discard, filters, ignored)
