@@ -19,6 +19,7 @@ CONSTANT = (
     "backbone",
     "tuning",
     "method",
+    "scoring",
     "name",
     "changed",
     "variant",

@@ -127,18 +127,20 @@ def group(results: list[dict[str, Any]]) -> list[ResultRow]:
 def variant(row: ResultRow, rows: list[ResultRow]) -> str:
     """Return, as key=value, the params in which a row differs from the others.
 
-    A method's own params are compared only with rows of the same data, backbone and method.
+    A method's own params are compared only with rows of the same data and method.
     """
 
     def compared(key: str, other: ResultRow) -> bool:
         """Return whether the param `key` is comparable between `other` and the row being labelled.
 
-        "weights" is if both have the same backbone. Another is if both have the same data,
-        backbone, tuning mode and method, or if it is a general param of both.
+        "weights" is if both have the same backbone, and a method's own if both have the same data
+        and method. A general param is if both use it, or if their settings are the same.
         """
         if key == "weights":
             return other.setting["backbone"] == row.setting["backbone"]
-        return other.setting == row.setting or key in row.shared & other.shared
+        if key in row.shared:
+            return key in other.shared or other.setting == row.setting
+        return all(other.setting[name] == row.setting[name] for name in ("data", "method"))
 
     differing = {
         key: value
@@ -181,6 +183,7 @@ def summary(rows: list[ResultRow], split: str, choose: str | None) -> list[dict[
     table = []
     for number, row in enumerate(rows, 1):
         line: dict[str, Any] = {"row": number, **row.setting}
+        line["scoring"] = row.params.get("scoring", "")
         if any(other.experiments for other in rows):
             more = len(row.experiments) - MAX_NAMES
             line["name"] = ", ".join(row.experiments[:MAX_NAMES]) + f" and {more} more" * (more > 0)
@@ -228,7 +231,8 @@ def beside_published(
     """Return the test results `table` with a paper's results added after each data set's lines.
 
     `table` has one line for each of `rows`, and `source` names the paper's table. Each measured
-    line also gets its AUC minus that of the matching published row.
+    line also gets its AUC minus that of the matching published row. In the open world, that needs a
+    file of feasibility scores, since the published rows were filtered by one.
     """
     joined = []
     measured = zip(table, rows, strict=True)
@@ -238,7 +242,8 @@ def beside_published(
             match = _published_match(row, quoted)
             gaps: dict[str, float | str] = dict.fromkeys(GAP_TITLES.values(), "")
             for world, figures in match.worlds.items() if match else ():
-                gaps[GAP_TITLES[world]] = round(line[f"{world} AUC"].mean - figures["auc"], 1)
+                if world == "closed" or row.params["feasibility_file"] != "none":
+                    gaps[GAP_TITLES[world]] = round(line[f"{world} AUC"].mean - figures["auc"], 1)
             joined.append({"row": line["row"], "figures": "measured"} | line | gaps)
         for paper in quoted:
             line = dict.fromkeys(joined[-1], "")

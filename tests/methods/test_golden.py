@@ -102,6 +102,8 @@ class Golden:
         parameters, expected = dict(self.model.named_parameters()), self.group(f"{case}/gradients")
         names = [name for name in expected if name in parameters]
         assert len(names) > len(parameters) / 3
+        lacking = [name for name in expected if name not in parameters]
+        assert all(name.endswith((".0.bias", "mix.bias")) for name in lacking)  # see load_weights
         # Without the rows that a test has appended to a prefix.
         found = [parameters[name].grad.flatten()[: expected[name].numel()] for name in names]
         expected = torch.cat([expected[name].flatten() for name in names])

@@ -306,10 +306,32 @@ def test_a_measured_row_shows_its_difference_from_the_published_row_that_it_matc
     table = definition.load("cofad-paper-table3").table(rows, "test")
     gaps = [(line["closed AUC − published"], line["open AUC − published"]) for line in table[:3]]
     assert gaps == [(-0.7, ""), (4.2, ""), (31.4, "")]
-    measured, *quoted = definition.load("ut-zappos").table(rows[:1], "test")
-    assert (measured["closed AUC − published"], measured["open AUC − published"]) == (-0.7, 6.0)
+    _, *quoted = definition.load("ut-zappos").table(rows[:1], "test")
     aucs = {line["method"]: (line["closed AUC"].mean, line["open AUC"].mean) for line in quoted}
     assert (aucs["csp"], aucs["cofad"]) == ((33.0, 22.7), (40.7, 34.0))
+
+
+@pytest.mark.parametrize(("file", "gap"), [("feasibility_ut-zappos.pt (abc123)", 6.0), (None, "")])
+def test_the_open_world_is_set_against_a_published_row_only_if_it_is_filtered_too(file, gap):
+    own = result(0, 40) | {"dataset": "ut-zappos", "evaluation": {"feasibility": file}}
+    measured, *_ = definition.load("ut-zappos").table(tables.group([own]), "test")
+    assert (measured["closed AUC − published"], measured["open AUC − published"]) == (-0.7, gap)
+
+
+def test_a_table_names_the_scoring_rule_even_if_all_rows_share_it():
+    rows = tables.group(
+        [result(0, 10, eta=eta) | {"scoring": {"scoring": "log"}} for eta in (2, 4)]
+    )
+    for style in ("markdown", "latex"):
+        assert "scoring: log" in rendering.render(tables.summary(rows, "test", None), style)
+
+
+def test_a_methods_params_are_compared_across_tuning_modes():
+    heads = result(0, 10, tuning="heads") | {"scoring": {"alpha": 0.5}}
+    prompts = result(0, 10, tuning="prompts") | {"scoring": {"alpha": 0.3}}
+    prompts["settings"]["prompts"] = {"dropout": 0.3}
+    table = tables.summary(tables.group([heads, prompts]), "test", None)
+    assert [line["variant"] for line in table] == ["alpha=0.5", "alpha=0.3"]
 
 
 def test_another_feasibility_file_of_the_same_name_is_another_experiment(tmp_path, monkeypatch):
