@@ -5,7 +5,7 @@ They call the functions that the stages call, so the same params give the same f
 
 import contextlib
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -128,7 +128,7 @@ def _configure(method: str, changes: Mapping[str, Any]) -> tuple[Params, dict[st
     block = params.method_block(file or method)
     if file != method:  # a subclass need not have all of its base's keys
         block = {key: value for key, value in block.items() if key in method_keys}
-    for key, value in _flatten(changes):
+    for key, value in schema.flatten(changes).items():
         *parents, last = key.removeprefix(f"{method}.").split(".")
         first = [*parents, last][0]
         if first not in (*method_keys, *TRAINING_KEYS):
@@ -143,12 +143,3 @@ def _configure(method: str, changes: Mapping[str, Any]) -> tuple[Params, dict[st
             target = target[parent]
         target[last] = value.item() if isinstance(value, np.generic) else value
     return schema.validate(Params, general, "params"), block
-
-
-def _flatten(nested: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
-    """Yield each value of nested dicts with its dotted key."""
-    for key, value in nested.items():
-        if isinstance(value, Mapping):
-            yield from ((f"{key}.{inner}", leaf) for inner, leaf in _flatten(value))
-        else:
-            yield key, value

@@ -2,6 +2,7 @@
 
 import copy
 from collections import defaultdict
+from collections.abc import Mapping
 from functools import lru_cache
 from pathlib import Path
 from types import UnionType
@@ -63,6 +64,17 @@ def read_yaml(path: Path, loader: Any = _Loader) -> Any:
         return copy.deepcopy(_parse_yaml(path.read_bytes(), loader))
     except (yaml.YAMLError, ValueError, RecursionError) as error:
         raise CzslError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
+
+
+def flatten(nested: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the values of nested dicts in one dict, under dotted keys such as `cofad.train.lr`."""
+    flat: dict[str, Any] = {}
+    for key, value in nested.items():
+        if isinstance(value, Mapping):
+            flat |= {f"{key}.{inner}": leaf for inner, leaf in flatten(value).items()}
+        else:
+            flat[key] = value
+    return flat
 
 
 def validate(block: type[B], content: Any, origin: Path | str, *prefix: str) -> B:

@@ -8,6 +8,7 @@ from typing import Any
 import yaml
 
 from czsl.config import paths
+from czsl.config.schema import flatten
 from czsl.errors import CzslError, bullets, first_line, warn
 from czsl.formats import migrations
 from czsl.formats.artifacts import parse_versioned
@@ -97,8 +98,6 @@ def read(repo: Any, rev: str, file: str) -> dict[str, dict[str, Any]]:
 
 def _params_at(repo: Any, rev: str) -> dict[str, Any]:
     """Return the values of params.yaml at a revision under dotted keys, or {} if it has none."""
-    from dvc.utils.flatten import flatten
-
     with _files_at(repo, rev) as files, suppress(FileNotFoundError):
         return flatten(yaml.safe_load(files.read_bytes(f"/{paths.PARAMS}")))
     return {}

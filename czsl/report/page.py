@@ -10,12 +10,12 @@ from jinja2.utils import htmlsafe_json_dumps
 from markupsafe import Markup
 from matplotlib.figure import Figure
 
+from czsl.config.schema import flatten
 from czsl.data.vocabulary import KINDS, WORLDS, Vocabulary
 from czsl.errors import join_words, warn
 from czsl.evaluation.metrics import best_epoch, validation_score
 from czsl.report import charts, explorer, figures, published, seen_unseen
 from czsl.report.model_answers import ModelAnswers, rank_on_validation
-from czsl.report.tables import flatten
 from czsl.report.text import escape_invisible, one_decimal
 
 MAX_PAGE_BYTES = 9_500_000

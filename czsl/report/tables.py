@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 import yaml
 
+from czsl.config.schema import flatten
 from czsl.data.vocabulary import WORLDS
 from czsl.errors import CzslError
 from czsl.evaluation.metrics import HEADLINE
@@ -62,11 +62,6 @@ class ResultRow:
         `world` is the set of candidate pairs: "open" for all, or "closed" for the data set's own.
         """
         return np.array([self.by_seed[s][split][world][key] for s in seeds or self.by_seed], float)
-
-
-def flatten(nested: dict[str, Any]) -> dict[str, Any]:
-    """Return the values of nested dicts in one dict, under dotted keys."""
-    return next(iter(pd.json_normalize(nested).to_dict("records")), {})
 
 
 def group(results: list[dict[str, Any]]) -> list[ResultRow]:

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from czsl.config import params, paths
-from czsl.config.schema import read_yaml
+from czsl.config.schema import flatten, read_yaml
 from czsl.data.labels import custom
 from czsl.data.sources import shapes
 from czsl.data.sources.benchmarks import COUNTS
@@ -23,7 +23,6 @@ from czsl.graph.clustering import Clustering, TooManyClusters, check_eta
 from czsl.pipeline import external_inputs, feasibility_file, settings
 from czsl.pipeline.code_hashes import CodeHasher
 from czsl.projects import scaffold
-from czsl.report.tables import flatten
 from czsl.studies.definition import Study
 
 # The keys that `defaults: true` leaves as the project has them: its data, and how the work runs.

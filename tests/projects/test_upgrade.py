@@ -10,11 +10,11 @@ import yaml
 from project import ROOT, Project, stages_run
 
 from czsl.config import params, paths
+from czsl.config.schema import flatten
 from czsl.data.manifest import Manifest
 from czsl.data.splits import drawn_splits
 from czsl.errors import CzslError
 from czsl.projects import scaffold, upgrade
-from czsl.report.tables import flatten
 
 EDITS = {
     "format_version: 1": "# Our shop, since 2024\nformat_version: 1",
