@@ -15,6 +15,8 @@ from czsl.projects import experiments, provenance
 from czsl.report import rendering, tables
 from czsl.studies import definition, planning
 
+SECONDS_BETWEEN_QUEUE_CHECKS = 30
+
 
 def run(name: str, extra: list[str], jobs: int = 1, dry: bool = False) -> None:
     """Run a study, a named set of DVC experiments, and print its test results as a table.
@@ -103,17 +105,36 @@ def _run_queue(names: set[str], jobs: int, compute: params.Compute) -> None:
     """Run the queued experiments, `jobs` at a time. On Ctrl-C, stop those in `names`."""
     dvc = [sys.executable, "-m", "dvc"]
     env = os.environ | {processes.SLOTS: "" if jobs == 1 else gpu_slots(jobs, compute)}
+    start_workers = [*dvc, "queue", "start", f"--jobs={jobs}"]
+    run_all = subprocess.Popen(
+        [*dvc, "exp", "run", "--run-all", f"--jobs={jobs}"], stdout=sys.stderr, env=env
+    )
     try:
-        subprocess.run(
-            [*dvc, "exp", "run", "--run-all", f"--jobs={jobs}"], stdout=sys.stderr, env=env
-        )
+        while run_all.poll() is None:
+            try:
+                run_all.wait(SECONDS_BETWEEN_QUEUE_CHECKS)
+            except subprocess.TimeoutExpired:
+                if _queue_has_stalled():  # DVC starts only the workers that do not answer
+                    subprocess.run(start_workers, stdout=sys.stderr, env=env)
     except KeyboardInterrupt:  # DVC's workers would go on in the background, and their jobs too
+        run_all.kill()
         with experiments.repository() as repo:
             queue = repo.experiments.celery_queue
             queue.shutdown()
             queue.remove([entry.name for entry in queue.iter_queued() if entry.name in names])
             queue.kill([entry.stash_rev for entry in queue.iter_active() if entry.name in names])
         raise
+
+
+def _queue_has_stalled() -> bool:
+    """Return whether experiments wait in DVC's queue while none is running.
+
+    A worker of DVC quits after its current experiment if it reads a half-written message, and
+    `dvc exp run --run-all` then waits forever: https://github.com/treeverse/dvc/issues/10428.
+    """
+    with experiments.repository() as repo:
+        queue = repo.experiments.celery_queue
+        return any(queue.iter_queued()) and not any(queue.iter_active())
 
 
 def gpu_slots(jobs: int, compute: params.Compute) -> str:

@@ -1,8 +1,14 @@
-"""A study beside other work in DVC's queue, in a project inside a larger git repository."""
+"""A study in DVC's queue: beside other work, and when a worker quits."""
 
 import contextlib
+import os
+import signal
+import subprocess
+import sys
 
 import pytest
+from project import environment
+from slurm_cluster import until
 
 from czsl.projects import experiments
 from czsl.studies import running
@@ -32,3 +38,24 @@ def test_a_study_runs_its_own_experiments_on_the_current_commit(prepared, tmp_pa
             [name] = experiments.finished(repo)
         experiments.fetch(name, project / "data/models/probe", tmp_path / "fetched")
     assert (tmp_path / "fetched/model.json").is_file()
+
+
+@pytest.mark.slow
+def test_a_study_goes_on_when_dvcs_worker_quits(prepared, tmp_path):
+    project = prepared.copy(tmp_path / "project").set({"methods": ["probe"]}).with_dvc()
+    (project / "two.yaml").write_text("{seeds: [0, 1], variants: {only: {}}}")
+    queue = project / ".dvc/tmp/exps"
+    with (tmp_path / "printed").open("w") as log:
+        command = [sys.executable, "-m", "czsl", "study", "two"]
+        study = subprocess.Popen(command, cwd=project.folder, env=environment(), stderr=log)
+    try:
+        until(lambda: list(queue.glob("run/*/*.pid")))
+        worker = queue / "celery/dvc-exp-worker-1.pid"
+        first_worker = worker.read_text()
+        os.kill(int(first_worker), signal.SIGTERM)  # it finishes its experiment, as after its fault
+        assert study.wait(600) == 0, (tmp_path / "printed").read_text()
+    finally:
+        study.kill()
+    assert worker.read_text() != first_worker
+    with contextlib.chdir(project.folder), experiments.repository() as repo:
+        assert len(experiments.finished(repo)) == 2
