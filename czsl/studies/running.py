@@ -4,6 +4,7 @@ import itertools
 import os
 import subprocess
 import sys
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -15,7 +16,7 @@ from czsl.projects import experiments, provenance
 from czsl.report import rendering, tables
 from czsl.studies import definition, planning
 
-SECONDS_BETWEEN_QUEUE_CHECKS = 30
+SECONDS_BETWEEN_QUEUE_CHECKS = 20
 
 
 def run(name: str, extra: list[str], jobs: int = 1, dry: bool = False) -> None:
@@ -103,21 +104,10 @@ def _enqueue(repo: Any, todo: dict[str, list[str]]) -> None:
 
 def _run_queue(names: set[str], jobs: int, compute: params.Compute) -> None:
     """Run the queued experiments, `jobs` at a time. On Ctrl-C, stop those in `names`."""
-    dvc = [sys.executable, "-m", "dvc"]
     env = os.environ | {processes.SLOTS: "" if jobs == 1 else gpu_slots(jobs, compute)}
-    start_workers = [*dvc, "queue", "start", f"--jobs={jobs}"]
-    run_all = subprocess.Popen(
-        [*dvc, "exp", "run", "--run-all", f"--jobs={jobs}"], stdout=sys.stderr, env=env
-    )
     try:
-        while run_all.poll() is None:
-            try:
-                run_all.wait(SECONDS_BETWEEN_QUEUE_CHECKS)
-            except subprocess.TimeoutExpired:
-                if _queue_has_stalled():  # DVC starts only the workers that do not answer
-                    subprocess.run(start_workers, stdout=sys.stderr, env=env)
+        _run_all(jobs, env)
     except KeyboardInterrupt:  # DVC's workers would go on in the background, and their jobs too
-        run_all.kill()
         with experiments.repository() as repo:
             queue = repo.experiments.celery_queue
             queue.shutdown()
@@ -126,15 +116,41 @@ def _run_queue(names: set[str], jobs: int, compute: params.Compute) -> None:
         raise
 
 
-def _queue_has_stalled() -> bool:
-    """Return whether experiments wait in DVC's queue while none is running.
+def _run_all(jobs: int, env: dict[str, str]) -> None:
+    """Run `dvc exp run --run-all`, and start its workers again once all of them have quit.
 
-    A worker of DVC quits after its current experiment if it reads a half-written message, and
-    `dvc exp run --run-all` then waits forever: https://github.com/treeverse/dvc/issues/10428.
+    A worker quits after its current experiment if it reads a half-written message, and DVC then
+    waits forever: https://github.com/treeverse/dvc/issues/10428. The queue must stand still at two
+    checks in a row, since it also does so briefly between experiments.
     """
-    with experiments.repository() as repo:
+    dvc = [sys.executable, "-m", "dvc"]
+    run_all = [*dvc, "exp", "run", "--run-all", f"--jobs={jobs}"]
+    start_workers = [*dvc, "queue", "start", f"--jobs={jobs}"]
+    with subprocess.Popen(run_all, stdout=sys.stderr, env=env) as process:
+        try:
+            idle_checks = 0
+            while not _ends_within(process, SECONDS_BETWEEN_QUEUE_CHECKS):
+                idle_checks = idle_checks + 1 if _queue_stands_still() else 0
+                if idle_checks == 2:
+                    subprocess.run(start_workers, stdout=sys.stderr, env=env)
+                    idle_checks = 0
+        finally:
+            process.kill()
+
+
+def _ends_within(process: subprocess.Popen[bytes], seconds: float) -> bool:
+    """Wait at most `seconds` for a process, and return whether it has ended."""
+    with suppress(subprocess.TimeoutExpired):
+        process.wait(seconds)
+    return process.returncode is not None
+
+
+def _queue_stands_still() -> bool:
+    """Return whether experiments wait in DVC's queue while none runs, or False if unknown."""
+    with suppress(CzslError, OSError), experiments.repository() as repo:
         queue = repo.experiments.celery_queue
         return any(queue.iter_queued()) and not any(queue.iter_active())
+    return False
 
 
 def gpu_slots(jobs: int, compute: params.Compute) -> str:

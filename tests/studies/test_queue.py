@@ -47,7 +47,9 @@ def test_a_study_goes_on_when_dvcs_worker_quits(prepared, tmp_path):
     queue = project / ".dvc/tmp/exps"
     with (tmp_path / "printed").open("w") as log:
         command = [sys.executable, "-m", "czsl", "study", "two"]
-        study = subprocess.Popen(command, cwd=project.folder, env=environment(), stderr=log)
+        study = subprocess.Popen(
+            command, cwd=project.folder, env=environment(), stderr=log, process_group=0
+        )
     try:
         until(lambda: list(queue.glob("run/*/*.pid")))
         worker = queue / "celery/dvc-exp-worker-1.pid"
@@ -55,7 +57,8 @@ def test_a_study_goes_on_when_dvcs_worker_quits(prepared, tmp_path):
         os.kill(int(first_worker), signal.SIGTERM)  # it finishes its experiment, as after its fault
         assert study.wait(600) == 0, (tmp_path / "printed").read_text()
     finally:
-        study.kill()
+        if study.poll() is None:
+            os.killpg(study.pid, signal.SIGKILL)
     assert worker.read_text() != first_worker
     with contextlib.chdir(project.folder), experiments.repository() as repo:
         assert len(experiments.finished(repo)) == 2
