@@ -56,9 +56,10 @@ def run(name: str, extra: list[str], jobs: int = 1, dry: bool = False) -> None:
         rows = study.rows(experiments.results(planned.__contains__))
         print(rendering.render(study.table(rows, "test"), "markdown"), end="")
         _save_plots(study, rows)
-    if failed := [experiment for experiment in planned if experiment not in done]:
+    if missing := [experiment for experiment in planned if experiment not in done]:
         raise CzslError(
-            f"These experiments failed; `dvc queue logs NAME` says why:{bullets(failed)}"
+            "These experiments have no results. `dvc queue logs NAME` says why one failed:"
+            + bullets(missing)
         )
 
 
@@ -113,7 +114,7 @@ def _has_live_worker(queue: Any) -> bool:
     """
     name = f"dvc-exp-{hashlib.sha256(queue.wdir.encode()).hexdigest()[:6]}-"
     commands = (process.info["cmdline"] or [] for process in psutil.process_iter(["cmdline"]))
-    return any(word.startswith(name) for command in commands for word in command)
+    return any(name in word for command in commands for word in command)
 
 
 def _enqueue(repo: Any, todo: dict[str, list[str]]) -> None:
@@ -152,11 +153,12 @@ def _run_queue(names: set[str], jobs: int, compute: params.Compute) -> None:
 
 
 def _run_all(jobs: int, env: dict[str, str]) -> None:
-    """Run `dvc exp run --run-all`, and start its workers again once all of them have quit.
+    """Run `dvc exp run --run-all` until the queue is empty, and replace its workers if all quit.
 
-    A worker quits after its current experiment if it reads a half-written message, and DVC then
-    waits forever: https://github.com/treeverse/dvc/issues/10428. The queue must stand still at two
-    checks in a row, since it also does so briefly between experiments.
+    DVC would wait forever for an experiment that was removed from the queue or whose worker died.
+    A worker also quits after its current experiment if it reads a half-written message:
+    https://github.com/treeverse/dvc/issues/10428. The queue must be idle at two checks in a row,
+    since it also is for a moment between experiments.
     """
     dvc = [sys.executable, "-m", "dvc"]
     run_all = [*dvc, "exp", "run", "--run-all", f"--jobs={jobs}"]
@@ -165,8 +167,11 @@ def _run_all(jobs: int, env: dict[str, str]) -> None:
         try:
             idle_checks = 0
             while not _ends_within(process, SECONDS_BETWEEN_QUEUE_CHECKS):
-                idle_checks = idle_checks + 1 if _queue_stands_still() else 0
+                waiting = _waiting_in_idle_queue()
+                idle_checks = 0 if waiting is None else idle_checks + 1
                 if idle_checks == 2:
+                    if waiting == 0:
+                        break
                     subprocess.run(start_workers, stdout=sys.stderr, env=env)
                     idle_checks = 0
         finally:
@@ -180,12 +185,18 @@ def _ends_within(process: subprocess.Popen[bytes], seconds: float) -> bool:
     return process.returncode is not None
 
 
-def _queue_stands_still() -> bool:
-    """Return whether experiments wait in DVC's queue while none runs, or False if unknown."""
+def _waiting_in_idle_queue() -> int | None:
+    """Return how many experiments wait in DVC's queue, or None if one may be running.
+
+    Those whose workers have died are first marked as failed.
+    """
     with suppress(CzslError, OSError), experiments.repository() as repo:
         queue = repo.experiments.celery_queue
-        return any(queue.iter_queued()) and not any(queue.iter_active())
-    return False
+        _fail_abandoned_experiments(queue)
+        waiting = len(list(queue.iter_queued()))
+        if not any(queue.iter_active()):
+            return waiting
+    return None
 
 
 def gpu_slots(jobs: int, compute: params.Compute) -> str:

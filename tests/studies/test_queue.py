@@ -79,3 +79,21 @@ def test_a_study_runs_an_experiment_again_only_once_its_worker_has_died(prepared
     assert study.returncode == 0, (project / "printed").read_text()
     assert "probe" in project.run("czsl", "table", "one")
     assert "Failed" not in project.run("dvc", "queue", "status")
+
+
+@pytest.mark.slow
+def test_a_study_ends_although_an_experiment_is_killed_and_another_removed(prepared, tmp_path):
+    project = prepared.copy(tmp_path / "project").set({"methods": ["probe"]}).with_dvc()
+    (project / "three.yaml").write_text("{seeds: [0, 1, 2], variants: {only: {}}}")
+    with project.started("czsl", "study", "three", timeout=600) as study:
+        until(lambda: list(project.folder.glob(".dvc/tmp/exps/run/*/*.pid")))
+        with contextlib.chdir(project.folder), experiments.repository() as repo:
+            queue = repo.experiments.celery_queue
+            [killed] = queue.iter_active()
+            os.killpg(os.getpgid(queue.proc[killed.stash_rev].pid), signal.SIGKILL)
+            kept, removed = queue.iter_queued()
+        project.run("dvc", "queue", "remove", removed.name)
+    assert study.returncode == 1
+    complaint = (project / "printed").read_text().partition("have no results")[2]
+    assert killed.name in complaint and removed.name in complaint and kept.name not in complaint
+    assert "probe" in project.run("czsl", "table", "three")
