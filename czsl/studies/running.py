@@ -41,6 +41,8 @@ def run(name: str, extra: list[str], jobs: int = 1, dry: bool = False) -> None:
         if dry:
             done = experiments.finished(repo)
             return _estimate({name: planned[name] for name in planned if name not in done})
+        if jobs > 1:  # Two variants that start together would each train the models they share.
+            planned = dict(sorted(planned.items()))  # by variant, and then by seed
         with lock_repo(repo):  # so that a second study stops before it changes the queue
             _fail_abandoned_experiments(repo.experiments.celery_queue)
             todo = _still_to_run(repo, planned)

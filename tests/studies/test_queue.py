@@ -7,6 +7,7 @@ import signal
 import pytest
 from slurm_cluster import until
 
+from czsl.errors import CzslError
 from czsl.projects import experiments
 from czsl.studies import running
 
@@ -97,3 +98,21 @@ def test_a_study_ends_although_an_experiment_is_killed_and_another_removed(prepa
     complaint = (project / "printed").read_text().partition("have no results")[2]
     assert killed.name in complaint and removed.name in complaint and kept.name not in complaint
     assert "probe" in project.run("czsl", "table", "three")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("jobs", "order"), [(1, ["a.0", "b.0", "a.1", "b.1"]), (2, ["a.0", "a.1", "b.0", "b.1"])]
+)
+def test_experiments_that_start_together_have_different_seeds(
+    prepared, tmp_path, monkeypatch, jobs, order
+):
+    project = prepared.copy(tmp_path / "project").set({"methods": ["probe"]}).with_dvc()
+    (project / "s.yaml").write_text("{seeds: [0, 1], variants: {a: {}, b: {evaluation.top_k: 2}}}")
+    monkeypatch.chdir(project.folder)
+    monkeypatch.setattr(running, "_run_queue", lambda *_: None)
+    with pytest.raises(CzslError, match="no results"):
+        running.run("s", [], jobs)
+    with experiments.repository() as repo:
+        queued = [entry.name.split(".") for entry in repo.experiments.celery_queue.iter_queued()]
+    assert [f"{variant}.{seed}" for _, variant, seed, _ in queued] == order
