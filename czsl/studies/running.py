@@ -60,8 +60,8 @@ def run(name: str, extra: list[str], jobs: int = 1, dry: bool = False) -> None:
         _save_plots(study, rows)
     if missing := [experiment for experiment in planned if experiment not in done]:
         raise CzslError(
-            "These experiments have no results. `dvc queue logs NAME` says why one failed:"
-            + bullets(missing)
+            "These experiments have no results. Run the study again to retry them. If one ended "
+            f"with an error, `dvc queue logs NAME` shows it:{bullets(missing)}"
         )
 
 
@@ -113,6 +113,7 @@ def _has_live_worker(queue: Any) -> bool:
     """Return whether a process on this machine has the name that DVC gives this queue's workers.
 
     Asking the workers is no use, since one that is finishing its last experiment does not answer.
+    The name may stand inside a word, as Celery retitles its process if setproctitle is there.
     """
     name = f"dvc-exp-{hashlib.sha256(queue.wdir.encode()).hexdigest()[:6]}-"
     commands = (process.info["cmdline"] or [] for process in psutil.process_iter(["cmdline"]))
