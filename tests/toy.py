@@ -134,6 +134,17 @@ def save_wide(picture, path):
     return path
 
 
+def clip_tokenizer(words):
+    """A tokenizer with one token for each word. Training one gives other tokens in every run."""
+    import transformers as hf
+    from tokenizers.pre_tokenizers import ByteLevel
+
+    merges = sorted({(w[i], w[i + 1 :] + "</w>") for w in words for i in range(len(w) - 1)})
+    letters = [letter + end for letter in sorted(ByteLevel.alphabet()) for end in ("", "</w>")]
+    tokens = ["<|startoftext|>", "<|endoftext|>", *letters, *map("".join, merges)]
+    return hf.CLIPTokenizer(vocab={token: i for i, token in enumerate(tokens)}, merges=merges)
+
+
 def write_dual_encoder(folder, kind):
     """A random CLIP, SigLIP or SigLIP 2 in transformers' format, with its own kind of tokenizer."""
     import sentencepiece
@@ -167,7 +178,7 @@ def write_dual_encoder(folder, kind):
             "$A <eos>", special_tokens=end
         )
     else:
-        tokenizer = hf.CLIPTokenizer().train_new_from_iterator(corpus, 999, show_progress=False)
+        tokenizer = clip_tokenizer(words)
         processor = hf.CLIPImageProcessor(size={"shortest_edge": 32}, crop_size=32)
     size = {"hidden_size": 32, "intermediate_size": 48, "num_attention_heads": 2}
     marks = {f"{m}_token_id": getattr(tokenizer, f"{m}_token_id") for m in ("bos", "eos", "pad")}
